@@ -1,0 +1,190 @@
+//! The operations that a back end implements, described as plain data.
+//!
+//! Each description reads `inputs → outputs`, and `?` marks a buffer that may be absent. Unless it says otherwise:
+//!
+//! - Buffers have any strides, and share one dtype.
+//! - "Float" means float32 or float64, and the 16-bit floats where [`Backend::takes_half`] says so. Those are
+//!   computed in float32 and rounded once.
+//! - Outputs arrive uninitialised and are written in full.
+//! - At least one output has elements. Other buffers may have none.
+//! - Indices are int64. They are data, so the back end checks them and answers an error, having written nothing to
+//!   an output that it updates.
+//! - A bool is any byte, and true unless it is zero. Kernels write 0 or 1.
+//! - Values follow PyTorch: NaN propagates, and integers wrap.
+//!
+//! [`Backend::takes_half`]: crate::Backend::takes_half
+
+mod elementwise;
+mod network;
+mod random;
+mod update;
+
+pub use elementwise::{BinaryOp, Comparison, Immediate, UnaryOp};
+pub use network::{AttentionSpec, AvgPoolSpec, Cell, ConvSpec, LossSpec, RecurrentSpec, Reduction, Sliding, Window};
+pub use random::{Distribution, MaskSpec};
+pub use update::{Rule, Update};
+
+use crate::{GeneratorState, Scalar};
+use parking_lot::Mutex;
+
+/// How two values are merged, in reductions and scatters. On bool, sum and max are "or"; product and min are "and".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Combine {
+    Sum,
+    Product,
+    Max,
+    Min,
+}
+
+/// What a scan accumulates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ScanOp {
+    /// Float or int64.
+    Sum,
+    /// Float or int64.
+    Product,
+    /// Float.
+    LogSumExp,
+    /// Float or int64 in, and out the int64 position of the largest so far. The last of equals, or of NaNs, wins.
+    ArgMax,
+    /// As `ArgMax`, for the smallest.
+    ArgMin,
+}
+
+/// One unit of work for a back end.
+#[derive(Clone, Copy, Debug)]
+pub enum Primitive<'a> {
+    // Element-wise. All buffers have one shape, and the output may be the very same array as an input.
+    /// `→ y`, any dtype.
+    Fill(Scalar),
+    /// `x → y`, from any dtype to any dtype, converting as [`Element::from_scalar`](crate::Element::from_scalar).
+    Copy,
+    /// `→ y[n]`, contiguous, any dtype: `start + i * step`, computed in int64 if both are integers, else in float64.
+    Arange { start: Scalar, step: Scalar },
+    /// `x → y`.
+    Unary(UnaryOp),
+    /// `a, b → y`, or `x → y` with the other operand given as a number.
+    Binary(BinaryOp, Option<Immediate>),
+    /// As `Binary`, any dtype, with a bool output. The number is first converted to the buffer's dtype.
+    Compare(Comparison, Option<Immediate>),
+    /// `condition: bool, a, b → y`, any dtype.
+    Where,
+
+    // Bit masks: contiguous uint8 of `n.div_ceil(64) * 8` bytes, element `i` in bit `i % 8` of byte `i / 8`.
+    // The other buffers are contiguous floats of `n` elements, and `y` may be `x`.
+    /// `x → y, mask`: `y = x > 0 ? x : slope * x`, where a slope of 0 gives exactly 0 for all but NaN. The bit is
+    /// set where `x > 0`, and with a slope of 0 also where `x` is NaN.
+    Rectify { slope: f64 },
+    /// `x, mask → y`: `x * set` or `x * clear`, by the bit. A factor of 0 gives exactly 0, whatever `x` is.
+    ApplyMask { set: f64, clear: f64 },
+    /// `→ mask`, with every bit from [`MaskSpec::keeps`].
+    RandomMask(MaskSpec),
+
+    /// `parameter? → y`, contiguous, drawn from the generator.
+    Random(Distribution, &'a Mutex<GeneratorState>),
+
+    // Along dimensions.
+    /// `x → y`, any dtype. `y` is contiguous and has `x`'s shape with 1 in the reduced dimensions. `x` has elements.
+    /// A sum or product of integers or bools has an int64 `y`. A float sum is divided by `divisor` before rounding.
+    Reduce { op: Combine, divisor: f64 },
+    /// `x → index`, any dtype. `index` is contiguous, with 1 at `dim`. The first NaN, or else the first extreme, wins.
+    ArgReduce { dim: usize, largest: bool },
+    /// `x → y`, both contiguous `[outer, n, inner]`, along `n`. Float32 accumulates in float64.
+    Scan(ScanOp),
+    /// `x[rows, n] → index[rows, k]`, contiguous, any dtype: the first `k` positions of a stable sort of each row,
+    /// in which NaN is the largest value.
+    Sort { descending: bool },
+    /// `sorted[rows, n], x[rows, m] → index[rows, m]`, contiguous, float or int64: how many of the row are below
+    /// `x`, or with `right` not above it. NaN is the largest value.
+    SearchSorted { right: bool },
+    /// `x[n]: bool → index[count]`, contiguous: the positions of the true elements. The caller has counted them; if
+    /// the count no longer holds, the answer is an error.
+    Nonzero,
+
+    // Indexing, on any dtype. An index out of range is an `ErrorKind::Index`.
+    /// `index → y`, contiguous int64: checks `-size <= index < size`, and adds `size` to the negative ones.
+    /// `dim` is for the message.
+    WrapIndex { dim: usize, size: usize },
+    /// `x, index → y`: `y[i, j, k] = x[i, index[i, j, k], k]` for `dim` 1. `index` has `y`'s shape, and so has `x`
+    /// outside `dim`. Selecting whole rows is this, with an `index` whose other strides are 0.
+    Gather { dim: usize },
+    /// `index, source → y`, which is updated: the reverse of `Gather`. Writes to one place happen in the order of
+    /// their position along `dim`; without `combine` the last stays.
+    Scatter { dim: usize, combine: Option<Combine> },
+
+    // Linear algebra.
+    /// `a[.., m, k], b[.., k, n], addend?[.., m, n] → y[.., m, n]`, float or int64: `a @ b + addend`. All have the
+    /// same batch dimensions, `k > 0`, and `y` is contiguous. `addend` may be `y`.
+    MatMul,
+    /// `a[batch, m, n] → q[batch, m, k], r[batch, k, n]`, contiguous float, `k` being `min(m, n)` or `m`. The signs
+    /// are those of LAPACK's Householder reflections.
+    Qr,
+    /// `a[batch, n, n] → l`, contiguous float. Reads the lower triangle; fails with `ErrorKind::LinAlg`.
+    Cholesky,
+    /// `a[batch, n, n], b[batch, n, k] → x`, contiguous float: solves `a @ x = b`, reading one triangle.
+    SolveTriangular { upper: bool, unit_diagonal: bool },
+    /// `a[batch, m, n] → s[batch, k], u?[batch, m, k], vh?[batch, k, n]`, contiguous float, with `k = min(m, n)`
+    /// and `s` descending. Input that is not finite fails with `ErrorKind::LinAlg`.
+    Svd,
+
+    // Convolution and pooling: contiguous, float or int64, always with three spatial dimensions, of which the
+    // leading ones are 1 for 1-d and 2-d layers. Every buffer has elements. Sizes are read from the buffers, and
+    // taps outside the input count as padding.
+    /// `x[n, c, ..], weight[o, c / groups, ..], bias?[o] → y[n, o, ..]`.
+    Conv(ConvSpec),
+    /// `dy, weight → dx`: the transpose of `Conv` in `x`. Places that no tap reaches get 0.
+    ConvInputGrad(ConvSpec),
+    /// `dy, x → dweight`: the transpose of `Conv` in `weight`.
+    ConvWeightGrad(ConvSpec),
+    /// `x → y, position?`. The first maximum wins, or the last NaN. A uint8 `position` counts row-major through a
+    /// sliding kernel of at most 256 taps; an int64 one is the offset in `x`'s spatial volume. A window that holds
+    /// only padding gives the lowest value, and the position 0 (int64) or that of its first tap (uint8).
+    MaxPool(Window),
+    /// `dy, position → dx`. A position in the padding is skipped.
+    MaxPoolBackward(Window),
+    /// `x → y`. Integers divide towards zero.
+    AvgPool(AvgPoolSpec),
+    /// `dy → dx`.
+    AvgPoolBackward(AvgPoolSpec),
+
+    // Fused layers: contiguous float, and `x` has elements.
+    /// `x[outer, n, inner] → y`, along `n`.
+    Softmax { log: bool },
+    /// `dy, y → dx`, shaped as for `Softmax`. `dx` may be `dy`.
+    SoftmaxBackward { log: bool },
+    /// `x[n, classes], target[n]: int64, weight?[classes] → loss, total_weight[]`. `loss` is `[n]`, or `[]` when
+    /// reduced. A target out of range is an `ErrorKind::Index`.
+    NllLoss(LossSpec),
+    /// `dloss, target, weight?, total_weight → dx[n, classes]`. It checks the targets too.
+    NllLossBackward(LossSpec),
+    /// `x[n, c, l] → mean[c], variance[c]`, biased, and accurate when the mean dwarfs the spread.
+    ChannelStats,
+    /// `x[n, c, l], mean[c], variance[c], weight?[c], bias?[c] → y`.
+    ChannelNorm { eps: f64 },
+    /// `dy, x, mean, variance, weight? → dx?, dweight?, dbias?`. With `batch_stats`, the statistics were `x`'s own.
+    /// `dx` may be `dy`.
+    ChannelNormBackward { eps: f64, batch_stats: bool },
+    /// `x[rows, n], weight?[n], bias?[n] → y, mean[rows], inverse_std[rows]`. Without `centered` the mean is taken
+    /// as 0, which is RMS norm.
+    RowNorm { eps: f64, centered: bool },
+    /// `dy, x, mean, inverse_std, weight? → dx?, dweight?, dbias?`.
+    RowNormBackward { centered: bool },
+    /// One direction of one recurrent layer. See [`RecurrentSpec`].
+    Recurrent(RecurrentSpec<'a>),
+    /// See [`RecurrentSpec`].
+    RecurrentBackward(RecurrentSpec<'a>),
+    /// See [`AttentionSpec`].
+    Attention(AttentionSpec),
+    /// See [`AttentionSpec`].
+    AttentionBackward(AttentionSpec),
+
+    /// One optimizer step for many parameters. See [`Update`].
+    Update(&'a [Update]),
+}
+
+impl Primitive<'_> {
+    /// Whether the outputs' old values are read or kept.
+    pub fn updates_outputs(&self) -> bool {
+        matches!(self, Primitive::Scatter { .. } | Primitive::Update(_))
+    }
+}

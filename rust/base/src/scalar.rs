@@ -1,0 +1,67 @@
+use std::fmt;
+
+/// One number, at the widest precision of its kind.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Scalar {
+    /// A truth value.
+    Bool(bool),
+    /// An integer.
+    Int(i64),
+    /// A floating-point number.
+    Float(f64),
+}
+
+impl Scalar {
+    /// The nearest `f64`.
+    #[inline(always)]
+    pub fn to_f64(self) -> f64 {
+        match self {
+            Scalar::Bool(value) => f64::from(value),
+            Scalar::Int(value) => value as f64,
+            Scalar::Float(value) => value,
+        }
+    }
+
+    /// The value truncated towards zero. It saturates, and NaN gives 0.
+    #[inline(always)]
+    pub fn to_i64(self) -> i64 {
+        match self {
+            Scalar::Bool(value) => i64::from(value),
+            Scalar::Int(value) => value,
+            Scalar::Float(value) => value as i64,
+        }
+    }
+
+    /// Whether it differs from zero.
+    #[inline(always)]
+    pub fn to_bool(self) -> bool {
+        match self {
+            Scalar::Bool(value) => value,
+            Scalar::Int(value) => value != 0,
+            Scalar::Float(value) => value != 0.0,
+        }
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Scalar::Bool(value) => f.write_str(if *value { "True" } else { "False" }),
+            Scalar::Int(value) => write!(f, "{value}"),
+            Scalar::Float(value) => write!(f, "{value:?}"),
+        }
+    }
+}
+
+macro_rules! from_number {
+    ($($type:ty => $variant:ident),*) => {$(
+        impl From<$type> for Scalar {
+            fn from(value: $type) -> Self {
+                Scalar::$variant(value.into())
+            }
+        }
+    )*};
+}
+
+from_number!(bool => Bool, i32 => Int, i64 => Int, f32 => Float, f64 => Float);
