@@ -38,8 +38,15 @@ pub(super) struct LargeBlocks {
 
 impl LargeBlocks {
     pub const fn new() -> Self {
-        let (reservations, free, warm) = (Vec::new(), BTreeMap::new(), BTreeSet::new());
-        LargeBlocks { page: 0, reservations, free, warm, used: 0, peak: 0, cached: 0 }
+        LargeBlocks {
+            page: 0,
+            reservations: Vec::new(),
+            free: BTreeMap::new(),
+            warm: BTreeSet::new(),
+            used: 0,
+            peak: 0,
+            cached: 0,
+        }
     }
 
     pub fn allocate(&mut self, bytes: usize) -> Option<usize> {
