@@ -1,6 +1,11 @@
 //! The CPU back end: an allocator, a thread pool, a SIMD layer, and kernels by family.
 
 mod memory;
+mod simd;
+mod threads;
+
+pub use simd::simd_level;
+pub use threads::{num_threads, set_num_threads};
 
 use memory::with_heap;
 use rushlight_base::{Backend, Buffers, MemoryStats, Primitive, Result, bail};

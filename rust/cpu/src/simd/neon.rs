@@ -1,0 +1,104 @@
+//! NEON, which every 64-bit Arm processor has. A mask is a vector whose lanes are all ones or zero.
+
+use super::{Simd, Vector};
+use std::arch::aarch64::*;
+use std::array::from_fn;
+use std::mem::transmute;
+
+#[derive(Clone, Copy)]
+pub struct Neon;
+
+impl Simd for Neon {
+    type F32 = F32x4;
+    type F64 = F64x2;
+    const REGISTERS: usize = 32;
+    const FUSED: bool = true;
+
+    #[inline(never)]
+    fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+        kernel()
+    }
+}
+
+macro_rules! neon_vector {
+    (
+        $vector:ident($register:ty): [$float:ident; $lanes:literal], $bits:ident in $integers:ty,
+        $add:ident $sub:ident $mul:ident $div:ident $fma:ident $sqrt:ident $round:ident $floor:ident,
+        $lt:ident $le:ident $eq:ident $select:ident $zip1:ident $zip2:ident $unzip1:ident $unzip2:ident,
+        $and:ident $or:ident $xor:ident $add_bits:ident $sub_bits:ident $shift:ident $counts:ident
+    ) => {
+        #[derive(Clone, Copy)]
+        pub struct $vector($register);
+
+        impl $vector {
+            intrinsics! {
+                fn bits(self) -> $integers = transmute::<$register, $integers>(self.0);
+                fn with_bits(bits: $integers) -> Self = Self(transmute::<$integers, $register>(bits));
+                fn lanes(self) -> [$bits; $lanes] = transmute::<$register, [$bits; $lanes]>(self.0);
+                fn with_lanes(lanes: [$bits; $lanes]) -> Self = Self(transmute::<[$bits; $lanes], $register>(lanes));
+            }
+        }
+
+        operators!($vector, Add add $add, Sub sub $sub, Mul mul $mul, Div div $div,
+            BitAnd bitand |a, b| Self::with_bits($and(Self(a).bits(), Self(b).bits())).0,
+            BitOr bitor |a, b| Self::with_bits($or(Self(a).bits(), Self(b).bits())).0,
+            BitXor bitxor |a, b| Self::with_bits($xor(Self(a).bits(), Self(b).bits())).0);
+
+        impl Vector for $vector {
+            type Elem = $float;
+            type Mask = Self;
+            const LANES: usize = $lanes;
+
+            intrinsics! {
+                fn splat(value: $float) -> Self = Self::with_lanes([value.to_bits(); $lanes]);
+                fn from_bits(bits: u64) -> Self = Self::with_lanes([bits as $bits; $lanes]);
+                unsafe fn load(source: *const $float) -> Self = Self(source.cast::<$register>().read_unaligned());
+                unsafe fn store(self, target: *mut $float) = target.cast::<$register>().write_unaligned(self.0);
+                unsafe fn load_masked(source: *const $float, mask: Self) -> Self = Self::with_lanes(from_fn(|lane| {
+                    if mask.lanes()[lane] != 0 { source.wrapping_add(lane).read().to_bits() } else { 0 }
+                }));
+                unsafe fn store_masked(self, target: *mut $float, mask: Self) = for lane in 0..$lanes {
+                    if mask.lanes()[lane] != 0 {
+                        target.wrapping_add(lane).write($float::from_bits(self.lanes()[lane]));
+                    }
+                };
+                fn mul_add(self, factor: Self, addend: Self) -> Self = Self($fma(addend.0, self.0, factor.0));
+                fn min(self, other: Self) -> Self = Self::select(self.lt(other), self, other);
+                fn max(self, other: Self) -> Self = Self::select(self.gt(other), self, other);
+                fn sqrt(self) -> Self = Self($sqrt(self.0));
+                fn round(self) -> Self = Self($round(self.0));
+                fn floor(self) -> Self = Self($floor(self.0));
+                fn add_bits(self, other: Self) -> Self = Self::with_bits($add_bits(self.bits(), other.bits()));
+                fn sub_bits(self, other: Self) -> Self = Self::with_bits($sub_bits(self.bits(), other.bits()));
+                fn shift_left(self, count: u32) -> Self = Self::with_bits($shift(self.bits(), $counts(count as _)));
+                fn shift_right(self, count: u32) -> Self =
+                    Self::with_bits($shift(self.bits(), $counts(-i64::from(count) as _)));
+                fn lt(self, other: Self) -> Self = Self::with_bits($lt(self.0, other.0));
+                fn le(self, other: Self) -> Self = Self::with_bits($le(self.0, other.0));
+                fn eq(self, other: Self) -> Self = Self::with_bits($eq(self.0, other.0));
+                fn select(mask: Self, set: Self, clear: Self) -> Self = Self($select(mask.bits(), set.0, clear.0));
+                fn mask_to_bits(mask: Self) -> u32 = (0..$lanes).map(|lane| mask.lanes()[lane] as u32 & (1 << lane)).sum();
+                fn mask_from_bits(bits: u32) -> Self =
+                    Self::with_lanes(from_fn(|lane| $bits::from((bits >> lane) & 1).wrapping_neg()));
+                fn interleave(self, other: Self) -> (Self, Self) =
+                    (Self($zip1(self.0, other.0)), Self($zip2(self.0, other.0)));
+                fn deinterleave(self, other: Self) -> (Self, Self) =
+                    (Self($unzip1(self.0, other.0)), Self($unzip2(self.0, other.0)));
+            }
+        }
+    };
+}
+
+neon_vector! {
+    F32x4(float32x4_t): [f32; 4], u32 in uint32x4_t,
+    vaddq_f32 vsubq_f32 vmulq_f32 vdivq_f32 vfmaq_f32 vsqrtq_f32 vrndnq_f32 vrndmq_f32,
+    vcltq_f32 vcleq_f32 vceqq_f32 vbslq_f32 vzip1q_f32 vzip2q_f32 vuzp1q_f32 vuzp2q_f32,
+    vandq_u32 vorrq_u32 veorq_u32 vaddq_u32 vsubq_u32 vshlq_u32 vdupq_n_s32
+}
+
+neon_vector! {
+    F64x2(float64x2_t): [f64; 2], u64 in uint64x2_t,
+    vaddq_f64 vsubq_f64 vmulq_f64 vdivq_f64 vfmaq_f64 vsqrtq_f64 vrndnq_f64 vrndmq_f64,
+    vcltq_f64 vcleq_f64 vceqq_f64 vbslq_f64 vzip1q_f64 vzip2q_f64 vuzp1q_f64 vuzp2q_f64,
+    vandq_u64 vorrq_u64 veorq_u64 vaddq_u64 vsubq_u64 vshlq_u64 vdupq_n_s64
+}

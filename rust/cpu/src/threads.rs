@@ -1,0 +1,290 @@
+//! The thread pool.
+//!
+//! The threads are rayon's, but a loop does not go through its queues: it is posted on a board that helpers watch for a
+//! while before they go back to sleep. The caller works too, and waits only for helpers that have joined the loop.
+#![allow(dead_code)]
+
+use crate::simd::{self, Level};
+use parking_lot::Mutex;
+use std::any::Any;
+use std::cell::UnsafeCell;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
+
+/// More threads than any machine can use, and few enough to start.
+const MAX_THREADS: usize = 1024;
+/// How long an idle helper stays awake: enough to span the serial work between two kernels of a training step.
+const WATCH: Duration = Duration::from_micros(1000);
+
+/// Zero until first asked for or set.
+static THREADS: AtomicUsize = AtomicUsize::new(0);
+
+/// How many threads a kernel may use, the caller's included.
+#[inline]
+pub fn num_threads() -> usize {
+    if THREADS.load(Relaxed) == 0 {
+        // A count that was set meanwhile wins.
+        let _ = THREADS.compare_exchange(0, default_threads(), Relaxed, Relaxed);
+    }
+    THREADS.load(Relaxed)
+}
+
+/// Sets how many threads a kernel may use. Results do not depend on it.
+pub fn set_num_threads(count: usize) {
+    THREADS.store(count.clamp(1, MAX_THREADS), Relaxed);
+}
+
+#[cold]
+fn default_threads() -> usize {
+    // OpenMP's variable may list a count for each level of nesting.
+    let from = |name| std::env::var(name).ok()?.split(',').next()?.trim().parse().ok().filter(|&count| count > 0);
+    let available = || std::thread::available_parallelism().map_or(1, usize::from);
+    from("RUSHLIGHT_NUM_THREADS").or_else(|| from("OMP_NUM_THREADS")).unwrap_or_else(available).min(MAX_THREADS)
+}
+
+/// A pointer that tasks may share. Each keeps to its own part of what it points to.
+pub struct Shared<T>(pub *mut T);
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Shared<T> {}
+// SAFETY: only the address is shared. Every access through it is unsafe, and answers for races itself.
+unsafe impl<T> Send for Shared<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Shared<T> {}
+
+impl<T> Shared<T> {
+    #[inline(always)]
+    pub fn at(self, offset: usize) -> *mut T {
+        self.0.wrapping_add(offset)
+    }
+}
+
+/// Calls `body` on ranges that cover `0..len`. Their bounds depend on the thread count, but are multiples of `grain`,
+/// which should be a few microseconds of work. Less than two grains run on the caller.
+#[inline]
+pub fn parallel_for(len: usize, grain: usize, body: impl Fn(Range<usize>) + Sync) {
+    let grain = grain.max(1);
+    if len / 2 < grain {
+        return body(0..len);
+    }
+    let workers = num_threads();
+    let chunk = if workers == 1 { len } else { (len / grain).div_ceil(8 * workers) * grain };
+    parallel_tasks(workers, len.div_ceil(chunk), &|_, task| body(task * chunk..len.min((task + 1) * chunk)));
+}
+
+/// Calls `body(worker, task)` for each of `0..tasks`. No two calls at once have the same `worker`, which is below
+/// `workers`, so it may select scratch memory. Each worker starts on its own run of consecutive tasks, and then takes
+/// what others have left. While the pool serves another loop, the caller does everything.
+pub fn parallel_tasks(workers: usize, tasks: usize, body: &(dyn Fn(usize, usize) + Sync)) {
+    let workers = workers.min(tasks);
+    if workers > 1
+        && let Some(mut lease) = Lease::take()
+        && let Some(pool) = lease.pool()
+    {
+        let workers = workers.min(pool.board.seats.len());
+        return pool.run(&Job { body, workers, tasks, level: simd::level(), panic: Mutex::new(None) });
+    }
+    (0..tasks).for_each(|task| body(0, task));
+}
+
+struct Job<'a> {
+    body: &'a (dyn Fn(usize, usize) + Sync),
+    workers: usize,
+    tasks: usize,
+    level: Level,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+impl Job<'_> {
+    fn first_task(&self, worker: usize) -> usize {
+        worker * (self.tasks / self.workers) + worker.min(self.tasks % self.workers)
+    }
+
+    fn work(&self, worker: usize, seats: &[Seat]) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            for owner in (worker..self.workers).chain(0..worker) {
+                let (next, end) = (&seats[owner].next_task, self.first_task(owner + 1));
+                while let Ok(task) = next.fetch_update(Relaxed, Relaxed, |task| (task < end).then_some(task + 1)) {
+                    (self.body)(worker, task);
+                }
+            }
+        }));
+        if let Err(payload) = outcome {
+            *self.panic.lock() = Some(payload);
+        }
+    }
+}
+
+/// One worker's state, on a cache line of its own. Seat 0 is the caller's.
+#[derive(Default)]
+#[repr(align(128))]
+struct Seat {
+    next_task: AtomicUsize,
+    awake: AtomicBool,
+}
+
+/// In `Board::state`, the bits below this count the helpers inside the job, and those above it count jobs.
+const OPEN: u64 = 1 << 16;
+const INSIDE: u64 = OPEN - 1;
+
+#[repr(align(128))]
+struct Board {
+    state: AtomicU64,
+    job: AtomicPtr<()>,
+    seats: Box<[Seat]>,
+}
+
+impl Board {
+    /// Joins each job that is posted, until none has needed this helper for a while.
+    fn watch(&self, worker: usize) {
+        let (mut finished, mut idle_since, mut waiting) = (0, Instant::now(), Backoff::default());
+        loop {
+            let state = self.state.load(SeqCst);
+            if state & OPEN == 0 || state & !INSIDE == finished {
+                if waiting.pause() && idle_since.elapsed() > WATCH {
+                    self.seats[worker].awake.store(false, SeqCst);
+                    // A caller that posted just now may have seen this helper still awake.
+                    if self.state.load(SeqCst) == state || self.seats[worker].awake.swap(true, SeqCst) {
+                        return;
+                    }
+                }
+            } else if self.state.compare_exchange_weak(state, state + 1, Acquire, Relaxed).is_ok() {
+                // SAFETY: the job was open, and its caller keeps it alive until nobody is inside.
+                let job = unsafe { &*self.job.load(Relaxed).cast::<Job<'_>>() };
+                let needed = worker < job.workers;
+                if needed {
+                    // SAFETY: the caller runs at this level.
+                    unsafe { simd::with_level(job.level, || job.work(worker, &self.seats)) };
+                }
+                self.state.fetch_sub(1, Release);
+                finished = state & !INSIDE;
+                if needed {
+                    (idle_since, waiting) = (Instant::now(), Backoff::default());
+                }
+            }
+        }
+    }
+}
+
+/// Spins for a few microseconds, and then yields, so that threads that share a core do not starve each other.
+#[derive(Default)]
+struct Backoff(u32);
+
+impl Backoff {
+    /// True if it yielded.
+    fn pause(&mut self) -> bool {
+        self.0 += 1;
+        let yields = self.0 > 128;
+        if yields {
+            std::thread::yield_now();
+            self.0 -= 32;
+        } else {
+            std::hint::spin_loop();
+        }
+        yields
+    }
+}
+
+struct Pool {
+    helpers: rayon_core::ThreadPool,
+    board: Arc<Board>,
+}
+
+impl Pool {
+    fn start(threads: usize) -> Option<Pool> {
+        let builder = rayon_core::ThreadPoolBuilder::new().thread_name(|index| format!("rushlight-{index}"));
+        let helpers = builder.num_threads(threads - 1).build().ok()?;
+        let seats = (0..threads).map(|_| Seat::default()).collect();
+        Some(Pool { helpers, board: Arc::new(Board { state: AtomicU64::new(0), job: AtomicPtr::default(), seats }) })
+    }
+
+    fn run(&self, job: &Job<'_>) {
+        let (board, seats) = (&self.board, &self.board.seats[..job.workers]);
+        for (worker, seat) in seats.iter().enumerate() {
+            seat.next_task.store(job.first_task(worker), Relaxed);
+        }
+        board.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
+        board.state.fetch_add(OPEN, SeqCst);
+        for (worker, seat) in seats.iter().enumerate().skip(1) {
+            if !seat.awake.load(SeqCst) && !seat.awake.swap(true, SeqCst) {
+                let board = Arc::clone(board);
+                self.helpers.spawn(move || board.watch(worker));
+            }
+        }
+        job.work(0, seats);
+        // The carry clears the bit and counts the job.
+        board.state.fetch_add(OPEN, Relaxed);
+        let mut waiting = Backoff::default();
+        while board.state.load(Acquire) & INSIDE != 0 {
+            waiting.pause();
+        }
+        if let Some(payload) = job.panic.lock().take() {
+            resume_unwind(payload);
+        }
+    }
+}
+
+/// The pool, and the thread count that it was last started for. There is no lock to inherit from a fork.
+struct Global {
+    leased: AtomicBool,
+    pool: UnsafeCell<(usize, Option<Pool>)>,
+}
+
+// SAFETY: only the holder of the lease touches the pool.
+unsafe impl Sync for Global {}
+
+static GLOBAL: Global = Global { leased: AtomicBool::new(false), pool: UnsafeCell::new((1, None)) };
+
+/// The sole right to use the pool.
+struct Lease;
+
+impl Lease {
+    fn take() -> Option<Lease> {
+        forget_pool_on_fork();
+        if GLOBAL.leased.swap(true, Acquire) { None } else { Some(Lease) }
+    }
+
+    /// None if one thread is wanted, or the system refuses more.
+    fn pool(&mut self) -> Option<&Pool> {
+        // SAFETY: this is the only lease.
+        let (size, pool) = unsafe { &mut *GLOBAL.pool.get() };
+        let threads = num_threads();
+        if *size != threads {
+            (*size, *pool) = (threads, if threads > 1 { Pool::start(threads) } else { None });
+        }
+        pool.as_ref()
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        GLOBAL.leased.store(false, Release);
+    }
+}
+
+/// A forked child has none of the pool's threads, so it leaks the pool and starts another.
+fn forget_pool_on_fork() {
+    #[cfg(unix)]
+    {
+        extern "C" fn in_child() {
+            // SAFETY: the child has one thread, and that one is not inside a kernel.
+            unsafe { GLOBAL.pool.get().write((1, None)) };
+            GLOBAL.leased.store(false, Release);
+        }
+        static REGISTERED: AtomicBool = AtomicBool::new(false);
+        if !REGISTERED.load(Acquire) {
+            // SAFETY: the handler only stores to statics, so it does no harm if a race registers it twice.
+            unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+            REGISTERED.store(true, Release);
+        }
+    }
+}
