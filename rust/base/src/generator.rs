@@ -11,6 +11,8 @@ pub struct GeneratorState {
     seed: u64,
     words: [u32; WORDS],
     position: usize,
+    /// Nothing has been drawn since seeding.
+    fresh: bool,
     /// Box-Muller yields two values; the second waits here.
     pub spare_normal: Option<f64>,
 }
@@ -24,7 +26,7 @@ impl GeneratorState {
         for i in 1..WORDS {
             words[i] = 1_812_433_253u32.wrapping_mul(words[i - 1] ^ (words[i - 1] >> 30)).wrapping_add(i as u32);
         }
-        GeneratorState { seed, words, position: WORDS, spare_normal: None }
+        GeneratorState { seed, words, position: WORDS, fresh: true, spare_normal: None }
     }
 
     pub fn seed(&self) -> u64 {
@@ -36,12 +38,24 @@ impl GeneratorState {
         if self.position >= WORDS {
             self.twist();
         }
-        let mut word = self.words[self.position];
         self.position += 1;
-        word ^= word >> 11;
-        word ^= (word << 7) & 0x9d2c_5680;
-        word ^= (word << 15) & 0xefc6_0000;
-        word ^ (word >> 18)
+        temper(self.words[self.position - 1])
+    }
+
+    /// The next words in bulk. It is inlined so that it is vectorised with its caller's instructions.
+    #[inline(always)]
+    pub fn fill(&mut self, mut words: &mut [u32]) {
+        while !words.is_empty() {
+            if self.position >= WORDS {
+                self.twist_inline();
+            }
+            let (now, later) = words.split_at_mut(words.len().min(WORDS - self.position));
+            for (word, state) in now.iter_mut().zip(&self.words[self.position..]) {
+                *word = temper(*state);
+            }
+            self.position += now.len();
+            words = later;
+        }
     }
 
     #[inline]
@@ -49,7 +63,13 @@ impl GeneratorState {
         (u64::from(self.next_u32()) << 32) | u64::from(self.next_u32())
     }
 
+    #[inline(never)]
     fn twist(&mut self) {
+        self.twist_inline();
+    }
+
+    #[inline(always)]
+    fn twist_inline(&mut self) {
         let mix = |own: u32, next: u32, far: u32| {
             let joined = (own & 0x8000_0000) | (next & 0x7fff_ffff);
             far ^ (joined >> 1) ^ ((joined & 1).wrapping_neg() & 0x9908_b0df)
@@ -62,7 +82,7 @@ impl GeneratorState {
             words[i] = mix(words[i], words[i + 1], words[i + SHIFT - WORDS]);
         }
         words[WORDS - 1] = mix(words[WORDS - 1], words[0], words[SHIFT - 1]);
-        self.position = 0;
+        (self.position, self.fresh) = (0, false);
     }
 
     /// The state in the layout of PyTorch's `get_rng_state`, so that checkpoints cross between the two.
@@ -73,7 +93,7 @@ impl GeneratorState {
     pub fn to_bytes(&self) -> Vec<u8> {
         let left = (WORDS + 1 - self.position) as u64;
         let spare = [0, self.spare_normal.unwrap_or(0.0).to_bits(), 0, self.spare_normal.is_some().into(), 0];
-        let header = [self.seed, left | 1 << 32, (self.position % WORDS) as u64];
+        let header = [self.seed, left | 1 << 32, if self.fresh { 0 } else { self.position as u64 }];
         header.into_iter().chain(self.words.map(u64::from)).chain(spare).flat_map(u64::to_le_bytes).collect()
     }
 
@@ -92,7 +112,31 @@ impl GeneratorState {
             seed: fields[0],
             words: std::array::from_fn(|i| fields[3 + i] as u32),
             position: WORDS + 1 - left,
+            fresh: fields[2] == 0,
             spare_normal: (fields[WORDS + 6] as u32 != 0).then(|| f64::from_bits(fields[WORDS + 4])),
         })
     }
+}
+
+#[inline(always)]
+fn temper(mut word: u32) -> u32 {
+    word ^= word >> 11;
+    word ^= (word << 7) & 0x9d2c_5680;
+    word ^= (word << 15) & 0xefc6_0000;
+    word ^ (word >> 18)
+}
+
+#[test]
+fn the_state_has_pytorchs_header_and_survives_a_round_trip() {
+    // The fields that `torch.get_rng_state` shows after `manual_seed(5)` and so many words.
+    for (drawn, left, position) in [(0, 1, 0), (20, 605, 20), (624, 1, 624), (625, 624, 1)] {
+        let mut state = GeneratorState::new(5);
+        state.fill(&mut vec![0; drawn]);
+        let bytes = state.to_bytes();
+        assert_eq!(bytes[..24], *[5, left | 1 << 32, position].map(u64::to_le_bytes).as_flattened());
+        let mut restored = GeneratorState::from_bytes(&bytes).unwrap();
+        assert_eq!(restored.to_bytes(), bytes);
+        assert_eq!(restored.next_u64(), state.next_u64());
+    }
+    assert_eq!(GeneratorState::new(5).next_u32(), 953_453_411);
 }
