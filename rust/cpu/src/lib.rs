@@ -1,5 +1,6 @@
 //! The CPU back end: an allocator, a thread pool, a SIMD layer, and kernels by family.
 
+mod math;
 mod memory;
 mod simd;
 mod threads;

@@ -1,0 +1,58 @@
+//! The derivatives of `ln Γ`, one number at a time.
+
+use std::f64::consts::PI;
+
+/// The Bernoulli numbers B₂, B₄, …
+const BERNOULLI: [f64; 8] =
+    [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
+
+/// The `order`-th derivative of digamma.
+pub(crate) fn polygamma(order: u32, x: f64) -> f64 {
+    if order == 0 {
+        return digamma(x);
+    }
+    let power = f64::from(order) + 1.0;
+    let sign = if order % 2 == 1 { 1.0 } else { -1.0 };
+    let sum = match x - x.floor() {
+        _ if x > 0.0 || x.is_nan() => hurwitz_zeta(power, x),
+        0.0 => f64::INFINITY,
+        // The terms left of zero are the difference of two series, however many they are.
+        above => hurwitz_zeta(power, above) + sign * (hurwitz_zeta(power, x.ceil() - x) - hurwitz_zeta(power, 1.0 - x)),
+    };
+    sign * libm::tgamma(power) * sum
+}
+
+fn digamma(mut x: f64) -> f64 {
+    if x == 0.0 {
+        return -1.0 / x;
+    }
+    if x < 0.0 {
+        let offset = x - x.round();
+        return if offset == 0.0 { f64::NAN } else { digamma(1.0 - x) - PI / libm::tan(PI * offset) };
+    }
+    let mut skipped = 0.0;
+    while x < 10.0 {
+        skipped += 1.0 / x;
+        x += 1.0;
+    }
+    let terms = BERNOULLI.iter().enumerate().rev();
+    let inverse_square = 1.0 / (x * x);
+    let series = terms.fold(0.0, |sum, (k, number)| (sum + number / (2 * k + 2) as f64) * inverse_square);
+    libm::log(x) - 0.5 / x - series - skipped
+}
+
+/// `Σ (x + k)^-power` over `k >= 0`, for a positive `x`: the first terms, then Euler and Maclaurin's estimate.
+fn hurwitz_zeta(power: f64, mut x: f64) -> f64 {
+    let mut sum = 0.0;
+    while x < 12.0 + power.min(200.0) {
+        sum += libm::pow(x, -power);
+        x += 1.0;
+    }
+    let next = libm::pow(x, -power);
+    let mut derivative = next * power / (2.0 * x);
+    for (number, k) in BERNOULLI.iter().zip((2..).step_by(2).map(f64::from)) {
+        sum += number * derivative;
+        derivative *= (power + k - 1.0) * (power + k) / ((k + 1.0) * (k + 2.0) * x * x);
+    }
+    sum + libm::pow(x, 1.0 - power) / (power - 1.0) + 0.5 * next
+}

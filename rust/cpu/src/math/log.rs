@@ -1,0 +1,101 @@
+//! The logarithm and its kin.
+
+use super::exp::ln_2;
+use super::{constant, copy_sign, exp, is_single, mantissa_bits, polynomial, rounder, sign_bit};
+use crate::simd::Vector;
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+
+/// Writes a positive, finite `x` as `2ⁿ * m` with `m` near 1. Answers `n` and `ln m`.
+#[inline(always)]
+fn split<V: Vector>(x: V) -> (V, V) {
+    let (one, bits) = (V::of(1.0), mantissa_bits::<V>());
+    let denormal = x.lt(constant(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE));
+    let normal = V::select(denormal, x * V::of((1u64 << 60) as f64), x);
+    // This moves the step of the exponent from 2 to √2.
+    let moved = normal.add_bits(one.sub_bits(V::of(FRAC_1_SQRT_2)));
+    let bias = rounder::<V>() + constant(127.0, 1023.0);
+    let n = (moved.shift_right(bits) | rounder()) - V::select(denormal, bias + V::of(60.0), bias);
+    let f = (moved & V::from_bits((1 << bits) - 1)).add_bits(V::of(FRAC_1_SQRT_2)) - one;
+    if is_single::<V>() {
+        const TAIL: [f64; 9] = [
+            -0.49999988,
+            0.33333325,
+            -0.250016,
+            0.20002002,
+            -0.16608764,
+            0.14181177,
+            -0.13244627,
+            0.12908787,
+            -0.076233976,
+        ];
+        return (n, (f * f).mul_add(polynomial(f, TAIL), f));
+    }
+    // ln(1 + f) = 2 atanh(s) = 2s + s * tail, and 2s = f - s * f.
+    let s = f / (f + V::of(2.0));
+    let tail = s * s * polynomial(s * s, std::array::from_fn::<_, 10, _>(|i| 2.0 / (2 * i + 3) as f64));
+    (n, s.mul_add(tail - f, f))
+}
+
+/// Mends a logarithm where `x` is not positive and finite.
+#[inline(always)]
+fn with_limits<V: Vector>(x: V, logarithm: V) -> V {
+    let outside = V::select(x.eq(V::zero()), V::of(f64::NEG_INFINITY), V::of(f64::NAN));
+    V::select(x.gt(V::zero()), V::select(x.lt(V::of(f64::INFINITY)), logarithm, x), outside)
+}
+
+#[inline(always)]
+pub(crate) fn log<V: Vector>(x: V) -> V {
+    let ((n, rest), (high, low)) = (split(x), ln_2());
+    with_limits(x, n.mul_add(high, n.mul_add(low, rest)))
+}
+
+#[inline(always)]
+pub(crate) fn log2<V: Vector>(x: V) -> V {
+    let (n, rest) = split(x);
+    with_limits(x, rest.mul_add(V::of(LOG2_E), n))
+}
+
+#[inline(always)]
+pub(crate) fn log1p<V: Vector>(x: V) -> V {
+    let sum = x + V::of(1.0);
+    // What rounding took from the sum, times the logarithm's slope.
+    let lost = (x - (sum - V::of(1.0))) / sum;
+    copy_sign(log(sum) + V::select(lost.is_nan(), V::zero(), lost), x)
+}
+
+/// `ln(1 + moderate)`, or `ln 2x` where `x` is so large that its square might overflow.
+#[inline(always)]
+fn inverse_hyperbolic<V: Vector>(x: V, moderate: V) -> V {
+    let large = x.gt(V::of(1e17));
+    log1p(V::select(large, x, moderate)) + V::select(large, V::of(LN_2), V::zero())
+}
+
+#[inline(always)]
+pub(crate) fn asinh<V: Vector>(x: V) -> V {
+    let one = V::of(1.0);
+    copy_sign(inverse_hyperbolic(x.abs(), x.abs() + x * x / (one + x.mul_add(x, one).sqrt())), x)
+}
+
+#[inline(always)]
+pub(crate) fn acosh<V: Vector>(x: V) -> V {
+    let excess = x - V::of(1.0);
+    inverse_hyperbolic(x, excess + excess.sqrt() * (excess + V::of(2.0)).sqrt())
+}
+
+#[inline(always)]
+pub(crate) fn atanh<V: Vector>(x: V) -> V {
+    copy_sign(log1p((x + x).abs() / (V::of(1.0) - x.abs())) * V::of(0.5), x)
+}
+
+/// It loses as many bits as the result's exponent has, so it is run in float64 to give float32.
+#[inline(always)]
+pub(crate) fn pow<V: Vector>(base: V, exponent: V) -> V {
+    let (one, half) = (V::of(1.0), exponent * V::of(0.5));
+    let logarithm = exponent * log(base.abs());
+    // Zero times infinity stands for 1 here, as does a NaN beside a base of 1 or an exponent of 0.
+    let is_one = exponent.eq(V::zero()) | base.eq(one) | (base.eq(-one) & !exponent.is_nan());
+    let magnitude = V::select(is_one, one, exp(logarithm));
+    let whole = exponent.round().eq(exponent);
+    let signed = V::select(whole & !half.round().eq(half), magnitude | sign_bit(base), magnitude);
+    V::select(base.lt(V::zero()) & base.gt(V::of(f64::NEG_INFINITY)) & !whole, V::of(f64::NAN), signed)
+}

@@ -1,0 +1,107 @@
+//! Elementary functions of vectors, within a few units in the last place, and right at zeros, denormals, infinities
+//! and NaN. A lane's result never depends on the other lanes.
+//!
+//! Float32 polynomials are minimax fits. Float64 ones are Taylor series, long enough to reach the rounding error.
+
+mod erf;
+mod exp;
+mod gamma;
+mod log;
+mod trig;
+
+pub(crate) use erf::{erf, erfc, erfinv, normal_cdf_and_density};
+pub(crate) use exp::{cosh, exp, exp2, expm1, sigmoid, sinh, tanh};
+pub(crate) use gamma::polygamma;
+pub(crate) use log::{acosh, asinh, atanh, log, log1p, log2, pow};
+pub(crate) use trig::{acos, asin, atan2, sin_cos};
+
+use crate::simd::{MAX_LANES, Real, Vector};
+
+#[inline(always)]
+pub(crate) const fn is_single<V: Vector>() -> bool {
+    size_of::<V::Elem>() == 4
+}
+
+/// The constant that suits `V`'s precision.
+#[inline(always)]
+fn constant<V: Vector>(single: f64, double: f64) -> V {
+    V::of(if is_single::<V>() { single } else { double })
+}
+
+#[inline(always)]
+const fn mantissa_bits<V: Vector>() -> u32 {
+    if is_single::<V>() { 23 } else { 52 }
+}
+
+/// Adding this rounds a small number to a whole one, and leaves that in the sum's low bits.
+#[inline(always)]
+fn rounder<V: Vector>() -> V {
+    V::of((3u64 << (mantissa_bits::<V>() - 1)) as f64)
+}
+
+/// `Σ coefficients[i] * xⁱ`.
+#[inline(always)]
+fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f64; N]) -> V {
+    let mut sum = V::of(coefficients[N - 1]);
+    let mut degree = N - 1;
+    while degree > 0 {
+        degree -= 1;
+        sum = sum.mul_add(x, V::of(coefficients[degree]));
+    }
+    sum
+}
+
+/// `scale * ratioⁱ / (first + step * i)!`.
+const fn taylor<const N: usize>(first: usize, step: usize, scale: f64, ratio: f64) -> [f64; N] {
+    let (mut terms, mut term, mut factor, mut i) = ([0.0; N], scale, 1, 0);
+    while i < N {
+        while factor < first + step * i {
+            factor += 1;
+            term /= factor as f64;
+        }
+        terms[i] = term;
+        term *= ratio;
+        i += 1;
+    }
+    terms
+}
+
+/// Applies a scalar function to each pair of lanes.
+#[inline(always)]
+fn by_lane<V: Vector>(a: V, b: V, function: fn(f64, f64) -> f64) -> V {
+    #[inline(never)]
+    fn apply<T: Real>(a: &mut [T], b: &[T; MAX_LANES], function: fn(f64, f64) -> f64) {
+        a.iter_mut().zip(b).for_each(|(a, b)| *a = T::of(function(a.to_f64(), b.to_f64())));
+    }
+    let mut lanes = a.to_array();
+    apply(&mut lanes[..V::LANES], &b.to_array(), function);
+    // SAFETY: no vector is longer than the array.
+    unsafe { V::load(lanes.as_ptr()) }
+}
+
+#[inline(always)]
+fn sign_bit<V: Vector>(x: V) -> V {
+    x & V::of(-0.0)
+}
+
+#[inline(always)]
+pub(crate) fn copy_sign<V: Vector>(magnitude: V, sign: V) -> V {
+    magnitude.abs() | sign_bit(sign)
+}
+
+#[inline(always)]
+pub(crate) fn any<V: Vector>(mask: V::Mask) -> bool {
+    V::mask_to_bits(mask) != 0
+}
+
+/// The larger, or NaN if either is.
+#[inline(always)]
+pub(crate) fn maximum<V: Vector>(a: V, b: V) -> V {
+    V::select(a.is_nan(), a, a.max(b))
+}
+
+/// The smaller, or NaN if either is.
+#[inline(always)]
+pub(crate) fn minimum<V: Vector>(a: V, b: V) -> V {
+    V::select(a.is_nan(), a, a.min(b))
+}
