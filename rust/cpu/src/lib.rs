@@ -1,9 +1,23 @@
 //! The CPU back end: an allocator, a thread pool, a SIMD layer, and kernels by family.
 
+mod elementwise;
+mod indexing;
+mod loss;
+mod masks;
 mod math;
 mod memory;
+mod norm;
+mod number;
+mod order;
+mod random;
+mod reduce;
+mod scan;
 mod simd;
+mod softmax;
+mod strided;
+mod sums;
 mod threads;
+mod update;
 
 pub use simd::simd_level;
 pub use threads::{num_threads, set_num_threads};
@@ -46,15 +60,58 @@ impl Backend for Cpu {
 
     #[inline]
     fn takes_half(&self, primitive: &Primitive<'_>) -> bool {
-        matches!(primitive, Primitive::Fill(_))
+        use Primitive::*;
+        matches!(primitive, Fill(_) | Copy | Arange { .. } | Unary(_) | Binary(..) | Compare(..) | Where)
+            || matches!(primitive, Rectify { .. } | ApplyMask { .. } | Random(..) | Gather { .. } | Scatter { .. })
+            || matches!(primitive, Reduce { .. } | ArgReduce { .. } | Sort { .. })
     }
 
     unsafe fn run(&self, primitive: &Primitive<'_>, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
+        use Primitive::*;
+        simd::check_level()?;
         // SAFETY: each kernel requires what its primitive describes, which the caller promises.
         unsafe {
             match *primitive {
+                Fill(value) => elementwise::fill(value, &outputs[0]),
+                Copy => elementwise::copy(&inputs[0], &outputs[0]),
+                Arange { start, step } => elementwise::arange(start, step, &outputs[0]),
+                Unary(op) => elementwise::unary(op, &inputs[0], &outputs[0])?,
+                Binary(op, immediate) => elementwise::binary(op, immediate, inputs, &outputs[0])?,
+                Compare(how, immediate) => elementwise::compare(how, immediate, inputs, &outputs[0]),
+                Where => elementwise::select(inputs, &outputs[0]),
+
+                Rectify { slope } => masks::rectify(slope, &inputs[0], &outputs[0], &outputs[1]),
+                ApplyMask { set, clear } => masks::apply_mask([set, clear], &inputs[0], &inputs[1], &outputs[0]),
+                RandomMask(spec) => masks::random_mask(spec, &outputs[0]),
+                Random(kind, state) => random::random(kind, &mut state.lock(), inputs.optional(0), &outputs[0])?,
+
+                Reduce { op, divisor } => reduce::reduce(op, divisor, &inputs[0], &outputs[0])?,
+                ArgReduce { largest, .. } => reduce::arg_reduce(largest, &inputs[0], &outputs[0]),
+                Scan(op) => scan::scan(op, &inputs[0], &outputs[0]),
+                Sort { descending } => order::sort(descending, &inputs[0], &outputs[0])?,
+                SearchSorted { right } => order::search_sorted(right, &inputs[0], &inputs[1], &outputs[0]),
+                Nonzero => indexing::nonzero(&inputs[0], &outputs[0])?,
+
+                WrapIndex { dim, size } => indexing::wrap_index(dim, size, &inputs[0], &outputs[0])?,
+                Gather { dim } => indexing::gather(dim, &inputs[0], &inputs[1], &outputs[0])?,
+                Scatter { dim, combine } => indexing::scatter(dim, combine, &inputs[0], &inputs[1], &outputs[0])?,
+
+                Softmax { log } => softmax::softmax(log, &inputs[0], &outputs[0]),
+                SoftmaxBackward { log } => softmax::softmax_backward(log, &inputs[0], &inputs[1], &outputs[0]),
+                NllLoss(spec) => loss::nll_loss(spec, inputs, outputs)?,
+                NllLossBackward(spec) => loss::nll_loss_backward(spec, inputs, &outputs[0])?,
+                ChannelStats => norm::channel_stats(&inputs[0], outputs)?,
+                ChannelNorm { eps } => norm::channel_norm(eps, inputs, &outputs[0]),
+                ChannelNormBackward { eps, batch_stats } => {
+                    norm::channel_norm_backward(eps, batch_stats, inputs, outputs)?
+                }
+                RowNorm { eps, centered } => norm::row_norm(eps, centered, inputs, outputs),
+                RowNormBackward { centered } => norm::row_norm_backward(centered, inputs, outputs)?,
+                Update(updates) => update::update(updates, inputs, outputs),
+
                 _ => bail!(NotImplemented, "the CPU has no kernel for {primitive:?}"),
             }
         }
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use super::exp::ln_2;
 use super::{constant, copy_sign, exp, is_single, mantissa_bits, polynomial, rounder, sign_bit};
 use crate::simd::Vector;
-use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
+use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E, LOG10_E};
 
 /// Writes a positive, finite `x` as `2ⁿ * m` with `m` near 1. Answers `n` and `ln m`.
 #[inline(always)]
@@ -53,6 +53,13 @@ pub(crate) fn log<V: Vector>(x: V) -> V {
 pub(crate) fn log2<V: Vector>(x: V) -> V {
     let (n, rest) = split(x);
     with_limits(x, rest.mul_add(V::of(LOG2_E), n))
+}
+
+#[inline(always)]
+pub(crate) fn log10<V: Vector>(x: V) -> V {
+    // `log10(2)` in two parts, as for `ln 2`, which makes the powers of ten exact.
+    let ((n, rest), high, low) = (split(x), V::of(0.301025390625), V::of(4.605_038_981_195_214e-6));
+    with_limits(x, n.mul_add(high, rest.mul_add(V::of(LOG10_E), n * low)))
 }
 
 #[inline(always)]

@@ -12,7 +12,7 @@ mod trig;
 pub(crate) use erf::{erf, erfc, erfinv, normal_cdf_and_density};
 pub(crate) use exp::{cosh, exp, exp2, expm1, sigmoid, sinh, tanh};
 pub(crate) use gamma::polygamma;
-pub(crate) use log::{acosh, asinh, atanh, log, log1p, log2, pow};
+pub(crate) use log::{acosh, asinh, atanh, log, log1p, log2, log10, pow};
 pub(crate) use trig::{acos, asin, atan2, sin_cos};
 
 use crate::simd::{MAX_LANES, Real, Vector};
@@ -104,4 +104,22 @@ pub(crate) fn maximum<V: Vector>(a: V, b: V) -> V {
 #[inline(always)]
 pub(crate) fn minimum<V: Vector>(a: V, b: V) -> V {
     V::select(a.is_nan(), a, a.min(b))
+}
+
+/// The exact remainder of the truncated division, with `a`'s sign.
+#[inline(always)]
+pub(crate) fn fmod<V: Vector>(a: V, b: V) -> V {
+    let (size, divisor) = (a.abs(), b.abs());
+    let quotient = (size / divisor).floor();
+    // With a fused product both steps are exact, although the rounded quotient may be one too large.
+    let rest = quotient.mul_add(-divisor, size);
+    let rest = copy_sign(V::select(rest.lt(V::zero()), rest + divisor, rest), a);
+    let hard = !(quotient.lt(rounder::<V>() * V::of(0.25)) & divisor.lt(V::of(f64::INFINITY)));
+    if V::LANES == 1 {
+        by_lane(a, b, libm::fmod)
+    } else if any::<V>(hard) {
+        V::select(hard, by_lane(a, b, libm::fmod), rest)
+    } else {
+        rest
+    }
 }

@@ -1,0 +1,63 @@
+//! The negative log-likelihood. All functions here require what their primitive's description says.
+
+use crate::elementwise::fill;
+use crate::number::with_real;
+use crate::simd::Real;
+use rushlight_base::primitive::{LossSpec, Reduction};
+use rushlight_base::{Buffer, Buffers, Result, Scalar, ensure};
+
+/// Calls `visit(sample, place, weight)` for each sample that counts, where `place` is its target's in `[n, classes]`.
+#[inline(always)]
+unsafe fn for_targets<T: Real>(
+    spec: LossSpec,
+    inputs: Buffers<'_>,
+    classes: usize,
+    mut visit: impl FnMut(usize, usize, T),
+) -> Result<()> {
+    let (targets, weights) = (inputs[1].ptr::<i64>(), inputs.optional(2).map(Buffer::ptr::<T>));
+    for sample in 0..inputs[1].numel() {
+        // SAFETY: there is a target for each sample.
+        let target = unsafe { *targets.add(sample) };
+        if target != spec.ignore_index {
+            ensure!((target as u64) < classes as u64, Index, "target {target} is out of range for {classes} classes");
+            // SAFETY: there is a weight for each class.
+            let weight = weights.map_or(T::ONE, |weights| unsafe { *weights.add(target as usize) });
+            visit(sample, sample * classes + target as usize, weight);
+        }
+    }
+    Ok(())
+}
+
+pub(crate) unsafe fn nll_loss(spec: LossSpec, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
+    let (x, loss, (mut sum, mut total_weight)) = (&inputs[0], &outputs[0], (0.0, 0.0));
+    // SAFETY: the buffers are contiguous, and `for_targets` has checked the places.
+    with_real!(x.dtype, T => unsafe {
+        if spec.reduction == Reduction::None {
+            fill(Scalar::Float(0.0), loss);
+        }
+        for_targets::<T>(spec, inputs, x.shape[1], |sample, place, weight| {
+            let term = -*x.ptr::<T>().add(place) * weight;
+            if spec.reduction == Reduction::None {
+                *loss.ptr::<T>().add(sample) = term;
+            }
+            (sum, total_weight) = (sum + term.to_f64(), total_weight + weight.to_f64());
+        })?;
+        if spec.reduction != Reduction::None {
+            *loss.ptr() = T::of(if spec.reduction == Reduction::Mean { sum / total_weight } else { sum });
+        }
+        *outputs[1].ptr() = T::of(total_weight);
+    });
+    Ok(())
+}
+
+pub(crate) unsafe fn nll_loss_backward(spec: LossSpec, inputs: Buffers<'_>, dx: &Buffer<'_>) -> Result<()> {
+    let step = usize::from(spec.reduction == Reduction::None);
+    // SAFETY: the buffers are contiguous, and `for_targets` has checked the places.
+    with_real!(dx.dtype, T => unsafe {
+        fill(Scalar::Float(0.0), dx);
+        let divisor = if spec.reduction == Reduction::Mean { *inputs[3].ptr() } else { T::ONE };
+        for_targets::<T>(spec, inputs, dx.shape[1], |sample, place, weight| {
+            *dx.ptr::<T>().add(place) = -*inputs[0].ptr::<T>().add(sample * step) / divisor * weight;
+        })
+    })
+}

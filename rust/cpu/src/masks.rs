@@ -1,0 +1,137 @@
+//! Bit masks, which is all that ReLU and dropout keep for their backward pass.
+//!
+//! All functions here require what their primitive's description says.
+
+use crate::number::{with_vectors, working};
+use crate::simd::{Vector, with_simd};
+use crate::strided::{Block, GRAIN, STAGE_BYTES, Stage, convert};
+use crate::threads::parallel_for;
+use rushlight_base::Buffer;
+use rushlight_base::primitive::MaskSpec;
+
+/// Eight bytes of a mask. A buffer of bytes need not be aligned for more.
+type Word = [u8; 8];
+
+/// Calls `kernel(y, x, words, count)` on runs that begin at a word of the mask, with 16-bit floats widened.
+unsafe fn for_runs(
+    x: &Buffer<'_>,
+    y: &Buffer<'_>,
+    mask: &Buffer<'_>,
+    kernel: &(dyn Fn(*mut u8, *mut u8, *mut Word, usize) + Sync),
+) {
+    let dtype = working(x.dtype);
+    let from = |buffer: &Buffer<'_>, first| {
+        Block { address: buffer.address, dtype: buffer.dtype, row: 0, col: 1 }.advanced(first)
+    };
+    let words = |first: usize| mask.ptr::<Word>().wrapping_add(first / 64);
+    parallel_for(x.numel(), GRAIN, |range| {
+        if dtype == x.dtype {
+            return kernel(from(y, range.start).address, from(x, range.start).address, words(range.start), range.len());
+        }
+        let (mut stage, capacity) = (Stage::new(), STAGE_BYTES / dtype.size());
+        for first in range.clone().step_by(capacity) {
+            let count = capacity.min(range.end - first);
+            // SAFETY: the run lies in both buffers, and fits on the stage.
+            unsafe {
+                let staged = stage.load(from(x, first), dtype, 1, count);
+                kernel(staged.address, staged.address, words(first), count);
+                convert(from(y, first), staged, 1, count);
+            }
+        }
+    });
+}
+
+/// Calls `visit(position, count)` for the vectors under one word of the mask, which covers `first..len` at most.
+#[inline(always)]
+fn for_word<V: Vector>(first: usize, len: usize, mut visit: impl FnMut(usize, usize)) {
+    if first + 64 <= len {
+        for vector in 0..64 / V::LANES {
+            visit(vector * V::LANES, V::LANES);
+        }
+    } else {
+        for bit in (0..len - first).step_by(V::LANES) {
+            visit(bit, len - first - bit);
+        }
+    }
+}
+
+pub(crate) unsafe fn rectify(slope: f64, x: &Buffer<'_>, y: &Buffer<'_>, mask: &Buffer<'_>) {
+    #[inline(always)]
+    unsafe fn run<V: Vector>(slope: f64, y: *mut V::Elem, x: *const V::Elem, words: *mut Word, len: usize) {
+        let (factor, leaks) = (V::of(slope), V::mask_from_bits(if slope == 0.0 { 0 } else { u32::MAX }));
+        for first in (0..len).step_by(64) {
+            let mut word = 0;
+            // SAFETY: the counts keep every access within the run.
+            unsafe {
+                for_word::<V>(
+                    first,
+                    len,
+                    #[inline(always)]
+                    |bit, count| {
+                        let value = V::load_first(x.add(first + bit), count);
+                        let passes = value.gt(V::zero()) | (value.is_nan() & !leaks);
+                        V::select(passes, value, V::select(leaks, value * factor, V::zero()))
+                            .store_first(y.add(first + bit), count);
+                        word |= u64::from(V::mask_to_bits(passes)) << bit;
+                    },
+                );
+                *words.add(first / 64) = word.to_le_bytes();
+            }
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        for_runs(
+            x,
+            y,
+            mask,
+            &|y, from, words, len| with_vectors!(working(x.dtype), V => run::<V>(slope, y.cast(), from.cast(), words, len)),
+        )
+    }
+}
+
+pub(crate) unsafe fn apply_mask(factors: [f64; 2], x: &Buffer<'_>, mask: &Buffer<'_>, y: &Buffer<'_>) {
+    #[inline(always)]
+    unsafe fn run<V: Vector>([set, clear]: [f64; 2], y: *mut V::Elem, x: *const V::Elem, words: *mut Word, len: usize) {
+        for first in (0..len).step_by(64) {
+            // SAFETY: the counts keep every access within the run.
+            unsafe {
+                let word = u64::from_le_bytes(*words.add(first / 64));
+                for_word::<V>(
+                    first,
+                    len,
+                    #[inline(always)]
+                    |bit, count| {
+                        let factor = V::select(V::mask_from_bits((word >> bit) as u32), V::of(set), V::of(clear));
+                        let product = V::load_first(x.add(first + bit), count) * factor;
+                        V::select(factor.eq(V::zero()), V::zero(), product).store_first(y.add(first + bit), count);
+                    },
+                );
+            }
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        for_runs(
+            x,
+            y,
+            mask,
+            &|y, from, words, len| with_vectors!(working(x.dtype), V => run::<V>(factors, y.cast(), from.cast(), words, len)),
+        )
+    }
+}
+
+pub(crate) unsafe fn random_mask(spec: MaskSpec, mask: &Buffer<'_>) {
+    parallel_for(mask.numel() / size_of::<Word>(), GRAIN / 64, |range| {
+        with_simd!(_S => for word in range {
+            let mut kept = [[0u8; 8]; 8];
+            for (bit, keeps) in kept.as_flattened_mut().iter_mut().enumerate() {
+                *keeps = spec.keeps(((word as u64) << 6) | bit as u64).into();
+            }
+            // The product gathers the low bits of eight bytes in its top byte.
+            let packed = kept.map(|bytes| (u64::from_le_bytes(bytes).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8);
+            // SAFETY: the word lies in the mask.
+            unsafe { *mask.ptr::<Word>().add(word) = packed };
+        })
+    });
+}

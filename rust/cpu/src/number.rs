@@ -1,0 +1,200 @@
+//! The stored form of each dtype, with conversions that have no branches, so that loops over them vectorise.
+
+use rushlight_base::{DType, Element, Scalar};
+
+/// What a buffer's element is in memory. Any bits are a valid value.
+pub(crate) trait Number: Copy + Send + Sync + 'static {
+    fn widen(self) -> Scalar;
+    /// Agrees with [`Element::from_scalar`].
+    fn narrow(value: Scalar) -> Self;
+}
+
+/// A bool, which is true unless it is zero.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Truth(u8);
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Half(u16);
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct BrainHalf(u16);
+
+macro_rules! numbers {
+    ($($type:ty: |$own:ident| $widen:expr, |$value:ident| $narrow:expr;)*) => {$(
+        impl Number for $type {
+            #[inline(always)]
+            fn widen(self) -> Scalar {
+                let $own = self;
+                $widen
+            }
+
+            #[inline(always)]
+            fn narrow($value: Scalar) -> Self {
+                $narrow
+            }
+        }
+    )*};
+}
+
+numbers! {
+    Truth: |x| Scalar::Bool(x.0 != 0), |value| Truth(value.to_bool().into());
+    u8: |x| x.to_scalar(), |value| truncate(value) as u8;
+    i8: |x| x.to_scalar(), |value| truncate(value) as i8;
+    i16: |x| x.to_scalar(), |value| truncate(value) as i16;
+    i32: |x| x.to_scalar(), |value| truncate(value) as i32;
+    i64: |x| x.to_scalar(), |value| truncate(value);
+    Half: |x| from_half(x.0).to_scalar(), |value| Half(to_half(f32::from_scalar(value)));
+    BrainHalf: |x| f32::from_bits(u32::from(x.0) << 16).to_scalar(), |value| BrainHalf(to_brain(f32::from_scalar(value)));
+    f32: |x| x.to_scalar(), |value| f32::from_scalar(value);
+    f64: |x| x.to_scalar(), |value| value.to_f64();
+}
+
+/// [`Scalar::to_i64`], whose saturating cast the compiler does not vectorise.
+#[inline(always)]
+fn truncate(value: Scalar) -> i64 {
+    let Scalar::Float(x) = value else { return value.to_i64() };
+    let fits = x.abs() < (1u64 << 63) as f64;
+    // SAFETY: the number is finite and in range.
+    let whole = unsafe { (if fits { x } else { 0.0 }).to_int_unchecked() };
+    let limit = if x > 0.0 { i64::MAX } else { i64::MIN };
+    if fits || x.is_nan() { whole } else { limit }
+}
+
+/// The difference between the exponent biases of float32 and float16, in float32's exponent field.
+const REBIAS: u32 = (127 - 15) << 23;
+/// In `[0.5, 1)`, float32 has the spacing of float16's denormals.
+const DENORMAL_BASE: f32 = 0.5;
+
+#[inline(always)]
+fn from_half(bits: u16) -> f32 {
+    let (sign, size) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7fff));
+    let denormal = (f32::from_bits(DENORMAL_BASE.to_bits() | size) - DENORMAL_BASE).to_bits();
+    let normal = (size << 13) + if size >= 0x7c00 { 2 * REBIAS } else { REBIAS };
+    f32::from_bits(sign | if size < 0x400 { denormal } else { normal })
+}
+
+#[inline(always)]
+fn to_half(x: f32) -> u16 {
+    let (sign, size) = ((x.to_bits() >> 16) & 0x8000, x.abs().to_bits());
+    let denormal = (x.abs() + DENORMAL_BASE).to_bits() - DENORMAL_BASE.to_bits();
+    let normal = round_off(size.wrapping_sub(REBIAS), 13).min(0x7c00);
+    let number = if size < REBIAS + (1 << 23) { denormal } else { normal };
+    (sign | if x.is_nan() { 0x7e00 } else { number }) as u16
+}
+
+#[inline(always)]
+fn to_brain(x: f32) -> u16 {
+    (if x.is_nan() { (x.to_bits() >> 16) | 0x40 } else { round_off(x.to_bits(), 16) }) as u16
+}
+
+/// Drops the low `count` bits, rounding to the nearest, and ties to even.
+#[inline(always)]
+fn round_off(bits: u32, count: u32) -> u32 {
+    bits.wrapping_add((1 << (count - 1)) - 1 + ((bits >> count) & 1)) >> count
+}
+
+/// The dtype that `dtype` is computed in.
+#[inline]
+pub(crate) fn working(dtype: DType) -> DType {
+    match dtype {
+        DType::I64 | DType::F64 => dtype,
+        _ if dtype.is_float() => DType::F32,
+        _ => DType::I32,
+    }
+}
+
+/// Evaluates `$body` with `$type` naming the [`Number`] of a dtype.
+macro_rules! with_number {
+    ($dtype:expr, $type:ident => $body:expr) => {
+        $crate::number::with_types!($dtype, $type => $body; Bool $crate::number::Truth, U8 u8, I8 i8, I16 i16, I32 i32,
+            I64 i64, F16 $crate::number::Half, BF16 $crate::number::BrainHalf, F32 f32, F64 f64)
+    };
+}
+
+/// As `with_number!`, for float32 and float64.
+macro_rules! with_real {
+    ($dtype:expr, $type:ident => $body:expr) => {
+        $crate::number::with_types!($dtype, $type => $body; F32 f32, F64 f64)
+    };
+}
+
+/// As `with_number!`, for the dtypes listed.
+macro_rules! with_types {
+    ($dtype:expr, $type:ident => $body:expr; $($variant:ident $concrete:ty),*) => {
+        match $dtype {
+            $(rushlight_base::DType::$variant => {
+                type $type = $concrete;
+                $body
+            })*
+            other => unreachable!("no primitive's description allows {other} here"),
+        }
+    };
+}
+
+/// Evaluates `$body` with `$type` naming the unsigned integer of a dtype's size, for kernels that only move data.
+macro_rules! with_bits {
+    ($dtype:expr, $type:ident => $body:expr) => {
+        $crate::number::with_bits!($dtype, $type => $body; 1 u8, 2 u16, 4 u32, _ u64)
+    };
+    ($dtype:expr, $type:ident => $body:expr; $($size:tt $concrete:ty),*) => {
+        match $dtype.size() {
+            $($size => {
+                type $type = $concrete;
+                $body
+            })*
+        }
+    };
+}
+
+/// Runs `$body` for each vector of `$len` elements, with its position, and a count for `load_first` and `store_first`.
+macro_rules! for_vectors {
+    ($vector:ty, $len:expr, |$at:ident, $count:ident| $body:block) => {{
+        let (len, mut $at): (usize, usize) = ($len, 0);
+        while $at < len {
+            let $count = len - $at;
+            $body
+            $at += <$vector as $crate::simd::Vector>::LANES;
+        }
+    }};
+}
+
+/// Evaluates `$body` under the current level's target features, with `$vector` naming a float dtype's vector.
+macro_rules! with_vectors {
+    ($dtype:expr, $vector:ident => $body:expr) => {
+        $crate::number::with_real!($dtype, T => $crate::simd::with_simd!(S => {
+            type $vector = <T as $crate::simd::Real>::Vec<S>;
+            $body
+        }))
+    };
+}
+
+/// A closure that may touch vectors, in a place where the language allows no attribute.
+macro_rules! inlined {
+    ($($closure:tt)*) => {
+        std::convert::identity(#[inline(always)] $($closure)*)
+    };
+}
+
+pub(crate) use {for_vectors, inlined, with_bits, with_number, with_real, with_types, with_vectors};
+
+/// # Safety
+/// `address` holds an element of `dtype`.
+pub(crate) unsafe fn read(address: *const u8, dtype: DType) -> Scalar {
+    // SAFETY: the caller's promise.
+    with_number!(dtype, T => unsafe { address.cast::<T>().read() }.widen())
+}
+
+/// # Safety
+/// `address` has room for an element of `dtype`.
+pub(crate) unsafe fn write(address: *mut u8, dtype: DType, value: Scalar) {
+    // SAFETY: the caller's promise.
+    with_number!(dtype, T => unsafe { address.cast::<T>().write(T::narrow(value)) })
+}
+
+/// `value` as a buffer of `dtype` would hold it.
+pub(crate) fn rounded(value: Scalar, dtype: DType) -> Scalar {
+    with_number!(dtype, T => T::narrow(value).widen())
+}

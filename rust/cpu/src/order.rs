@@ -1,0 +1,203 @@
+//! Sorting and searching, on unsigned keys that order as the numbers do.
+//!
+//! All functions here require what their primitive's description says.
+
+use crate::memory::Workspace;
+use crate::number::working;
+use crate::simd::with_simd;
+use crate::strided::{Block, GRAIN, STAGE_BYTES, Stage};
+use crate::threads::{Shared, num_threads, parallel_for, parallel_tasks};
+use rushlight_base::{Buffer, Element, Result};
+use std::ops::Not;
+
+/// A working dtype's element.
+pub(crate) trait Ordered: Element {
+    type Key: Copy + Default + Ord + Not<Output = Self::Key> + Into<u64>;
+    /// Both zeros have one key, and every NaN has the largest.
+    fn key(self) -> Self::Key;
+    fn is_nan(self) -> bool;
+}
+
+macro_rules! ordered {
+    ($($float:ident, $signed:ident, $key:ident;)*) => {$(
+        impl Ordered for $signed {
+            type Key = $key;
+
+            #[inline(always)]
+            fn key(self) -> $key {
+                (self ^ $signed::MIN) as $key
+            }
+
+            #[inline(always)]
+            fn is_nan(self) -> bool {
+                false
+            }
+        }
+
+        impl Ordered for $float {
+            type Key = $key;
+
+            #[inline(always)]
+            fn key(self) -> $key {
+                let size = self.abs().to_bits() as $signed;
+                if self.is_nan() { $key::MAX } else { (if self < 0.0 { -size } else { size }).key() }
+            }
+
+            #[inline(always)]
+            fn is_nan(self) -> bool {
+                self.is_nan()
+            }
+        }
+    )*};
+}
+
+ordered! {
+    f32, i32, u32;
+    f64, i64, u64;
+}
+
+/// Evaluates `$body` with `$type` naming the element of a working dtype.
+macro_rules! with_ordered {
+    ($dtype:expr, $type:ident => $body:expr) => {
+        $crate::number::with_types!($dtype, $type => $body; I32 i32, I64 i64, F32 f32, F64 f64)
+    };
+}
+
+pub(crate) use with_ordered;
+
+/// A key above a position, so that entries all differ, and any sort of them is stable.
+trait Entry: Copy + Ord {
+    fn new(key: u64, position: usize) -> Self;
+    fn key(self) -> u64;
+    fn position(self) -> i64;
+}
+
+macro_rules! entries {
+    ($($entry:ident, $half:ident;)*) => {$(
+        impl Entry for $entry {
+            #[inline(always)]
+            fn new(key: u64, position: usize) -> Self {
+                ((key as $entry) << $half::BITS) | position as $entry
+            }
+
+            #[inline(always)]
+            fn key(self) -> u64 {
+                (self >> $half::BITS) as u64
+            }
+
+            #[inline(always)]
+            fn position(self) -> i64 {
+                self as $half as i64
+            }
+        }
+    )*};
+}
+
+entries! {
+    u64, u32;
+    u128, u64;
+}
+
+pub(crate) unsafe fn sort(descending: bool, x: &Buffer<'_>, index: &Buffer<'_>) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if x.dtype.size() <= 4 && u32::try_from(x.shape[1]).is_ok() {
+            sort_rows::<u64>(descending, x, index)
+        } else {
+            sort_rows::<u128>(descending, x, index)
+        }
+    }
+}
+
+unsafe fn sort_rows<E: Entry>(descending: bool, x: &Buffer<'_>, index: &Buffer<'_>) -> Result<()> {
+    let (rows, n, k) = (x.shape[0], x.shape[1], index.shape[1]);
+    let (capacity, batch) = (n.min(2 * k + 16), (GRAIN / 8).div_ceil(n));
+    let tasks = rows.div_ceil(batch);
+    let workers = num_threads().min(tasks);
+    // Workers stay a cache line apart.
+    let workspace = Workspace::<E>::new(workers * (capacity + 8))?;
+    let scratch = Shared(workspace.ptr());
+    parallel_tasks(workers, tasks, &|worker, task| {
+        for row in task * batch..rows.min((task + 1) * batch) {
+            let values = Block { address: x.address, dtype: x.dtype, row: 0, col: 1 }.advanced(row * n);
+            // SAFETY: the worker has this scratch to itself, and the task this row.
+            unsafe {
+                let entries = std::slice::from_raw_parts_mut(scratch.at(worker * (capacity + 8)), capacity);
+                keep_first(values, n, descending, entries, k);
+                sort_entries(&mut entries[..k], tasks == 1);
+                for (rank, entry) in entries[..k].iter().enumerate() {
+                    *index.ptr::<i64>().add(row * k + rank) = entry.position();
+                }
+            }
+        }
+    });
+    Ok(())
+}
+
+/// Leaves the `k` first of `n` values at the start of `entries`, in any order.
+unsafe fn keep_first<E: Entry>(values: Block, n: usize, descending: bool, entries: &mut [E], k: usize) {
+    const RUN: usize = STAGE_BYTES / 8;
+    let (dtype, mut stages) = (working(values.dtype), [Stage::new(), Stage::new()]);
+    // Once `k` are known, only a key below `bar` can displace one, which soon becomes rare.
+    let (mut held, mut bar) = (0, None);
+    for first in (0..n).step_by(RUN) {
+        let count = RUN.min(n - first);
+        // SAFETY: the run lies in the row, and it and its keys fit on stages.
+        let keys = unsafe {
+            let run = stages[0].load(values.advanced(first), dtype, 1, count);
+            let keys = std::slice::from_raw_parts_mut(stages[1].block(dtype, count).at::<u64>(0, 0), count);
+            with_ordered!(dtype, T => with_simd!(_S => for (i, key) in keys.iter_mut().enumerate() {
+                let ascending = (*run.address.cast::<T>().add(i)).key();
+                *key = Into::into(if descending { !ascending } else { ascending });
+            }));
+            keys
+        };
+        for (position, &key) in (first..).zip(&*keys) {
+            if bar.is_none_or(|bar| key < bar) {
+                if held == entries.len() {
+                    (held, bar) = (k, Some(entries.select_nth_unstable(k - 1).1.key()));
+                }
+                entries[held] = E::new(key, position);
+                held += 1;
+            }
+        }
+    }
+    if held > k {
+        entries[..held].select_nth_unstable(k - 1);
+    }
+}
+
+/// With `alone`, a long row is first split at its quantiles, so that all threads can sort a piece.
+fn sort_entries<E: Entry>(entries: &mut [E], alone: bool) {
+    let len = entries.len();
+    if !alone || len < GRAIN || num_threads() == 1 {
+        return entries.sort_unstable();
+    }
+    let (start, pieces) = (Shared(entries.as_mut_ptr()), num_threads().next_power_of_two());
+    for round in 0..=pieces.ilog2() {
+        parallel_tasks(num_threads(), 1 << round, &|_, task| {
+            let [from, middle, to] = [0, 1, 2].map(|half| (len * (2 * task + half)) >> (round + 1));
+            // SAFETY: a round's pieces do not overlap.
+            let piece = unsafe { std::slice::from_raw_parts_mut(start.at(from), to - from) };
+            if 1 << round == pieces {
+                piece.sort_unstable();
+            } else {
+                piece.select_nth_unstable(middle - from);
+            }
+        });
+    }
+}
+
+pub(crate) unsafe fn search_sorted(right: bool, sorted: &Buffer<'_>, x: &Buffer<'_>, index: &Buffer<'_>) {
+    let (n, m) = (sorted.shape[1], x.shape[1]);
+    parallel_for(x.numel(), GRAIN / 16, |range| {
+        with_ordered!(x.dtype, T => for i in range {
+            // SAFETY: the buffers are contiguous, and have a row each for this element.
+            unsafe {
+                let (row, key) = (std::slice::from_raw_parts(sorted.ptr::<T>().add(i / m * n), n), (*x.ptr::<T>().add(i)).key());
+                let below = row.partition_point(|value| (value.key() < key) | (right & (value.key() == key)));
+                *index.ptr::<i64>().add(i) = below as i64;
+            }
+        })
+    });
+}

@@ -1,0 +1,79 @@
+//! Running totals and running extremes.
+
+use crate::number::{with_real, with_types};
+use crate::order::Ordered;
+use crate::simd::Real;
+use crate::strided::GRAIN;
+use crate::threads::parallel_for;
+use rushlight_base::primitive::ScanOp;
+use rushlight_base::{Buffer, DType};
+
+/// How many neighbouring lines are scanned side by side.
+const LINES: usize = 256;
+
+/// # Safety
+/// The buffers are as `Primitive::Scan` describes.
+pub(crate) unsafe fn scan(op: ScanOp, x: &Buffer<'_>, y: &Buffer<'_>) {
+    // SAFETY: the closures' types are the buffers' dtypes.
+    unsafe {
+        match (op, x.dtype) {
+            (ScanOp::ArgMax | ScanOp::ArgMin, dtype) => with_types!(dtype, T => {
+                let step = |(best, found): (T, usize), value: T, place| {
+                    let reaches = if op == ScanOp::ArgMax { value >= best } else { value <= best };
+                    if place == 0 || reaches || Ordered::is_nan(value) { (value, place) } else { (best, found) }
+                };
+                run(x, y, (T::default(), 0), step, |(_, found)| found as i64)
+            }; I64 i64, F32 f32, F64 f64),
+            (ScanOp::Sum, DType::I64) => run(x, y, 0, |sum: i64, value, _| sum.wrapping_add(value), |sum| sum),
+            (ScanOp::Product, DType::I64) => run(x, y, 1, |all: i64, value, _| all.wrapping_mul(value), |all| all),
+            (ScanOp::Sum, dtype) => {
+                with_real!(dtype, T => run(x, y, 0.0, |sum, value: T, _| sum + value.to_f64(), T::of))
+            }
+            (ScanOp::Product, dtype) => {
+                with_real!(dtype, T => run(x, y, 1.0, |all, value: T, _| all * value.to_f64(), T::of))
+            }
+            (ScanOp::LogSumExp, dtype) => {
+                with_real!(dtype, T => run(x, y, f64::NEG_INFINITY, |sum, value: T, _| log_add_exp(sum, value.to_f64()), T::of))
+            }
+        }
+    }
+}
+
+fn log_add_exp(a: f64, b: f64) -> f64 {
+    if a == b && a.is_infinite() { a } else { a.max(b) + libm::log1p(libm::exp(-(a - b).abs())) }
+}
+
+unsafe fn run<In: Copy, State: Copy + Sync, Out>(
+    x: &Buffer<'_>,
+    y: &Buffer<'_>,
+    start: State,
+    step: impl Fn(State, In, usize) -> State + Sync,
+    result: impl Fn(State) -> Out + Sync,
+) {
+    let (outer, n, inner) = (x.shape[0], x.shape[1], x.shape[2]);
+    let bundles = inner.div_ceil(LINES);
+    parallel_for(outer * bundles, (GRAIN / 4).div_ceil(n * inner.min(LINES)), |tasks| {
+        let (x, y) = (x.ptr::<In>(), y.ptr::<Out>());
+        let advance = |state: &mut State, at: usize, place: usize| {
+            // SAFETY: the buffers are contiguous, and each task has its lines to itself.
+            unsafe {
+                *state = step(*state, *x.add(at), place);
+                *y.add(at) = result(*state);
+            }
+        };
+        for task in tasks {
+            if inner == 1 {
+                let mut state = start;
+                (0..n).for_each(|place| advance(&mut state, task * n + place, place));
+                continue;
+            }
+            let (first, mut states) = (task % bundles * LINES, [start; LINES]);
+            let origin = task / bundles * n * inner + first;
+            for place in 0..n {
+                for (line, state) in states[..LINES.min(inner - first)].iter_mut().enumerate() {
+                    advance(state, origin + place * inner + line, place);
+                }
+            }
+        }
+    });
+}

@@ -1,0 +1,105 @@
+//! Contiguous copies of blocks, in the dtype that a kernel works in.
+
+use super::{Block, transfer};
+use crate::number::{BrainHalf, Half, Number, Truth, with_number, with_types};
+use crate::simd::with_simd;
+use rushlight_base::DType;
+use std::mem::MaybeUninit;
+
+/// Small enough that every operand's stage stays in the first-level cache.
+pub(crate) const STAGE_BYTES: usize = 8 << 10;
+
+/// Room on the stack for one block.
+#[repr(align(64))]
+pub(crate) struct Stage(MaybeUninit<[u8; STAGE_BYTES]>);
+
+impl Stage {
+    #[inline(always)]
+    pub fn new() -> Stage {
+        Stage(MaybeUninit::uninit())
+    }
+
+    /// The stage, seen as rows of `cols` elements.
+    #[inline(always)]
+    pub fn block(&mut self, dtype: DType, cols: usize) -> Block {
+        Block { address: self.0.as_mut_ptr().cast(), dtype, row: cols, col: 1 }
+    }
+
+    /// `source` with contiguous rows of `dtype`: itself if it has them, or else a copy on the stage.
+    ///
+    /// # Safety
+    /// As for [`convert`].
+    #[inline]
+    pub unsafe fn load(&mut self, source: Block, dtype: DType, rows: usize, cols: usize) -> Block {
+        if source.dtype == dtype && (source.col == 1 || cols == 1) {
+            return Block { col: 1, ..source };
+        }
+        let staged = self.block(dtype, cols);
+        // SAFETY: the caller's promise.
+        unsafe { convert(staged, source, rows, cols) };
+        staged
+    }
+}
+
+/// Copies between blocks of which one is contiguous, converting if their dtypes differ.
+///
+/// # Safety
+/// Both hold `rows` by `cols` elements, which fit on a stage in either dtype. [`converter`] knows the pair of dtypes.
+#[inline]
+pub(crate) unsafe fn convert(target: Block, source: Block, rows: usize, cols: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if target.dtype == source.dtype {
+            transfer(target, source, rows, cols)
+        } else {
+            change_dtype(target, source, rows, cols)
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn change_dtype(target: Block, source: Block, rows: usize, cols: usize) {
+    let (run, mut between) = (converter(target.dtype, source.dtype), Stage::new());
+    // SAFETY: as for `convert`, and `run` gets contiguous runs.
+    unsafe {
+        if target.col == 1 && source.col == 1 && cols >= 32 {
+            for row in 0..rows {
+                run(target.advanced(row * target.row).address, source.advanced(row * source.row).address, cols);
+            }
+        } else if target.col == 1 && target.is_flat(rows, cols) {
+            let mut gathered = source;
+            if source.col != 1 || !source.is_flat(rows, cols) {
+                gathered = between.block(source.dtype, cols);
+                transfer(gathered, source, rows, cols);
+            }
+            run(target.address, gathered.address, rows * cols);
+        } else {
+            let converted = between.block(target.dtype, cols);
+            run(converted.address, source.address, rows * cols);
+            transfer(target, converted, rows, cols);
+        }
+    }
+}
+
+/// Converts a contiguous run: `(target, source, count)`.
+type Converter = unsafe fn(*mut u8, *const u8, usize);
+
+/// From a working dtype to any other, or from a narrow dtype to a working one of its own kind.
+pub(crate) fn converter(to: DType, from: DType) -> Converter {
+    unsafe fn run<To: Number, From: Number>(target: *mut u8, source: *const u8, count: usize) {
+        let (target, source) = (target.cast::<To>(), source.cast::<From>());
+        with_simd!(_S => for i in 0..count {
+            // SAFETY: both runs hold `count` elements.
+            unsafe { *target.add(i) = To::narrow((*source.add(i)).widen()) }
+        })
+    }
+    match from {
+        DType::F16 | DType::BF16 => {
+            with_types!(from, From => with_types!(to, To => run::<To, From>; F32 f32, F64 f64); F16 Half, BF16 BrainHalf)
+        }
+        DType::Bool | DType::U8 | DType::I8 | DType::I16 => with_types!(
+            from, From => with_types!(to, To => run::<To, From>; I32 i32, I64 i64); Bool Truth, U8 u8, I8 i8, I16 i16
+        ),
+        _ => with_types!(from, From => with_number!(to, To => run::<To, From>); I32 i32, I64 i64, F32 f32, F64 f64),
+    }
+}

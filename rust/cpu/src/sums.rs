@@ -1,0 +1,107 @@
+//! Accurate sums of vectors, for kernels that make their terms on the fly.
+
+use crate::number::for_vectors;
+use crate::simd::{Real, Vector};
+
+/// How many vectors are added in their own precision before the sum moves to float64.
+const BLOCK: usize = 128;
+
+/// `N` sums over `rows` rows of `len` terms. `terms(row, position, count)` may put anything in the lanes past `count`.
+#[inline(always)]
+pub(crate) fn sum_rows<V: Vector, const N: usize>(
+    rows: usize,
+    len: usize,
+    mut terms: impl FnMut(usize, usize, usize) -> [V; N],
+) -> [f64; N] {
+    let (mut totals, mut sums, mut added) = ([0.0; N], [[V::zero(); 4]; N], 0);
+    for row in 0..rows {
+        for_vectors!(V, len, |at, count| {
+            let mut values = terms(row, at, count);
+            for i in 0..N {
+                if count < V::LANES {
+                    values[i] = V::select(V::first(count), values[i], V::zero());
+                }
+                // Taking turns hides an addition's latency without unrolling the loop.
+                sums[i] = [sums[i][1], sums[i][2], sums[i][3], sums[i][0] + values[i]];
+            }
+            added += 1;
+            if added == BLOCK {
+                flush(&mut totals, &sums);
+                (sums, added) = ([[V::zero(); 4]; N], 0);
+            }
+        });
+    }
+    flush(&mut totals, &sums);
+    totals
+}
+
+#[inline(always)]
+fn flush<V: Vector, const N: usize>(totals: &mut [f64; N], sums: &[[V; 4]; N]) {
+    for i in 0..N {
+        totals[i] += ((sums[i][0] + sums[i][1]) + (sums[i][2] + sums[i][3])).sum().to_f64();
+    }
+}
+
+/// The most columns that [`sum_columns`] takes.
+pub(crate) const COLUMNS: usize = 256;
+
+/// `N` sums down each of `len` columns, with `terms` as for [`sum_rows`].
+#[inline(always)]
+pub(crate) fn sum_columns<V: Vector, const N: usize>(
+    rows: usize,
+    len: usize,
+    mut terms: impl FnMut(usize, usize, usize) -> [V; N],
+) -> [[f64; COLUMNS]; N] {
+    // Few enough rows at a time that the processor can prefetch them all.
+    const BAND: usize = 16;
+    assert!(len <= COLUMNS);
+    let (mut totals, mut band) = ([[0.0; COLUMNS]; N], [[V::Elem::ZERO; COLUMNS]; N]);
+    for first in (0..rows).step_by(BAND) {
+        for_vectors!(V, len, |at, count| {
+            let mut sums = [V::zero(); N];
+            for row in first..rows.min(first + BAND) {
+                let values = terms(row, at, count);
+                for i in 0..N {
+                    sums[i] = sums[i] + values[i];
+                }
+            }
+            for i in 0..N {
+                // SAFETY: `COLUMNS` is a multiple of every vector's length.
+                unsafe { sums[i].store(band[i].as_mut_ptr().add(at)) };
+            }
+        });
+        for i in 0..N {
+            for col in 0..len {
+                totals[i][col] += band[i][col].to_f64();
+            }
+        }
+    }
+    totals
+}
+
+/// Merges `len` elements, in an order that only their number decides.
+///
+/// # Safety
+/// They are readable.
+#[inline(always)]
+pub(crate) unsafe fn fold_row<V: Vector>(
+    x: *const V::Elem,
+    len: usize,
+    identity: V,
+    merge: impl Fn(V, V) -> V + Copy,
+) -> V::Elem {
+    let (mut parts, whole) = ([identity; 4], len - len % (4 * V::LANES));
+    // SAFETY: the counts keep every access within the row.
+    unsafe {
+        for at in (0..whole).step_by(4 * V::LANES) {
+            for (i, part) in parts.iter_mut().enumerate() {
+                *part = merge(*part, V::load(x.add(at + i * V::LANES)));
+            }
+        }
+        let mut all = merge(merge(parts[0], parts[1]), merge(parts[2], parts[3]));
+        for_vectors!(V, len - whole, |at, count| {
+            all = merge(all, V::select(V::first(count), V::load_first(x.add(whole + at), count), identity));
+        });
+        all.reduce(merge)
+    }
+}
