@@ -1,6 +1,8 @@
 //! The CPU back end: an allocator, a thread pool, a SIMD layer, and kernels by family.
 
+mod conv;
 mod elementwise;
+mod gemm;
 mod indexing;
 mod loss;
 mod masks;
@@ -9,6 +11,8 @@ mod memory;
 mod norm;
 mod number;
 mod order;
+pub mod peak;
+mod pool;
 mod random;
 mod reduce;
 mod scan;
@@ -19,7 +23,7 @@ mod sums;
 mod threads;
 mod update;
 
-pub use simd::simd_level;
+pub use simd::{Level, simd_level, with_level};
 pub use threads::{num_threads, set_num_threads};
 
 use memory::with_heap;
@@ -109,6 +113,14 @@ impl Backend for Cpu {
                 RowNormBackward { centered } => norm::row_norm_backward(centered, inputs, outputs)?,
                 Update(updates) => update::update(updates, inputs, outputs),
 
+                MatMul => gemm::matmul(inputs, outputs)?,
+                Conv(ref spec) => conv::conv(spec, inputs, outputs)?,
+                ConvInputGrad(ref spec) => conv::input_grad(spec, inputs, outputs)?,
+                ConvWeightGrad(ref spec) => conv::weight_grad(spec, inputs, outputs)?,
+                MaxPool(ref window) => pool::max_pool(window, inputs, outputs)?,
+                MaxPoolBackward(ref window) => pool::max_pool_backward(window, inputs, outputs)?,
+                AvgPool(ref spec) => pool::avg_pool(spec, inputs, outputs)?,
+                AvgPoolBackward(ref spec) => pool::avg_pool_backward(spec, inputs, outputs)?,
                 _ => bail!(NotImplemented, "the CPU has no kernel for {primitive:?}"),
             }
         }

@@ -6,6 +6,7 @@
 
 use crate::simd::{self, Level};
 use parking_lot::Mutex;
+use rushlight_base::Result;
 use std::any::Any;
 use std::cell::UnsafeCell;
 use std::ops::Range;
@@ -81,6 +82,41 @@ pub fn parallel_for(len: usize, grain: usize, body: impl Fn(Range<usize>) + Sync
     parallel_tasks(workers, len.div_ceil(chunk), &|_, task| body(task * chunk..len.min((task + 1) * chunk)));
 }
 
+/// Calls `body(state, item)` for each of `0..items`, in tasks of at least `grain` items. Each worker has a state of its
+/// own, such as scratch memory. All states are made first, so nothing has run if that fails.
+pub fn parallel_with<S: Send>(
+    items: usize,
+    grain: usize,
+    make: &dyn Fn() -> Result<S>,
+    body: &(dyn Fn(&mut S, usize) + Sync),
+) -> Result<()> {
+    let most = items / grain.max(1);
+    let workers = num_threads().min(most);
+    if workers <= 1 {
+        let mut state = make()?;
+        (0..items).for_each(|item| body(&mut state, item));
+        return Ok(());
+    }
+    let tasks = if most == items { items } else { most - most % workers }.min(16 * workers);
+    let states = (0..workers).map(|_| make().map(|state| Padded(Mutex::new(state)))).collect::<Result<Vec<_>>>()?;
+    parallel_tasks(workers, tasks, &|worker, task| {
+        let mut state = states[worker].0.lock();
+        share(items, tasks, task).for_each(|item| body(&mut state, item));
+    });
+    Ok(())
+}
+
+/// Part number `index` of `0..len`, cut into `parts` whose lengths differ by at most one.
+pub fn share(len: usize, parts: usize, index: usize) -> Range<usize> {
+    let (each, extra) = (len / parts, len % parts);
+    let start = index * each + index.min(extra);
+    start..start + each + usize::from(index < extra)
+}
+
+/// Keeps a value on cache lines of its own.
+#[repr(align(128))]
+struct Padded<T>(T);
+
 /// Calls `body(worker, task)` for each of `0..tasks`. No two calls at once have the same `worker`, which is below
 /// `workers`, so it may select scratch memory. Each worker starts on its own run of consecutive tasks, and then takes
 /// what others have left. While the pool serves another loop, the caller does everything.
@@ -105,14 +141,10 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn first_task(&self, worker: usize) -> usize {
-        worker * (self.tasks / self.workers) + worker.min(self.tasks % self.workers)
-    }
-
     fn work(&self, worker: usize, seats: &[Seat]) {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             for owner in (worker..self.workers).chain(0..worker) {
-                let (next, end) = (&seats[owner].next_task, self.first_task(owner + 1));
+                let (next, end) = (&seats[owner].next_task, share(self.tasks, self.workers, owner).end);
                 while let Ok(task) = next.fetch_update(Relaxed, Relaxed, |task| (task < end).then_some(task + 1)) {
                     (self.body)(worker, task);
                 }
@@ -210,7 +242,7 @@ impl Pool {
     fn run(&self, job: &Job<'_>) {
         let (board, seats) = (&self.board, &self.board.seats[..job.workers]);
         for (worker, seat) in seats.iter().enumerate() {
-            seat.next_task.store(job.first_task(worker), Relaxed);
+            seat.next_task.store(share(job.tasks, job.workers, worker).start, Relaxed);
         }
         board.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
         board.state.fetch_add(OPEN, SeqCst);

@@ -1,0 +1,15 @@
+//! Times each kernel family beside the machine's measured peak.
+//!
+//! `cargo bench -p rushlight-cpu -- conv pool` runs the cases whose names contain one of those words.
+
+mod conv;
+mod harness;
+mod matmul;
+mod pool;
+
+fn main() {
+    let bench = harness::Bench::from_arguments();
+    for family in [matmul::run, conv::run, pool::run] {
+        family(&bench);
+    }
+}

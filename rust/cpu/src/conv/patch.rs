@@ -1,0 +1,152 @@
+//! The input of a block of outputs, copied with its padding so that each pixel's channels are consecutive.
+
+use super::geometry::{Block, Grid, Pass, Strips};
+use super::transposer::Transposer;
+use crate::memory::Workspace;
+use crate::simd::{MAX_LANES, Real};
+use rushlight_base::Result;
+use std::ops::Range;
+
+/// The shape of the copies: `[images, depth slots, row slots, column slots, pitch]`.
+pub(super) struct PatchLayout<'a> {
+    pub pass: &'a Pass,
+    pub grid: Grid,
+    pub images: usize,
+    /// The room for one pixel's channels.
+    pub pitch: usize,
+    strips: [Strips; 3],
+}
+
+impl<'a> PatchLayout<'a> {
+    /// Blocks of about `pixels` outputs, taken from several images if one has too few.
+    pub fn new(pass: &'a Pass, pixels: usize, pitch: usize) -> Self {
+        let grid = Grid::new(pass, pixels);
+        let images = pass.images.div_ceil(pass.images.div_ceil((pixels / grid.pixels()).max(1)));
+        let strips =
+            [(0, 1), (1, grid.rows), (2, grid.columns)].map(|(dim, count)| Strips::new(&pass.axes[dim], count));
+        PatchLayout { pass, grid, images, pitch, strips }
+    }
+
+    /// How many blocks cover all images. Those at one place are numbered together.
+    pub fn count(&self) -> usize {
+        self.grid.count() * self.pass.images.div_ceil(self.images)
+    }
+
+    pub fn pixels(&self) -> usize {
+        self.images * self.grid.pixels()
+    }
+
+    /// The distance between slots along the depth, the rows and the columns.
+    pub fn strides(&self) -> [usize; 3] {
+        let row = self.strips[2].len() * self.pitch;
+        [self.strips[1].len() * row, row, self.pitch]
+    }
+
+    pub fn image_size(&self) -> usize {
+        self.strips[0].len() * self.strides()[0]
+    }
+
+    /// Each tap's weight offset, and its offset in the copy from an output's corner.
+    pub fn taps(&self) -> Vec<(usize, usize)> {
+        let strides = self.strides();
+        self.pass.taps(|dim, tap| self.strips[dim].places[tap] * strides[dim])
+    }
+
+    /// The cost of copying one block, in the time of a vector multiply-add.
+    pub fn cost(&self, lanes: usize) -> usize {
+        let skipped = self.pass.axes[2].stride.div_ceil(self.pass.axes[2].taps.len()).min(lanes);
+        self.images * self.image_size() / self.pitch * self.pitch.div_ceil(lanes) * (4 + 6 * skipped)
+    }
+}
+
+/// A worker's copy of one block.
+pub(super) struct Patch<T: Copy> {
+    pub copy: Workspace<T>,
+    pub block: Block,
+    pub images: Range<usize>,
+    transposer: Transposer,
+    /// The block of the grid that the transposer and the padding are set for.
+    place: Option<usize>,
+}
+
+impl<T: Real> Patch<T> {
+    pub fn new(layout: &PatchLayout<'_>, lanes: usize) -> Result<Self> {
+        let copy = Workspace::new(layout.images * layout.image_size() + MAX_LANES)?;
+        Ok(Patch { copy, block: layout.grid.block(0), images: 0..0, transposer: Transposer::new(lanes), place: None })
+    }
+
+    /// Copies some of a group's `channels` for block number `index`. True if its place differs from the last one's.
+    ///
+    /// # Safety
+    /// `source` is that of the layout's pass, and the channels fit the pitch.
+    pub unsafe fn fill(
+        &mut self,
+        layout: &PatchLayout<'_>,
+        index: usize,
+        source: *const T,
+        group: usize,
+        channels: Range<usize>,
+    ) -> bool {
+        let (pass, batches) = (layout.pass, layout.pass.images.div_ceil(layout.images));
+        let moved = self.place.replace(index / batches) != Some(index / batches);
+        if moved {
+            self.block = layout.grid.block(index / batches);
+            self.plan(layout);
+        }
+        let first = index % batches * layout.images;
+        self.images = first..pass.images.min(first + layout.images);
+        for (slot, image) in self.images.clone().enumerate() {
+            // SAFETY: the plan pairs pixels of a plane with slots of one image's copy.
+            unsafe {
+                let planes = source.add(pass.source_offset(image, group) + channels.start * pass.source_plane());
+                let rows = self.copy.ptr().add(slot * layout.image_size());
+                self.transposer.to_rows(planes, pass.source_plane(), channels.len(), rows, channels.len());
+            }
+        }
+        moved
+    }
+
+    /// Pairs pixels with their slots, and clears the slots that are padding.
+    fn plan(&mut self, layout: &PatchLayout<'_>) {
+        let (axes, strides) = (&layout.pass.axes, layout.strides());
+        // Padding sorts first, and the pixels follow in the order of their plane.
+        let [depths, rows, columns] = [0, 1, 2].map(|dim| {
+            let input = |&shift| axes[dim].input(self.block.origin[dim], shift);
+            let mut slots: Vec<_> = layout.strips[dim].shifts.iter().map(input).zip(0..).collect();
+            slots.sort_unstable();
+            slots
+        });
+        self.transposer.clear();
+        for &(z, depth) in &depths {
+            for &(y, row) in &rows {
+                let line = z.zip(y).map(|(z, y)| (z * axes[1].inputs + y) * axes[2].inputs);
+                for &(x, column) in &columns {
+                    let slot: usize = depth * strides[0] + row * strides[1] + column * strides[2];
+                    match line.zip(x) {
+                        Some((line, x)) => self.transposer.push(line + x, slot),
+                        None => (0..layout.images).for_each(|image| {
+                            self.copy[image * layout.image_size() + slot..][..layout.pitch].fill(T::ZERO);
+                        }),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Calls `visit(image, place, corner)` for the block's outputs in as many images as a copy has room for: the image's
+    /// number in the block, the output's place in a target plane, and the offset in the copy that taps count from.
+    pub fn each_output(&self, layout: &PatchLayout<'_>, mut visit: impl FnMut(usize, usize, usize)) {
+        let ([_, row_stride, pitch], step) = (layout.strides(), layout.pass.axes[2].step);
+        for image in 0..layout.images {
+            for row in 0..self.block.rows {
+                let (place, corner) =
+                    (self.block.place(layout.pass, row, 0), image * layout.image_size() + row * row_stride);
+                (0..self.block.columns).for_each(|column| visit(image, place + column * step, corner + column * pitch));
+            }
+        }
+    }
+
+    pub fn pixels(&self) -> usize {
+        self.images.len() * self.block.pixels()
+    }
+}

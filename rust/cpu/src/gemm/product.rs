@@ -1,0 +1,289 @@
+//! Matrix products: choosing a method, and cutting the work into blocks that fit the cache.
+//!
+//! A task packs for itself what it needs, so tasks never wait for each other. The method, and the order of every sum,
+//! follow from shapes and strides alone. Only the cut through the outputs depends on the thread count.
+
+use super::{DEPTH, DOT_LENGTH, Dots, Matrix, Panel, Rows, Step, Tiles, add_parts, chain_length};
+use crate::memory::Workspace;
+use crate::simd::Real;
+use crate::threads::{Shared, num_threads, parallel_with};
+use rushlight_base::Result;
+use smallvec::SmallVec;
+
+/// The most rows of `a`, in bytes of one column, and the most columns of `b` that one task takes.
+const BLOCK_HEIGHT: usize = 2048;
+const BLOCK_WIDTH: usize = 1024;
+/// The least cost that is worth a task: a few microseconds.
+pub(crate) const TASK_COST: usize = 1 << 15;
+
+/// `c = a @ b + addend`, where `c` is writable and has a stride of 1. No size is 0, and `addend` may be `c`.
+#[derive(Clone, Copy)]
+pub(crate) struct Product<T> {
+    pub m: usize,
+    pub k: usize,
+    pub n: usize,
+    pub a: Matrix<T>,
+    pub b: Matrix<T>,
+    pub addend: Option<Matrix<T>>,
+    pub c: Matrix<T>,
+}
+
+impl<T: Real> Product<T> {
+    fn transposed(&self) -> Self {
+        let (a, b, addend) = (self.b.transposed(), self.a.transposed(), self.addend.map(Matrix::transposed));
+        Product { m: self.n, k: self.k, n: self.m, a, b, addend, c: self.c.transposed() }
+    }
+
+    fn block(&self, top: usize, height: usize, left: usize, width: usize) -> Self {
+        let (m, n) = (height.min(self.m - top), width.min(self.n - left));
+        let addend = self.addend.map(|addend| addend.from(top, left));
+        Product { m, k: self.k, n, a: self.a.from(top, 0), b: self.b.from(0, left), addend, c: self.c.from(top, left) }
+    }
+
+    /// Computes the product on all threads.
+    ///
+    /// # Safety
+    /// The matrices are valid for their sizes, and `c` is contiguous and row-major.
+    pub unsafe fn run(&self) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_batch(1, &|_| [0; 3]) }
+    }
+
+    /// Computes `count` such products. `offsets` gives the place of each one's `a`, `b` and `addend`.
+    ///
+    /// # Safety
+    /// As for [`Product::run`], with the outputs one after the other.
+    pub unsafe fn run_batch(&self, count: usize, offsets: &(dyn Fn(usize) -> [usize; 3] + Sync)) -> Result<()> {
+        let size = self.m * self.n;
+        let depth = split_depth(count * size, self.k);
+        let parts = if depth < self.k { self.k.div_ceil(depth) } else { 1 };
+        let plan = Plan::new(&Product { k: depth, ..*self });
+        let partial = if parts > 1 { Some(Workspace::<T>::new((parts - 1) * count * size)?) } else { None };
+        let extra = Shared(partial.as_ref().map_or(std::ptr::null_mut(), Workspace::ptr));
+        let member = |index: usize| {
+            let (part, batch) = if index < count { (0, index) } else { (index / count, index % count) };
+            let ([a, b, addend], first) = (offsets(batch), part * depth);
+            let c = if part == 0 { self.c.start.wrapping_add(batch * size) } else { extra.at((index - count) * size) };
+            plan.orient(Product {
+                k: depth.min(self.k - first),
+                a: self.a.shifted(a).from(0, first),
+                b: self.b.shifted(b).from(first, 0),
+                addend: self.addend.filter(|_| part == 0).map(|matrix| matrix.shifted(addend)),
+                c: Matrix { start: c, ..self.c },
+                ..*self
+            })
+        };
+        let first = member(0);
+        let (height, width) = plan.cut(&first, count * parts);
+        if count * parts == 1 && height == first.m && width == first.n {
+            let scratch = plan.scratch(&first)?;
+            // SAFETY: the caller's promise.
+            unsafe { plan.run(&first, scratch.ptr()) };
+            return Ok(());
+        }
+        let (down, across) = (first.m.div_ceil(height), first.n.div_ceil(width));
+        let (blocks, largest) = (down * across, first.block(0, height, 0, width));
+        let grain = TASK_COST / (plan.cost / blocks + 1);
+        parallel_with(count * parts * blocks, grain, &|| plan.scratch(&largest), &|scratch, item| {
+            let block = match blocks {
+                1 => member(item),
+                _ => member(item / blocks).block(item % blocks / across * height, height, item % across * width, width),
+            };
+            // SAFETY: the blocks are disjoint parts of the outputs, and none is larger than the first.
+            unsafe { plan.run(&block, scratch.ptr()) }
+        })?;
+        if parts > 1 {
+            // SAFETY: the workspace holds the other parts' outputs, all written.
+            unsafe { add_parts(self.c.start.cast_mut(), extra.0, parts - 1, count * size) };
+        }
+        Ok(())
+    }
+}
+
+/// How many terms of the sum one task takes: all, unless the outputs are too few to share out.
+fn split_depth(outputs: usize, k: usize) -> usize {
+    if k < 2048 || outputs > 1 << 14 {
+        return k;
+    }
+    let parts = (k / 1024.max((1 << 16) / outputs)).clamp(1, ((1 << 18) / outputs).min(256));
+    k.div_ceil(parts).next_multiple_of(DEPTH).min(k)
+}
+
+/// How to compute products of one shape and layout.
+struct Plan<T: 'static> {
+    tiles: Tiles<T>,
+    /// Whether to compute `cᵀ = bᵀ @ aᵀ`.
+    transposed: bool,
+    /// Whether vectors run along the sum, and not along the rows of `c`.
+    dots: bool,
+    /// In the time of one vector multiply-add.
+    cost: usize,
+}
+
+impl<T: Real> Plan<T> {
+    fn new(product: &Product<T>) -> Self {
+        let tiles = Tiles::current();
+        let copy = |matrix: Matrix<T>, rows: usize, columns: usize| match (matrix.row, matrix.column) {
+            _ if columns == 1 || matrix.column == 1 => 3 * rows * tiles.vectors(columns),
+            (1, _) if rows > 2 => 8 * tiles.padded(rows) * tiles.vectors(columns),
+            _ => 2 * rows * tiles.padded(columns),
+        };
+        let with_tiles = |Product { m, k, n, a, b, c, .. }: Product<T>| {
+            let output = if c.column == 1 || n == 1 { 0 } else { copy(c, n, m) };
+            let a = if packs_a(a, m, k) { copy(a, m, k) } else { 0 };
+            m * (k + 2) * tiles.vectors(n) + a + copy(b, k, n) + output
+        };
+        let Product { m, k, n, a, b, .. } = *product;
+        let (plain, transposed) = (with_tiles(*product), with_tiles(product.transposed()));
+        let gather = |rows: Matrix<T>, count| if rows.column == 1 { 0 } else { copy(rows, count, k) };
+        let dots = m * n * (tiles.vectors(k) * 3 / 2 + 8) + gather(a, m) + gather(b.transposed(), n);
+        let cost = plain.min(transposed).min(dots);
+        Plan { tiles, transposed: cost < plain && cost < dots, dots: cost == dots, cost }
+    }
+
+    fn orient(&self, product: Product<T>) -> Product<T> {
+        let mut product = if self.transposed { product.transposed() } else { product };
+        if product.n == 1 {
+            (product.b.column, product.c.column) = (1, 1);
+        }
+        product
+    }
+
+    /// The height and width of the blocks that tasks take, when there are `count` products.
+    fn cut(&self, product: &Product<T>, count: usize) -> (usize, usize) {
+        let Product { m, k, n, a, .. } = *product;
+        let (tallest, widest) = if self.dots { (64, 64) } else { (BLOCK_HEIGHT / size_of::<T>(), BLOCK_WIDTH) };
+        let (worth, threads) = (count.saturating_mul(self.cost) / TASK_COST, num_threads());
+        if worth < 2 && m <= tallest && n <= widest {
+            return (m, n);
+        }
+        let wanted = if threads == 1 || worth < threads {
+            worth.min(threads)
+        } else {
+            threads * (worth / threads / 16).clamp(1, 4)
+        };
+        let unit = if self.dots { 4 } else { self.tiles.panel_width(n) };
+        let (mut down, mut across, units) = (m.div_ceil(tallest), n.div_ceil(widest), n.div_ceil(unit));
+        // A cut across the rows repeats the packing of `b`. One across the columns repeats that of `a`, if any.
+        let bias = if self.dots || packs_a(a, m, k) { 1 } else { 4 };
+        while count * down * across < wanted {
+            if across < units && n / across * bias >= m / down {
+                across = units.min(2 * across);
+            } else if m / down >= 12 {
+                down *= 2;
+            } else {
+                break;
+            }
+        }
+        (m.div_ceil(down), n.min(units.div_ceil(across) * unit))
+    }
+
+    /// The sizes of the scratch copies of `a`, `b` and `c`, for any block up to this one's size.
+    fn copies(&self, Product { m, k, n, a, b, c, .. }: &Product<T>) -> [usize; 3] {
+        let sizes = if self.dots {
+            let length = DOT_LENGTH.min(*k);
+            [if a.column == 1 { 0 } else { m * length }, if b.row == 1 { 0 } else { n * length }, 0]
+        } else {
+            let (depth, columns) = (self.tiles.padded(DEPTH.min(*k)), self.tiles.padded(*n));
+            let a = if packs_a(*a, *m, *k) || *n > 256 { m * depth } else { 0 };
+            [a, depth * columns.min(4 * self.tiles.lanes), if c.column == 1 { 0 } else { m * columns }]
+        };
+        sizes.map(|size| size.next_multiple_of(16))
+    }
+
+    fn scratch(&self, largest: &Product<T>) -> Result<Workspace<T>> {
+        Workspace::new(self.copies(largest).iter().sum())
+    }
+
+    /// # Safety
+    /// The product's matrices are valid, and `scratch` was made for a block at least as large.
+    unsafe fn run(&self, product: &Product<T>, scratch: *mut T) {
+        let [a, b, _] = self.copies(product);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let copies = [scratch, scratch.add(a), scratch.add(a + b)];
+            if self.dots { run_dots(product, copies) } else { self.run_tiles(product, copies) }
+        }
+    }
+
+    unsafe fn run_tiles(&self, product: &Product<T>, [a_copy, b_copy, c_copy]: [*mut T; 3]) {
+        let (&Product { m, k, n, a, b, mut addend, c }, tiles) = (product, &self.tiles);
+        let out = if c.column == 1 { c } else { Matrix::by_rows(c_copy, tiles.padded(n)) };
+        let (depth, width) = (chain_length(k), tiles.panel_width(n));
+        // Rows that lie far apart compete for the same cache sets, which matters if they are read many times.
+        let pack_a = packs_a(a, m, k) || (n > 256 && a.row > 2 * depth);
+        // A row of `b` can be read in place if it is read once, or if all of them stay in the first cache.
+        let b_in_place = b.column == 1 && (m <= 8 || depth * b.row * size_of::<T>() <= 1 << 15);
+        let (mut steps, mut strides) = (SmallVec::<[Step; DEPTH]>::new(), None);
+        // SAFETY: the copies have the sizes that `copies` gives, and `b` is packed wherever a vector would overrun it.
+        unsafe {
+            if let Some(strided) = addend.filter(|addend| addend.column > 1) {
+                strided.copy_to(m, n, out.start.cast_mut(), out.row);
+                addend = Some(out);
+            }
+            for first in (0..k).step_by(depth) {
+                let (terms, mut a) = (depth.min(k - first), a.from(0, first));
+                if pack_a {
+                    a.pack(m, terms, a_copy, tiles.padded(terms));
+                    a = Matrix::by_rows(a_copy, tiles.padded(terms));
+                }
+                for left in (0..n).step_by(width) {
+                    let (columns, mut b) = (width.min(n - left), b.from(first, left));
+                    if !b_in_place || tiles.padded(columns) != columns {
+                        b.pack(terms, columns, b_copy, width);
+                        b = Matrix::by_rows(b_copy, width);
+                    }
+                    if strides.replace(b.row) != Some(b.row) {
+                        steps.clear();
+                        steps.extend((0..depth).map(|term| Step { a: term * a.column, b: term * b.row }));
+                    }
+                    tiles.run(Panel {
+                        rows: m,
+                        columns,
+                        steps: &steps[..terms],
+                        a: a.start,
+                        a_rows: Rows::Every(a.row),
+                        b: b.start,
+                        addend: addend.map(|addend| addend.from(0, left)),
+                        c: out.from(0, left).start.cast_mut(),
+                        c_stride: out.row,
+                    });
+                }
+                addend = Some(out);
+            }
+            if c.column != 1 {
+                out.transposed().copy_to(n, m, c.start.cast_mut(), c.column);
+            }
+        }
+    }
+}
+
+/// Whether `a` must be made row-major: otherwise each step of a tile would fetch a cache line for a few elements.
+fn packs_a<T>(a: Matrix<T>, m: usize, k: usize) -> bool {
+    a.column > 1 && m > 8 && k.min(DEPTH) * a.column * size_of::<T>() > 1 << 14
+}
+
+unsafe fn run_dots<T: Real>(product: &Product<T>, [a_copy, b_copy, _]: [*mut T; 3]) {
+    let &Product { m, k, n, a, b, addend, c } = product;
+    let (zero, out) = (T::ZERO, c.start.cast_mut());
+    // SAFETY: the caller promises the matrices, and copies of the sizes that `Plan::copies` gives.
+    unsafe {
+        let addend = addend.unwrap_or(Matrix { start: &zero, row: 0, column: 0 });
+        if addend.start != c.start {
+            addend.copy_to(m, n, out, c.row);
+        }
+        for first in (0..k).step_by(DOT_LENGTH) {
+            let length = DOT_LENGTH.min(k - first);
+            let contiguous = |rows: Matrix<T>, count, copy| {
+                if rows.column == 1 {
+                    return (rows.from(0, first).start, rows.row);
+                }
+                rows.from(0, first).copy_to(count, length, copy, length);
+                (copy.cast_const(), length)
+            };
+            let ((a, a_stride), (b, b_stride)) = (contiguous(a, m, a_copy), contiguous(b.transposed(), n, b_copy));
+            let b_rows = Rows::Every(b_stride);
+            Dots { rows: m, columns: n, length, a, a_stride, b, b_rows, c: out, c_stride: c.row }.run();
+        }
+    }
+}

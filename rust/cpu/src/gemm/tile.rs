@@ -1,0 +1,199 @@
+//! The register tile that products, convolutions, recurrent layers and attention all run on.
+//!
+//! It broadcasts elements of `a` against rows of `b`. Tables say where each lies, so an operand can be a strided matrix
+//! or the shifted pixels of an image, without a copy. Each output is one chain of multiply-adds in the order of the
+//! table, so its bits do not depend on the tile's shape or on its place in the tile.
+
+use super::Matrix;
+use crate::simd::{Real, Simd, Vector, at_level};
+
+/// The most steps that are summed in one chain. Longer sums add up such chains.
+pub(crate) const DEPTH: usize = 256;
+const MAX_ROWS: usize = 8;
+
+/// One term of the sum: an offset within every row of `a`, and the offset of a row of `b`.
+#[derive(Clone, Copy)]
+pub(crate) struct Step {
+    pub a: usize,
+    pub b: usize,
+}
+
+/// Where an operand's rows start.
+#[derive(Clone, Copy)]
+pub(crate) enum Rows<'a> {
+    Every(usize),
+    At(&'a [usize]),
+}
+
+impl Rows<'_> {
+    #[inline(always)]
+    pub fn offset(self, row: usize) -> usize {
+        match self {
+            Rows::Every(stride) => row * stride,
+            Rows::At(offsets) => offsets[row],
+        }
+    }
+}
+
+/// `c = a @ b + addend` for at most one tile's width of columns.
+#[derive(Clone, Copy)]
+pub(crate) struct Panel<'a, T> {
+    pub rows: usize,
+    pub columns: usize,
+    pub steps: &'a [Step],
+    pub a: *const T,
+    pub a_rows: Rows<'a>,
+    /// Its rows are read in whole vectors.
+    pub b: *const T,
+    /// Its column stride is 0 or 1. It may be `c`.
+    pub addend: Option<Matrix<T>>,
+    pub c: *mut T,
+    pub c_stride: usize,
+}
+
+/// Computes a number of tiles, one below the other, from a first row.
+type Kernel<T> = unsafe fn(&Panel<'_, T>, usize, usize);
+
+const fn max_rows(registers: usize, vectors: usize) -> usize {
+    match (registers, vectors) {
+        (32, 4) | (16, 2) => 6,
+        (32, _) | (16, 1) => MAX_ROWS,
+        _ => 0,
+    }
+}
+
+/// The current level's tiles.
+#[derive(Clone, Copy)]
+pub(crate) struct Tiles<T: 'static> {
+    pub lanes: usize,
+    registers: usize,
+    kernels: &'static [[Kernel<T>; MAX_ROWS]; 4],
+}
+
+impl<T: Real> Tiles<T> {
+    #[inline]
+    pub fn current() -> Self {
+        at_level!(S => Self::at::<S>())
+    }
+
+    fn at<S: Simd>() -> Self {
+        macro_rules! table {
+            ($($vectors:literal)*) => { [$(table!($vectors: 1 2 3 4 5 6 7 8)),*] };
+            ($vectors:literal: $($rows:literal)*) => { [$(kernel::<S, T, $rows, $vectors> as Kernel<T>),*] };
+        }
+        Tiles { lanes: T::Vec::<S>::LANES, registers: S::REGISTERS, kernels: const { &table!(1 2 3 4) } }
+    }
+
+    /// How many vectors hold `count` elements.
+    #[inline]
+    pub fn vectors(&self, count: usize) -> usize {
+        (count + self.lanes - 1) >> self.lanes.trailing_zeros()
+    }
+
+    /// `count` rounded up to whole vectors.
+    #[inline]
+    pub fn padded(&self, count: usize) -> usize {
+        self.vectors(count) * self.lanes
+    }
+
+    /// The width, in whole vectors, that splits `columns` most evenly into the fewest panels.
+    #[inline]
+    pub fn panel_width(&self, columns: usize) -> usize {
+        let (vectors, most) = (self.vectors(columns), self.registers / 8);
+        self.lanes * if vectors <= most { vectors } else { vectors.div_ceil(vectors.div_ceil(most)) }
+    }
+
+    /// Computes a panel, in chains of at most [`DEPTH`] steps. There is at least one step.
+    ///
+    /// # Safety
+    /// All that the panel describes is readable, and `c` is writable.
+    pub unsafe fn run(&self, mut panel: Panel<'_, T>) {
+        let vectors = self.vectors(panel.columns);
+        let kernels = &self.kernels[vectors - 1];
+        // Two neighbouring heights cover the rows, so that no short tile is left to wait on its own latency.
+        let tiles =
+            if max_rows(self.registers, vectors) == 6 { panel.rows.div_ceil(6) } else { panel.rows.div_ceil(8) };
+        let (height, taller) = (panel.rows / tiles, panel.rows % tiles);
+        let steps = panel.steps;
+        for chain in steps.chunks(chain_length(steps.len())) {
+            panel.steps = chain;
+            // SAFETY: the tiles cover the panel's rows exactly.
+            unsafe {
+                if taller > 0 {
+                    kernels[height](&panel, 0, taller);
+                }
+                kernels[height - 1](&panel, taller * (height + 1), tiles - taller);
+            }
+            panel.addend = Some(Matrix::by_rows(panel.c, panel.c_stride));
+        }
+    }
+}
+
+/// The length that splits a sum of `terms` most evenly into the fewest chains.
+#[inline]
+pub(crate) fn chain_length(terms: usize) -> usize {
+    if terms <= DEPTH { terms } else { terms.div_ceil(terms.div_ceil(DEPTH)).next_multiple_of(16) }
+}
+
+unsafe fn kernel<S: Simd, T: Real, const ROWS: usize, const VECTORS: usize>(
+    panel: &Panel<'_, T>,
+    first_row: usize,
+    tiles: usize,
+) {
+    if const { ROWS <= max_rows(S::REGISTERS, VECTORS) } {
+        S::enter(
+            #[inline(always)]
+            move || {
+                for index in 0..tiles {
+                    // SAFETY: the caller's promise.
+                    unsafe { tile::<T::Vec<S>, ROWS, VECTORS>(panel, first_row + index * ROWS) }
+                }
+            },
+        )
+    }
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(panel: &Panel<'_, V::Elem>, top: usize) {
+    // SAFETY: the caller promises the panel's memory, and that it has these rows. Only `b` is read past `columns`.
+    unsafe {
+        let mut a = [panel.a; ROWS];
+        for row in 0..ROWS {
+            a[row] = panel.a.add(panel.a_rows.offset(top + row));
+        }
+        let mut sums = [[V::zero(); VECTORS]; ROWS];
+        for step in panel.steps {
+            let mut b = [V::zero(); VECTORS];
+            for vector in 0..VECTORS {
+                b[vector] = V::load(panel.b.add(step.b + vector * V::LANES));
+            }
+            for row in 0..ROWS {
+                let factor = V::splat(*a[row].add(step.a));
+                for vector in 0..VECTORS {
+                    sums[row][vector] = factor.mul_add(b[vector], sums[row][vector]);
+                }
+            }
+        }
+        let tail = panel.columns - (VECTORS - 1) * V::LANES;
+        let count = |vector| if vector + 1 < VECTORS { V::LANES } else { tail };
+        if let Some(addend) = panel.addend {
+            for row in 0..ROWS {
+                let source = addend.start.add((top + row) * addend.row);
+                for vector in 0..VECTORS {
+                    let term = match addend.column {
+                        0 => V::splat(*source),
+                        _ => V::load_first(source.add(vector * V::LANES), count(vector)),
+                    };
+                    sums[row][vector] = sums[row][vector] + term;
+                }
+            }
+        }
+        let (c, c_stride) = (panel.c, panel.c_stride);
+        for row in 0..ROWS {
+            for vector in 0..VECTORS {
+                sums[row][vector].store_first(c.add((top + row) * c_stride + vector * V::LANES), count(vector));
+            }
+        }
+    }
+}
