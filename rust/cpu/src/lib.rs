@@ -20,6 +20,10 @@ mod simd;
 mod softmax;
 mod strided;
 mod sums;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
 mod threads;
 mod update;
 

@@ -3,6 +3,8 @@
 mod large;
 mod os;
 mod small;
+#[cfg(test)]
+mod tests;
 mod workspace;
 
 pub(crate) use workspace::Workspace;

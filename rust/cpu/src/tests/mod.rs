@@ -1,0 +1,9 @@
+//! The kernels against naive loops.
+
+mod elementwise;
+mod functions;
+mod indexing;
+mod layers;
+mod random;
+mod reductions;
+mod update;
