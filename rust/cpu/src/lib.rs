@@ -1,5 +1,6 @@
 //! The CPU back end: an allocator, a thread pool, a SIMD layer, and kernels by family.
 
+mod attention;
 mod conv;
 mod elementwise;
 mod gemm;
@@ -14,6 +15,7 @@ mod order;
 pub mod peak;
 mod pool;
 mod random;
+mod recurrent;
 mod reduce;
 mod scan;
 mod simd;
@@ -116,6 +118,11 @@ impl Backend for Cpu {
                 RowNorm { eps, centered } => norm::row_norm(eps, centered, inputs, outputs),
                 RowNormBackward { centered } => norm::row_norm_backward(centered, inputs, outputs)?,
                 Update(updates) => update::update(updates, inputs, outputs),
+
+                Recurrent(ref spec) => recurrent::recurrent(spec, inputs, outputs)?,
+                RecurrentBackward(ref spec) => recurrent::recurrent_backward(spec, inputs, outputs)?,
+                Attention(ref spec) => attention::attention(spec, inputs, outputs)?,
+                AttentionBackward(ref spec) => attention::attention_backward(spec, inputs, outputs)?,
 
                 MatMul => gemm::matmul(inputs, outputs)?,
                 Conv(ref spec) => conv::conv(spec, inputs, outputs)?,

@@ -320,3 +320,22 @@ fn forget_pool_on_fork() {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nested_loops_visit_everything_once_even_after_a_panic() {
+        set_num_threads(4);
+        for failing in [0, 63] {
+            assert!(catch_unwind(|| parallel_tasks(4, 64, &|_, task| assert_ne!(task, failing))).is_err());
+        }
+        let visits: Vec<_> = (0..37 * 101).map(|_| AtomicUsize::new(0)).collect();
+        parallel_tasks(3, 37, &|worker, outer| {
+            assert!(worker < 3);
+            parallel_for(101, 7, |range| range.for_each(|inner| _ = visits[outer * 101 + inner].fetch_add(1, Relaxed)));
+        });
+        assert!(visits.iter().all(|count| count.load(Relaxed) == 1));
+    }
+}

@@ -6,10 +6,11 @@ mod conv;
 mod harness;
 mod matmul;
 mod pool;
+mod sequence;
 
 fn main() {
     let bench = harness::Bench::from_arguments();
-    for family in [matmul::run, conv::run, pool::run] {
+    for family in [matmul::run, conv::run, pool::run, sequence::recurrent, sequence::attention] {
         family(&bench);
     }
 }

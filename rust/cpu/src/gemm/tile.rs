@@ -4,8 +4,9 @@
 //! or the shifted pixels of an image, without a copy. Each output is one chain of multiply-adds in the order of the
 //! table, so its bits do not depend on the tile's shape or on its place in the tile.
 
-use super::Matrix;
+use super::{Matrix, Product};
 use crate::simd::{Real, Simd, Vector, at_level};
+use std::mem::MaybeUninit;
 
 /// The most steps that are summed in one chain. Longer sums add up such chains.
 pub(crate) const DEPTH: usize = 256;
@@ -125,6 +126,34 @@ impl<T: Real> Tiles<T> {
                 kernels[height - 1](&panel, taller * (height + 1), tiles - taller);
             }
             panel.addend = Some(Matrix::by_rows(panel.c, panel.c_stride));
+        }
+    }
+
+    /// Computes a product on this thread, with no copies.
+    ///
+    /// # Safety
+    /// The matrices are valid. `b` and `c` are row-major, `b` can be read in whole vectors, and the addend's column
+    /// stride is 0 or 1.
+    pub unsafe fn multiply(&self, product: &Product<T>) {
+        let &Product { m, k, n, a, b, mut addend, c } = product;
+        let (depth, width) = (chain_length(k), self.panel_width(n));
+        let mut table = [const { MaybeUninit::uninit() }; DEPTH];
+        for (term, step) in table[..depth].iter_mut().enumerate() {
+            step.write(Step { a: term * a.column, b: term * b.row });
+        }
+        let (mut first, a_rows) = (0, Rows::Every(a.row));
+        while first < k {
+            // SAFETY: `depth` steps were written.
+            let steps = unsafe { std::slice::from_raw_parts(table.as_ptr().cast(), depth.min(k - first)) };
+            let mut left = 0;
+            while left < n {
+                let (a, b, out) = (a.from(0, first).start, b.from(first, left).start, c.from(0, left).start.cast_mut());
+                let (columns, addend) = (width.min(n - left), addend.map(|addend| addend.from(0, left)));
+                // SAFETY: the caller's promise.
+                unsafe { self.run(Panel { rows: m, columns, steps, a, a_rows, b, addend, c: out, c_stride: c.row }) };
+                left += width;
+            }
+            (first, addend) = (first + depth, Some(c));
         }
     }
 }

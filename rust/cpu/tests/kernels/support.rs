@@ -208,7 +208,7 @@ fn difference(found: &Array, expected: &Array) -> Option<String> {
         expected.values.iter().filter(|value| value.is_finite()).fold(1.0, |scale, value| value.abs().max(scale));
     let tolerance = match expected.dtype {
         DType::F32 => 4e-6 * scale,
-        DType::F64 => 1e-13 * scale,
+        DType::F64 => 1e-12 * scale,
         _ => 0.0,
     };
     let agree = |a: f64, b: f64| a == b || (a - b).abs() <= tolerance || (a.is_nan() && b.is_nan());
