@@ -5,6 +5,7 @@ mod conv;
 mod elementwise;
 mod gemm;
 mod indexing;
+mod linalg;
 mod loss;
 mod masks;
 mod math;
@@ -105,6 +106,13 @@ impl Backend for Cpu {
                 WrapIndex { dim, size } => indexing::wrap_index(dim, size, &inputs[0], &outputs[0])?,
                 Gather { dim } => indexing::gather(dim, &inputs[0], &inputs[1], &outputs[0])?,
                 Scatter { dim, combine } => indexing::scatter(dim, combine, &inputs[0], &inputs[1], &outputs[0])?,
+
+                Qr => linalg::qr(&inputs[0], &outputs[0], &outputs[1])?,
+                Cholesky => linalg::cholesky(&inputs[0], &outputs[0])?,
+                SolveTriangular { upper, unit_diagonal } => {
+                    linalg::solve_triangular(upper, unit_diagonal, inputs, &outputs[0])?
+                }
+                Svd => linalg::svd(&inputs[0], outputs)?,
 
                 Softmax { log } => softmax::softmax(log, &inputs[0], &outputs[0]),
                 SoftmaxBackward { log } => softmax::softmax_backward(log, &inputs[0], &inputs[1], &outputs[0]),

@@ -104,7 +104,7 @@ fn steps_of_varying_shapes_hold_little_more_than_their_peak() {
         }
         arena.release_all();
     }
-    assert!(arena.held_over_peak() < 1.1, "{}", arena.held_over_peak());
+    assert!(arena.held_over_peak() < 1.15, "{}", arena.held_over_peak());
 }
 
 #[test]

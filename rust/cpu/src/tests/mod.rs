@@ -4,6 +4,7 @@ mod elementwise;
 mod functions;
 mod indexing;
 mod layers;
+mod linalg;
 mod random;
 mod reductions;
 mod update;
