@@ -2,8 +2,8 @@
 //!
 //! All functions here require what their primitive's description says.
 
-use crate::number::{with_vectors, working};
-use crate::simd::{Vector, with_simd};
+use crate::number::{with_copies, with_vectors, working};
+use crate::simd::Vector;
 use crate::strided::{Block, GRAIN, STAGE_BYTES, Stage, convert};
 use crate::threads::parallel_for;
 use rushlight_base::Buffer;
@@ -20,9 +20,7 @@ unsafe fn for_runs(
     kernel: &(dyn Fn(*mut u8, *mut u8, *mut Word, usize) + Sync),
 ) {
     let dtype = working(x.dtype);
-    let from = |buffer: &Buffer<'_>, first| {
-        Block { address: buffer.address, dtype: buffer.dtype, row: 0, col: 1 }.advanced(first)
-    };
+    let from = |buffer: &Buffer<'_>, first| Block::row_of(buffer).advanced(first);
     let words = |first: usize| mask.ptr::<Word>().wrapping_add(first / 64);
     parallel_for(x.numel(), GRAIN, |range| {
         if dtype == x.dtype {
@@ -123,7 +121,7 @@ pub(crate) unsafe fn apply_mask(factors: [f64; 2], x: &Buffer<'_>, mask: &Buffer
 
 pub(crate) unsafe fn random_mask(spec: MaskSpec, mask: &Buffer<'_>) {
     parallel_for(mask.numel() / size_of::<Word>(), GRAIN / 64, |range| {
-        with_simd!(_S => for word in range {
+        with_copies!(|spec, range| for word in range {
             let mut kept = [[0u8; 8]; 8];
             for (bit, keeps) in kept.as_flattened_mut().iter_mut().enumerate() {
                 *keeps = spec.keeps(((word as u64) << 6) | bit as u64).into();

@@ -150,13 +150,18 @@ macro_rules! with_bits {
 }
 
 /// Runs `$body` for each vector of `$len` elements, with its position, and a count for `load_first` and `store_first`.
+/// The body is compiled twice, so that whole vectors pay nothing for the last one's mask.
 macro_rules! for_vectors {
     ($vector:ty, $len:expr, |$at:ident, $count:ident| $body:block) => {{
-        let (len, mut $at): (usize, usize) = ($len, 0);
-        while $at < len {
-            let $count = len - $at;
+        let (len, lanes, mut $at): (usize, usize, usize) = ($len, <$vector as $crate::simd::Vector>::LANES, 0);
+        while $at < len - len % lanes {
+            let $count = lanes;
             $body
-            $at += <$vector as $crate::simd::Vector>::LANES;
+            $at += lanes;
+        }
+        if len % lanes != 0 {
+            let $count = len % lanes;
+            $body
         }
     }};
 }
@@ -171,6 +176,17 @@ macro_rules! with_vectors {
     };
 }
 
+/// Compiles a plain loop for the current level. The named variables are copied in: behind a reference they might change
+/// with every store through a pointer, and the loop would not be vectorised.
+macro_rules! with_copies {
+    (|$($variable:ident),*| $body:expr) => {
+        $crate::simd::with_simd!(_S => {
+            $(let $variable = $variable;)*
+            $body
+        })
+    };
+}
+
 /// A closure that may touch vectors, in a place where the language allows no attribute.
 macro_rules! inlined {
     ($($closure:tt)*) => {
@@ -178,7 +194,7 @@ macro_rules! inlined {
     };
 }
 
-pub(crate) use {for_vectors, inlined, with_bits, with_number, with_real, with_types, with_vectors};
+pub(crate) use {for_vectors, inlined, with_bits, with_copies, with_number, with_real, with_types, with_vectors};
 
 /// # Safety
 /// `address` holds an element of `dtype`.

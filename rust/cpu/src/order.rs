@@ -3,8 +3,7 @@
 //! All functions here require what their primitive's description says.
 
 use crate::memory::Workspace;
-use crate::number::working;
-use crate::simd::with_simd;
+use crate::number::{with_copies, working};
 use crate::strided::{Block, GRAIN, STAGE_BYTES, Stage};
 use crate::threads::{Shared, num_threads, parallel_for, parallel_tasks};
 use rushlight_base::{Buffer, Element, Result};
@@ -119,7 +118,7 @@ unsafe fn sort_rows<E: Entry>(descending: bool, x: &Buffer<'_>, index: &Buffer<'
     let scratch = Shared(workspace.ptr());
     parallel_tasks(workers, tasks, &|worker, task| {
         for row in task * batch..rows.min((task + 1) * batch) {
-            let values = Block { address: x.address, dtype: x.dtype, row: 0, col: 1 }.advanced(row * n);
+            let values = Block::row_of(x).advanced(row * n);
             // SAFETY: the worker has this scratch to itself, and the task this row.
             unsafe {
                 let entries = std::slice::from_raw_parts_mut(scratch.at(worker * (capacity + 8)), capacity);
@@ -146,7 +145,7 @@ unsafe fn keep_first<E: Entry>(values: Block, n: usize, descending: bool, entrie
         let keys = unsafe {
             let run = stages[0].load(values.advanced(first), dtype, 1, count);
             let keys = std::slice::from_raw_parts_mut(stages[1].block(dtype, count).at::<u64>(0, 0), count);
-            with_ordered!(dtype, T => with_simd!(_S => for (i, key) in keys.iter_mut().enumerate() {
+            with_ordered!(dtype, T => with_copies!(|run, descending| for (i, key) in keys.iter_mut().enumerate() {
                 let ascending = (*run.address.cast::<T>().add(i)).key();
                 *key = Into::into(if descending { !ascending } else { ascending });
             }));

@@ -4,12 +4,12 @@ use crate::math::{exp, log};
 use crate::number::{for_vectors, inlined, with_vectors};
 use crate::simd::{Real, Vector};
 use crate::strided::GRAIN;
-use crate::sums::{COLUMNS, fold_row, sum_columns, sum_rows};
+use crate::sums::{COLUMNS, ROWS, fold_row, rows_at_once, sum_columns, sum_rows};
 use crate::threads::parallel_for;
 use rushlight_base::Buffer;
-use std::ops::Range;
 
-/// Neighbouring lines of `n` elements that are `stride` apart. If that is 1, there is one line.
+/// Neighbouring lines of `n` elements that are `stride` apart. If that is 1 they follow each other, and otherwise they
+/// lie side by side.
 #[derive(Clone, Copy)]
 struct Lines {
     start: usize,
@@ -19,43 +19,34 @@ struct Lines {
 }
 
 /// Shares out the lines of `[outer, n, inner]`.
-fn for_lines(shape: &[usize], visit: &(dyn Fn(Bundles) + Sync)) {
+fn for_lines(shape: &[usize], visit: &(dyn Fn(Lines) + Sync)) {
     let (outer, n, inner) = (shape[0], shape[1], shape[2]);
-    // Narrower bundles for longer lines, which are read three times.
-    let width = ((4 * GRAIN / n).next_power_of_two()).clamp(64, COLUMNS).min(inner);
-    let grain = (GRAIN / 4).div_ceil(n.max(32) * width);
-    parallel_for(outer * inner.div_ceil(width), grain, |tasks| visit(Bundles { tasks, n, inner, width }));
-}
-
-struct Bundles {
-    tasks: Range<usize>,
-    n: usize,
-    inner: usize,
-    width: usize,
-}
-
-impl Iterator for Bundles {
-    type Item = Lines;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Lines> {
-        let (task, &mut Bundles { n, inner, width, .. }) = (self.tasks.next()?, self);
-        let per_plane = if width == inner { 1 } else { inner.div_ceil(width) };
-        let (plane, first) = if per_plane == 1 { (task, 0) } else { (task / per_plane, task % per_plane * width) };
-        Some(Lines { start: plane * n * inner + first, count: width.min(inner - first), n, stride: inner })
+    if inner == 1 {
+        let batch = rows_at_once(n);
+        return parallel_for(outer, (GRAIN / 4).div_ceil(n.max(32)), |rows| {
+            for first in rows.clone().step_by(batch) {
+                visit(Lines { start: first * n, count: batch.min(rows.end - first), n, stride: 1 });
+            }
+        });
     }
+    // Narrower bundles for longer lines, which are read three times.
+    let width = (4 * GRAIN / n).next_power_of_two().clamp(64, COLUMNS).min(inner);
+    let bundles = inner.div_ceil(width);
+    parallel_for(outer * bundles, (GRAIN / 4).div_ceil(n * width), |tasks| {
+        for (plane, first) in tasks.map(|task| (task / bundles, task % bundles * width)) {
+            visit(Lines { start: plane * n * inner + first, count: width.min(inner - first), n, stride: inner });
+        }
+    });
 }
 
 pub(crate) unsafe fn softmax(logarithm: bool, x: &Buffer<'_>, y: &Buffer<'_>) {
-    for_lines(x.shape, &|bundles| {
-        with_vectors!(x.dtype, V => for lines in bundles {
-            // SAFETY: the lines lie in both buffers, and belong to this task.
-            unsafe {
-                let (x, y) = (x.ptr::<<V as Vector>::Elem>().add(lines.start), y.ptr::<<V as Vector>::Elem>().add(lines.start));
-                match lines.stride {
-                    1 => forward_row::<V>(logarithm, x, y, lines.n),
-                    _ => forward_columns::<V>(logarithm, x, y, lines),
-                }
+    for_lines(x.shape, &|lines| {
+        // SAFETY: the lines lie in both buffers, and belong to this task.
+        with_vectors!(x.dtype, V => unsafe {
+            let [x, y] = [x, y].map(|buffer| buffer.ptr::<<V as Vector>::Elem>().add(lines.start));
+            match lines.stride {
+                1 => forward_rows::<V>(logarithm, x, y, lines),
+                _ => forward_columns::<V>(logarithm, x, y, lines),
             }
         })
     });
@@ -74,10 +65,16 @@ unsafe fn weigh<V: Vector>(logarithm: bool, x: *const V::Elem, y: *mut V::Elem, 
     }
 }
 
-/// What [`normalise`] needs of the weights' sum.
+/// Replaces `count` sums of weights by what [`normalise`] needs of them. Their array ends on a whole vector.
 #[inline(always)]
-fn scale_of<V: Vector>(logarithm: bool, sum: V) -> V {
-    if logarithm { log(sum) } else { V::of(1.0) / sum }
+unsafe fn to_scales<V: Vector>(logarithm: bool, sums: *mut V::Elem, count: usize) {
+    for at in (0..count).step_by(V::LANES) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let sum = V::load(sums.add(at));
+            (if logarithm { log(sum) } else { V::of(1.0) / sum }).store(sums.add(at));
+        }
+    }
 }
 
 #[inline(always)]
@@ -90,25 +87,24 @@ unsafe fn normalise<V: Vector>(logarithm: bool, x: *const V::Elem, y: *mut V::El
 }
 
 #[inline(always)]
-unsafe fn forward_row<V: Vector>(logarithm: bool, x: *const V::Elem, y: *mut V::Elem, n: usize) {
-    // SAFETY: the counts keep every access within the row.
+unsafe fn forward_rows<V: Vector>(logarithm: bool, x: *const V::Elem, y: *mut V::Elem, lines: Lines) {
+    let (Lines { count: rows, n, .. }, [mut tops, mut scales]) = (lines, [[V::Elem::ONE; ROWS]; 2]);
+    // SAFETY: the counts keep every access within the rows, and `ROWS` is a multiple of every vector's length.
     unsafe {
-        // A NaN may get lost here, but it reaches the sum.
-        let top = V::splat(fold_row(
-            x,
-            n,
-            V::of(f64::NEG_INFINITY),
-            #[inline(always)]
-            |a, b| a.max(b),
-        ));
-        let [sum] = sum_rows(
-            1,
-            n,
-            #[inline(always)]
-            |_, at, count| weigh(logarithm, x.add(at), y.add(at), count, top),
-        );
-        let scale = scale_of(logarithm, V::of(sum));
-        for_vectors!(V, n, |at, count| { normalise(logarithm, x.add(at), y.add(at), count, top, scale) });
+        for (row, top) in tops[..rows].iter_mut().enumerate() {
+            // A NaN may get lost here, but it reaches the sum.
+            *top = fold_row(x.add(row * n), n, V::of(f64::NEG_INFINITY), inlined!(|a: V, b| a.max(b)));
+        }
+        for row in 0..rows {
+            let (x, y, top) = (x.add(row * n), y.add(row * n), V::splat(tops[row]));
+            let [sum] = sum_rows(1, n, inlined!(|_, at, count| weigh(logarithm, x.add(at), y.add(at), count, top)));
+            scales[row] = Real::of(sum);
+        }
+        to_scales::<V>(logarithm, scales.as_mut_ptr(), rows);
+        for row in 0..rows {
+            let (x, y, top, scale) = (x.add(row * n), y.add(row * n), V::splat(tops[row]), V::splat(scales[row]));
+            for_vectors!(V, n, |at, count| { normalise(logarithm, x.add(at), y.add(at), count, top, scale) });
+        }
     }
 }
 
@@ -134,7 +130,7 @@ unsafe fn forward_columns<V: Vector>(logarithm: bool, x: *const V::Elem, y: *mut
         );
         let mut scales = narrowed::<V::Elem>(&sums[..width]);
         let scales = scales.as_mut_ptr();
-        for_vectors!(V, width, |at, _count| { scale_of(logarithm, V::load(scales.add(at))).store(scales.add(at)) });
+        to_scales::<V>(logarithm, scales, width);
         for row in 0..n {
             for_vectors!(V, width, |at, count| {
                 let (top, scale) = (V::load(tops.add(at)), V::load(scales.add(at)));
@@ -152,11 +148,9 @@ fn narrowed<T: Real>(sums: &[f64]) -> [T; COLUMNS] {
 }
 
 pub(crate) unsafe fn softmax_backward(logarithm: bool, dy: &Buffer<'_>, y: &Buffer<'_>, dx: &Buffer<'_>) {
-    for_lines(y.shape, &|bundles| {
-        with_vectors!(y.dtype, V => for lines in bundles {
-            // SAFETY: the lines lie in the buffers, and belong to this task.
-            unsafe { backward::<V>(logarithm, dy.ptr(), y.ptr(), dx.ptr(), lines) }
-        })
+    for_lines(y.shape, &|lines| {
+        // SAFETY: the lines lie in the buffers, and belong to this task.
+        with_vectors!(y.dtype, V => unsafe { backward::<V>(logarithm, dy.ptr(), y.ptr(), dx.ptr(), lines) })
     });
 }
 
@@ -165,8 +159,8 @@ unsafe fn backward<V: Vector>(logarithm: bool, dy: *const V::Elem, y: *const V::
     let Lines { start, count: width, n, stride } = lines;
     // SAFETY: the counts keep every access within the lines, and `COLUMNS` is a multiple of every vector's length.
     unsafe {
-        let term = inlined!(|row: usize, at: usize, count| {
-            let at = start + row * stride + at;
+        let term = inlined!(|at: usize, count| {
+            let at = start + at;
             let gradient = V::load_first(dy.add(at), count);
             [if logarithm { gradient } else { gradient * V::load_first(y.add(at), count) }]
         });
@@ -177,10 +171,13 @@ unsafe fn backward<V: Vector>(logarithm: bool, dy: *const V::Elem, y: *const V::
             change.store_first(dx.add(start + at), count);
         });
         if stride == 1 {
-            let sum = V::of(sum_rows(1, n, term)[0]);
-            for_vectors!(V, n, |at, count| { finish(at, count, sum) });
+            for line in (0..width).map(|row| row * n) {
+                let sum = V::of(sum_rows(1, n, inlined!(|_, at, count| term(line + at, count)))[0]);
+                for_vectors!(V, n, |at, count| { finish(line + at, count, sum) });
+            }
         } else {
-            let sums = narrowed::<V::Elem>(&sum_columns(n, width, term)[0][..width]);
+            let [sums] = sum_columns(n, width, inlined!(|row, at, count| term(row * stride + at, count)));
+            let sums = narrowed::<V::Elem>(&sums[..width]);
             for row in 0..n {
                 for_vectors!(V, width, |at, count| {
                     finish(row * stride + at, count, V::load(sums.as_ptr().add(at)))

@@ -3,8 +3,8 @@
 use crate::number::for_vectors;
 use crate::simd::{Real, Vector};
 
-/// How many vectors are added in their own precision before the sum moves to float64.
-const BLOCK: usize = 128;
+/// About how many vectors are added in their own precision before the sum moves to float64.
+const BLOCK: usize = 64;
 
 /// `N` sums over `rows` rows of `len` terms. `terms(row, position, count)` may put anything in the lanes past `count`.
 #[inline(always)]
@@ -13,33 +13,46 @@ pub(crate) fn sum_rows<V: Vector, const N: usize>(
     len: usize,
     mut terms: impl FnMut(usize, usize, usize) -> [V; N],
 ) -> [f64; N] {
-    let (mut totals, mut sums, mut added) = ([0.0; N], [[V::zero(); 4]; N], 0);
+    let (mut totals, mut sums, mut added) = ([0.0; N], [[V::zero(); 2]; N], 0);
     for row in 0..rows {
-        for_vectors!(V, len, |at, count| {
-            let mut values = terms(row, at, count);
-            for i in 0..N {
-                if count < V::LANES {
-                    values[i] = V::select(V::first(count), values[i], V::zero());
-                }
-                // Taking turns hides an addition's latency without unrolling the loop.
-                sums[i] = [sums[i][1], sums[i][2], sums[i][3], sums[i][0] + values[i]];
-            }
-            added += 1;
-            if added == BLOCK {
+        let mut first = 0;
+        while first < len {
+            if added >= BLOCK * V::LANES {
                 flush(&mut totals, &sums);
-                (sums, added) = ([[V::zero(); 4]; N], 0);
+                (sums, added) = ([[V::zero(); 2]; N], 0);
             }
-        });
+            let block = (len - first).min(BLOCK * V::LANES);
+            for_vectors!(V, block, |at, count| {
+                let mut values = terms(row, first + at, count);
+                for i in 0..N {
+                    if count < V::LANES {
+                        values[i] = V::select(V::first(count), values[i], V::zero());
+                    }
+                    // Taking turns hides an addition's latency without unrolling the loop.
+                    sums[i] = [sums[i][1], sums[i][0] + values[i]];
+                }
+            });
+            (first, added) = (first + block, added + block);
+        }
     }
     flush(&mut totals, &sums);
     totals
 }
 
 #[inline(always)]
-fn flush<V: Vector, const N: usize>(totals: &mut [f64; N], sums: &[[V; 4]; N]) {
+fn flush<V: Vector, const N: usize>(totals: &mut [f64; N], sums: &[[V; 2]; N]) {
     for i in 0..N {
-        totals[i] += ((sums[i][0] + sums[i][1]) + (sums[i][2] + sums[i][3])).sum().to_f64();
+        totals[i] += (sums[i][0] + sums[i][1]).sum().to_f64();
     }
+}
+
+/// The most that [`rows_at_once`] answers.
+pub(crate) const ROWS: usize = 32;
+
+/// How many rows of `len` a kernel takes through each of its passes together. One short row's passes would wait for
+/// each other's sums, while different rows overlap.
+pub(crate) fn rows_at_once(len: usize) -> usize {
+    (2048 / len).clamp(1, ROWS)
 }
 
 /// The most columns that [`sum_columns`] takes.

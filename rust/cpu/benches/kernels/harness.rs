@@ -41,6 +41,17 @@ impl Array {
         self
     }
 
+    pub fn expanded(mut self, shape: &[usize]) -> Array {
+        self.layout = Layout { shape: shape.into(), strides: self.layout.broadcast_strides(shape), offset: 0 };
+        self
+    }
+
+    /// Runs a primitive that has no inputs.
+    pub fn fill_with(&self, primitive: Primitive<'_>) {
+        // SAFETY: the cases pass what their primitives describe.
+        unsafe { Cpu.run(&primitive, Buffers(&[]), Buffers(&[Some(self.buffer())])) }.expect("the kernel succeeds")
+    }
+
     pub fn buffer(&self) -> Buffer<'_> {
         Buffer {
             address: self.address.as_ptr(),
@@ -51,7 +62,7 @@ impl Array {
     }
 
     fn bytes(&self) -> usize {
-        self.layout.numel() * self.dtype.size()
+        self.layout.span() * self.dtype.size()
     }
 }
 
@@ -68,6 +79,8 @@ pub enum Work {
     MultiplyAdds(usize),
     /// The bytes of all its arrays.
     Bytes,
+    /// So many bytes, where only a part of some array is touched.
+    Moved(usize),
 }
 
 pub struct Bench {
@@ -97,6 +110,12 @@ impl Bench {
         self.words.is_empty() || self.words.iter().any(|word| name.contains(word))
     }
 
+    /// Times a kernel that passes over all of its arrays.
+    pub fn stream(&self, name: &str, primitive: Primitive<'_>, inputs: &[&Array], outputs: &[&Array]) {
+        let [inputs, outputs] = [inputs, outputs].map(|all| all.iter().copied().map(Some).collect::<Vec<_>>());
+        self.time(name, Work::Bytes, primitive, &inputs, &outputs)
+    }
+
     pub fn time(
         &self,
         name: &str,
@@ -114,6 +133,7 @@ impl Bench {
                 let is_double = arrays().any(|array| array.dtype == DType::F64);
                 (2 * count, if is_double { self.flops / 2.0 } else { self.flops }, "GFLOP/s")
             }
+            Work::Moved(bytes) => (bytes, self.bandwidth, "GB/s"),
             Work::Bytes => (arrays().map(|array| array.bytes()).sum(), self.bandwidth, "GB/s"),
         };
         let [inputs, outputs] =
@@ -123,7 +143,7 @@ impl Bench {
             unsafe { Cpu.run(&primitive, Buffers(&inputs), Buffers(&outputs)) }.expect("the kernel succeeds")
         });
         let rate = amount as f64 / time;
-        println!("{name:<58} {:>10.2} us {:>7.1} {unit:<7} {:>4.0}%", time * 1e6, rate / 1e9, 100.0 * rate / peak);
+        println!("{name:<58} {:>10.3} us {:>7.1} {unit:<7} {:>4.0}%", time * 1e6, rate / 1e9, 100.0 * rate / peak);
     }
 }
 

@@ -3,14 +3,28 @@
 //! `cargo bench -p rushlight-cpu -- conv pool` runs the cases whose names contain one of those words.
 
 mod conv;
+mod elementwise;
 mod harness;
+mod indexing;
+mod layers;
 mod matmul;
 mod pool;
+mod reduce;
 mod sequence;
 
 fn main() {
     let bench = harness::Bench::from_arguments();
-    for family in [matmul::run, conv::run, pool::run, sequence::recurrent, sequence::attention] {
+    for family in [
+        matmul::run,
+        conv::run,
+        pool::run,
+        elementwise::run,
+        reduce::run,
+        indexing::run,
+        layers::run,
+        sequence::recurrent,
+        sequence::attention,
+    ] {
         family(&bench);
     }
 }

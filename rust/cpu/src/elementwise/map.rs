@@ -25,6 +25,8 @@ pub(super) struct Kernel {
 
 /// Below this, a row is too short to repay a pass of a kernel's loop.
 const NARROW: usize = 12;
+/// Up to this many elements, finding the best way through them would take longer than the work.
+const SMALL: usize = STAGE_BYTES / 8;
 
 /// Runs `kernel`, which sees the operands, of which the first is the output, in `dtypes`.
 ///
@@ -33,11 +35,45 @@ const NARROW: usize = 12;
 #[inline(always)]
 pub(super) unsafe fn map<const N: usize>(kernel: Kernel, operands: [&Buffer<'_>; N], dtypes: [DType; N]) {
     // SAFETY: the caller's promise.
-    unsafe { map_walk(kernel, &Walk::new(&operands, |_| true), &dtypes) }
+    unsafe {
+        match plane(operands) {
+            Some(plane) if plane.rows * plane.cols <= SMALL => map_walk(kernel, &plane, None, &dtypes),
+            _ => {
+                let walk = Walk::new(&operands, |_| true);
+                map_walk(kernel, &walk.plane, Some(&walk), &dtypes)
+            }
+        }
+    }
 }
 
-unsafe fn map_walk(kernel: Kernel, walk: &Walk, dtypes: &[DType]) {
-    let (plane, grain) = (&walk.plane, GRAIN / kernel.cost);
+/// The operands as one tile, if that takes no search: they have two dimensions, or are each contiguous or constant.
+#[inline(always)]
+fn plane<const N: usize>(operands: [&Buffer<'_>; N]) -> Option<Tile> {
+    let (shape, mut blocks) = (operands[0].shape, [Block::row_of(operands[0]); MAX_OPERANDS]);
+    if let &[rows, cols] = shape
+        && cols > 1
+    {
+        let turned = operands[0].strides[0] == 1 && rows > 1;
+        for (block, operand) in blocks.iter_mut().zip(operands) {
+            let (row, col) = (operand.strides[usize::from(turned)], operand.strides[usize::from(!turned)]);
+            *block = Block { row, col, ..Block::row_of(operand) };
+        }
+        let (rows, cols) = if turned { (cols, rows) } else { (rows, cols) };
+        let flat = blocks[..N].iter().all(|block| block.is_flat(rows, cols));
+        return Some(Tile { rows: if flat { 1 } else { rows }, cols: if flat { rows * cols } else { cols }, blocks });
+    }
+    for (block, operand) in blocks.iter_mut().zip(operands) {
+        *block = Block::row_of(operand);
+        if !operand.is_contiguous() {
+            block.col = operand.strides.iter().all(|&stride| stride == 0).then_some(0)?;
+        }
+    }
+    Some(Tile { rows: 1, cols: operands[0].numel(), blocks })
+}
+
+/// Without a `walk`, the `plane` is all there is, and fits on a stage.
+#[inline(always)]
+unsafe fn map_walk<const N: usize>(kernel: Kernel, plane: &Tile, walk: Option<&Walk>, dtypes: &[DType; N]) {
     let joins_rows = plane.cols < NARROW && plane.rows > 8 && kernel.rows != Rows::Any;
     let (mut staged, mut widest) = ([None; MAX_OPERANDS], 1);
     for (i, (block, &dtype)) in plane.blocks.iter().zip(dtypes).enumerate() {
@@ -51,17 +87,34 @@ unsafe fn map_walk(kernel: Kernel, walk: &Walk, dtypes: &[DType]) {
     }
     // SAFETY: the tiles lie in the operands, and no two share a place of the output.
     unsafe {
-        if staged == [None; MAX_OPERANDS] {
-            // A copy may cross the source's rows, and then wants tiles that stay in the cache.
-            let capacity = if kernel.rows == Rows::Any { grain / 4 } else { grain / 2 };
-            walk.for_each(capacity, grain, &|tile| (kernel.run)(tile));
-        } else {
-            walk.for_each(STAGE_BYTES >> widest.ilog2(), grain, &|tile| run_staged(kernel, tile, &staged, joins_rows));
+        match (walk, staged.iter().any(Option::is_some)) {
+            (None, false) => (kernel.run)(plane),
+            (None, true) => run_staged(kernel, plane, &staged, joins_rows),
+            (Some(walk), any_staged) => run_tiles(kernel, walk, any_staged.then_some(&staged), joins_rows, widest),
         }
     }
 }
 
-unsafe fn run_staged(kernel: Kernel, tile: &Tile, staged: &[Option<DType>; MAX_OPERANDS], joins_rows: bool) {
+/// The dtype of each operand that needs a stage.
+type Staged = [Option<DType>; MAX_OPERANDS];
+
+unsafe fn run_tiles(kernel: Kernel, walk: &Walk, staged: Option<&Staged>, joins_rows: bool, element_size: usize) {
+    let grain = GRAIN / kernel.cost;
+    // SAFETY: as for `map_walk`.
+    unsafe {
+        match staged {
+            // A copy may cross the source's rows, and then wants tiles that stay in the cache.
+            None => {
+                walk.for_each(grain / if kernel.rows == Rows::Any { 4 } else { 2 }, grain, &|tile| (kernel.run)(tile))
+            }
+            Some(staged) => {
+                walk.for_each(STAGE_BYTES / element_size, grain, &|tile| run_staged(kernel, tile, staged, joins_rows))
+            }
+        }
+    }
+}
+
+unsafe fn run_staged(kernel: Kernel, tile: &Tile, staged: &Staged, joins_rows: bool) {
     let (mut work, mut stages) = (*tile, [Stage::new(), Stage::new(), Stage::new(), Stage::new()]);
     // SAFETY: the tile fits on a stage.
     unsafe {

@@ -6,9 +6,8 @@ mod float;
 mod integer;
 mod map;
 
-use crate::number::{self, rounded, with_bits, with_real, working};
+use crate::number::{self, rounded, with_bits, with_copies, with_real, working};
 use crate::order::with_ordered;
-use crate::simd::with_simd;
 use crate::strided::{GRAIN, Tile, Walk, converter, transfer};
 use crate::threads::parallel_for;
 use integer::Integer;
@@ -199,7 +198,7 @@ pub(crate) unsafe fn compare(how: Comparison, immediate: Option<Immediate>, inpu
 
 pub(crate) unsafe fn select(inputs: Buffers<'_>, y: &Buffer<'_>) {
     unsafe fn run<T: Copy>(&Tile { rows, cols, blocks }: &Tile) {
-        with_simd!(_S => for row in 0..rows {
+        with_copies!(|rows, cols, blocks| for row in 0..rows {
             let (condition, [y, _, a, b]) = (blocks[1].at::<u8>(row, 0), blocks.map(|block| block.at::<T>(row, 0)));
             for col in 0..cols {
                 // SAFETY: the column lies in the contiguous rows.

@@ -35,14 +35,16 @@ fn power_of_two<V: Vector>(base: f64, shifted: V) -> V {
     shifted.shift_left(mantissa_bits::<V>()).add_bits(V::of(base))
 }
 
-/// `eʳ * 2ⁿ`, in two steps so that it overflows and underflows as it should.
+/// `eʳ * 2ⁿ`, which overflows and underflows as it should.
 #[inline(always)]
 fn assemble<V: Vector>(shifted: V, r: V, vanishes: V::Mask) -> V {
-    let half = shifted.mul_add(V::of(0.5), rounder::<V>() * V::of(0.5));
-    let first = power_of_two(1.0, half);
     // Masked scores are common, and some processors take a hundred cycles for a product that underflows.
-    let second = V::select(vanishes, V::zero(), power_of_two(1.0, shifted.sub_bits(half)));
-    near_zero(r).mul_add(first, first) * second
+    let unscaled = V::select(vanishes, V::zero(), near_zero(r) + V::of(1.0));
+    if let Some(result) = unscaled.scaled(shifted - rounder()) {
+        return result;
+    }
+    let half = shifted.mul_add(V::of(0.5), rounder::<V>() * V::of(0.5));
+    unscaled * power_of_two(1.0, half) * power_of_two(1.0, shifted.sub_bits(half))
 }
 
 #[inline(always)]

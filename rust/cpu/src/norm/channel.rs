@@ -79,8 +79,9 @@ impl Plan {
             // SAFETY: each part has a row of `c`, and each region its channels in it.
             unsafe { partial.at(part * c + region.channels.start).copy_from(sums.as_ptr(), sums.len()) };
         });
-        for i in c..totals.len() {
-            totals[i % c] = [0, 1].map(|which| totals[i % c][which] + totals[i][which]);
+        let (first, others) = totals.split_at_mut(c);
+        for part in others.chunks(c) {
+            first.as_flattened_mut().iter_mut().zip(part.as_flattened()).for_each(|(total, sum)| *total += sum);
         }
         Ok(totals)
     }

@@ -6,7 +6,7 @@ use crate::number::{for_vectors, inlined, with_vectors};
 use crate::reduce::reduce;
 use crate::simd::{Real, Vector};
 use crate::strided::GRAIN;
-use crate::sums::sum_rows;
+use crate::sums::{ROWS, rows_at_once, sum_rows};
 use crate::threads::{Shared, parallel_for};
 use rushlight_base::primitive::Combine;
 use rushlight_base::{Buffer, Buffers, Result};
@@ -24,36 +24,44 @@ pub(crate) unsafe fn row_norm(eps: f64, centered: bool, inputs: Buffers<'_>, out
 unsafe fn forward<V: Vector>(eps: f64, centered: bool, inputs: Buffers<'_>, outputs: Buffers<'_>, rows: Range<usize>) {
     let (n, [weight, bias]) = (inputs[0].shape[1], [1, 2].map(|i| inputs.optional(i).map(Buffer::ptr::<V::Elem>)));
     let [x, y, means, scales] = [&inputs[0], &outputs[0], &outputs[1], &outputs[2]].map(Buffer::ptr::<V::Elem>);
-    for row in rows {
-        // SAFETY: the counts keep every access within the row.
+    let (batch, mut sums) = (rows_at_once(n), [[0.0; 2]; ROWS]);
+    for rows in rows.clone().step_by(batch).map(|first| first..rows.end.min(first + batch)) {
+        // SAFETY: the counts keep every access within the rows.
         unsafe {
-            let (x, y) = (x.add(row * n), y.add(row * n));
-            let mut shift = V::Elem::ZERO;
-            if centered {
-                let [sum] = sum_rows(1, n, inlined!(|_, at, count| [V::load_first(x.add(at), count)]));
-                shift = Real::of(sum / n as f64);
+            for row in rows.clone() {
+                let [sum] =
+                    sum_rows(centered.into(), n, inlined!(|_, at, count| [V::load_first(x.add(row * n + at), count)]));
+                *means.add(row) = Real::of(sum / n as f64);
             }
-            let [sum, squares] = sum_rows(
-                1,
-                n,
-                inlined!(|_, at, count| {
-                    let deviation = V::load_first(x.add(at), count) - V::splat(shift);
-                    [deviation, deviation * deviation]
-                }),
-            );
-            let (mean, variance) = moments(shift.to_f64(), [if centered { sum } else { 0.0 }, squares], n);
-            let (mean, scale) = (V::Elem::of(mean), V::Elem::of(1.0 / (variance + eps).sqrt()));
-            (*means.add(row), *scales.add(row)) = (mean, scale);
-            for_vectors!(V, n, |at, count| {
-                let mut value = (V::load_first(x.add(at), count) - V::splat(mean)) * V::splat(scale);
-                if let Some(weight) = weight {
-                    value = value * V::load_first(weight.add(at), count);
-                }
-                if let Some(bias) = bias {
-                    value = value + V::load_first(bias.add(at), count);
-                }
-                value.store_first(y.add(at), count);
-            });
+            for (row, sums) in rows.clone().zip(&mut sums) {
+                let (x, shift) = (x.add(row * n), V::splat(*means.add(row)));
+                *sums = sum_rows(
+                    1,
+                    n,
+                    inlined!(|_, at, count| {
+                        let deviation = V::load_first(x.add(at), count) - shift;
+                        [deviation, deviation * deviation]
+                    }),
+                );
+            }
+            for (row, &[sum, squares]) in rows.clone().zip(&sums) {
+                let (mean, variance) =
+                    moments((*means.add(row)).to_f64(), [if centered { sum } else { 0.0 }, squares], n);
+                (*means.add(row), *scales.add(row)) = (Real::of(mean), Real::of(1.0 / (variance + eps).sqrt()));
+            }
+            for row in rows {
+                let (x, y, mean, scale) = (x.add(row * n), y.add(row * n), *means.add(row), *scales.add(row));
+                for_vectors!(V, n, |at, count| {
+                    let mut value = (V::load_first(x.add(at), count) - V::splat(mean)) * V::splat(scale);
+                    if let Some(weight) = weight {
+                        value = value * V::load_first(weight.add(at), count);
+                    }
+                    if let Some(bias) = bias {
+                        value = value + V::load_first(bias.add(at), count);
+                    }
+                    value.store_first(y.add(at), count);
+                });
+            }
         }
     }
 }

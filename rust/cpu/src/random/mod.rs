@@ -3,7 +3,7 @@
 mod variates;
 
 use crate::math::{log, log1p, sin_cos};
-use crate::number::{self, for_vectors, rounded, with_real, with_vectors, working};
+use crate::number::{self, for_vectors, rounded, with_copies, with_real, with_vectors, working};
 use crate::simd::{Real, Vector, with_simd};
 use crate::strided::{Block, Stage, convert};
 use rushlight_base::primitive::Distribution;
@@ -36,7 +36,7 @@ pub(crate) unsafe fn random(
                 let (end, limit) = (T::of(high), T::of(rounded(Scalar::Float(high), y.dtype).to_f64()));
                 in_runs(y, 0..n, |_, run: &mut [T]| {
                     fill_uniform(state, run);
-                    with_simd!(_S => for value in &mut *run {
+                    with_copies!(|start, width, end| for value in &mut *run {
                         let scaled = *value * width + start;
                         *value = if scaled == end { start } else { scaled };
                     });
@@ -78,7 +78,7 @@ pub(crate) unsafe fn random(
 /// A buffer that is contiguous or has one dimension, from `first` on.
 fn row_from(buffer: &Buffer<'_>, first: usize) -> Block {
     let col = if buffer.is_contiguous() { 1 } else { buffer.strides[0] };
-    Block { address: buffer.address, dtype: buffer.dtype, row: 0, col }.advanced(first * col)
+    Block { col, ..Block::row_of(buffer) }.advanced(first * col)
 }
 
 /// Fills `range` of `y` with what `make(first, run)` leaves in runs of a working dtype.
@@ -106,8 +106,8 @@ unsafe fn singly(y: &Buffer<'_>, mut make: impl FnMut(usize) -> f64) {
 
 /// Numbers in `[0, 1)`: 24 bits of one word for float32, and 53 bits of two for float64.
 fn fill_uniform<T: Real>(state: &mut GeneratorState, run: &mut [T]) {
-    let mut words = [0; 2 * RUN];
-    with_simd!(_S => {
+    with_copies!(|state, run| {
+        let mut words = [0; 2 * RUN];
         state.fill(&mut words[..size_of_val(run) / 4]);
         if size_of::<T>() == 4 {
             for (value, word) in run.iter_mut().zip(&words) {

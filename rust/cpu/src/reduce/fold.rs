@@ -2,7 +2,7 @@
 
 use super::WIDTH;
 use crate::math::{maximum, minimum};
-use crate::number::{for_vectors, with_real, working};
+use crate::number::{for_vectors, with_copies, with_real, working};
 use crate::simd::{Real, Vector, with_simd};
 use crate::sums::fold_row;
 use rushlight_base::DType;
@@ -135,7 +135,7 @@ unsafe fn across<M: Merge, T: Real>(totals: *mut u64, outputs: usize, x: *const 
 
 unsafe fn integers_along<M: Merge>(totals: *mut u64, outputs: usize, x: *const u8, stride: usize, count: usize) {
     let (totals, x) = (totals.cast::<i64>(), x.cast::<i64>());
-    with_simd!(_S => for row in 0..outputs {
+    with_copies!(|totals, outputs, x, stride, count| for row in 0..outputs {
         // SAFETY: there is a total for each row.
         unsafe {
             let mut total = *totals.add(row);
@@ -149,7 +149,7 @@ unsafe fn integers_along<M: Merge>(totals: *mut u64, outputs: usize, x: *const u
 
 unsafe fn integers_across<M: Merge>(totals: *mut u64, outputs: usize, x: *const u8, stride: usize, count: usize) {
     let (totals, x) = (totals.cast::<i64>(), x.cast::<i64>());
-    with_simd!(_S => for row in 0..count {
+    with_copies!(|totals, outputs, x, stride, count| for row in 0..count {
         for col in 0..outputs {
             // SAFETY: there is a total for each column.
             unsafe { *totals.add(col) = M::integers(*totals.add(col), *x.add(row * stride + col)) };

@@ -70,6 +70,7 @@ impl Vector for F32x16 {
         fn min(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
         fn max(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));
         fn sqrt(self) -> Self = Self(_mm512_sqrt_ps(self.0));
+        fn scaled(self, n: Self) -> Option<Self> = Some(Self(_mm512_scalef_ps(self.0, n.0)));
         fn round(self) -> Self = Self(_mm512_roundscale_ps::<NEAREST>(self.0));
         fn floor(self) -> Self = Self(_mm512_roundscale_ps::<DOWN>(self.0));
         fn add_bits(self, other: Self) -> Self = Self::with_bits(_mm512_add_epi32(self.bits(), other.bits()));
@@ -120,6 +121,7 @@ impl Vector for F64x8 {
         fn min(self, other: Self) -> Self = Self(_mm512_min_pd(self.0, other.0));
         fn max(self, other: Self) -> Self = Self(_mm512_max_pd(self.0, other.0));
         fn sqrt(self) -> Self = Self(_mm512_sqrt_pd(self.0));
+        fn scaled(self, n: Self) -> Option<Self> = Some(Self(_mm512_scalef_pd(self.0, n.0)));
         fn round(self) -> Self = Self(_mm512_roundscale_pd::<NEAREST>(self.0));
         fn floor(self) -> Self = Self(_mm512_roundscale_pd::<DOWN>(self.0));
         fn add_bits(self, other: Self) -> Self = Self::with_bits(_mm512_add_epi64(self.bits(), other.bits()));

@@ -184,6 +184,12 @@ pub trait Vector:
         !self.eq(self)
     }
 
+    /// `self * 2ⁿ` for a whole `n`, where the level has an instruction for it.
+    #[inline(always)]
+    fn scaled(self, _n: Self) -> Option<Self> {
+        None
+    }
+
     /// Merges the lanes pairwise, neighbours first.
     #[inline(always)]
     fn reduce(mut self, merge: impl Fn(Self, Self) -> Self) -> Self::Elem {

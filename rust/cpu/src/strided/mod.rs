@@ -28,6 +28,12 @@ pub(crate) struct Block {
 unsafe impl Sync for Block {}
 
 impl Block {
+    /// A contiguous buffer as one row.
+    #[inline(always)]
+    pub fn row_of(buffer: &Buffer<'_>) -> Block {
+        Block { address: buffer.address, dtype: buffer.dtype, row: 0, col: 1 }
+    }
+
     #[inline(always)]
     pub fn at<T>(&self, row: usize, col: usize) -> *mut T {
         self.address.cast::<T>().wrapping_add(row * self.row + col * self.col)

@@ -1,8 +1,7 @@
 //! Contiguous copies of blocks, in the dtype that a kernel works in.
 
 use super::{Block, transfer};
-use crate::number::{BrainHalf, Half, Number, Truth, with_number, with_types};
-use crate::simd::with_simd;
+use crate::number::{BrainHalf, Half, Number, Truth, with_copies, with_number, with_types};
 use rushlight_base::DType;
 use std::mem::MaybeUninit;
 
@@ -87,10 +86,9 @@ type Converter = unsafe fn(*mut u8, *const u8, usize);
 /// From a working dtype to any other, or from a narrow dtype to a working one of its own kind.
 pub(crate) fn converter(to: DType, from: DType) -> Converter {
     unsafe fn run<To: Number, From: Number>(target: *mut u8, source: *const u8, count: usize) {
-        let (target, source) = (target.cast::<To>(), source.cast::<From>());
-        with_simd!(_S => for i in 0..count {
+        with_copies!(|target, source, count| for i in 0..count {
             // SAFETY: both runs hold `count` elements.
-            unsafe { *target.add(i) = To::narrow((*source.add(i)).widen()) }
+            unsafe { *target.cast::<To>().add(i) = To::narrow((*source.cast::<From>().add(i)).widen()) }
         })
     }
     match from {

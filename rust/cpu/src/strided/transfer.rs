@@ -44,6 +44,7 @@ unsafe fn by_rows<T: Copy>(target: &Block, source: &Block, rows: usize, cols: us
 /// Fills each contiguous row with one element.
 #[inline(always)]
 unsafe fn repeat<T: Copy>(target: &Block, source: &Block, rows: usize, cols: usize) {
+    let (target, source) = (*target, *source);
     for row in 0..rows {
         // SAFETY: the row lies in both blocks.
         unsafe {
