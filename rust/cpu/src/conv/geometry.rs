@@ -148,6 +148,11 @@ impl Pass {
         passes
     }
 
+    /// A pass that reads each of this one's outputs, for copying their gradients block by block.
+    pub fn over_target(&self) -> Pass {
+        Pass { inputs: self.outputs, axes: self.axes.each_ref().map(|axis| Axis::single(axis.outputs)), ..*self }
+    }
+
     /// Whether it is a matrix product for each image and group.
     pub fn is_pointwise(&self) -> bool {
         self.kernel == 1 && self.axes.iter().all(|axis| axis.is_identity() && axis.outputs == axis.extent)

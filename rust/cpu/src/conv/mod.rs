@@ -1,21 +1,25 @@
 //! Convolution and its two gradients. Each call takes the method whose estimated cost is the lowest for its shape.
 
+mod depthwise;
 mod geometry;
 mod integer;
 mod patch;
 mod planar;
 mod transposer;
 mod wide;
+mod winograd;
 
 use crate::gemm::{Matrix, Product, TASK_COST, Tiles, add_parts};
 use crate::memory::Workspace;
 use crate::simd::Real;
 use crate::threads::{Shared, parallel_for};
+use depthwise::Depthwise;
 use geometry::Pass;
 use planar::Planar;
 use rushlight_base::primitive::ConvSpec;
 use rushlight_base::{Buffer, Buffers, DType, Result, bail};
 use wide::{Wide, WideWeightGrad};
+use winograd::Winograd;
 
 /// The arrays of a [`Pass`].
 struct Operands<T> {
@@ -103,10 +107,20 @@ unsafe fn run_floats<T: Real>(passes: &[Pass], operands: &Operands<T>) -> Result
     for pass in passes {
         // SAFETY: the caller promises that the passes describe the operands.
         unsafe {
+            if let Some(depthwise) = Depthwise::new::<T>(pass) {
+                depthwise.run(operands)?;
+                continue;
+            }
             if pass.is_pointwise() && pointwise(pass, operands)? {
                 continue;
             }
             let (planar, wide) = (Planar::new(pass), Wide::new(pass));
+            if let Some(winograd) =
+                Winograd::new(pass).filter(|winograd| winograd.cost() < planar.cost().min(wide.cost()))
+            {
+                winograd.run(operands)?;
+                continue;
+            }
             if planar.cost() <= wide.cost() {
                 planar.run(operands)?;
                 continue;
@@ -153,7 +167,14 @@ unsafe fn float_weight_grad<T: Real>(pass: &Pass, operands: &Operands<T>) -> Res
             return Product { m, k: pass.images, n, a, b, addend: None, c: Matrix::by_rows(operands.weight.0, n) }
                 .run();
         }
+        if let Some(depthwise) = Depthwise::new::<T>(pass) {
+            return depthwise.weight_grad(operands);
+        }
         let (planar, wide) = (Planar::new(pass), WideWeightGrad::new(pass));
+        let direct = planar.weight_grad_cost().min(wide.cost());
+        if let Some(winograd) = Winograd::new(pass).filter(|winograd| winograd.weight_grad_cost() < direct) {
+            return winograd.weight_grad(operands);
+        }
         if planar.weight_grad_cost() <= wide.cost() { planar.weight_grad(operands) } else { wide.run(operands) }
     }
 }

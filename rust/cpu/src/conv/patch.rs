@@ -36,6 +36,12 @@ impl<'a> PatchLayout<'a> {
         self.images * self.grid.pixels()
     }
 
+    /// How many outputs block number `index` really has.
+    pub fn block_pixels(&self, index: usize) -> usize {
+        let batches = self.pass.images.div_ceil(self.images);
+        self.images.min(self.pass.images - index % batches * self.images) * self.grid.block(index / batches).pixels()
+    }
+
     /// The distance between slots along the depth, the rows and the columns.
     pub fn strides(&self) -> [usize; 3] {
         let row = self.strips[2].len() * self.pitch;
@@ -142,6 +148,48 @@ impl<T: Real> Patch<T> {
                 let (place, corner) =
                     (self.block.place(layout.pass, row, 0), image * layout.image_size() + row * row_stride);
                 (0..self.block.columns).for_each(|column| visit(image, place + column * step, corner + column * pitch));
+            }
+        }
+    }
+
+    /// Lists each output's corner, and pairs one image's outputs with rows of results that are `width` long.
+    pub fn plan_output(
+        &self,
+        layout: &PatchLayout<'_>,
+        width: usize,
+        corners: &mut Vec<usize>,
+        output: &mut Transposer,
+    ) {
+        corners.clear();
+        output.clear();
+        self.each_output(layout, |image, place, corner| {
+            if image == 0 {
+                output.push(place, corners.len() * width);
+            }
+            corners.push(corner);
+        });
+    }
+
+    /// Stores the block's results, `width` for each output, in some of a group's channels.
+    ///
+    /// # Safety
+    /// `target` is that of the layout's pass, and `output` was planned for this block.
+    pub unsafe fn store(
+        &self,
+        layout: &PatchLayout<'_>,
+        output: &Transposer,
+        results: *const T,
+        width: usize,
+        target: *mut T,
+        group: usize,
+        channels: Range<usize>,
+    ) {
+        let (pass, plane) = (layout.pass, layout.pass.target_plane());
+        for (slot, image) in self.images.clone().enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let planes = target.add(pass.target_offset(image, group) + channels.start * plane);
+                output.to_planes(results.add(slot * self.block.pixels() * width), planes, plane, channels.len());
             }
         }
     }

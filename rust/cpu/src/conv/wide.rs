@@ -15,7 +15,7 @@ use std::ops::Range;
 const COPY_BYTES: usize = 256 << 10;
 
 /// The cost of one row of a product's step. A tile that is one vector wide loads more than it multiplies.
-fn row_cost<T: Real>(tiles: &Tiles<T>, columns: usize) -> f64 {
+pub(super) fn row_cost<T: Real>(tiles: &Tiles<T>, columns: usize) -> f64 {
     (tiles.vectors(columns) as f64).max(1.3)
 }
 
@@ -131,14 +131,7 @@ impl<'a, T: Real> Wide<'a, T> {
                 if held.replace(input) != Some(input)
                     && patch.fill(layout, input / pass.groups, operands.source.0, group, 0..pass.inputs)
                 {
-                    corners.clear();
-                    output.clear();
-                    patch.each_output(layout, |image, place, corner| {
-                        if image == 0 {
-                            output.push(place, corners.len() * width);
-                        }
-                        corners.push(corner);
-                    });
+                    patch.plan_output(layout, width, corners, output);
                 }
                 let columns = width.min(pass.outputs - first);
                 self.tiles.run(Panel {
@@ -152,11 +145,7 @@ impl<'a, T: Real> Wide<'a, T> {
                     c: results.ptr(),
                     c_stride: width,
                 });
-                for (slot, image) in patch.images.clone().enumerate() {
-                    let planes = operands.target.at(pass.target_offset(image, group) + first * pass.target_plane());
-                    let rows = results.ptr().add(slot * patch.block.pixels() * width);
-                    output.to_planes(rows, planes, pass.target_plane(), columns);
-                }
+                patch.store(layout, output, results.ptr(), width, operands.target.0, group, first..first + columns);
             }
         })
     }

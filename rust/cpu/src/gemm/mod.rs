@@ -2,11 +2,13 @@
 
 mod dot;
 mod matrix;
+mod prefetch;
 mod product;
 mod tile;
 
 pub(crate) use dot::{DOT_LENGTH, Dots};
 pub(crate) use matrix::{Matrix, add_parts};
+pub(crate) use prefetch::{Region, prefetch};
 pub(crate) use product::{Product, TASK_COST};
 pub(crate) use tile::{DEPTH, Panel, Rows, Step, Tiles, chain_length};
 

@@ -3,7 +3,7 @@
 //! A task packs for itself what it needs, so tasks never wait for each other. The method, and the order of every sum,
 //! follow from shapes and strides alone. Only the cut through the outputs depends on the thread count.
 
-use super::{DEPTH, DOT_LENGTH, Dots, Matrix, Panel, Rows, Step, Tiles, add_parts, chain_length};
+use super::{DEPTH, DOT_LENGTH, Dots, Matrix, Panel, Region, Rows, Step, Tiles, add_parts, chain_length};
 use crate::memory::Workspace;
 use crate::simd::Real;
 use crate::threads::{Shared, num_threads, parallel_with};
@@ -214,6 +214,7 @@ impl<T: Real> Plan<T> {
         let pack_a = packs_a(a, m, k) || (n > 256 && a.row > 2 * depth);
         // A row of `b` can be read in place if it is read once, or if all of them stay in the first cache.
         let b_in_place = b.column == 1 && (m <= 8 || depth * b.row * size_of::<T>() <= 1 << 15);
+        let is_large = (m + n) * k * size_of::<T>() > 1 << 17;
         let (mut steps, mut strides) = (SmallVec::<[Step; DEPTH]>::new(), None);
         // SAFETY: the copies have the sizes that `copies` gives, and `b` is packed wherever a vector would overrun it.
         unsafe {
@@ -237,7 +238,22 @@ impl<T: Real> Plan<T> {
                         steps.clear();
                         steps.extend((0..depth).map(|term| Step { a: term * a.column, b: term * b.row }));
                     }
-                    tiles.run(Panel {
+                    let mut ahead = [Region::NONE; 2];
+                    if is_large {
+                        let (next_first, next_left) =
+                            if left + width < n { (first, left + width) } else { (first + depth, 0) };
+                        if next_first < k {
+                            ahead[0] = Region::of(
+                                product.b.from(next_first, next_left),
+                                depth.min(k - next_first),
+                                width.min(n - next_left),
+                            );
+                        }
+                        if left == 0 && !pack_a && m > 6 {
+                            ahead[1] = Region::of(a.from(6, 0), m - 6, terms);
+                        }
+                    }
+                    let panel = Panel {
                         rows: m,
                         columns,
                         steps: &steps[..terms],
@@ -247,7 +263,8 @@ impl<T: Real> Plan<T> {
                         addend: addend.map(|addend| addend.from(0, left)),
                         c: out.from(0, left).start.cast_mut(),
                         c_stride: out.row,
-                    });
+                    };
+                    tiles.run_fetching(panel, &mut ahead);
                 }
                 addend = Some(out);
             }

@@ -4,7 +4,7 @@
 //! or the shifted pixels of an image, without a copy. Each output is one chain of multiply-adds in the order of the
 //! table, so its bits do not depend on the tile's shape or on its place in the tile.
 
-use super::{Matrix, Product};
+use super::{Matrix, Product, Region, prefetch};
 use crate::simd::{Real, Simd, Vector, at_level};
 use std::mem::MaybeUninit;
 
@@ -108,7 +108,13 @@ impl<T: Real> Tiles<T> {
     ///
     /// # Safety
     /// All that the panel describes is readable, and `c` is writable.
-    pub unsafe fn run(&self, mut panel: Panel<'_, T>) {
+    pub unsafe fn run(&self, panel: Panel<'_, T>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_fetching(panel, &mut []) }
+    }
+
+    /// As [`Tiles::run`], and fetches a share of each region before each tile.
+    pub unsafe fn run_fetching(&self, mut panel: Panel<'_, T>, ahead: &mut [Region]) {
         let vectors = self.vectors(panel.columns);
         let kernels = &self.kernels[vectors - 1];
         // Two neighbouring heights cover the rows, so that no short tile is left to wait on its own latency.
@@ -116,14 +122,26 @@ impl<T: Real> Tiles<T> {
             if max_rows(self.registers, vectors) == 6 { panel.rows.div_ceil(6) } else { panel.rows.div_ceil(8) };
         let (height, taller) = (panel.rows / tiles, panel.rows % tiles);
         let steps = panel.steps;
-        for chain in steps.chunks(chain_length(steps.len())) {
+        let length = chain_length(steps.len());
+        let mut shares = [0; 2];
+        for (share, region) in shares.iter_mut().zip(&*ahead).filter(|(_, region)| region.size() > 0) {
+            *share = region.size().div_ceil(tiles * steps.len().div_ceil(length));
+        }
+        for chain in steps.chunks(length) {
             panel.steps = chain;
             // SAFETY: the tiles cover the panel's rows exactly.
             unsafe {
-                if taller > 0 {
-                    kernels[height](&panel, 0, taller);
+                if shares == [0; 2] {
+                    if taller > 0 {
+                        kernels[height](&panel, 0, taller);
+                    }
+                    kernels[height - 1](&panel, taller * (height + 1), tiles - taller);
+                } else {
+                    for tile in 0..tiles {
+                        ahead.iter_mut().zip(shares).for_each(|(region, share)| region.fetch(share));
+                        kernels[height - usize::from(tile >= taller)](&panel, tile * height + tile.min(taller), 1);
+                    }
                 }
-                kernels[height - 1](&panel, taller * (height + 1), tiles - taller);
             }
             panel.addend = Some(Matrix::by_rows(panel.c, panel.c_stride));
         }
@@ -135,6 +153,12 @@ impl<T: Real> Tiles<T> {
     /// The matrices are valid. `b` and `c` are row-major, `b` can be read in whole vectors, and the addend's column
     /// stride is 0 or 1.
     pub unsafe fn multiply(&self, product: &Product<T>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.multiply_fetching(product, &|_, _| [Region::NONE; 2]) }
+    }
+
+    /// As [`Tiles::multiply`]. `ahead` gives what to fetch during the panel at a row and column of `b`.
+    pub unsafe fn multiply_fetching(&self, product: &Product<T>, ahead: &dyn Fn(usize, usize) -> [Region; 2]) {
         let &Product { m, k, n, a, b, mut addend, c } = product;
         let (depth, width) = (chain_length(k), self.panel_width(n));
         let mut table = [const { MaybeUninit::uninit() }; DEPTH];
@@ -149,8 +173,9 @@ impl<T: Real> Tiles<T> {
             while left < n {
                 let (a, b, out) = (a.from(0, first).start, b.from(first, left).start, c.from(0, left).start.cast_mut());
                 let (columns, addend) = (width.min(n - left), addend.map(|addend| addend.from(0, left)));
+                let panel = Panel { rows: m, columns, steps, a, a_rows, b, addend, c: out, c_stride: c.row };
                 // SAFETY: the caller's promise.
-                unsafe { self.run(Panel { rows: m, columns, steps, a, a_rows, b, addend, c: out, c_stride: c.row }) };
+                unsafe { self.run_fetching(panel, &mut ahead(first, left)) };
                 left += width;
             }
             (first, addend) = (first + depth, Some(c));
@@ -190,6 +215,14 @@ unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(panel: &Panel
         let mut a = [panel.a; ROWS];
         for row in 0..ROWS {
             a[row] = panel.a.add(panel.a_rows.offset(top + row));
+        }
+        // Rows that lie far apart belong to an output, and not to scratch memory that is in cache already.
+        if panel.c_stride > 64 {
+            for row in 0..ROWS {
+                for line in 0..(VECTORS * size_of::<V>()).div_ceil(64) {
+                    prefetch(panel.c.add((top + row) * panel.c_stride).wrapping_byte_add(64 * line));
+                }
+            }
         }
         let mut sums = [[V::zero(); VECTORS]; ROWS];
         for step in panel.steps {

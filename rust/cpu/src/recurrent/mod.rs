@@ -3,7 +3,7 @@
 
 mod cells;
 
-use crate::gemm::{Matrix, Product, TASK_COST, Tiles};
+use crate::gemm::{Matrix, Product, Region, TASK_COST, Tiles, chain_length};
 use crate::memory::Workspace;
 use crate::number::with_real;
 use crate::simd::{Real, with_simd};
@@ -96,6 +96,15 @@ impl<T: Real> Layer<T> {
         Ok(packed)
     }
 
+    /// Computes a product with packed weights, which are fetched one chain ahead if they do not stay in cache.
+    unsafe fn multiply(&self, product: &Product<T>) {
+        let streams = product.m > 6 && self.gates * self.size * self.size * size_of::<T>() > 1 << 20;
+        let (depth, b) = (chain_length(product.k), product.b);
+        let next = |first| if streams { Region::of(b.from(first + depth, 0), depth, self.width) } else { Region::NONE };
+        // SAFETY: the caller's promise.
+        unsafe { self.tiles.multiply_fetching(product, &|first, _| [next(first), Region::NONE]) }
+    }
+
     /// Visits `steps` in order. Sequences are independent, so threads share them out and never meet, unless each would
     /// then stream large weights for a few rows. In that case they share out the blocks of each step.
     fn schedule(&self, steps: usize, multiplies: bool, visit: &Visit<'_, T>) -> Result<()> {
@@ -176,7 +185,7 @@ unsafe fn forward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, output
                 let b = Matrix::by_rows(packed[(block * gates + gate) * size * width..].as_ptr(), width);
                 let (addend, c) = (share.map(|(bias, _)| bias.from(0, gate * size)), results.from(0, gate * width));
                 // SAFETY: the scratch memory has room for these rows, and nobody writes this copy of the state now.
-                unsafe { layer.tiles.multiply(&Product { m: active.len(), k: size, n: units.len(), a, b, addend, c }) };
+                unsafe { layer.multiply(&Product { m: active.len(), k: size, n: units.len(), a, b, addend, c }) };
             }
             share = Some((results, width));
         }
@@ -218,15 +227,7 @@ unsafe fn backward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, outpu
             let c = Matrix::by_rows(dstate.0, size).from(sent.start, units.start);
             // SAFETY: that step is complete, and these units of these sequences are this visit's alone.
             unsafe {
-                layer.tiles.multiply(&Product {
-                    m: sent.len(),
-                    k: gates * size,
-                    n: units.len(),
-                    a,
-                    b,
-                    addend: Some(c),
-                    c,
-                })
+                layer.multiply(&Product { m: sent.len(), k: gates * size, n: units.len(), a, b, addend: Some(c), c })
             };
         }
         let (active, first_row) = layer.active(step, &sequences);

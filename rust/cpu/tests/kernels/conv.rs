@@ -101,7 +101,16 @@ fn layers_of_several_blocks() {
     depthwise.spec.groups = 19;
     let mut grouped = Layer::square(3, 24, 20, [8, 16], 1, 1, 0);
     grouped.spec.groups = 2;
+    let mut strided_depthwise = Layer::square(21, 1, 1, [7, 6], 5, 2, 2);
+    strided_depthwise.spec.groups = 33;
     let layers = [
+        strided_depthwise,
+        Layer {
+            spec: ConvSpec { groups: 2, ..Layer::square(1, 1, 1, [1, 1], 3, 1, 0).spec },
+            ..Layer::square(3, 48, 32, [11, 16], 3, 1, 0)
+        },
+        Layer::square(7, 100, 90, [7, 5], 3, 1, 1),
+        Layer::square(1, 32, 32, [4, 301], 3, 1, 2),
         long,
         Layer { inputs: 16, outputs: 32, size: [1, 1, 700], ..long },
         Layer { size: [1, 700, 1], kernel: [1, 5, 1], ..long },

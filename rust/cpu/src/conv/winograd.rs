@@ -1,0 +1,469 @@
+//! Winograd's method for 3×3 kernels at stride 1: 16 products for a square of 2×2 outputs, in place of 36.
+//!
+//! With `d` a square's 4×4 inputs and `g` a kernel, the outputs are `Aᵀ (G g Gᵀ ⊙ Bᵀ d B) A`, and the sum over channels
+//! makes a matrix product of each of the 16 points. The transforms only add and halve, so it is as accurate as the
+//! direct method. Larger squares would save more, but lose a digit.
+
+use super::geometry::{Pass, Tap};
+use super::patch::{Patch, PatchLayout};
+use super::transposer::Transposer;
+use super::wide::{WeightPacker, row_cost};
+use super::{Operands, WeightParts};
+use crate::gemm::{Matrix, Panel, Region, Rows, Step, TASK_COST, Tiles};
+use crate::memory::Workspace;
+use crate::simd::{Real, Vector, with_simd};
+use crate::threads::{parallel_with, share};
+use rushlight_base::Result;
+use std::array::from_fn;
+use std::ops::Range;
+
+/// The most channels of one product's operand.
+const SLICE: usize = 64;
+
+/// A linear map from `FROM` to `TO` values, to be applied along both sides of a square.
+trait Transform<const FROM: usize, const TO: usize> {
+    fn apply<V: Vector>(values: [V; FROM]) -> [V; TO];
+}
+
+macro_rules! transforms {
+    ($($(#[$doc:meta])* $name:ident: $from:literal -> $to:literal, |$values:pat_param| $result:expr;)*) => {$(
+        $(#[$doc])*
+        struct $name;
+
+        impl Transform<$from, $to> for $name {
+            #[inline(always)]
+            fn apply<V: Vector>($values: [V; $from]) -> [V; $to] {
+                $result
+            }
+        }
+    )*};
+}
+
+transforms! {
+    /// `Bᵀ`.
+    Inputs: 4 -> 4, |[a, b, c, d]| [a - c, b + c, c - b, d - b];
+    /// `G`.
+    Weights: 3 -> 4, |[a, b, c]| [a, (a + c + b) * V::of(0.5), (a + c - b) * V::of(0.5), c];
+    /// `Aᵀ`.
+    Outputs: 4 -> 2, |[a, b, c, d]| [a + b + c, b - c + d];
+    /// `A`.
+    OutputGradients: 2 -> 4, |[a, b]| [a, a + b, a - b, b];
+    /// `Gᵀ`.
+    WeightGradients: 4 -> 3, |[a, b, c, d]| [a + (b + c) * V::of(0.5), (b - c) * V::of(0.5), d + (b + c) * V::of(0.5)];
+}
+
+/// Squares whose elements are rows of channels. An element lies at its square's offset plus its own.
+#[derive(Clone, Copy)]
+struct Squares<'a, T> {
+    start: *mut T,
+    squares: Rows<'a>,
+    elements: Rows<'a>,
+}
+
+impl<T> Squares<'_, T> {
+    /// `[elements, squares, pitch]`, with the elements `stride` apart.
+    fn by_element(start: *mut T, stride: usize, pitch: usize) -> Self {
+        Squares { start, squares: Rows::Every(pitch), elements: Rows::Every(stride) }
+    }
+}
+
+/// Transforms `count` squares, and adds `bias` to every element.
+///
+/// # Safety
+/// The squares are valid for `channels` in whole vectors, and the bias for exactly that many.
+#[inline(never)]
+#[allow(clippy::needless_range_loop)]
+unsafe fn transform<T: Real, M: Transform<FROM, TO>, const FROM: usize, const TO: usize>(
+    _: M,
+    source: Squares<'_, T>,
+    target: Squares<'_, T>,
+    [count, channels]: [usize; 2],
+    bias: Option<*const T>,
+) {
+    let reads: [[usize; FROM]; FROM] = from_fn(|row| from_fn(|column| source.elements.offset(row * FROM + column)));
+    let writes: [[usize; TO]; TO] = from_fn(|row| from_fn(|column| target.elements.offset(row * TO + column)));
+    // SAFETY: the caller's promise.
+    with_simd!(S => unsafe {
+        let zero = T::Vec::<S>::zero();
+        for square in 0..count {
+            let (from, to) = (source.start.add(source.squares.offset(square)), target.start.add(target.squares.offset(square)));
+            let mut at = 0;
+            while at < channels {
+                let mut halfway = [[zero; FROM]; TO];
+                for column in 0..FROM {
+                    let mut values = [zero; FROM];
+                    for row in 0..FROM {
+                        values[row] = Vector::load(from.add(at + reads[row][column]));
+                    }
+                    let values = M::apply(values);
+                    for row in 0..TO {
+                        halfway[row][column] = values[row];
+                    }
+                }
+                for row in 0..TO {
+                    let values = M::apply(halfway[row]);
+                    for column in 0..TO {
+                        let value = match bias {
+                            Some(bias) if TO == 2 => values[column] + Vector::load_first(bias.add(at), channels - at),
+                            _ => values[column],
+                        };
+                        value.store(to.add(at + writes[row][column]));
+                    }
+                }
+                at += T::Vec::<S>::LANES;
+            }
+        }
+    })
+}
+
+/// The distance between points of `size` elements. It is an odd number of cache lines, lest all share a cache set.
+fn point_stride(size: usize) -> usize {
+    (size.div_ceil(16) | 1) * 16
+}
+
+/// A patch, and where its squares lie.
+struct SquarePatch<T: Copy> {
+    patch: Patch<T>,
+    corners: Vec<usize>,
+    elements: Vec<usize>,
+}
+
+impl<T: Real> SquarePatch<T> {
+    fn new(layout: &PatchLayout<'_>, lanes: usize) -> Result<Self> {
+        let elements = layout.taps().into_iter().map(|(_, offset)| offset).collect();
+        Ok(SquarePatch { patch: Patch::new(layout, lanes)?, corners: Vec::new(), elements })
+    }
+
+    /// As [`Patch::fill`].
+    unsafe fn fill(
+        &mut self,
+        layout: &PatchLayout<'_>,
+        index: usize,
+        source: *const T,
+        group: usize,
+        channels: Range<usize>,
+    ) -> Squares<'_, T> {
+        // SAFETY: the caller's promise.
+        if unsafe { self.patch.fill(layout, index, source, group, channels) } {
+            self.corners.clear();
+            self.patch.each_output(layout, |_, _, corner| self.corners.push(corner));
+        }
+        Squares { start: self.patch.copy.ptr(), squares: Rows::At(&self.corners), elements: Rows::At(&self.elements) }
+    }
+}
+
+pub(super) struct Winograd<'a, T: 'static> {
+    pass: &'a Pass,
+    tiles: Tiles<T>,
+    /// A pass with one output for each square, whose taps are the square's inputs.
+    squares: Pass,
+}
+
+/// A pass over squares of 2×2 outputs, whose taps are `side` inputs along rows and columns, from the first tap's on.
+fn by_squares(pass: &Pass, side: isize) -> Pass {
+    let mut squares = pass.clone();
+    for axis in &mut squares.axes[1..] {
+        let first = axis.taps[0].shift;
+        axis.taps = (first..first + side).map(|shift| Tap { weight: 0, shift }).collect();
+        (axis.stride, axis.outputs) = (2, axis.outputs.div_ceil(2));
+    }
+    squares
+}
+
+impl<'a, T: Real> Winograd<'a, T> {
+    /// None if the method does not apply.
+    pub fn new(pass: &'a Pass) -> Option<Self> {
+        let applies = pass.kernel == 9
+            && pass.inputs.min(pass.outputs) >= 8
+            && pass.axes[1..].iter().all(|axis| {
+                let is_dense = matches!(axis.taps[..], [first, _, last] if last.shift == first.shift + 2);
+                is_dense && axis.stride == 1 && axis.step == 1
+            });
+        applies.then(|| Winograd { pass, tiles: Tiles::current(), squares: by_squares(pass, 4) })
+    }
+
+    fn square_count(&self) -> usize {
+        self.pass.images * self.squares.pixels()
+    }
+
+    /// For one group, in the time of a vector multiply-add.
+    pub fn cost(&self) -> usize {
+        let Pass { inputs, outputs, .. } = *self.pass;
+        let products = (18.0 * inputs as f64 * row_cost(&self.tiles, outputs)) as usize;
+        let transforms = 110 * self.tiles.vectors(inputs) + 80 * self.tiles.vectors(outputs);
+        self.square_count() * (products + transforms) + 200 * inputs * self.tiles.vectors(outputs)
+    }
+
+    pub fn weight_grad_cost(&self) -> usize {
+        let Pass { inputs, outputs, .. } = *self.pass;
+        let products = (18.0 * outputs as f64 * row_cost(&self.tiles, inputs)) as usize;
+        let [input_slices, output_slices] = [inputs, outputs].map(|channels| channels.div_ceil(SLICE));
+        let transforms =
+            110 * self.tiles.vectors(inputs) * output_slices + 80 * self.tiles.vectors(outputs) * input_slices;
+        self.square_count() * (products + transforms) + 200 * outputs * self.tiles.vectors(inputs)
+    }
+
+    /// The size of the fewest even slices that cover `channels`, in whole vectors.
+    fn slice(&self, channels: usize) -> usize {
+        self.tiles.padded(channels.div_ceil(channels.div_ceil(SLICE)))
+    }
+
+    /// The kernel's offsets, row by row.
+    fn taps(&self) -> Vec<usize> {
+        self.pass.taps(|_, _| 0).into_iter().map(|(weight, _)| weight).collect()
+    }
+
+    /// # Safety
+    /// The operands are those of the pass.
+    pub unsafe fn run(&self, operands: &Operands<T>) -> Result<()> {
+        let (pass, lanes) = (self.pass, self.tiles.lanes);
+        let (width, depth) = (self.tiles.panel_width(pass.outputs), self.slice(pass.inputs));
+        let (panels, slices) = (pass.outputs.div_ceil(width), pass.inputs.div_ceil(depth));
+        // Transformed weights are larger than the weights. With few squares, fetching them costs more than making them.
+        let is_shared = self.square_count() > 128;
+        let most = if pass.group_weights() * size_of::<T>() > 1 << 18 { 64 } else { 40 };
+        let layout = &PatchLayout::new(&self.squares, if is_shared { most } else { 128 }, depth);
+        let [input_point, weight_point, sum_point] =
+            [layout.pixels() * depth, depth * width, layout.pixels() * width].map(point_stride);
+        let weights = WeightTransform::new(self, operands, depth, width);
+        let shared = if is_shared { Some(weights.all(panels, slices)?) } else { None };
+        let steps: Vec<_> = (0..depth).map(|input| Step { a: input, b: input * width }).collect();
+        let make = || {
+            let own = if is_shared { 0 } else { weights.scratch_size() + 16 * weight_point };
+            let arrays = [slices * 16 * input_point, 16 * sum_point, 4 * layout.pixels() * width, own];
+            let [inputs, sums, results, own] = arrays.map(Workspace::<T>::new);
+            Ok((SquarePatch::new(layout, lanes)?, [inputs?, sums?, results?, own?], Transposer::new(lanes), None))
+        };
+        let grain = TASK_COST * layout.count() * panels / self.cost();
+        parallel_with(layout.count() * pass.groups * panels, grain, &make, &|(source, arrays, output, held), item| {
+            let [inputs, sums, results, own] = arrays.each_ref().map(Workspace::ptr);
+            let (input, first) = (item / panels, item % panels * width);
+            let (group, columns) = (input % pass.groups, width.min(pass.outputs - first));
+            let is_new = held.replace(input) != Some(input);
+            // SAFETY: the arrays have room for the largest block, and each item writes its own block of its own planes.
+            unsafe {
+                for slice in 0..slices {
+                    let (channels, a) =
+                        (slice * depth..pass.inputs.min((slice + 1) * depth), inputs.add(slice * 16 * input_point));
+                    if is_new {
+                        let squares =
+                            source.fill(layout, input / pass.groups, operands.source.0, group, channels.clone());
+                        let target = Squares::by_element(a, input_point, depth);
+                        transform(
+                            Inputs,
+                            squares,
+                            target,
+                            [layout.block_pixels(input / pass.groups), channels.len()],
+                            None,
+                        );
+                    }
+                    let index = (group * panels + item % panels) * slices + slice;
+                    let b = shared.as_ref().map_or(own, |shared| shared.ptr().add(index * 16 * weight_point));
+                    if !is_shared {
+                        weights.one(group, first, slice, own.add(16 * weight_point), own);
+                    }
+                    for point in 0..16 {
+                        let (b, c) = (b.add(point * weight_point), sums.add(point * sum_point));
+                        let ahead = match is_shared {
+                            true if pass.group_weights() * size_of::<T>() <= 1 << 18 => Region::NONE,
+                            true => Region::run(b.wrapping_add(weight_point), weight_point),
+                            false if slice + 1 < slices => weights.sixteenth(group, first, slice + 1, point),
+                            false => weights.sixteenth(group, first + width, 0, point),
+                        };
+                        let panel = Panel {
+                            rows: source.patch.pixels(),
+                            columns: self.tiles.padded(columns),
+                            steps: &steps[..channels.len()],
+                            a: a.add(point * input_point),
+                            a_rows: Rows::Every(depth),
+                            b,
+                            addend: (slice > 0).then_some(Matrix::by_rows(c, width)),
+                            c,
+                            c_stride: width,
+                        };
+                        self.tiles.run_fetching(panel, &mut [ahead]);
+                    }
+                }
+                let patch = &source.patch;
+                let target = Squares { start: results, squares: Rows::Every(4 * width), elements: Rows::Every(width) };
+                let bias = operands.bias(group * pass.outputs + first).map(|bias| bias.start);
+                transform(
+                    Outputs,
+                    Squares::by_element(sums, sum_point, width),
+                    target,
+                    [patch.pixels(), columns],
+                    bias,
+                );
+                if is_new {
+                    self.plan_output(patch, width, output);
+                }
+                patch.store(layout, output, results, 4 * width, operands.target.0, group, first..first + columns);
+            }
+        })
+    }
+
+    /// Pairs the outputs of one image's squares with their results, which are `[squares, 4, width]`.
+    fn plan_output(&self, patch: &Patch<T>, width: usize, output: &mut Transposer) {
+        let (block, [_, rows, columns]) = (&patch.block, &self.pass.axes);
+        let [depth, top, left] = block.origin;
+        output.clear();
+        for y in 0..(2 * block.rows).min(rows.outputs - 2 * top) {
+            let line = self.pass.place([depth, 2 * top + y, 2 * left]);
+            for x in 0..(2 * block.columns).min(columns.outputs - 2 * left) {
+                output.push(line + x, (4 * (y / 2 * block.columns + x / 2) + y % 2 * 2 + x % 2) * width);
+            }
+        }
+    }
+
+    /// # Safety
+    /// The operands are those of the pass, whose target holds the output's gradient. It writes the weights.
+    pub unsafe fn weight_grad(&self, operands: &Operands<T>) -> Result<()> {
+        let (pass, lanes) = (self.pass, self.tiles.lanes);
+        let (width, height, gradient_squares) =
+            (self.slice(pass.inputs), self.slice(pass.outputs), by_squares(&pass.over_target(), 2));
+        let layouts = [(&self.squares, width), (&gradient_squares, height)]
+            .map(|(pass, pitch)| PatchLayout::new(pass, 48, pitch));
+        let (blocks, squares) = (layouts[0].count(), layouts[0].pixels());
+        let (slices, bands) = (pass.groups * pass.inputs.div_ceil(width), pass.outputs.div_ceil(height));
+        let wanted = 16usize.div_ceil(slices * bands).next_power_of_two().min(self.square_count() / 256).min(blocks);
+        let parts = WeightParts::new(pass, operands, wanted)?;
+        let points @ [input_point, gradient_point, sum_point] =
+            [squares * width, squares * height, height * width].map(point_stride);
+        let steps: Vec<_> = (0..squares).map(|square| Step { a: square * height, b: square * width }).collect();
+        let (panel_width, mut output) = (self.tiles.panel_width(width), Transposer::new(lanes));
+        (0..9).for_each(|tap| output.push(tap, tap * width));
+        let make = || {
+            let [inputs, gradients, sums] = points.map(|point| Workspace::<T>::new(16 * point));
+            let patches = [SquarePatch::new(&layouts[0], lanes)?, SquarePatch::new(&layouts[1], lanes)?];
+            Ok((patches, [inputs?, gradients?, sums?, Workspace::new(9 * width)?]))
+        };
+        let tasks = parts.count * slices * bands;
+        parallel_with(
+            tasks,
+            TASK_COST * tasks / (self.weight_grad_cost() * pass.groups),
+            &make,
+            &|([x, dy], arrays), task| {
+                let [inputs, gradients, sums, kernels] = arrays.each_ref().map(Workspace::ptr);
+                let (part, slice, top) = (task / bands / slices, task / bands % slices, task % bands * height);
+                let (group, first) = (slice % pass.groups, slice / pass.groups * width);
+                let (columns, rows, blocks) =
+                    (width.min(pass.inputs - first), height.min(pass.outputs - top), share(blocks, parts.count, part));
+                let stride = 9 * pass.inputs;
+                let weights = parts.part(part).wrapping_add(group * pass.group_weights() + top * stride + 9 * first);
+                // SAFETY: the arrays have room for the largest block, and each task writes its own weights of its own part.
+                unsafe {
+                    for block in blocks.clone() {
+                        let count = layouts[0].block_pixels(block);
+                        let source = x.fill(&layouts[0], block, operands.source.0, group, first..first + columns);
+                        transform(
+                            Inputs,
+                            source,
+                            Squares::by_element(inputs, input_point, width),
+                            [count, columns],
+                            None,
+                        );
+                        let source = dy.fill(&layouts[1], block, operands.target.0, group, top..top + rows);
+                        transform(
+                            OutputGradients,
+                            source,
+                            Squares::by_element(gradients, gradient_point, height),
+                            [count, rows],
+                            None,
+                        );
+                        for (point, left) in
+                            (0..16).flat_map(|point| (0..columns).step_by(panel_width).map(move |left| (point, left)))
+                        {
+                            let c = sums.add(point * sum_point + left);
+                            self.tiles.run(Panel {
+                                rows,
+                                columns: self.tiles.padded(panel_width.min(columns - left)),
+                                steps: &steps[..count],
+                                a: gradients.add(point * gradient_point),
+                                a_rows: Rows::Every(1),
+                                b: inputs.add(point * input_point + left),
+                                addend: (block > blocks.start).then_some(Matrix::by_rows(c, width)),
+                                c,
+                                c_stride: width,
+                            });
+                        }
+                    }
+                    for row in 0..rows {
+                        let source = Squares::by_element(sums.add(row * width), sum_point, 0);
+                        transform(WeightGradients, source, Squares::by_element(kernels, width, 0), [1, columns], None);
+                        output.to_planes(kernels, weights.add(row * stride), 9, columns);
+                    }
+                }
+            },
+        )?;
+        // SAFETY: every part has been written.
+        unsafe { parts.add_up() };
+        Ok(())
+    }
+}
+
+/// Transforms the weights of one slice of inputs and one panel of outputs to `[16, depth, width]`.
+struct WeightTransform<'a, T> {
+    pass: &'a Pass,
+    operands: &'a Operands<T>,
+    depth: usize,
+    width: usize,
+    /// For a whole slice, and for the last.
+    packers: [WeightPacker<'a>; 2],
+    taps: Vec<usize>,
+}
+
+impl<'a, T: Real> WeightTransform<'a, T> {
+    fn new(method: &Winograd<'a, T>, operands: &'a Operands<T>, depth: usize, width: usize) -> Self {
+        let pass = method.pass;
+        let packers = [depth.min(pass.inputs), (pass.inputs - 1) % depth + 1]
+            .map(|inputs| WeightPacker::new(pass, inputs, width, method.tiles.lanes));
+        WeightTransform { pass, operands, depth, width, packers, taps: method.taps() }
+    }
+
+    fn scratch_size(&self) -> usize {
+        9 * self.depth * self.width
+    }
+
+    fn source(&self, group: usize, first: usize, slice: usize) -> *const T {
+        let (output_stride, input_stride) = self.pass.weight_strides();
+        self.operands
+            .weight
+            .at(group * self.pass.group_weights() + first * output_stride + slice * self.depth * input_stride)
+    }
+
+    /// One of 16 parts of the weights that [`WeightTransform::one`] reads.
+    fn sixteenth(&self, group: usize, first: usize, slice: usize, part: usize) -> Region {
+        let (output_stride, input_stride) = self.pass.weight_strides();
+        let (runs, kernels) = if self.pass.transposed { (self.depth, self.width) } else { (self.width, self.depth) };
+        let (rows, part) =
+            (Matrix::by_rows(self.source(group, first, slice), output_stride.max(input_stride)), share(runs, 16, part));
+        Region::of(rows.from(part.start, 0), part.len(), 9 * kernels)
+    }
+
+    /// # Safety
+    /// The panel that starts at output `first` and the slice exist, and `scratch` and `target` have room.
+    unsafe fn one(&self, group: usize, first: usize, slice: usize, scratch: *mut T, target: *mut T) {
+        let (inputs, outputs) =
+            (self.depth.min(self.pass.inputs - slice * self.depth), self.width.min(self.pass.outputs - first));
+        let elements: [usize; 9] = from_fn(|tap| self.taps[tap] * inputs * self.width);
+        let source = Squares { start: scratch, squares: Rows::Every(self.width), elements: Rows::At(&elements) };
+        let target = Squares::by_element(target, point_stride(self.depth * self.width), self.width);
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.packers[usize::from(inputs < self.depth)].pack(self.source(group, first, slice), outputs, scratch);
+            transform(Weights, source, target, [inputs, outputs], None);
+        }
+    }
+
+    /// All weights, for each group, panel and slice.
+    fn all(&self, panels: usize, slices: usize) -> Result<Workspace<T>> {
+        let (count, size) = (self.pass.groups * panels * slices, 16 * point_stride(self.depth * self.width));
+        let all = Workspace::<T>::new(count * size)?;
+        parallel_with(count, TASK_COST / size, &|| Workspace::<T>::new(self.scratch_size()), &|scratch, index| {
+            let (group, first) = (index / slices / panels, index / slices % panels * self.width);
+            // SAFETY: each item has its own part of the workspace.
+            unsafe { self.one(group, first, index % slices, scratch.ptr(), all.ptr().add(index * size)) }
+        })?;
+        Ok(all)
+    }
+}
