@@ -104,10 +104,10 @@ macro_rules! bail {
 /// Returns an [`Error`] unless the condition holds.
 #[macro_export]
 macro_rules! ensure {
-    ($condition:expr, $($error:tt)+) => {
+    ($condition:expr, $($error:tt)+) => {{
         let holds: bool = $condition;
         if !holds {
             $crate::bail!($($error)+);
         }
-    };
+    }};
 }

@@ -1,0 +1,202 @@
+//! Python objects as the registry's values. `Ok(None)` means that an object is of the wrong type, which is cheap to
+//! say, and lets the next overload be tried.
+
+use crate::errors::{OrRaise, type_name};
+use crate::tensor::PyTensor;
+use crate::types::{PyDType, PyDevice, PyGenerator, PyMemoryFormat};
+use crate::{construct, numpy};
+use pyo3::exceptions::{PyIndexError, PyOverflowError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyEllipsis, PyFloat, PyInt, PyList, PyRange, PySlice, PyString, PyTuple};
+use pyo3::{ffi, intern};
+use rushlight::internal::{Index, Kind, Value};
+use rushlight::{DType, Scalar, Tensor};
+
+type Object<'py> = Bound<'py, PyAny>;
+
+#[inline]
+pub fn tensor(object: &Object<'_>) -> PyResult<Option<Tensor>> {
+    object.cast::<PyTensor>().ok().map(|tensor| tensor.get().load()).transpose()
+}
+
+/// A Python number. An integer beyond 64 bits is an error.
+#[inline]
+pub fn plain_number(object: &Object<'_>) -> PyResult<Option<Scalar>> {
+    Ok(if let Ok(float) = object.cast::<PyFloat>() {
+        Some(Scalar::Float(float.value()))
+    } else if let Ok(truth) = object.cast::<PyBool>() {
+        Some(Scalar::Bool(truth.is_true()))
+    } else if object.is_instance_of::<PyInt>() {
+        Some(Scalar::Int(object.extract().map_err(|_| PyOverflowError::new_err("an integer does not fit in int64"))?))
+    } else {
+        None
+    })
+}
+
+/// A Python or NumPy number.
+fn number(object: &Object<'_>) -> PyResult<Option<Scalar>> {
+    match plain_number(object)? {
+        None if numpy::is_scalar(object)? => plain_number(&object.call_method0(intern!(object.py(), "item"))?),
+        found => Ok(found),
+    }
+}
+
+/// A number, or a 0-dim tensor whose gradient would not be lost.
+fn scalar(object: &Object<'_>) -> PyResult<Option<Scalar>> {
+    match tensor(object)? {
+        Some(tensor) if tensor.dim() == 0 && !(tensor.requires_grad() && rushlight::is_grad_enabled()) => {
+            tensor.item().map(Some).or_raise()
+        }
+        Some(_) => Ok(None),
+        None => number(object),
+    }
+}
+
+/// Anything that can index a list, except a bool.
+pub fn integer(object: &Object<'_>) -> PyResult<Option<i64>> {
+    if object.is_exact_instance_of::<PyInt>() {
+        return object.extract().map(Some).map_err(|_| PyValueError::new_err("an integer does not fit in int64"));
+    }
+    if let Some(tensor) = tensor(object)? {
+        let is_integer = tensor.numel() == 1 && tensor.dtype().category() == 1;
+        return is_integer.then(|| tensor.item().map(Scalar::to_i64).or_raise()).transpose();
+    }
+    // SAFETY: the object is alive, and this thread is attached.
+    let has_index = unsafe { ffi::PyIndex_Check(object.as_ptr()) } != 0;
+    Ok(if has_index && !object.is_instance_of::<PyBool>() { object.extract().ok() } else { None })
+}
+
+/// Converts every item, unless one is of the wrong type.
+pub fn each<'py, T, C: FromIterator<T>>(
+    items: impl Iterator<Item = Object<'py>>,
+    convert: fn(&Object<'py>) -> PyResult<Option<T>>,
+) -> PyResult<Option<C>> {
+    items.map(|item| convert(&item)).collect()
+}
+
+pub fn sequence<'py, T, C: FromIterator<T>>(
+    object: &Object<'py>,
+    convert: fn(&Object<'py>) -> PyResult<Option<T>>,
+) -> PyResult<Option<C>> {
+    if let Ok(tuple) = object.cast::<PyTuple>() {
+        each(tuple.iter(), convert)
+    } else if let Ok(list) = object.cast::<PyList>() {
+        each(list.iter(), convert)
+    } else {
+        Ok(None)
+    }
+}
+
+pub fn dtype(object: &Object<'_>) -> Option<DType> {
+    let py = object.py();
+    let builtin = || {
+        [
+            (py.get_type::<PyFloat>(), DType::F64),
+            (py.get_type::<PyInt>(), DType::I64),
+            (py.get_type::<PyBool>(), DType::Bool),
+        ]
+    };
+    match object.cast::<PyDType>() {
+        Ok(dtype) => Some(dtype.get().0),
+        Err(_) => builtin().into_iter().find(|(class, _)| object.is(class)).map(|(_, dtype)| dtype),
+    }
+}
+
+#[inline]
+pub fn convert(object: &Object<'_>, kind: Kind) -> PyResult<Option<Value>> {
+    Ok(match kind {
+        Kind::Tensor => tensor(object)?.map(Value::Tensor),
+        Kind::TensorOrNumber => match tensor(object)? {
+            Some(tensor) => Some(tensor),
+            None => match number(object)? {
+                Some(number) => Some(Tensor::number(number)),
+                None => numpy::is_array(object)?.then(|| numpy::shared_or_copied(object)).transpose()?,
+            },
+        }
+        .map(Value::Tensor),
+        Kind::Bool => scalar(object).ok().flatten().filter(|value| matches!(value, Scalar::Bool(_))).map(Value::Scalar),
+        Kind::Int => integer(object)?.map(|value| Value::Scalar(Scalar::Int(value))),
+        Kind::Float | Kind::Scalar => scalar(object)?.map(Value::Scalar),
+        Kind::Text => object.cast::<PyString>().ok().map(|text| Value::Text(text.to_string_lossy().into())),
+        Kind::Ints | Kind::Sizes => match sequence(object, integer)? {
+            None => integer(object)?.map(|value| [value][..].into()),
+            found => found,
+        }
+        .map(Value::Ints),
+        Kind::Tensors => sequence(object, tensor)?.map(Value::Tensors),
+        Kind::DType => dtype(object).map(Value::DType),
+        Kind::Device => PyDevice::parse(object)?.map(PyDevice::resolve).transpose()?.map(Value::Device),
+        Kind::MemoryFormat => object.cast::<PyMemoryFormat>().ok().map(|format| Value::MemoryFormat(format.get().0)),
+        Kind::Generator => {
+            object.cast::<PyGenerator>().ok().map(|generator| Value::Generator(generator.get().0.clone()))
+        }
+        Kind::Indices => Some(Value::Indices(indices(object)?)),
+    })
+}
+
+fn indices(object: &Object<'_>) -> PyResult<Vec<Index>> {
+    if let Ok(tuple) = object.cast::<PyTuple>() {
+        return tuple.iter().map(|entry| index(&entry)).collect();
+    }
+    // As in PyTorch, a short list that holds more than numbers stands for a tuple.
+    if let Ok(list) = object.cast::<PyList>()
+        && list.len() < 32
+        && list.iter().any(|entry| !matches!(number(&entry), Ok(Some(_))))
+    {
+        return list.iter().map(|entry| index(&entry)).collect();
+    }
+    Ok(vec![index(object)?])
+}
+
+fn index(object: &Object<'_>) -> PyResult<Index> {
+    let py = object.py();
+    if let Ok(slice) = object.cast::<PySlice>() {
+        let bound = |name| {
+            let bound = slice.getattr(name)?;
+            if bound.is_none() {
+                return Ok(None);
+            }
+            // SAFETY: the object is alive, and this thread is attached. With no exception type, huge values are clipped.
+            let value = unsafe { ffi::PyNumber_AsSsize_t(bound.as_ptr(), std::ptr::null_mut()) };
+            PyErr::take(py).map_or(Ok(Some(value as i64)), Err)
+        };
+        return Ok(Index::Slice(
+            bound(intern!(py, "start"))?,
+            bound(intern!(py, "stop"))?,
+            bound(intern!(py, "step"))?.unwrap_or(1),
+        ));
+    }
+    if let Some(tensor) = tensor(object)? {
+        return Ok(Index::Tensor(tensor));
+    }
+    if object.is_none() {
+        return Ok(Index::NewAxis);
+    }
+    if object.is(PyEllipsis::get(py)) {
+        return Ok(Index::Ellipsis);
+    }
+    match number(object).map_err(|_| PyIndexError::new_err("an index does not fit in int64"))? {
+        Some(Scalar::Int(position)) => return Ok(Index::Int(position)),
+        Some(Scalar::Bool(taken)) => return Ok(Index::Bool(taken)),
+        Some(_) => {}
+        None if numpy::is_array(object)? => return numpy::shared_or_copied(object).map(Index::Tensor),
+        None if object.is_instance_of::<PyList>()
+            || object.is_instance_of::<PyTuple>()
+            || object.is_instance_of::<PyRange>() =>
+        {
+            let listed = construct::from_nested(object, None)?;
+            return if listed.numel() == 0 { listed.to_dtype(DType::I64).or_raise() } else { Ok(listed) }
+                .map(Index::Tensor);
+        }
+        None if object.is_instance_of::<PyString>() => {
+            return Err(PyTypeError::new_err("a tensor cannot be indexed by a str"));
+        }
+        None => {
+            if let Some(position) = integer(object)? {
+                return Ok(Index::Int(position));
+            }
+        }
+    }
+    let expected = "an integer, a slice, None, ..., or a tensor or list of integers or bools";
+    Err(PyIndexError::new_err(format!("an index must be {expected}, not {}", type_name(object))))
+}

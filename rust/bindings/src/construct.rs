@@ -1,0 +1,192 @@
+//! Tensors from Python data.
+
+use crate::errors::{OrRaise, type_name};
+use crate::tensor::PyTensor;
+use crate::types::{PyDevice, size_object};
+use crate::{arguments, numpy};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyInt, PyString, PyTuple};
+use rushlight::internal::{MAX_DIMS, MemoryFormat, checked_scalar, default_dtype};
+use rushlight::{DType, Device, Scalar, Tensor};
+
+type Object<'py> = Bound<'py, PyAny>;
+
+/// Nested sequences, read in row-major order.
+struct Reader {
+    wanted: Option<DType>,
+    values: Vec<Scalar>,
+    /// The length found first at each depth.
+    shape: Vec<usize>,
+    /// The depth at which numbers were found.
+    rank: Option<usize>,
+    inferred: Option<DType>,
+}
+
+impl Reader {
+    fn check_length(&mut self, depth: usize, length: usize) -> PyResult<()> {
+        if self.rank.is_some_and(|rank| depth >= rank) {
+            return Err(PyTypeError::new_err(format!(
+                "the data is ragged: expected a number at depth {depth}, not a sequence"
+            )));
+        }
+        if depth == self.shape.len() {
+            self.shape.push(length);
+        }
+        match self.shape[depth] {
+            _ if depth >= MAX_DIMS => {
+                Err(PyValueError::new_err(format!("the data is nested more than {MAX_DIMS} deep")))
+            }
+            expected if expected == length => Ok(()),
+            expected => Err(PyValueError::new_err(format!(
+                "the data is ragged: expected length {expected} at depth {depth}, not {length}"
+            ))),
+        }
+    }
+
+    fn push(&mut self, depth: usize, values: &[Scalar], dtype: DType) -> PyResult<()> {
+        if depth != *self.rank.get_or_insert(self.shape.len()) {
+            return Err(PyTypeError::new_err(format!(
+                "the data is ragged: expected a sequence at depth {depth}, not a number"
+            )));
+        }
+        self.values
+            .try_reserve(values.len())
+            .map_err(|_| crate::errors::OutOfMemoryError::new_err("the data is too large to read"))?;
+        self.values.extend(values);
+        self.inferred = Some(self.inferred.map_or(dtype, |seen| seen.promote(dtype)));
+        Ok(())
+    }
+
+    fn read_number(&mut self, object: &Object<'_>, depth: usize) -> PyResult<bool> {
+        let wants_float = self.wanted.is_some_and(DType::is_float);
+        let value = match arguments::plain_number(object) {
+            Ok(Some(value)) => value,
+            Ok(None) => return Ok(false),
+            Err(_) if wants_float => Scalar::Float(object.extract()?),
+            Err(_) => return Err(PyValueError::new_err("an integer in the data does not fit in int64")),
+        };
+        let dtype = match value {
+            Scalar::Bool(_) => DType::Bool,
+            Scalar::Int(_) => DType::I64,
+            // NumPy's float64 is a Python float too.
+            _ if !object.is_exact_instance_of::<pyo3::types::PyFloat>() && numpy::is_scalar(object)? => DType::F64,
+            _ => default_dtype(),
+        };
+        if let Some(wanted) = self.wanted.filter(|_| !wants_float) {
+            checked_scalar(value, wanted).or_raise()?;
+        }
+        self.push(depth, &[value], dtype).map(|()| true)
+    }
+
+    fn read(&mut self, object: &Object<'_>, depth: usize) -> PyResult<()> {
+        if self.read_number(object, depth)? {
+            return Ok(());
+        }
+        if let Some(tensor) = arguments::tensor(object)? {
+            let value =
+                tensor.item().map_err(|error| PyValueError::new_err(format!("{error}: join tensors with stack()")))?;
+            return self.push(depth, &[value], tensor.dtype());
+        }
+        if numpy::is_array(object)? || numpy::is_scalar(object)? {
+            let array = numpy::shared_or_copied(object)?;
+            array.shape().iter().enumerate().try_for_each(|(dim, &length)| self.check_length(depth + dim, length))?;
+            return self.push(depth + array.dim(), &array.to_scalars().or_raise()?, array.dtype());
+        }
+        // SAFETY: the object is alive, and this thread is attached.
+        if unsafe { pyo3::ffi::PySequence_Check(object.as_ptr()) } == 0 || object.is_instance_of::<PyString>() {
+            let message = format!("a tensor cannot be made from {}", type_name(object));
+            return Err(match (object.is_instance_of::<PyString>(), depth) {
+                (true, 0) => PyTypeError::new_err(message),
+                (true, _) => PyValueError::new_err(message),
+                _ if self.wanted.is_some() => PyTypeError::new_err(message),
+                _ => PyRuntimeError::new_err(message),
+            });
+        }
+        let length = object.len()?;
+        self.check_length(depth, length)?;
+        if depth + 1 == self.shape.len() && self.values.try_reserve(length).is_err() {
+            return Err(crate::errors::OutOfMemoryError::new_err(format!(
+                "a sequence of {length} values is too large to read"
+            )));
+        }
+        (0..length).try_for_each(|entry| self.read(&object.get_item(entry)?, depth + 1))
+    }
+}
+
+pub fn from_nested(data: &Object<'_>, dtype: Option<DType>) -> PyResult<Tensor> {
+    let mut reader = Reader { wanted: dtype, values: Vec::new(), shape: Vec::new(), rank: None, inferred: None };
+    reader.read(data, 0)?;
+    Tensor::from_scalars(&reader.values, &reader.shape, dtype.or(reader.inferred).unwrap_or_else(default_dtype))
+        .or_raise()
+}
+
+/// The data as a tensor, and whether that shares the data's memory.
+fn convert(data: &Object<'_>, dtype: Option<DType>, device: Option<&Object<'_>>) -> PyResult<(Tensor, bool)> {
+    let (source, shared) = match arguments::tensor(data)? {
+        Some(tensor) => (tensor, true),
+        None if numpy::is_array(data)? => (numpy::shared_or_copied(data)?, true),
+        None => (from_nested(data, dtype)?, false),
+    };
+    let device: Device = device.map_or(Ok(source.device()), |device| PyDevice::required(device)?.resolve())?;
+    let converted = source.to(device, dtype.unwrap_or(source.dtype())).or_raise()?;
+    let unchanged = converted.dtype() == source.dtype() && device == source.device();
+    Ok((converted, shared && unchanged))
+}
+
+fn dtype_argument(dtype: Option<&Object<'_>>) -> PyResult<Option<DType>> {
+    let parse = |dtype| {
+        arguments::dtype(dtype)
+            .ok_or_else(|| PyTypeError::new_err(format!("expected a dtype, not {}", type_name(dtype))))
+    };
+    dtype.map(parse).transpose()
+}
+
+/// A new tensor with a copy of `data`: a number, nested sequences, a NumPy array or a tensor.
+#[pyfunction]
+#[pyo3(signature = (data, *, dtype = None, device = None, requires_grad = false, pin_memory = false))]
+pub fn tensor(
+    data: &Object<'_>,
+    dtype: Option<&Object<'_>>,
+    device: Option<&Object<'_>>,
+    requires_grad: bool,
+    pin_memory: bool,
+) -> PyResult<PyTensor> {
+    let _nothing_to_pin_for = pin_memory;
+    let (tensor, shared) = convert(data, dtype_argument(dtype)?, device)?;
+    let tensor = if shared { tensor.detach().duplicate(MemoryFormat::Preserve).or_raise()? } else { tensor.detach() };
+    tensor.set_requires_grad(requires_grad).or_raise()?;
+    Ok(PyTensor::new(tensor))
+}
+
+/// `data` as a tensor, sharing its memory and its history where it can.
+#[pyfunction]
+#[pyo3(signature = (data, dtype = None, device = None))]
+pub fn as_tensor(data: &Object<'_>, dtype: Option<&Object<'_>>, device: Option<&Object<'_>>) -> PyResult<PyTensor> {
+    Ok(PyTensor::new(convert(data, dtype_argument(dtype)?, device)?.0))
+}
+
+/// `Tensor(2, 3)`, `Tensor([1, 2])` or `Tensor(other)`.
+pub fn legacy(data: &Bound<'_, PyTuple>, device: Option<&Object<'_>>) -> PyResult<Tensor> {
+    let py = data.py();
+    let sizes = match data.get_item(0) {
+        Err(_) => PyTuple::new(py, [0])?.into_any(),
+        Ok(first) if data.len() > 1 || first.is_instance_of::<PyInt>() => data.clone().into_any(),
+        Ok(first) if first.is_instance_of::<PyTensor>() => return Ok(convert(&first, None, device)?.0),
+        Ok(first)
+            if first.get_type().is(size_object(py, &[])?.get_type())
+                || (numpy::is_scalar(&first)? && arguments::integer(&first)?.is_some()) =>
+        {
+            first
+        }
+        Ok(first) if first.len().is_ok() => return Ok(convert(&first, Some(default_dtype()), device)?.0),
+        Ok(first) => {
+            return Err(PyTypeError::new_err(format!(
+                "Tensor() takes sizes or a sequence, not {}: use tensor()",
+                type_name(&first)
+            )));
+        }
+    };
+    let blank = py.import("rushlight._C")?.call_method1("empty", (sizes,))?;
+    Ok(convert(&blank, None, device)?.0)
+}

@@ -1,0 +1,277 @@
+//! One call from Python to a registered operation: choosing the overload, running it, and wrapping the result.
+
+use crate::arguments::{self, convert};
+use crate::errors::{OrRaise, type_name};
+use crate::tensor::{PyTensor, scalar_object};
+use crate::types::{PyLayout, dtype_object};
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::{PyNotImplementedError, PyTypeError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyTuple;
+use rushlight::Scalar;
+use rushlight::internal::{Extras, Kind, Operation, Parameter, Value, flags};
+use smallvec::SmallVec;
+
+/// Below this many elements, giving up the GIL costs more than the work.
+const WORTH_DETACHING: usize = 1 << 14;
+
+type Argument<'a, 'py> = Borrowed<'a, 'py, PyAny>;
+
+/// A function or method that Python can call.
+pub struct Entry {
+    pub name: String,
+    pub overloads: Vec<Overload>,
+    pub is_method: bool,
+    /// The `name_` form of an operation that has none of its own.
+    pub copies_back: bool,
+    /// It returns its first argument.
+    pub in_place: bool,
+    /// An operator answers `NotImplemented` to arguments that do not fit.
+    pub is_operator: bool,
+    pub reflected: bool,
+}
+
+pub struct Overload {
+    pub operation: &'static Operation,
+    defaults: Vec<Option<Value>>,
+    positional: usize,
+}
+
+/// Why an overload does not fit. It becomes text only if no other does.
+#[derive(Clone, Copy)]
+enum Misfit<'a, 'py> {
+    TooMany,
+    Missing(&'static Parameter),
+    WrongType(&'a str, Argument<'a, 'py>),
+    Unexpected(&'a str),
+}
+
+pub fn keyword_of(parameter: &Parameter) -> &'static str {
+    parameter.name.trim_start_matches('_')
+}
+
+fn default_of(parameter: &Parameter) -> Option<Value> {
+    Some(match parameter.default {
+        "" => return None,
+        "None" => Value::None,
+        "True" => true.into(),
+        "False" => false.into(),
+        text if parameter.kind == Kind::Text => Value::Text(text.trim_matches('"').into()),
+        text if parameter.kind == Kind::Ints => Value::Ints([text.parse().ok()?][..].into()),
+        text => Value::Scalar(text.parse().map(Scalar::Int).or_else(|_| text.parse().map(Scalar::Float)).ok()?),
+    })
+}
+
+/// NumPy's and older spellings.
+fn is_alias(keyword: &str, parameter: &Parameter) -> bool {
+    matches!(
+        (keyword, parameter.name),
+        ("axis", "dim") | ("keepdims", "keepdim") | ("shape", "size") | ("src", "other")
+    )
+}
+
+impl Overload {
+    pub fn new(operation: &'static Operation) -> Overload {
+        let positional = operation.parameters.iter().filter(|parameter| !parameter.keyword_only).count();
+        Overload { operation, defaults: operation.parameters.iter().map(default_of).collect(), positional }
+    }
+
+    /// Fills `values` and `extras`, or says why not.
+    fn bind<'a, 'py>(
+        &self,
+        entry: &Entry,
+        positional: &[Argument<'a, 'py>],
+        keywords: &[(&'a str, Argument<'a, 'py>)],
+        values: &mut SmallVec<[Value; 8]>,
+        extras: &mut Extras,
+    ) -> PyResult<Option<Misfit<'a, 'py>>> {
+        let parameters = self.operation.parameters;
+        let spreads = positional.len() > self.positional;
+        if spreads && parameters[..self.positional].last().is_none_or(|last| last.kind != Kind::Sizes) {
+            return Ok(Some(Misfit::TooMany));
+        }
+        let mut used = 0u64;
+        for (place, parameter) in parameters.iter().enumerate() {
+            let object = if place < self.positional && place < positional.len() {
+                positional[place]
+            } else if let Some(found) =
+                keywords.iter().position(|(name, _)| *name == keyword_of(parameter) || is_alias(name, parameter))
+            {
+                used |= 1 << found.min(63);
+                keywords[found].1
+            } else if let Some(default) = &self.defaults[place] {
+                values.push(default.clone());
+                continue;
+            } else {
+                return Ok(Some(Misfit::Missing(parameter)));
+            };
+            let value = if spreads && place + 1 == self.positional {
+                arguments::each(positional[place..].iter().map(|size| (*size).to_owned()), arguments::integer)?
+                    .map(Value::Ints)
+            } else if parameter.optional && object.is_none() {
+                Some(Value::None)
+            } else {
+                convert(&object, parameter.kind)?
+            };
+            let Some(value) = value else { return Ok(Some(Misfit::WrongType(keyword_of(parameter), object))) };
+            values.push(value);
+        }
+        for (_, &(name, object)) in
+            keywords.iter().enumerate().filter(|(place, _)| *place > 63 || used >> place & 1 == 0)
+        {
+            let has = |flag| self.operation.flags & flag != 0;
+            let fits = match name {
+                "out" if has(flags::OUT) && !entry.in_place => object.is_none() || read_out(&object, extras)?,
+                "requires_grad" if has(flags::FACTORY) => {
+                    object.extract().map(|wanted| extras.requires_grad = wanted).is_ok()
+                }
+                "pin_memory" if has(flags::FACTORY) => object.is_none() || object.extract::<bool>().is_ok(),
+                "layout" if has(flags::FACTORY) => match object.cast::<PyLayout>() {
+                    Ok(layout) if layout.get().0 != "strided" => {
+                        return Err(PyNotImplementedError::new_err(format!(
+                            "{} makes dense tensors: call to_sparse() on one",
+                            entry.name
+                        )));
+                    }
+                    layout => layout.is_ok() || object.is_none(),
+                },
+                _ => return Ok(Some(Misfit::Unexpected(name))),
+            };
+            if !fits {
+                return Ok(Some(Misfit::WrongType(name, object)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_heavy(&self, values: &[Value]) -> bool {
+        let flags = self.operation.flags;
+        let large = |value: &Value| match value {
+            Value::Ints(sizes) if flags & flags::FACTORY != 0 => {
+                sizes.iter().copied().fold(1, i64::saturating_mul) >= WORTH_DETACHING as i64
+            }
+            value => value.tensors().iter().any(|tensor| tensor.numel() >= WORTH_DETACHING),
+        };
+        flags & flags::VIEW == 0 && values.iter().any(large)
+    }
+
+    /// The parameters as Python writes them, with their types if `typed`.
+    pub fn signature(&self, is_method: bool, typed: bool) -> String {
+        let mut parts = Vec::new();
+        for (place, parameter) in self.operation.parameters.iter().enumerate().skip(is_method.into()) {
+            if place == self.positional {
+                parts.push("*".into());
+            }
+            let kind = if typed { format!(": {}", describe(parameter.kind)) } else { String::new() };
+            let equals = if parameter.default.is_empty() { "" } else { "=" };
+            parts.push(format!("{}{kind}{equals}{}", keyword_of(parameter), parameter.default));
+        }
+        parts.join(", ")
+    }
+}
+
+fn read_out(object: &Bound<'_, PyAny>, extras: &mut Extras) -> PyResult<bool> {
+    let out = match arguments::tensor(object)? {
+        Some(single) => Some(vec![single]),
+        None => arguments::sequence(object, arguments::tensor)?,
+    };
+    extras.out = out.unwrap_or_default();
+    Ok(!extras.out.is_empty())
+}
+
+fn describe(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Bool => "bool",
+        Kind::Int => "int",
+        Kind::Float => "float",
+        Kind::Scalar => "number",
+        Kind::Text => "str",
+        Kind::Ints | Kind::Sizes => "int or ints",
+        Kind::Tensor => "Tensor",
+        Kind::TensorOrNumber => "Tensor or number",
+        Kind::Tensors => "list of Tensors",
+        Kind::DType => "dtype",
+        Kind::Device => "device",
+        Kind::MemoryFormat => "memory_format",
+        Kind::Generator => "Generator",
+        Kind::Indices => "indices",
+    }
+}
+
+impl Entry {
+    pub fn call<'a, 'py>(
+        &self,
+        py: Python<'py>,
+        positional: &[Argument<'a, 'py>],
+        keywords: &[(&'a str, Argument<'a, 'py>)],
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let mut values = SmallVec::new();
+        let mut misfit = None;
+        for overload in &self.overloads {
+            let mut extras = Extras { copy_back: self.copies_back, ..Extras::default() };
+            values.clear();
+            if let Some(reason) = overload.bind(self, positional, keywords, &mut values, &mut extras)? {
+                misfit.get_or_insert(reason);
+                continue;
+            }
+            let heavy = overload.is_heavy(&values);
+            let mut run = || overload.operation.call(&mut values, &extras);
+            let result = if heavy { py.detach(run) } else { run() }.or_raise()?;
+            let keyword = |wanted| keywords.iter().find(|(name, _)| *name == wanted).map(|(_, object)| *object);
+            return match (result, positional.first().copied().or_else(|| keyword("input")), keyword("out")) {
+                (_, Some(target), _) if self.in_place => Ok(target.to_owned()),
+                (Value::Named(fields, _), _, Some(out)) if !out.is_none() => {
+                    named_result(&self.name, fields, out.to_owned())
+                }
+                (_, _, Some(out)) if !out.is_none() => Ok(out.to_owned()),
+                (result, ..) => self.wrap(py, result),
+            };
+        }
+        if self.is_operator {
+            return Ok(py.NotImplemented().into_bound(py));
+        }
+        Err(PyTypeError::new_err(self.explain(misfit, positional, keywords)))
+    }
+
+    fn wrap<'py>(&self, py: Python<'py>, result: Value) -> PyResult<Bound<'py, PyAny>> {
+        match result {
+            Value::Tensor(tensor) => PyTensor::new(tensor).into_bound_py_any(py),
+            Value::Tensors(tensors) => PyTuple::new(py, tensors.into_iter().map(PyTensor::new)).map(Bound::into_any),
+            Value::Named(fields, tensors) => {
+                named_result(&self.name, fields, PyTuple::new(py, tensors.map(PyTensor::new))?.into_any())
+            }
+            Value::Scalar(value) => scalar_object(py, value),
+            Value::DType(dtype) => dtype_object(py, dtype).map(Bound::into_any),
+            _ => Ok(py.None().into_bound(py)),
+        }
+    }
+
+    #[cold]
+    fn explain(&self, misfit: Option<Misfit>, positional: &[Argument], keywords: &[(&str, Argument)]) -> String {
+        let problem = match misfit.filter(|_| self.overloads.len() == 1) {
+            Some(Misfit::TooMany) => "too many positional arguments".into(),
+            Some(Misfit::Missing(parameter)) => format!("the argument '{}' is missing", keyword_of(parameter)),
+            Some(Misfit::WrongType(name, object)) => {
+                format!("the argument '{name}' cannot be this {}", type_name(&object))
+            }
+            Some(Misfit::Unexpected(name)) => format!("the argument '{name}' is unknown or given twice"),
+            None => {
+                let unnamed = positional.iter().skip(self.is_method.into()).map(|object| type_name(object));
+                let named = keywords.iter().map(|(name, object)| format!("{name}={}", type_name(object)));
+                format!("the arguments ({}) do not fit", unnamed.chain(named).collect::<Vec<_>>().join(", "))
+            }
+        };
+        let forms: Vec<_> = self
+            .overloads
+            .iter()
+            .map(|overload| format!("\n  {}({})", self.name, overload.signature(self.is_method, true)))
+            .collect();
+        format!("{}: {problem}. It is called as{}", self.name, forms.concat())
+    }
+}
+
+fn named_result<'py>(name: &str, fields: &[&str; 2], tensors: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    static MAKE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    MAKE.import(tensors.py(), "rushlight._tuples", "named_result")?.call1((name, (fields[0], fields[1]), tensors))
+}

@@ -1,0 +1,53 @@
+//! Rust errors as Python exceptions.
+
+use pyo3::exceptions::{PyIndexError, PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use rushlight::{Error, ErrorKind};
+
+pyo3::create_exception!(rushlight, OutOfMemoryError, PyRuntimeError, "An allocation could not be met.");
+pyo3::create_exception!(rushlight._C, LinAlgError, PyRuntimeError, "A matrix could not be factorised.");
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("OutOfMemoryError", module.py().get_type::<OutOfMemoryError>())?;
+    module.add("LinAlgError", module.py().get_type::<LinAlgError>())
+}
+
+#[cold]
+pub fn exception(error: Error) -> PyErr {
+    let error = match error.into_source() {
+        Ok(source) => {
+            return source.downcast().map_or_else(|other| PyRuntimeError::new_err(other.to_string()), |raised| *raised);
+        }
+        Err(error) => error,
+    };
+    let message = error.to_string();
+    match error.kind() {
+        ErrorKind::Index => PyIndexError::new_err(message),
+        ErrorKind::Value => PyValueError::new_err(message),
+        ErrorKind::Type => PyTypeError::new_err(message),
+        ErrorKind::NotImplemented => PyNotImplementedError::new_err(message),
+        ErrorKind::OutOfMemory => OutOfMemoryError::new_err(message),
+        ErrorKind::LinAlg => LinAlgError::new_err(message),
+        _ => PyRuntimeError::new_err(message),
+    }
+}
+
+pub trait OrRaise<T> {
+    fn or_raise(self) -> PyResult<T>;
+}
+
+impl<T> OrRaise<T> for rushlight::Result<T> {
+    #[inline]
+    fn or_raise(self) -> PyResult<T> {
+        self.map_err(exception)
+    }
+}
+
+/// Runs the user's Python code from the core, which carries any exception back out unchanged.
+pub fn call_back<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> rushlight::Result<T> {
+    Python::attach(body).map_err(Error::external)
+}
+
+pub fn type_name(object: &Bound<'_, PyAny>) -> String {
+    object.get_type().name().map_or_else(|_| "object".into(), |name| name.to_string())
+}

@@ -1,0 +1,371 @@
+//! The `Tensor` class: its attributes and conversions. Its operations come from the registry.
+
+use crate::autograd::{self, PyHookHandle, PyNode};
+use crate::errors::OrRaise;
+use crate::types::{PyDType, PyDevice, dtype_object, size_object};
+use crate::{construct, numpy};
+use parking_lot::Mutex;
+use pyo3::exceptions::{PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyFloat, PyInt, PyList, PyTuple, PyType, PyWeakrefReference};
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, intern};
+use rushlight::internal::Handle;
+use rushlight::{Device, Scalar, Tensor};
+
+/// An n-dimensional array of numbers, which can record how it was computed.
+#[pyclass(frozen, subclass, dict, weakref, name = "Tensor", module = "rushlight")]
+pub struct PyTensor {
+    /// Each call takes its own reference out, so emptying the slot never frees memory under a user.
+    slot: Mutex<Option<Handle>>,
+    /// The object last handed out for `.grad`, so that `p.grad is p.grad`. Weak, so that it frees nothing late.
+    grad_object: Mutex<Option<Py<PyWeakrefReference>>>,
+}
+
+impl PyTensor {
+    #[inline]
+    pub fn new(tensor: impl Into<Handle>) -> PyTensor {
+        PyTensor { slot: Mutex::new(Some(tensor.into())), grad_object: Mutex::new(None) }
+    }
+
+    #[inline]
+    pub fn load(&self) -> PyResult<Tensor> {
+        let tensor = self.slot.lock().as_ref().map(Handle::load);
+        tensor.ok_or_else(|| PyRuntimeError::new_err("this tensor is being collected"))
+    }
+
+    fn remember_grad(&self, grad: &Bound<'_, PyAny>) -> PyResult<()> {
+        let reference = PyWeakrefReference::new(grad)?.unbind();
+        let earlier = self.grad_object.lock().replace(reference);
+        drop(earlier);
+        Ok(())
+    }
+
+    fn one_of<'py>(&self, py: Python<'py>, dim: i64, values: fn(&Tensor) -> &[usize]) -> PyResult<Bound<'py, PyAny>> {
+        let tensor = self.load()?;
+        let rank = tensor.dim() as i64;
+        if !(-rank..rank).contains(&dim) {
+            return Err(PyIndexError::new_err(format!(
+                "dimension {dim} is out of range for a tensor of shape {:?}",
+                tensor.shape()
+            )));
+        }
+        values(&tensor)[dim.rem_euclid(rank) as usize].into_bound_py_any(py)
+    }
+
+    fn as_number(&self) -> PyResult<Scalar> {
+        self.load()?.item().map_err(|error| PyValueError::new_err(error.to_string()))
+    }
+}
+
+pub fn scalar_object(py: Python<'_>, value: Scalar) -> PyResult<Bound<'_, PyAny>> {
+    match value {
+        Scalar::Bool(value) => value.into_bound_py_any(py),
+        Scalar::Int(value) => value.into_bound_py_any(py),
+        _ => value.to_f64().into_bound_py_any(py),
+    }
+}
+
+fn nested_lists<'py>(py: Python<'py>, values: &[Scalar], shape: &[usize]) -> PyResult<Bound<'py, PyAny>> {
+    let Some((&count, inner)) = shape.split_first() else { return scalar_object(py, values[0]) };
+    let (list, each) = (PyList::empty(py), values.len() / count.max(1));
+    for entry in 0..count {
+        list.append(nested_lists(py, &values[entry * each..][..each], inner)?)?;
+    }
+    Ok(list.into_any())
+}
+
+#[pymethods]
+impl PyTensor {
+    #[new]
+    #[pyo3(signature = (*data, device = None))]
+    fn construct(data: &Bound<'_, PyTuple>, device: Option<&Bound<'_, PyAny>>) -> PyResult<PyTensor> {
+        construct::legacy(data, device).map(PyTensor::new)
+    }
+
+    /// An instance of `cls` that shares `data`'s elements and none of its history.
+    #[staticmethod]
+    #[pyo3(signature = (cls, data, require_grad = false))]
+    fn _make_subclass<'py>(
+        cls: &Bound<'py, PyType>,
+        data: &PyTensor,
+        require_grad: bool,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, leaf) = (cls.py(), data.load()?.detach());
+        leaf.set_requires_grad(require_grad).or_raise()?;
+        py.get_type::<PyTensor>().call_method1(intern!(py, "__new__"), (cls, PyTensor::new(leaf)))
+    }
+
+    /// The size of each dimension.
+    #[getter]
+    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        size_object(py, self.load()?.shape())
+    }
+
+    /// The shape, or the size of one dimension.
+    #[pyo3(signature = (dim = None))]
+    fn size<'py>(&self, py: Python<'py>, dim: Option<i64>) -> PyResult<Bound<'py, PyAny>> {
+        dim.map_or_else(|| self.shape(py), |dim| self.one_of(py, dim, Tensor::shape))
+    }
+
+    /// The distance in elements between neighbours: in each dimension, or in one.
+    #[pyo3(signature = (dim = None))]
+    fn stride<'py>(&self, py: Python<'py>, dim: Option<i64>) -> PyResult<Bound<'py, PyAny>> {
+        dim.map_or_else(
+            || PyTuple::new(py, self.load()?.strides()).map(Bound::into_any),
+            |dim| self.one_of(py, dim, Tensor::strides),
+        )
+    }
+
+    /// The number of dimensions.
+    #[getter]
+    fn ndim(&self) -> PyResult<usize> {
+        self.dim()
+    }
+
+    /// The number of dimensions.
+    fn dim(&self) -> PyResult<usize> {
+        Ok(self.load()?.dim())
+    }
+
+    /// The number of elements.
+    fn numel(&self) -> PyResult<usize> {
+        Ok(self.load()?.numel())
+    }
+
+    /// Where the first element lies in the storage, in elements.
+    fn storage_offset(&self) -> PyResult<usize> {
+        Ok(self.load()?.storage_offset())
+    }
+
+    /// The size of one element in bytes.
+    fn element_size(&self) -> PyResult<usize> {
+        Ok(self.load()?.dtype().size())
+    }
+
+    /// The address of the first element.
+    fn data_ptr(&self) -> PyResult<usize> {
+        Ok(self.load()?.address().or_raise()?.expose_provenance())
+    }
+
+    /// The type of the elements.
+    #[getter]
+    fn dtype<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDType>> {
+        dtype_object(py, self.load()?.dtype())
+    }
+
+    /// Whether the elements are floating-point numbers.
+    fn is_floating_point(&self) -> PyResult<bool> {
+        Ok(self.load()?.dtype().is_float())
+    }
+
+    /// Where the elements are.
+    #[getter]
+    fn device(&self) -> PyResult<PyDevice> {
+        Ok(PyDevice::of(self.load()?.device()))
+    }
+
+    #[getter]
+    fn is_cpu(&self) -> PyResult<bool> {
+        Ok(self.load()?.device() == Device::Cpu)
+    }
+
+    #[getter]
+    fn is_cuda(&self) -> PyResult<bool> {
+        Ok(matches!(self.load()?.device(), Device::Cuda(_)))
+    }
+
+    #[getter]
+    fn is_sparse(&self) -> PyResult<bool> {
+        Ok(self.load()?.is_sparse())
+    }
+
+    /// `strided` or `sparse_coo`.
+    #[getter]
+    fn layout<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        py.import(intern!(py, "rushlight._C"))?.getattr(if self.is_sparse()? { "sparse_coo" } else { "strided" })
+    }
+
+    /// The same elements outside the graph, where writes go unnoticed by it. Assigning replaces this tensor's elements.
+    #[getter]
+    fn data(&self) -> PyResult<PyTensor> {
+        Ok(PyTensor::new(self.load()?.untracked()))
+    }
+
+    #[setter]
+    fn set_data(&self, source: &PyTensor) -> PyResult<()> {
+        self.load()?.set_data(&source.load()?).or_raise()
+    }
+
+    /// Whether gradients flow to this tensor.
+    #[getter]
+    fn requires_grad(&self) -> PyResult<bool> {
+        Ok(self.load()?.requires_grad())
+    }
+
+    #[setter]
+    fn set_requires_grad(&self, requires_grad: bool) -> PyResult<()> {
+        self.load()?.set_requires_grad(requires_grad).or_raise()
+    }
+
+    /// Sets `requires_grad`, and returns this tensor.
+    #[pyo3(signature = (requires_grad = true))]
+    fn requires_grad_(this: Bound<'_, Self>, requires_grad: bool) -> PyResult<Bound<'_, Self>> {
+        this.get().set_requires_grad(requires_grad).map(|()| this)
+    }
+
+    /// The gradient that backward passes have added up, or `None`.
+    #[getter]
+    fn grad<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let Some(grad) = self.load()?.grad_handle() else { return Ok(None) };
+        let remembered = self.grad_object.lock().as_ref().and_then(|reference| reference.bind(py).upgrade());
+        let is_current = |object: &Bound<'py, PyAny>| {
+            object
+                .cast::<PyTensor>()
+                .is_ok_and(|tensor| tensor.get().slot.lock().as_ref().is_some_and(|handle| handle.is(&grad)))
+        };
+        if let Some(object) = remembered.filter(is_current) {
+            return Ok(Some(object));
+        }
+        let object = PyTensor::new(grad).into_bound_py_any(py)?;
+        self.remember_grad(&object).map(|()| Some(object))
+    }
+
+    #[setter]
+    fn set_grad(&self, grad: Option<&Bound<'_, PyTensor>>) -> PyResult<()> {
+        self.load()?.set_grad(grad.map(|grad| grad.get().load()).transpose()?).or_raise()?;
+        grad.map_or(Ok(()), |grad| self.remember_grad(grad))
+    }
+
+    #[deleter]
+    fn delete_grad(&self) -> PyResult<()> {
+        self.set_grad(None)
+    }
+
+    /// The recorded operation that made this tensor, or `None`.
+    #[getter]
+    fn grad_fn(&self) -> PyResult<Option<PyNode>> {
+        Ok(self.load()?.grad_fn().map(PyNode))
+    }
+
+    /// Whether no recorded operation made this tensor.
+    #[getter]
+    fn is_leaf(&self) -> PyResult<bool> {
+        Ok(self.load()?.is_leaf())
+    }
+
+    #[getter]
+    fn retains_grad(&self) -> PyResult<bool> {
+        Ok(self.load()?.retains_grad())
+    }
+
+    #[getter]
+    fn _base(&self) -> PyResult<Option<PyTensor>> {
+        Ok(self.load()?.base().map(PyTensor::new))
+    }
+
+    #[getter]
+    fn _version(&self) -> PyResult<u64> {
+        Ok(self.load()?.version())
+    }
+
+    /// Adds this tensor's gradient to the `.grad` of the leaves it depends on, or of `inputs`. Unless it is one number,
+    /// `gradient` gives the weight of each element.
+    #[pyo3(signature = (gradient = None, retain_graph = None, create_graph = false, inputs = None))]
+    fn backward(
+        &self,
+        py: Python<'_>,
+        gradient: Option<&PyTensor>,
+        retain_graph: Option<bool>,
+        create_graph: bool,
+        inputs: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<()> {
+        let gradient = gradient.map(PyTensor::load).transpose()?;
+        autograd::accumulate(py, &[self.load()?], &[gradient], inputs, retain_graph, create_graph)
+    }
+
+    /// Makes backward passes fill this tensor's `.grad`, though it is no leaf.
+    fn retain_grad(&self) -> PyResult<()> {
+        self.load()?.retain_grad().or_raise()
+    }
+
+    /// Calls `hook(grad)` with each gradient of this tensor. If it returns a tensor, that is used instead.
+    fn register_hook(&self, hook: &Bound<'_, PyAny>) -> PyResult<PyHookHandle> {
+        autograd::add_hook(&self.load()?, hook, false)
+    }
+
+    /// Calls `hook(tensor)` each time this leaf's `.grad` has been updated.
+    fn register_post_accumulate_grad_hook(&self, hook: &Bound<'_, PyAny>) -> PyResult<PyHookHandle> {
+        autograd::add_hook(&self.load()?, hook, true)
+    }
+
+    /// The value of a tensor with one element.
+    fn item<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        scalar_object(py, self.load()?.item().or_raise()?)
+    }
+
+    /// The elements as nested lists.
+    fn tolist<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        let tensor = self.load()?;
+        if tensor.numel() == 0 && tensor.shape().iter().take_while(|&&size| size > 0).product::<usize>() > 1 << 28 {
+            return Err(PyMemoryError::new_err(format!("shape {:?} would make too many empty lists", tensor.shape())));
+        }
+        nested_lists(py, &tensor.to_scalars().or_raise()?, tensor.shape())
+    }
+
+    /// A NumPy array that shares this tensor's memory. With `force`, it is first detached and brought to the CPU.
+    #[pyo3(signature = (*, force = false))]
+    fn numpy<'py>(&self, py: Python<'py>, force: bool) -> PyResult<Bound<'py, PyAny>> {
+        let tensor = self.load()?;
+        numpy::to_array(py, if force { tensor.detach().to(Device::Cpu, tensor.dtype()).or_raise()? } else { tensor })
+    }
+
+    fn __len__(&self) -> PyResult<usize> {
+        self.load()?.shape().first().copied().ok_or_else(|| PyTypeError::new_err("a 0-dim tensor has no len()"))
+    }
+
+    fn __iter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        if this.get().dim()? == 0 {
+            return Err(PyTypeError::new_err("a 0-dim tensor cannot be iterated over"));
+        }
+        this.call_method0(intern!(this.py(), "unbind"))?.try_iter().map(Bound::into_any)
+    }
+
+    fn __bool__(&self) -> PyResult<bool> {
+        let tensor = self.load()?;
+        if tensor.numel() != 1 {
+            let shape = tensor.shape();
+            return Err(PyRuntimeError::new_err(format!(
+                "the truth of a tensor of shape {shape:?} is ambiguous: use any() or all()"
+            )));
+        }
+        tensor.item().map(Scalar::to_bool).or_raise()
+    }
+
+    fn __float__(&self) -> PyResult<f64> {
+        self.as_number().map(Scalar::to_f64)
+    }
+
+    fn __int__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        match self.as_number()? {
+            Scalar::Float(value) => py.get_type::<PyInt>().call1((PyFloat::new(py, value),)),
+            value => value.to_i64().into_bound_py_any(py),
+        }
+    }
+
+    fn __index__(&self) -> PyResult<i64> {
+        match self.load()?.item() {
+            Ok(value @ (Scalar::Int(_) | Scalar::Bool(_))) => Ok(value.to_i64()),
+            _ => Err(PyTypeError::new_err("only an integer tensor with one element can serve as an integer")),
+        }
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let slot = self.slot.try_lock();
+        slot.as_ref().and_then(|slot| slot.as_ref()).map_or(Ok(()), |handle| autograd::traverse(handle, &visit))
+    }
+
+    fn __clear__(&self) {
+        let handle = self.slot.lock().take();
+        drop(handle);
+    }
+}

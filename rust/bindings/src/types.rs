@@ -1,0 +1,276 @@
+//! The small classes that describe tensors. They print as PyTorch's do, since scripts parse that text.
+
+use crate::errors::{OrRaise, type_name};
+use crate::tensor::PyTensor;
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyInt, PyString, PyTuple, PyType};
+use rushlight::internal::{Generator, MemoryFormat};
+use rushlight::{DType, Device};
+
+static DTYPES: PyOnceLock<Vec<Py<PyDType>>> = PyOnceLock::new();
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let py = module.py();
+    module.add_class::<PyDType>()?;
+    module.add_class::<PyDevice>()?;
+    module.add_class::<PyLayout>()?;
+    module.add_class::<PyMemoryFormat>()?;
+    module.add_class::<PyGenerator>()?;
+    for &dtype in DType::ALL {
+        module.add(dtype.name(), dtype_object(py, dtype)?)?;
+    }
+    for name in ["strided", "sparse_coo"] {
+        module.add(name, PyLayout(name))?;
+    }
+    for (format, name) in [
+        (MemoryFormat::Contiguous, "contiguous_format"),
+        (MemoryFormat::Preserve, "preserve_format"),
+        (MemoryFormat::ChannelsLast, "channels_last"),
+        (MemoryFormat::ChannelsLast3d, "channels_last_3d"),
+    ] {
+        module.add(name, PyMemoryFormat(format, name))?;
+    }
+    module.add("default_generator", PyGenerator(Generator::default_cpu().clone()))?;
+    let tuples = py.import("rushlight._tuples")?;
+    ["Size", "named_result"].into_iter().try_for_each(|name| module.add(name, tuples.getattr(name)?))
+}
+
+pub fn dtype_object(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyDType>> {
+    let all = DTYPES.get_or_try_init(py, || DType::ALL.iter().map(|&dtype| Py::new(py, PyDType(dtype))).collect())?;
+    Ok(all[dtype as usize].bind(py).clone())
+}
+
+pub fn size_object<'py>(py: Python<'py>, shape: &[usize]) -> PyResult<Bound<'py, PyAny>> {
+    static SIZE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    SIZE.import(py, "rushlight._tuples", "Size")?.call1((PyTuple::new(py, shape)?,))
+}
+
+/// The type of a tensor's elements.
+#[pyclass(frozen, name = "dtype", module = "rushlight")]
+pub struct PyDType(pub DType);
+
+#[pymethods]
+impl PyDType {
+    #[getter]
+    fn is_floating_point(&self) -> bool {
+        self.0.is_float()
+    }
+
+    #[getter]
+    fn is_complex(&self) -> bool {
+        false
+    }
+
+    #[getter]
+    fn is_signed(&self) -> bool {
+        !matches!(self.0, DType::Bool | DType::U8)
+    }
+
+    #[getter]
+    fn itemsize(&self) -> usize {
+        self.0.size()
+    }
+
+    fn __repr__(&self) -> String {
+        format!("torch.{}", self.0)
+    }
+
+    fn __reduce__(&self) -> &'static str {
+        self.0.name()
+    }
+}
+
+/// Whether a tensor stores every element, or only some with their indices.
+#[pyclass(frozen, name = "layout", module = "rushlight")]
+pub struct PyLayout(pub &'static str);
+
+#[pymethods]
+impl PyLayout {
+    fn __repr__(&self) -> String {
+        format!("torch.{}", self.0)
+    }
+
+    fn __reduce__(&self) -> &'static str {
+        self.0
+    }
+}
+
+/// An order of dimensions in memory.
+#[pyclass(frozen, name = "memory_format", module = "rushlight")]
+pub struct PyMemoryFormat(pub MemoryFormat, &'static str);
+
+#[pymethods]
+impl PyMemoryFormat {
+    fn __repr__(&self) -> String {
+        format!("torch.{}", self.1)
+    }
+
+    fn __reduce__(&self) -> &'static str {
+        self.1
+    }
+}
+
+/// Where a tensor lives: `device("cpu")`, `device("cuda:1")` or `device("cuda", 1)`.
+#[pyclass(frozen, eq, hash, name = "device", module = "rushlight")]
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub struct PyDevice {
+    kind: &'static str,
+    index: Option<u16>,
+}
+
+impl PyDevice {
+    /// Scripts name these before they ask whether they are available.
+    const KINDS: [&str; 5] = ["cpu", "cuda", "mps", "xpu", "meta"];
+
+    pub fn of(device: Device) -> PyDevice {
+        match device {
+            Device::Cuda(index) => PyDevice { kind: "cuda", index: Some(index) },
+            _ => PyDevice { kind: "cpu", index: None },
+        }
+    }
+
+    /// `None` if the object is of no type that names a device.
+    pub fn parse(object: &Bound<'_, PyAny>) -> PyResult<Option<PyDevice>> {
+        if let Ok(device) = object.cast::<PyDevice>() {
+            return Ok(Some(*device.get()));
+        }
+        let text = match object.cast::<PyString>() {
+            Ok(text) => text.to_string(),
+            Err(_) if object.is_instance_of::<PyInt>() && !object.is_instance_of::<PyBool>() => {
+                format!("cuda:{object}")
+            }
+            Err(_) => return Ok(None),
+        };
+        let (kind, index) =
+            text.split_once(':').map_or((&*text, Ok(None)), |(kind, index)| (kind, index.parse().map(Some)));
+        match (Self::KINDS.into_iter().find(|known| *known == kind), index) {
+            (Some(kind), Ok(index)) => Ok(Some(PyDevice { kind, index })),
+            _ => Err(PyRuntimeError::new_err(format!(
+                "{text:?} is not a device: expected one such as \"cpu\" or \"cuda:0\""
+            ))),
+        }
+    }
+
+    pub fn resolve(self) -> PyResult<Device> {
+        match self.kind {
+            "cpu" => Ok(Device::Cpu),
+            "cuda" => Ok(Device::Cuda(self.index.unwrap_or(0))),
+            kind => Err(PyRuntimeError::new_err(format!("rushlight has no back end for {kind} devices"))),
+        }
+    }
+
+    pub fn required(object: &Bound<'_, PyAny>) -> PyResult<PyDevice> {
+        Self::parse(object)?
+            .ok_or_else(|| PyTypeError::new_err(format!("expected a device or its name, not {}", type_name(object))))
+    }
+}
+
+#[pymethods]
+impl PyDevice {
+    #[new]
+    #[pyo3(signature = (r#type, index = None))]
+    fn new(r#type: &Bound<'_, PyAny>, index: Option<i64>) -> PyResult<PyDevice> {
+        let device = PyDevice::required(r#type)?;
+        match index.map(u16::try_from) {
+            None => Ok(device),
+            Some(Ok(index)) if device.index.is_none() => Ok(PyDevice { index: Some(index), ..device }),
+            _ => Err(PyRuntimeError::new_err(format!(
+                "{} cannot have the index {}",
+                device.__str__(),
+                index.unwrap_or(0)
+            ))),
+        }
+    }
+
+    #[getter]
+    fn r#type(&self) -> &'static str {
+        self.kind
+    }
+
+    #[getter]
+    fn index(&self) -> Option<u16> {
+        self.index
+    }
+
+    fn __str__(&self) -> String {
+        self.index.map_or_else(|| self.kind.into(), |index| format!("{}:{index}", self.kind))
+    }
+
+    fn __repr__(&self) -> String {
+        format!(
+            "device(type='{}'{})",
+            self.kind,
+            self.index.map(|index| format!(", index={index}")).unwrap_or_default()
+        )
+    }
+
+    fn __getnewargs__(&self) -> (String,) {
+        (self.__str__(),)
+    }
+}
+
+/// A stream of random numbers, which for a seed are PyTorch's.
+#[pyclass(frozen, name = "Generator", module = "rushlight")]
+pub struct PyGenerator(pub Generator);
+
+#[pymethods]
+impl PyGenerator {
+    #[new]
+    #[pyo3(signature = (device = None))]
+    fn new(device: Option<&Bound<'_, PyAny>>) -> PyResult<PyGenerator> {
+        const UNSEEDED: u64 = 67_280_421_310_721;
+        if let Some(device) = device {
+            rushlight::internal::backend(PyDevice::required(device)?.resolve()?).or_raise()?;
+        }
+        Ok(PyGenerator(Generator::new(UNSEEDED)))
+    }
+
+    /// Starts again from `seed`, and returns this generator.
+    fn manual_seed<'py>(this: Bound<'py, Self>, seed: &Bound<'py, PyAny>) -> PyResult<Bound<'py, Self>> {
+        let seed = seed
+            .call_method0("__index__")
+            .map_err(|_| PyTypeError::new_err(format!("a seed is an integer, not {}", type_name(seed))))?;
+        let bits = seed.extract::<u64>().or_else(|_| seed.extract::<i64>().map(|seed| seed as u64));
+        this.get()
+            .0
+            .set_seed(bits.map_err(|_| PyValueError::new_err(format!("the seed {seed} does not fit in 64 bits")))?);
+        Ok(this)
+    }
+
+    /// Starts again from an unpredictable seed, and returns that.
+    fn seed(&self) -> u64 {
+        self.0.set_seed(Generator::unpredictable_seed());
+        self.0.seed()
+    }
+
+    /// The seed that it last started from.
+    fn initial_seed(&self) -> u64 {
+        self.0.seed()
+    }
+
+    /// The whole state, as a uint8 tensor.
+    fn get_state(&self) -> PyResult<PyTensor> {
+        self.0.state().map(PyTensor::new).or_raise()
+    }
+
+    /// Goes back to a state from `get_state`, and returns this generator.
+    fn set_state<'py>(this: Bound<'py, Self>, new_state: &PyTensor) -> PyResult<Bound<'py, Self>> {
+        this.get().0.set_state(&new_state.load()?).or_raise()?;
+        Ok(this)
+    }
+
+    #[getter]
+    fn device(&self) -> PyDevice {
+        PyDevice::of(Device::Cpu)
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyTuple>, PyTensor)> {
+        Ok((this.get_type(), PyTuple::empty(this.py()), this.get().get_state()?))
+    }
+
+    fn __setstate__(&self, state: &PyTensor) -> PyResult<()> {
+        self.0.set_state(&state.load()?).or_raise()
+    }
+}

@@ -1,0 +1,289 @@
+//! The backward pass.
+
+use super::mode::{Mode, ModeGuard};
+use super::node::{Action, Edge, Grads, Meta, Node, SavedValues};
+use super::{anomaly, is_grad_enabled};
+use crate::tensor::Handle;
+use crate::{Result, Tensor};
+use rushlight_base::layout::broadcasts_to;
+use smallvec::{SmallVec, smallvec};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+/// How a backward pass runs.
+#[derive(Clone, Copy, Default)]
+pub struct GradOptions<'a> {
+    /// Keeps the saved values for another pass.
+    pub retain_graph: bool,
+    /// Records the pass itself, for higher derivatives.
+    pub create_graph: bool,
+    /// Called between nodes; an error from it stops the pass.
+    pub interrupt: Option<&'a (dyn Fn() -> Result<()> + Sync)>,
+}
+
+/// What a derivative can ask for.
+pub(crate) struct Backward<'a> {
+    pub(super) node: &'a Arc<Node>,
+    pub(super) grads: Outputs,
+    pub(super) saved: SavedValues,
+    wanted: Option<&'a Wanted>,
+}
+
+type Outputs = SmallVec<[Option<Tensor>; 1]>;
+
+impl Backward<'_> {
+    /// Takes the gradient of the only output.
+    pub fn grad(&mut self) -> Result<Tensor> {
+        let grad = self.grad_or_zeros(0)?;
+        if grad.is_sparse() { grad.to_dense() } else { Ok(grad) }
+    }
+
+    /// Takes the gradient of an output, dense or sparse, if it got one.
+    pub fn grad_at(&mut self, output: usize) -> Option<Tensor> {
+        self.grads[output].take()
+    }
+
+    pub fn grad_or_zeros(&mut self, output: usize) -> Result<Tensor> {
+        let meta = &self.node.outputs[output];
+        self.grad_at(output).map_or_else(|| Tensor::zeros(&meta.shape, meta.dtype, meta.device), Ok)
+    }
+
+    pub fn needs(&self, input: usize) -> bool {
+        let edge = self.node.inputs.get(input).and_then(Option::as_ref);
+        edge.is_some_and(|edge| self.wanted.is_none_or(|wanted| wanted.includes(edge)))
+    }
+
+    /// The shape of an input whose gradient is wanted.
+    pub fn input_shape(&self, input: usize) -> &[usize] {
+        self.node.inputs[input].as_ref().map_or(&[], |edge| &edge.meta().shape)
+    }
+
+    pub fn saved(&self, slot: usize) -> Result<Tensor> {
+        self.saved_optional(slot)?
+            .ok_or_else(|| error!(Runtime, "{} did not save a value that it needs", self.node.name))
+    }
+
+    pub fn saved_optional(&self, slot: usize) -> Result<Option<Tensor>> {
+        self.saved[slot].as_ref().map(|saved| saved.restore(self.node, is_grad_enabled())).transpose()
+    }
+
+    /// Differentiates a fused operation by running its composite twin on the inputs, which fill the first slots.
+    pub fn through_twin(&mut self, twin: impl FnOnce(&[Option<Tensor>]) -> Result<Vec<Tensor>>) -> Result<Grads> {
+        // Each input gets a node of its own, so that one that feeds another is not counted twice.
+        let restore = |slot| self.saved_optional(slot)?.map(|input| input.alias()).transpose();
+        let inputs = (0..self.node.inputs.len()).map(restore).collect::<Result<Vec<_>>>()?;
+        let results = twin(&inputs)?.into_iter().zip(self.grads.drain(..));
+        let (outputs, grads): (Vec<_>, Vec<_>) =
+            results.filter(|(y, grad)| y.requires_grad() && grad.is_some()).unzip();
+        let wanted: Vec<_> = (0..inputs.len()).filter(|&i| self.needs(i)).filter_map(|i| inputs[i].clone()).collect();
+        let options = GradOptions { retain_graph: true, create_graph: true, interrupt: None };
+        let mut found = gradients(&outputs, &grads, &wanted, &options)?.into_iter();
+        Ok((0..inputs.len()).map(|input| self.needs(input).then(|| found.next()?)?).collect())
+    }
+}
+
+/// The part of the graph between the roots and the tensors whose gradients were asked for.
+struct Wanted {
+    /// By node: each asked-for output, with its place in the answer.
+    targets: HashMap<u64, Vec<(usize, usize)>>,
+    /// The nodes that lead to a target.
+    on_the_way: HashSet<u64>,
+}
+
+impl Wanted {
+    fn find(roots: &[(Edge, Tensor)], targets: &[Edge]) -> Wanted {
+        let mut wanted = Wanted { targets: HashMap::new(), on_the_way: HashSet::new() };
+        for (place, edge) in targets.iter().enumerate() {
+            wanted.targets.entry(edge.node.sequence).or_default().push((edge.output, place));
+        }
+        let oldest = wanted.targets.keys().copied().min().unwrap_or(u64::MAX);
+        let mut reachable = BTreeMap::new();
+        let mut stack: Vec<&Node> = roots.iter().map(|(edge, _)| &*edge.node).collect();
+        while let Some(node) = stack.pop() {
+            if node.sequence > oldest && reachable.insert(node.sequence, node).is_none() {
+                stack.extend(node.inputs.iter().flatten().map(|edge| &*edge.node));
+            }
+        }
+        for (sequence, node) in reachable {
+            if node.inputs.iter().flatten().any(|edge| wanted.includes(edge)) {
+                wanted.on_the_way.insert(sequence);
+            }
+        }
+        wanted
+    }
+
+    fn includes(&self, edge: &Edge) -> bool {
+        self.on_the_way.contains(&edge.node.sequence) || self.targets.contains_key(&edge.node.sequence)
+    }
+}
+
+/// Adds the gradients of `outputs` to the `.grad` of `inputs`, or else of every leaf.
+pub fn backward(
+    outputs: &[Tensor],
+    grads: &[Option<Tensor>],
+    inputs: Option<&[Tensor]>,
+    options: &GradOptions,
+) -> Result<()> {
+    let Some(inputs) = inputs else { return run(roots(outputs, grads)?, None, options).map(drop) };
+    let found = gradients(outputs, grads, inputs, options)?;
+    let _mode = enter(options);
+    let mut seen = HashSet::new();
+    for (input, grad) in inputs.iter().zip(found) {
+        if let Some(grad) = grad.filter(|_| !input.retains_grad() && seen.insert(Arc::as_ptr(&input.identity))) {
+            accumulate(input, grad)?;
+        }
+    }
+    Ok(())
+}
+
+/// The gradients of `outputs` with respect to `inputs`; `None` for an input that they do not depend on.
+pub fn gradients(
+    outputs: &[Tensor],
+    grads: &[Option<Tensor>],
+    inputs: &[Tensor],
+    options: &GradOptions,
+) -> Result<Vec<Option<Tensor>>> {
+    let roots = roots(outputs, grads)?;
+    let edge = |(place, input): (usize, &Tensor)| {
+        input.edge().ok_or_else(|| error!(Runtime, "input {place} ({}) does not require grad", input.describe()))
+    };
+    let targets = inputs.iter().enumerate().map(edge).collect::<Result<Vec<_>>>()?;
+    let wanted = Wanted::find(&roots, &targets);
+    run(roots, Some(&wanted), options)
+}
+
+fn roots(outputs: &[Tensor], grads: &[Option<Tensor>]) -> Result<Vec<(Edge, Tensor)>> {
+    ensure!(outputs.len() == grads.len(), Runtime, "got {} gradients for {} outputs", grads.len(), outputs.len());
+    let root = |(place, (output, grad)): (usize, (&Tensor, &Option<Tensor>))| {
+        let Some(edge) = output.edge() else {
+            bail!(
+                Runtime,
+                "output {place} does not require grad and has no grad_fn: nothing it came from requires grad"
+            );
+        };
+        let Some(grad) = grad else {
+            let shape = output.shape();
+            ensure!(output.numel() == 1, Runtime, "an output of shape {shape:?} is not a scalar, so pass its gradient");
+            return Ok((edge, Tensor::full(shape, 1, output.dtype(), output.device())?));
+        };
+        ensure!(grad.shape() == output.shape(), Runtime, "{grad:?} cannot be the gradient of {output:?}");
+        Ok((edge, grad.clone()))
+    };
+    outputs.iter().zip(grads).enumerate().map(root).collect()
+}
+
+fn enter(options: &GradOptions) -> ModeGuard {
+    ModeGuard::enter(if options.create_graph { Mode::Recording } else { Mode::Internal })
+}
+
+/// The nodes that have got a gradient. The newest is always ready, since whatever feeds a node is newer than it.
+#[derive(Default)]
+struct Pending(BTreeMap<u64, (Arc<Node>, Outputs)>);
+
+impl Pending {
+    fn deliver(&mut self, edge: &Edge, grad: Tensor) -> Result<()> {
+        let grad = fitted(grad, edge.meta())?;
+        let waiting = || (edge.node.clone(), smallvec![None; edge.node.outputs.len()]);
+        let slot = &mut self.0.entry(edge.node.sequence).or_insert_with(waiting).1[edge.output];
+        *slot = Some(match slot.take() {
+            None => grad,
+            Some(total) if is_grad_enabled() => total.add(grad)?,
+            Some(total) if total.is_sole_owner() => total.add_(grad).map(|()| total)?,
+            Some(total) if grad.is_sole_owner() => grad.add_(total).map(|()| grad)?,
+            Some(total) => total.add(grad)?,
+        });
+        Ok(())
+    }
+}
+
+/// Undoes broadcasting and type promotion, so that no derivative has to.
+fn fitted(grad: Tensor, meta: &Meta) -> Result<Tensor> {
+    if meta.fits(&grad) {
+        return Ok(grad);
+    }
+    let shape = &meta.shape;
+    ensure!(broadcasts_to(shape, grad.shape()), Runtime, "got the gradient {grad:?} for an input of shape {shape:?}");
+    grad.sum_to(shape)?.to(meta.device, meta.dtype)
+}
+
+fn accumulate(leaf: &Tensor, grad: Tensor) -> Result<()> {
+    leaf.accumulate_grad(grad)?;
+    let hooks = leaf.identity.state.lock().history.hooks.clone();
+    hooks.map_or(Ok(()), |hooks| hooks.after_accumulation(leaf))
+}
+
+fn run(roots: Vec<(Edge, Tensor)>, wanted: Option<&Wanted>, options: &GradOptions) -> Result<Vec<Option<Tensor>>> {
+    let _mode = enter(options);
+    let mut found = vec![None; wanted.map_or(0, |wanted| wanted.targets.values().map(Vec::len).sum())];
+    let mut pending = Pending::default();
+    for (edge, grad) in roots {
+        pending.deliver(&edge, grad)?;
+    }
+    while let Some((sequence, (node, mut grads))) = pending.0.pop_last() {
+        options.interrupt.map_or(Ok(()), |interrupt| interrupt())?;
+        let leaf = if let Action::Accumulate(leaf) = &node.action { leaf.upgrade().map(Handle) } else { None };
+        let hooks = match &leaf {
+            Some(leaf) => leaf.0.state.lock().history.hooks.clone(),
+            None => node.state.lock().hooks.clone(),
+        };
+        if let Some(hooks) = hooks {
+            for (output, slot) in grads.iter_mut().enumerate() {
+                *slot = slot.take().map(|grad| hooks.apply(output, grad)).transpose()?;
+            }
+        }
+        if let Some(wanted) = wanted {
+            for &(output, place) in wanted.targets.get(&sequence).into_iter().flatten() {
+                found[place] = grads[output].clone();
+            }
+            if !wanted.on_the_way.contains(&sequence) {
+                continue;
+            }
+        }
+        match leaf.map(|leaf| leaf.load()) {
+            Some(leaf) if leaf.requires_grad() => grads[0].take().map_or(Ok(()), |grad| accumulate(&leaf, grad))?,
+            Some(_) => {}
+            None => {
+                step(&node, grads, wanted, options, &mut pending).map_err(|error| anomaly::explain(error, &node))?
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// Runs one node's derivative and passes on its results.
+fn step(
+    node: &Arc<Node>,
+    grads: Outputs,
+    wanted: Option<&Wanted>,
+    options: &GradOptions,
+    pending: &mut Pending,
+) -> Result<()> {
+    let saved = match &mut node.state.lock().saved {
+        saved if options.retain_graph || saved.as_ref().is_some_and(|saved| saved.is_empty()) => saved.clone(),
+        saved => saved.take(),
+    };
+    let Some(saved) = saved else {
+        bail!(
+            Runtime,
+            "cannot go backward through the graph a second time: the first pass freed what {} had saved. \
+             Pass retain_graph=True to the first one, or detach() what carries over from an earlier step",
+            node.name()
+        );
+    };
+    let mut backward = Backward { node, grads, saved, wanted };
+    let results = match &node.action {
+        Action::Derivative(derivative) => derivative(&mut backward)?,
+        Action::Custom(custom) => backward.run_custom(&**custom)?,
+        Action::Accumulate(_) => return Ok(()),
+    };
+    drop(backward);
+    for (input, (edge, grad)) in node.inputs.iter().zip(results).enumerate() {
+        if let (Some(edge), Some(grad)) = (edge, grad)
+            && wanted.is_none_or(|wanted| wanted.includes(edge))
+        {
+            anomaly::check(node, input, &grad)?;
+            pending.deliver(edge, grad)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! The graph.
+
+use super::engine::Backward;
+use super::hooks::Hooks;
+use super::saved::Saved;
+use super::{Custom, anomaly};
+use crate::tensor::TensorImpl;
+use crate::{DType, Device, Result, Tensor};
+use parking_lot::Mutex;
+use rushlight_base::Dims;
+use smallvec::SmallVec;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+/// One optional gradient for each input or output of a node. `None` means zero.
+pub(crate) type Grads = SmallVec<[Option<Tensor>; 3]>;
+pub(super) type Edges = SmallVec<[Option<Edge>; 3]>;
+pub(super) type SavedValues = SmallVec<[Option<Saved>; 2]>;
+
+/// Where a tensor's gradient goes: to one output of a node.
+#[derive(Clone)]
+pub(crate) struct Edge {
+    pub(super) node: Arc<Node>,
+    pub(super) output: usize,
+}
+
+/// What a gradient must look like.
+#[derive(PartialEq)]
+pub(super) struct Meta {
+    pub shape: Dims,
+    pub dtype: DType,
+    pub device: Device,
+}
+
+type Formula = dyn Fn(&mut Backward) -> Result<Grads> + Send + Sync;
+
+pub(super) enum Action {
+    /// It captures plain data only. Tensors go through `Call::save`.
+    Derivative(Box<Formula>),
+    Custom(Box<dyn Custom>),
+    /// Adds to a leaf's `.grad`.
+    Accumulate(Weak<TensorImpl>),
+}
+
+/// One recorded operation.
+pub struct Node {
+    /// Higher than that of every node it leads to, so descending order is a valid order for backward.
+    pub(super) sequence: u64,
+    pub(super) name: &'static str,
+    pub(super) inputs: Edges,
+    pub(super) outputs: SmallVec<[Meta; 1]>,
+    pub(super) action: Action,
+    /// The user's code that made it, under anomaly detection.
+    pub(super) origin: Option<Box<str>>,
+    pub(super) state: Mutex<NodeState>,
+}
+
+pub(super) struct NodeState {
+    /// `None` once a backward pass has freed them.
+    pub saved: Option<SavedValues>,
+    pub hooks: Option<Box<Hooks>>,
+}
+
+impl Edge {
+    pub(super) fn meta(&self) -> &Meta {
+        &self.node.outputs[self.output]
+    }
+}
+
+impl Meta {
+    pub fn of(tensor: &Tensor) -> Meta {
+        Meta { shape: Dims::from_slice(tensor.shape()), dtype: tensor.dtype(), device: tensor.device() }
+    }
+
+    pub fn fits(&self, tensor: &Tensor) -> bool {
+        self.shape[..] == *tensor.shape() && self.dtype == tensor.dtype() && self.device == tensor.device()
+    }
+}
+
+impl Node {
+    pub(super) fn new(
+        name: &'static str,
+        inputs: Edges,
+        outputs: &[&Tensor],
+        saved: SavedValues,
+        action: Action,
+    ) -> Arc<Node> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let origin = if matches!(action, Action::Accumulate(_)) { None } else { anomaly::origin() };
+        let outputs = outputs.iter().map(|output| Meta::of(output)).collect();
+        let state = Mutex::new(NodeState { saved: Some(saved), hooks: None });
+        Arc::new(Node { sequence: NEXT.fetch_add(1, Relaxed), name, inputs, outputs, action, origin, state })
+    }
+
+    /// The name that a result's `grad_fn` shows.
+    pub fn name(&self) -> &str {
+        if let Action::Custom(custom) = &self.action { custom.name() } else { self.name }
+    }
+
+    /// For each input, the node and output that its gradient goes to.
+    pub fn next(&self) -> impl Iterator<Item = Option<(Arc<Node>, usize)>> {
+        self.inputs.iter().map(|edge| edge.as_ref().map(|edge| (edge.node.clone(), edge.output)))
+    }
+
+    /// Moves out every reference to another node.
+    fn unlink(&mut self, into: &mut SmallVec<[Arc<Node>; 8]>) {
+        into.extend(self.inputs.drain(..).flatten().map(|edge| edge.node));
+        let saved = self.state.get_mut().saved.take();
+        into.extend(saved.into_iter().flatten().flatten().filter_map(Saved::into_node));
+    }
+}
+
+impl Drop for Node {
+    /// A loop, since recursion would overflow the stack on a long chain.
+    fn drop(&mut self) {
+        let mut orphans = SmallVec::new();
+        self.unlink(&mut orphans);
+        while let Some(node) = orphans.pop() {
+            if let Some(mut node) = Arc::into_inner(node) {
+                node.unlink(&mut orphans);
+            }
+        }
+    }
+}

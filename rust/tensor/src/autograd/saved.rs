@@ -1,0 +1,88 @@
+//! Values kept for the backward pass.
+
+use super::node::{Edge, Node};
+use crate::tensor::Data;
+use crate::{Result, Tensor};
+use std::cell::RefCell;
+use std::sync::Arc;
+
+/// Gives back a tensor that a [`Pack`] put away.
+pub type Unpack = Arc<dyn Fn() -> Result<Tensor> + Send + Sync>;
+/// Takes over the keeping of a saved tensor, as checkpointing does.
+pub type Pack = Arc<dyn Fn(Tensor) -> Result<Unpack> + Send + Sync>;
+
+thread_local! {
+    static PACK: RefCell<Option<Pack>> = const { RefCell::new(None) };
+}
+
+/// Sets this thread's hook for saved tensors.
+pub fn set_pack_hook(hook: Option<Pack>) {
+    drop(PACK.replace(hook));
+}
+
+#[derive(Clone)]
+pub(super) struct Saved {
+    value: Kept,
+    pub source: Source,
+}
+
+#[derive(Clone)]
+enum Kept {
+    Direct { data: Arc<Data>, version: u64 },
+    Packed { unpack: Unpack, shape: Box<[usize]>, dtype: crate::DType },
+}
+
+#[derive(Clone)]
+pub(super) enum Source {
+    Constant,
+    Input(Edge),
+    /// Of the node that saves it, which must not hold itself.
+    Output(usize),
+}
+
+impl Saved {
+    pub fn new(tensor: &Tensor, source: Source) -> Result<Saved> {
+        let value = match PACK.with_borrow(Option::clone).filter(|_| !tensor.is_number()) {
+            Some(pack) => {
+                Kept::Packed { unpack: pack(tensor.detach())?, shape: tensor.shape().into(), dtype: tensor.dtype() }
+            }
+            None => Kept::Direct { data: tensor.data.clone(), version: tensor.version() },
+        };
+        Ok(Saved { value, source })
+    }
+
+    /// The tensor, with its place in the graph if `with_history`.
+    pub fn restore(&self, owner: &Arc<Node>, with_history: bool) -> Result<Tensor> {
+        let tensor = match &self.value {
+            Kept::Direct { data, version } => {
+                let tensor = Tensor::from_data(data.clone());
+                ensure!(
+                    tensor.version() == *version,
+                    Runtime,
+                    "a {} tensor that {} saved for its gradient has since been modified by an inplace operation (version \
+                     {version}, now {}). Change a clone instead; autograd.detect_anomaly() shows the line that saved it",
+                    tensor.describe(),
+                    owner.name(),
+                    tensor.version()
+                );
+                tensor
+            }
+            Kept::Packed { unpack, shape, dtype } => {
+                let tensor = unpack()?.detach();
+                let same = *tensor.shape() == **shape && tensor.dtype() == *dtype;
+                ensure!(same, Runtime, "{} saved {dtype}{shape:?}, but got back {}", owner.name(), tensor.describe());
+                tensor
+            }
+        };
+        match &self.source {
+            Source::Input(edge) if with_history => tensor.set_edge(edge.clone()),
+            &Source::Output(output) if with_history => tensor.set_edge(Edge { node: owner.clone(), output }),
+            _ => {}
+        }
+        Ok(tensor)
+    }
+
+    pub fn into_node(self) -> Option<Arc<Node>> {
+        if let Source::Input(edge) = self.source { Some(edge.node) } else { None }
+    }
+}

@@ -1,0 +1,148 @@
+//! The one way from tensors down to a back end.
+
+use crate::autograd::is_grad_enabled;
+use crate::{DType, Device, Result, Tensor};
+use rushlight_base::{Backend, Buffer, Buffers, Dims, Layout, Primitive};
+use smallvec::SmallVec;
+
+/// The back end that serves `device`.
+#[inline]
+pub fn backend(device: Device) -> Result<&'static dyn Backend> {
+    match device {
+        Device::Cpu => Ok(&rushlight_cpu::Cpu),
+        _ => bail!(Runtime, "device {device} is not available: this build of rushlight runs on the CPU only"),
+    }
+}
+
+/// A tensor as a primitive sees it.
+pub(crate) struct Argument<'a> {
+    tensor: &'a Tensor,
+    /// Replaces the tensor's own shape and strides.
+    seen_as: Option<(&'a [usize], Dims)>,
+}
+
+impl Tensor {
+    /// This tensor repeated to `shape`, into which it broadcasts.
+    #[inline]
+    pub(crate) fn spread<'a>(&'a self, shape: &'a [usize]) -> Option<Argument<'a>> {
+        let seen_as = (self.shape() != shape).then(|| (shape, self.layout().broadcast_strides(shape)));
+        Some(Argument { tensor: self, seen_as })
+    }
+
+    /// This contiguous tensor with another shape of as many elements.
+    #[inline]
+    pub(crate) fn shaped<'a>(&'a self, shape: &'a [usize]) -> Option<Argument<'a>> {
+        assert!(self.is_contiguous() && self.numel() == shape.iter().product(), "{self:?} cannot be seen as {shape:?}");
+        Some(Argument { tensor: self, seen_as: Some((shape, Layout::contiguous(shape).strides)) })
+    }
+}
+
+pub(crate) trait IntoArgument<'a> {
+    fn into_argument(self) -> Option<Argument<'a>>;
+}
+
+impl<'a> IntoArgument<'a> for &'a Tensor {
+    #[inline]
+    fn into_argument(self) -> Option<Argument<'a>> {
+        Some(Argument { tensor: self, seen_as: None })
+    }
+}
+
+impl<'a> IntoArgument<'a> for Option<&'a Tensor> {
+    fn into_argument(self) -> Option<Argument<'a>> {
+        self?.into_argument()
+    }
+}
+
+impl<'a> IntoArgument<'a> for &'a Option<Tensor> {
+    fn into_argument(self) -> Option<Argument<'a>> {
+        self.as_ref().into_argument()
+    }
+}
+
+impl<'a> IntoArgument<'a> for Option<Argument<'a>> {
+    #[inline]
+    fn into_argument(self) -> Option<Argument<'a>> {
+        self
+    }
+}
+
+/// `launch!(primitive, [inputs] => [outputs])`, in the order of the primitive's description.
+macro_rules! launch {
+    ($primitive:expr, [$($input:expr),*] => [$($output:expr),*]) => {
+        $crate::dispatch::launch(
+            &$primitive,
+            &[$($crate::dispatch::IntoArgument::into_argument($input)),*],
+            &[$($crate::dispatch::IntoArgument::into_argument($output)),*],
+        )
+    };
+}
+
+/// Runs a primitive. The calling operation has checked all that the primitive's description asks for.
+pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs: &[Option<Argument>]) -> Result<()> {
+    let Some(first) = outputs.iter().flatten().find(|output| output.tensor.numel() > 0) else { return Ok(()) };
+    let device = first.tensor.device();
+    let mut has_half = false;
+    let mut buffers: SmallVec<[Option<Buffer>; 8]> = SmallVec::new();
+    for argument in inputs.iter().chain(outputs) {
+        let Some(Argument { tensor, seen_as }) = argument else {
+            buffers.push(None);
+            continue;
+        };
+        ensure!(tensor.device() == device, Runtime, "{} is on {}, not on {device}", tensor.describe(), tensor.device());
+        has_half |= tensor.dtype().is_half();
+        let (shape, strides) = match seen_as {
+            Some((shape, strides)) => (*shape, &strides[..]),
+            None => (tensor.shape(), tensor.strides()),
+        };
+        buffers.push(Some(Buffer { address: tensor.address()?, dtype: tensor.dtype(), shape, strides }));
+    }
+    // Inside a `Call` recording is off. Anywhere else, this launch would cut the graph in silence.
+    if is_grad_enabled()
+        && outputs.iter().flatten().any(|output| output.tensor.dtype().is_float())
+        && inputs.iter().flatten().any(|input| input.tensor.requires_grad())
+    {
+        bail!(NotImplemented, "the primitive {primitive:?} has no derivative");
+    }
+    let backend = backend(device)?;
+    if has_half && !backend.takes_half(primitive) {
+        return launch_in_float32(primitive, inputs, outputs);
+    }
+    let (inputs, outputs) = buffers.split_at(inputs.len());
+    // SAFETY: each buffer lies in a storage on this device that its tensor keeps alive during the call, and the
+    // operations in `ops` check shapes, dtypes and overlap before they launch.
+    unsafe { backend.run(primitive, Buffers(inputs), Buffers(outputs)) }
+}
+
+#[cold]
+fn launch_in_float32(primitive: &Primitive, inputs: &[Option<Argument>], outputs: &[Option<Argument>]) -> Result<()> {
+    let (mut originals, mut stand_ins) = (Vec::new(), Vec::new());
+    for (position, argument) in inputs.iter().chain(outputs).enumerate() {
+        let original = argument.as_ref().map(|Argument { tensor, seen_as }| match seen_as {
+            Some((shape, strides)) => tensor.with_layout(Layout {
+                shape: (*shape).into(),
+                strides: strides.clone(),
+                ..tensor.layout().clone()
+            }),
+            None => Ok(tensor.detach()),
+        });
+        let original = original.transpose()?;
+        let mut stand_in = original.clone();
+        if let Some(half) = original.as_ref().filter(|tensor| tensor.dtype().is_half()) {
+            let wide = stand_in.insert(half.empty_as(half.shape(), DType::F32)?);
+            if position < inputs.len() || primitive.updates_outputs() {
+                launch!(Primitive::Copy, [half] => [&*wide])?;
+            }
+        }
+        originals.push(original);
+        stand_ins.push(stand_in);
+    }
+    let arguments: Vec<_> = stand_ins.iter().map(IntoArgument::into_argument).collect();
+    launch(primitive, &arguments[..inputs.len()], &arguments[inputs.len()..])?;
+    for (original, stand_in) in originals.iter().zip(&stand_ins).skip(inputs.len()) {
+        if original.as_ref().is_some_and(|tensor| tensor.dtype().is_half()) {
+            launch!(Primitive::Copy, [stand_in] => [original])?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,74 @@
+//! Tensors with automatic differentiation: the core of rushlight, with no Python in it.
+//!
+//! ```
+//! use rushlight::Tensor;
+//!
+//! let x = Tensor::from_slice(&[1.0f32, 2.0, 3.0], &[3])?;
+//! x.set_requires_grad(true)?;
+//! x.mul(&x)?.sum_all()?.backward()?;
+//! assert_eq!(x.grad().unwrap().to_vec::<f32>()?, [2.0, 4.0, 6.0]);
+//! # Ok::<(), rushlight::Error>(())
+//! ```
+//!
+//! Operations behave as their PyTorch namesakes do. Memory is released when its last tensor is dropped.
+//! The documented items are the stable API; those hidden from the documentation serve the Python bindings.
+
+#![warn(missing_docs)]
+
+#[macro_use]
+extern crate rushlight_base;
+
+#[macro_use]
+mod dispatch;
+#[macro_use]
+mod registry;
+#[macro_use]
+mod autograd;
+mod host;
+mod ops;
+mod promotion;
+mod storage;
+mod tensor;
+
+pub use autograd::{is_grad_enabled, no_grad};
+pub use ops::conv::ConvOptions;
+pub use ops::random::manual_seed;
+pub use promotion::Operand;
+pub use rushlight_base::primitive::Reduction;
+pub use rushlight_base::{DType, Device, Element, Error, ErrorKind, Result, Scalar};
+pub use tensor::Tensor;
+
+/// Sets how many threads, the caller's included, one CPU operation may use.
+pub fn set_num_threads(count: usize) -> Result<()> {
+    const MOST: usize = 1024;
+    ensure!((1..=MOST).contains(&count), Runtime, "the number of threads must be from 1 to {MOST}, not {count}");
+    rushlight_cpu::set_num_threads(count);
+    Ok(())
+}
+
+/// How many threads one CPU operation may use.
+pub fn num_threads() -> usize {
+    rushlight_cpu::num_threads()
+}
+
+/// What the bindings need beyond the stable API. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::autograd::{
+        Custom, CustomCall, GradOptions, Hook, HookHandle, Node, Pack, Unpack, anomaly, backward, gradients,
+        set_grad_enabled, set_pack_hook,
+    };
+    pub use crate::dispatch::backend;
+    pub use crate::host::ForeignArray;
+    pub use crate::ops::copy::MemoryFormat;
+    pub use crate::ops::index::Index;
+    pub use crate::ops::optimizer::{ParameterStep, optimizer_step};
+    pub use crate::ops::random::Generator;
+    pub use crate::promotion::{checked_scalar, default_dtype, set_default_dtype};
+    pub use crate::registry::{Extras, Kind, Operation, Parameter, Value, autocast, flags, operations};
+    pub use crate::tensor::Handle;
+    pub use rushlight_base::layout::MAX_DIMS;
+    pub use rushlight_base::primitive::{Rule, Update};
+    pub use rushlight_base::{Dims, bail, ensure, error};
+    pub use rushlight_cpu::simd_level;
+}

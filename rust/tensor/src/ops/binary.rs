@@ -1,0 +1,390 @@
+//! Element-wise arithmetic on two operands.
+
+use super::compare::select;
+use super::copy::result_layout;
+use crate::autograd::{Backward, Call, Grads};
+use crate::promotion::{check_cast, float_or_default, result_type};
+use crate::registry::{Operation, TensorOrNumber};
+use crate::{DType, Device, Operand, Result, Scalar, Tensor, is_grad_enabled};
+use rushlight_base::layout::{broadcast_shapes, broadcasts_to};
+use rushlight_base::primitive::{BinaryOp, Immediate, UnaryOp};
+use rushlight_base::{Dims, Primitive};
+
+/// Which dtypes an operation takes.
+#[derive(Clone, Copy)]
+enum Domain {
+    Any,
+    /// All but bool.
+    Number,
+    /// Integers and bools become the default float type.
+    Float,
+    /// Integers and bools.
+    Bits,
+    Integer,
+}
+
+/// The saved slots, and the bits that ask for them.
+const LEFT: usize = 0;
+const RIGHT: usize = 1;
+const RESULT: usize = 2;
+
+struct Row {
+    op: BinaryOp,
+    node: &'static str,
+    domain: Domain,
+    /// The slots that each operand's gradient reads.
+    keeps: [&'static [usize]; 2],
+    derivative: fn(&mut Backward, BinaryOp) -> Result<Grads>,
+}
+
+/// Each row is `name, name_: primitive, domain, [slots for the left gradient], [for the right], derivative`.
+macro_rules! table {
+    ($($(#[doc = $doc:literal])* $([$flags:expr])? $name:ident: $op:ident, $domain:ident, $left:tt, $right:tt, $derivative:expr;)*) => {
+        #[allow(non_upper_case_globals, reason = "a search for an operation's name should find its row")]
+        mod rows {
+            use super::*;
+            $(pub const $name: Row = Row {
+                op: BinaryOp::$op,
+                node: concat!(stringify!($op), "Backward0"),
+                domain: Domain::$domain,
+                keeps: [&$left, &$right],
+                derivative: $derivative,
+            };)*
+        }
+
+        impl Tensor {$(
+            $(#[doc = $doc])*
+            pub fn $name(&self, other: impl Operand) -> Result<Tensor> {
+                apply(&rows::$name, self, &other.as_tensor())
+            }
+        )*}
+
+        pub(crate) static TABLE: &[Operation] = &[$(table!(@rows concat!($($doc),*), $name, $($flags)?)),*].as_flattened();
+    };
+    (@rows $doc:expr, $name:ident, $($flags:expr)?) => {[
+        operation!(stringify!($name), $doc, BOTH | OUT $(| $flags)?,
+            (input: TensorOrNumber, other: TensorOrNumber) => input.0.$name(other.0)),
+        operation!(concat!(stringify!($name), "_"), concat!("In place:", $doc), METHOD $(| $flags)?,
+            (input: &Tensor, other: TensorOrNumber) => apply_in_place(&rows::$name, input, other.0)),
+    ]};
+}
+
+table! {
+    /// `input + other`, or with `alpha`, `input + alpha * other`.
+    [SPARSE] add: Add, Any, [], [], sum_gradients;
+    /// `input - other`, or with `alpha`, `input - alpha * other`.
+    [SPARSE] sub: Sub, Number, [], [], sum_gradients;
+    /// `input * other`.
+    [SPARSE] mul: Mul, Any, [RIGHT], [LEFT], |b, _| {
+        let grad = b.grad()?;
+        grads![b; grad.mul(b.saved(RIGHT)?)?, grad.mul(b.saved(LEFT)?)?]
+    };
+    /// `input / other`, in floating point unless a `rounding_mode` of `"floor"` or `"trunc"` is given.
+    [SPARSE] div: Div, Float, [RIGHT], [LEFT, RIGHT], |b, _| {
+        let (grad, divisor) = (b.grad()?, b.saved(RIGHT)?);
+        grads![b; grad.div(&divisor)?, grad.neg()?.mul(b.saved(LEFT)?.div(&divisor)?.div(&divisor)?)?]
+    };
+    /// `input / other`, rounded down.
+    floor_divide: FloorDivide, Number, [], [], flat;
+    /// What `floor_divide` leaves over. It has the sign of `other`.
+    remainder: Remainder, Number, [], [LEFT, RIGHT], |b, _| remainder_gradients(b, &rows::floor_divide);
+    /// What division towards zero leaves over. It has the sign of `input`.
+    fmod: Fmod, Number, [], [LEFT, RIGHT], |b, _| remainder_gradients(b, &TRUNC_DIVIDE);
+    /// `input ** other`.
+    pow: Pow, Any, [LEFT, RIGHT], [LEFT, RIGHT, RESULT], |b, _| power_gradients(b);
+    /// The larger of the two, or NaN if either is.
+    maximum: Maximum, Any, [LEFT, RIGHT], [LEFT, RIGHT], extreme_gradients;
+    /// The smaller of the two, or NaN if either is.
+    minimum: Minimum, Any, [LEFT, RIGHT], [LEFT, RIGHT], extreme_gradients;
+    /// `input & other`.
+    bitwise_and: BitwiseAnd, Bits, [], [], flat;
+    /// `input | other`.
+    bitwise_or: BitwiseOr, Bits, [], [], flat;
+    /// `input ^ other`.
+    bitwise_xor: BitwiseXor, Bits, [], [], flat;
+    /// `input << other`.
+    bitwise_left_shift: ShiftLeft, Integer, [], [], flat;
+    /// `input >> other`, keeping the sign.
+    bitwise_right_shift: ShiftRight, Integer, [], [], flat;
+    /// The angle of the point `(other, input)`, in radians.
+    atan2: Atan2, Float, [LEFT, RIGHT], [LEFT, RIGHT], |b, _| {
+        let (y, x) = (b.saved(LEFT)?, b.saved(RIGHT)?);
+        let square = x.mul(&x)?.add(y.mul(&y)?)?;
+        let scaled = b.grad()?.div(select(&square.eq(0)?, f64::INFINITY, square)?)?;
+        grads![b; scaled.mul(&x)?, scaled.mul(y.neg()?)?]
+    };
+    /// `sqrt(input² + other²)`, without overflow on the way.
+    hypot: Hypot, Float, [LEFT, RESULT], [RIGHT, RESULT], |b, _| {
+        let (grad, length) = (b.grad()?, b.saved(RESULT)?);
+        grads![b; grad.mul(b.saved(LEFT)?.div(&length)?)?, grad.mul(b.saved(RIGHT)?.div(&length)?)?]
+    };
+    /// The magnitude of `input` with the sign of `other`.
+    copysign: CopySign, Float, [LEFT, RESULT], [], |b, _| {
+        let grad = b.grad()?;
+        grads![b; grad.mul(b.saved(LEFT)?.sign()?.mul(b.saved(RESULT)?.sign()?)?)?, grad.new_zeros(b.input_shape(1))?]
+    };
+}
+
+const TRUNC_DIVIDE: Row = Row { op: BinaryOp::TruncDivide, node: "TruncDivideBackward0", ..rows::floor_divide };
+
+operations! {
+    [BOTH | OUT | SPARSE] add(input: TensorOrNumber, other: TensorOrNumber; alpha: Scalar)
+        => apply(&scaled(rows::add, alpha, input.0, other.0)?, input.0, other.0);
+    [METHOD | SPARSE] add_(input: &Tensor, other: TensorOrNumber; alpha: Scalar)
+        => apply_in_place(&scaled(rows::add, alpha, input, other.0)?, input, other.0);
+    [BOTH | OUT | SPARSE] sub(input: TensorOrNumber, other: TensorOrNumber; alpha: Scalar)
+        => apply(&scaled(rows::sub, alpha, input.0, other.0)?, input.0, other.0);
+    [METHOD | SPARSE] sub_(input: &Tensor, other: TensorOrNumber; alpha: Scalar)
+        => apply_in_place(&scaled(rows::sub, alpha, input, other.0)?, input, other.0);
+    [BOTH | OUT] div(input: TensorOrNumber, other: TensorOrNumber; rounding_mode: Option<&str>)
+        => apply(division(rounding_mode)?, input.0, other.0);
+    [METHOD] div_(input: &Tensor, other: TensorOrNumber; rounding_mode: Option<&str>)
+        => apply_in_place(division(rounding_mode)?, input, other.0);
+    [BOTH | OUT] pow(input: TensorOrNumber, exponent: TensorOrNumber) => input.0.pow(exponent.0);
+    [METHOD] pow_(input: &Tensor, exponent: TensorOrNumber) => apply_in_place(&rows::pow, input, exponent.0);
+    /// The dtype of arithmetic between the two.
+    [FUNCTION | VIEW | SPARSE] result_type(tensor: TensorOrNumber, other: TensorOrNumber) => Ok(result_type(&[tensor.0, other.0]));
+    /// The smallest dtype that is of no lower kind or size than either.
+    [FUNCTION] promote_types(type1: DType, type2: DType) => Ok(type1.promote(type2));
+    /// Whether a result of one dtype may be stored in a tensor of the other.
+    [FUNCTION] can_cast(from_: DType, to: DType) => Ok(check_cast(from_, to).is_ok());
+}
+
+impl Tensor {
+    /// Adds `other` in place.
+    pub fn add_(&self, other: impl Operand) -> Result<()> {
+        apply_in_place(&rows::add, self, &other.as_tensor())
+    }
+
+    /// Subtracts `other` in place.
+    pub fn sub_(&self, other: impl Operand) -> Result<()> {
+        apply_in_place(&rows::sub, self, &other.as_tensor())
+    }
+
+    /// Multiplies by `other` in place.
+    pub fn mul_(&self, other: impl Operand) -> Result<()> {
+        apply_in_place(&rows::mul, self, &other.as_tensor())
+    }
+
+    pub(super) fn div_(&self, other: impl Operand) -> Result<()> {
+        apply_in_place(&rows::div, self, &other.as_tensor())
+    }
+
+    /// `other - self`.
+    pub(crate) fn rsub(&self, other: impl Operand) -> Result<Tensor> {
+        other.as_tensor().sub(self)
+    }
+}
+
+fn division(rounding_mode: Option<&str>) -> Result<&'static Row> {
+    match rounding_mode {
+        None => Ok(&rows::div),
+        Some("floor") => Ok(&rows::floor_divide),
+        Some("trunc") => Ok(&TRUNC_DIVIDE),
+        Some(mode) => bail!(Runtime, "rounding_mode must be None, \"trunc\" or \"floor\", not {mode:?}"),
+    }
+}
+
+/// The row that adds or subtracts `alpha` times the right operand.
+fn scaled(row: Row, alpha: Scalar, a: &Tensor, b: &Tensor) -> Result<Row> {
+    let dtype = result_type(&[a, b]);
+    let fits = match alpha {
+        Scalar::Bool(_) => dtype == DType::Bool,
+        Scalar::Float(_) => dtype.is_float(),
+        _ => true,
+    };
+    ensure!(fits, Runtime, "alpha cannot be {alpha} when the result is {dtype}");
+    let alpha = match (row.op, alpha) {
+        (BinaryOp::Sub, Scalar::Float(alpha)) => Scalar::Float(-alpha),
+        (BinaryOp::Sub, alpha) => Scalar::Int(alpha.to_i64().wrapping_neg()),
+        _ => alpha,
+    };
+    Ok(Row { op: BinaryOp::AddScaled(alpha), ..row })
+}
+
+/// What the right operand of a sum or difference is multiplied by.
+pub(super) fn summand_factor(op: BinaryOp) -> Option<Scalar> {
+    match op {
+        BinaryOp::Add => Some(Scalar::Int(1)),
+        BinaryOp::Sub => Some(Scalar::Int(-1)),
+        BinaryOp::AddScaled(alpha) => Some(alpha),
+        _ => None,
+    }
+}
+
+fn working_type(row: &Row, a: &Tensor, b: &Tensor) -> Result<DType> {
+    let dtype = if a.dtype() == b.dtype() && a.dim() > 0 { a.dtype() } else { result_type(&[a, b]) };
+    let allowed = match row.domain {
+        Domain::Float => return Ok(float_or_default(dtype)),
+        Domain::Number if summand_factor(row.op).is_some() => a.dtype() != DType::Bool && b.dtype() != DType::Bool,
+        Domain::Any => true,
+        Domain::Number => dtype != DType::Bool,
+        Domain::Bits => !dtype.is_float(),
+        Domain::Integer => dtype.category() == 1,
+    };
+    ensure!(allowed, NotImplemented, "it is not defined for {} and {}", a.describe(), b.describe());
+    if row.op == BinaryOp::Pow && !dtype.is_float() && b.is_number() {
+        ensure!(b.item()?.to_i64() >= 0, Runtime, "integers cannot be raised to a negative integer power");
+    }
+    Ok(dtype)
+}
+
+/// A 0-dim CPU tensor goes with tensors on any device.
+pub(super) fn is_portable(tensor: &Tensor) -> bool {
+    tensor.dim() == 0 && tensor.device() == Device::Cpu
+}
+
+/// An uninitialised tensor for the element-wise result of two operands.
+#[inline]
+pub(super) fn result_for(a: &Tensor, b: &Tensor, dtype: DType) -> Result<Tensor> {
+    let shape =
+        if a.shape() == b.shape() { Dims::from_slice(a.shape()) } else { broadcast_shapes(a.shape(), b.shape())? };
+    Tensor::allocate(result_layout(&shape, &[a, b]), dtype, if is_portable(a) { b.device() } else { a.device() })
+}
+
+/// Launches a primitive of two operands in `dtype`, passing one as a number where it is one.
+pub(super) fn launch_pair(
+    primitive: impl Fn(Option<Immediate>) -> Primitive<'static>,
+    a: &Tensor,
+    b: &Tensor,
+    dtype: DType,
+    y: &Tensor,
+) -> Result<()> {
+    let shape = y.shape();
+    let (tensor, immediate) = if is_portable(b) {
+        (a, Immediate::Right(b.item()?))
+    } else if is_portable(a) {
+        (b, Immediate::Left(a.item()?))
+    } else if a.dtype() == dtype && b.dtype() == dtype {
+        return launch!(primitive(None), [a.spread(shape), b.spread(shape)] => [y]);
+    } else {
+        return launch!(primitive(None), [a.to_dtype(dtype)?.spread(shape), b.to_dtype(dtype)?.spread(shape)] => [y]);
+    };
+    launch!(primitive(Some(immediate)), [tensor.to_dtype(dtype)?.spread(shape)] => [y])
+}
+
+fn compute(op: BinaryOp, a: &Tensor, b: &Tensor, y: &Tensor) -> Result<()> {
+    let dtype = y.dtype();
+    let op = match op {
+        _ if dtype != DType::Bool => op,
+        BinaryOp::AddScaled(alpha) if !alpha.to_bool() => return launch!(Primitive::Copy, [a.spread(y.shape())] => [y]),
+        BinaryOp::Add | BinaryOp::AddScaled(_) | BinaryOp::Maximum => BinaryOp::BitwiseOr,
+        BinaryOp::Mul | BinaryOp::Minimum => BinaryOp::BitwiseAnd,
+        BinaryOp::Pow => return compute(BinaryOp::BitwiseOr, a, &b.bitwise_not()?, y),
+        _ => op,
+    };
+    if op == BinaryOp::Pow && dtype.is_float() && b.is_number() {
+        let base = a.to_dtype(dtype)?;
+        match b.item()?.to_f64() {
+            1.0 => return launch!(Primitive::Copy, [&base] => [y]),
+            2.0 => return compute(BinaryOp::Mul, &base, &base, y),
+            3.0 if !dtype.is_half() => return compute(BinaryOp::Mul, &base.mul(&base)?, &base, y),
+            0.5 => return launch!(Primitive::Unary(UnaryOp::Sqrt), [&base] => [y]),
+            -0.5 => return launch!(Primitive::Unary(UnaryOp::Rsqrt), [&base] => [y]),
+            -1.0 => return launch!(Primitive::Unary(UnaryOp::Reciprocal), [&base] => [y]),
+            _ => {}
+        }
+    }
+    launch_pair(|immediate| Primitive::Binary(op, immediate), a, b, dtype, y)
+}
+
+fn save_operands(call: &mut Call, row: &Row, a: &Tensor, b: &Tensor) -> Result<()> {
+    if call.is_recording() && row.keeps.iter().any(|slots| !slots.is_empty()) {
+        let wanted = |slot| (0..2).any(|operand| call.needs(operand) && row.keeps[operand].contains(&slot));
+        let [left, right, result] = [LEFT, RIGHT, RESULT].map(wanted);
+        call.save(left.then_some(a))?;
+        call.save(right.then_some(b))?;
+        if result {
+            call.save_output(0);
+        }
+    }
+    Ok(())
+}
+
+fn apply(row: &Row, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let dtype = working_type(row, a, b)?;
+    if a.is_sparse() || b.is_sparse() {
+        return super::sparse::arithmetic(row.op, a, b);
+    }
+    let mut call = Call::begin(&[a, b]);
+    let y = result_for(a, b, dtype)?;
+    save_operands(&mut call, row, a, b)?;
+    compute(row.op, a, b, &y)?;
+    let Row { op, derivative, .. } = *row;
+    call.finish(row.node, y, move |b| derivative(b, op))
+}
+
+fn apply_in_place(row: &Row, a: &Tensor, b: &Tensor) -> Result<()> {
+    let dtype = working_type(row, a, b)?;
+    check_cast(dtype, a.dtype())?;
+    if a.is_sparse() || b.is_sparse() {
+        return super::sparse::arithmetic_in_place(row.op, a, b);
+    }
+    if dtype != a.dtype() || !broadcasts_to(b.shape(), a.shape()) {
+        return a.update_by_copy(a.requires_grad() || b.requires_grad(), |a| apply(row, a, b));
+    }
+    let mut call = Call::begin_in_place(&[a, b])?;
+    save_operands(&mut call, row, a, b)?;
+    compute(row.op, a, &b.safe_from(a)?, a)?;
+    let Row { op, derivative, .. } = *row;
+    call.finish_many(row.node, &[a], move |b| derivative(b, op))
+}
+
+/// `grad * slope(kept)`: in one pass, over the gradient's own memory if possible, unless it is to be differentiated.
+pub(super) fn fused_gradient(
+    op: BinaryOp,
+    grad: Tensor,
+    kept: &Tensor,
+    slope: fn(&Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    if is_grad_enabled() {
+        return grad.mul(slope(kept)?);
+    }
+    let result = if grad.is_sole_owner() { grad.clone() } else { result_for(kept, &grad, grad.dtype())? };
+    compute(op, &grad, kept, &result)?;
+    Ok(result)
+}
+
+pub(super) fn sum_gradients(b: &mut Backward, op: BinaryOp) -> Result<Grads> {
+    let grad = b.grad_or_zeros(0)?;
+    let factor = summand_factor(op).filter(|factor| factor.to_f64() != 1.0);
+    grads![b; grad.clone(), factor.map_or_else(|| Ok(grad.clone()), |factor| grad.mul(factor))?]
+}
+
+fn flat(b: &mut Backward, _: BinaryOp) -> Result<Grads> {
+    let grad = b.grad()?;
+    grads![b; grad.new_zeros(b.input_shape(0))?, grad.new_zeros(b.input_shape(1))?]
+}
+
+fn remainder_gradients(b: &mut Backward, quotient: &Row) -> Result<Grads> {
+    let grad = b.grad()?;
+    grads![b; grad.clone(), grad.neg()?.mul(apply(quotient, &b.saved(LEFT)?, &b.saved(RIGHT)?)?)?]
+}
+
+/// A tie shares the gradient equally.
+fn extreme_gradients(b: &mut Backward, op: BinaryOp) -> Result<Grads> {
+    let (grad, left, right) = (b.grad()?, b.saved(LEFT)?, b.saved(RIGHT)?);
+    let share = select(&left.eq(&right)?, grad.mul(0.5)?, &grad)?;
+    let (low, high) = if op == BinaryOp::Maximum { (&left, &right) } else { (&right, &left) };
+    grads![b; select(&low.lt(high)?, 0, &share)?, select(&high.lt(low)?, 0, &share)?]
+}
+
+/// Where the power is constant in one operand, as `x ** 0` and `0 ** x` are, the gradient is 0 and not NaN.
+fn power_gradients(b: &mut Backward) -> Result<Grads> {
+    let (grad, base, exponent) = (b.grad()?, b.saved(LEFT)?, b.saved(RIGHT)?);
+    let for_base = || {
+        if !exponent.is_number() {
+            let exponent = exponent.to_dtype(grad.dtype())?;
+            let base = select(&exponent.eq(0)?.bitwise_and(base.eq(0)?)?, 1, &base)?;
+            return grad.mul(exponent.mul(base.pow(exponent.sub(1)?)?)?);
+        }
+        let power = exponent.item()?.to_f64();
+        if power == 0.0 { grad.new_zeros(grad.shape()) } else { grad.mul(base.pow(power - 1.0)?.mul(power)?) }
+    };
+    let for_exponent = || {
+        let constant = base.eq(0)?.bitwise_and(exponent.ge(0)?)?;
+        let logarithm = select(&constant, 1, base.to_dtype(grad.dtype())?)?.log()?;
+        grad.mul(b.saved(RESULT)?.mul(logarithm)?)
+    };
+    grads![b; for_base()?, for_exponent()?]
+}

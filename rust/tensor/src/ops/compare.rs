@@ -1,0 +1,141 @@
+//! Comparisons, and choices between values.
+
+use super::binary::{is_portable, launch_pair, result_for};
+use super::copy::result_layout;
+use crate::autograd::{Call, without_derivative};
+use crate::promotion::{checked_scalar, result_type};
+use crate::registry::TensorOrNumber;
+use crate::{DType, Operand, Result, Tensor};
+use rushlight_base::Primitive;
+use rushlight_base::layout::broadcast_shapes;
+use rushlight_base::primitive::Comparison;
+
+operations! {
+    /// `input == other`, element by element.
+    [BOTH | OUT | COPIES_BACK] eq(input: &Tensor, other: TensorOrNumber) => input.eq(other.0);
+    /// `input != other`, element by element.
+    [BOTH | OUT | COPIES_BACK] ne(input: &Tensor, other: TensorOrNumber) => input.ne(other.0);
+    /// `input < other`, element by element.
+    [BOTH | OUT | COPIES_BACK] lt(input: &Tensor, other: TensorOrNumber) => input.lt(other.0);
+    /// `input <= other`, element by element.
+    [BOTH | OUT | COPIES_BACK] le(input: &Tensor, other: TensorOrNumber) => input.le(other.0);
+    /// `input > other`, element by element.
+    [BOTH | OUT | COPIES_BACK] gt(input: &Tensor, other: TensorOrNumber) => input.gt(other.0);
+    /// `input >= other`, element by element.
+    [BOTH | OUT | COPIES_BACK] ge(input: &Tensor, other: TensorOrNumber) => input.ge(other.0);
+    /// `input` where `condition` holds, else `other`. With the condition alone, the indices at which it holds.
+    [FUNCTION | OUT] where(condition: &Tensor, input: TensorOrNumber, other: TensorOrNumber) => select(condition, input.0, other.0);
+    [FUNCTION] where(condition: &Tensor) => condition.nonzero_by_dimension();
+    /// This tensor where `condition` holds, else `other`.
+    [METHOD] where(input: &Tensor, condition: &Tensor, other: TensorOrNumber) => select(condition, input, other.0);
+    /// `value` where `mask` is true, else `input`.
+    [BOTH | COPIES_BACK] masked_fill(input: &Tensor, mask: &Tensor, value: TensorOrNumber) => input.masked_fill(mask, value.0);
+    /// `minimum(maximum(input, min), max)`, where either bound may be left out.
+    [BOTH | OUT | COPIES_BACK] clamp(input: &Tensor, min: Option<TensorOrNumber> = None, max: Option<TensorOrNumber> = None)
+        => clamp(input, min.map(|min| min.0), max.map(|max| max.0));
+}
+
+fn compare(comparison: Comparison, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let _constant = without_derivative();
+    let truth = result_for(a, b, DType::Bool)?;
+    launch_pair(|immediate| Primitive::Compare(comparison, immediate), a, b, result_type(&[a, b]), &truth)?;
+    Ok(truth)
+}
+
+impl Tensor {
+    /// `self == other`, element by element.
+    pub fn eq(&self, other: impl Operand) -> Result<Tensor> {
+        compare(Comparison::Eq, self, &other.as_tensor())
+    }
+
+    /// `self != other`, element by element.
+    pub fn ne(&self, other: impl Operand) -> Result<Tensor> {
+        compare(Comparison::Ne, self, &other.as_tensor())
+    }
+
+    /// `self < other`, element by element.
+    pub fn lt(&self, other: impl Operand) -> Result<Tensor> {
+        compare(Comparison::Lt, self, &other.as_tensor())
+    }
+
+    /// `self <= other`, element by element.
+    pub fn le(&self, other: impl Operand) -> Result<Tensor> {
+        compare(Comparison::Le, self, &other.as_tensor())
+    }
+
+    /// `self > other`, element by element.
+    pub fn gt(&self, other: impl Operand) -> Result<Tensor> {
+        other.as_tensor().lt(self)
+    }
+
+    /// `self >= other`, element by element.
+    pub fn ge(&self, other: impl Operand) -> Result<Tensor> {
+        other.as_tensor().le(self)
+    }
+
+    pub(super) fn masked_fill(&self, mask: &Tensor, value: &Tensor) -> Result<Tensor> {
+        ensure!(mask.dtype() == DType::Bool, Runtime, "the mask must be bool, not {}", mask.describe());
+        ensure!(
+            value.dim() == 0,
+            Runtime,
+            "the value must be a number or a 0-dim tensor, not of shape {:?}",
+            value.shape()
+        );
+        if value.is_number() {
+            checked_scalar(value.item()?, self.dtype())?;
+        }
+        select(mask, value.to_dtype(self.dtype())?, self)
+    }
+}
+
+/// `a` where `condition` holds, else `b`.
+pub(super) fn select(condition: &Tensor, a: impl Operand, b: impl Operand) -> Result<Tensor> {
+    select_tensors(condition, &a.as_tensor(), &b.as_tensor())
+}
+
+fn select_tensors(condition: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let is_mask = matches!(condition.dtype(), DType::Bool | DType::U8);
+    ensure!(is_mask, Runtime, "the condition must be bool, not {}", condition.describe());
+    let shape = broadcast_shapes(condition.shape(), &broadcast_shapes(a.shape(), b.shape())?)?;
+    let device = [condition, a, b].into_iter().find(|tensor| !is_portable(tensor)).unwrap_or(a).device();
+    let dtype = result_type(&[a, b]);
+    let mut call = Call::begin(&[a, b]);
+    call.save(condition)?;
+    let y = Tensor::allocate(result_layout(&shape, &[condition, a, b]), dtype, device)?;
+    let place = |tensor: &Tensor, dtype| tensor.to(if is_portable(tensor) { device } else { tensor.device() }, dtype);
+    let (condition, a, b) = (place(condition, DType::Bool)?, place(a, dtype)?, place(b, dtype)?);
+    launch!(Primitive::Where, [condition.spread(&shape), a.spread(&shape), b.spread(&shape)] => [&y])?;
+    call.finish("WhereBackward0", y, |b| {
+        let (grad, condition) = (b.grad()?, b.saved(0)?);
+        grads![b; select(&condition, &grad, 0)?, select(&condition, 0, &grad)?]
+    })
+}
+
+fn clamp(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<Tensor> {
+    ensure!(low.is_some() || high.is_some(), Runtime, "at least one of min and max must be given");
+    let operands: Vec<_> = [Some(x), low, high].into_iter().flatten().collect();
+    let dtype = result_type(&operands);
+    for bound in operands.iter().filter(|bound| bound.is_number() && !dtype.is_float()) {
+        checked_scalar(bound.item()?, dtype)?;
+    }
+    let mut call = Call::begin_with([Some(x), low, high]);
+    [Some(x), low, high].into_iter().try_for_each(|operand| call.save(operand))?;
+    let mut y = x.to_dtype(dtype)?;
+    if let Some(low) = low {
+        y = y.maximum(low)?;
+    }
+    if let Some(high) = high {
+        y = y.minimum(high)?;
+    }
+    call.finish("ClampBackward0", y, |b| {
+        let (grad, x) = (b.grad()?, b.saved(0)?);
+        let low = b.saved_optional(1)?.unwrap_or_else(|| Tensor::number(f64::NEG_INFINITY.into()));
+        let high = b.saved_optional(2)?.unwrap_or_else(|| Tensor::number(f64::INFINITY.into()));
+        let gated = |passes: Tensor| select(&passes, &grad, 0);
+        grads![b;
+            gated(x.ge(&low)?.bitwise_and(x.le(&high)?)?)?,
+            gated(x.lt(&low)?.bitwise_and(low.lt(&high)?)?)?,
+            gated(x.gt(&high)?.bitwise_or(high.lt(&low)?)?)?
+        ]
+    })
+}

@@ -1,0 +1,132 @@
+//! Matrix products.
+
+use crate::autograd::Call;
+use crate::{DType, Result, Tensor};
+use rushlight_base::layout::broadcast_shapes;
+use rushlight_base::{Dims, Primitive};
+
+operations! {
+    /// The matrix product. Leading dimensions are batches and broadcast; a vector counts as a row on the left, and a
+    /// column on the right.
+    [BOTH | OUT | CAST_DOWN | SPARSE] matmul(input: &Tensor, other: &Tensor) => input.matmul(other);
+    /// The product of two matrices, of which one may be sparse.
+    [BOTH | OUT | CAST_DOWN | SPARSE] mm(input: &Tensor, mat2: &Tensor) => strict_product(input, mat2, 2);
+    /// The products of two equally long batches of matrices.
+    [BOTH | OUT | CAST_DOWN] bmm(input: &Tensor, mat2: &Tensor) => strict_product(input, mat2, 3);
+    /// `input @ weight.T + bias`, over the last dimension of `input`.
+    [INTERNAL | CAST_DOWN | SPARSE] linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None) => input.linear(weight, bias);
+}
+
+fn strict_product(a: &Tensor, b: &Tensor, rank: usize) -> Result<Tensor> {
+    let fits = a.dim() == rank && b.dim() == rank && a.shape()[..rank - 2] == b.shape()[..rank - 2];
+    let wanted = if rank == 2 { "two matrices" } else { "two equally long batches of matrices" };
+    ensure!(fits, Runtime, "expected {wanted}, not shapes {:?} and {:?}", a.shape(), b.shape());
+    a.matmul(b)
+}
+
+/// `a @ b + addend` for operands whose sizes fit, into a new tensor of `shape`.
+fn multiply(a: &Tensor, b: &Tensor, addend: Option<&Tensor>, batch: &[usize], shape: &[usize]) -> Result<Tensor> {
+    let dtype = a.require("numbers", |dtype| dtype != DType::Bool)?;
+    if !dtype.is_float() && dtype != DType::I64 {
+        let addend = addend.map(|addend| addend.to_dtype(DType::I64)).transpose()?;
+        return multiply(&a.to_dtype(DType::I64)?, &b.to_dtype(DType::I64)?, addend.as_ref(), batch, shape)?
+            .to_dtype(dtype);
+    }
+    let (m, k, n) = (a.shape()[a.dim() - 2], a.shape()[a.dim() - 1], b.shape()[b.dim() - 1]);
+    let [left, right, result] =
+        [[m, k], [k, n], [m, n]].map(|matrix| batch.iter().copied().chain(matrix).collect::<Dims>());
+    let (y, addend) = (a.new_empty(shape)?, addend.and_then(|addend| addend.spread(&result)));
+    match addend {
+        _ if k > 0 => launch!(Primitive::MatMul, [a.spread(&left), b.spread(&right), addend] => [y.shaped(&result)])?,
+        Some(_) => launch!(Primitive::Copy, [addend] => [y.shaped(&result)])?,
+        None => return y.filled(0),
+    }
+    Ok(y)
+}
+
+impl Tensor {
+    /// A matrix with this tensor's last dimension as its columns.
+    pub(super) fn as_rows(&self) -> Result<Tensor> {
+        match self.shape() {
+            [_, _] => Ok(self.clone()),
+            [outer @ .., width] => self.reshape_to(&[outer.iter().product(), *width]),
+            [] => self.reshape_to(&[1, 1]),
+        }
+    }
+
+    /// The matrix product. Leading dimensions are batches and broadcast; a vector counts as a row on the left, and a
+    /// column on the right.
+    pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
+        let (ours, theirs) = (self.shape(), other.shape());
+        let inner = theirs.get(theirs.len().saturating_sub(2));
+        ensure!(
+            inner.is_some() && ours.last() == inner,
+            Runtime,
+            "shapes {ours:?} and {theirs:?} cannot be multiplied"
+        );
+        self.require_same_dtype("the left operand", other, "the right")?;
+        if self.is_sparse() || other.is_sparse() {
+            return super::sparse::product(self, other);
+        }
+        match (self.dim(), other.dim()) {
+            (_, 1) => return self.matmul(&other.unsqueeze(1)?)?.squeeze(Some(&[-1])),
+            (1, _) => return self.unsqueeze(0)?.matmul(other)?.squeeze(Some(&[-2])),
+            _ => {}
+        }
+        let batch = broadcast_shapes(&ours[..ours.len() - 2], &theirs[..theirs.len() - 2])?;
+        let shape: Dims = batch.iter().copied().chain([ours[ours.len() - 2], theirs[theirs.len() - 1]]).collect();
+        let mut call = Call::begin(&[self, other]);
+        call.save_for(1, self)?;
+        call.save_for(0, other)?;
+        // A batch times one matrix is one tall product, and so is that matrix's gradient.
+        let shared = other.dim() == 2;
+        let by_columns = shared && other.strides()[0] < other.strides()[1];
+        let y = if shared {
+            multiply(&self.as_rows()?, other, None, &[], &shape)?
+        } else {
+            multiply(self, other, None, &batch, &shape)?
+        };
+        call.finish(if batch.is_empty() { "MmBackward0" } else { "BmmBackward0" }, y, move |b| {
+            let grad = b.grad()?;
+            let for_right = |left: Tensor| match (shared, by_columns) {
+                (true, true) => grad.as_rows()?.mt()?.matmul(&left.as_rows()?)?.mt(),
+                (true, false) => left.as_rows()?.mt()?.matmul(&grad.as_rows()?),
+                _ => left.mt()?.matmul(&grad),
+            };
+            grads![b; grad.matmul(&b.saved(1)?.mt()?)?, for_right(b.saved(0)?)?]
+        })
+    }
+
+    /// `self @ weight.T + bias`, over the last dimension.
+    pub fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+        let (shape, weights) = (self.shape(), weight.shape());
+        let fits = matches!(weights.len(), 1 | 2) && shape.last() == weights.last();
+        ensure!(
+            fits,
+            Runtime,
+            "an input of shape {shape:?} cannot be multiplied by a weight of shape {weights:?}: their last sizes must agree"
+        );
+        self.require_same_dtype("the input", weight, "the weight")?;
+        bias.map_or(Ok(()), |bias| self.require_same_dtype("the input", bias, "the bias"))?;
+        let usual = weight.dim() == 2 && bias.is_none_or(|bias| bias.shape() == &weights[..1]);
+        if !usual || self.is_sparse() || weight.is_sparse() {
+            let product = self.matmul(&weight.t()?)?;
+            return bias.map_or(Ok(()), |bias| product.add_(bias)).map(|()| product);
+        }
+        let mut call = Call::begin_with([Some(self), Some(weight), bias]);
+        call.save_for(1, self)?;
+        call.save_for(0, weight)?;
+        let y = multiply(
+            &self.as_rows()?,
+            &weight.mt()?,
+            bias,
+            &[],
+            &super::slice::resized(shape, shape.len() - 1, weights[0]),
+        )?;
+        call.finish(if bias.is_some() { "AddmmBackward0" } else { "MmBackward0" }, y, |b| {
+            let grad = b.grad()?;
+            let rows = grad.as_rows()?;
+            grads![b; grad.matmul(&b.saved(1)?)?, rows.mt()?.matmul(&b.saved(0)?.as_rows()?)?, rows.sum(&[0], false)?]
+        })
+    }
+}

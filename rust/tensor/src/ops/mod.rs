@@ -1,0 +1,61 @@
+//! The operations, by family. Each one's checks, type promotion, derivative and registry row stand together.
+
+mod attention;
+mod binary;
+mod compare;
+pub mod conv;
+pub mod copy;
+mod create;
+mod dropout;
+mod gather;
+pub mod index;
+mod join;
+mod linalg;
+mod loss;
+mod matmul;
+mod norm;
+pub mod optimizer;
+mod pool;
+pub mod random;
+mod rectify;
+mod recurrent;
+mod reduce;
+mod reshape;
+mod scan;
+mod slice;
+mod softmax;
+mod sort;
+mod sparse;
+mod unary;
+
+pub(crate) static FAMILIES: &[&[crate::registry::Operation]] = &[
+    attention::OPERATIONS,
+    binary::TABLE,
+    binary::OPERATIONS,
+    compare::OPERATIONS,
+    conv::TABLE,
+    conv::OPERATIONS,
+    copy::OPERATIONS,
+    create::OPERATIONS,
+    dropout::OPERATIONS,
+    gather::OPERATIONS,
+    index::OPERATIONS,
+    join::OPERATIONS,
+    linalg::OPERATIONS,
+    loss::OPERATIONS,
+    matmul::OPERATIONS,
+    norm::OPERATIONS,
+    pool::TABLE,
+    random::OPERATIONS,
+    rectify::OPERATIONS,
+    recurrent::OPERATIONS,
+    reduce::OPERATIONS,
+    reshape::OPERATIONS,
+    scan::OPERATIONS,
+    slice::OPERATIONS,
+    softmax::OPERATIONS,
+    sort::OPERATIONS,
+    sparse::OPERATIONS,
+    unary::TABLE,
+    unary::OPERATIONS,
+];

@@ -1,0 +1,186 @@
+//! Generators, and tensors drawn from them.
+
+use super::copy::MemoryFormat;
+use super::create::{blank, blank_like};
+use crate::autograd::{Call, without_derivative};
+use crate::registry::Sizes;
+use crate::{DType, Device, Result, Tensor};
+use parking_lot::Mutex;
+use rushlight_base::primitive::Distribution;
+use rushlight_base::{GeneratorState, Layout, Primitive};
+use std::hash::BuildHasher;
+use std::sync::{Arc, LazyLock};
+
+operations! {
+    /// Numbers drawn uniformly from `[0, 1)`.
+    [FUNCTION | FACTORY | OUT] rand(size: Sizes; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None)
+        => blank(size, dtype, device)?.drawn(UNIT_INTERVAL, generator);
+    /// Numbers drawn from the standard normal distribution.
+    [FUNCTION | FACTORY | OUT] randn(size: Sizes; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None)
+        => blank(size, dtype, device)?.drawn(STANDARD_NORMAL, generator);
+    /// `rand`, shaped and laid out as `input`.
+    [FUNCTION | FACTORY | NO_DERIVATIVE] rand_like(input: &Tensor; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None, memory_format: Option<MemoryFormat> = None)
+        => blank_like(input, dtype, device, memory_format)?.drawn(UNIT_INTERVAL, generator);
+    /// `randn`, shaped and laid out as `input`.
+    [FUNCTION | FACTORY | NO_DERIVATIVE] randn_like(input: &Tensor; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None, memory_format: Option<MemoryFormat> = None)
+        => blank_like(input, dtype, device, memory_format)?.drawn(STANDARD_NORMAL, generator);
+    /// The numbers from 0 to `n - 1` in random order.
+    [FUNCTION | FACTORY | OUT] randperm(n: i64; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None) => {
+        let dtype = dtype.unwrap_or(DType::I64);
+        ensure!(n <= 0 || n - 1 <= largest_exact(dtype), Runtime, "{dtype} cannot hold every number below {n}");
+        blank(Sizes(&[n]), Some(DType::I64), device)?.drawn(Distribution::Permutation, generator)?.to_dtype(dtype)
+    };
+    /// Fills the tensor with numbers drawn uniformly from `[from, to)`.
+    [METHOD] uniform_(input: &Tensor, from: f64 = 0.0, to: f64 = 1.0; generator: Option<&Generator> = None) => {
+        ensure!(from <= to && (to - from).is_finite(), Runtime, "[{from}, {to}) is not a finite range");
+        [from, to, to - from].into_iter().try_for_each(|value| crate::promotion::checked_scalar(value.into(), input.require_float()?).map(drop))?;
+        input.redraw(Distribution::Uniform { low: from, high: to }, generator)
+    };
+    /// Fills the tensor with numbers drawn from a normal distribution.
+    [METHOD] normal_(input: &Tensor, mean: f64 = 0.0, std: f64 = 1.0; generator: Option<&Generator> = None) => {
+        ensure!(std >= 0.0, Runtime, "std cannot be {std}");
+        input.redraw(Distribution::Normal { mean, std }, generator)
+    };
+    /// Fills the tensor with numbers whose density is `lambd * exp(-lambd * x)`.
+    [METHOD] exponential_(input: &Tensor, lambd: f64 = 1.0; generator: Option<&Generator> = None) => {
+        ensure!(lambd > 0.0, Runtime, "lambd must be positive, not {lambd}");
+        input.redraw(Distribution::Exponential { rate: lambd }, generator)
+    };
+    /// Fills the tensor with whole numbers drawn uniformly from `[from, to)`: by default, from 0 to the most that it holds exactly.
+    [METHOD] random_(input: &Tensor, from: i64, to: Option<i64>; generator: Option<&Generator> = None) => input.random_(from, to, generator);
+    [METHOD] random_(input: &Tensor, to: Option<i64> = None; generator: Option<&Generator> = None) => input.random_(0, to, generator);
+    /// 1 with the chance that `input` holds at each place, else 0.
+    [INTERNAL | NO_DERIVATIVE] bernoulli(input: &Tensor; generator: Option<&Generator> = None) => input.draw_with(Distribution::Bernoulli, generator);
+    /// Counts drawn from Poisson distributions whose rates `input` holds.
+    [FUNCTION | NO_DERIVATIVE] poisson(input: &Tensor, generator: Option<&Generator> = None) => input.draw_with(Distribution::Poisson, generator);
+    /// Numbers drawn from gamma distributions of unit scale, whose shapes `input` holds.
+    [INTERNAL | NO_DERIVATIVE] standard_gamma(input: &Tensor; generator: Option<&Generator> = None) => input.draw_with(Distribution::Gamma, generator);
+}
+
+const UNIT_INTERVAL: Distribution = Distribution::Uniform { low: 0.0, high: 1.0 };
+const STANDARD_NORMAL: Distribution = Distribution::Normal { mean: 0.0, std: 1.0 };
+
+/// A stream of random numbers. Clones share it.
+#[derive(Clone)]
+pub struct Generator(Arc<Mutex<GeneratorState>>);
+
+impl Generator {
+    /// A stream that starts from `seed`.
+    pub fn new(seed: u64) -> Generator {
+        Generator(Arc::new(Mutex::new(GeneratorState::new(seed))))
+    }
+
+    /// The stream that operations use unless given another. Until it is seeded, it differs from run to run.
+    pub fn default_cpu() -> &'static Generator {
+        static DEFAULT: LazyLock<Generator> = LazyLock::new(|| Generator::new(Generator::unpredictable_seed()));
+        &DEFAULT
+    }
+
+    /// A seed from the system's randomness.
+    pub fn unpredictable_seed() -> u64 {
+        std::hash::RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now()))
+    }
+
+    /// Starts again from `seed`.
+    pub fn set_seed(&self, seed: u64) {
+        *self.0.lock() = GeneratorState::new(seed);
+    }
+
+    /// The seed that it last started from.
+    pub fn seed(&self) -> u64 {
+        self.0.lock().seed()
+    }
+
+    /// The whole state, as a uint8 vector.
+    pub fn state(&self) -> Result<Tensor> {
+        let bytes = self.0.lock().to_bytes();
+        Tensor::from_slice(&bytes, &[bytes.len()])
+    }
+
+    /// Goes back to a [`state`](Generator::state).
+    pub fn set_state(&self, state: &Tensor) -> Result<()> {
+        ensure!(state.dtype() == DType::U8, Type, "a generator state is a uint8 tensor, not {}", state.describe());
+        *self.0.lock() = GeneratorState::from_bytes(&state.to_vec()?)?;
+        Ok(())
+    }
+
+    pub(super) fn next_u64(&self) -> u64 {
+        self.0.lock().next_u64()
+    }
+}
+
+/// Makes the random numbers that follow repeatable. They are those that PyTorch gives for this seed.
+pub fn manual_seed(seed: u64) {
+    Generator::default_cpu().set_seed(seed);
+}
+
+/// The largest whole number up to which `dtype` holds them all.
+fn largest_exact(dtype: DType) -> i64 {
+    match dtype {
+        DType::F64 => 1 << f64::MANTISSA_DIGITS,
+        DType::F32 => 1 << f32::MANTISSA_DIGITS,
+        DType::F16 => 1 << half::f16::MANTISSA_DIGITS,
+        DType::BF16 => 1 << half::bf16::MANTISSA_DIGITS,
+        _ => dtype.integer_range().map_or(0, |(_, high)| high),
+    }
+}
+
+impl Tensor {
+    /// Numbers drawn uniformly from `[0, 1)`.
+    pub fn rand(shape: &[usize], dtype: DType, device: Device) -> Result<Tensor> {
+        Tensor::empty(shape, dtype, device)?.drawn(UNIT_INTERVAL, None)
+    }
+
+    /// Numbers drawn from the standard normal distribution.
+    pub fn randn(shape: &[usize], dtype: DType, device: Device) -> Result<Tensor> {
+        Tensor::empty(shape, dtype, device)?.drawn(STANDARD_NORMAL, None)
+    }
+
+    /// Fills a dense tensor in the order of its memory.
+    fn draw(
+        &self,
+        distribution: Distribution,
+        parameter: Option<&Tensor>,
+        generator: Option<&Generator>,
+    ) -> Result<()> {
+        if !matches!(distribution, Distribution::Integers { .. } | Distribution::Permutation) {
+            self.require_float()?;
+        }
+        let flat = self.with_layout(Layout { offset: self.storage_offset(), ..Layout::contiguous(&[self.numel()]) })?;
+        let state = &generator.unwrap_or_else(|| Generator::default_cpu()).0;
+        launch!(Primitive::Random(distribution, state), [parameter.and_then(|parameter| parameter.shaped(flat.shape()))] => [&flat])
+    }
+
+    fn drawn(self, distribution: Distribution, generator: Option<&Generator>) -> Result<Tensor> {
+        self.draw(distribution, None, generator).map(|()| self)
+    }
+
+    fn draw_with(&self, distribution: Distribution, generator: Option<&Generator>) -> Result<Tensor> {
+        let _constant = without_derivative();
+        let sample = self.new_empty(self.shape())?;
+        sample.draw(distribution, Some(&self.contiguous()?), generator).map(|()| sample)
+    }
+
+    fn redraw(&self, distribution: Distribution, generator: Option<&Generator>) -> Result<()> {
+        if !self.layout().is_dense() {
+            return self.copy_(blank_like(self, None, None, None)?.drawn(distribution, generator)?);
+        }
+        let call = Call::begin_in_place(&[self])?;
+        self.draw(distribution, None, generator)?;
+        call.finish_many("RandomBackward0", &[self], |b| grads![b; b.grad()?.new_zeros(b.input_shape(0))?])
+    }
+
+    fn random_(&self, low: i64, end: Option<i64>, generator: Option<&Generator>) -> Result<()> {
+        let dtype = self.dtype();
+        ensure!(end.is_none_or(|end| low < end), Runtime, "from ({low}) must be less than to ({})", end.unwrap_or(0));
+        let high = end.map_or(largest_exact(dtype), |end| end - 1);
+        let widest = if dtype == DType::F16 { (-65504, 65504) } else { (i64::MIN, i64::MAX) };
+        let (least, most) = dtype.integer_range().unwrap_or(widest);
+        ensure!(
+            least <= low && low <= high && high <= most,
+            Runtime,
+            "{dtype} cannot hold the numbers from {low} to {high}"
+        );
+        self.redraw(Distribution::Integers { low, count: high.abs_diff(low).wrapping_add(1) }, generator)
+    }
+}

@@ -1,0 +1,72 @@
+//! ReLU and its leaky form, which keep one bit per element for the backward pass.
+
+use super::copy::MemoryFormat;
+use crate::autograd::Call;
+use crate::{DType, Result, Tensor, is_grad_enabled};
+use rushlight_base::{Layout, Primitive};
+
+operations! {
+    /// `max(x, 0)`.
+    [BOTH] relu(input: &Tensor) => input.relu();
+    /// In-place `relu`.
+    [BOTH] relu_(input: &Tensor) => rectify_in_place(input, 0.0);
+    /// `x` where it is positive, else `negative_slope * x`.
+    [INTERNAL] leaky_relu(input: &Tensor, negative_slope: f64 = 0.01) => input.require_float().and_then(|_| rectify(input, negative_slope));
+    /// In-place `leaky_relu`.
+    [INTERNAL] leaky_relu_(input: &Tensor, negative_slope: f64 = 0.01) => input.require_float().and_then(|_| rectify_in_place(input, negative_slope));
+}
+
+impl Tensor {
+    /// `max(x, 0)`.
+    pub fn relu(&self) -> Result<Tensor> {
+        rectify(self, 0.0)
+    }
+
+    /// An uninitialised mask with a bit for each element.
+    pub(super) fn new_bit_mask(&self) -> Result<Tensor> {
+        self.empty_as(&[self.numel().div_ceil(64) * 8], DType::U8)
+    }
+
+    /// Multiplies each element, in row-major order, by `set` or `clear` according to its bit.
+    pub(super) fn apply_mask(self, node: &'static str, mask: &Tensor, set: f64, clear: f64) -> Result<Tensor> {
+        let spare = !is_grad_enabled() && self.is_contiguous() && self.is_sole_owner();
+        let mut call = Call::begin(&[&self]);
+        call.save(mask)?;
+        let y = if spare {
+            self.detach()
+        } else {
+            Tensor::allocate(Layout::contiguous(self.shape()), self.dtype(), self.device())?
+        };
+        launch!(Primitive::ApplyMask { set, clear }, [&self.contiguous()?, &mask.contiguous()?] => [&y])?;
+        call.finish(node, y, move |b| grads![b; b.grad()?.apply_mask(node, &b.saved(0)?, set, clear)?])
+    }
+}
+
+fn run(mut call: Call, x: &Tensor, y: Tensor, slope: f64) -> Result<Tensor> {
+    let node = if slope == 0.0 { "ReluBackward0" } else { "LeakyReluBackward0" };
+    let mask = x.new_bit_mask()?;
+    launch!(Primitive::Rectify { slope }, [x] => [&y, &mask])?;
+    call.save(&mask)?;
+    call.finish(node, y, move |b| grads![b; b.grad()?.apply_mask(node, &b.saved(0)?, 1.0, slope)?])
+}
+
+fn rectify(x: &Tensor, slope: f64) -> Result<Tensor> {
+    if !x.require("numbers", |dtype| dtype != DType::Bool)?.is_float() {
+        return x.maximum(0);
+    }
+    if x.is_contiguous() {
+        return run(Call::begin(&[x]), x, x.new_empty(x.shape())?, slope);
+    }
+    // The result keeps the input's order in memory, as other element-wise results do.
+    let order = MemoryFormat::Preserve.layout_for(x)?.memory_order();
+    let mut back = super::reshape::signed(&order);
+    order.iter().enumerate().for_each(|(place, &dim)| back[dim] = place as i64);
+    rectify(&x.permute(&super::reshape::signed(&order))?.contiguous()?, slope)?.permute(&back)
+}
+
+fn rectify_in_place(x: &Tensor, slope: f64) -> Result<()> {
+    if x.dtype().is_float() && x.is_contiguous() {
+        return run(Call::begin_in_place(&[x])?, x, x.clone(), slope).map(drop);
+    }
+    x.update_by_copy(false, |x| rectify(x, slope))
+}

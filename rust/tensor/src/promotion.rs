@@ -1,0 +1,132 @@
+//! Which dtype an operation works in.
+
+use crate::storage::Storage;
+use crate::{DType, Device, Result, Scalar, Tensor};
+use rushlight_base::Layout;
+use std::borrow::Cow;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+static DEFAULT_DTYPE: AtomicUsize = AtomicUsize::new(DType::F32 as usize);
+
+/// The dtype of floats that were given no other.
+pub fn default_dtype() -> DType {
+    DType::ALL[DEFAULT_DTYPE.load(Relaxed)]
+}
+
+/// Changes [`default_dtype`] for the whole process.
+pub fn set_default_dtype(dtype: DType) -> Result<()> {
+    ensure!(dtype.is_float(), Type, "the default dtype must be a floating-point type, not {dtype}");
+    DEFAULT_DTYPE.store(dtype as usize, Relaxed);
+    Ok(())
+}
+
+/// A tensor or a plain number. A number gives way to the other operand's dtype, unless it is of a higher kind.
+pub trait Operand {
+    #[doc(hidden)]
+    fn as_tensor(&self) -> Cow<'_, Tensor>;
+}
+
+impl Operand for &Tensor {
+    fn as_tensor(&self) -> Cow<'_, Tensor> {
+        Cow::Borrowed(self)
+    }
+}
+
+impl Operand for Tensor {
+    fn as_tensor(&self) -> Cow<'_, Tensor> {
+        Cow::Borrowed(self)
+    }
+}
+
+impl<T: Into<Scalar> + Copy> Operand for T {
+    fn as_tensor(&self) -> Cow<'_, Tensor> {
+        Cow::Owned(Tensor::number((*self).into()))
+    }
+}
+
+impl Tensor {
+    /// A plain number dressed as a read-only 0-dim tensor.
+    #[doc(hidden)]
+    pub fn number(value: Scalar) -> Tensor {
+        let (bytes, dtype) = match value {
+            Scalar::Bool(value) => ([value.into(); 8], DType::Bool),
+            Scalar::Int(value) => (value.to_ne_bytes(), DType::I64),
+            _ => (value.to_f64().to_ne_bytes(), DType::F64),
+        };
+        Tensor::from_storage(Storage::number(bytes), Layout::contiguous(&[]), dtype, Device::Cpu)
+    }
+
+    pub(crate) fn is_number(&self) -> bool {
+        self.data.storage().is_number()
+    }
+
+    /// The dtype, unless `check` refuses it.
+    pub(crate) fn require(&self, what: &str, check: fn(DType) -> bool) -> Result<DType> {
+        ensure!(check(self.dtype()), NotImplemented, "expected {what}, not {}", self.describe());
+        Ok(self.dtype())
+    }
+
+    pub(crate) fn require_float(&self) -> Result<DType> {
+        self.require("a floating-point tensor", DType::is_float)
+    }
+
+    pub(crate) fn require_same_dtype(&self, name: &str, other: &Tensor, other_name: &str) -> Result<()> {
+        let same = self.dtype() == other.dtype();
+        ensure!(
+            same,
+            Runtime,
+            "the dtypes of {name} ({}) and {other_name} ({}) differ",
+            self.describe(),
+            other.describe()
+        );
+        Ok(())
+    }
+}
+
+/// Tensors with dimensions outrank 0-dim ones, which outrank numbers; a lower rank counts only if its kind is higher.
+pub(crate) fn result_type(operands: &[&Tensor]) -> DType {
+    let mut by_rank = [None::<DType>; 3];
+    for operand in operands {
+        let rank = if operand.dim() > 0 { 0 } else { 1 + usize::from(operand.is_number()) };
+        let dtype = if rank == 2 && operand.dtype().is_float() { default_dtype() } else { operand.dtype() };
+        by_rank[rank] = Some(by_rank[rank].map_or(dtype, |seen| seen.promote(dtype)));
+    }
+    let merge = |higher: DType, lower: DType| if lower.category() > higher.category() { lower } else { higher };
+    by_rank.into_iter().flatten().reduce(merge).unwrap_or_else(default_dtype)
+}
+
+pub(crate) fn float_or_default(dtype: DType) -> DType {
+    if dtype.is_float() { dtype } else { default_dtype() }
+}
+
+/// The dtype that sums of floats are kept in.
+pub(crate) fn accumulation_type(dtype: DType) -> DType {
+    if dtype.is_half() { DType::F32 } else { dtype }
+}
+
+pub(crate) fn dtype_of(value: Scalar) -> DType {
+    match value {
+        Scalar::Bool(_) => DType::Bool,
+        Scalar::Int(_) => DType::I64,
+        _ => default_dtype(),
+    }
+}
+
+pub(crate) fn check_cast(from: DType, to: DType) -> Result<()> {
+    ensure!(from.category() <= to.category(), Runtime, "a {from} result cannot be stored in a {to} tensor");
+    Ok(())
+}
+
+/// The value, if `dtype` can hold it up to rounding. As in PyTorch, uint8 takes small negative integers and wraps them.
+pub fn checked_scalar(value: Scalar, dtype: DType) -> Result<Scalar> {
+    let number = value.to_f64();
+    let fits = match (dtype, dtype.integer_range(), value) {
+        (DType::Bool | DType::F64, ..) => true,
+        (DType::U8, _, Scalar::Int(int)) => (-255..=255).contains(&int),
+        (_, Some((low, high)), _) => (low as f64..=high as f64).contains(&number),
+        (DType::F16, ..) => !number.is_finite() || number.abs() <= half::f16::MAX.to_f64(),
+        _ => !number.is_finite() || number.abs() <= f64::from(f32::MAX),
+    };
+    ensure!(fits, Runtime, "{value} cannot be converted to {dtype} without overflow");
+    Ok(value)
+}

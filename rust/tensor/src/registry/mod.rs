@@ -1,0 +1,199 @@
+//! Every operation by name, and the one entry through which callers outside Rust run them.
+//!
+//! The entry sees only the outermost call, so autocast, `out=` and the name in an error live here.
+
+/// One row of the registry. Arguments after the `;` are keyword-only, and defaults are written as in Python.
+macro_rules! operation {
+    ($name:expr, $doc:expr, $flags:expr,
+     ($($positional:ident: $type:ty $(= $default:expr)?),* $(; $($keyword:ident: $keyword_type:ty $(= $keyword_default:expr)?),*)?)
+     => $body:expr) => {
+        $crate::registry::Operation {
+            name: $name,
+            doc: $doc,
+            flags: { use $crate::registry::flags::*; $flags },
+            parameters: &[
+                $($crate::registry::Parameter::new::<$type>(stringify!($positional), concat!($(stringify!($default))?), false),)*
+                $($($crate::registry::Parameter::new::<$keyword_type>(
+                    stringify!($keyword), concat!($(stringify!($keyword_default))?), true),)*)?
+            ],
+            run: |arguments| {
+                let [$($positional,)* $($($keyword,)*)?] = arguments else { return Err($crate::registry::mismatch()) };
+                $(let $positional = <$type as $crate::registry::FromValue>::from_value($positional).ok_or_else($crate::registry::mismatch)?;)*
+                $($(let $keyword = <$keyword_type as $crate::registry::FromValue>::from_value($keyword).ok_or_else($crate::registry::mismatch)?;)*)?
+                let result: $crate::Result<_> = $body;
+                result.map($crate::registry::Value::from)
+            },
+        }
+    };
+}
+
+/// A family's rows. Rows with one name are overloads, tried in order; the first carries the documentation.
+macro_rules! operations {
+    ($($(#[doc = $doc:literal])* [$flags:expr] $name:ident $signature:tt => $body:expr;)*) => {
+        pub(crate) static OPERATIONS: &[$crate::registry::Operation] =
+            &[$(operation!(stringify!($name), concat!($($doc, "\n"),*), $flags, $signature => $body)),*];
+    };
+}
+
+pub mod autocast;
+mod value;
+
+pub(crate) use value::{FromValue, Named, Sizes, TensorOrNumber};
+pub use value::{Kind, Value};
+
+use crate::ops::copy::MemoryFormat;
+use crate::promotion::check_cast;
+use crate::{Error, Result, Tensor, is_grad_enabled};
+
+/// What an operation offers beyond its plain call.
+pub mod flags {
+    /// A function of the top-level module.
+    pub const FUNCTION: u32 = 1;
+    /// A method of its first argument.
+    pub const METHOD: u32 = 1 << 1;
+    /// Both of those.
+    pub const BOTH: u32 = FUNCTION | METHOD;
+    /// Neither: a building block for the Python layers.
+    pub const INTERNAL: u32 = 0;
+    /// Takes `out=`.
+    pub const OUT: u32 = 1 << 2;
+    /// Also has the form `name_`, which copies the result into the first argument.
+    pub const COPIES_BACK: u32 = 1 << 3;
+    /// Makes a tensor from nothing, and takes `requires_grad=`, `layout=` and `pin_memory=`.
+    pub const FACTORY: u32 = 1 << 4;
+    /// Takes sparse tensors.
+    pub const SPARSE: u32 = 1 << 5;
+    /// Usually touches no elements, however large the tensor.
+    pub const VIEW: u32 = 1 << 6;
+    /// Under autocast, runs in the 16-bit type.
+    pub const CAST_DOWN: u32 = 1 << 7;
+    /// Under autocast, runs in float32.
+    pub const CAST_UP: u32 = 1 << 8;
+    /// Its floating-point results take no gradient.
+    pub const NO_DERIVATIVE: u32 = 1 << 9;
+}
+
+/// One signature of a named operation.
+pub struct Operation {
+    /// PyTorch's name for it.
+    pub name: &'static str,
+    /// Its docstring.
+    pub doc: &'static str,
+    /// From [`flags`].
+    pub flags: u32,
+    /// In order.
+    pub parameters: &'static [Parameter],
+    pub(crate) run: fn(&[Value]) -> Result<Value>,
+}
+
+/// One argument of an [`Operation`].
+pub struct Parameter {
+    /// Its keyword.
+    pub name: &'static str,
+    /// What it takes.
+    pub kind: Kind,
+    /// Whether it takes `None` too.
+    pub optional: bool,
+    /// A Python literal, or empty if it is required.
+    pub default: &'static str,
+    /// Whether it must be passed by name.
+    pub keyword_only: bool,
+}
+
+impl Parameter {
+    pub(crate) const fn new<'a, T: FromValue<'a>>(
+        name: &'static str,
+        default: &'static str,
+        keyword_only: bool,
+    ) -> Self {
+        Parameter { name, kind: T::KIND, optional: T::OPTIONAL, default, keyword_only }
+    }
+}
+
+/// The parts of a call that the entry handles for every operation alike.
+#[derive(Default)]
+pub struct Extras {
+    /// Tensors to receive the results.
+    pub out: Vec<Tensor>,
+    /// Whether this is the `name_` form of an operation that [copies back](flags::COPIES_BACK).
+    pub copy_back: bool,
+    /// For a [factory](flags::FACTORY).
+    pub requires_grad: bool,
+}
+
+/// Every operation.
+pub fn operations() -> impl Iterator<Item = &'static Operation> {
+    crate::ops::FAMILIES.iter().flat_map(|family| family.iter())
+}
+
+#[cold]
+pub(crate) fn mismatch() -> Error {
+    error!(Type, "the arguments do not fit the signature")
+}
+
+impl Operation {
+    /// Runs it on one value for each parameter.
+    #[inline]
+    pub fn call(&self, arguments: &mut [Value], extras: &Extras) -> Result<Value> {
+        self.enter(arguments, extras).map_err(|error| error.in_operation(self.name))
+    }
+
+    fn enter(&self, arguments: &mut [Value], extras: &Extras) -> Result<Value> {
+        if self.flags & flags::SPARSE == 0 {
+            arguments.iter().flat_map(Value::tensors).try_for_each(|tensor| tensor.strided_storage().map(drop))?;
+        }
+        if extras.copy_back {
+            let Some(Value::Tensor(target)) = arguments.first().cloned() else { return Err(mismatch()) };
+            let recorded = arguments.iter().flat_map(Value::tensors).any(Tensor::requires_grad);
+            target.update_by_copy(recorded, |source| {
+                arguments[0] = Value::Tensor(source.clone());
+                (self.run)(arguments)?.tensors().first().cloned().ok_or_else(mismatch)
+            })?;
+            return Ok(Value::None);
+        }
+        if extras.out.is_empty() && self.flags & (flags::CAST_DOWN | flags::CAST_UP) != 0 {
+            autocast::apply(self.flags & flags::CAST_DOWN != 0, arguments)?;
+        }
+        if self.flags & flags::FACTORY != 0
+            && let Some(out) = extras.out.first()
+            && let Some(place) = self.parameters.iter().position(|parameter| parameter.kind == Kind::DType)
+        {
+            match arguments[place] {
+                Value::DType(dtype) => {
+                    ensure!(dtype == out.dtype(), Runtime, "dtype is {dtype}, but out is {}", out.dtype())
+                }
+                _ => arguments[place] = Value::DType(out.dtype()),
+            }
+        }
+        let result = (self.run)(arguments)?;
+        if !extras.out.is_empty() {
+            write_out(result.tensors(), &extras.out)?;
+        }
+        if extras.requires_grad {
+            extras.out.first().or(result.tensors().first()).ok_or_else(mismatch)?.set_requires_grad(true)?;
+        }
+        Ok(result)
+    }
+}
+
+/// Copies results into the caller's tensors, resizing those of another shape. A refusal leaves all of them as they were.
+pub(crate) fn write_out(results: &[Tensor], outs: &[Tensor]) -> Result<()> {
+    ensure!(results.len() == outs.len(), Type, "out must hold {} tensors, not {}", results.len(), outs.len());
+    for (result, out) in results.iter().zip(outs) {
+        let recorded = is_grad_enabled() && (result.requires_grad() || out.requires_grad());
+        ensure!(!recorded, Runtime, "out= cannot record gradients, but an argument requires grad");
+        ensure!(
+            result.device() == out.device(),
+            Runtime,
+            "the result is on {}, but out on {}",
+            result.device(),
+            out.device()
+        );
+        check_cast(result.dtype(), out.dtype())?;
+        out.check_writable(is_grad_enabled(), false)?;
+    }
+    for (result, out) in results.iter().zip(outs) {
+        out.resize_(result.shape(), MemoryFormat::Preserve)?.copy_(result)?;
+    }
+    Ok(())
+}
