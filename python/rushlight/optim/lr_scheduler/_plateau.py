@@ -1,0 +1,76 @@
+"""A schedule that follows a metric."""
+
+from __future__ import annotations
+
+import math
+from typing import SupportsFloat
+
+from rushlight._C import Tensor
+
+from ..optimizer import Optimizer
+from ._base import LRScheduler, set_rate
+
+
+class ReduceLROnPlateau(LRScheduler):
+    """Multiplies the rates by `factor` when a metric has not improved for more than `patience` steps.
+
+    `mode` is "min" or "max". An improvement has to pass `threshold`, as a part of the best value ("rel") or as it is
+    ("abs"). After a cut, `cooldown` steps do not count. No rate goes below `min_lr`, or changes by less than `eps`.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float | list[float] = 0,
+        eps: float = 1e-8,
+    ) -> None:
+        self._attach(optimizer)
+        self._require(factor < 1, "factor", "below 1", factor)
+        self.mode = self._choice("mode", mode, "min", "max")
+        self.threshold_mode = self._choice("threshold_mode", threshold_mode, "rel", "abs")
+        self.factor, self.patience, self.threshold, self.cooldown, self.eps = factor, patience, threshold, cooldown, eps
+        self.min_lrs = self._per_group("min_lr", min_lr)
+        self.default_min_lr = None if isinstance(min_lr, list | tuple) else min_lr
+        self.best = self.mode_worse = math.inf if mode == "min" else -math.inf
+        self.last_epoch = self.cooldown_counter = self.num_bad_epochs = 0
+        self._last_lr = self._rates()
+
+    @property
+    def in_cooldown(self) -> bool:
+        """Whether the steps that do not count after a cut are still running."""
+        return self.cooldown_counter > 0
+
+    def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
+        """Note the metric's latest value, and cut the rates if it is time."""
+        value = float(metrics.detach() if isinstance(metrics, Tensor) else metrics)
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        sign = 1 if self.mode == "max" else -1
+        margin = sign * self.threshold
+        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        if sign * value > sign * bar:
+            self.best, self.num_bad_epochs = value, 0
+        else:
+            self.num_bad_epochs += 1
+        if self.in_cooldown:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+        if self.num_bad_epochs > self.patience:
+            self._cut()
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+        self._last_lr = self._rates()
+
+    def _cut(self) -> None:
+        groups = self.optimizer.param_groups
+        if len(groups) != len(self.min_lrs):
+            if self.default_min_lr is None:
+                raise RuntimeError(f"ReduceLROnPlateau has {len(self.min_lrs)} min_lrs for {len(groups)} groups")
+            self.min_lrs = [self.default_min_lr] * len(groups)
+        for group, floor in zip(groups, self.min_lrs, strict=True):
+            lower = max(float(group["lr"]) * self.factor, floor)
+            if float(group["lr"]) - lower > self.eps:
+                set_rate(group, lower)
