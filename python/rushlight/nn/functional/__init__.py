@@ -1,0 +1,17 @@
+"""The stateless functions that the layers are built on."""
+
+# ruff: noqa: F403
+from ._activation import *
+from ._attention import *
+from ._class_loss import *
+from ._ctc import *
+from ._distance import *
+from ._dropout import *
+from ._embedding import *
+from ._grid import *
+from ._interpolate import *
+from ._linear import *
+from ._norm import *
+from ._pooling import *
+from ._rearrange import *
+from ._regression_loss import *

@@ -1,0 +1,310 @@
+"""Activation functions."""
+
+from rushlight._C import Tensor, gelu, leaky_relu_, relu_, where
+
+from rushlight import _C
+from rushlight._ops._common import require_float, require_same_dtype, widened, wrap_dim
+from rushlight._ops._define import in_place_form, operation
+
+from ._shared import along, rounded_like, warn_caller, wide_float
+
+__all__ = [
+    "celu",
+    "celu_",
+    "elu",
+    "elu_",
+    "gelu",
+    "glu",
+    "gumbel_softmax",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "hardtanh_",
+    "leaky_relu",
+    "leaky_relu_",
+    "log_softmax",
+    "logsigmoid",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "relu_",
+    "rrelu",
+    "rrelu_",
+    "selu",
+    "selu_",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softmin",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "tanh",
+    "tanhshrink",
+    "threshold",
+    "threshold_",
+]
+
+SELU_ALPHA = 1.6732632423543772
+SELU_SCALE = 1.0507009873554805
+
+
+def _source(input: Tensor, inplace: bool) -> Tensor:
+    """The input to compute from: a copy if a derivative may save what is about to be overwritten."""
+    return input.clone() if inplace and input.requires_grad else input
+
+
+def _delivered(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
+    result = result.to(input.dtype)
+    if not inplace:
+        return result
+    _C.write_back(input, result)
+    return input
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`max(x, 0)`."""
+    return relu_(input) if inplace else _C.relu(input)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, else `negative_slope * x`."""
+    return leaky_relu_(input, negative_slope) if inplace else _C.leaky_relu(input, negative_slope)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * sigmoid(x)`."""
+    require_float(input)
+    return _C.silu_(input) if inplace else _C.silu(input)
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return _C.sigmoid(input)
+
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
+    return _C.tanh(input)
+
+
+def _scale_negatives(x: Tensor, slopes: Tensor) -> Tensor:
+    positive = x > 0
+    return where(positive, x, where(positive, 0, x) * slopes)
+
+
+@operation(autocast="down")
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`x` where it is positive, else `weight * x`, with one weight in all or one for each index of dimension 1."""
+    require_float(input)
+    require_same_dtype(input, weight)
+    channels = input.shape[1] if input.ndim > 1 else 1
+    if weight.ndim > 1 or weight.numel() not in (1, channels):
+        raise RuntimeError(
+            f"an input of shape {list(input.shape)} takes a vector of 1 or {channels} weights, "
+            f"not shape {list(weight.shape)}"
+        )
+    return _scale_negatives(input, along(weight, 1, input.ndim) if input.ndim > 1 else weight.reshape(()))
+
+
+@operation()
+def rrelu(
+    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`leaky_relu` whose slopes are drawn from `[lower, upper]` in training, and are their mean otherwise."""
+    if not lower <= upper:
+        raise RuntimeError(f"lower ({lower}) cannot be above upper ({upper})")
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2, inplace)
+    x = wide_float(input)
+    return _delivered(input, _scale_negatives(x, _C.empty_like(x).uniform_(lower, upper)), inplace)
+
+
+@operation()
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`x` where it is above `threshold`, else `value`."""
+    limit = threshold if input.is_floating_point() else int(threshold)
+    return _delivered(input, input.masked_fill(widened(input) <= limit, value), inplace)
+
+
+def _bounded(x: Tensor, low: float, high: float) -> Tensor:
+    """`clamp` whose gradient is 0 at the bounds themselves."""
+    if not (x.requires_grad and _C.is_grad_enabled()):
+        return x.clamp(low, high)
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+@operation()
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x`, held between `min_val` and `max_val`."""
+    if min_val > max_val:
+        raise ValueError(f"min_val ({min_val}) cannot be above max_val ({max_val})")
+    if not input.is_floating_point():
+        if input.dtype == _C.bool or (min_val <= -1 and not input.dtype.is_signed):
+            raise RuntimeError(f"{input.dtype} cannot be held between {min_val} and {max_val}")
+        min_val, max_val = int(min_val), int(max_val)
+    return _delivered(input, _bounded(input, min_val, max_val), inplace)
+
+
+@operation()
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """`min(max(x, 0), 6)`."""
+    return hardtanh(input, 0, 6, inplace)
+
+
+def _ramp(x: Tensor) -> Tensor:
+    return (_bounded(x, -3, 3) + 3) / 6
+
+
+@operation()
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """`relu6(x + 3) / 6`."""
+    return _delivered(input, _ramp(wide_float(input)), inplace)
+
+
+@operation()
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * relu6(x + 3) / 6`."""
+    x = wide_float(_source(input, inplace))
+    return _delivered(input, x * _ramp(x), inplace)
+
+
+def _exponential_unit(input: Tensor, alpha: float, width: float = 1.0) -> Tensor:
+    x = wide_float(input)
+    positive = x > 0
+    # Large values must not reach the exponential, whose infinite slope would turn their gradient into NaN.
+    rest = where(positive, 0, x)
+    return where(positive, x, (rest if width == 1 else rest / width).expm1() * alpha)
+
+
+@operation()
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
+    return _delivered(input, _exponential_unit(input, alpha), inplace)
+
+
+@operation()
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`x` where it is positive, else `alpha * (exp(x / alpha) - 1)`."""
+    if alpha == 0:
+        raise RuntimeError("alpha cannot be 0")
+    return _delivered(input, _exponential_unit(input, alpha, alpha), inplace)
+
+
+@operation()
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`1.0507 * elu(x, 1.6733)`, which keeps a mean of 0 and a variance of 1."""
+    return _delivered(input, _exponential_unit(input, SELU_ALPHA) * SELU_SCALE, inplace)
+
+
+def log_one_plus_exp(x: Tensor) -> Tensor:
+    """`log(1 + exp(x))` without overflow. Both branches are smooth, so every derivative is right at 0 too."""
+    positive = x > 0
+    return where(positive, x, 0) + where(positive, -x, x).exp().log1p()
+
+
+@operation()
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above `threshold`."""
+    x = wide_float(input)
+    scaled = x * beta
+    return where(scaled > threshold, x, log_one_plus_exp(scaled) / beta).to(input.dtype)
+
+
+@operation()
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(x))`."""
+    return -log_one_plus_exp(-wide_float(input)).to(input.dtype)
+
+
+@operation()
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    x = wide_float(_source(input, inplace))
+    return _delivered(input, x * log_one_plus_exp(x).tanh(), inplace)
+
+
+@operation()
+def softsign(input: Tensor) -> Tensor:
+    """`x / (1 + |x|)`."""
+    x = widened(input)
+    return rounded_like(x / (x.abs() + 1.0), input)
+
+
+@operation()
+def tanhshrink(input: Tensor) -> Tensor:
+    """`x - tanh(x)`."""
+    x = widened(input)
+    return rounded_like(x - x.tanh(), input)
+
+
+@operation()
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`x` where `|x|` is above `lambd`, else 0."""
+    require_float(input)
+    return where(input.detach().abs() <= lambd, 0, input)
+
+
+@operation()
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`x` moved towards 0 by `lambd`, and no further than 0."""
+    if not lambd >= 0:
+        raise RuntimeError(f"lambd must be at least 0, not {lambd}")
+    x = wide_float(input)
+    return (hardshrink(x, lambd) - hardshrink(x.detach(), lambd).clamp(-lambd, lambd)).to(input.dtype)
+
+
+@operation()
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """`a * sigmoid(b)`, where `a` and `b` are the two halves of dimension `dim`."""
+    if input.ndim == 0 or input.shape[wrap_dim(dim, input.ndim)] % 2:
+        raise RuntimeError(f"dimension {dim} of shape {list(input.shape)} cannot be halved")
+    values, gates = wide_float(input).chunk(2, dim)
+    return (values * gates.sigmoid()).to(input.dtype)
+
+
+def _implied_dim(input: Tensor) -> int:
+    dim = 0 if input.ndim in (0, 1, 3) else 1
+    warn_caller(f"leaving out the dimension of a softmax is deprecated: pass dim={dim}")
+    return dim
+
+
+def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: _C.dtype | None = None) -> Tensor:
+    """`exp(x) / sum(exp(x))` along `dim`, after a cast to `dtype` if that is given."""
+    return _C.softmax(input, _implied_dim(input) if dim is None else dim, dtype)
+
+
+def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: _C.dtype | None = None) -> Tensor:
+    """`x - log(sum(exp(x)))` along `dim`, after a cast to `dtype` if that is given."""
+    return _C.log_softmax(input, _implied_dim(input) if dim is None else dim, dtype)
+
+
+@operation()
+def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: _C.dtype | None = None) -> Tensor:
+    """`softmax(-x)`."""
+    return softmax(input.neg(), dim, dtype=dtype)
+
+
+@operation()
+def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
+    """`softmax((logits + Gumbel noise) / tau)`. A `hard` sample is one-hot, with the gradient of the soft one."""
+    if eps != 1e-10:
+        warn_caller("gumbel_softmax ignores eps")
+    x = wide_float(logits)
+    waits = _C.empty(x.shape, dtype=x.dtype, device=x.device).exponential_()
+    # A draw of exactly 0 would give an infinite score.
+    sample = ((x - waits.clamp(min=1e-37).log()) / tau).softmax(dim)
+    if hard:
+        fixed = sample.detach()
+        sample = _C.zeros_like(fixed).scatter_(dim, fixed.argmax(dim, True), 1) + (sample - fixed)
+    return sample.to(logits.dtype)
+
+
+celu_ = in_place_form(celu)
+elu_ = in_place_form(elu)
+hardtanh_ = in_place_form(hardtanh)
+rrelu_ = in_place_form(rrelu)
+selu_ = in_place_form(selu)
+threshold_ = in_place_form(threshold)

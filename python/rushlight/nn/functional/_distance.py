@@ -1,0 +1,190 @@
+"""Distances and similarities between vectors, and the losses built on them."""
+
+from collections.abc import Callable
+
+from rushlight._C import Tensor, where
+
+import rushlight as rl
+from rushlight import _C
+from rushlight._ops._common import common_type, count_to, floating, require_float, require_rank, widened, wrap_dim
+from rushlight._ops._define import operation
+
+from ._shared import older_reduction, reduced, rounded_like
+
+__all__ = [
+    "cosine_embedding_loss",
+    "cosine_similarity",
+    "hinge_embedding_loss",
+    "margin_ranking_loss",
+    "normalize",
+    "pairwise_distance",
+    "pdist",
+    "triplet_margin_loss",
+    "triplet_margin_with_distance_loss",
+]
+
+
+def _unit(x: Tensor, p: float, dim: int | tuple[int, ...], eps: float) -> Tensor:
+    return x / rl.linalg.vector_norm(x, p, dim, True).clamp(min=eps)
+
+
+@operation()
+def normalize(
+    input: Tensor, p: float = 2.0, dim: int | tuple[int, ...] = 1, eps: float = 1e-12, out: Tensor | None = None
+) -> Tensor:
+    """`x / max(norm(x), eps)`, with the `p`-norm along `dim`."""
+    require_float(input, RuntimeError)
+    result = _unit(widened(input), p, dim, eps).to(input.dtype)
+    if out is None:
+        return result
+    _C.write_out([result], [out])
+    return out
+
+
+@operation()
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """`x1 · x2 / (max(norm(x1), eps) * max(norm(x2), eps))` along `dim`."""
+    dtype = common_type(x1, x2)
+    if not dtype.is_floating_point:
+        raise RuntimeError(f"expected a floating-point tensor, not {x1.dtype} and {x2.dtype}")
+    shape = rl.broadcast_shapes(x1.shape, x2.shape)
+    if shape:
+        dim = wrap_dim(dim, len(shape))
+    # Each side is broadcast along `dim` alone, so that no vector is normalised more than once.
+    sides = [widened(x.to(dtype)).reshape([1] * (len(shape) - x.ndim) + list(x.shape)) for x in (x1, x2)]
+    lengths = [size if other == dim else -1 for other, size in enumerate(shape)]
+    first, second = (_unit(side.expand(lengths), 2, dim, eps) for side in sides)
+    return (first * second).sum(dim).to(dtype)
+
+
+@operation()
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+    return rounded_like(rl.linalg.vector_norm(widened(x1) - widened(x2) + float(eps), p, -1, keepdim), x1, x2)
+
+
+@operation()
+def pdist(input: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm distance between each two rows of a matrix, in the order (0, 1), (0, 2), ..., (1, 2), ..."""
+    require_rank("the input", input, 2)
+    require_float(input, RuntimeError)
+    if not p >= 0:
+        raise RuntimeError(f"p must be at least 0, not {p}")
+    x, rows = widened(input), count_to(len(input), input)
+    first, second = where(rows.unsqueeze(1) < rows)
+    differences = x.index_select(0, first) - x.index_select(0, second)
+    return (rl.linalg.vector_norm(differences, p, 1) if input.shape[1] else differences.sum(1)).to(input.dtype)
+
+
+def _require_one_rank(*tensors: Tensor) -> None:
+    if len({tensor.ndim for tensor in tensors}) > 1:
+        shapes = [list(tensor.shape) for tensor in tensors]
+        raise RuntimeError(f"the tensors must have the same number of dimensions, not shapes {shapes}")
+
+
+@operation(autocast="up")
+def margin_ranking_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`max(0, margin - target * (input1 - input2))`, where the target is 1 or -1."""
+    _require_one_rank(input1, input2, target)
+    losses = (float(margin) - widened(target) * (widened(input1) - widened(input2))).relu()
+    return rounded_like(reduced(losses, reduction, size_average, reduce), input1, input2, target)
+
+
+@operation(autocast="up")
+def hinge_embedding_loss(
+    input: Tensor,
+    target: Tensor,
+    margin: float = 1.0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`x` where the target is 1, and `max(0, margin - x)` where it is -1."""
+    x = widened(input)
+    losses = where(target != -1, x, 0) + where(target != 1, (float(margin) - x).relu(), 0)
+    return rounded_like(reduced(losses, reduction, size_average, reduce), input)
+
+
+@operation(autocast="up")
+def cosine_embedding_loss(
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`1 - cos` of two vectors where the target is 1, and `max(0, cos - margin)` where it is -1."""
+    if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
+        raise RuntimeError(
+            "expected two vectors and a 0-dim target, or two matrices and a vector, "
+            f"not shapes {list(input1.shape)}, {list(input2.shape)} and {list(target.shape)}"
+        )
+    dtype = floating(common_type(input1, input2))
+    first, second = (widened(x.to(dtype)) for x in (input1, input2))
+    first_norm, second_norm = (((x * x).sum(-1) + 1e-12).sqrt() for x in (first, second))
+    cosine = (first * second).sum(-1) / (first_norm * second_norm)
+    losses = where(target == 1, 1 - cosine, where(target == -1, (cosine - margin).relu(), 0))
+    return reduced(losses, reduction, size_average, reduce).to(dtype)
+
+
+@operation()
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """`max(0, d(anchor, positive) - d(anchor, negative) + margin)`, where `d` is `pairwise_distance` by default.
+
+    With `swap`, the negative's distance is to the nearer of the anchor and the positive.
+    """
+    if margin <= 0:
+        raise ValueError(f"the margin must be positive, not {margin}")
+    _require_one_rank(anchor, positive, negative)
+    distance = pairwise_distance if distance_function is None else distance_function
+    near, far = distance(anchor, positive), distance(anchor, negative)
+    if swap:
+        far = far.minimum(distance(positive, negative))
+    losses = (widened(near) - widened(far) + margin).relu()
+    result = reduced(losses, reduction)
+    return rounded_like(result, near, far) if result.is_floating_point() else result
+
+
+@operation(autocast="up")
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    eps: float = 1e-6,
+    swap: bool = False,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """`triplet_margin_with_distance_loss` with `pairwise_distance` in the `p`-norm."""
+    loss = triplet_margin_with_distance_loss(
+        widened(anchor),
+        widened(positive),
+        widened(negative),
+        distance_function=lambda first, second: pairwise_distance(first, second, p, eps),
+        margin=margin,
+        swap=swap,
+        reduction=older_reduction(size_average, reduce, reduction),
+    )
+    return rounded_like(loss, anchor, positive, negative)

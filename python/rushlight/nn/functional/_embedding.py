@@ -1,0 +1,151 @@
+"""Looking up rows of a table, singly or in bags."""
+
+from rushlight._C import Tensor, where
+
+import rushlight as rl
+from rushlight import _C
+from rushlight._ops._common import count_to, require_same_dtype, widened
+from rushlight._ops._define import operation
+
+__all__ = ["embedding", "embedding_bag", "one_hot"]
+
+
+def _outside(values: Tensor, count: int) -> int | None:
+    """A value that is not from 0 to `count - 1`, if there is one."""
+    extremes = (int(values.min()), int(values.max())) if values.numel() else ()
+    return next((value for value in extremes if not 0 <= value < count), None)
+
+
+@operation()
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """Adds a last dimension that is 1 at each class and 0 elsewhere. By default it ends at the largest class."""
+    if tensor.dtype != _C.int64:
+        raise RuntimeError(f"the classes must be int64, not {tensor.dtype}")
+    if tensor.numel() == 0 and num_classes <= 0:
+        raise RuntimeError("an empty tensor needs a positive num_classes")
+    if num_classes == -1:
+        num_classes = max(int(tensor.max()), 0) + 1
+    if (wrong := _outside(tensor, num_classes)) is not None:
+        raise RuntimeError(f"class {wrong} is not among {num_classes} classes")
+    result = _C.zeros((*tensor.shape, num_classes), dtype=_C.int64, device=tensor.device)
+    return result.scatter_(-1, tensor.unsqueeze(-1), 1)
+
+
+@operation(autocast="off")
+def _limit_norms(ids: Tensor, weight: Tensor, max_norm: float, norm_type: float) -> None:
+    """Shrinks, in place, those of the listed rows whose norm is above `max_norm`."""
+    table, ids = weight.detach(), ids.flatten()
+    rows = widened(_C.embedding(ids, table))
+    norms = rl.linalg.vector_norm(rows, norm_type, 1, True)
+    table[ids] = where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows).to(table.dtype)
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The rows of `weight` that `input` lists.
+
+    Row `padding_idx` gets no gradient. Rows whose norm is above `max_norm` are first shrunk to it, in `weight` itself.
+    `scale_grad_by_freq` divides a row's gradient by its count in `input`; a `sparse` gradient holds only the rows used.
+    """
+    if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
+        raise AssertionError(f"embedding: padding_idx {padding_idx} is not among {len(weight)} rows")
+    if max_norm is not None:
+        _limit_norms(input, weight, max_norm, norm_type)
+    return _C.embedding(input, weight, padding_idx, scale_grad_by_freq, sparse)
+
+
+def _bag_edges(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> Tensor:
+    """Where each bag starts in the flattened input, and where the last one ends."""
+    if input.ndim == 2 and offsets is None:
+        return count_to(len(input) + 1, input) * input.shape[1]
+    if input.ndim != 1 or offsets is None or offsets.ndim != 1:
+        given = "no offsets" if offsets is None else f"offsets of shape {list(offsets.shape)}"
+        raise ValueError(
+            "expected a matrix of bags, or a vector with a vector of offsets, "
+            f"not shape {list(input.shape)} with {given}"
+        )
+    if offsets.dtype not in (_C.int32, _C.int64):
+        raise RuntimeError(f"offsets must be int64 or int32, not {offsets.dtype}")
+    if len(offsets) == 0:
+        if include_last_offset:
+            raise RuntimeError("include_last_offset needs at least one offset")
+        return count_to(1, input)
+    edges = _C.constant_pad_nd(offsets.to(_C.int64), (0, 1), len(input))
+    if edges[0] != 0 or (edges[1:] < edges[:-1]).any():
+        raise RuntimeError(f"offsets must start at 0, never fall, and stay within the input's length {len(input)}")
+    return edges[:-1] if include_last_offset else edges
+
+
+def _largest(rows: Tensor, owners: Tensor, zeros: Tensor) -> Tensor:
+    """The largest value of each column in each bag. Of equal values the first gets the gradient."""
+    values, count = rows.detach(), len(rows)
+    peaks = _C.scatter_combine(zeros - float("inf"), 0, owners, values, "amax").gather(0, owners)
+    places = where((values == peaks) | (values != values), count_to(count, rows).unsqueeze(1), count)
+    winners = _C.scatter_combine(_C.full_like(zeros, count, dtype=_C.int64), 0, owners, places, "amin")
+    # An empty bag reads the added row of zeros.
+    return _C.constant_pad_nd(rows, (0, 0, 0, 1)).gather(0, winners)
+
+
+@operation()
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """The `"sum"`, `"mean"` or `"max"` of each bag of rows of `weight`. An empty bag gives zeros.
+
+    The bags are the rows of a matrix, or the parts of a vector that start at `offsets`. With `include_last_offset` the
+    last offset only ends a bag. Row `padding_idx` is left out, and `per_sample_weights` scale the terms of a sum.
+    The other settings are those of `embedding`.
+    """
+    if mode not in ("sum", "mean", "max"):
+        raise ValueError(f'mode must be "sum", "mean" or "max", not {mode!r}')
+    if mode == "max" and (sparse or scale_grad_by_freq):
+        raise ValueError('mode "max" takes neither sparse nor scale_grad_by_freq')
+    if weight.ndim != 2:
+        raise ValueError(f"the weight must be a matrix, not of shape {list(weight.shape)}")
+    if per_sample_weights is not None:
+        if per_sample_weights.shape != input.shape:
+            raise ValueError(
+                f"per_sample_weights must have the input's shape {list(input.shape)}, "
+                f"not {list(per_sample_weights.shape)}"
+            )
+        if mode != "sum":
+            raise NotImplementedError(f'per_sample_weights need mode "sum", not {mode!r}')
+        require_same_dtype(weight, per_sample_weights)
+    if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
+        raise RuntimeError(f"padding_idx {padding_idx} is not among {len(weight)} rows")
+    edges = _bag_edges(input, offsets, include_last_offset)
+    if (wrong := _outside(input, len(weight))) is not None:
+        raise RuntimeError(f"index {wrong} is not among {len(weight)} rows")
+    if max_norm is not None:
+        _limit_norms(input, weight, max_norm, norm_type)
+
+    ids, used = input.flatten(), count_to(int(edges[-1]), input)
+    if padding_idx is not None:
+        used = used[ids[: len(used)] != padding_idx % len(weight)]
+    rows = widened(_C.embedding(ids.index_select(0, used), weight, None, scale_grad_by_freq, sparse))
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights.flatten().index_select(0, used).unsqueeze(1)
+    owners = _C.searchsorted(edges[1:], used, True).unsqueeze(1).expand(rows.shape)
+    zeros = _C.zeros((len(edges) - 1, weight.shape[1]), dtype=rows.dtype, device=rows.device)
+    result = _largest(rows, owners, zeros) if mode == "max" else zeros.scatter_add_(0, owners, rows)
+    if mode == "mean":
+        starts = _C.searchsorted(used, edges)
+        result = result / (starts[1:] - starts[:-1]).clamp(min=1).unsqueeze(1)
+    return result.to(weight.dtype)

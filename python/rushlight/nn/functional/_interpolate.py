@@ -1,0 +1,187 @@
+"""Resizing, one dimension at a time: each output is a weighted sum of a few inputs, its taps."""
+
+from collections.abc import Callable, Sequence
+from math import ceil, pi
+from operator import index as as_integer
+from typing import Any
+
+from rushlight._C import Tensor, where
+
+from rushlight import _C
+from rushlight._ops._common import count_to, require_float, widened
+from rushlight._ops._define import operation
+
+from ._shared import Ints, along, warn_caller
+
+__all__ = ["interpolate", "upsample", "upsample_bilinear", "upsample_nearest"]
+
+Factors = float | Sequence[float]
+
+_ANY_RANK = ("nearest", "nearest-exact", "area")
+_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
+
+
+def _cubic_near(distance: Tensor, a: float) -> Tensor:
+    return ((a + 2) * distance - (a + 3)) * distance * distance + 1
+
+
+def _cubic_far(distance: Tensor, a: float) -> Tensor:
+    return (((distance - 5) * distance + 8) * distance - 4) * a
+
+
+def taps_around(positions: Tensor, cubic: bool) -> tuple[Tensor, Tensor]:
+    """The whole-numbered neighbours of positions and their weights, stacked along a new first dimension."""
+    low = positions.detach().floor()
+    past = positions - low
+    short = 1 - past
+    if not cubic:
+        return _C.stack([low, low + 1]), _C.stack([short, past])
+    a = -0.75
+    weights = [_cubic_far(past + 1, a), _cubic_near(past, a), _cubic_near(short, a), _cubic_far(short + 1, a)]
+    return _C.stack([low - 1, low, low + 1, low + 2]), _C.stack(weights)
+
+
+def _lanczos(distance: Tensor) -> Tensor:
+    angle = distance * pi
+    return where(distance == 0, 1, 3 * angle.sin() * (angle / 3).sin() / (angle * angle))
+
+
+# For each antialiasing mode: how far its filter reaches, and its weight at a distance within that reach.
+_FILTERS: dict[str, tuple[int, Callable[[Tensor], Tensor]]] = {
+    "bilinear": (1, lambda distance: 1 - distance),
+    "bicubic": (2, lambda distance: where(distance < 1, _cubic_near(distance, -0.5), _cubic_far(distance, -0.5))),
+    "lanczos": (3, _lanczos),
+}
+
+
+def _smoothing_taps(centres: Tensor, step: float, size: int, mode: str) -> tuple[Tensor, Tensor]:
+    """The taps of a filter that is stretched when shrinking, so that every input counts."""
+    radius, weight_at = _FILTERS[mode]
+    stretch = max(step, 1.0)
+    reach = radius * stretch
+    first = (centres - reach + 0.5).floor().clamp(min=0)
+    last = (centres + reach - 0.5).floor().clamp(max=size - 1)
+    taps = first + count_to(min(ceil(2 * reach) + 1, size), centres).unsqueeze(1)
+    distances = (taps + 0.5 - centres).abs() / stretch
+    weights = where((taps <= last) & (distances < radius), weight_at(distances), 0)
+    total = weights.sum(0)
+    return taps.minimum(last), weights / where(total == 0, 1, total)
+
+
+def _resized(
+    x: Tensor, dim: int, length: int, factor: float | None, mode: str, align_corners: bool, antialias: bool
+) -> Tensor:
+    size = x.shape[dim]
+    step = size / length if factor is None else 1 / factor
+    if align_corners:
+        step = (size - 1) / (length - 1) if length > 1 else 0.0
+    if mode.startswith("nearest"):
+        # Which neighbour is nearest must not depend on the dtype of the values.
+        places = _C.arange(length, dtype=_C.float32 if max(size, length) < 2**23 else _C.float64, device=x.device)
+        nearest = (places if mode == "nearest" else places + 0.5) * step
+        return x.index_select(dim, nearest.to(_C.int64).clamp(max=size - 1))
+    places = _C.arange(length, dtype=x.dtype, device=x.device)
+    if antialias:
+        taps, weights = _smoothing_taps((places + 0.5) * step, step, size, mode)
+    else:
+        positions = places * step if align_corners else (places + 0.5) * step - 0.5
+        taps, weights = taps_around(positions if mode == "bicubic" else positions.clamp(min=0), mode == "bicubic")
+    values = x.index_select(dim, taps.to(_C.int64).clamp(0, size - 1).flatten())
+    return (values * along(weights, dim, x.ndim)).unflatten(dim, taps.shape).sum(dim)
+
+
+def _for_each(name: str, setting: Any, input: Tensor) -> list[Any]:
+    values = list(setting) if isinstance(setting, Sequence) else [setting] * (input.ndim - 2)
+    if len(values) != input.ndim - 2:
+        raise ValueError(f"{name} {values} must have one entry for each spatial size of shape {list(input.shape)}")
+    return values
+
+
+def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
+    rank = input.ndim - 2
+    if mode in _ANY_RANK and align_corners is not None:
+        raise ValueError(f"align_corners does not apply to mode {mode!r}")
+    if antialias and (mode not in _FILTERS or rank != 2):
+        raise ValueError(f"antialias needs a 4-d input and a mode of {list(_FILTERS)}, not {input.ndim}-d and {mode!r}")
+    if mode == "lanczos" and (align_corners or not antialias):
+        raise ValueError("mode 'lanczos' needs antialias=True, and cannot align corners")
+    if mode not in _ANY_RANK and mode not in _RANKS:
+        raise NotImplementedError(f"mode must be one of {[*_ANY_RANK, *_RANKS]}, not {mode!r}")
+    if rank not in (1, 2, 3) or _RANKS.get(mode, rank) != rank:
+        needed = _RANKS[mode] + 2 if mode in _RANKS else "3 to 5"
+        raise NotImplementedError(f"mode {mode!r} needs {needed} dimensions, not shape {list(input.shape)}")
+    if input.dtype != _C.uint8 or mode == "area":
+        require_float(input)
+
+
+@operation()
+def interpolate(
+    input: Tensor,
+    size: Ints | None = None,
+    scale_factor: Factors | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resizes the dimensions after `(batch, channels)`, to `size` or by `scale_factor`.
+
+    `mode` is `"nearest"`, `"nearest-exact"`, `"area"`, `"linear"`, `"bilinear"`, `"trilinear"`, `"bicubic"` or
+    `"lanczos"`. `align_corners` lines up the centres of the corner pixels instead of their outer edges. `antialias`
+    widens the filter when shrinking, as Pillow does. `recompute_scale_factor` samples by the ratio of the two sizes
+    instead of by the factor given.
+    """
+    _check_mode(input, mode, align_corners, antialias)
+    if (size is None) == (scale_factor is None):
+        raise ValueError("exactly one of size and scale_factor must be given")
+    factors: Sequence[float | None] = [None] * (input.ndim - 2)
+    if size is not None:
+        if recompute_scale_factor:
+            raise ValueError("recompute_scale_factor does not apply when size is given")
+        lengths = [as_integer(length) for length in _for_each("size", size, input)]
+    else:
+        given = [float(factor) for factor in _for_each("scale_factor", scale_factor, input)]
+        lengths = [int(length * factor) for length, factor in zip(input.shape[2:], given, strict=True)]
+        factors = factors if recompute_scale_factor else given
+    if mode == "area":
+        return (_C.adaptive_avg_pool1d, _C.adaptive_avg_pool2d, _C.adaptive_avg_pool3d)[input.ndim - 3](input, lengths)
+    if min(*lengths, *input.shape[1:]) <= 0:
+        raise RuntimeError(f"only the batch may be empty, but shape {list(input.shape)} would be resized to {lengths}")
+
+    copies = mode.startswith("nearest")
+    are_bytes = input.dtype == _C.uint8 and not copies
+    x = input.to(_C.float32) if are_bytes else input if copies and not input.requires_grad else widened(input)
+    # These modes leave a dimension alone when its size stays, whatever the factor.
+    keeps_equal_sizes = antialias or mode.endswith("linear")
+    changing = [
+        (dim, length, factor)
+        for dim, (length, factor) in enumerate(zip(lengths, factors, strict=True), 2)
+        if length != input.shape[dim] or not (keeps_equal_sizes or factor in (None, 1))
+    ]
+    for dim, length, factor in reversed(changing):
+        x = _resized(x, dim, length, factor, mode, bool(align_corners), antialias)
+        if are_bytes:
+            x = (x + 0.5).floor().clamp(0, 255)
+    return x.to(input.dtype, copy=not changing)
+
+
+def upsample(
+    input: Tensor,
+    size: Ints | None = None,
+    scale_factor: Factors | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """A deprecated name for `interpolate`."""
+    warn_caller("the upsample functions are deprecated: use interpolate")
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+def upsample_nearest(input: Tensor, size: Ints | None = None, scale_factor: Factors | None = None) -> Tensor:
+    """A deprecated name for `interpolate` in mode `"nearest"`."""
+    return upsample(input, size, scale_factor)
+
+
+def upsample_bilinear(input: Tensor, size: Ints | None = None, scale_factor: Factors | None = None) -> Tensor:
+    """A deprecated name for `interpolate` in mode `"bilinear"`, with aligned corners."""
+    return upsample(input, size, scale_factor, "bilinear", True)

@@ -1,0 +1,166 @@
+"""Padding, sliding blocks and shuffles: functions that only move values."""
+
+from collections.abc import Sequence
+from math import prod
+from operator import index as as_integer
+
+from rushlight._C import Tensor
+
+from rushlight import _C
+from rushlight._ops._common import count_to, widened
+from rushlight._ops._define import operation
+
+from ._shared import Ints, autocast_up, per_dimension
+
+__all__ = ["channel_shuffle", "fold", "native_channel_shuffle", "pad", "pixel_shuffle", "pixel_unshuffle", "unfold"]
+
+
+def _padded_positions(input: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
+    """For each index of a padded dimension, the index of the input that it copies."""
+    size = input.shape[dim]
+    kept = size + min(before, 0) + min(after, 0)
+    # Only circular padding crops first, and wraps what is left.
+    widest = {"reflect": size - 1, "circular": kept}.get(mode)
+    if widest is not None and max(before, after, 0) > widest:
+        raise RuntimeError(f"{mode} padding ({before}, {after}) is too wide for a dimension of size {size}")
+    if mode != "circular" and size + before + after < 1:
+        raise RuntimeError(f"padding ({before}, {after}) leaves nothing of a dimension of size {size}")
+    positions = count_to(size + before + after, input)
+    if mode == "circular":
+        return (positions - max(before, 0)) % max(kept, 1) - min(before, 0)
+    if mode == "replicate":
+        return (positions - before).clamp(0, size - 1)
+    return size - 1 - (size - 1 - (positions - before).abs()).abs()
+
+
+@operation()
+def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    """Adds `pad = (before, after, ...)` to the last dimensions, last one first. Negative amounts crop.
+
+    `mode` is `"constant"` (with `value`), `"reflect"`, `"replicate"` or `"circular"`.
+    """
+    if mode == "constant":
+        return _C.constant_pad_nd(input, pad, 0 if value is None else value)
+    if mode not in ("reflect", "replicate", "circular"):
+        raise NotImplementedError(f'mode must be "constant", "reflect", "replicate" or "circular", not {mode!r}')
+    if value:
+        raise RuntimeError(f"{mode} padding takes no value, but got {value}")
+    rank, odd = divmod(len(pad), 2)
+    if odd or rank > input.ndim:
+        raise RuntimeError(f"{list(pad)} is not a pair for each of the last dimensions of {list(input.shape)}")
+    if rank not in (1, 2, 3) or input.ndim - rank not in (1, 2):
+        raise NotImplementedError(
+            f"{mode} padding applies to the 1 to 3 dimensions after ([batch,] channels), "
+            f"not to {rank} of shape {list(input.shape)}"
+        )
+    if mode != "circular" and 0 in input.shape[-rank - 1 :]:
+        raise RuntimeError(f"only the batch may be empty, not shape {list(input.shape)}")
+    if mode == "replicate" or (mode == "reflect" and rank < 3):
+        input = autocast_up(input)
+    # An edge's gradient is a sum over its copies.
+    result = widened(input) if input.requires_grad else input
+    for dim, before, after in zip(range(-1, -rank - 1, -1), pad[::2], pad[1::2], strict=True):
+        result = result.index_select(dim, _padded_positions(input, dim, as_integer(before), as_integer(after), mode))
+    return result.to(input.dtype)
+
+
+def _blocks(planes: Tensor, kernel_size: Ints, dilation: Ints, stride: Ints) -> Tensor:
+    """The sliding blocks of the last two dimensions, as `(..., taps, blocks)`."""
+    kernel, gaps = per_dimension("kernel_size", kernel_size, 2, 1), per_dimension("dilation", dilation, 2, 1)
+    down, across = per_dimension("stride", stride, 2, 1)
+    height, width = ((taps - 1) * gap + 1 for taps, gap in zip(kernel, gaps, strict=True))
+    if height > planes.shape[-2] or width > planes.shape[-1]:
+        raise RuntimeError(
+            f"kernel_size {list(kernel)} with dilation {list(gaps)} exceeds the padded size {list(planes.shape[-2:])}"
+        )
+    windows = planes.unfold(-2, height, down).unfold(-2, width, across)[..., :: gaps[0], :: gaps[1]]
+    *outer, rows, columns, _, _ = windows.shape
+    return windows.transpose(-4, -2).transpose(-3, -1).reshape(*outer, prod(kernel), rows * columns)
+
+
+def _require_images(input: Tensor, rank: int) -> None:
+    if input.ndim not in (rank, rank + 1) or 0 in input.shape[-rank:]:
+        raise RuntimeError(
+            f"expected {rank} (unbatched) or {rank + 1} dimensions, with only the batch possibly empty, "
+            f"not shape {list(input.shape)}"
+        )
+
+
+@operation()
+def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Tensor:
+    """The sliding blocks of images, one to a column: the result is `([batch,] channels * taps, blocks)`."""
+    _require_images(input, 3)
+    top, left = per_dimension("padding", padding, 2, 0)
+    # A pixel's gradient is a sum over the blocks that hold it.
+    padded = _C.constant_pad_nd(widened(input) if input.requires_grad else input, (left, left, top, top))
+    return _blocks(padded, kernel_size, dilation, stride).flatten(-3, -2).to(input.dtype)
+
+
+@operation()
+def fold(
+    input: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
+) -> Tensor:
+    """Adds the blocks that `unfold` gives back into images of `output_size`."""
+    _require_images(input, 2)
+    top, left = per_dimension("padding", padding, 2, 0)
+    height, width = per_dimension("output_size", output_size, 2, 0)
+    padded = (height + 2 * top, width + 2 * left)
+    pixels = _blocks(count_to(prod(padded), input).view(padded), kernel_size, dilation, stride)
+    (taps, blocks), (*batch, rows, columns) = pixels.shape, input.shape
+    if rows % taps or columns != blocks:
+        raise RuntimeError(
+            f"these settings need a multiple of {taps} rows and {blocks} columns, not shape {list(input.shape)}"
+        )
+    values = widened(input).reshape(*batch, rows // taps, taps * blocks)
+    planes = _C.zeros((*batch, rows // taps, prod(padded)), dtype=values.dtype, device=input.device)
+    planes.scatter_add_(-1, pixels.flatten().expand(values.shape), values)
+    return _C.constant_pad_nd(planes.unflatten(-1, padded), (-left, -left, -top, -top)).to(input.dtype)
+
+
+def _check_shuffle(input: Tensor, name: str, factor: int) -> None:
+    if input.ndim < 3:
+        raise RuntimeError(f"expected at least 3 dimensions, not shape {list(input.shape)}")
+    if factor <= 0:
+        raise RuntimeError(f"{name} must be positive, not {factor}")
+
+
+def _regrouped(input: Tensor, parts: Sequence[int], order: Sequence[int], shape: Sequence[int]) -> Tensor:
+    """A copy with the last `len(shape)` dimensions split into `parts`, put in `order`, and merged into `shape`."""
+    outer = input.shape[: input.ndim - len(shape)]
+    moved = input.reshape(prod(outer), *parts).permute(0, *(dim + 1 for dim in order))
+    return moved.clone(memory_format=_C.contiguous_format).view(*outer, *shape)
+
+
+@operation()
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """Rearranges `(..., C * r², H, W)` into `(..., C, H * r, W * r)`."""
+    _check_shuffle(input, "upscale_factor", upscale_factor)
+    r, (channels, height, width) = upscale_factor, input.shape[-3:]
+    left, rest = divmod(channels, r * r)
+    if rest:
+        raise RuntimeError(f"{channels} channels are not a multiple of the square of upscale_factor {r}")
+    return _regrouped(input, (left, r, r, height, width), (0, 3, 1, 4, 2), (left, height * r, width * r))
+
+
+@operation()
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """Rearranges `(..., C, H * r, W * r)` into `(..., C * r², H, W)`."""
+    _check_shuffle(input, "downscale_factor", downscale_factor)
+    r, (channels, height, width) = downscale_factor, input.shape[-3:]
+    if height % r or width % r:
+        raise RuntimeError(f"height {height} and width {width} must be multiples of downscale_factor {r}")
+    rows, columns = height // r, width // r
+    return _regrouped(input, (channels, rows, r, columns, r), (0, 2, 4, 1, 3), (channels * r * r, rows, columns))
+
+
+@operation()
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Interleaves the `groups` equal parts of dimension 1."""
+    _check_shuffle(input, "groups", groups)
+    _, channels, *plane = input.shape
+    if channels % groups:
+        raise RuntimeError(f"{channels} channels do not divide into {groups} groups")
+    return _regrouped(input, (groups, channels // groups, prod(plane)), (1, 0, 2), (channels, *plane))
+
+
+native_channel_shuffle = channel_shuffle

@@ -1,0 +1,79 @@
+"""Checks and small steps that several families use."""
+
+import sys
+from collections.abc import Sequence
+from operator import index as as_integer
+from types import FrameType
+from warnings import warn
+
+from rushlight._C import Tensor
+
+from rushlight._ops._common import common_type, floating, require_float, widened
+from rushlight._ops._define import operation
+
+Ints = int | Sequence[int]
+
+
+@operation(autocast="up")
+def autocast_up(input: Tensor) -> Tensor:
+    """The tensor as a float32 operation receives it, for functions that autocast treats so in some cases only."""
+    return input
+
+
+def wide_float(input: Tensor) -> Tensor:
+    """A floating-point tensor in its accumulation type. Refuses other tensors."""
+    require_float(input)
+    return widened(input)
+
+
+def rounded_like(result: Tensor, *operands: Tensor) -> Tensor:
+    """A result computed in the accumulation type, in the floating-point dtype that the operands promote to."""
+    return result.to(floating(common_type(*operands)))
+
+
+def per_dimension(name: str, setting: Ints, rank: int, least: int) -> tuple[int, ...]:
+    """A setting given once or for each of `rank` dimensions, as one number for each."""
+    values = tuple(map(as_integer, setting if isinstance(setting, Sequence) else (setting,)))
+    if len(values) not in (1, rank):
+        raise RuntimeError(f"{name} must be one number or {rank}, not {list(values)}")
+    if min(values) < least:
+        raise RuntimeError(f"{name} must be at least {least}, not {list(values)}")
+    return values * (rank // len(values))
+
+
+def along(values: Tensor, dim: int, rank: int) -> Tensor:
+    """A vector shaped to broadcast along dimension `dim` of a tensor with `rank` dimensions."""
+    return values.reshape([values.numel()] + [1] * (rank - dim - 1))
+
+
+def warn_caller(message: str) -> None:
+    """Warns at the first line outside this library."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("rushlight."):
+        level, frame = level + 1, frame.f_back
+    warn(message, stacklevel=level)
+
+
+def older_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """The reduction that a loss's arguments ask for. The two deprecated flags win when either is given."""
+    if size_average is None and reduce is None:
+        return reduction
+    if reduce is not None and not reduce:
+        reduction = "none"
+    else:
+        reduction = "mean" if size_average is None or size_average else "sum"
+    warn_caller(f"size_average and reduce are deprecated: pass reduction={reduction!r}")
+    return reduction
+
+
+def reduced(losses: Tensor, reduction: str, size_average: bool | None = None, reduce: bool | None = None) -> Tensor:
+    """The losses, their mean or their sum."""
+    reduction = older_reduction(size_average, reduce, reduction)
+    if reduction == "mean":
+        return losses.mean()
+    if reduction == "sum":
+        return losses.sum()
+    if reduction == "none":
+        return losses
+    raise ValueError(f'reduction must be "none", "mean" or "sum", not {reduction!r}')
