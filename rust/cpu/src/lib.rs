@@ -23,10 +23,6 @@ mod simd;
 mod softmax;
 mod strided;
 mod sums;
-#[cfg(test)]
-mod testing;
-#[cfg(test)]
-mod tests;
 mod threads;
 mod update;
 
@@ -34,7 +30,7 @@ pub use simd::{Level, simd_level, with_level};
 pub use threads::{num_threads, set_num_threads};
 
 use memory::with_heap;
-use rushlight_base::{Backend, Buffers, MemoryStats, Primitive, Result, bail};
+use rushlight_base::{Backend, Buffers, MemoryStats, Primitive, Result};
 use std::ptr::NonNull;
 
 /// The host's processor and memory.
@@ -140,7 +136,6 @@ impl Backend for Cpu {
                 MaxPoolBackward(ref window) => pool::max_pool_backward(window, inputs, outputs)?,
                 AvgPool(ref spec) => pool::avg_pool(spec, inputs, outputs)?,
                 AvgPoolBackward(ref spec) => pool::avg_pool_backward(spec, inputs, outputs)?,
-                _ => bail!(NotImplemented, "the CPU has no kernel for {primitive:?}"),
             }
         }
         Ok(())

@@ -138,8 +138,8 @@ impl Bench {
         };
         let [inputs, outputs] =
             [inputs, outputs].map(|all| all.iter().map(|one| one.map(Array::buffer)).collect::<Vec<_>>());
-        // SAFETY: the cases pass what their primitives describe.
         let time = seconds(|| {
+            // SAFETY: the cases pass what their primitives describe.
             unsafe { Cpu.run(&primitive, Buffers(&inputs), Buffers(&outputs)) }.expect("the kernel succeeds")
         });
         let rate = amount as f64 / time;

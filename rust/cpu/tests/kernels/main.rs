@@ -2,8 +2,16 @@
 
 mod attention;
 mod conv;
+mod elementwise;
+mod functions;
+mod indexing;
+mod layers;
+mod linalg;
 mod matmul;
 mod pool;
+mod random;
 mod recurrent;
+mod reductions;
 mod support;
 mod threads;
+mod update;

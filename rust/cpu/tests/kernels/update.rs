@@ -1,9 +1,9 @@
 //! Optimizer steps.
 
-use crate::Cpu;
-use crate::testing::{Array, check, tolerance};
+use crate::support::{Array, check_within, tolerance};
 use rushlight_base::primitive::{Rule, Update};
 use rushlight_base::{Backend, Buffer, Buffers, DType, Primitive};
+use rushlight_cpu::Cpu;
 
 /// A rule's description, for one element: the step, and the new state.
 fn naive(rule: Rule, g: f64, [a, b, c]: [Option<f64>; 3]) -> (f64, [Option<f64>; 3]) {
@@ -78,13 +78,15 @@ fn one_call_applies_every_rule() {
         for (i, (rule, slots)) in rules.into_iter().enumerate() {
             let (n, maximize, weight_decay, shrink) =
                 (i * 777, i % 2 == 1, 0.1 * (i % 3) as f64, 1.0 - 0.01 * i as f64);
-            let random = |seed, low, high| Array::random(dtype, &[n], seed, low, high);
+            let random = |seed, low, high| Array::uniform(dtype, &[n], seed, low, high);
             let state =
                 [0, 1, 2].map(|slot| (slots >> slot & 1 == 1).then(|| random(slot, 0.6 - 0.25 * slot as f64, 0.7)));
             let (gradient, parameter) = (random(5, -1.0, 1.0), random(6, -1.0, 1.0));
-            let (old, mut new) =
-                (state.each_ref().map(|array| array.as_ref().map(Array::values)), [const { Vec::new() }; 4]);
-            for (at, (g, p)) in gradient.values().into_iter().zip(parameter.values()).enumerate() {
+            let (old, mut new) = (
+                state.each_ref().map(|array| array.as_ref().map(|array| array.values.clone())),
+                [const { Vec::new() }; 4],
+            );
+            for (at, (g, p)) in gradient.values.iter().copied().zip(parameter.values.clone()).enumerate() {
                 let g = if maximize { -g } else { g } + weight_decay * p;
                 let (step, state) = naive(rule, g, old.each_ref().map(|values| Some(values.as_ref()?[at])));
                 new.iter_mut()
@@ -103,7 +105,7 @@ fn one_call_applies_every_rule() {
         }
         let (inputs, outputs): (Vec<_>, Vec<_>) =
             (gradients.iter().map(Some).collect(), outputs.iter().map(Option::as_ref).collect());
-        check(
+        check_within(
             Primitive::Update(&updates),
             &inputs,
             &outputs,

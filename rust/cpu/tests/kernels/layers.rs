@@ -1,6 +1,6 @@
 //! Softmax, the likelihood loss and the norms.
 
-use crate::testing::{Array, check, run, tolerance};
+use crate::support::{Array, check_within, run, tolerance};
 use rushlight_base::primitive::{LossSpec, Reduction};
 use rushlight_base::{DType, ErrorKind, Primitive};
 
@@ -21,18 +21,25 @@ fn each(len: usize, value: impl Fn(usize) -> f64) -> Vec<f64> {
 fn softmax_and_its_gradient_follow_their_formulas() {
     for shape @ [_, n, inner] in [[1, 1, 1], [300, 10, 1], [5, 2500, 1], [3, 21, 5], [2, 40, 301]] {
         for (dtype, log) in REALS.into_iter().flat_map(|dtype| [(dtype, false), (dtype, true)]) {
-            let (x, dy) = (Array::random(dtype, &shape, 1, 995.0, 1005.0), Array::random(dtype, &shape, 2, -1.0, 1.0));
-            let (xs, dys, line) = (x.values(), dy.values(), |i| i / inner / n * inner + i % inner);
+            let (x, dy) =
+                (Array::uniform(dtype, &shape, 1, 995.0, 1005.0), Array::uniform(dtype, &shape, 2, -1.0, 1.0));
+            let (xs, dys, line) = (x.values.clone(), dy.values.clone(), |i| i / inner / n * inner + i % inner);
             let totals = sums(xs.len(), line, |i| (xs[i] - 1000.0).exp());
             let chances = each(xs.len(), |i| (xs[i] - 1000.0).exp() / totals[line(i)]);
             let y = each(xs.len(), |i| if log { chances[i].ln() } else { chances[i] });
-            check(Primitive::Softmax { log }, &[Some(&x)], &[Some(&x)], &[&y], tolerance(dtype) / 10.0);
+            check_within(Primitive::Softmax { log }, &[Some(&x)], &[Some(&x)], &[&y], tolerance(dtype) / 10.0);
             let dots = sums(xs.len(), line, |i| if log { dys[i] } else { dys[i] * chances[i] });
             let dx = each(xs.len(), |i| {
                 if log { dys[i] - chances[i] * dots[line(i)] } else { chances[i] * (dys[i] - dots[line(i)]) }
             });
-            let y = Array::new(dtype, &shape, y);
-            check(Primitive::SoftmaxBackward { log }, &[Some(&dy), Some(&y)], &[Some(&x)], &[&dx], tolerance(dtype));
+            let y = Array::of(dtype, &shape, y);
+            check_within(
+                Primitive::SoftmaxBackward { log },
+                &[Some(&dy), Some(&y)],
+                &[Some(&x)],
+                &[&dx],
+                tolerance(dtype),
+            );
         }
     }
 }
@@ -40,17 +47,23 @@ fn softmax_and_its_gradient_follow_their_formulas() {
 #[test]
 fn softmax_keeps_masks_and_nans() {
     let (masked, nan) = (f64::NEG_INFINITY, f64::NAN);
-    let x = Array::new(DType::F32, &[3, 2, 1], [masked, 3.0, nan, 1.0, masked, masked]);
-    check(Primitive::Softmax { log: false }, &[Some(&x)], &[Some(&x)], &[&[0.0, 1.0, nan, nan, nan, nan]], 0.0);
-    check(Primitive::Softmax { log: true }, &[Some(&x)], &[Some(&x)], &[&[masked, 0.0, nan, nan, nan, nan]], 0.0);
+    let x = Array::of(DType::F32, &[3, 2, 1], [masked, 3.0, nan, 1.0, masked, masked]);
+    check_within(Primitive::Softmax { log: false }, &[Some(&x)], &[Some(&x)], &[&[0.0, 1.0, nan, nan, nan, nan]], 0.0);
+    check_within(
+        Primitive::Softmax { log: true },
+        &[Some(&x)],
+        &[Some(&x)],
+        &[&[masked, 0.0, nan, nan, nan, nan]],
+        0.0,
+    );
 }
 
 #[test]
 fn the_likelihood_loss_weighs_ignores_and_checks_targets() {
-    let floats = |shape: &[usize], values: &[f64]| Array::new(DType::F32, shape, values.iter().copied());
+    let floats = |shape: &[usize], values: &[f64]| Array::of(DType::F32, shape, values.iter().copied());
     let (x, weight, total) =
         (floats(&[3, 2], &[-1.0, -2.0, -3.0, -4.0, -5.0, -6.0]), floats(&[2], &[1.0, 3.0]), floats(&[], &[4.0]));
-    let target = Array::new(DType::I64, &[3], [1, -100, 0]);
+    let target = Array::of(DType::I64, &[3], [1, -100, 0]);
     for (reduction, shape, loss, scale) in [
         (Reduction::None, &[3][..], &[6.0, 0.0, 5.0][..], 2.0),
         (Reduction::Sum, &[], &[11.0], 2.0),
@@ -58,9 +71,9 @@ fn the_likelihood_loss_weighs_ignores_and_checks_targets() {
     ] {
         let (spec, dloss) = (LossSpec { reduction, ignore_index: -100 }, floats(shape, &[2.0; 3]));
         let (inputs, outputs) = ([Some(&x), Some(&target), Some(&weight)], [Some(&dloss), Some(&total)]);
-        check(Primitive::NllLoss(spec), &inputs, &outputs, &[loss, &[4.0]], 0.0);
+        check_within(Primitive::NllLoss(spec), &inputs, &outputs, &[loss, &[4.0]], 0.0);
         let dx = [0.0, -3.0 * scale, 0.0, 0.0, -scale, 0.0];
-        check(
+        check_within(
             Primitive::NllLossBackward(spec),
             &[Some(&dloss), Some(&target), Some(&weight), Some(&total)],
             &[Some(&x)],
@@ -96,8 +109,9 @@ impl Norm {
         feature: impl Fn(usize) -> usize,
     ) -> Norm {
         let inputs = [(shape, 1), (shape, 2), (&shape[1..2], 3), (&shape[1..2], 4)]
-            .map(|(shape, seed)| Array::random(dtype, shape, seed, -1.0, 2.0));
-        let ([x, dy, weight, bias], len) = (inputs.each_ref().map(Array::values), shape.iter().product());
+            .map(|(shape, seed)| Array::uniform(dtype, shape, seed, -1.0, 2.0));
+        let ([x, dy, weight, bias], len) =
+            (inputs.each_ref().map(|array| array.values.clone()), shape.iter().product());
         let average =
             |term: &dyn Fn(usize) -> f64| sums(len, &group, |i| term(i) * (group(len - 1) + 1) as f64 / len as f64);
         let mean = average(&|i| if centered { x[i] } else { 0.0 });
@@ -127,9 +141,15 @@ fn channel_norm_follows_its_formulas() {
     for (shape @ [_, c, l], dtype) in shapes.into_iter().flat_map(|shape| REALS.map(|dtype| (shape, dtype))) {
         let Norm { inputs: [x, dy, weight, bias], mean, variance, y, gradients: [dx, dweight, dbias], scaled } =
             Norm::new(dtype, &shape, true, |i| i / l % c, |i| i / l % c);
-        check(Primitive::ChannelStats, &[Some(&x)], &[Some(&bias), Some(&bias)], &[&mean, &variance], tolerance(dtype));
-        let [mean, variance] = [mean, variance].map(|values| Array::new(dtype, &[c], values));
-        check(
+        check_within(
+            Primitive::ChannelStats,
+            &[Some(&x)],
+            &[Some(&bias), Some(&bias)],
+            &[&mean, &variance],
+            tolerance(dtype),
+        );
+        let [mean, variance] = [mean, variance].map(|values| Array::of(dtype, &[c], values));
+        check_within(
             Primitive::ChannelNorm { eps: EPS },
             &[&x, &mean, &variance, &weight, &bias].map(Some),
             &[Some(&x)],
@@ -139,14 +159,14 @@ fn channel_norm_follows_its_formulas() {
         let (inputs, backward) = ([&dy, &x, &mean, &variance, &weight].map(Some), |batch_stats| {
             Primitive::ChannelNormBackward { eps: EPS, batch_stats }
         });
-        check(
+        check_within(
             backward(true),
             &inputs,
             &[&x, &bias, &bias].map(Some),
             &[&dx, &dweight, &dbias],
             20.0 * tolerance(dtype),
         );
-        check(backward(false), &inputs, &[Some(&x), None, None], &[&scaled], tolerance(dtype));
+        check_within(backward(false), &inputs, &[Some(&x), None, None], &[&scaled], tolerance(dtype));
     }
 }
 
@@ -154,8 +174,8 @@ fn channel_norm_follows_its_formulas() {
 fn statistics_survive_a_huge_mean() {
     for shape in [[1, 1, 40_000], [20_000, 1, 2]] {
         let (x, out) =
-            (Array::new(DType::F32, &shape, (0..).map(|i| 1e7 + f64::from(i % 2 * 2))), Array::empty(DType::F32, &[1]));
-        check(Primitive::ChannelStats, &[Some(&x)], &[Some(&out), Some(&out)], &[&[1e7 + 1.0], &[1.0]], 1e-7);
+            (Array::of(DType::F32, &shape, (0..).map(|i| 1e7 + f64::from(i % 2 * 2))), Array::zeros(DType::F32, &[1]));
+        check_within(Primitive::ChannelStats, &[Some(&x)], &[Some(&out), Some(&out)], &[&[1e7 + 1.0], &[1.0]], 1e-7);
     }
 }
 
@@ -165,14 +185,14 @@ fn row_norm_follows_its_formulas() {
         for (dtype, centered) in REALS.into_iter().flat_map(|dtype| [(dtype, false), (dtype, true)]) {
             let Norm { inputs: [x, dy, weight, bias], mean, variance, y, gradients: [dx, dweight, dbias], .. } =
                 Norm::new(dtype, &shape, centered, |i| i / n, |i| i % n);
-            let (scale, per_row) = (each(rows, |row| 1.0 / (variance[row] + EPS).sqrt()), Array::empty(dtype, &[rows]));
+            let (scale, per_row) = (each(rows, |row| 1.0 / (variance[row] + EPS).sqrt()), Array::zeros(dtype, &[rows]));
             let (forward, outputs) = (Primitive::RowNorm { eps: EPS, centered }, [&x, &per_row, &per_row].map(Some));
-            check(forward, &[&x, &weight, &bias].map(Some), &outputs, &[&y, &mean, &scale], tolerance(dtype));
-            let [mean, scale] = [mean, scale].map(|values| Array::new(dtype, &[rows], values));
+            check_within(forward, &[&x, &weight, &bias].map(Some), &outputs, &[&y, &mean, &scale], tolerance(dtype));
+            let [mean, scale] = [mean, scale].map(|values| Array::of(dtype, &[rows], values));
             let (inputs, backward) =
                 ([&dy, &x, &mean, &scale, &weight].map(Some), Primitive::RowNormBackward { centered });
-            check(backward, &inputs, &[&x, &bias, &bias].map(Some), &[&dx, &dweight, &dbias], tolerance(dtype));
-            check(backward, &inputs, &[None, None, Some(&bias)], &[&dbias], tolerance(dtype));
+            check_within(backward, &inputs, &[&x, &bias, &bias].map(Some), &[&dx, &dweight, &dbias], tolerance(dtype));
+            check_within(backward, &inputs, &[None, None, Some(&bias)], &[&dbias], tolerance(dtype));
         }
     }
 }

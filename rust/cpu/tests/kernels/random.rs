@@ -1,22 +1,23 @@
 //! Random numbers, against what PyTorch 2.14 draws after `manual_seed(5)`.
 
-use crate::simd::{Level, with_level};
-use crate::testing::{Array, run, tolerance};
+use crate::support::{Array, run, tolerance};
 use parking_lot::Mutex;
 use rushlight_base::primitive::Distribution::{self, *};
 use rushlight_base::{DType, GeneratorState, Primitive};
+use rushlight_cpu::{Level, with_level};
 
 /// Checks the first and the last value, and how many words were used.
 #[track_caller]
 fn check(distribution: Distribution, parameter: Option<f64>, y: Array, [first, last]: [f64; 2], words: usize) {
-    let parameter = parameter.map(|value| Array::new(y.dtype, &y.layout.shape, std::iter::repeat(value)));
+    let parameter = parameter.map(|value| Array::of(y.dtype, &y.shape, std::iter::repeat(value)));
     let mut reference = GeneratorState::new(5);
     reference.fill(&mut vec![0; words]);
     let next = reference.next_u32();
     for level in Level::supported() {
         let state = Mutex::new(GeneratorState::new(5));
-        let draw =
-            || run(Primitive::Random(distribution, &state), &[parameter.as_ref()], &[Some(&y)]).unwrap()[0].values();
+        let draw = || {
+            run(Primitive::Random(distribution, &state), &[parameter.as_ref()], &[Some(&y)]).unwrap()[0].values.clone()
+        };
         // SAFETY: the processor has the level.
         let values = unsafe { with_level(level, draw) };
         for (got, want) in [(values[0], first), (values[values.len() - 1], last)] {
@@ -29,14 +30,14 @@ fn check(distribution: Distribution, parameter: Option<f64>, y: Array, [first, l
 #[test]
 fn a_seed_gives_pytorchs_numbers() {
     use DType::*;
-    let (n, normal) = (|dtype, n| Array::empty(dtype, &[n]), Normal { mean: 0.0, std: 1.0 });
+    let (n, normal) = (|dtype, n| Array::zeros(dtype, &[n]), Normal { mean: 0.0, std: 1.0 });
     check(Uniform { low: 0.0, high: 1.0 }, None, n(F32, 625), [0.83025187, 0.81553286], 625);
     check(Uniform { low: -0.3, high: 1.7 }, None, n(F64, 20), [0.9840300132561881, 0.7156645699844324], 40);
     check(Uniform { low: -0.3, high: 1.7 }, None, n(BF16, 20), [1.359375, 1.5390625], 20);
     check(normal, None, n(F32, 15), [-0.48678076, 0.6846422], 32);
     check(normal, None, n(F32, 20), [1.84232986, -1.50694036], 36);
     check(normal, None, n(F32, 32), [1.84232986, 1.74703145], 32);
-    check(normal, None, n(F32, 20).rearranged(&[0], 2), [-0.48678076, -1.18937457], 40);
+    check(normal, None, n(F32, 20).laid_out(&[0], 2), [-0.48678076, -1.18937457], 40);
     check(normal, None, n(F64, 20), [0.8235713931461853, 0.17401661386364128], 72);
     check(normal, None, n(F16, 20), [1.8427734375, 1.7470703125], 32);
     check(Exponential { rate: 1.0 }, None, n(F64, 20), [1.0272642114155888, 0.7089357364154724], 40);
@@ -52,8 +53,9 @@ fn a_seed_gives_pytorchs_numbers() {
 
 #[test]
 fn uniform_numbers_never_round_up_to_the_bound() {
-    let (state, y) = (Mutex::new(GeneratorState::new(1)), Array::empty(DType::BF16, &[5000]));
-    let values = run(Primitive::Random(Uniform { low: 0.0, high: 1.0 }, &state), &[], &[Some(&y)]).unwrap()[0].values();
+    let (state, y) = (Mutex::new(GeneratorState::new(1)), Array::zeros(DType::BF16, &[5000]));
+    let values =
+        run(Primitive::Random(Uniform { low: 0.0, high: 1.0 }, &state), &[], &[Some(&y)]).unwrap()[0].values.clone();
     assert!(values.iter().all(|value| (0.0..1.0).contains(value)));
 }
 
@@ -61,7 +63,7 @@ fn uniform_numbers_never_round_up_to_the_bound() {
 fn a_bad_parameter_is_refused_before_anything_is_drawn() {
     let state = Mutex::new(GeneratorState::new(1));
     for (distribution, bad) in [(Bernoulli, 1.5), (Bernoulli, f64::NAN), (Poisson, -1.0), (Poisson, f64::NAN)] {
-        let parameter = Array::new(DType::F32, &[2], [0.5, bad]);
+        let parameter = Array::of(DType::F32, &[2], [0.5, bad]);
         assert!(run(Primitive::Random(distribution, &state), &[Some(&parameter)], &[Some(&parameter)]).is_err());
     }
     assert_eq!(state.lock().to_bytes(), GeneratorState::new(1).to_bytes());

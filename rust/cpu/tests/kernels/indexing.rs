@@ -1,7 +1,6 @@
 //! Gathers and scatters.
 
-use crate::number::rounded;
-use crate::testing::{Array, check, run};
+use crate::support::{Array, OfTwo, check_within, rounded, run};
 use rushlight_base::primitive::Combine;
 use rushlight_base::{DType, ErrorKind, Primitive};
 
@@ -13,7 +12,7 @@ fn for_cases(test: impl Fn(usize, &Array, &Array, &[usize])) {
             let with =
                 |size, otherwise: [usize; 3]| [0, 1, 2].map(|other| if other == dim { size } else { otherwise[other] });
             let size = shape[dim].min(11);
-            let index = Array::random(
+            let index = Array::uniform(
                 DType::I64,
                 &if whole_rows { with(shape[dim], [1; 3]) } else { shape },
                 1,
@@ -21,11 +20,11 @@ fn for_cases(test: impl Fn(usize, &Array, &Array, &[usize])) {
                 size as f64,
             )
             .expanded(&shape);
-            let table = Array::random(dtype, &with(size, shape), 2, 0.0, 3.0);
+            let table = Array::uniform(dtype, &with(size, shape), 2, 0.0, 3.0);
             let inner: usize = shape[dim + 1..].iter().product();
             let place =
                 |(i, chosen): (usize, f64)| (i / inner / shape[dim] * size + chosen as usize) * inner + i % inner;
-            let places: Vec<_> = index.values().into_iter().enumerate().map(place).collect();
+            let places: Vec<_> = index.values.iter().copied().enumerate().map(place).collect();
             test(dim, &table.arrangements()[if case < DType::ALL.len() { case % 4 } else { 0 }], &index, &places);
         }
     }
@@ -34,15 +33,15 @@ fn for_cases(test: impl Fn(usize, &Array, &Array, &[usize])) {
 #[test]
 fn gather_reads_the_named_places() {
     for_cases(|dim, x, index, places| {
-        let (values, y) = (x.values(), Array::empty(x.dtype, &index.layout.shape));
+        let (values, y) = (x.values.clone(), Array::zeros(x.dtype, &index.shape));
         let expected: Vec<_> = places.iter().map(|&place| values[place]).collect();
-        check(Primitive::Gather { dim }, &[Some(x), Some(index)], &[Some(&y)], &[&expected], 0.0);
+        check_within(Primitive::Gather { dim }, &[Some(x), Some(index)], &[Some(&y)], &[&expected], 0.0);
     });
 }
 
 #[test]
 fn scatter_writes_in_order() {
-    let table: [(_, fn(f64, f64) -> f64); 5] = [
+    let table: [(_, OfTwo); 5] = [
         (None, |_, new| new),
         (Some(Combine::Sum), |old, new| old + new),
         (Some(Combine::Product), |old, new| old * new),
@@ -50,22 +49,28 @@ fn scatter_writes_in_order() {
         (Some(Combine::Min), f64::min),
     ];
     for_cases(|dim, y, index, places| {
-        let source = Array::random(y.dtype, &index.layout.shape, 3, 0.0, 3.0);
+        let source = Array::uniform(y.dtype, &index.shape, 3, 0.0, 3.0);
         for (combine, merge) in table.into_iter().take(if places.len() > 1000 { 2 } else { 5 }) {
-            let mut expected = y.values();
-            for (&place, new) in places.iter().zip(source.values()) {
-                expected[place] = rounded(merge(expected[place], new).into(), y.dtype).to_f64();
+            let mut expected = y.values.clone();
+            for (&place, new) in places.iter().zip(source.values.clone()) {
+                expected[place] = rounded(merge(expected[place], new), y.dtype);
             }
-            check(Primitive::Scatter { dim, combine }, &[Some(index), Some(&source)], &[Some(y)], &[&expected], 0.0);
+            check_within(
+                Primitive::Scatter { dim, combine },
+                &[Some(index), Some(&source)],
+                &[Some(y)],
+                &[&expected],
+                0.0,
+            );
         }
     });
 }
 
 #[test]
 fn an_index_out_of_range_is_an_error_that_names_it() {
-    let x = Array::new(DType::F32, &[3], [1.0, 2.0, 3.0]);
-    for bad in [3, -4, i64::MIN, i64::MAX] {
-        let index = Array::new(DType::I64, &[3], [0, bad, 1]);
+    let x = Array::of(DType::F32, &[3], [1.0, 2.0, 3.0]);
+    for bad in [3, -4, i64::MIN, 1 << 62] {
+        let index = Array::of(DType::I64, &[3], [0, bad, 1]);
         for outcome in [
             run(Primitive::WrapIndex { dim: 0, size: 3 }, &[Some(&index)], &[Some(&index)]),
             run(Primitive::Gather { dim: 0 }, &[Some(&x), Some(&index)], &[Some(&x)]),
@@ -78,16 +83,16 @@ fn an_index_out_of_range_is_an_error_that_names_it() {
             );
         }
     }
-    let index = Array::new(DType::I64, &[3], [-3, -1, 2]);
-    check(Primitive::WrapIndex { dim: 0, size: 3 }, &[Some(&index)], &[Some(&index)], &[&[0.0, 2.0, 2.0]], 0.0);
+    let index = Array::of(DType::I64, &[3], [-3, -1, 2]);
+    check_within(Primitive::WrapIndex { dim: 0, size: 3 }, &[Some(&index)], &[Some(&index)], &[&[0.0, 2.0, 2.0]], 0.0);
 }
 
 #[test]
 fn nonzero_lists_the_true_places_or_notices_a_wrong_count() {
     let places = [0.0, 7.0, 8.0, 30.0, 42.0];
-    let mask = Array::new(DType::Bool, &[43], (0..).map(|i| places.contains(&f64::from(i))));
-    check(Primitive::Nonzero, &[Some(&mask)], &[Some(&Array::empty(DType::I64, &[5]))], &[&places], 0.0);
+    let mask = Array::of(DType::Bool, &[43], (0..).map(|i| places.contains(&f64::from(i))));
+    check_within(Primitive::Nonzero, &[Some(&mask)], &[Some(&Array::zeros(DType::I64, &[5]))], &[&places], 0.0);
     for count in [4, 6] {
-        assert!(run(Primitive::Nonzero, &[Some(&mask)], &[Some(&Array::empty(DType::I64, &[count]))]).is_err());
+        assert!(run(Primitive::Nonzero, &[Some(&mask)], &[Some(&Array::zeros(DType::I64, &[count]))]).is_err());
     }
 }

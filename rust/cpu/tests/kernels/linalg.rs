@@ -1,20 +1,20 @@
 //! Factorisations, by the properties that define them.
 
-use crate::testing::{Array, check, run, run_everywhere};
+use crate::support::{Array, check_within, run, run_everywhere};
 use rushlight_base::{DType, ErrorKind, Primitive};
 
 fn matrix(rows: usize, cols: usize, value: impl Fn(usize, usize) -> f64) -> Array {
-    Array::new(DType::F64, &[1, rows, cols], (0..rows * cols).map(|i| value(i / cols, i % cols)))
+    Array::of(DType::F64, &[1, rows, cols], (0..rows * cols).map(|i| value(i / cols, i % cols)))
 }
 
 fn random(rows: usize, cols: usize, seed: u64) -> Array {
-    Array::random(DType::F64, &[1, rows, cols], seed, -1.0, 1.0)
+    Array::uniform(DType::F64, &[1, rows, cols], seed, -1.0, 1.0)
 }
 
 /// The sizes, and a function from a row and a column to the element.
 fn elements(a: &Array) -> (usize, usize, impl Fn(usize, usize) -> f64 + use<>) {
-    let (values, cols) = (a.values(), a.layout.shape[2]);
-    (a.layout.shape[1], cols, move |i, j| values[i * cols + j])
+    let (values, cols) = (a.values.clone(), a.shape[2]);
+    (a.shape[1], cols, move |i, j| values[i * cols + j])
 }
 
 fn product(a: &Array, b: &Array) -> Array {
@@ -29,13 +29,13 @@ fn transposed(a: &Array) -> Array {
 
 #[track_caller]
 fn assert_close(got: &Array, want: &Array) {
-    let scale = want.values().into_iter().map(f64::abs).fold(0.0, f64::max);
-    assert!(got.values().iter().zip(want.values()).all(|(got, want)| (got - want).abs() <= 1e-12 * scale));
+    let scale = want.values.iter().copied().map(f64::abs).fold(0.0, f64::max);
+    assert!(got.values.iter().zip(want.values.clone()).all(|(got, want)| (got - want).abs() <= 1e-12 * scale));
 }
 
 #[track_caller]
 fn assert_orthonormal_columns(q: &Array) {
-    assert_close(&product(&transposed(q), q), &matrix(q.layout.shape[2], q.layout.shape[2], |i, j| f64::from(i == j)));
+    assert_close(&product(&transposed(q), q), &matrix(q.shape[2], q.shape[2], |i, j| f64::from(i == j)));
 }
 
 /// Matrices of full and of low rank, with repeated and zero entries, and of extreme sizes.
@@ -69,20 +69,20 @@ fn qr_is_orthonormal_times_triangular() {
 
 #[test]
 fn qr_has_lapacks_signs() {
-    let a = Array::new(DType::F32, &[2, 2, 2], [3.0, 1.0, 4.0, 2.0, 2.0, 1.0, 0.0, -3.0]);
+    let a = Array::of(DType::F32, &[2, 2, 2], [3.0, 1.0, 4.0, 2.0, 2.0, 1.0, 0.0, -3.0]);
     let (q, r) = ([-0.6, -0.8, -0.8, 0.6, 1.0, 0.0, 0.0, 1.0], [-5.0, -2.2, 0.0, 0.4, 2.0, 1.0, 0.0, -3.0]);
-    check(Primitive::Qr, &[Some(&a)], &[Some(&a), Some(&a)], &[&q, &r], 1e-7);
+    check_within(Primitive::Qr, &[Some(&a)], &[Some(&a), Some(&a)], &[&q, &r], 1e-7);
 }
 
 #[test]
 fn singular_vectors_are_orthonormal_at_any_rank() {
     for a in awkward() {
         let (m, n, _) = elements(&a);
-        let (k, s) = (m.min(n), Array::empty(DType::F64, &[1, m.min(n)]));
+        let (k, s) = (m.min(n), Array::zeros(DType::F64, &[1, m.min(n)]));
         for results in
             run_everywhere(Primitive::Svd, &[Some(&a)], &[Some(&s), Some(&random(m, k, 0)), Some(&random(k, n, 0))])
         {
-            let (values, (_, _, vh)) = (results[0].values(), elements(&results[2]));
+            let (values, (_, _, vh)) = (results[0].values.clone(), elements(&results[2]));
             assert!(values.is_sorted_by(|a, b| a >= b) && values[k - 1] >= 0.0);
             assert_orthonormal_columns(&results[1]);
             assert_orthonormal_columns(&transposed(&results[2]));
@@ -101,16 +101,16 @@ fn cholesky_and_the_triangular_solve_undo_products() {
         };
         let (_, _, square) = elements(&product(&lower(2.0, 0.0), &transposed(&lower(2.0, 0.0))));
         let a = matrix(n, n, |i, j| if i < j { f64::NAN } else { square(i, j) });
-        check(Primitive::Cholesky, &[Some(&a)], &[Some(&a)], &[&lower(2.0, 0.0).values()], 1e-12);
+        check_within(Primitive::Cholesky, &[Some(&a)], &[Some(&a)], &[&lower(2.0, 0.0).values], 1e-12);
         for (upper, unit_diagonal) in [(false, false), (false, true), (true, false), (true, true)] {
             let (x, turn) = (random(n, 7, 2), |a: Array| if upper { transposed(&a) } else { a });
             let (a, b) =
                 (turn(lower(2.0, f64::NAN)), product(&turn(lower(if unit_diagonal { 1.0 } else { 2.0 }, 0.0)), &x));
-            check(
+            check_within(
                 Primitive::SolveTriangular { upper, unit_diagonal },
                 &[Some(&a), Some(&b)],
                 &[Some(&x)],
-                &[&x.values()],
+                &[&x.values],
                 1e-12,
             );
         }
@@ -119,9 +119,9 @@ fn cholesky_and_the_triangular_solve_undo_products() {
 
 #[test]
 fn a_matrix_without_a_factorisation_is_an_error() {
-    let a = Array::new(DType::F32, &[3, 1, 1], [1.0, -1.0, f64::NAN]);
+    let a = Array::of(DType::F32, &[3, 1, 1], [1.0, -1.0, f64::NAN]);
     let indefinite = run(Primitive::Cholesky, &[Some(&a)], &[Some(&a)]);
     assert!(indefinite.is_err_and(|error| error.kind() == ErrorKind::LinAlg && error.to_string().contains("matrix 1")));
-    let values = run(Primitive::Svd, &[Some(&a)], &[Some(&Array::empty(DType::F32, &[3, 1]))]);
+    let values = run(Primitive::Svd, &[Some(&a)], &[Some(&Array::zeros(DType::F32, &[3, 1]))]);
     assert!(values.is_err_and(|error| error.kind() == ErrorKind::LinAlg));
 }
