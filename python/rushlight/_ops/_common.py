@@ -1,0 +1,122 @@
+"""Checks and conversions that the operation families share."""
+
+from collections.abc import Sequence
+from operator import index as as_integer
+from typing import Any
+
+from rushlight import _C
+from rushlight._C import Tensor
+
+Number = bool | int | float
+Operand = Tensor | Number
+Dims = int | Sequence[int]
+Device = _C.device | str | int
+
+HALF_TYPES = (_C.float16, _C.bfloat16)
+
+
+def accumulation_type(dtype: _C.dtype) -> _C.dtype:
+    """The dtype to compute in: float32 for 16-bit floats."""
+    return _C.float32 if dtype in HALF_TYPES else dtype
+
+
+def widened(input: Tensor) -> Tensor:
+    """The tensor in its accumulation type."""
+    return input.to(_C.float32) if input.dtype in HALF_TYPES else input
+
+
+def floating(dtype: _C.dtype) -> _C.dtype:
+    """The dtype if it is a floating-point one, else the default."""
+    return dtype if dtype.is_floating_point else _C.get_default_dtype()
+
+
+def common_type(first: Operand, *others: Operand) -> _C.dtype:
+    """The dtype that the operands promote to."""
+    if len(others) <= 1:
+        return _C.result_type(first, others[0] if others else first)
+    ranked = sorted((first, *others), key=lambda value: 2 if not isinstance(value, Tensor) else not value.ndim)
+    dtype = _C.result_type(ranked[0], ranked[1])
+    for value in ranked[2:]:
+        dtype = _C.promote_types(dtype, _C.result_type(ranked[0], value))
+    return dtype
+
+
+def tensors_in(dtype: _C.dtype, *operands: Operand) -> list[Tensor]:
+    """The operands as tensors of `dtype`. Numbers go to the device of the first tensor."""
+    model = next((value for value in operands if isinstance(value, Tensor)), None)
+    if model is None:
+        raise TypeError("at least one argument must be a tensor")
+    return [
+        value.to(dtype) if isinstance(value, Tensor) else _C.full((), value, dtype=dtype, device=model.device)
+        for value in operands
+    ]
+
+
+def require_float(input: Tensor, error: type[Exception] = NotImplementedError) -> None:
+    """Refuses integers and bool."""
+    if not input.is_floating_point():
+        raise error(f"expected a floating-point tensor, not {input.dtype}")
+
+
+def require_same_dtype(first: Tensor, *others: Tensor) -> None:
+    """Refuses tensors of different dtypes."""
+    for other in others:
+        if other.dtype != first.dtype:
+            raise RuntimeError(f"the tensors must have one dtype, not {first.dtype} and {other.dtype}")
+
+
+def require_rank(name: str, input: Tensor, rank: int) -> None:
+    """Refuses a tensor with another number of dimensions."""
+    if input.ndim != rank:
+        raise RuntimeError(f"{name} must be {rank}-d, not of shape {list(input.shape)}")
+
+
+def wrap_dim(dim: int, rank: int) -> int:
+    """The dimension counted from the front. A 0-dim tensor counts as a vector."""
+    dim, rank = as_integer(dim), max(rank, 1)
+    if not -rank <= dim < rank:
+        raise IndexError(f"dimension {dim} is outside the range from {-rank} to {rank - 1}")
+    return dim % rank
+
+
+def as_tuple(values: Dims) -> tuple[int, ...]:
+    """One integer or several, as a tuple."""
+    return tuple(values) if isinstance(values, (tuple, list)) else (as_integer(values),)  # type: ignore[arg-type]
+
+
+def wrap_dims(dims: Dims, rank: int) -> list[int]:
+    """Distinct dimensions, counted from the front."""
+    wrapped = [wrap_dim(dim, rank) for dim in as_tuple(dims)]
+    if len(set(wrapped)) < len(wrapped):
+        raise RuntimeError(f"a dimension is repeated in {list(as_tuple(dims))}")
+    return wrapped
+
+
+def unpacked(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The items of `f(a, b)` or of `f([a, b])`."""
+    return tuple(arguments[0]) if len(arguments) == 1 and isinstance(arguments[0], (tuple, list)) else arguments
+
+
+def count_to(end: int, like: Tensor) -> Tensor:
+    """0, 1, ..., `end - 1` on the device of `like`."""
+    return _C.arange(end, device=like.device)
+
+
+def vector_if_scalar(input: Tensor) -> Tensor:
+    """A 0-dim tensor as a vector of one element, and any other as it is."""
+    return input if input.ndim else input.unsqueeze(0)
+
+
+def value_range(dtype: _C.dtype) -> tuple[Number, Number]:
+    """The least and the greatest value of a dtype, infinities included."""
+    if dtype.is_floating_point:
+        return -float("inf"), float("inf")
+    if dtype == _C.bool:
+        return False, True
+    count = 1 << 8 * dtype.itemsize
+    return (-count // 2, count // 2 - 1) if dtype.is_signed else (0, count - 1)
+
+
+def is_recorded(input: Tensor) -> bool:
+    """Whether operations on the tensor enter the graph."""
+    return input.requires_grad and _C.is_grad_enabled()

@@ -1,0 +1,262 @@
+"""Element-wise arithmetic and mathematical functions."""
+
+import math
+from collections.abc import Callable
+
+from rushlight import _C
+from rushlight._C import Tensor
+
+from ._common import (
+    Number,
+    Operand,
+    accumulation_type,
+    common_type,
+    floating,
+    require_float,
+    require_same_dtype,
+    tensors_in,
+    widened,
+)
+from ._define import operation
+from .limits import finfo
+
+elementwise = operation(method=True, in_place=True, out=True)
+
+
+def in_floats(formula: Callable[..., Tensor], *operands: Operand) -> Tensor:
+    """Evaluates a formula whose result is floating-point, rounding to a 16-bit type only at the end."""
+    dtype = floating(common_type(*operands))
+    return formula(*tensors_in(accumulation_type(dtype), *operands)).to(dtype)
+
+
+@operation(method=True)
+def positive(input: Tensor) -> Tensor:
+    """`+input`."""
+    if input.dtype == _C.bool:
+        raise RuntimeError("bool tensors have no sign")
+    return input
+
+
+@operation()
+def rsub(input: Tensor, other: Operand, alpha: Number = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return _C.sub(other, input, alpha=alpha)
+
+
+@elementwise
+def true_divide(input: Operand, other: Operand) -> Tensor:
+    """`input / other`, in floating point."""
+    return _C.div(input, other)
+
+
+@elementwise
+def square(input: Tensor) -> Tensor:
+    """`input ** 2`."""
+    return input.pow(2)
+
+
+@operation(method=True, out="exact")
+def float_power(input: Operand, exponent: Operand) -> Tensor:
+    """`input ** exponent`, in float64."""
+    return _C.pow(*tensors_in(_C.float64, input, exponent))
+
+
+@operation(method=True)
+def float_power_(input: Tensor, exponent: Operand) -> Tensor:
+    """`float_power`, in place on a float64 tensor."""
+    if input.dtype != _C.float64:
+        raise RuntimeError(f"the result is torch.float64, but the tensor is {input.dtype}")
+    return input.pow_(exponent)
+
+
+@elementwise
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    """`input * 2 ** other`."""
+    # Neither half of the exponent overflows unless the result does.
+    return in_floats(
+        lambda x, n: x * (half := (n / 2).trunc().nan_to_num(0, 0, 0)).exp2() * (n - half).exp2(), input, other
+    )
+
+
+@elementwise
+def frac(input: Tensor) -> Tensor:
+    """`input - trunc(input)`."""
+    require_float(input)
+    return input - input.trunc()
+
+
+@elementwise
+def deg2rad(input: Tensor) -> Tensor:
+    """Degrees as radians."""
+    return input.mul(math.pi / 180)
+
+
+@elementwise
+def rad2deg(input: Tensor) -> Tensor:
+    """Radians as degrees."""
+    return input.mul(180 / math.pi)
+
+
+@elementwise
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """`maximum(input, min)`."""
+    return input.clamp(min=min)
+
+
+@elementwise
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """`minimum(input, max)`."""
+    return input.clamp(max=max)
+
+
+@operation(method=True, out=True)
+def fmax(input: Tensor, other: Tensor) -> Tensor:
+    """The larger of each pair, ignoring a NaN unless both are."""
+    return _C.where(input.ge(other) | other.ne(other), input, other)
+
+
+@operation(method=True, out=True)
+def fmin(input: Tensor, other: Tensor) -> Tensor:
+    """The smaller of each pair, ignoring a NaN unless both are."""
+    return _C.where(input.le(other) | other.ne(other), input, other)
+
+
+@elementwise
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """0 where `input` is negative, `values` where it is 0, and 1 where it is positive."""
+    require_same_dtype(input, values)
+    return _C.where(input == 0, values, (input > 0).to(input.dtype))
+
+
+@elementwise
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """Replaces NaN and the infinities: by default with 0 and the largest finite values."""
+    if not input.is_floating_point():
+        return input.clone()
+    largest = finfo(input.dtype).max
+    result = _C.where(input != input, nan or 0.0, input)
+    result = _C.where(input == math.inf, largest if posinf is None else posinf, result)
+    return _C.where(input == -math.inf, -largest if neginf is None else neginf, result)
+
+
+def _add_scaled(combine: Callable[[Tensor, Tensor], Tensor], value: Operand, *operands: Tensor) -> Tensor:
+    dtype = common_type(*operands)
+    if dtype == _C.bool:
+        raise NotImplementedError("bool tensors are not supported")
+    input, first, second = tensors_in(accumulation_type(dtype), *operands)
+    if value != 1:
+        first = first * (value if dtype.is_floating_point else int(value))
+    return (input + combine(first, second)).to(dtype)
+
+
+@elementwise
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    return _add_scaled(_C.mul, value, input, tensor1, tensor2)
+
+
+@elementwise
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    if not (tensor1.is_floating_point() or tensor2.is_floating_point()):
+        raise RuntimeError(f"{tensor1.dtype} cannot be divided by {tensor2.dtype}: convert one to floating point")
+    return _add_scaled(_C.div, value, input, tensor1, tensor2)
+
+
+@elementwise
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """`input + weight * (end - input)`, exact at both ends."""
+    require_same_dtype(input, end, *([weight] if isinstance(weight, Tensor) and weight.ndim else []))
+    require_float(input)
+    start, end = widened(input), widened(end)
+    span = end - start
+    if not isinstance(weight, Tensor):
+        result = start.add(span, alpha=weight) if abs(weight) < 0.5 else end.add(span, alpha=weight - 1)
+        return result.to(input.dtype)
+    weight = weight.to(span.dtype)
+    near_start = weight.abs() < 0.5
+    return (_C.where(near_start, start, end) + span * _C.where(near_start, weight, weight - 1)).to(input.dtype)
+
+
+@elementwise
+def sinc(input: Tensor) -> Tensor:
+    """`sin(pi * x) / (pi * x)`, and 1 at 0."""
+
+    def formula(x: Tensor) -> Tensor:
+        angle, zero = x * math.pi, x == 0
+        away, near = angle.masked_fill(zero, 1), _C.where(zero, angle, 0)
+        return _C.where(zero, 1 - near * near / 6, away.sin() / away)
+
+    return in_floats(formula, input)
+
+
+@elementwise
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """`log(x / (1 - x))`, after clamping `x` to `[eps, 1 - eps]` if `eps` is given."""
+
+    def formula(x: Tensor) -> Tensor:
+        if eps is not None and eps >= 0:
+            x = _C.where(x < eps, eps, _C.where(x > 1 - eps, 1 - eps, x))
+        return x.log() - (1 - x).log()
+
+    return in_floats(formula, input)
+
+
+def times_logarithm(input: Operand, other: Operand, logarithm: Callable[[Tensor], Tensor], pole: float) -> Tensor:
+    """`input * logarithm(other)`, where 0 times anything but a NaN argument is 0."""
+
+    def formula(x: Tensor, y: Tensor) -> Tensor:
+        return x * logarithm(_C.where((x == 0) & ((y <= pole) | (y == math.inf)), pole + 1, y))
+
+    return in_floats(formula, input, other)
+
+
+@elementwise
+def xlogy(input: Operand, other: Operand) -> Tensor:
+    """`input * log(other)`, and 0 where `input` is 0 unless `other` is NaN."""
+    return times_logarithm(input, other, _C.log, 0.0)
+
+
+def _log_of_sum(input: Tensor, other: Tensor, log_base: float) -> Tensor:
+    def formula(x: Tensor, y: Tensor) -> Tensor:
+        first_leads = x >= y
+        high, low = _C.where(first_leads, x, y), _C.where(first_leads, y, x)
+        gap = (low - high).masked_fill((x == y) & (x.abs() == math.inf), 0)
+        return high + (gap * log_base).exp().log1p() / log_base
+
+    if not (input.is_floating_point() | other.is_floating_point()):
+        require_float(input)
+    return in_floats(formula, input, other)
+
+
+@operation(method=True, out=True)
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """`log(exp(input) + exp(other))`, without overflow."""
+    return _log_of_sum(input, other, 1.0)
+
+
+@operation(method=True, out=True)
+def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+    """`log2(2 ** input + 2 ** other)`, without overflow."""
+    return _log_of_sum(input, other, math.log(2))
+
+
+@elementwise
+def mvlgamma(input: Tensor, p: int) -> Tensor:
+    """The logarithm of the gamma function in `p` dimensions."""
+    if p < 1:
+        raise RuntimeError(f"p must be at least 1, not {p}")
+
+    def formula(x: Tensor) -> Tensor:
+        shifts = _C.arange(p, dtype=x.dtype, device=x.device) / 2
+        return (x.unsqueeze(-1) - shifts).lgamma().sum(-1) + p * (p - 1) / 4 * math.log(math.pi)
+
+    return in_floats(formula, input)
+
+
+@operation()
+def fill(input: Tensor, value: Operand) -> Tensor:
+    """A copy of `input` with `value` everywhere."""
+    return input.clone().fill_(value)

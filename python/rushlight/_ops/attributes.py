@@ -1,0 +1,140 @@
+"""Questions about a tensor, its derived properties, and Python's protocols."""
+
+from typing import Any, TypeGuard
+
+from rushlight import _C
+from rushlight._C import Tensor
+
+from ._common import Number, Operand
+from ._define import operation
+from .shapes import adjoint
+
+
+def is_tensor(obj: Any) -> TypeGuard[Tensor]:
+    """Whether `obj` is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+@operation()
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return input.numel()
+
+
+@operation()
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a floating-point one."""
+    return input.is_floating_point()
+
+
+@operation(method=True)
+def is_complex(input: Tensor) -> bool:
+    """Whether the dtype is a complex one."""
+    return input.dtype.is_complex
+
+
+@operation(method=True)
+def is_signed(input: Tensor) -> bool:
+    """Whether the dtype holds negative numbers."""
+    return input.dtype.is_signed
+
+
+@operation(method=True)
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether the shapes are equal."""
+    return input.size() == other.size()
+
+
+@operation(method=True)
+def get_device(input: Tensor) -> int:
+    """The number of the tensor's GPU, or -1 on the CPU."""
+    return -1 if input.is_cpu else input.device.index or 0
+
+
+@operation(method=True)
+def conj(input: Tensor) -> Tensor:
+    """The tensor itself, since its numbers are real."""
+    return input.to(input.dtype)
+
+
+@operation(method=True)
+def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: _C.memory_format | None = None) -> Tensor:
+    """`resize_` to the shape of another tensor."""
+    return input.resize_(the_template.shape, memory_format=memory_format)
+
+
+@operation(method=True)
+def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+    """Sets the elements whose indices are all equal. With `wrap`, a tall matrix's diagonal restarts after a gap."""
+    if input.ndim < 2 or (input.ndim > 2 and len(set(input.shape)) > 1):
+        raise RuntimeError(f"expected a matrix, or more dimensions of one size, not shape {list(input.shape)}")
+    if wrap and input.ndim == 2:
+        rows = _C.arange(len(input), device=input.device).unsqueeze(1) % (input.shape[1] + 1)
+        return input.masked_fill_(rows == _C.arange(input.shape[1], device=input.device), fill_value)
+    diagonal = input
+    while diagonal.ndim > 1:
+        diagonal = diagonal.diagonal()
+    diagonal.fill_(fill_value)
+    return input
+
+
+@operation(method=True)
+def __contains__(input: Tensor, element: Operand) -> bool:
+    """Whether any element equals `element`."""
+    if not isinstance(element, (Tensor, int, float)) and not hasattr(element, "__float__"):
+        raise RuntimeError(f"a tensor can only contain a tensor or a number, not {type(element).__name__}")
+    return bool(input.eq(element).any())
+
+
+@operation(method=True)
+def __reversed__(input: Tensor) -> Tensor:
+    """A copy with dimension 0 reversed."""
+    return input.flip(0)
+
+
+def _reversed_dimensions(input: Tensor) -> Tensor:
+    """A view with the dimensions in reverse order."""
+    return input.t() if input.ndim == 2 else input.permute(list(range(input.ndim))[::-1])
+
+
+def _transposed_matrix(input: Tensor) -> Tensor:
+    """A view of a matrix, transposed."""
+    if input.ndim > 2:
+        raise RuntimeError(f"H: expected a matrix, not shape {list(input.shape)}; for a batch use mH")
+    return adjoint(input)
+
+
+def _nbytes(input: Tensor) -> int:
+    """The number of bytes that the elements take up."""
+    return input.numel() * input.element_size()
+
+
+def _never(input: Tensor) -> bool:
+    """False, since there are no tensors of this kind."""
+    return False
+
+
+_PROPERTIES = {
+    "T": _reversed_dimensions,
+    "mT": adjoint,
+    "H": _transposed_matrix,
+    "mH": adjoint,
+    "real": conj,
+    "itemsize": Tensor.element_size,
+    "nbytes": _nbytes,
+    **dict.fromkeys(("is_meta", "is_mps", "is_xpu", "is_nested", "is_quantized", "is_sparse_csr"), _never),
+}
+for _name, _getter in _PROPERTIES.items():
+    setattr(Tensor, _name, property(_getter))
+
+
+@operation(method=True)
+def is_pinned(input: Tensor) -> bool:
+    """Whether the memory is locked for fast copies to a GPU."""
+    return False
+
+
+@operation(method=True)
+def pin_memory(input: Tensor) -> Tensor:
+    """A copy in memory that is locked for fast copies to a GPU."""
+    raise RuntimeError("memory can only be pinned for a GPU, and none is available")

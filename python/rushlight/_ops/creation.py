@@ -1,0 +1,144 @@
+"""New tensors. `options` are those of `empty`: `dtype`, `device`, `requires_grad`, `layout` and `pin_memory`."""
+
+from collections.abc import Sequence
+from operator import index as as_integer
+from typing import Any
+
+from rushlight import _C
+from rushlight._C import Tensor
+
+from ._common import Device, Dims, Number, Operand, count_to
+from ._define import operation
+
+
+@operation(out="dtype")
+def eye(n: int, m: int | None = None, *, requires_grad: bool = False, **options: Any) -> Tensor:
+    """A matrix of `n` rows and `m` columns, by default as many, with ones on its diagonal."""
+    result = _C.zeros((n, n if m is None else m), **options)
+    result.diagonal().fill_(1)
+    return result.requires_grad_(requires_grad)
+
+
+@operation()
+def scalar_tensor(s: Number, *, dtype: _C.dtype | None = None, **options: Any) -> Tensor:
+    """A 0-dim tensor, of the default dtype unless another is given."""
+    return _C.full((), s, dtype=dtype or _C.get_default_dtype(), **options)
+
+
+def _spaced(start: Operand, end: Operand, steps: int, base: float | None, options: dict[str, Any]) -> Tensor:
+    if any(isinstance(bound, Tensor) and bound.ndim for bound in (start, end)):
+        raise RuntimeError("start and end must be numbers or 0-dim tensors")
+    if as_integer(steps) < 0:
+        raise RuntimeError(f"steps cannot be negative, but is {steps}")
+    result = _C.empty(steps, **options)
+    if result.dtype == _C.bool and steps > 1:
+        raise NotImplementedError("a range cannot have dtype bool")
+    whole = not result.is_floating_point() and (base is None or steps > 1)
+    first, last = (float(int(bound) if whole else bound) for bound in (start, end))
+    step, position = (last - first) / max(steps - 1, 1), count_to(steps, result).to(_C.float64)
+    # Counting each half from its own end makes both ends exact.
+    values = _C.where(position < max(steps // 2, 1), first + position * step, last - (steps - 1 - position) * step)
+    result.detach().copy_(values if base is None else _C.pow(base, values))
+    return result
+
+
+@operation(out="dtype")
+def linspace(start: Operand, end: Operand, steps: int, **options: Any) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    return _spaced(start, end, steps, None, options)
+
+
+@operation(out="dtype")
+def logspace(start: Operand, end: Operand, steps: int, base: float = 10.0, **options: Any) -> Tensor:
+    """`base ** linspace(start, end, steps)`."""
+    return _spaced(start, end, steps, base, options)
+
+
+def _triangle(upper: bool, row: int, col: int, offset: int, dtype: _C.dtype | None, options: dict[str, Any]) -> Tensor:
+    everywhere = _C.ones((row, col), dtype=_C.bool, **options)
+    inside = everywhere.triu(offset) if upper else everywhere.tril(offset)
+    return _C.stack(inside.nonzero(as_tuple=True)).to(dtype or _C.int64)
+
+
+@operation()
+def tril_indices(row: int, col: int, offset: int = 0, *, dtype: _C.dtype | None = None, **options: Any) -> Tensor:
+    """The rows and the columns of the elements on and below diagonal `offset` of a `row` by `col` matrix."""
+    return _triangle(False, row, col, offset, dtype, options)
+
+
+@operation()
+def triu_indices(row: int, col: int, offset: int = 0, *, dtype: _C.dtype | None = None, **options: Any) -> Tensor:
+    """The rows and the columns of the elements on and above diagonal `offset` of a `row` by `col` matrix."""
+    return _triangle(True, row, col, offset, dtype, options)
+
+
+@operation()
+def sparse_coo_tensor(
+    indices: Any,
+    values: Any,
+    size: Sequence[int] | None = None,
+    *,
+    dtype: _C.dtype | None = None,
+    device: Device | None = None,
+    requires_grad: bool = False,
+    check_invariants: bool | None = None,
+    is_coalesced: bool | None = None,
+) -> Tensor:
+    """A sparse tensor with `values[i]` at the column `indices[:, i]`, by default just large enough to hold them.
+
+    Values at one place add up. The indices are always checked against the size.
+    """
+    values = _C.as_tensor(values, dtype=dtype, device=device)
+    indices = _C.as_tensor(indices, dtype=_C.int64, device=values.device)
+    if indices.ndim != 2:
+        raise RuntimeError(f"the indices must be a matrix, not of shape {list(indices.shape)}")
+    values = values if values.ndim else values.unsqueeze(0)
+    if size is None:
+        size = [*((indices.amax(1) + 1).tolist() if indices.numel() else [0] * len(indices)), *values.shape[1:]]
+    result = _C.sparse_from_parts(indices, values, size, bool(is_coalesced))
+    return result.requires_grad_() if requires_grad else result
+
+
+def like(model: Tensor, options: dict[str, Any]) -> dict[str, Any]:
+    """The options, with the dtype and device of `model` where they name none."""
+    if options.get("dtype") is None:
+        options["dtype"] = model.dtype
+    if options.get("device") is None:
+        options["device"] = model.device
+    return options
+
+
+@operation(method=True)
+def new_empty(input: Tensor, *size: Dims, **options: Any) -> Tensor:
+    """`empty`, with this tensor's dtype and device by default."""
+    return _C.empty(*size, **like(input, options))
+
+
+@operation(method=True)
+def new_empty_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], **options: Any) -> Tensor:
+    """`empty_strided`, with this tensor's dtype and device by default."""
+    return _C.empty_strided(size, stride, **like(input, options))
+
+
+@operation(method=True)
+def new_zeros(input: Tensor, *size: Dims, **options: Any) -> Tensor:
+    """`zeros`, with this tensor's dtype and device by default."""
+    return _C.zeros(*size, **like(input, options))
+
+
+@operation(method=True)
+def new_ones(input: Tensor, *size: Dims, **options: Any) -> Tensor:
+    """`ones`, with this tensor's dtype and device by default."""
+    return _C.ones(*size, **like(input, options))
+
+
+@operation(method=True)
+def new_full(input: Tensor, size: Sequence[int], fill_value: Number, **options: Any) -> Tensor:
+    """`full`, with this tensor's dtype and device by default."""
+    return _C.full(size, fill_value, **like(input, options))
+
+
+@operation(method=True)
+def new_tensor(input: Tensor, data: Any, **options: Any) -> Tensor:
+    """`tensor`, with this tensor's dtype and device by default."""
+    return _C.tensor(data, **like(input, options))

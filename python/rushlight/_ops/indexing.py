@@ -1,0 +1,261 @@
+"""Reading and writing at the places that indices or masks give."""
+
+import math
+from operator import index as as_integer
+
+from rushlight import _C
+from rushlight._C import Tensor
+
+from ._common import (
+    Dims,
+    Number,
+    Operand,
+    as_tuple,
+    count_to,
+    require_same_dtype,
+    value_range,
+    vector_if_scalar,
+    widened,
+    wrap_dim,
+)
+from ._define import operation
+from .shapes import broadcast_shapes, broadcast_tensors
+
+_INDEX_TYPES = (_C.int64, _C.int32)
+
+
+def _require_long(index: Tensor, error: type[Exception] = RuntimeError) -> None:
+    if index.dtype != _C.int64:
+        raise error(f"indices must be int64, not {index.dtype}")
+
+
+def _require_mask(mask: Tensor) -> None:
+    if mask.dtype != _C.bool:
+        raise RuntimeError(f"the mask must be bool, not {mask.dtype}")
+
+
+def _along(vector: Tensor, dim: int, rank: int) -> Tensor:
+    """The vector laid along `dim`, for broadcasting."""
+    return vector.reshape([vector.numel() if other == dim else 1 for other in range(rank)])
+
+
+def _for_scatter(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """Checks that `source` holds one entry of `dim` for each index, and gives the index its shape."""
+    if index.ndim > 1:
+        raise IndexError(f"the index must be a vector, not of shape {list(index.shape)}")
+    require_same_dtype(input, source)
+    dim, wanted = wrap_dim(dim, input.ndim), list(input.shape or (1,))
+    size, wanted[dim] = wanted[dim], index.numel()
+    if list(source.shape or (1,)) != wanted:
+        raise RuntimeError(f"the source must have shape {wanted} for this input and index, not {list(source.shape)}")
+    # Scattering would report a bad index as a RuntimeError; this raises an IndexError.
+    input.new_empty(()).expand(size).index_select(0, index)
+    return _along(index, dim, len(wanted)).expand(wanted)
+
+
+@operation(method=True)
+def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+    """Adds `alpha` times the entries of `source` along `dim` to those that `index` lists."""
+    places = _for_scatter(input, dim, index, source)
+    return input.scatter_add_(dim, places, source if alpha == 1 else (source * alpha).to(source.dtype))
+
+
+@operation(method=True, out="exact")
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+    """`index_add_` on a copy."""
+    return index_add_(widened(input).clone(), dim, index, _like_widened(input, source), alpha=alpha).to(input.dtype)
+
+
+def _like_widened(input: Tensor, source: Tensor) -> Tensor:
+    require_same_dtype(input, source)
+    return widened(source)
+
+
+@operation(method=True)
+def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """Writes the entries of `source` along `dim` over those that `index` lists."""
+    _require_long(index)
+    return input.scatter_(dim, _for_scatter(input, dim, index, source), source)
+
+
+@operation(method=True, out="exact")
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """`index_copy_` on a copy."""
+    return index_copy_(input.clone(), dim, index, source)
+
+
+@operation(method=True, in_place=True)
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` in the entries of `dim` that `index` lists."""
+    _require_long(index, IndexError)
+    if index.ndim > 1:
+        raise RuntimeError(f"the index must be a vector, not of shape {list(index.shape)}")
+    dim = wrap_dim(dim, input.ndim)
+    chosen = input.new_zeros(input.shape[dim] if input.ndim else 1, dtype=_C.bool)
+    chosen[index] = True
+    return input.masked_fill(_along(chosen, dim, input.ndim), value)
+
+
+@operation(method=True, in_place=True, out="exact")
+def scatter_reduce(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter` that merges all that meets in one place, by `"sum"`, `"prod"`, `"mean"`, `"amax"` or `"amin"`.
+
+    Without `include_self`, the old value at such a place takes no part.
+    """
+    start, src = widened(input), _like_widened(input, src)
+    if not include_self:
+        least, greatest = value_range(input.dtype)
+        start = start.scatter(dim, index, {"prod": 1, "amax": least, "amin": greatest}.get(reduce, 0))
+    merged = _C.scatter_combine(start, dim, index, src, "sum" if reduce == "mean" else reduce)
+    if reduce == "mean":
+        counts = _C.full_like(input, include_self, dtype=_C.int64).scatter_(dim, index, 1, reduce="add").clamp(min=1)
+        merged = merged.div(counts, rounding_mode=None if input.is_floating_point() else "floor")
+    return merged.to(input.dtype)
+
+
+@operation(method=True, in_place=True, out="exact")
+def index_reduce(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter_reduce` of whole entries of `dim`, which the vector `index` lists."""
+    places = _for_scatter(input, dim, index, source)
+    return scatter_reduce(input, dim, places, source, reduce, include_self=include_self)
+
+
+@operation(method=True, out="exact")
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where `mask`, which broadcasts with `input`, is true."""
+    _require_mask(mask)
+    input, mask = broadcast_tensors(vector_if_scalar(input), mask)
+    return input[mask]
+
+
+@operation(method=True, in_place=True)
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """A copy in which the places where `mask` is true take the elements of `source` in turn."""
+    _require_mask(mask)
+    require_same_dtype(input, source)
+    input, mask = broadcast_tensors(input, mask)
+    (places,) = mask.reshape(-1).nonzero(as_tuple=True)
+    if len(places) > source.numel():
+        raise RuntimeError(f"the mask has {len(places)} places to fill, but the source {source.numel()} elements")
+    return input.reshape(-1).scatter(0, places, source.reshape(-1)).view(input.shape)
+
+
+@operation(method=True, out="exact")
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at these row-major positions, in the shape of `index`."""
+    _require_long(index)
+    return input.reshape(-1)[index.reshape(-1)].view(index.shape)
+
+
+@operation(method=True, in_place=True)
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """A copy with `source` written, or with `accumulate` added, at these row-major positions."""
+    _require_long(index)
+    require_same_dtype(input, source)
+    if index.numel() != source.numel():
+        raise IndexError(f"there are {index.numel()} indices, but {source.numel()} values")
+    return input.reshape(-1).index_put((index.reshape(-1),), source.reshape(-1), accumulate).view(input.shape)
+
+
+@operation(method=True, out="exact")
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather` in which the other dimensions broadcast, and negative indices count from the end."""
+    _require_long(indices)
+    if dim is None:
+        input, indices, dim = input.reshape(-1), indices.reshape(-1), 0
+    if input.ndim != indices.ndim:
+        raise RuntimeError(f"shapes {list(input.shape)} and {list(indices.shape)} differ in their number of dimensions")
+    dim, size = wrap_dim(dim, input.ndim), input.size(dim)
+    shape = broadcast_shapes(*((*part.shape[:dim], 1, *part.shape[dim + 1 :]) for part in (input, indices)))
+    sizes = (*shape[:dim], -1, *shape[dim + 1 :])
+    return input.expand(sizes).gather(dim, _C.where(indices < 0, indices + size, indices).expand(sizes))
+
+
+def _overwrite(part: Tensor, src: Tensor) -> None:
+    if part.shape != src.shape:
+        raise RuntimeError(f"the source must have shape {list(part.shape)}, not {list(src.shape)}")
+    part.copy_(src)
+
+
+@operation(method=True)
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    """A copy with `src` in place of `select(dim, index)`."""
+    result = input.clone()
+    _overwrite(result.select(dim, index), src)
+    return result
+
+
+@operation(method=True)
+def slice_scatter(
+    input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Tensor:
+    """A copy with `src` in place of the slice `start:end:step` of `dim`."""
+    result = input.clone()
+    _overwrite(result[(slice(None),) * wrap_dim(dim, input.ndim) + (slice(start, end, step),)], src)
+    return result
+
+
+@operation(method=True)
+def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A copy with `src` in place of `diagonal(offset, dim1, dim2)`."""
+    result = input.clone()
+    _overwrite(result.diagonal(offset, dim1, dim2), src)
+    return result
+
+
+@operation(method=True)
+def argwhere(input: Tensor) -> Tensor:
+    """One row of indices for each element that is not 0."""
+    return input.nonzero()
+
+
+@operation()
+def unravel_index(indices: Tensor, shape: Dims) -> tuple[Tensor, ...]:
+    """Row-major positions in `shape`, as one tensor of indices for each dimension."""
+    sizes = [as_integer(size) for size in as_tuple(shape)]
+    if indices.is_floating_point() or indices.dtype == _C.bool:
+        raise TypeError(f"the indices must be integers, not {indices.dtype}")
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"shape {sizes} has a negative size")
+    return tuple(indices.to(_C.int64) // math.prod(sizes[dim + 1 :]) % size for dim, size in enumerate(sizes))
+
+
+def _repeated_positions(counts: Tensor) -> Tensor:
+    if counts.ndim != 1:
+        raise RuntimeError(f"repeats must be a vector, not of shape {list(counts.shape)}")
+    if counts.dtype not in _INDEX_TYPES:
+        raise NotImplementedError(f"repeats must be int64 or int32, not {counts.dtype}")
+    if (counts < 0).any():
+        raise RuntimeError("repeats cannot be negative")
+    return _C.searchsorted(counts.cumsum(0), count_to(int(counts.sum()), counts), True).to(counts.dtype)
+
+
+@operation(method=True)
+def repeat_interleave(
+    input: Tensor, repeats: Tensor | int | None = None, dim: int | None = None, *, output_size: int | None = None
+) -> Tensor:
+    """Repeats each entry of `dim`, or each element, `repeats` times: one number for all, or one for each.
+
+    Given only a vector of counts, it repeats 0, 1, 2... that often.
+    """
+    if dim is None:
+        input, dim = input if repeats is None else input.reshape(-1), 0
+    dim, size = wrap_dim(dim, input.ndim), input.size(dim)
+    if repeats is None:
+        result = _repeated_positions(input)
+    elif isinstance(repeats, Tensor):
+        if repeats.ndim > 1 or repeats.numel() not in (1, size):
+            raise RuntimeError(f"repeats of shape {list(repeats.shape)} do not fit a dimension of size {size}")
+        result = input.index_select(dim, _repeated_positions(repeats.expand(size)))
+    else:
+        if repeats < 0:
+            raise RuntimeError(f"repeats cannot be negative, but is {repeats}")
+        spread = input.unsqueeze(dim + 1).expand(*input.shape[: dim + 1], repeats, *input.shape[dim + 1 :])
+        result = spread.clone(memory_format=_C.contiguous_format).flatten(dim, dim + 1)
+    if output_size not in (None, result.shape[dim]):
+        raise RuntimeError(f"output_size is {output_size}, but the repeats add up to {result.shape[dim]}")
+    return result

@@ -1,0 +1,142 @@
+"""Lengths and distances."""
+
+import math
+
+from rushlight import _C
+from rushlight._C import Tensor
+
+from ._common import Dims, as_tuple, is_recorded, require_float, require_same_dtype, widened, wrap_dim, wrap_dims
+from ._define import operation
+from .shapes import broadcast_shapes, movedim
+
+_COMPUTE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
+_DIFFERENCES_PER_BLOCK = 1 << 22
+
+
+def _root(total: Tensor, order: float) -> Tensor:
+    """`total ** (1 / order)`, with a gradient of 0 at 0, where it has no finite slope."""
+    if order < 0 or not is_recorded(total):
+        return total.pow(1 / order)
+    zero = total == 0
+    return total.masked_fill(zero, 1).pow(1 / order).masked_fill(zero, 0)
+
+
+def _in_dtype(input: Tensor, dtype: _C.dtype | None) -> Tensor:
+    require_float(input, RuntimeError)
+    if dtype is not None and _C.promote_types(input.dtype, dtype) != dtype:
+        raise RuntimeError(f"dtype {dtype} cannot hold every {input.dtype} value")
+    return input if dtype is None else input.to(dtype)
+
+
+@operation(out="exact")
+def vector_norm(
+    x: Tensor, ord: float = 2, dim: Dims | None = None, keepdim: bool = False, *, dtype: _C.dtype | None = None
+) -> Tensor:
+    """`sum(|x| ** ord) ** (1 / ord)` over `dim` or everything. Order 0 counts non-zeros, and ±inf takes an extreme."""
+    x = _in_dtype(x, dtype)
+    wide = widened(x)
+    if ord == 2:
+        return _root((wide * wide).sum(dim, keepdim), 2).to(x.dtype)
+    if (ord < 0 or ord == math.inf) and not x.numel():
+        dims = wrap_dims(() if dim is None else dim, x.ndim)
+        if not dims or any(x.shape[axis] == 0 for axis in dims):
+            raise RuntimeError(f"a norm of order {ord} needs elements, but the shape is {list(x.shape)}")
+    magnitude = wide.abs()
+    if ord in (0, 1):
+        result = (magnitude if ord else magnitude.sign().masked_fill(x != x, 1)).sum(dim, keepdim)
+    elif math.isinf(ord):
+        result = magnitude.amax(dim, keepdim) if ord > 0 else magnitude.amin(dim, keepdim)
+    else:
+        if ord < 1 and is_recorded(x):
+            magnitude = magnitude.masked_fill(x == 0, 0)  # the slope there is infinite
+        result = _root(magnitude.pow(ord).sum(dim, keepdim), ord)
+    return result.to(x.dtype)
+
+
+@operation(out="exact")
+def matrix_norm(
+    A: Tensor, ord: float | str = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: _C.dtype | None = None
+) -> Tensor:
+    """A norm of the matrices over `dim`.
+
+    `"fro"` is the Euclidean length and `"nuc"` the sum of the singular values. The largest sum of magnitudes is 1 over
+    columns and inf over rows, and 2 is the largest singular value. Their negatives take the smallest.
+    """
+    if A.ndim < 2 or len(as_tuple(dim)) != 2:
+        raise RuntimeError(f"expected two dimensions of a batch of matrices, not {dim} of shape {list(A.shape)}")
+    if ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
+        raise RuntimeError(f"there is no matrix norm of order {ord!r}")
+    A, dims = _in_dtype(A, dtype), wrap_dims(dim, A.ndim)
+    if ord == "fro":
+        return vector_norm(A, 2, dims, keepdim)
+    matrices = movedim(widened(A), dims, (-2, -1))
+    sizes = _C.linalg_svdvals(matrices) if ord in ("nuc", 2, -2) else matrices.abs().sum(-2 if ord in (1, -1) else -1)
+    if isinstance(ord, str) or (ord > 0 and not sizes.shape[-1]):
+        result = sizes.sum(-1)
+    else:
+        result = sizes.amax(-1) if ord > 0 else sizes.amin(-1)
+    if keepdim:
+        result = result.reshape([1 if axis in dims else size for axis, size in enumerate(A.shape)])
+    return result.to(A.dtype)
+
+
+@operation(method=True, out="exact")
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dims | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: _C.dtype | None = None,
+) -> Tensor:
+    """`linalg.vector_norm` of order `p`, where `"fro"` is 2; or for `"nuc"`, `linalg.matrix_norm`."""
+    if input.is_sparse and dim is None and not keepdim and p != "nuc":
+        input = input.coalesce().values()
+    if p is None or p == "fro":
+        p = 2
+    if isinstance(p, str):
+        return matrix_norm(input, p, list(range(input.ndim)) if dim is None else dim, keepdim, dtype=dtype)
+    return vector_norm(input, p, dim, keepdim, dtype=dtype)
+
+
+@operation(method=True)
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The norm of order `p` of `input - other`."""
+    return vector_norm(input.sub(other), p)
+
+
+@operation(method=True, in_place=True, out="exact")
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Scales each entry of `dim` whose norm of order `p` exceeds `maxnorm` down to that."""
+    if input.ndim < 2 or p <= 0 or maxnorm < 0:
+        raise RuntimeError(f"shape {list(input.shape)} cannot be limited to {maxnorm} in the norm of order {p}")
+    wide, dim = widened(input), wrap_dim(dim, input.ndim)
+    norms = vector_norm(wide, p, [axis for axis in range(input.ndim) if axis != dim], True)
+    too_long = norms > maxnorm
+    return (wide * _C.where(too_long, maxnorm / (_C.where(too_long, norms, 1) + 1e-7), 1)).to(input.dtype)
+
+
+@operation(autocast="up")
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
+    """The distance of order `p` from each row of `x1` to each row of `x2`. Leading dimensions broadcast.
+
+    Euclidean distances between more than 25 rows come from a matrix product, which is faster but less exact for close
+    points, unless `compute_mode` says otherwise.
+    """
+    if compute_mode not in _COMPUTE_MODES:
+        raise ValueError(f"compute_mode must be one of {_COMPUTE_MODES}, not {compute_mode!r}")
+    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
+        raise RuntimeError(f"expected matrices of equal width, not shapes {list(x1.shape)} and {list(x2.shape)}")
+    if not p >= 0:
+        raise RuntimeError(f"p cannot be {p}")
+    require_float(x1, RuntimeError)
+    require_same_dtype(x1, x2)
+    left, right = widened(x1), widened(x2)
+    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    many = compute_mode.endswith("if_necessary") and max(left.shape[-2], right.shape[-2]) > 25
+    if not left.shape[-1] or (p == 2 and (many or compute_mode == "use_mm_for_euclid_dist")):
+        lengths = (left * left).sum(-1, True) + (right * right).sum(-1).unsqueeze(-2)
+        return _root(lengths.sub(left @ right.transpose(-2, -1), alpha=2).clamp(min=0), 2).to(x1.dtype)
+    rows = max(_DIFFERENCES_PER_BLOCK // max(math.prod((*batch, *right.shape[-2:])), 1), 1)
+    blocks = [vector_norm(block.unsqueeze(-2) - right.unsqueeze(-3), p, -1) for block in left.split(rows, -2)]
+    return _C.cat(blocks, -2).to(x1.dtype)

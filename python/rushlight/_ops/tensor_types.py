@@ -1,0 +1,177 @@
+"""Conversions between dtypes and devices, and the older classes that stand for one dtype."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from rushlight import _C
+from rushlight._C import Size, Tensor
+
+from ._common import Device
+from ._define import operation
+
+
+def _construct(arguments: tuple[Any, ...], dtype: _C.dtype, device: Device | None) -> Tensor:
+    """Sizes give an uninitialised tensor, a sequence its values, and a tensor a view of itself."""
+    first = arguments[0] if arguments else 0
+    if len(arguments) > 1 or isinstance(first, Size) or not hasattr(first, "__len__"):
+        return _C.empty(*(arguments or (0,)), dtype=dtype, device=device)
+    if not isinstance(first, Tensor):
+        return _C.as_tensor(first, dtype=dtype, device=device)
+    if first.dtype != dtype:
+        raise TypeError(f"expected a {dtype} tensor, not {first.dtype}: convert it with to()")
+    return first.view(first.shape)
+
+
+class _TensorType(type):
+    dtype: _C.dtype
+
+    def __call__(cls, *args: Any, device: Device | None = None) -> Tensor:
+        if device is not None and _C.device(device).type != "cpu":
+            raise RuntimeError(f"{cls.__name__} makes tensors on the CPU, not on {device}")
+        return _construct(args, cls.dtype, "cpu")
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return (
+            isinstance(instance, Tensor) and instance.dtype == cls.dtype and instance.is_cpu and not instance.is_sparse
+        )
+
+
+if TYPE_CHECKING:
+    _Base = Tensor
+else:
+    _Base = object
+
+
+class _TypedTensor(_Base, metaclass=_TensorType):
+    is_cuda = False
+    is_sparse = False
+    layout = _C.strided
+
+
+class DoubleTensor(_TypedTensor):
+    """Makes and recognises float64 tensors on the CPU."""
+
+    dtype = _C.float64
+
+
+class FloatTensor(_TypedTensor):
+    """Makes and recognises float32 tensors on the CPU."""
+
+    dtype = _C.float32
+
+
+class HalfTensor(_TypedTensor):
+    """Makes and recognises float16 tensors on the CPU."""
+
+    dtype = _C.float16
+
+
+class BFloat16Tensor(_TypedTensor):
+    """Makes and recognises bfloat16 tensors on the CPU."""
+
+    dtype = _C.bfloat16
+
+
+class LongTensor(_TypedTensor):
+    """Makes and recognises int64 tensors on the CPU."""
+
+    dtype = _C.int64
+
+
+class IntTensor(_TypedTensor):
+    """Makes and recognises int32 tensors on the CPU."""
+
+    dtype = _C.int32
+
+
+class ShortTensor(_TypedTensor):
+    """Makes and recognises int16 tensors on the CPU."""
+
+    dtype = _C.int16
+
+
+class CharTensor(_TypedTensor):
+    """Makes and recognises int8 tensors on the CPU."""
+
+    dtype = _C.int8
+
+
+class ByteTensor(_TypedTensor):
+    """Makes and recognises uint8 tensors on the CPU."""
+
+    dtype = _C.uint8
+
+
+class BoolTensor(_TypedTensor):
+    """Makes and recognises bool tensors on the CPU."""
+
+    dtype = _C.bool
+
+
+_DTYPES = {kind.__name__: vars(kind)["dtype"] for kind in _TypedTensor.__subclasses__()}
+_TYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+
+def _conversion(name: str, dtype: _C.dtype) -> Callable[..., Tensor]:
+    def convert(input: Tensor, memory_format: _C.memory_format | None = None) -> Tensor:
+        return input.to(dtype, memory_format=memory_format)
+
+    convert.__name__ = convert.__qualname__ = name
+    convert.__doc__ = f"`to({dtype})`."
+    return convert
+
+
+for _dtype, _type_name in _TYPE_NAMES.items():
+    _name = _type_name.removesuffix("Tensor").lower()
+    setattr(Tensor, _name, _conversion(_name, _dtype))
+
+
+def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """The name of the tensor's type, such as `"torch.FloatTensor"`; or the tensor as such a type, name or dtype."""
+    if dtype is None:
+        return f"torch.{'cuda.' * input.is_cuda}{'sparse.' * input.is_sparse}{_TYPE_NAMES[input.dtype]}"
+    if isinstance(dtype, _C.dtype):
+        return input.to(dtype)
+    if dtype is Tensor or isinstance(dtype, _TensorType):
+        return input.to("cpu", _C.get_default_dtype() if dtype is Tensor else dtype.dtype)
+    if not isinstance(dtype, str):
+        raise TypeError(f"type: expected a dtype, a tensor type or its name, not {dtype!r}")
+    module, _, name = dtype.rpartition(".")
+    if name not in _DTYPES or module.removesuffix(".sparse") not in ("torch", "torch.cuda"):
+        raise ValueError(f"type: {dtype!r} is not the name of a tensor type")
+    return (cuda(input) if "cuda" in module else cpu(input)).to(_DTYPES[name])
+
+
+setattr(Tensor, "type", _type)  # noqa: B010
+
+
+@operation(method=True)
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """The tensor with the dtype and device of `other`."""
+    return input.to(other.device, other.dtype)
+
+
+@operation(method=True)
+def cpu(input: Tensor, memory_format: _C.memory_format | None = None) -> Tensor:
+    """The tensor in the CPU's memory."""
+    return input.to("cpu", memory_format=memory_format)
+
+
+@operation(method=True)
+def cuda(
+    input: Tensor,
+    device: Device | None = None,
+    non_blocking: bool = False,
+    memory_format: _C.memory_format | None = None,
+) -> Tensor:
+    """The tensor in a GPU's memory."""
+    target = _C.device("cuda", device) if isinstance(device, int) else _C.device(device or "cuda")
+    if target.type != "cuda":
+        raise RuntimeError(f"expected a CUDA device, not {target}")
+    return input.to(target, non_blocking=non_blocking, memory_format=memory_format)
+
+
+@operation(method=True)
+def new(input: Tensor, *args: Any, device: Device | None = None) -> Tensor:
+    """A tensor of this one's dtype and device: uninitialised for sizes, else holding the given values."""
+    return _construct(args, input.dtype, input.device if device is None else device)
