@@ -1,0 +1,92 @@
+"""A deep-learning library with PyTorch's Python API over a Rust core."""
+
+# The order matters: `_ops` builds on the native operations, and `nn` on both.
+# ruff: noqa: F401, F403, I001
+
+import typing as _typing
+from math import e, inf, nan, pi
+
+from rushlight import _C
+from rushlight._C import *
+from rushlight._C import (
+    Generator,
+    OutOfMemoryError,
+    Size,
+    Tensor,
+    __version__,
+    as_tensor,
+    bfloat16,
+    bool,
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    default_generator,
+    device,
+    dtype,
+    float16,
+    float32,
+    float64,
+    from_numpy,
+    get_default_dtype,
+    get_num_threads,
+    int8,
+    int16,
+    int32,
+    int64,
+    is_grad_enabled,
+    layout,
+    memory_format,
+    preserve_format,
+    set_default_dtype,
+    set_num_threads,
+    sparse_coo,
+    strided,
+    tensor,
+    uint8,
+)
+from rushlight._interop import from_dlpack, to_dlpack
+from rushlight.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+from rushlight.autograd import (
+    enable_grad,
+    inference_mode,
+    is_anomaly_check_nan_enabled,
+    is_anomaly_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from rushlight._ops import *
+from rushlight._ops._unsupported import missing_attribute as _missing_attribute
+from rushlight import autograd, nn, optim, random
+
+half, float, double = float16, float32, float64
+short, int, long = int16, int32, int64
+newaxis = None
+
+# Loaded on first use, to keep the import fast.
+_LAZY_MODULES = {"amp", "cuda", "distributions", "linalg", "sparse", "special", "testing", "utils"}
+_LAZY_NAMES = {
+    "GradScaler": "amp",
+    "autocast": "amp",
+    "get_autocast_dtype": "amp",
+    "is_autocast_enabled": "amp",
+    "set_printoptions": "_printing",
+}
+
+if _typing.TYPE_CHECKING:
+    from rushlight import amp, cuda, distributions, linalg, sparse, special, testing, utils
+    from rushlight._printing import set_printoptions
+    from rushlight.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+else:
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name in _LAZY_MODULES:
+            return import_module(f"rushlight.{name}")
+        if name in _LAZY_NAMES:
+            return getattr(import_module(f"rushlight.{_LAZY_NAMES[name]}"), name)
+        raise _missing_attribute(__name__, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY_MODULES, *_LAZY_NAMES})

@@ -1,0 +1,145 @@
+"""Tensors among other Python objects: NumPy, DLPack, text, pickle and copy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from rushlight import _C
+from rushlight._C import Tensor
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_DLPACK_CPU = (1, 0)
+
+
+def _method(function: _Function) -> _Function:
+    setattr(Tensor, function.__name__, function)
+    return function
+
+
+# This makes `array * tensor` a tensor operation.
+Tensor.__array_priority__ = 1000
+
+
+@_method
+def __array__(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    array = self.numpy()
+    if dtype is not None and array.dtype != dtype and copy is False:
+        raise ValueError(f"a {self.dtype} tensor cannot become a {dtype} array without a copy")
+    return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
+
+
+@_method
+def __array_wrap__(self: Tensor, array: NDArray[Any], context: object = None, return_scalar: bool = False) -> Tensor:
+    return _C.as_tensor(array)
+
+
+@_method
+def __dlpack__(
+    self: Tensor,
+    *,
+    stream: object = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> object:
+    if self.requires_grad:
+        raise BufferError("a tensor that requires grad cannot be exported: use tensor.detach()")
+    if dl_device is not None and tuple(dl_device) != _DLPACK_CPU:
+        raise BufferError(f"a CPU tensor cannot be exported to DLPack device {dl_device}")
+    return _C.to_dlpack_capsule(self.clone() if copy else self, max_version is not None and max_version[0] >= 1)
+
+
+@_method
+def __dlpack_device__(self: Tensor) -> tuple[int, int]:
+    return _DLPACK_CPU
+
+
+def to_dlpack(tensor: Tensor) -> object:
+    """A DLPack capsule that shares the tensor's memory. It can be used once."""
+    return _C.to_dlpack_capsule(tensor, False)
+
+
+def from_dlpack(ext_tensor: Any, *, device: _C.device | str | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor that shares the memory of another library's array, or of a DLPack capsule."""
+    capsule = ext_tensor
+    if hasattr(ext_tensor, "__dlpack__"):
+        try:
+            capsule = ext_tensor.__dlpack__(max_version=(1, 0))
+        except TypeError:  # a producer from before version 1.0
+            capsule = ext_tensor.__dlpack__()
+    return _C.from_dlpack_capsule(capsule).to(device, copy=bool(copy))
+
+
+@_method
+def __repr__(self: Tensor) -> str:
+    from rushlight._printing import format_tensor
+
+    return format_tensor(self)
+
+
+@_method
+def __format__(self: Tensor, format_spec: str) -> str:
+    if self.dim() == 0 and type(self) is Tensor:
+        return format(self.item(), format_spec)
+    return object.__format__(self, format_spec)
+
+
+@_method
+def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    from copy import deepcopy
+
+    if not self.is_leaf:
+        raise RuntimeError("only leaf tensors can be deep-copied, not recorded results: use detach() or clone()")
+    twin = memo[id(self)] = Tensor._make_subclass(type(self), self.detach().clone(), self.requires_grad)
+    twin.grad = None if self.grad is None else self.grad.detach().clone()
+    vars(twin).update(deepcopy(vars(self), memo))
+    return twin
+
+
+@_method
+def __copy__(self: Tensor) -> Tensor:
+    twin = Tensor._make_subclass(type(self), self, self.requires_grad)
+    vars(twin).update(vars(self))
+    return twin
+
+
+@_method
+def __reduce_ex__(self: Tensor, protocol: object) -> tuple[Any, ...]:
+    data, shape = self.detach(), tuple(self.shape)
+    if data.is_sparse:
+        parts = (data._indices(), data._values(), shape, data.is_coalesced())
+        return rebuild_sparse, (type(self), *parts, self.requires_grad), vars(self) or None
+    order = sorted(range(data.dim()), key=data.stride, reverse=True) if 0 not in data.stride() else range(data.dim())
+    flat = _C.empty(data.numel(), dtype=data.dtype).copy_(data.permute(list(order)).reshape(-1))
+    parts = (flat.view(_C.uint8).numpy().tobytes(), data.dtype, shape, tuple(order), str(data.device))
+    return rebuild_dense, (type(self), *parts, self.requires_grad), vars(self) or None
+
+
+# Pickles name these two functions, so their module, names and parameters must stay as they are.
+
+
+def rebuild_dense(
+    cls: type[Tensor],
+    raw: bytes,
+    dtype: _C.dtype,
+    shape: tuple[int, ...],
+    order: tuple[int, ...],
+    device: str,
+    requires_grad: bool,
+) -> Tensor:
+    """`raw` holds the elements with the dimensions in `order`, outermost first."""
+    import numpy
+
+    stored = _C.tensor(numpy.frombuffer(raw, numpy.uint8), device=device).view(dtype)
+    data = stored.view([shape[dim] for dim in order]).permute([order.index(dim) for dim in range(len(shape))])
+    return Tensor._make_subclass(cls, data, requires_grad)
+
+
+def rebuild_sparse(
+    cls: type[Tensor], indices: Tensor, values: Tensor, shape: tuple[int, ...], coalesced: bool, requires_grad: bool
+) -> Tensor:
+    return Tensor._make_subclass(cls, _C.sparse_from_parts(indices, values, shape, coalesced), requires_grad)

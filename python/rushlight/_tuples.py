@@ -1,0 +1,77 @@
+"""The tuples that native operations return. The native module imports this one, so it imports nothing of ours."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, SupportsIndex, overload
+
+if TYPE_CHECKING:
+    from rushlight._C import Tensor
+
+
+class Size(tuple[int, ...]):
+    """A tensor's shape."""
+
+    __slots__ = ()
+    __module__ = "rushlight"
+
+    def __new__(cls, sizes: Iterable[SupportsIndex] = ()) -> Size:
+        return tuple.__new__(cls, map(operator.index, sizes))
+
+    def numel(self) -> int:
+        """The number of elements in a tensor of this shape."""
+        return math.prod(self)
+
+    @overload
+    def __getitem__(self, key: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, key: slice) -> Size: ...
+    def __getitem__(self, key: SupportsIndex | slice) -> int | Size:
+        if isinstance(key, slice):
+            return tuple.__new__(Size, tuple.__getitem__(self, key))
+        return tuple.__getitem__(self, key)
+
+    def __add__(self, other: tuple[int, ...]) -> Size:  # type: ignore[override]
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: tuple[int, ...]) -> Size:
+        return Size((*other, *self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, times: SupportsIndex) -> Size:
+        return Size(tuple(self) * times)
+
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        return f"torch.Size({list(self)})"
+
+
+class NamedResult(tuple["Tensor", ...]):
+    """Several results of one operation, which also have names such as `values` and `indices`."""
+
+    __slots__ = ()
+    _fields: ClassVar[tuple[str, ...]] = ()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, field: str) -> Tensor: ...
+
+    def __repr__(self) -> str:
+        fields = ",\n".join(f"{field}={value!r}" for field, value in zip(self._fields, self, strict=True))
+        return f"torch.return_types.{type(self).__name__}(\n{fields})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return named_result, (type(self).__name__, self._fields, tuple(self))
+
+
+_result_types: dict[tuple[str, ...], type[NamedResult]] = {}
+
+
+def named_result(operation: str, fields: Sequence[str], tensors: Iterable[Tensor]) -> NamedResult:
+    key = (operation, *fields)
+    if key not in _result_types:
+        getters = {field: property(operator.itemgetter(place)) for place, field in enumerate(fields)}
+        _result_types[key] = type(operation, (NamedResult,), {"__slots__": (), "_fields": tuple(fields), **getters})
+    return _result_types[key](tensors)

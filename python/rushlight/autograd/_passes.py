@@ -1,0 +1,90 @@
+"""Starting a backward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from rushlight import _C
+from rushlight._C import Tensor
+
+Tensors = Tensor | Iterable[Tensor]
+Gradients = Tensor | Iterable[Tensor | None] | None
+
+
+def _listed(tensors: Tensors) -> list[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _one_for_each(gradients: Gradients, outputs: list[Tensor]) -> list[Tensor | None]:
+    if gradients is None:
+        return [None] * len(outputs)
+    return [gradients] if isinstance(gradients, Tensor) else list(gradients)
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    grad_variables: Gradients = None,
+    inputs: Tensors | None = None,
+) -> None:
+    """Add the gradients of `tensors`, weighted by `grad_tensors`, to the `.grad` of `inputs` or of every leaf."""
+    outputs = _listed(tensors)
+    weights = _one_for_each(grad_variables if grad_tensors is None else grad_tensors, outputs)
+    _C.backward(outputs, weights, inputs, retain_graph, create_graph)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradient of `outputs`, weighted by `grad_outputs`, with respect to each input. No `.grad` is touched.
+
+    An input that the outputs do not depend on is an error; it gives `None` with `allow_unused`, and zeros with
+    `materialize_grads`. With `is_grads_batched`, the first dimension of `grad_outputs` and of the results runs
+    over separate passes.
+    """
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads=True needs allow_unused to be True or unset")
+    outputs, inputs = _listed(outputs), _listed(inputs)
+    weights = _one_for_each(grad_outputs, outputs)
+    if not inputs:
+        raise RuntimeError("grad: inputs cannot be empty")
+    if is_grads_batched:
+        rows = zip(*(() if weight is None else weight.unbind() for weight in weights), strict=True)
+        passes = [_C.gradients(outputs, list(row), inputs, True, create_graph) for row in rows]
+        if not passes:
+            raise RuntimeError("grad: is_grads_batched needs grad_outputs with a first dimension that is not empty")
+        columns: Iterable[Any] = zip(*passes, strict=True)
+        found = [None if column[0] is None else _C.stack(column) for column in columns]
+    else:
+        found = _C.gradients(outputs, weights, inputs, retain_graph, create_graph)
+    for place, gradient in enumerate(found):
+        if gradient is None and materialize_grads:
+            found[place] = _C.zeros_like(inputs[place], requires_grad=create_graph)
+        elif gradient is None and not allow_unused:
+            raise RuntimeError(f"grad: input {place} was not used in the graph; pass allow_unused=True if that is right")
+    return tuple(found)
+
+
+class _EveryTensor(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_EveryTensor):
+    """The old way to make a leaf. `Variable(x, requires_grad)` is `x.detach().requires_grad_(requires_grad)`."""
+
+    def __new__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
+        if not isinstance(data, Tensor):
+            raise TypeError(f"Variable takes a tensor, not {type(data).__name__}")
+        return data.detach().requires_grad_(requires_grad)

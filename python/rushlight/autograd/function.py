@@ -1,0 +1,154 @@
+"""Operations with a derivative of the user's own."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rushlight import _C
+from rushlight._C import Tensor
+from rushlight.autograd.grad_mode import no_grad
+
+
+class FunctionCtx:
+    """What one call of a `Function` carries from `forward` to `backward`. It takes any attribute."""
+
+    def __init__(self, function: type[Function], needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        self._function = function
+        self._to_save: Sequence[Tensor | None] = ()
+        self._dirty: Sequence[Tensor] = ()
+        self._constant: Sequence[Tensor] = ()
+        self._wants_zeros = True
+        self._tensor_outputs: list[bool] = []
+        # The graph owns the saved tensors. They are lent here while a thread runs backward.
+        self._lent: dict[int, tuple[Tensor | None, ...]] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the function's context has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `saved_tensors`. They are checked for in-place changes, and freed after backward."""
+        for tensor in tensors:
+            if tensor is not None and not isinstance(tensor, Tensor):
+                raise TypeError(f"save_for_backward takes tensors, not {type(tensor).__name__}: set an attribute")
+        self._to_save = tensors
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        """What `save_for_backward` kept."""
+        return self._lent.get(threading.get_ident(), tuple(self._to_save))
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        """Declare the inputs that `forward` changed in place. It must return them too."""
+        self._dirty = tensors
+
+    def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        """Declare the outputs that take no gradient."""
+        self._constant = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Choose whether `backward` gets zeros, or `None`, for an output that received no gradient."""
+        self._wants_zeros = value
+
+    def _run_backward(self, grads: list[Tensor | None], saved: list[Tensor | None]) -> list[Tensor | None]:
+        remaining = iter(grads)
+        self._lent[threading.get_ident()] = tuple(saved)
+        try:
+            answer = self._function.backward(self, *(next(remaining) if on else None for on in self._tensor_outputs))
+        finally:
+            self._lent.pop(threading.get_ident(), None)
+        results = list(answer) if isinstance(answer, tuple) else [answer]
+        for result in results:
+            if result is not None and not isinstance(result, Tensor):
+                name = self._function.__name__
+                raise TypeError(f"{name}.backward must return tensors or None, not {type(result).__name__}")
+        return results
+
+
+class Function:
+    """Subclass it with static `forward(ctx, *inputs)` and `backward(ctx, *grads)`, and call `apply(*inputs)`.
+
+    `backward` gets one gradient for each output, and returns one, or `None`, for each input. Instead of taking
+    `ctx`, `forward` may leave it to a static `setup_context(ctx, inputs, output)`.
+    """
+
+    @staticmethod
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("a Function needs a static forward method")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        raise NotImplementedError("this Function's forward takes the context itself")
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise NotImplementedError(f"{ctx._function.__name__} has no backward method, so it has no derivative")
+
+    def __call__(self, *args: Any) -> Any:
+        raise RuntimeError(f"a Function is not called on an instance: use {type(self).__name__}.apply(...)")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward`, and record `backward` as its derivative."""
+        separate_setup = cls.setup_context is not Function.setup_context
+        if separate_setup or kwargs:
+            args = _positional(cls.forward, args if separate_setup else (None, *args), kwargs)[not separate_setup :]
+        inputs = [argument if isinstance(argument, Tensor) else None for argument in args]
+        ctx = FunctionCtx(cls, tuple(tensor is not None and tensor.requires_grad for tensor in inputs))
+        try:
+            with no_grad():
+                answer = cls.forward(*args) if separate_setup else cls.forward(ctx, *args)
+                if separate_setup:
+                    cls.setup_context(ctx, args, answer)
+            results = answer if isinstance(answer, tuple) else (answer,)
+            ctx._tensor_outputs = [isinstance(result, Tensor) for result in results]
+            outputs = [result for result in results if isinstance(result, Tensor)]
+            name, saved = f"{cls.__name__}Backward", list(ctx._to_save)
+            recorded = _C.record_function(ctx, name, ctx._wants_zeros, inputs, outputs, ctx._dirty, ctx._constant, saved)
+            dirty = {id(tensor) for tensor in ctx._dirty}
+        finally:
+            ctx._to_save = ctx._dirty = ctx._constant = ()
+        fresh = {id(old): old if id(old) in dirty else new for old, new in zip(outputs, recorded, strict=True)}
+        results = tuple(fresh.get(id(result), result) for result in results)
+        return results if isinstance(answer, tuple) else results[0]
+
+
+def _positional(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    import inspect
+
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    if bound.kwargs:
+        raise TypeError(f"a Function's forward cannot have keyword-only parameters, such as {next(iter(bound.kwargs))}")
+    return bound.args
+
+
+class _NoSecondDerivative(Function):
+    @staticmethod
+    def forward(ctx: Any, count: int, *tensors: Tensor | None) -> tuple[Tensor | None, ...]:
+        return tensors[:count]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> None:
+        raise RuntimeError("a function marked once_differentiable cannot be differentiated twice")
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a `backward` that works outside the graph, so that a second derivative through it is an error."""
+
+    @functools.wraps(backward)
+    def guarded(ctx: FunctionCtx, *grads: Tensor | None) -> Any:
+        with no_grad():
+            answer = backward(ctx, *grads)
+        if not _C.is_grad_enabled():
+            return answer
+        results = answer if isinstance(answer, tuple) else (answer,)
+        return _NoSecondDerivative.apply(len(results), *results, *grads, *ctx.saved_tensors)
+
+    return guarded
