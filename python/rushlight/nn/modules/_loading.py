@@ -1,0 +1,108 @@
+"""Loading a `state_dict` into a tree of modules, wholly or not at all."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from rushlight._C import Tensor
+from rushlight.autograd import no_grad
+from rushlight.nn.parameter import Parameter
+
+if TYPE_CHECKING:
+    from rushlight.nn.modules.module import Module
+
+EXTRA_STATE = "_extra_state"
+# Keys of a module's `local_metadata`, the one argument that reaches through an overridden `_load_from_state_dict`.
+ASSIGN = "assign_to_params_buffers"
+CHECK_ONLY = "check_only"
+
+
+class _IncompatibleKeys(NamedTuple):
+    """The keys that the model has and the dictionary lacks, and the other way round."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+    def __str__(self) -> str:
+        if self.missing_keys or self.unexpected_keys:
+            return f"_IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
+        return "<All keys matched successfully>"
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def load_tensor(module: Module, name: str, source: Any, metadata: Mapping[str, Any]) -> str | None:
+    """Load one parameter or buffer, or say why `source` does not fit it."""
+    target = getattr(module, name)
+    if not isinstance(source, Tensor):
+        return f"it is a {type(source).__name__}, not a tensor"
+    if target.dim() == 0 and source.shape == (1,):  # old checkpoints had no 0-dim tensors
+        source = source[0]
+    if source.shape != target.shape:
+        return f"size mismatch: it has shape {list(source.shape)}, and the model's has {list(target.shape)}"
+    if not metadata.get(ASSIGN):
+        if source.layout != target.layout:
+            return f"its layout is {source.layout}, and the model's is {target.layout}"
+        if not metadata.get(CHECK_ONLY):
+            with no_grad():
+                target.copy_(source)
+    elif target.requires_grad and not source.is_floating_point():
+        return f"a tensor of {source.dtype} cannot replace one that requires a gradient"
+    elif not metadata.get(CHECK_ONLY):
+        if isinstance(target, Parameter):
+            source = (source if isinstance(source, Parameter) else Parameter(source, False)).requires_grad_(
+                target.requires_grad
+            )
+        setattr(module, name, source)
+    return None
+
+
+def load_tree(root: Module, state: Mapping[str, Any], strict: bool, options: dict[str, bool]) -> _IncompatibleKeys:
+    """Offer each module its part of `state`, and raise one error that lists everything that did not fit."""
+    metadata = getattr(state, "_metadata", None) or {}
+    keys, errors = _IncompatibleKeys([], []), list[str]()
+    pending: list[tuple[Module, str, Mapping[str, Any] | None]] = [(root, "", state)]
+    while pending:
+        module, prefix, source = pending.pop()
+        if source is None:
+            for hook in module._hooks_in("_load_state_dict_post_hooks"):
+                hook(module, keys)
+            continue
+        # A copy, since hooks edit it.
+        part = OrderedDict((key, value) for key, value in source.items() if key.startswith(prefix))
+        module._load_from_state_dict(part, prefix, {**metadata.get(prefix[:-1], {}), **options}, True, *keys, errors)
+        pending.append((module, prefix, None))
+        children = reversed(module._modules.items())
+        pending += [(child, f"{prefix}{name}.", part) for name, child in children if child is not None]
+    if strict:
+        for kind, names in zip(("Missing", "Unexpected"), keys, strict=True):
+            errors += [f"{kind} keys: {', '.join(map(repr, names))}"] if names else []
+    if errors:
+        raise RuntimeError(
+            "\n  ".join([f"The state_dict does not fit {type(root).__name__}, which is unchanged:", *errors])
+        )
+    return keys
+
+
+@contextmanager
+def restored_on_failure(root: Module) -> Iterator[None]:
+    """Put every parameter and buffer back, with its values, if the block raises."""
+    tables = [(table, dict(table)) for module in root.modules() for table in (module._parameters, module._buffers)]
+    values = [(tensor, tensor.detach().clone()) for tensor in (*root.parameters(), *root.buffers())]
+    try:
+        yield
+    except BaseException:
+        for table, members in tables:
+            table.clear()
+            table.update(members)
+        with no_grad():
+            for tensor, value in values:
+                if (tensor.shape, tensor.dtype, tensor.is_sparse) == (value.shape, value.dtype, False):
+                    tensor.copy_(value)
+                else:
+                    tensor.data = value
+        raise

@@ -1,0 +1,108 @@
+"""Batch normalisation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from rushlight._C import Tensor, int64
+from rushlight.nn import functional as F
+from rushlight.nn import init
+from rushlight.nn.common_types import _Device, _DType
+from rushlight.nn.modules._layer import Layer, reset_affine, wrong_dims
+
+
+class _NormBase(Layer):
+    """A norm with a scale, a shift and running statistics for each channel."""
+
+    # The numbers of dimensions that an input may have.
+    _input_dims: ClassVar[tuple[int, ...]]
+    _version = 2
+    _added_in_version: ClassVar[Mapping[str, int]] = {"num_batches_tracked": 2}
+    _shown = (
+        "{num_features}, eps={eps}, momentum={momentum}, affine={affine}, bias={bias}, "
+        "track_running_stats={track_running_stats}"
+    )
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: _Device = None,
+        dtype: _DType = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        channels = (num_features,)
+        self._add_parameters(
+            device, dtype, weight=channels if affine else None, bias=channels if affine and bias else None
+        )
+        statistics = (
+            ("running_mean", channels, dtype),
+            ("running_var", channels, dtype),
+            ("num_batches_tracked", (), int64),
+        )
+        for name, shape, kind in statistics:
+            self.register_buffer(name, self._empty(name, shape, device, kind) if track_running_stats else None)
+        self.reset_parameters()
+
+    def reset_running_stats(self) -> None:
+        """Forget the batches seen so far."""
+        if self.track_running_stats:
+            init.zeros_(self.running_mean)
+            init.ones_(self.running_var)
+            init.zeros_(self.num_batches_tracked)
+
+    def reset_parameters(self) -> None:
+        """Return to the state of a new layer."""
+        self.reset_running_stats()
+        reset_affine(self.weight, self.bias)
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.dim() not in self._input_dims:
+            raise wrong_dims(input, self._input_dims)
+
+
+class _BatchNorm(_NormBase):
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        mean, var = self.running_mean, self.running_var
+        if not self.training:
+            return F.batch_norm(input, mean, var, self.weight, self.bias, mean is None and var is None, 0.0, self.eps)
+        if not self.track_running_stats:
+            return F.batch_norm(input, None, None, self.weight, self.bias, True, 0.0, self.eps)
+        count, momentum = self.num_batches_tracked, self.momentum
+        if momentum is None:
+            momentum = 0.0 if count is None else 1 / (count.item() + 1)
+        output = F.batch_norm(input, mean, var, self.weight, self.bias, True, momentum, self.eps)
+        if count is not None:
+            count.add_(1)  # last, so that a refused input changes nothing
+        return output
+
+
+class BatchNorm1d(_BatchNorm):
+    """(x - mean) / sqrt(var + eps) * weight + bias, for each channel of `(batch, channels[, length])`.
+
+    Training uses the batch's statistics, and moves the running ones towards them by `momentum` (None keeps their plain
+    average). Eval mode uses the running ones.
+    """
+
+    _input_dims = (2, 3)
+
+
+class BatchNorm2d(_BatchNorm):
+    """`BatchNorm1d` for `(batch, channels, height, width)`."""
+
+    _input_dims = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    """`BatchNorm1d` for `(batch, channels, depth, height, width)`."""
+
+    _input_dims = (5,)

@@ -1,0 +1,578 @@
+"""`Module`, the base of every layer and model."""
+
+from __future__ import annotations
+
+import builtins
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import rushlight as rl
+from rushlight import _C
+from rushlight._C import Tensor
+from rushlight.autograd import no_grad
+from rushlight.nn.common_types import _Device
+from rushlight.nn.modules import _loading
+from rushlight.nn.modules._hooks import EVERY_MODULE, Hook, Hookable, _TableOnDemand, call_with_hooks
+from rushlight.nn.modules._loading import _IncompatibleKeys
+from rushlight.nn.modules._tables import Hooks, Members, Table
+from rushlight.nn.parameter import Buffer, Parameter
+
+if TYPE_CHECKING:
+    from rushlight.utils.hooks import RemovableHandle
+
+_MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+_TABLE_TYPES: dict[str, type[Table]] = {
+    **dict.fromkeys(_MEMBER_TABLES, Members),
+    **{name: Hooks for name, value in vars(Hookable).items() if isinstance(value, _TableOnDemand)},
+}
+
+
+class Module(Hookable):
+    """A layer or model. A subclass assigns its parameters, buffers and children in `__init__` and defines `forward`."""
+
+    training: bool
+    _parameters: dict[str, Parameter | None]
+    _buffers: dict[str, Tensor | None]
+    _modules: dict[str, Any]
+    _non_persistent_buffers_set: set[str]
+
+    # Set by a class that mixes in another with an `__init__` of its own.
+    call_super_init = False
+    # Saved with a `state_dict`. A member that came with a later version may be missing from it.
+    _version = 1
+    _added_in_version: ClassVar[Mapping[str, int]] = {}
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (args or kwargs) and not self.call_super_init:
+            raise TypeError(f"{type(self).__name__}() takes no arguments, and got {len(args) + len(kwargs)}")
+        for table in _MEMBER_TABLES:
+            self._replace_table(table, {})
+        self.__dict__.update(training=True, _non_persistent_buffers_set=set())
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
+
+    def _forward_is_missing(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the output. Call the module itself rather than this, so that its hooks run."""
+        raise NotImplementedError(f"{type(self).__name__} defines no forward()")
+
+    # An attribute, so that type checkers let a subclass choose its own arguments.
+    forward: Callable[..., Any] = _forward_is_missing
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            if self._has_call_hooks:
+                return call_with_hooks(self, args, kwargs)
+            if kwargs or len(args) != 1:
+                return self.forward(*args, **kwargs)
+            return self.forward(args[0])  # the interpreter inlines a plain call
+        except Exception as error:
+            _name_the_layer(self, error)
+            raise
+
+    # Members
+
+    def __getattr__(self, name: str) -> Any:
+        # Members are found before this runs. It serves subclasses that extend it.
+        for table in _MEMBER_TABLES:
+            if name in self.__dict__.get(table, ()):
+                return self.__dict__[table][name]
+        hint = " (call super().__init__() first)" if name in _MEMBER_TABLES else ""
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        attributes = self.__dict__
+        if isinstance(value, Parameter) or name in attributes.get("_parameters", ()):
+            self._assign_member("_parameters", name, value, Parameter)
+        elif isinstance(value, Module) or name in attributes.get("_modules", ()):
+            self._assign_member("_modules", name, value, Module)
+        elif isinstance(value, Buffer):
+            self._assign_member("_buffers", name, value, Tensor)
+            self._set_persistent(name, value.persistent)
+        elif name in attributes.get("_buffers", ()):
+            self._assign_member("_buffers", name, value, Tensor)
+        elif name in _TABLE_TYPES:
+            self._replace_table(name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        for table in _MEMBER_TABLES:
+            if name in self.__dict__.get(table, ()):
+                del self._own_table(table)[name]
+                self._non_persistent_buffers_set.discard(name)
+                return
+        super().__delattr__(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(self.__dict__)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        self.__dict__.update(state, _non_persistent_buffers_set=set(state.get("_non_persistent_buffers_set", ())))
+        for table in _TABLE_TYPES.keys() & state.keys():
+            self._own_table(table)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if not name[:1].isdigit()]
+
+    def _replace_table(self, name: str, items: Mapping[Any, Any]) -> None:
+        items = dict(items)
+        table = self.__dict__.get(name)
+        if isinstance(table, Table) and table.owner() is self:
+            for key in table if name in _MEMBER_TABLES else ():
+                self.__dict__.pop(key, None)
+            table.owner = lambda: None  # type: ignore[assignment]  # whoever kept it has a plain dictionary now
+        table = self.__dict__[name] = _TABLE_TYPES[name](self)
+        if items:
+            table.update(items)
+        elif name not in _MEMBER_TABLES:
+            self._hooks_changed()
+
+    def _own_table(self, name: str) -> Table:
+        """The table `name`, copied first if it came from another module along with the rest of its `__dict__`."""
+        table = getattr(self, name)
+        if not (isinstance(table, Table) and table.owner() is self):
+            self._replace_table(name, table)
+        return self.__dict__[name]
+
+    def _assign_member(self, table: str, name: str, value: Any, kind: builtins.type) -> None:
+        """Make `value` the member `name`, in place of whatever had that name."""
+        members = self._own_table(table)
+        if value is not None and not isinstance(value, kind):
+            raise TypeError(
+                f"{type(self).__name__}.{name} must be a {kind.__name__} or None, not a {type(value).__name__}"
+            )
+        if table == "_parameters" and value is not None and value.grad_fn is not None:
+            raise ValueError(
+                f"{type(self).__name__}.{name} must be a leaf: wrap the computed tensor in a new Parameter"
+            )
+        if isinstance(getattr(type(self), name, None), property) and name not in members:
+            raise KeyError(f"{type(self).__name__} already has a property {name!r}")
+        for hook in EVERY_MODULE._hooks_in(table + "_hooks"):
+            value = value if (replacement := hook(self, name, value)) is None else replacement
+        if name in self.__dict__ and name not in members:
+            Module.__delattr__(self, name)
+        members[name] = value
+
+    def _register_member(self, table: str, name: str, value: Any, kind: builtins.type) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"{type(self).__name__}: a member's name must be a str, not {name!r}")
+        if not name or "." in name:
+            raise KeyError(f"{type(self).__name__}: a member's name must not be empty or hold a dot, as {name!r} does")
+        if name not in getattr(self, table) and (name in self.__dict__ or hasattr(type(self), name)):
+            raise KeyError(f"{type(self).__name__} already has an attribute {name!r}")
+        self._assign_member(table, name, value, kind)
+
+    def _set_persistent(self, name: str, persistent: bool) -> None:
+        if persistent:
+            self._non_persistent_buffers_set.discard(name)
+        else:
+            self._non_persistent_buffers_set.add(name)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter. None reserves the name."""
+        self._register_member("_parameters", name, param, Parameter)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add a tensor that moves with the module and is not trained. A `persistent` one is in the `state_dict`."""
+        self._register_member("_buffers", name, tensor, Tensor)
+        self._set_persistent(name, persistent)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child."""
+        self._register_member("_modules", name, module, Module)
+
+    def register_module(self, name: str, module: Module | None) -> None:
+        """The same as `add_module`."""
+        self.add_module(name, module)
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path such as `"encoder.layers.0"`."""
+        module = self
+        for name in target.split(".") if target else ():
+            module = module._member_of_kind(name, Module)
+        return module
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put `module` at a dotted path. With `strict` it must replace one."""
+        if not target or not isinstance(module, Module):
+            raise ValueError(f"set_submodule takes a path and a Module, not {target!r} and a {type(module).__name__}")
+        parent, name = self._owner_and_name(target)
+        if strict or hasattr(parent, name):
+            parent._member_of_kind(name, Module)
+        setattr(parent, name, module)
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
+        parent, name = self._owner_and_name(target)
+        return parent._member_of_kind(name, Parameter)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
+        parent, name = self._owner_and_name(target)
+        if name not in parent._buffers:
+            raise AttributeError(f"{type(parent).__name__} has no buffer {name!r}")
+        return getattr(parent, name)
+
+    def _owner_and_name(self, target: str) -> tuple[Module, str]:
+        path, _, name = target.rpartition(".")
+        return self.get_submodule(path), name
+
+    def _member_of_kind(self, name: str, kind: builtins.type) -> Any:
+        if not isinstance(value := getattr(self, name), kind):
+            raise AttributeError(f"{type(self).__name__}.{name} is a {type(value).__name__}, not a {kind.__name__}")
+        return value
+
+    # Walking the tree
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, parents first, with their dotted paths. Those in `memo` are left out."""
+        memo = set() if memo is None else memo
+        if self in memo:
+            return
+        if remove_duplicate:
+            memo.add(self)
+        yield prefix, self
+        for name, child in self._modules.items():
+            if child is not None:
+                yield from child.named_modules(memo, f"{prefix}.{name}" if prefix else name, remove_duplicate)
+
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        """This module and all below it, parents first."""
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
+
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
+    ) -> Iterator[tuple[str, Any]]:
+        seen = {}  # holds the members, so that no id is used again meanwhile
+        owners = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate) if recurse else [(prefix, self)]
+        for path, module in owners:
+            for name, member in get_members_fn(module):
+                if member is not None and not (remove_duplicate and id(member) in seen):
+                    seen[id(member)] = member
+                    yield f"{path}.{name}" if path else name, member
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The direct children, each once, with their names."""
+        return self._named_members(lambda module: module._modules.items(), recurse=False)
+
+    def children(self) -> Iterator[Module]:
+        """The direct children, each once."""
+        return (child for _, child in self.named_children())
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters with their dotted paths. A tied one comes once, unless `remove_duplicate` is off."""
+        return self._named_members(lambda module: module._parameters.items(), prefix, recurse, remove_duplicate)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The parameters, each once."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers with their dotted paths."""
+        return self._named_members(lambda module: module._buffers.items(), prefix, recurse, remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The buffers, each once."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every module of the tree, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Set `training`, which dropout and batch norm obey, throughout the tree."""
+        if not isinstance(mode, bool):
+            raise ValueError(f"{type(self).__name__}.train takes True or False, not {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """The same as `train(False)`."""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or thaw all parameters."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the parameters' gradients, or fill them with zeros."""
+        for parameter in self.parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif (grad := parameter.grad) is not None:
+                grad.detach_().zero_()
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Accepted for PyTorch scripts. Modules always run eagerly, so it changes nothing."""
+
+    # Devices and dtypes
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Convert every tensor. Parameters keep their identity, so optimizers and tied weights stay valid."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        with no_grad():
+            for parameter in self._parameters.values():
+                if parameter is None:
+                    continue
+                grad, converted = parameter.grad, fn(parameter)
+                if not _is_same(converted, parameter):
+                    parameter.data = converted
+                if grad is not None and not _is_same(converted := fn(grad), grad):
+                    grad.data = converted
+        for name, buffer in self._buffers.items():
+            if buffer is not None and not _is_same(converted := fn(buffer), buffer):
+                self._own_table("_buffers")[name] = converted
+        return self
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Move or cast the module in place, given `Tensor.to`'s arguments. Integer tensors keep their dtype."""
+        given = [*args, *kwargs.values()]
+        like = next((value for value in given if isinstance(value, Tensor)), None)
+        dtype = next((value for value in given if isinstance(value, _C.dtype)), None if like is None else like.dtype)
+        if dtype is not None and not dtype.is_floating_point:
+            raise TypeError(f"{type(self).__name__}.to casts to floating-point dtypes only, not to {dtype}")
+        memory_format = kwargs.pop("memory_format", None)
+        if "tensor" in kwargs:
+            args = (kwargs.pop("tensor"), *args)
+        device = rl.empty(0).to(*args, **kwargs).device  # which also checks the arguments
+        moves = like is not None or any(isinstance(v, _C.device | str) or type(v) is int for v in given)
+
+        def convert(tensor: Tensor) -> Tensor:
+            return tensor.to(
+                device if moves else None,
+                dtype if tensor.is_floating_point() else None,
+                memory_format=memory_format if tensor.dim() in (4, 5) else None,
+            )
+
+        return self._apply(convert)
+
+    def to_empty(self, *, device: _Device, recurse: bool = True) -> Self:
+        """Give every tensor new, uninitialised memory on `device`."""
+        return self._apply(lambda tensor: rl.empty_like(tensor, device=device), recurse)
+
+    def cpu(self) -> Self:
+        """Move to the CPU."""
+        return self.to("cpu")
+
+    def cuda(self, device: _Device = None) -> Self:
+        """Move to a GPU."""
+        return self._apply(lambda tensor: tensor.cuda(device))
+
+    def type(self, dst_type: Any) -> Self:
+        """Cast every tensor, the integer ones too."""
+        return self._apply(lambda tensor: tensor.type(dst_type))
+
+    def double(self) -> Self:
+        """Cast the floating-point tensors to float64."""
+        return self.to(_C.float64)
+
+    def float(self) -> Self:
+        """Cast the floating-point tensors to float32."""
+        return self.to(_C.float32)
+
+    def half(self) -> Self:
+        """Cast the floating-point tensors to float16."""
+        return self.to(_C.float16)
+
+    def bfloat16(self) -> Self:
+        """Cast the floating-point tensors to bfloat16."""
+        return self.to(_C.bfloat16)
+
+    # Saving and loading
+
+    def get_extra_state(self) -> Any:
+        """Override this, with `set_extra_state`, to keep one more object in the `state_dict`."""
+        raise RuntimeError(f"{type(self).__name__} defines no get_extra_state()")
+
+    def set_extra_state(self, state: Any) -> None:
+        """Override this to take back what `get_extra_state` returned."""
+        raise RuntimeError(f"{type(self).__name__} defines no set_extra_state()")
+
+    def _class_overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Module, method)
+
+    def _persistent_members(self) -> dict[str, Tensor]:
+        members = {**self._parameters, **self._buffers}
+        return {k: v for k, v in members.items() if v is not None and k not in self._non_persistent_buffers_set}
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """Add this module's own entries."""
+        for name, tensor in self._persistent_members().items():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if self._class_overrides("get_extra_state"):
+            destination[prefix + _loading.EXTRA_STATE] = self.get_extra_state()
+
+    def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:
+        """The parameters and persistent buffers by dotted path. They share memory with the model."""
+        if destination is None:
+            destination = OrderedDict()
+            destination._metadata = OrderedDict()
+        metadata = getattr(destination, "_metadata", {})[prefix[:-1]] = {"version": self._version}
+        for hook in self._hooks_in("_state_dict_pre_hooks"):
+            hook(self, prefix, keep_vars)
+        self._save_to_state_dict(destination, prefix, keep_vars)
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for hook in self._hooks_in("_state_dict_hooks"):
+            destination = destination if (edited := hook(self, destination, prefix, metadata)) is None else edited
+        return destination
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Load this module's own entries, and add what does not fit to the three lists."""
+        for hook in self._hooks_in("_load_state_dict_pre_hooks"):
+            hook(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
+        names = [
+            *self._persistent_members(),
+            *([_loading.EXTRA_STATE] if self._class_overrides("set_extra_state") else []),
+        ]
+        for name in names:
+            if (key := prefix + name) not in state_dict:
+                if strict and (local_metadata.get("version") or 1) >= self._added_in_version.get(name, 0):
+                    missing_keys.append(key)
+            elif name == _loading.EXTRA_STATE:
+                self.set_extra_state(state_dict[key])
+            elif problem := _loading.load_tensor(self, name, state_dict[key], local_metadata):
+                error_msgs.append(f"{key}: {problem}")
+        for key in state_dict if strict else ():
+            name, dot, _ = key[len(prefix) :].partition(".")
+            if key.startswith(prefix) and not (self._modules.get(name) is not None if dot else name in names):
+                unexpected_keys.append(key)
+
+    def _loads_plainly(self) -> bool:
+        hooks = self._hooks_in("_load_state_dict_pre_hooks") + self._hooks_in("_load_state_dict_post_hooks")
+        return not (hooks or self._class_overrides("_load_from_state_dict") or self._class_overrides("set_extra_state"))
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> _IncompatibleKeys:
+        """Copy in the tensors of `state_dict`, or with `assign` adopt them. If it raises, the weights are as they were.
+
+        Without `strict`, missing and unexpected keys are only reported in the result.
+        """
+        if not isinstance(state_dict, Mapping) or not all(isinstance(key, str) for key in state_dict):
+            raise TypeError(
+                f"load_state_dict takes a mapping from names to tensors, not this {type(state_dict).__name__}"
+            )
+        options = {_loading.ASSIGN: assign}
+        if all(module._loads_plainly() for module in self.modules()):
+            _loading.load_tree(self, state_dict, strict, {**options, _loading.CHECK_ONLY: True})
+            return _loading.load_tree(self, state_dict, strict, options)
+        # The user's code must run only once and may write anywhere, so only a copy of the weights can undo it.
+        with _loading.restored_on_failure(self):
+            return _loading.load_tree(self, state_dict, strict, options)
+
+    # Printing
+
+    def _get_name(self) -> str:
+        return type(self).__name__
+
+    def extra_repr(self) -> str:
+        """Override this to show settings in the printed form."""
+        return ""
+
+    def _printed_children(self) -> list[str]:
+        return [f"({name}): {child!r}" for name, child in self._modules.items()]
+
+    def __repr__(self) -> str:
+        settings, children = self.extra_repr(), self._printed_children()
+        if not children and "\n" not in settings:
+            return f"{self._get_name()}({settings})"
+        body = "\n".join([settings, *children] if settings else children)
+        return self._get_name() + "(\n  " + body.replace("\n", "\n  ") + "\n)"
+
+
+def _is_same(new: Tensor, old: Tensor) -> bool:
+    """Whether a conversion had nothing to do, and gave another handle to the same tensor."""
+    if (new.dtype, new.device, new.shape, new.is_sparse, old.is_sparse) != (
+        old.dtype,
+        old.device,
+        old.shape,
+        False,
+        False,
+    ):
+        return False
+    return (new.data_ptr(), new.stride()) == (old.data_ptr(), old.stride())
+
+
+def _name_the_layer(module: Module, error: Exception) -> None:
+    """Put the layer and its settings before the message, if this library raised the error in the layer's own code."""
+    trace = error.__traceback__ and error.__traceback__.tb_next
+    if trace is None or len(error.args) != 1 or not isinstance(error.args[0], str):
+        return
+    while trace is not None:
+        frame = trace.tb_frame
+        if frame.f_code is Module.__call__.__code__ or not frame.f_globals.get("__name__", "").startswith("rushlight."):
+            return
+        trace = trace.tb_next
+    name, settings = module._get_name(), module.extra_repr()
+    if not error.args[0].startswith(name):
+        error.args = (f"{name}({settings}): {error.args[0]}" if settings else f"{name}: {error.args[0]}",)
+
+
+def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
+    """`Module.register_forward_pre_hook` for every module."""
+    return EVERY_MODULE.register_forward_pre_hook(hook)
+
+
+def register_module_forward_hook(
+    hook: Hook, *, with_kwargs: bool = False, always_call: bool = False
+) -> RemovableHandle:
+    """`Module.register_forward_hook` for every module."""
+    return EVERY_MODULE.register_forward_hook(hook, with_kwargs=with_kwargs, always_call=always_call)
+
+
+def register_module_full_backward_pre_hook(hook: Hook) -> RemovableHandle:
+    """`Module.register_full_backward_pre_hook` for every module."""
+    return EVERY_MODULE.register_full_backward_pre_hook(hook)
+
+
+def register_module_full_backward_hook(hook: Hook) -> RemovableHandle:
+    """`Module.register_full_backward_hook` for every module."""
+    return EVERY_MODULE.register_full_backward_hook(hook)
+
+
+register_module_backward_hook = register_module_full_backward_hook
+
+
+def register_module_parameter_registration_hook(hook: Hook) -> RemovableHandle:
+    """Call `hook(module, name, parameter)` whenever one is registered. It may return another to use."""
+    return EVERY_MODULE._put_hook_in("_parameters_hooks", hook)
+
+
+def register_module_buffer_registration_hook(hook: Hook) -> RemovableHandle:
+    """Call `hook(module, name, buffer)` whenever one is registered. It may return another to use."""
+    return EVERY_MODULE._put_hook_in("_buffers_hooks", hook)
+
+
+def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
+    """Call `hook(module, name, child)` whenever one is registered. It may return another to use."""
+    return EVERY_MODULE._put_hook_in("_modules_hooks", hook)

@@ -1,0 +1,234 @@
+"""Pooling layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from rushlight._C import Tensor
+from rushlight.nn import functional as F
+from rushlight.nn.common_types import _size_any_opt_t, _size_any_t
+from rushlight.nn.modules._layer import Layer
+from rushlight.nn.modules.utils import _repeated
+
+
+class _Pool(Layer):
+    _function: ClassVar[Callable[..., Any]]
+    _shown = "kernel_size={kernel_size}, stride={stride}, padding={padding}"
+
+    def __init__(self, kernel_size: _size_any_t, stride: _size_any_t | None, padding: _size_any_t) -> None:
+        super().__init__()
+        self.kernel_size, self.stride, self.padding = kernel_size, kernel_size if stride is None else stride, padding
+
+    def _spell_out(self, rank: int) -> None:
+        self.kernel_size, self.stride, self.padding = (
+            _repeated(size, rank) for size in (self.kernel_size, self.stride, self.padding)
+        )
+
+
+class _MaxPoolNd(_Pool):
+    _shown = _Pool._shown + ", dilation={dilation}, ceil_mode={ceil_mode}"
+
+    def __init__(
+        self,
+        kernel_size: _size_any_t,
+        stride: _size_any_t | None = None,
+        padding: _size_any_t = 0,
+        dilation: _size_any_t = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding)
+        self.dilation, self.return_indices, self.ceil_mode = dilation, return_indices, ceil_mode
+
+    def forward(self, input: Tensor) -> Any:
+        return self._function(
+            input, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode, self.return_indices
+        )
+
+
+class MaxPool1d(_MaxPoolNd):
+    """The largest value of each window over the last dimension."""
+
+    _function = staticmethod(F.max_pool1d)
+
+
+class MaxPool2d(_MaxPoolNd):
+    """The largest value of each window over the last two dimensions."""
+
+    _function = staticmethod(F.max_pool2d)
+
+
+class MaxPool3d(_MaxPoolNd):
+    """The largest value of each window over the last three dimensions."""
+
+    _function = staticmethod(F.max_pool3d)
+
+
+class _MaxUnpoolNd(_Pool):
+    _rank: ClassVar[int]
+
+    def __init__(self, kernel_size: _size_any_t, stride: _size_any_t | None = None, padding: _size_any_t = 0) -> None:
+        super().__init__(kernel_size, stride, padding)
+        self._spell_out(self._rank)
+
+    def forward(self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        return self._function(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+
+
+class MaxUnpool1d(_MaxUnpoolNd):
+    """Puts the maxima back among zeros, where max pooling over the last dimension found them."""
+
+    _rank, _function = 1, staticmethod(F.max_unpool1d)
+
+
+class MaxUnpool2d(_MaxUnpoolNd):
+    """Puts the maxima back among zeros, where max pooling over the last two dimensions found them."""
+
+    _rank, _function = 2, staticmethod(F.max_unpool2d)
+
+
+class MaxUnpool3d(_MaxUnpoolNd):
+    """Puts the maxima back among zeros, where max pooling over the last three dimensions found them."""
+
+    _rank, _function = 3, staticmethod(F.max_unpool3d)
+
+
+class _AvgPoolNd(_Pool):
+    def __init__(
+        self,
+        kernel_size: _size_any_t,
+        stride: _size_any_t | None = None,
+        padding: _size_any_t = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding)
+        self.ceil_mode, self.count_include_pad, self.divisor_override = ceil_mode, count_include_pad, divisor_override
+
+    def forward(self, input: Tensor) -> Tensor:
+        window = (self.kernel_size, self.stride, self.padding)
+        return self._function(input, *window, self.ceil_mode, self.count_include_pad, self.divisor_override)
+
+
+class AvgPool1d(_AvgPoolNd):
+    """The mean of each window over the last dimension."""
+
+    def __init__(
+        self,
+        kernel_size: _size_any_t,
+        stride: _size_any_t | None = None,
+        padding: _size_any_t = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, ceil_mode, count_include_pad)
+        self._spell_out(1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.avg_pool1d(input, self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad)
+
+
+class AvgPool2d(_AvgPoolNd):
+    """The mean of each window over the last two dimensions."""
+
+    _function = staticmethod(F.avg_pool2d)
+
+
+class AvgPool3d(_AvgPoolNd):
+    """The mean of each window over the last three dimensions."""
+
+    _function = staticmethod(F.avg_pool3d)
+
+
+class _LPPoolNd(Layer):
+    _function: ClassVar[Callable[..., Tensor]]
+    _shown = "norm_type={norm_type}, kernel_size={kernel_size}, stride={stride}, ceil_mode={ceil_mode}"
+
+    def __init__(
+        self, norm_type: float, kernel_size: _size_any_t, stride: _size_any_t | None = None, ceil_mode: bool = False
+    ) -> None:
+        super().__init__()
+        self.norm_type, self.kernel_size, self.stride, self.ceil_mode = norm_type, kernel_size, stride, ceil_mode
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._function(input, float(self.norm_type), self.kernel_size, self.stride, self.ceil_mode)
+
+
+class LPPool1d(_LPPoolNd):
+    """sum(x^p)^(1/p) of each window over the last dimension, with p = `norm_type`."""
+
+    _function = staticmethod(F.lp_pool1d)
+
+
+class LPPool2d(_LPPoolNd):
+    """sum(x^p)^(1/p) of each window over the last two dimensions, with p = `norm_type`."""
+
+    _function = staticmethod(F.lp_pool2d)
+
+
+class LPPool3d(_LPPoolNd):
+    """sum(x^p)^(1/p) of each window over the last three dimensions, with p = `norm_type`."""
+
+    _function = staticmethod(F.lp_pool3d)
+
+
+class _AdaptiveAvgPoolNd(Layer):
+    _function: ClassVar[Callable[..., Tensor]]
+    _shown = "output_size={output_size}"
+
+    def __init__(self, output_size: _size_any_opt_t) -> None:
+        super().__init__()
+        self.output_size = output_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._function(input, self.output_size)
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):
+    """The means of `output_size` windows that cover the last dimension."""
+
+    _function = staticmethod(F.adaptive_avg_pool1d)
+
+
+class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd):
+    """The means of `output_size` windows that cover the last two dimensions."""
+
+    _function = staticmethod(F.adaptive_avg_pool2d)
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
+    """The means of `output_size` windows that cover the last three dimensions."""
+
+    _function = staticmethod(F.adaptive_avg_pool3d)
+
+
+class _AdaptiveMaxPoolNd(Layer):
+    _function: ClassVar[Callable[..., Any]]
+    _shown = "output_size={output_size}"
+
+    def __init__(self, output_size: _size_any_opt_t, return_indices: bool = False) -> None:
+        super().__init__()
+        self.output_size, self.return_indices = output_size, return_indices
+
+    def forward(self, input: Tensor) -> Any:
+        return self._function(input, self.output_size, self.return_indices)
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
+    """The largest values of `output_size` windows that cover the last dimension."""
+
+    _function = staticmethod(F.adaptive_max_pool1d)
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
+    """The largest values of `output_size` windows that cover the last two dimensions."""
+
+    _function = staticmethod(F.adaptive_max_pool2d)
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
+    """The largest values of `output_size` windows that cover the last three dimensions."""
+
+    _function = staticmethod(F.adaptive_max_pool3d)

@@ -1,0 +1,312 @@
+"""Recurrent layers and their cells. One direction of one layer is one native operation over the whole sequence."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import rushlight as rl
+from rushlight._C import Tensor, get_autocast, recurrent
+from rushlight.nn import functional as F
+from rushlight.nn.common_types import _Device, _DType
+from rushlight.nn.modules._layer import Layer, fill_within_fan, wrong_dims
+from rushlight.nn.parameter import Parameter
+from rushlight.nn.utils.rnn import PackedSequence
+
+_CELLS = {"RNN_TANH": "tanh", "RNN_RELU": "relu", "GRU": "gru", "LSTM": "lstm"}
+_GATES = {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4}
+
+
+def _initial_states(input: Tensor, given: Any, lead: tuple[int, ...], sizes: Sequence[int]) -> list[Tensor]:
+    """The hidden state, and for an LSTM the cell state, of shapes `(*lead, size)`: those `given`, or zeros."""
+    if given is None:
+        return [rl.zeros((*lead, size), dtype=input.dtype, device=input.device) for size in sizes]
+    states = list(given) if len(sizes) == 2 and isinstance(given, tuple | list) else [given]
+    if len(states) != len(sizes) or not all(isinstance(state, Tensor) for state in states):
+        wanted = "a pair of tensors (hidden, cell)" if len(sizes) == 2 else "one tensor"
+        raise RuntimeError(f"the state must be {wanted}, not this {type(given).__name__}")
+    for name, state, size in zip(("hidden", "cell"), states, sizes, strict=False):
+        if state.shape != (*lead, size):
+            raise RuntimeError(
+                f"for an input of shape {list(input.shape)}, the {name} state must have shape {[*lead, size]}, "
+                f"not {list(state.shape)}"
+            )
+    return states
+
+
+class _Recurrent(Layer):
+    def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
+        super().__init__()
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+
+    def reset_parameters(self) -> None:
+        """Draw every weight from U(-b, b) with b = 1 / sqrt(hidden_size)."""
+        fill_within_fan(self.hidden_size, *self.parameters())
+
+    def _check_features(self, input: Tensor) -> None:
+        if input.shape[-1] != self.input_size:
+            raise RuntimeError(f"the input has {input.shape[-1]} features, and input_size is {self.input_size}")
+
+
+class RNNBase(_Recurrent):
+    """A stack of recurrent layers of one `mode`: "RNN_TANH", "RNN_RELU", "GRU" or "LSTM".
+
+    It takes `(steps, batch, input_size)`, `(steps, input_size)` or a `PackedSequence`, and optionally the first state,
+    `(num_layers * directions, batch, hidden_size)`. It returns the last layer's output at each step and the last
+    state.
+    """
+
+    _shown = "{input_size}, {hidden_size}"
+    _shown_unless = (
+        ("proj_size", 0),
+        ("num_layers", 1),
+        ("bias", True),
+        ("batch_first", False),
+        ("dropout", 0),
+        ("bidirectional", False),
+    )
+
+    def __init__(
+        self,
+        mode: str,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: _Device = None,
+        dtype: _DType = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        self._require(mode in _CELLS, f"mode must be one of {tuple(_CELLS)}, not {mode!r}")
+        for name, size in (("input_size", input_size), ("hidden_size", hidden_size), ("num_layers", num_layers)):
+            self._require(hasattr(size, "__index__"), f"{name} must be an integer, not {size!r}", TypeError)
+            self._require(size > 0, f"{name} must be positive, not {size}")
+        for name, flag in (("bias", bias), ("batch_first", batch_first)):
+            self._require(isinstance(flag, bool), f"{name} must be True or False, not {flag!r}", TypeError)
+        is_chance = not isinstance(dropout, bool) and 0 <= dropout <= 1
+        self._require(is_chance, f"dropout must lie between 0 and 1, not at {dropout}")
+        self._require(0 <= proj_size < hidden_size, f"proj_size={proj_size} must be from 0 to under {hidden_size=}")
+        self._require(mode == "LSTM" or not proj_size, f"only an LSTM takes a proj_size, here {proj_size}")
+        if dropout and num_layers == 1:
+            warnings.warn(f"{type(self).__name__}: dropout acts between layers, and there is only one", stacklevel=3)
+        self.mode, self.num_layers, self.batch_first = mode, num_layers, batch_first
+        self.dropout, self.bidirectional, self.proj_size = float(dropout), bidirectional, proj_size
+
+        gates, state = _GATES[_CELLS[mode]] * hidden_size, proj_size or hidden_size
+        directions = ("", "_reverse") if bidirectional else ("",)
+        # The names of the weights of each layer and direction.
+        self._all_weights: list[list[str]] = []
+        for layer in range(num_layers):
+            shapes: dict[str, tuple[int, ...]] = {
+                "weight_ih": (gates, state * len(directions) if layer else input_size),
+                "weight_hh": (gates, state),
+                **({"bias_ih": (gates,), "bias_hh": (gates,)} if bias else {}),
+                **({"weight_hr": (proj_size, hidden_size)} if proj_size else {}),
+            }
+            for direction in directions:
+                named = {f"{kind}_l{layer}{direction}": shape for kind, shape in shapes.items()}
+                self._add_parameters(device, dtype, **named)
+                self._all_weights.append(list(named))
+        self.reset_parameters()
+
+    @property
+    def all_weights(self) -> list[list[Parameter]]:
+        """The weights of each layer and direction."""
+        return [[getattr(self, name) for name in names] for names in self._all_weights]
+
+    def flatten_parameters(self) -> None:
+        """Accepted for PyTorch scripts. The kernels read the weights wherever they lie, so it changes nothing."""
+
+    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+        if isinstance(input, PackedSequence):
+            sizes = input.batch_sizes.tolist()
+            states = _reordered(self._states_for(input.data, hx, tuple(sizes[:1])), input.sorted_indices)
+            data, states = self._run(input.data, sizes, states)
+            output, states = input._replace(data=data), _reordered(states, input.unsorted_indices)
+        elif input.dim() == 3:
+            steps = input.transpose(0, 1) if self.batch_first else input
+            data, states = self._run(steps, None, self._states_for(input, hx, (steps.shape[1],)))
+            output = data.transpose(0, 1) if self.batch_first else data
+        elif input.dim() == 2:
+            states = [state.unsqueeze(1) for state in self._states_for(input, hx, ())]
+            data, states = self._run(input.unsqueeze(1), None, states)
+            output, states = data.squeeze(1), [state.squeeze(1) for state in states]
+        else:
+            raise wrong_dims(input, (2, 3))
+        return output, tuple(states) if self.mode == "LSTM" else states[0]
+
+    def _states_for(self, input: Tensor, given: Any, batch: tuple[int, ...]) -> list[Tensor]:
+        self._check_features(input)
+        sizes = (self.proj_size or self.hidden_size, self.hidden_size)[: 1 + (self.mode == "LSTM")]
+        return _initial_states(input, given, (len(self._all_weights), *batch), sizes)
+
+    def _run(self, x: Tensor, batch_sizes: list[int] | None, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        cell, directions, weights = _CELLS[self.mode], 1 + bool(self.bidirectional), self.all_weights
+        if x.dtype != weights[0][0].dtype and get_autocast(x.device.type) is None:
+            raise ValueError(f"the input is {x.dtype}, and the weights are {weights[0][0].dtype}")
+        hidden, memory = states[0].unbind(), states[1].unbind() if cell == "lstm" else [None] * len(weights)
+        outputs, last_states = [], []
+        for place, own in enumerate(weights):
+            reverse = place % directions == 1
+            if place and not reverse and self.dropout:
+                x = F.dropout(x, self.dropout, self.training)
+            projection = own.pop() if self.proj_size else None
+            y, *last = recurrent(
+                cell, x, batch_sizes, hidden[place], memory[place], *own, w_hr=projection, reverse=reverse
+            )
+            outputs.append(y)
+            last_states.append(last)
+            if len(outputs) == directions:
+                x, outputs = rl.cat(outputs, -1) if reverse else y, []
+        return x, [rl.stack(parts) for parts in zip(*last_states, strict=True)]
+
+
+def _reordered(states: list[Tensor], order: Tensor | None) -> list[Tensor]:
+    return states if order is None else [state.index_select(1, order) for state in states]
+
+
+class RNN(RNNBase):
+    """Elman layers: h = f(W_ih x + b_ih + W_hh h + b_hh), where f is "tanh" or "relu". See `RNNBase` for the shapes."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        device: _Device = None,
+        dtype: _DType = None,
+    ) -> None:
+        self._require(nonlinearity in ("tanh", "relu"), f"nonlinearity must be 'tanh' or 'relu', not {nonlinearity!r}")
+        options = (num_layers, bias, batch_first, dropout, bidirectional)
+        super().__init__(f"RNN_{nonlinearity.upper()}", input_size, hidden_size, *options, 0, device, dtype)
+        self.nonlinearity = nonlinearity
+
+
+class _Gated(RNNBase):
+    _mode: str
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: _Device = None,
+        dtype: _DType = None,
+    ) -> None:
+        options = (num_layers, bias, batch_first, dropout, bidirectional, proj_size)
+        super().__init__(self._mode, input_size, hidden_size, *options, device, dtype)
+
+
+class GRU(_Gated):
+    """Gated recurrent layers. See `GRUCell` for a step, and `RNNBase` for the shapes."""
+
+    _mode = "GRU"
+
+
+class LSTM(_Gated):
+    """Long short-term memory layers. See `LSTMCell` for a step, and `RNNBase` for the shapes.
+
+    The state is a pair `(h, c)`. With `proj_size`, each h is projected to that size by `weight_hr`.
+    """
+
+    _mode = "LSTM"
+
+
+class RNNCellBase(_Recurrent):
+    """One step of a recurrent layer with `num_chunks` gates, on `([batch,] input_size)`."""
+
+    _shown = "{input_size}, {hidden_size}"
+    _shown_unless: tuple[tuple[str, Any], ...] = (("bias", True),)  # type: ignore[misc]
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool,
+        num_chunks: int,
+        device: _Device = None,
+        dtype: _DType = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        gates = num_chunks * hidden_size
+        self._add_parameters(device, dtype, weight_ih=(gates, input_size), weight_hh=(gates, hidden_size))
+        self._add_parameters(device, dtype, **dict.fromkeys(("bias_ih", "bias_hh"), (gates,) if bias else None))
+        self.reset_parameters()
+
+    def _step(self, cell: str, input: Tensor, given: Any) -> Sequence[Tensor]:
+        if input.dim() not in (1, 2):
+            raise wrong_dims(input, (1, 2))
+        self._check_features(input)
+        states = _initial_states(input, given, tuple(input.shape[:-1]), [self.hidden_size] * (1 + (cell == "lstm")))
+        batched = input.dim() == 2
+        if not batched:
+            input, states = input.unsqueeze(0), [state.unsqueeze(0) for state in states]
+        weights = (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
+        _, *new = recurrent(cell, input.unsqueeze(0), None, states[0], states[1] if cell == "lstm" else None, *weights)
+        return new if batched else [state.squeeze(0) for state in new]
+
+
+class RNNCell(RNNCellBase):
+    """h = f(W_ih x + b_ih + W_hh h + b_hh), where f is "tanh" or "relu"."""
+
+    _shown_unless = (("bias", True), ("nonlinearity", "tanh"))
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: _Device = None,
+        dtype: _DType = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, 1, device, dtype)
+        self.nonlinearity = nonlinearity
+
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+        if self.nonlinearity not in ("tanh", "relu"):
+            raise RuntimeError(f"nonlinearity must be 'tanh' or 'relu', not {self.nonlinearity!r}")
+        return self._step(self.nonlinearity, input, hx)[0]
+
+
+class GRUCell(RNNCellBase):
+    """h = (1 - z) n + z h, with sigmoid gates r and z of x and h, and n = tanh(W_in x + b_in + r (W_hn h + b_hn))."""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: _Device = None, dtype: _DType = None
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, _GATES["gru"], device, dtype)
+
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+        return self._step("gru", input, hx)[0]
+
+
+class LSTMCell(RNNCellBase):
+    """c = sigmoid(f) c + sigmoid(i) tanh(g) and h = sigmoid(o) tanh(c).
+
+    The gates i, f, g and o are the quarters of W_ih x + b_ih + W_hh h + b_hh.
+    """
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool = True, device: _Device = None, dtype: _DType = None
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, _GATES["lstm"], device, dtype)
+
+    def forward(self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> tuple[Tensor, Tensor]:
+        hidden, memory = self._step("lstm", input, hx)
+        return hidden, memory

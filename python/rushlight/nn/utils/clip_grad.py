@@ -1,0 +1,78 @@
+"""Limiting the size of gradients. `foreach` is accepted for PyTorch scripts, and has no effect."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+
+import rushlight as rl
+from rushlight._C import Tensor
+from rushlight.autograd import no_grad
+
+
+def _listed(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    return [grad for parameter in _listed(parameters) if (grad := parameter.grad) is not None]
+
+
+def get_total_norm(
+    tensors: Tensor | Iterable[Tensor],
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of all the tensors' elements, as if they were one vector."""
+    tensors, order = _listed(tensors), float(norm_type)
+    if not tensors:
+        return rl.zeros(())
+    with no_grad():
+        values = (tensor.coalesce().values() if tensor.is_sparse else tensor for tensor in tensors)
+        norms = [rl.linalg.vector_norm(value, order).to(tensors[0].device) for value in values]
+        total = rl.linalg.vector_norm(rl.stack(norms), order)
+    if error_if_nonfinite and not total.isfinite():
+        raise RuntimeError(
+            f"the gradients' norm of order {order} is non-finite ({total.item()}), so they cannot be clipped"
+        )
+    return total
+
+
+def clip_grads_with_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """Multiply the gradients by min(max_norm / (total_norm + 1e-6), 1)."""
+    with no_grad():
+        factor = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
+        if factor.is_cpu and factor.item() == 1:  # reading it elsewhere would wait for the device
+            return
+        for grad in _gradients(parameters):
+            grad.mul_(factor.to(grad.device))
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """Scale the gradients down together so that their norm is at most `max_norm`, and return the norm that they had."""
+    listed = _listed(parameters)
+    if not listed and iter(parameters) is parameters:
+        warnings.warn("clip_grad_norm_ got a generator that is empty or used up, and clips nothing", stacklevel=2)
+    total = get_total_norm(_gradients(listed), norm_type, error_if_nonfinite)
+    clip_grads_with_norm_(listed, max_norm, total)
+    return total
+
+
+# The older name.
+clip_grad_norm = clip_grad_norm_
+
+
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None) -> None:
+    """Clamp every element of the gradients to [-clip_value, clip_value]."""
+    with no_grad():
+        for grad in _gradients(parameters):
+            grad.clamp_(-float(clip_value), float(clip_value))
