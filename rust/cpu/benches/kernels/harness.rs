@@ -147,18 +147,18 @@ impl Bench {
     }
 }
 
-/// The median time of a call, over at least five rounds.
+/// The best time of a call, which is the least disturbed by other programs. `BENCH_MILLISECONDS` sets how long to try.
 fn seconds(mut call: impl FnMut()) -> f64 {
     let mut round = |calls: u32| {
         let start = Instant::now();
         (0..calls).for_each(|_| call());
         start.elapsed().as_secs_f64() / f64::from(calls)
     };
-    round(1);
-    let (calls, start, mut times) = ((2e-4 / round(1)).clamp(1.0, 1e3) as u32, Instant::now(), Vec::new());
-    while times.len() < 5 || start.elapsed() < Duration::from_millis(25) {
-        times.push(round(calls));
+    let budget = std::env::var("BENCH_MILLISECONDS").ok().and_then(|text| text.parse().ok()).unwrap_or(25);
+    let mut best = round(1).min(round(1));
+    let (calls, start) = ((1e-4 / best).clamp(1.0, 1e3) as u32, Instant::now());
+    while start.elapsed() < Duration::from_millis(budget) {
+        best = best.min(round(calls));
     }
-    times.sort_by(f64::total_cmp);
-    times[times.len() / 2]
+    best
 }

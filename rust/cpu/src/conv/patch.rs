@@ -1,7 +1,8 @@
 //! The input of a block of outputs, copied with its padding so that each pixel's channels are consecutive.
 
-use super::geometry::{Block, Grid, Pass, Strips};
+use super::geometry::{Block, Grid, Pass, Strips, Tap};
 use super::transposer::Transposer;
+use crate::gemm::{Matrix, Region};
 use crate::memory::Workspace;
 use crate::simd::{MAX_LANES, Real};
 use rushlight_base::Result;
@@ -36,10 +37,82 @@ impl<'a> PatchLayout<'a> {
         self.images * self.grid.pixels()
     }
 
+    /// The number on the grid, and the images, of block number `index`.
+    fn locate(&self, index: usize) -> (usize, Range<usize>) {
+        let batches = self.pass.images.div_ceil(self.images);
+        let first = index % batches * self.images;
+        (index / batches, first..self.pass.images.min(first + self.images))
+    }
+
     /// How many outputs block number `index` really has.
     pub fn block_pixels(&self, index: usize) -> usize {
-        let batches = self.pass.images.div_ceil(self.images);
-        self.images.min(self.pass.images - index % batches * self.images) * self.grid.block(index / batches).pixels()
+        let (place, images) = self.locate(index);
+        images.len() * self.grid.block(place).pixels()
+    }
+
+    /// What a block reads of some channels, for fetching it ahead. The block may be one past the last.
+    pub fn source_region<T: Copy>(
+        &self,
+        index: usize,
+        source: *const T,
+        group: usize,
+        channels: Range<usize>,
+    ) -> Region {
+        if index >= self.count() {
+            return Region::NONE;
+        }
+        let (pass, (place, images)) = (self.pass, self.locate(index));
+        let Block { origin, rows, columns } = self.grid.block(place);
+        let (mut first, mut last) = (0, 0);
+        for ((axis, start), count) in pass.axes.iter().zip(origin).zip([1, rows, columns]) {
+            let nearest =
+                |output: usize, tap: &Tap| (output * axis.stride).saturating_add_signed(tap.shift).min(axis.inputs - 1);
+            first = first * axis.inputs + nearest(start, &axis.taps[0]);
+            last = last * axis.inputs + nearest(start + count - 1, &axis.taps[axis.taps.len() - 1]);
+        }
+        let start =
+            source.wrapping_add(pass.source_offset(images.start, group) + channels.start * pass.source_plane() + first);
+        self.region(
+            start,
+            [images.len(), channels.len(), last + 1 - first],
+            [pass.source_offset(1, 0), pass.source_plane()],
+        )
+    }
+
+    /// As [`PatchLayout::source_region`], for what a block writes. `scale` is how many places an output has along a row
+    /// and along a column.
+    pub fn target_region<T: Copy>(
+        &self,
+        index: usize,
+        target: *const T,
+        group: usize,
+        channels: Range<usize>,
+        scale: usize,
+    ) -> Region {
+        if index >= self.count() {
+            return Region::NONE;
+        }
+        let (pass, (place, images)) = (self.pass, self.locate(index));
+        let Block { origin: [z, y, x], rows, columns } = self.grid.block(place);
+        let first = pass.place([z, scale * y, scale * x]);
+        let end = pass.target_plane().min(pass.place([z, scale * (y + rows) - 1, scale * (x + columns) - 1]) + 1);
+        let start =
+            target.wrapping_add(pass.target_offset(images.start, group) + channels.start * pass.target_plane() + first);
+        self.region(start, [images.len(), channels.len(), end - first], [pass.target_offset(1, 0), pass.target_plane()])
+    }
+
+    fn region<T: Copy>(
+        &self,
+        start: *const T,
+        [images, channels, length]: [usize; 3],
+        [image, plane]: [usize; 2],
+    ) -> Region {
+        let is_dense = |length| length <= 16 * self.grid.pixels();
+        match images {
+            1 if is_dense(length) => Region::of(Matrix::by_rows(start, plane), channels, length),
+            _ if is_dense(plane) => Region::of(Matrix::by_rows(start, image), images, channels * plane),
+            _ => Region::NONE,
+        }
     }
 
     /// The distance between slots along the depth, the rows and the columns.
@@ -93,14 +166,13 @@ impl<T: Real> Patch<T> {
         group: usize,
         channels: Range<usize>,
     ) -> bool {
-        let (pass, batches) = (layout.pass, layout.pass.images.div_ceil(layout.images));
-        let moved = self.place.replace(index / batches) != Some(index / batches);
+        let (pass, (place, images)) = (layout.pass, layout.locate(index));
+        let moved = self.place.replace(place) != Some(place);
         if moved {
-            self.block = layout.grid.block(index / batches);
+            self.block = layout.grid.block(place);
             self.plan(layout);
         }
-        let first = index % batches * layout.images;
-        self.images = first..pass.images.min(first + layout.images);
+        self.images = images;
         for (slot, image) in self.images.clone().enumerate() {
             // SAFETY: the plan pairs pixels of a plane with slots of one image's copy.
             unsafe {

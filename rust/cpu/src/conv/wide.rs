@@ -4,7 +4,7 @@ use super::geometry::Pass;
 use super::patch::{Patch, PatchLayout};
 use super::transposer::Transposer;
 use super::{Operands, WeightParts};
-use crate::gemm::{Matrix, Panel, Rows, Step, TASK_COST, Tiles};
+use crate::gemm::{Matrix, Panel, Region, Rows, Step, TASK_COST, Tiles, chain_length};
 use crate::memory::Workspace;
 use crate::simd::{MAX_LANES, Real};
 use crate::threads::{Shared, num_threads, parallel_for, parallel_with, share};
@@ -111,8 +111,10 @@ impl<'a, T: Real> Wide<'a, T> {
         let (pass, layout, lanes) = (self.layout.pass, &self.layout, self.tiles.lanes);
         let width = self.tiles.panel_width(pass.outputs);
         let (panels, panel_size) = (pass.outputs.div_ceil(width), pass.kernel * pass.inputs * width);
-        let mut steps = Vec::with_capacity(pass.tap_count() * pass.inputs);
-        for (tap, offset) in layout.taps() {
+        let (mut steps, mut taps) = (Vec::with_capacity(pass.tap_count() * pass.inputs), layout.taps());
+        // The packed weights are then read from first to last.
+        taps.sort_unstable();
+        for (tap, offset) in taps {
             steps.extend(
                 (0..pass.inputs).map(|input| Step { a: offset + input, b: (tap * pass.inputs + input) * width }),
             );
@@ -134,17 +136,29 @@ impl<'a, T: Real> Wide<'a, T> {
                     patch.plan_output(layout, width, corners, output);
                 }
                 let columns = width.min(pass.outputs - first);
-                self.tiles.run(Panel {
+                let b = packed[(group * panels + panel) * panel_size..].as_ptr();
+                let mut ahead = [Region::NONE; 3];
+                ahead[0] =
+                    layout.target_region(input / pass.groups, operands.target.0, group, first..first + columns, 1);
+                if panel + 1 == panels {
+                    let (block, group) = ((input + 1) / pass.groups, (input + 1) % pass.groups);
+                    ahead[1] = layout.source_region(block, operands.source.0, group, 0..pass.inputs);
+                }
+                if size_of_val(packed) > COPY_BYTES && steps.len() * width == panel_size {
+                    ahead[2] = Region::run(b.wrapping_add(chain_length(steps.len()) * width), panel_size);
+                }
+                let product = Panel {
                     rows: patch.pixels(),
                     columns,
                     steps: &steps,
                     a: patch.copy.ptr(),
                     a_rows: Rows::At(corners),
-                    b: packed[(group * panels + panel) * panel_size..].as_ptr(),
+                    b,
                     addend: operands.bias(group * pass.outputs + first),
                     c: results.ptr(),
                     c_stride: width,
-                });
+                };
+                self.tiles.run_fetching(product, &mut ahead);
                 patch.store(layout, output, results.ptr(), width, operands.target.0, group, first..first + columns);
             }
         })
@@ -202,6 +216,8 @@ impl<'a, T: Real> WideWeightGrad<'a, T> {
         order.into_iter().for_each(|(&tap, rank): (_, usize)| output.push(tap, rank * pitch));
         let make = || Ok((Patch::new(layout, lanes)?, Vec::new(), Workspace::<T>::new(height * row_size + MAX_LANES)?));
         let tasks = parts.count * slices * bands;
+        let panels =
+            self.runs.iter().map(|(_, columns)| columns.len().div_ceil(self.tiles.panel_width(columns.len()))).sum();
         parallel_with(tasks, TASK_COST * tasks / (self.cost() * pass.groups), &make, &|(patch, steps, sums), task| {
             let (part, slice, top) = (task / bands / slices, task / bands % slices, task % bands * height);
             let (group, first) = (slice % pass.groups, slice / pass.groups * pitch);
@@ -218,11 +234,16 @@ impl<'a, T: Real> WideWeightGrad<'a, T> {
                     }
                     let a =
                         operands.target.at(pass.target_offset(patch.images.start, group) + top * pass.target_plane());
+                    let mut ahead = [
+                        layout.source_region(block + 1, operands.source.0, group, inputs.clone()),
+                        layout.target_region(block + 1, operands.target.0, group, top..top + rows, 1),
+                    ]
+                    .map(|region| region.spread_over(panels));
                     for (offset, columns) in &self.runs {
                         let width = self.tiles.panel_width(columns.len());
                         for left in (0..columns.len()).step_by(width) {
                             let c = sums.ptr().add(columns.start + left);
-                            self.tiles.run(Panel {
+                            let product = Panel {
                                 rows,
                                 columns: width.min(columns.len() - left),
                                 steps: &steps[..patch.pixels()],
@@ -232,7 +253,8 @@ impl<'a, T: Real> WideWeightGrad<'a, T> {
                                 addend: (block > blocks.start).then_some(Matrix::by_rows(c, row_size)),
                                 c,
                                 c_stride: row_size,
-                            });
+                            };
+                            self.tiles.run_fetching(product, &mut ahead);
                         }
                     }
                 }

@@ -240,6 +240,15 @@ impl<'a, T: Real> Winograd<'a, T> {
             let (input, first) = (item / panels, item % panels * width);
             let (group, columns) = (input % pass.groups, width.min(pass.outputs - first));
             let is_new = held.replace(input) != Some(input);
+            let mut ahead = [Region::NONE; 3];
+            ahead[1] = layout
+                .target_region(input / pass.groups, operands.target.0, group, first..first + columns, 2)
+                .spread_over(16 * slices);
+            if item % panels + 1 == panels {
+                let (block, group) = ((input + 1) / pass.groups, (input + 1) % pass.groups);
+                ahead[2] =
+                    layout.source_region(block, operands.source.0, group, 0..pass.inputs).spread_over(16 * slices);
+            }
             // SAFETY: the arrays have room for the largest block, and each item writes its own block of its own planes.
             unsafe {
                 for slice in 0..slices {
@@ -264,7 +273,7 @@ impl<'a, T: Real> Winograd<'a, T> {
                     }
                     for point in 0..16 {
                         let (b, c) = (b.add(point * weight_point), sums.add(point * sum_point));
-                        let ahead = match is_shared {
+                        ahead[0] = match is_shared {
                             true if pass.group_weights() * size_of::<T>() <= 1 << 18 => Region::NONE,
                             true => Region::run(b.wrapping_add(weight_point), weight_point),
                             false if slice + 1 < slices => weights.sixteenth(group, first, slice + 1, point),
@@ -281,7 +290,7 @@ impl<'a, T: Real> Winograd<'a, T> {
                             c,
                             c_stride: width,
                         };
-                        self.tiles.run_fetching(panel, &mut [ahead]);
+                        self.tiles.run_fetching(panel, &mut ahead);
                     }
                 }
                 let patch = &source.patch;
@@ -370,11 +379,16 @@ impl<'a, T: Real> Winograd<'a, T> {
                             [count, rows],
                             None,
                         );
+                        let mut ahead = [
+                            layouts[0].source_region(block + 1, operands.source.0, group, first..first + columns),
+                            layouts[1].source_region(block + 1, operands.target.0, group, top..top + rows),
+                        ]
+                        .map(|region| region.spread_over(16 * columns.div_ceil(panel_width)));
                         for (point, left) in
                             (0..16).flat_map(|point| (0..columns).step_by(panel_width).map(move |left| (point, left)))
                         {
                             let c = sums.add(point * sum_point + left);
-                            self.tiles.run(Panel {
+                            let product = Panel {
                                 rows,
                                 columns: self.tiles.padded(panel_width.min(columns - left)),
                                 steps: &steps[..count],
@@ -384,7 +398,8 @@ impl<'a, T: Real> Winograd<'a, T> {
                                 addend: (block > blocks.start).then_some(Matrix::by_rows(c, width)),
                                 c,
                                 c_stride: width,
-                            });
+                            };
+                            self.tiles.run_fetching(product, &mut ahead);
                         }
                     }
                     for row in 0..rows {

@@ -27,10 +27,12 @@ pub(crate) struct Region {
     lines: usize,
     /// How many lines of the first run have been fetched.
     fetched: usize,
+    /// Over how many more panels the rest is spread.
+    panels: usize,
 }
 
 impl Region {
-    pub const NONE: Region = Region { run: std::ptr::null(), stride: 0, runs: 0, lines: 0, fetched: 0 };
+    pub const NONE: Region = Region { run: std::ptr::null(), stride: 0, runs: 0, lines: 0, fetched: 0, panels: 1 };
 
     /// A part of a matrix, if that has a stride of 1.
     #[inline]
@@ -43,7 +45,7 @@ impl Region {
         };
         let (run, stride) = (matrix.start.cast::<u8>(), stride * size_of::<T>());
         let lines = ((run.addr() | stride) % LINE + length * size_of::<T>()).div_ceil(LINE);
-        Region { run, stride, runs, lines, fetched: 0 }
+        Region { run, stride, runs, lines, fetched: 0, panels: 1 }
     }
 
     #[inline]
@@ -51,10 +53,21 @@ impl Region {
         Region::of(Matrix::by_rows(start, length), 1, length)
     }
 
-    /// How many lines it has.
+    /// The same region, to be fetched during several panels.
     #[inline]
-    pub(super) fn size(&self) -> usize {
-        self.runs * self.lines
+    pub fn spread_over(self, panels: usize) -> Region {
+        Region { panels, ..self }
+    }
+
+    /// How many lines to fetch before each of the next panel's tiles.
+    #[inline]
+    pub(super) fn next_share(&mut self, tiles: usize) -> usize {
+        if self.runs == 0 {
+            return 0;
+        }
+        let panels = self.panels.max(1);
+        self.panels = panels - 1;
+        (self.runs * self.lines - self.fetched).div_ceil(panels * tiles)
     }
 
     /// Fetches the next `count` lines.

@@ -116,6 +116,8 @@ struct Plan<T: 'static> {
     transposed: bool,
     /// Whether vectors run along the sum, and not along the rows of `c`.
     dots: bool,
+    /// Whether `b` is used so few times that it is best read along its rows, a few at once.
+    streams: bool,
     /// In the time of one vector multiply-add.
     cost: usize,
 }
@@ -138,7 +140,10 @@ impl<T: Real> Plan<T> {
         let gather = |rows: Matrix<T>, count| if rows.column == 1 { 0 } else { copy(rows, count, k) };
         let dots = m * n * (tiles.vectors(k) * 3 / 2 + 8) + gather(a, m) + gather(b.transposed(), n);
         let cost = plain.min(transposed).min(dots);
-        Plan { tiles, transposed: cost < plain && cost < dots, dots: cost == dots, cost }
+        let transposed = cost < plain && cost < dots;
+        let Product { m, b, .. } = if transposed { product.transposed() } else { *product };
+        let streams = m <= 6 && b.column == 1 && b.row * size_of::<T>() > 512;
+        Plan { tiles, transposed, dots: cost == dots, streams, cost }
     }
 
     fn orient(&self, product: Product<T>) -> Product<T> {
@@ -209,12 +214,12 @@ impl<T: Real> Plan<T> {
     unsafe fn run_tiles(&self, product: &Product<T>, [a_copy, b_copy, c_copy]: [*mut T; 3]) {
         let (&Product { m, k, n, a, b, mut addend, c }, tiles) = (product, &self.tiles);
         let out = if c.column == 1 { c } else { Matrix::by_rows(c_copy, tiles.padded(n)) };
-        let (depth, width) = (chain_length(k), tiles.panel_width(n));
+        let (depth, width) = (if self.streams { k.min(16) } else { chain_length(k) }, tiles.panel_width(n));
         // Rows that lie far apart compete for the same cache sets, which matters if they are read many times.
         let pack_a = packs_a(a, m, k) || (n > 256 && a.row > 2 * depth);
         // A row of `b` can be read in place if it is read once, or if all of them stay in the first cache.
         let b_in_place = b.column == 1 && (m <= 8 || depth * b.row * size_of::<T>() <= 1 << 15);
-        let is_large = (m + n) * k * size_of::<T>() > 1 << 17;
+        let is_large = m > 6 && (m + n) * k * size_of::<T>() > 1 << 17;
         let (mut steps, mut strides) = (SmallVec::<[Step; DEPTH]>::new(), None);
         // SAFETY: the copies have the sizes that `copies` gives, and `b` is packed wherever a vector would overrun it.
         unsafe {
@@ -249,7 +254,7 @@ impl<T: Real> Plan<T> {
                                 width.min(n - next_left),
                             );
                         }
-                        if left == 0 && !pack_a && m > 6 {
+                        if left == 0 && !pack_a {
                             ahead[1] = Region::of(a.from(6, 0), m - 6, terms);
                         }
                     }

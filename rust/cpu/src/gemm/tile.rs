@@ -113,7 +113,7 @@ impl<T: Real> Tiles<T> {
         unsafe { self.run_fetching(panel, &mut []) }
     }
 
-    /// As [`Tiles::run`], and fetches a share of each region before each tile.
+    /// As [`Tiles::run`], and fetches a share of each of up to three regions before each tile.
     pub unsafe fn run_fetching(&self, mut panel: Panel<'_, T>, ahead: &mut [Region]) {
         let vectors = self.vectors(panel.columns);
         let kernels = &self.kernels[vectors - 1];
@@ -123,15 +123,16 @@ impl<T: Real> Tiles<T> {
         let (height, taller) = (panel.rows / tiles, panel.rows % tiles);
         let steps = panel.steps;
         let length = chain_length(steps.len());
-        let mut shares = [0; 2];
-        for (share, region) in shares.iter_mut().zip(&*ahead).filter(|(_, region)| region.size() > 0) {
-            *share = region.size().div_ceil(tiles * steps.len().div_ceil(length));
+        let mut shares = [0; 3];
+        for (share, region) in shares.iter_mut().zip(&mut *ahead) {
+            *share =
+                region.next_share(if length == steps.len() { tiles } else { tiles * steps.len().div_ceil(length) });
         }
         for chain in steps.chunks(length) {
             panel.steps = chain;
             // SAFETY: the tiles cover the panel's rows exactly.
             unsafe {
-                if shares == [0; 2] {
+                if shares == [0; 3] {
                     if taller > 0 {
                         kernels[height](&panel, 0, taller);
                     }

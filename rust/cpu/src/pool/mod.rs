@@ -13,7 +13,7 @@ use reduce::{Band, Integer, Kernel, Lanes, Pooling};
 use rushlight_base::primitive::{AvgPoolSpec, Window};
 use rushlight_base::{Buffer, Buffers, DType, Result, bail, ensure};
 use std::sync::atomic::{AtomicBool, Ordering};
-use windows::Windows;
+use windows::{TapOffsets, Windows};
 
 /// How many pixels a band should have, so that its vectors stay in the first cache.
 const BAND_PIXELS: usize = 512;
@@ -162,50 +162,26 @@ pub(crate) unsafe fn max_pool_backward(window: &Window, inputs: Buffers<'_>, out
 
 /// Adds each gradient to the input that won its window.
 unsafe fn route<L: Lanes>(window: &Window, dy: &Buffer<'_>, position: &Buffer<'_>, dx: &Buffer<'_>) -> Result<()> {
-    let windows = Windows::new(window, dx.shape, dy.shape, false)?;
-    let ([depths, rows, columns], [_, height, width]) = (&windows.spans, windows.inputs);
-    let [dz, dy_step, dx_step] = windows.dilation;
-    let steps = [dz * height * width, dy_step * width, dx_step];
-    let mut tap_offsets = [usize::MAX / 2; 256];
-    if let (Window::Sliding(sliding), DType::U8) = (window, position.dtype) {
-        let [depth, rows, taps] = sliding.kernel;
-        for (tap, offset) in tap_offsets.iter_mut().enumerate().take(depth * rows * taps) {
-            *offset = tap / taps / rows * steps[0] + tap / taps % rows * steps[1] + tap % taps * steps[2];
-        }
-    }
+    let taps = match (window, position.dtype) {
+        (Window::Sliding(sliding), DType::U8) => Some(TapOffsets::new(sliding, dx.shape, dy.shape)?),
+        _ => None,
+    };
     let (inputs, outputs, strayed) = (volume(dx), volume(dy), AtomicBool::new(false));
-    let (gradients, sums) = (Shared(dy.ptr::<L::Elem>()), Shared(dx.ptr::<L::Elem>()));
-    parallel_for(dx.shape[0] * dx.shape[1], TASK_COST / (inputs / 4 + 6 * outputs), |planes| {
-        let (columns, taps, offsets) = (&columns[..], position.ptr::<u8>(), position.ptr::<i64>());
-        let (gradients, inputs, by_tap, step) = (gradients, inputs, position.dtype == DType::U8, steps[2]);
-        let mut at = planes.start * outputs;
+    parallel_for(dx.shape[0] * dx.shape[1], TASK_COST / (inputs / 4 + 4 * outputs), |planes| {
         // SAFETY: each task has its own planes, and an offset is checked against the plane before it is used.
         planes.for_each(|plane| unsafe {
-            let sums = sums.at(plane * inputs);
+            let (sums, first) = (dx.ptr::<L::Elem>().add(plane * inputs), plane * outputs);
+            let (gradients, inputs, strayed) = (dy.ptr::<L::Elem>().add(first), inputs, &strayed);
+            let add = move |output: usize, offset: usize| match offset < inputs {
+                true => L::read(sums.add(offset)).plus(L::read(gradients.add(output))).write(sums.add(offset)),
+                false => strayed.store(true, Ordering::Relaxed),
+            };
             sums.write_bytes(0, inputs);
-            for (depth, row) in depths.iter().flat_map(|depth| rows.iter().map(move |row| (depth, row))) {
-                let line = (depth.first * height + row.first) * width;
-                let corner = line.wrapping_sub(depth.skipped * steps[0] + row.skipped * steps[1]);
-                let line_is_padding = depth.count == 0 || row.count == 0;
-                for column in columns {
-                    let offset = match by_tap {
-                        true if line_is_padding || column.count == 0 => None,
-                        true => {
-                            let start = corner.wrapping_add(column.first).wrapping_sub(column.skipped * step);
-                            Some(start.wrapping_add(tap_offsets[usize::from(*taps.add(at))]))
-                        }
-                        false => Some(*offsets.add(at) as usize),
-                    };
-                    match offset {
-                        Some(offset) if offset < inputs => {
-                            L::read(sums.add(offset)).plus(L::read(gradients.at(at))).write(sums.add(offset));
-                        }
-                        Some(_) => strayed.store(true, Ordering::Relaxed),
-                        None => {}
-                    }
-                    at += 1;
-                }
+            if let Some(taps) = &taps {
+                return taps.each(std::slice::from_raw_parts(position.ptr::<u8>().add(first), outputs), add);
             }
+            let offsets = std::slice::from_raw_parts(position.ptr::<i64>().add(first), outputs);
+            offsets.iter().enumerate().for_each(|(output, &offset)| add(output, offset as usize));
         });
     });
     ensure!(!strayed.into_inner(), Index, "a pooling index is out of range for planes of {inputs} elements");

@@ -2,7 +2,7 @@
 
 use crate::memory::Workspace;
 use rushlight_base::Result;
-use rushlight_base::primitive::Window;
+use rushlight_base::primitive::{Sliding, Window};
 use std::ops::Range;
 
 /// The part of one window that lies inside the input.
@@ -80,8 +80,58 @@ impl Windows {
     }
 }
 
-fn table(len: usize, span: impl Fn(usize) -> Span) -> Result<Workspace<Span>> {
+/// Turns the numbers of taps into offsets in a plane.
+pub(super) struct TapOffsets {
+    /// For each dimension and output, the offset of the first tap, or `PADDING` if the window holds no input.
+    corners: [Workspace<isize>; 3],
+    taps: [isize; 256],
+}
+
+const PADDING: isize = isize::MIN;
+
+impl TapOffsets {
+    pub fn new(sliding: &Sliding, x: &[usize], y: &[usize]) -> Result<TapOffsets> {
+        let (windows, strides) = (Windows::new(&Window::Sliding(*sliding), x, y, false)?, [x[3] * x[4], x[4], 1]);
+        let offset = |dim: usize, input: usize, tap: usize| {
+            (input as isize).wrapping_sub_unsigned(tap * sliding.dilation[dim]).wrapping_mul(strides[dim] as isize)
+        };
+        let corners = |dim: usize| {
+            let corner = |span: Span| if span.count == 0 { PADDING } else { offset(dim, span.first, span.skipped) };
+            table(y[dim + 2], |output| corner(windows.spans[dim][output]))
+        };
+        // A tap that the kernel lacks leads outside any plane.
+        let (mut taps, [depth, rows, columns]) = ([isize::MAX / 2; 256], sliding.kernel);
+        for (tap, entry) in taps.iter_mut().enumerate().take(depth * rows * columns) {
+            let index = [tap / columns / rows, tap / columns % rows, tap % columns];
+            *entry = (0..3).fold(0, |sum: isize, dim| sum.wrapping_sub(offset(dim, 0, index[dim])));
+        }
+        Ok(TapOffsets { corners: [corners(0)?, corners(1)?, corners(2)?], taps })
+    }
+
+    /// Calls `visit(output, offset)` for each of a plane's windows that holds an input.
+    #[inline(always)]
+    pub fn each(&self, winners: &[u8], visit: impl Fn(usize, usize)) {
+        let ([depths, rows, columns], mut first) = (self.corners.each_ref().map(|corners| &corners[..]), 0);
+        for &depth in depths {
+            for &row in rows {
+                if depth != PADDING && row != PADDING {
+                    for (index, (&column, &tap)) in columns.iter().zip(&winners[first..]).enumerate() {
+                        if column != PADDING {
+                            visit(
+                                first + index,
+                                (depth + row + column).wrapping_add(self.taps[usize::from(tap)]) as usize,
+                            );
+                        }
+                    }
+                }
+                first += columns.len();
+            }
+        }
+    }
+}
+
+fn table<T: Copy>(len: usize, entry: impl Fn(usize) -> T) -> Result<Workspace<T>> {
     let mut table = Workspace::new(len)?;
-    table.iter_mut().enumerate().for_each(|(index, entry)| *entry = span(index));
+    table.iter_mut().enumerate().for_each(|(index, place)| *place = entry(index));
     Ok(table)
 }

@@ -1,4 +1,4 @@
-use crate::support::{Array, Random, check, run};
+use crate::support::{Array, Random, check, check_within, run};
 use rushlight_base::primitive::{Cell, RecurrentSpec};
 use rushlight_base::{DType, Primitive};
 
@@ -94,7 +94,15 @@ fn check_layer(random: &mut Random, dtype: DType, spec: RecurrentSpec<'_>, size:
     let reserve = run(Primitive::Recurrent(spec), &inputs, &outputs).unwrap().pop();
     let inputs = [dy.as_ref(), dhn.as_ref(), dcn.as_ref(), weight.as_ref(), Some(&previous), reserve.as_ref()];
     let outputs = [Some(&dprojected), (cell == Cell::Gru).then_some(&dhidden), Some(&dh0), is_lstm.then_some(&dc0)];
-    check(Primitive::RecurrentBackward(spec), &inputs, &outputs);
+    // Finite differences are good to about 1e-13 themselves.
+    let expected: Vec<_> = outputs.iter().flatten().map(|array| &array.values[..]).collect();
+    check_within(
+        Primitive::RecurrentBackward(spec),
+        &inputs,
+        &outputs,
+        &expected,
+        if dtype == DType::F32 { 4e-6 } else { 1e-11 },
+    );
 }
 
 #[test]
