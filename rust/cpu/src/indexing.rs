@@ -3,7 +3,7 @@
 //! All functions here require what their primitive's description says. Indices are checked where they are used, even
 //! after a first check, because another thread may change them.
 
-use crate::number::{Number, with_bits, with_number};
+use crate::number::{Number, inlined, with_bits, with_copies, with_number};
 use crate::strided::{GRAIN, Tile, Walk};
 use crate::threads::{num_threads, parallel_for, parallel_tasks};
 use parking_lot::Mutex;
@@ -99,7 +99,7 @@ pub(crate) unsafe fn gather(dim: usize, x: &Buffer<'_>, index: &Buffer<'_>, y: &
     let (table, stray) = (Table { size: x.shape[dim], stride: x.strides[dim] }, Stray::default());
     let mut strides = rushlight_base::Dims::from_slice(x.strides);
     strides[dim] = 0;
-    Walk::new(&[y, index, &Buffer { strides: &strides, ..*x }], |_| true).for_each(GRAIN / 4, GRAIN / 2, &|tile| {
+    Walk::new(&[y, index, &Buffer { strides: &strides, ..*x }], |_| true).for_each(GRAIN / 2, GRAIN / 2, &|tile| {
         // SAFETY: the tile lies in the buffers.
         with_bits!(y.dtype, T => unsafe { gather_tile::<T>(tile, table, &stray) })
     });
@@ -107,26 +107,57 @@ pub(crate) unsafe fn gather(dim: usize, x: &Buffer<'_>, index: &Buffer<'_>, y: &
 }
 
 unsafe fn gather_tile<T: Copy>(&Tile { rows, cols, blocks: [y, index, x, _] }: &Tile, table: Table, stray: &Stray) {
-    let whole_rows = index.col == 0 && y.col == 1 && x.col == 1 && cols >= 4;
     // SAFETY: the places lie in the tile, and an index is used only once it is known to be in range.
     unsafe {
-        for row in 0..rows {
-            if whole_rows && row + LOOKAHEAD < rows {
-                let ahead = *index.at::<usize>(row + LOOKAHEAD, 0);
-                prefetch(x.at::<T>(row + LOOKAHEAD, 0).wrapping_add(ahead.wrapping_mul(table.stride)));
+        let offset = |chosen: *const i64| match *chosen {
+            chosen if (chosen as u64) < table.size as u64 => Some(chosen as usize * table.stride),
+            chosen => {
+                stray.note(chosen);
+                None
             }
-            for col in 0..if whole_rows { 1 } else { cols } {
-                let chosen = *index.at::<i64>(row, col);
-                if chosen as u64 >= table.size as u64 {
-                    stray.note(chosen);
-                } else if whole_rows {
-                    y.at::<T>(row, 0)
-                        .copy_from_nonoverlapping(x.at::<T>(row, 0).add(chosen as usize * table.stride), cols);
-                } else {
-                    *y.at::<T>(row, col) = *x.at::<T>(row, col).add(chosen as usize * table.stride);
+        };
+        let singly = inlined!(|steps: [usize; 3]| for row in 0..rows {
+            let (y, index, x) = (y.at::<T>(row, 0), index.at::<i64>(row, 0), x.at::<T>(row, 0));
+            for col in 0..cols {
+                if let Some(offset) = offset(index.add(col * steps[1])) {
+                    *y.add(col * steps[0]) = *x.add(col * steps[2] + offset);
                 }
             }
+        });
+        match [y.col, index.col, x.col] {
+            [1, 0, 1] if cols >= 4 => {
+                for row in 0..rows {
+                    let ahead = *index.at::<usize>((row + LOOKAHEAD).min(rows - 1), 0);
+                    prefetch(x.at::<T>(row + LOOKAHEAD, 0).wrapping_add(ahead.wrapping_mul(table.stride)));
+                    if let Some(offset) = offset(index.at(row, 0)) {
+                        y.at::<T>(row, 0).copy_from_nonoverlapping(x.at::<T>(row, 0).add(offset), cols);
+                    }
+                }
+            }
+            [1, 1, 0] => {
+                let flips = index.row == 0 && table.stride == 1;
+                let Some(last) = flips.then(|| counts_down(index.at(0, 0), cols, table.size)).flatten() else {
+                    // The usual case along the last dimension gets a loop with constant steps.
+                    return singly([1, 1, 0]);
+                };
+                with_copies!(|y, x, rows, cols, last| for row in 0..rows {
+                    let (to, from) = (y.at::<T>(row, 0), x.at::<T>(row, 0));
+                    for col in 0..cols {
+                        *to.add(col) = *from.add(last - col);
+                    }
+                })
+            }
+            steps => singly(steps),
         }
+    }
+}
+
+/// The first of `count` contiguous indices, if they are in range and fall by one, as those of a flip do.
+unsafe fn counts_down(indices: *const usize, count: usize, size: usize) -> Option<usize> {
+    // SAFETY: the caller's count holds.
+    unsafe {
+        let first = Some(*indices).filter(|first| (count - 1..size).contains(first))?;
+        (0..count).all(|i| *indices.add(i) == first - i).then_some(first)
     }
 }
 
@@ -151,11 +182,17 @@ pub(crate) unsafe fn scatter(
     }
     let (size, len, stray) = (y.shape[dim], index.shape[dim], Stray::default());
     Walk::new(&[index], |dim| index.strides[dim] != 0).for_each(GRAIN, GRAIN, &|tile| {
-        for row in 0..tile.rows {
+        let &Tile { rows, cols, blocks: [index, ..] } = tile;
+        with_copies!(|rows, cols, index, size| for row in 0..rows {
             // SAFETY: the places lie in the tile.
-            let indices = (0..tile.cols).map(|col| unsafe { *tile.blocks[0].at::<i64>(row, col) });
-            indices.filter(|&chosen| chosen as u64 >= size as u64).for_each(|chosen| stray.note(chosen));
-        }
+            let (chosen, mut largest) = (|col| unsafe { *index.at::<u64>(row, col) }, 0);
+            for col in 0..cols {
+                largest = chosen(col).max(largest);
+            }
+            if largest >= size as u64 {
+                (0..cols).map(chosen).filter(|&chosen| chosen >= size as u64).for_each(|bad| stray.note(bad as i64));
+            }
+        })
     });
     stray.into_result(dim, size)?;
 
@@ -219,15 +256,15 @@ unsafe fn scatter_tile<T: Copy>(tile: &Tile, lines: &Lines, merge: impl Fn(T, T)
     // SAFETY: the places lie in the tile, and an index is used only once it is known to be in range.
     unsafe {
         // One element from each of `count` places, which are `steps` apart in the three buffers.
-        let singly = |y: *mut T, index: *const usize, source: *const T, count: usize, steps: [usize; 3]| {
+        let singly = inlined!(|y: *mut T, index: *const usize, source: *const T, count: usize, steps: [usize; 3]| {
             for i in 0..count {
                 let chosen = *index.add(i * steps[1]);
-                if places.contains(&chosen) {
+                if chosen.wrapping_sub(places.start) < places.len() {
                     let target = y.add(i * steps[0] + chosen * y_step);
                     *target = merge(*target, *source.add(i * steps[2]));
                 }
             }
-        };
+        });
         for row in 0..rows {
             let (y_row, indices, sources) = (y.at::<T>(row, 0), index.at::<usize>(row, 0), source.at::<T>(row, 0));
             if cols < 4 || (y_step < y.col && len >= 4) {

@@ -82,7 +82,7 @@ fn to_half(x: f32) -> u16 {
     let denormal = (x.abs() + DENORMAL_BASE).to_bits() - DENORMAL_BASE.to_bits();
     let normal = round_off(size.wrapping_sub(REBIAS), 13).min(0x7c00);
     let number = if size < REBIAS + (1 << 23) { denormal } else { normal };
-    (sign | if x.is_nan() { 0x7e00 } else { number }) as u16
+    (sign | if x.is_nan() { 0x7e00 | ((size >> 13) & 0x3ff) } else { number }) as u16
 }
 
 #[inline(always)]

@@ -39,7 +39,8 @@ macro_rules! ordered {
             #[inline(always)]
             fn key(self) -> $key {
                 let size = self.abs().to_bits() as $signed;
-                if self.is_nan() { $key::MAX } else { (if self < 0.0 { -size } else { size }).key() }
+                let sign = self.to_bits() as $signed >> ($signed::BITS - 1);
+                if self.is_nan() { $key::MAX } else { ((size ^ sign) - sign).key() }
             }
 
             #[inline(always)]
@@ -151,6 +152,9 @@ unsafe fn keep_first<E: Entry>(values: Block, n: usize, descending: bool, entrie
             }));
             keys
         };
+        if first == 0 && 2 * k <= LANES && count >= 4 * LANES {
+            bar = first_bar(keys, k);
+        }
         for (position, &key) in (first..).zip(&*keys) {
             if bar.is_none_or(|bar| key < bar) {
                 if held == entries.len() {
@@ -164,6 +168,22 @@ unsafe fn keep_first<E: Entry>(values: Block, n: usize, descending: bool, entrie
     if held > k {
         entries[..held].select_nth_unstable(k - 1);
     }
+}
+
+const LANES: usize = 32;
+
+/// A key that at least `k` of `keys` are below: just past the `k`-th of the minima of interleaved lanes.
+fn first_bar(keys: &[u64], k: usize) -> Option<u64> {
+    let mut minima = with_copies!(|keys| {
+        let mut minima = [u64::MAX; LANES];
+        for run in keys.as_chunks::<LANES>().0 {
+            for (least, &key) in minima.iter_mut().zip(run) {
+                *least = key.min(*least);
+            }
+        }
+        minima
+    });
+    minima.select_nth_unstable(k - 1).1.checked_add(1)
 }
 
 /// With `alone`, a long row is first split at its quantiles, so that all threads can sort a piece.
@@ -190,13 +210,33 @@ fn sort_entries<E: Entry>(entries: &mut [E], alone: bool) {
 pub(crate) unsafe fn search_sorted(right: bool, sorted: &Buffer<'_>, x: &Buffer<'_>, index: &Buffer<'_>) {
     let (n, m) = (sorted.shape[1], x.shape[1]);
     parallel_for(x.numel(), GRAIN / 16, |range| {
-        with_ordered!(x.dtype, T => for i in range {
-            // SAFETY: the buffers are contiguous, and have a row each for this element.
-            unsafe {
-                let (row, key) = (std::slice::from_raw_parts(sorted.ptr::<T>().add(i / m * n), n), (*x.ptr::<T>().add(i)).key());
-                let below = row.partition_point(|value| (value.key() < key) | (right & (value.key() == key)));
-                *index.ptr::<i64>().add(i) = below as i64;
-            }
-        })
+        let mut first = range.start;
+        while first < range.end {
+            let (row, count) = (first / m, SEARCHES.min(range.end - first).min(m - first % m));
+            // SAFETY: the buffers are contiguous, and these searches lie in one row.
+            with_ordered!(x.dtype, T => unsafe {
+                let row = std::slice::from_raw_parts(sorted.ptr::<T>().add(row * n), n);
+                let found = search(right, row, std::slice::from_raw_parts(x.ptr::<T>().add(first), count));
+                index.ptr::<usize>().add(first).copy_from(found.as_ptr(), count);
+            });
+            first += count;
+        }
     });
+}
+
+/// How many searches advance in step, so that their waits for memory overlap.
+const SEARCHES: usize = 16;
+
+fn search<T: Ordered>(right: bool, sorted: &[T], values: &[T]) -> [usize; SEARCHES] {
+    let (mut counts, mut unknown) = ([0; SEARCHES], sorted.len());
+    let keys: [_; SEARCHES] = std::array::from_fn(|i| values[i.min(values.len() - 1)].key());
+    while unknown > 0 {
+        let step = unknown.div_ceil(2);
+        for (count, &key) in counts[..values.len()].iter_mut().zip(&keys) {
+            let probe = sorted[*count + step - 1].key();
+            *count += std::hint::select_unpredictable((probe < key) | (right & (probe == key)), step, 0);
+        }
+        unknown -= step;
+    }
+    counts
 }

@@ -47,7 +47,7 @@ pub(super) fn unary<T: Real>(op: UnaryOp) -> Option<Kernel> {
         Lgamma => numbers!(T, CALL, |x| T::of(libm::lgamma(x.to_f64()))),
         Sigmoid => vectors!(T, 4, |x| sigmoid(x)),
         Silu => vectors!(T, 4, |x| x * sigmoid(x)),
-        Gelu => vectors!(T, 4, |x| x * math::normal_cdf_and_density(x).0),
+        Gelu => vectors!(T, 4, |x| x * math::normal_cdf(x)),
         GeluTanh => vectors!(T, 4, |x| x * gelu_tanh_gate(x)),
         Polygamma(_) | BitwiseNot => return None,
     })
@@ -71,7 +71,7 @@ pub(super) fn binary<T: Real>(op: BinaryOp) -> Option<Kernel> {
         TruncDivide => vectors!(T, 1, |a, b| trunc(a / b)),
         Remainder => vectors!(T, 4, |a, b| remainder(a, b)),
         Fmod => vectors!(T, 4, |a, b| math::fmod(a, b)),
-        Pow => numbers!(T, CALL, |a, b| T::of(a.to_f64().powf(b.to_f64()))),
+        Pow => vectors!(T, 8, |a, b| math::pow(a, b)),
         Maximum => vectors!(T, 1, |a, b| math::maximum(a, b)),
         Minimum => vectors!(T, 1, |a, b| math::minimum(a, b)),
         Atan2 => vectors!(T, 8, |a, b| math::atan2(a, b)),
@@ -86,13 +86,14 @@ pub(super) fn binary<T: Real>(op: BinaryOp) -> Option<Kernel> {
     })
 }
 
-/// Operations that are quick to do in float64 when the result needs no more than float32's range and precision.
-pub(super) fn binary_widened(op: BinaryOp) -> Option<Kernel> {
-    match op {
-        BinaryOp::Pow => Some(vectors!(f64, 16, |a, b| math::pow(a, b))),
-        BinaryOp::Hypot => Some(vectors!(f64, 4, |a, b| hypot(a, b))),
-        _ => None,
-    }
+/// A float64 kernel that is quick where the result needs no more than float32's range and precision.
+pub(super) fn lgamma_widened() -> Kernel {
+    vectors!(f64, 16, |x| math::lgamma(x))
+}
+
+/// As [`lgamma_widened`].
+pub(super) fn hypot_widened() -> Kernel {
+    vectors!(f64, 4, |a, b| hypot(a, b))
 }
 
 /// The powers that need no logarithm.

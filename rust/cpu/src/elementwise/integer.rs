@@ -70,16 +70,32 @@ pub(super) fn logic(op: BinaryOp) -> Option<Kernel> {
     }
 }
 
+/// The operations in which a byte's sign plays no part, and which are too quick to be worth widening for.
+pub(super) fn bytes(op: BinaryOp) -> Option<Kernel> {
+    use BinaryOp::*;
+    match op {
+        Add => Some(numbers!(u8, |a, b| a.wrapping_add(b))),
+        Sub => Some(numbers!(u8, |a, b| a.wrapping_sub(b))),
+        Mul => Some(numbers!(u8, |a, b| a.wrapping_mul(b))),
+        BitwiseAnd => Some(numbers!(u8, |a, b| a & b)),
+        BitwiseOr => Some(numbers!(u8, |a, b| a | b)),
+        BitwiseXor => Some(numbers!(u8, |a, b| a ^ b)),
+        _ => None,
+    }
+}
+
 /// The quotient, truncated, and the remainder. Zero divisors were ruled out, but another thread may have written one.
 #[inline(always)]
 fn divide(a: i64, b: i64) -> (i64, i64) {
-    if b == 0 { (0, 0) } else { (a.wrapping_div(b), a.wrapping_rem(b)) }
+    let quotient = if b == 0 { 0 } else { a.wrapping_div(b) };
+    (quotient, a.wrapping_sub(quotient.wrapping_mul(b)))
 }
 
 #[inline(always)]
 fn floor_divide(a: i64, b: i64) -> (i64, i64) {
     let (quotient, rest) = divide(a, b);
-    if rest != 0 && (rest ^ b) < 0 { (quotient - 1, rest + b) } else { (quotient, rest) }
+    let overshot = i64::from((rest != 0) & ((rest ^ b) < 0));
+    (quotient - overshot, rest + overshot * b)
 }
 
 fn power(mut base: i64, exponent: i64) -> i64 {

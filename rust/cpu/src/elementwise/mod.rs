@@ -8,7 +8,7 @@ mod map;
 
 use crate::number::{self, rounded, with_bits, with_copies, with_real, working};
 use crate::order::with_ordered;
-use crate::strided::{GRAIN, Tile, Walk, converter, transfer};
+use crate::strided::{GRAIN, Tile, Walk, converter, converts_directly, transfer};
 use crate::threads::parallel_for;
 use integer::Integer;
 use map::{Kernel, Rows, map, numbers};
@@ -74,8 +74,7 @@ pub(crate) unsafe fn copy(x: &Buffer<'_>, y: &Buffer<'_>) {
         if x.dtype == y.dtype {
             map(Kernel { run: same, rows: Rows::Any, cost: 1 }, [y, x], [y.dtype; 2]);
         } else {
-            let widens = y.dtype == working(x.dtype) || (y.dtype == DType::I64 && !x.dtype.is_float());
-            let from = if widens { x.dtype } else { working(x.dtype) };
+            let from = if converts_directly(y.dtype, x.dtype) { x.dtype } else { working(x.dtype) };
             map(Kernel { run: cast, rows: Rows::Contiguous, cost: 1 }, [y, x], [y.dtype, from]);
         }
     }
@@ -85,15 +84,21 @@ pub(crate) unsafe fn arange(start: Scalar, step: Scalar, y: &Buffer<'_>) {
     let whole = !matches!(start, Scalar::Float(_)) && !matches!(step, Scalar::Float(_));
     let (run, size) = (converter(y.dtype, if whole { DType::I64 } else { DType::F64 }), y.dtype.size());
     parallel_for(y.numel(), GRAIN, |range| {
-        let mut values = [0u64; 256];
+        let mut values = [0u64; 512];
         for first in range.clone().step_by(values.len()) {
             let count = values.len().min(range.end - first);
-            for (value, i) in values[..count].iter_mut().zip(first as i64..) {
-                *value = match whole {
-                    true => start.to_i64().wrapping_add(step.to_i64().wrapping_mul(i)) as u64,
-                    false => (start.to_f64() + step.to_f64() * i as f64).to_bits(),
-                };
-            }
+            let (part, origin) = (&mut values[..count], first as i64);
+            with_copies!(|part, origin, start, step| if whole {
+                let (start, step) = (start.to_i64(), step.to_i64());
+                for (i, value) in part.iter_mut().enumerate() {
+                    *value = start.wrapping_add(step.wrapping_mul(origin + i as i64)) as u64;
+                }
+            } else {
+                let (start, step) = (start.to_f64(), step.to_f64());
+                for (i, value) in part.iter_mut().enumerate() {
+                    *value = (start + step * (origin as f64 + f64::from(i as i32))).to_bits();
+                }
+            });
             // SAFETY: `y` is contiguous, and the run lies in it.
             unsafe { run(y.address.add(first * size), values.as_ptr().cast(), count) };
         }
@@ -113,6 +118,10 @@ pub(crate) unsafe fn unary(op: UnaryOp, x: &Buffer<'_>, y: &Buffer<'_>) -> Resul
         (UnaryOp::BitwiseNot, _) if y.dtype == DType::Bool => {
             dtype = DType::Bool;
             Some(integer::not())
+        }
+        (UnaryOp::Lgamma, DType::F32) => {
+            dtype = DType::F64;
+            Some(float::lgamma_widened())
         }
         (_, DType::I32) => i32::unary(op),
         (_, DType::I64) => i64::unary(op),
@@ -140,7 +149,8 @@ pub(crate) unsafe fn binary(
     }
     let special = match y.dtype {
         DType::Bool => integer::logic(op).zip(Some(DType::Bool)),
-        _ if usual == DType::F32 => float::binary_widened(op).zip(Some(DType::F64)),
+        DType::U8 | DType::I8 => integer::bytes(op).zip(Some(y.dtype)),
+        _ if usual == DType::F32 && op == Hypot => Some((float::hypot_widened(), DType::F64)),
         _ => None,
     };
     let general = || match usual {

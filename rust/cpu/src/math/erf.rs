@@ -1,39 +1,100 @@
 //! The error function and its kin.
 
-use super::{by_lane, copy_sign, exp, is_single, log, polynomial};
+use super::exp::exp2_in_range;
+use super::{constant, copy_sign, exp, fit, is_single, log, mantissa_bits, polynomial};
 use crate::simd::Vector;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, PI};
 
-/// `erfc(x) * exp(x²)` for `x >= 0`, at float32's precision.
+/// `erfc(x) * exp(x²)` for `x >= 0`.
 #[inline(always)]
 fn scaled_erfc<V: Vector>(x: V) -> V {
-    const FIT: [f64; 9] =
+    const SINGLE: [f64; 9] =
         [0.51079136, 0.6871609, 0.55893993, 0.1457436, -0.17188144, -0.103032, 0.09543193, 0.048433345, -0.059382796];
+    const DOUBLE: [f64; 25] = [
+        0.5107913526210115,
+        0.6871606844138107,
+        0.5589441851120948,
+        0.14576892602743483,
+        -0.17208529511239237,
+        -0.10366696107169865,
+        0.09889958556868021,
+        0.05358694717287577,
+        -0.08487339291095043,
+        -0.008799056572002825,
+        0.0739685660861522,
+        -0.03496917993940665,
+        -0.044425257104217915,
+        0.06604152332118429,
+        -0.009330933327559352,
+        -0.059793342586349864,
+        0.06658655354722096,
+        0.00037508648580946905,
+        -0.08102878340092395,
+        0.08374792476410926,
+        0.024334817287484347,
+        -0.1172200346976607,
+        0.05028829418904288,
+        0.062486123124623524,
+        -0.04917087410199445,
+    ];
     let t = V::of(2.0) / (x + V::of(2.0));
-    t * polynomial(t - V::of(0.5), FIT)
+    t * fit(t - V::of(0.5), SINGLE, DOUBLE)
 }
 
 #[inline(always)]
 pub(crate) fn erf<V: Vector>(x: V) -> V {
-    if !is_single::<V>() {
-        return by_lane(x, x, |x, _| libm::erf(x));
-    }
-    const FIT: [f64; 7] = [0.12837917, -0.3761263, 0.11283618, -0.026855126, 0.005190734, -0.00080307614, 7.920368e-05];
-    let near = x.mul_add(polynomial(x * x, FIT), x);
-    let far = scaled_erfc(x.abs()).mul_add(-exp(V::of(-20.0).max(-x * x)), V::of(1.0));
+    const SINGLE: [f64; 7] =
+        [0.12837917, -0.3761263, 0.11283618, -0.026855126, 0.005190734, -0.00080307614, 7.920368e-05];
+    const DOUBLE: [f64; 12] = [
+        0.12837916709551256,
+        -0.37612638903183543,
+        0.11283791670945006,
+        -0.02686617064323777,
+        0.0052239776071164225,
+        -0.0008548325975389692,
+        0.00012055294904839707,
+        -1.492473690741966e-05,
+        1.6447424703317362e-06,
+        -1.6208483801871705e-07,
+        1.3720064546777686e-08,
+        -7.795898827002142e-10,
+    ];
+    let near = x.mul_add(fit(x * x, SINGLE, DOUBLE), x);
+    let size = V::of(6.5).min(x.abs());
+    let far = scaled_erfc(size).mul_add(-exp(-size * size), V::of(1.0));
     V::select(x.abs().lt(V::of(1.0)), near, copy_sign(far, x))
 }
 
 #[inline(always)]
 pub(crate) fn erfc<V: Vector>(x: V) -> V {
-    if !is_single::<V>() {
-        return by_lane(x, x, |x, _| libm::erfc(x));
-    }
     // The exponential would magnify the rounding of x², so square the leading bits exactly, and the rest apart.
-    let size = V::of(11.0).min(x.abs());
-    let leading = size & V::from_bits(0xffff_f000);
+    let size = constant::<V>(11.0, 27.5).min(x.abs());
+    let leading = size & V::from_bits(u64::MAX << (mantissa_bits::<V>() / 2 + 1));
     let tail = scaled_erfc(size) * exp((leading - size) * (leading + size)) * exp(-leading * leading);
     V::select(x.lt(V::zero()), V::of(2.0) - tail, tail)
+}
+
+/// The standard normal distribution function. In float32 it is good to 1e-7, but not to many digits of a far tail,
+/// which saves a division and half of the products.
+#[inline(always)]
+pub(crate) fn normal_cdf<V: Vector>(x: V) -> V {
+    if !is_single::<V>() {
+        return normal_cdf_and_density(x).0;
+    }
+    const LOG2_OF_TAIL: [f64; 9] = [
+        -0.9999999,
+        -1.1511126,
+        -0.459141,
+        -0.052715883,
+        0.0073976805,
+        -0.00040044304,
+        -7.585643e-05,
+        1.6247483e-05,
+        -9.365183e-07,
+    ];
+    let end = V::of(6.5);
+    let tail = V::select(x.abs().lt(end), exp2_in_range(polynomial(end.min(x.abs()), LOG2_OF_TAIL)), V::zero());
+    V::select(x.lt(V::zero()), tail, V::of(1.0) - tail)
 }
 
 /// The standard normal distribution function and its derivative.
@@ -41,9 +102,6 @@ pub(crate) fn erfc<V: Vector>(x: V) -> V {
 pub(crate) fn normal_cdf_and_density<V: Vector>(x: V) -> (V, V) {
     let (half_bell, z) = (exp(x * x * V::of(-0.5)) * V::of(0.5), x * V::of(FRAC_1_SQRT_2));
     let density = half_bell * V::of(FRAC_2_SQRT_PI * FRAC_1_SQRT_2);
-    if !is_single::<V>() {
-        return (erfc(-z) * V::of(0.5), density);
-    }
     let tail = scaled_erfc(z.abs()) * half_bell;
     (V::select(x.lt(V::zero()), tail, V::of(1.0) - tail), density)
 }

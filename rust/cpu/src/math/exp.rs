@@ -1,6 +1,6 @@
 //! The exponential and its kin.
 
-use super::{constant, copy_sign, is_single, mantissa_bits, polynomial, rounder, taylor};
+use super::{constant, copy_sign, fit, mantissa_bits, rounder, taylor};
 use crate::simd::Vector;
 use std::f64::consts::{LN_2, LOG2_E};
 
@@ -14,10 +14,11 @@ pub(super) fn ln_2<V: Vector>() -> (V, V) {
 /// `eʳ - 1` for `|r| <= ln 2 / 2`.
 #[inline(always)]
 fn near_zero<V: Vector>(r: V) -> V {
-    let tail = match is_single::<V>() {
-        true => polynomial(r, [0.49999997, 0.16666546, 0.041667435, 0.008366272, 0.0013870696]),
-        false => polynomial(r, const { taylor::<12>(2, 1, 1.0, 1.0) }),
-    };
+    let tail = fit(
+        r,
+        [0.49999997, 0.16666546, 0.041667435, 0.008366272, 0.0013870696],
+        const { taylor::<12>(2, 1, 1.0, 1.0) },
+    );
     (r * r).mul_add(tail, r)
 }
 
@@ -60,6 +61,14 @@ pub(crate) fn exp2<V: Vector>(x: V) -> V {
     let clamped = constant::<V>(129.0, 1025.0).min(lowest.max(x));
     let shifted = clamped + rounder();
     assemble(shifted, (clamped - (shifted - rounder())) * V::of(LN_2), x.lt(lowest))
+}
+
+/// For an `x` whose power is a normal number.
+#[inline(always)]
+pub(super) fn exp2_in_range<V: Vector>(x: V) -> V {
+    let shifted = x + rounder();
+    let power = power_of_two(1.0, shifted);
+    near_zero((x - (shifted - rounder())) * V::of(LN_2)).mul_add(power, power)
 }
 
 #[inline(always)]

@@ -1,10 +1,32 @@
-//! The derivatives of `ln Γ`, one number at a time.
+//! `ln Γ` and its derivatives.
 
+use super::{any, by_lane, log, polynomial};
+use crate::simd::Vector;
 use std::f64::consts::PI;
 
 /// The Bernoulli numbers B₂, B₄, …
 const BERNOULLI: [f64; 8] =
     [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
+
+/// Its error near its zeros is absolute, so it is run in float64 to give float32.
+#[inline(always)]
+pub(crate) fn lgamma<V: Vector>(x: V) -> V {
+    const SHIFT: u8 = 10;
+    const HALF_LN_TAU: f64 = 0.918_938_533_204_672_8;
+    // Stirling's series, at an argument that Γ(x + 1) = x Γ(x) has made large enough.
+    let (one, small, mut skipped) = (V::of(1.0), x.lt(V::of(SHIFT.into())), x);
+    for step in 1..SHIFT {
+        skipped = skipped * (x + V::of(step.into()));
+    }
+    let large = V::select(small, x + V::of(SHIFT.into()), x);
+    let (inverse, terms) =
+        (one / large, std::array::from_fn::<_, 8, _>(|k| BERNOULLI[k] / ((2 * k + 2) * (2 * k + 1)) as f64));
+    let series = polynomial(inverse * inverse, terms).mul_add(inverse, V::of(HALF_LN_TAU));
+    let result = (large - V::of(0.5)).mul_add(log(large), series - large) - log(V::select(small, skipped.abs(), one));
+    let result = V::select(x.eq(one) | x.eq(V::of(2.0)), V::zero(), result);
+    let hard = !(x.gt(V::of(-4.0)) & x.lt(V::of(f64::INFINITY)));
+    if any::<V>(hard) { V::select(hard, by_lane(x, x, |x, _| libm::lgamma(x)), result) } else { result }
+}
 
 /// The `order`-th derivative of digamma.
 pub(crate) fn polygamma(order: u32, x: f64) -> f64 {

@@ -1,7 +1,8 @@
 //! Elementary functions of vectors, within a few units in the last place, and right at zeros, denormals, infinities
 //! and NaN. A lane's result never depends on the other lanes.
 //!
-//! Float32 polynomials are minimax fits. Float64 ones are Taylor series, long enough to reach the rounding error.
+//! Float32 polynomials are minimax fits. Float64 ones are Taylor series or Chebyshev interpolants that reach the
+//! rounding error.
 
 mod erf;
 mod exp;
@@ -9,16 +10,16 @@ mod gamma;
 mod log;
 mod trig;
 
-pub(crate) use erf::{erf, erfc, erfinv, normal_cdf_and_density};
+pub(crate) use erf::{erf, erfc, erfinv, normal_cdf, normal_cdf_and_density};
 pub(crate) use exp::{cosh, exp, exp2, expm1, sigmoid, sinh, tanh};
-pub(crate) use gamma::polygamma;
+pub(crate) use gamma::{lgamma, polygamma};
 pub(crate) use log::{acosh, asinh, atanh, log, log1p, log2, log10, pow};
 pub(crate) use trig::{acos, asin, atan2, sin_cos};
 
 use crate::simd::{MAX_LANES, Real, Vector};
 
 #[inline(always)]
-pub(crate) const fn is_single<V: Vector>() -> bool {
+const fn is_single<V: Vector>() -> bool {
     size_of::<V::Elem>() == 4
 }
 
@@ -49,6 +50,12 @@ fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f64; N]) -> V {
         sum = sum.mul_add(x, V::of(coefficients[degree]));
     }
     sum
+}
+
+/// The polynomial that suits `V`'s precision.
+#[inline(always)]
+fn fit<V: Vector, const SINGLE: usize, const DOUBLE: usize>(x: V, single: [f64; SINGLE], double: [f64; DOUBLE]) -> V {
+    if is_single::<V>() { polynomial(x, single) } else { polynomial(x, double) }
 }
 
 /// `scale * ratioⁱ / (first + step * i)!`.

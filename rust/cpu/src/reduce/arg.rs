@@ -57,8 +57,8 @@ unsafe fn along<T: Ordered>(x: Block, places: Range<usize>, largest: bool, best:
         }
         if top > best[row] {
             let mut first = values.len() as u32 - 1;
-            for (col, &value) in (0u32..).zip(values) {
-                first = first.min(if key(value, largest) == top { col } else { u32::MAX });
+            for (col, &value) in values.iter().enumerate() {
+                first = first.min(if key(value, largest) == top { col as u32 } else { u32::MAX });
             }
             (best[row], found[row]) = (top, places.start + first as usize);
         }

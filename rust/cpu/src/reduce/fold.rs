@@ -2,7 +2,7 @@
 
 use super::WIDTH;
 use crate::math::{maximum, minimum};
-use crate::number::{for_vectors, with_copies, with_real, working};
+use crate::number::{Number, for_vectors, with_copies, with_real, working};
 use crate::simd::{Real, Vector, with_simd};
 use crate::sums::fold_row;
 use rushlight_base::DType;
@@ -25,7 +25,11 @@ pub(super) struct Fold {
 
 impl Fold {
     pub fn new(op: Combine, dtype: DType) -> Fold {
+        let is_byte = matches!(dtype, DType::Bool | DType::U8);
         match op {
+            // An extreme needs no widening, and bytes are common: this is `any` and `all`.
+            Combine::Max if is_byte => Fold::of_integers::<Max, u8>(dtype),
+            Combine::Min if is_byte => Fold::of_integers::<Min, u8>(dtype),
             Combine::Sum => Fold::of::<Sum>(dtype),
             Combine::Product => Fold::of::<Product>(dtype),
             Combine::Max => Fold::of::<Max>(dtype),
@@ -38,9 +42,13 @@ impl Fold {
             let (input, identity) = (working(dtype), M::FLOAT_IDENTITY.to_bits());
             with_real!(input, T => Fold { input, total: DType::F64, identity, along: along::<M, T>, across: across::<M, T> })
         } else {
-            let (along, across) = (integers_along::<M>, integers_across::<M>);
-            Fold { input: DType::I64, total: DType::I64, identity: M::INTEGER_IDENTITY as u64, along, across }
+            Fold::of_integers::<M, i64>(DType::I64)
         }
+    }
+
+    fn of_integers<M: Merge, T: Number>(input: DType) -> Fold {
+        let (along, across) = (integers_along::<M, T>, integers_across::<M, T>);
+        Fold { input, total: DType::I64, identity: M::INTEGER_IDENTITY as u64, along, across }
     }
 }
 
@@ -133,26 +141,39 @@ unsafe fn across<M: Merge, T: Real>(totals: *mut u64, outputs: usize, x: *const 
     with_simd!(S => unsafe { run::<M, T::Vec<S>>(std::slice::from_raw_parts_mut(totals.cast(), outputs), x.cast(), stride, count) })
 }
 
-unsafe fn integers_along<M: Merge>(totals: *mut u64, outputs: usize, x: *const u8, stride: usize, count: usize) {
-    let (totals, x) = (totals.cast::<i64>(), x.cast::<i64>());
+unsafe fn integers_along<M: Merge, T: Number>(
+    totals: *mut u64,
+    outputs: usize,
+    x: *const u8,
+    stride: usize,
+    count: usize,
+) {
+    let (totals, x) = (totals.cast::<i64>(), x.cast::<T>());
     with_copies!(|totals, outputs, x, stride, count| for row in 0..outputs {
         // SAFETY: there is a total for each row.
         unsafe {
-            let mut total = *totals.add(row);
-            for col in 0..count {
-                total = M::integers(total, *x.add(row * stride + col));
+            let mut part = *x.add(row * stride);
+            for col in 1..count {
+                let next = *x.add(row * stride + col);
+                part = T::narrow(M::integers(part.widen().to_i64(), next.widen().to_i64()).into());
             }
-            *totals.add(row) = total;
+            *totals.add(row) = M::integers(*totals.add(row), part.widen().to_i64());
         }
     })
 }
 
-unsafe fn integers_across<M: Merge>(totals: *mut u64, outputs: usize, x: *const u8, stride: usize, count: usize) {
-    let (totals, x) = (totals.cast::<i64>(), x.cast::<i64>());
+unsafe fn integers_across<M: Merge, T: Number>(
+    totals: *mut u64,
+    outputs: usize,
+    x: *const u8,
+    stride: usize,
+    count: usize,
+) {
+    let (totals, x) = (totals.cast::<i64>(), x.cast::<T>());
     with_copies!(|totals, outputs, x, stride, count| for row in 0..count {
         for col in 0..outputs {
             // SAFETY: there is a total for each column.
-            unsafe { *totals.add(col) = M::integers(*totals.add(col), *x.add(row * stride + col)) };
+            unsafe { *totals.add(col) = M::integers(*totals.add(col), (*x.add(row * stride + col)).widen().to_i64()) };
         }
     })
 }

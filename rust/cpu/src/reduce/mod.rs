@@ -73,7 +73,12 @@ impl Plan {
         let (inner, outer) = if along { (r, k) } else { (k, r) };
         let in_place = x.dtype == dtype && inner.strides[0] == 1;
         let capacity = if in_place { GRAIN / 2 } else { STAGE_BYTES / dtype.size() };
-        let widest = if along == reduced_is_inner { capacity } else { capacity / outer.size.min(16) };
+        // Take several rows if they are transposed on the way, or if each pass also costs a pass over the totals.
+        let widest = if along && reduced_is_inner {
+            capacity
+        } else {
+            capacity / outer.size.min(if along == reduced_is_inner { 8 } else { 16 })
+        };
         let cols = inner.size.min(if along { widest } else { widest.min(WIDTH) });
         // Across rows, sums run in the input's precision, and so must be short.
         let rows = outer.size.min(capacity / cols).min(if along { WIDTH } else { 64 });

@@ -4,11 +4,11 @@
 mod stage;
 mod transfer;
 
-pub(crate) use stage::{STAGE_BYTES, Stage, convert, converter};
+pub(crate) use stage::{STAGE_BYTES, Stage, convert, converter, converts_directly};
 pub(crate) use transfer::transfer;
 
 use crate::threads::parallel_for;
-use rushlight_base::{Buffer, DType};
+use rushlight_base::{Buffer, DType, Dims};
 use smallvec::SmallVec;
 
 pub(crate) const MAX_OPERANDS: usize = 4;
@@ -174,23 +174,35 @@ impl Walk {
         // Whole vectors, where the rows are cut anyway.
         let rows = if self.crosswise && rows < plane.rows && rows > 16 { rows & !15 } else { rows };
 
-        // `steps` lead from tile to tile in the arrays, and `places` in the plane, whose edges cut tiles short.
-        let (mut steps, mut places) = (self.axes.clone(), self.axes.clone());
-        for (axis, (step, place)) in steps.iter_mut().zip(&mut places).enumerate() {
-            let (extent, strides) = match axis {
-                0 => (cols, [0, cols, 0, 0]),
-                _ if axis == self.row_axis => (rows, [rows, 0, 0, 0]),
-                _ => (1, [0; MAX_OPERANDS]),
-            };
-            *step = Axis { size: step.size.div_ceil(extent), strides: step.strides.map(|stride| stride * extent) };
-            *place = Axis { size: step.size, strides };
+        // Each axis, counted in tiles.
+        let mut steps = self.axes.clone();
+        for (axis, extent) in [(0, cols), (self.row_axis, rows)] {
+            if let Some(step) = steps.get_mut(axis) {
+                *step = Axis { size: step.size.div_ceil(extent), strides: step.strides.map(|stride| stride * extent) };
+            }
         }
+        let (steps, row_axis) = (steps.as_slice(), self.row_axis);
         let tiles: usize = steps.iter().map(|step| step.size).product();
         parallel_for(tiles, grain.div_ceil(self.len().div_ceil(tiles)), |range| {
-            for index in range {
-                let (moved, [row, col, ..]) = (offsets(&steps, index), offsets(&places, index));
-                let blocks = std::array::from_fn(|i| plane.blocks[i].advanced(moved[i]));
-                visit(&Tile { rows: rows.min(plane.rows - row), cols: cols.min(plane.cols - col), blocks });
+            let (mut place, mut rest) = (Dims::from_elem(0, steps.len() + 1), range.start);
+            for (place, step) in place.iter_mut().zip(steps) {
+                (*place, rest) = (rest % step.size, rest / step.size);
+            }
+            let (place, mut moved, mut tile) = (place.as_mut_slice(), offsets(steps, range.start), *plane);
+            for _ in range {
+                (tile.rows, tile.cols) =
+                    (rows.min(plane.rows - place[row_axis] * rows), cols.min(plane.cols - place[0] * cols));
+                for (i, block) in tile.blocks.iter_mut().enumerate() {
+                    block.address = plane.blocks[i].advanced(moved[i]).address;
+                }
+                visit(&tile);
+                for (place, step) in place.iter_mut().zip(steps) {
+                    if *place + 1 < step.size {
+                        (*place, moved) = (*place + 1, std::array::from_fn(|i| moved[i] + step.strides[i]));
+                        break;
+                    }
+                    (*place, moved) = (0, std::array::from_fn(|i| moved[i] - *place * step.strides[i]));
+                }
             }
         });
     }

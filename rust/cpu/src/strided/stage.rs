@@ -83,7 +83,15 @@ unsafe fn change_dtype(target: Block, source: Block, rows: usize, cols: usize) {
 /// Converts a contiguous run: `(target, source, count)`.
 type Converter = unsafe fn(*mut u8, *const u8, usize);
 
-/// From a working dtype to any other, or from a narrow dtype to a working one of its own kind.
+/// Whether [`converter`] knows the pair. Any other conversion goes through `from`'s working dtype.
+pub(crate) fn converts_directly(to: DType, from: DType) -> bool {
+    match from {
+        DType::F16 | DType::BF16 => matches!(to, DType::F32 | DType::F64),
+        DType::Bool | DType::U8 | DType::I8 | DType::I16 => matches!(to, DType::I32 | DType::I64 | DType::F32),
+        _ => true,
+    }
+}
+
 pub(crate) fn converter(to: DType, from: DType) -> Converter {
     unsafe fn run<To: Number, From: Number>(target: *mut u8, source: *const u8, count: usize) {
         with_copies!(|target, source, count| for i in 0..count {
@@ -91,13 +99,68 @@ pub(crate) fn converter(to: DType, from: DType) -> Converter {
             unsafe { *target.cast::<To>().add(i) = To::narrow((*source.cast::<From>().add(i)).widen()) }
         })
     }
+    #[cfg(target_arch = "x86_64")]
+    if let Some(converter) = f16c::converter(to, from) {
+        return converter;
+    }
     match from {
         DType::F16 | DType::BF16 => {
             with_types!(from, From => with_types!(to, To => run::<To, From>; F32 f32, F64 f64); F16 Half, BF16 BrainHalf)
         }
         DType::Bool | DType::U8 | DType::I8 | DType::I16 => with_types!(
-            from, From => with_types!(to, To => run::<To, From>; I32 i32, I64 i64); Bool Truth, U8 u8, I8 i8, I16 i16
+            from, From => with_types!(to, To => run::<To, From>; I32 i32, I64 i64, F32 f32); Bool Truth, U8 u8, I8 i8, I16 i16
         ),
         _ => with_types!(from, From => with_number!(to, To => run::<To, From>); I32 i32, I64 i64, F32 f32, F64 f64),
+    }
+}
+
+/// The processor's own float16 conversions, which every level above the scalar one has.
+#[cfg(target_arch = "x86_64")]
+mod f16c {
+    use super::{Converter, DType, Half, Number};
+    use crate::simd::{Level, level};
+    use std::arch::x86_64::*;
+
+    pub fn converter(to: DType, from: DType) -> Option<Converter> {
+        match (to, from) {
+            (DType::F32, DType::F16) if level() != Level::Scalar => Some(widen),
+            (DType::F16, DType::F32) if level() != Level::Scalar => Some(narrow),
+            _ => None,
+        }
+    }
+
+    #[target_feature(enable = "avx,f16c")]
+    unsafe fn widen(target: *mut u8, source: *const u8, count: usize) {
+        // SAFETY: both runs hold `count` elements.
+        unsafe {
+            in_eights::<f32, Half>(target, source, count, |to, from| {
+                _mm256_storeu_ps(to, _mm256_cvtph_ps(_mm_loadu_si128(from.cast())))
+            })
+        }
+    }
+
+    #[target_feature(enable = "avx,f16c")]
+    unsafe fn narrow(target: *mut u8, source: *const u8, count: usize) {
+        // SAFETY: both runs hold `count` elements.
+        unsafe {
+            in_eights::<Half, f32>(target, source, count, |to, from| {
+                _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(from)))
+            })
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn in_eights<To: Number, From: Number>(
+        target: *mut u8,
+        source: *const u8,
+        count: usize,
+        eight: impl Fn(*mut To, *const From),
+    ) {
+        let (target, source) = (target.cast::<To>(), source.cast::<From>());
+        // SAFETY: both runs hold `count` elements.
+        unsafe {
+            (0..count / 8).for_each(|i| eight(target.add(8 * i), source.add(8 * i)));
+            (count / 8 * 8..count).for_each(|i| *target.add(i) = To::narrow((*source.add(i)).widen()));
+        }
     }
 }

@@ -34,6 +34,9 @@ unsafe fn by_rows<T: Copy>(target: &Block, source: &Block, rows: usize, cols: us
         unsafe {
             if to_step == 1 && from_step == 1 && cols >= 8 {
                 to.copy_from(from, cols);
+            } else if to_step == 1 && from_step == 2 {
+                // With a constant step, the compiler uses vectors.
+                (0..cols).for_each(|col| *to.add(col) = *from.add(2 * col));
             } else {
                 (0..cols).for_each(|col| *to.add(col * to_step) = *from.add(col * from_step));
             }

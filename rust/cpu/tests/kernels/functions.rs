@@ -78,7 +78,7 @@ fn unary_functions_are_within_a_few_ulps() {
         (Atanh, libm::atanh, 3.0),
         (Erf, libm::erf, 2.0),
         (Erfc, libm::erfc, 4.0),
-        (Lgamma, libm::lgamma, 0.0),
+        (Lgamma, libm::lgamma, 1.0),
     ];
     for dtype in [DType::F32, DType::F64] {
         let values: Vec<_> = samples(dtype, 1).into_iter().chain(specials()).collect();
@@ -117,7 +117,7 @@ fn binary_functions_are_within_a_few_ulps() {
         (Div, |a, b| a / b, 0.0),
         (Fmod, |a, b| a % b, 0.0),
         (Remainder, |a, b| if (a % b) * b.signum() < 0.0 { a % b + b } else { a % b }, 0.0),
-        (Pow, f64::powf, 1.0),
+        (Pow, f64::powf, 3.0),
         (Atan2, libm::atan2, 2.5),
         (Hypot, libm::hypot, 1.0),
         (CopySign, f64::copysign, 0.0),

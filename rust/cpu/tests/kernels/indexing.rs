@@ -40,6 +40,15 @@ fn gather_reads_the_named_places() {
 }
 
 #[test]
+fn indices_that_count_down_flip_rows_within_their_bounds() {
+    let (x, gather) = (Array::uniform(DType::F32, &[5, 70], 1, 0.0, 1.0), Primitive::Gather { dim: 1 });
+    let down_from = |first: i64| Array::of(DType::I64, &[70], (0..).map(|i| first - i)).expanded(&[5, 70]);
+    let flipped: Vec<_> = x.values.chunks(70).flat_map(|row| row.iter().rev().copied()).collect();
+    check_within(gather, &[Some(&x), Some(&down_from(69))], &[Some(&x)], &[&flipped], 0.0);
+    assert!([68, 70].into_iter().all(|first| run(gather, &[Some(&x), Some(&down_from(first))], &[Some(&x)]).is_err()));
+}
+
+#[test]
 fn scatter_writes_in_order() {
     let table: [(_, OfTwo); 5] = [
         (None, |_, new| new),
