@@ -1,8 +1,7 @@
 """Activation functions."""
 
-from rushlight._C import Tensor, gelu, leaky_relu_, relu_, where
-
 from rushlight import _C
+from rushlight._C import Tensor, gelu, leaky_relu_, relu_, where
 from rushlight._ops._common import require_float, require_same_dtype, widened, wrap_dim
 from rushlight._ops._define import in_place_form, operation
 

@@ -2,9 +2,8 @@
 
 from math import inf
 
-from rushlight._C import Tensor, linear, scaled_dot_product_attention
-
 from rushlight import _C
+from rushlight._C import Tensor, linear, scaled_dot_product_attention
 from rushlight._ops._define import operation
 
 from ._dropout import dropout

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from rushlight._C import Tensor, where
-from rushlight.autograd import Function
-
 from rushlight import _C
+from rushlight._C import Tensor, where
 from rushlight._ops._common import require_float, require_same_dtype, widened
 from rushlight._ops._define import operation
+from rushlight.autograd import Function
 
 from ._activation import log_one_plus_exp
 from ._shared import older_reduction, reduced, rounded_like, warn_caller, wide_float
@@ -160,7 +159,7 @@ def multilabel_soft_margin_loss(
     losses, operands = _logistic_losses(wide_float(input), widened(target), None), [input, target]
     if weight is not None:
         losses, operands = losses * weight, [*operands, weight]
-    return rounded_like(reduced(losses.mean(input.ndim - 1), reduction, size_average, reduce), *operands)
+    return rounded_like(reduced(losses.mean(-1), reduction, size_average, reduce), *operands)
 
 
 @operation(autocast="up")

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from math import inf, nan
 
-from rushlight._C import Tensor, where
-
 from rushlight import _C
+from rushlight._C import Tensor, where
 from rushlight._ops._common import count_to
 from rushlight._ops._define import operation
 

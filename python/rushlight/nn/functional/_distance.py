@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 
-from rushlight._C import Tensor, where
-
 import rushlight as rl
 from rushlight import _C
+from rushlight._C import Tensor, where
 from rushlight._ops._common import common_type, count_to, floating, require_float, require_rank, widened, wrap_dim
 from rushlight._ops._define import operation
 
@@ -159,9 +158,7 @@ def triplet_margin_with_distance_loss(
     near, far = distance(anchor, positive), distance(anchor, negative)
     if swap:
         far = far.minimum(distance(positive, negative))
-    losses = (widened(near) - widened(far) + margin).relu()
-    result = reduced(losses, reduction)
-    return rounded_like(result, near, far) if result.is_floating_point() else result
+    return rounded_like(reduced((widened(near) - widened(far) + margin).relu(), reduction), near, far)
 
 
 @operation(autocast="up")

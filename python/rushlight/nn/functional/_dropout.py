@@ -1,8 +1,7 @@
 """Dropout of elements and of whole channels."""
 
-from rushlight._C import Tensor
-
 from rushlight import _C
+from rushlight._C import Tensor
 from rushlight._ops._common import require_float, widened
 from rushlight._ops._define import operation
 

@@ -1,11 +1,12 @@
 """Looking up rows of a table, singly or in bags."""
 
-from rushlight._C import Tensor, where
-
 import rushlight as rl
 from rushlight import _C
+from rushlight._C import Tensor, where
 from rushlight._ops._common import count_to, require_same_dtype, widened
 from rushlight._ops._define import operation
+
+from ._shared import warn_caller
 
 __all__ = ["embedding", "embedding_bag", "one_hot"]
 
@@ -31,7 +32,6 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return result.scatter_(-1, tensor.unsqueeze(-1), 1)
 
 
-@operation(autocast="off")
 def _limit_norms(ids: Tensor, weight: Tensor, max_norm: float, norm_type: float) -> None:
     """Shrinks, in place, those of the listed rows whose norm is above `max_norm`."""
     table, ids = weight.detach(), ids.flatten()
@@ -113,6 +113,9 @@ def embedding_bag(
     last offset only ends a bag. Row `padding_idx` is left out, and `per_sample_weights` scale the terms of a sum.
     The other settings are those of `embedding`.
     """
+    if weight.dtype == _C.int64 and input.is_floating_point():
+        warn_caller("passing the weight to embedding_bag before the indices is deprecated")
+        input, weight = weight, input
     if mode not in ("sum", "mean", "max"):
         raise ValueError(f'mode must be "sum", "mean" or "max", not {mode!r}')
     if mode == "max" and (sparse or scale_grad_by_freq):
@@ -131,10 +134,10 @@ def embedding_bag(
     if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
         raise RuntimeError(f"padding_idx {padding_idx} is not among {len(weight)} rows")
     edges = _bag_edges(input, offsets, include_last_offset)
-    if (wrong := _outside(input, len(weight))) is not None:
-        raise RuntimeError(f"index {wrong} is not among {len(weight)} rows")
     if max_norm is not None:
         _limit_norms(input, weight, max_norm, norm_type)
+    if (wrong := _outside(input, len(weight))) is not None:
+        raise RuntimeError(f"index {wrong} is not among {len(weight)} rows")
 
     ids, used = input.flatten(), count_to(int(edges[-1]), input)
     if padding_idx is not None:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from math import inf, prod
 
-from rushlight._C import Tensor, where
-
 from rushlight import _C
+from rushlight._C import Tensor, where
 from rushlight._ops._common import accumulation_type, require_float, require_same_dtype, widened
 from rushlight._ops._define import operation
 

@@ -1,13 +1,12 @@
 """Resizing, one dimension at a time: each output is a weighted sum of a few inputs, its taps."""
 
 from collections.abc import Callable, Sequence
-from math import ceil, pi
+from math import ceil, pi, prod
 from operator import index as as_integer
 from typing import Any
 
-from rushlight._C import Tensor, where
-
 from rushlight import _C
+from rushlight._C import Tensor, where
 from rushlight._ops._common import count_to, require_float, widened
 from rushlight._ops._define import operation
 
@@ -158,7 +157,10 @@ def interpolate(
         for dim, (length, factor) in enumerate(zip(lengths, factors, strict=True), 2)
         if length != input.shape[dim] or not (keeps_equal_sizes or factor in (None, 1))
     ]
-    for dim, length, factor in reversed(changing):
+    # The last dimension is the dearest to resize, so its turn comes when the tensor is smallest.
+    # Bytes are rounded after each pass, which fixes their order.
+    shrinks = prod(lengths) < prod(input.shape[2:]) and not are_bytes
+    for dim, length, factor in changing if shrinks else reversed(changing):
         x = _resized(x, dim, length, factor, mode, bool(align_corners), antialias)
         if are_bytes:
             x = (x + 0.5).floor().clamp(0, 255)

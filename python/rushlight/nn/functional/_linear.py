@@ -1,7 +1,6 @@
 """Linear maps and convolutions."""
 
 from rushlight._C import Tensor, conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d, linear
-
 from rushlight._ops._common import require_rank, require_same_dtype, widened
 from rushlight._ops._define import operation
 

@@ -2,9 +2,8 @@
 
 from math import prod
 
-from rushlight._C import Tensor, layer_norm, rms_norm
-
 from rushlight import _C
+from rushlight._C import Tensor, layer_norm, rms_norm
 from rushlight._ops._common import accumulation_type, widened
 from rushlight._ops._define import operation
 
@@ -29,6 +28,8 @@ def batch_norm(
     """
     if eps <= 0 and (training or eps < 0):
         raise ValueError(f"batch_norm: eps must be positive (or 0 outside training), not {eps}")
+    if input.ndim == 1 and len(input) == 0:
+        return input.clone()
     return _C.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
 
 

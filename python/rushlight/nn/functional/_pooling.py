@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from math import copysign, isinf, prod
 from typing import Any
 
+from rushlight import _C
 from rushlight._C import (
     Tensor,
     adaptive_avg_pool1d,
@@ -15,12 +16,9 @@ from rushlight._C import (
     max_pool2d,
     max_pool3d,
 )
-
-from rushlight import _C
 from rushlight._ops._common import widened
-from rushlight._ops._define import operation
 
-from ._shared import Ints, per_dimension, rounded_like
+from ._shared import Ints, operation_named, per_dimension, rounded_like
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -84,11 +82,11 @@ def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: 
 def _with_indices(pool: Callable[..., Any], settings: int) -> Callable[..., tuple[Tensor, Tensor]]:
     """The form of `pool` that ignores `return_indices`, which follows the input and `settings` more arguments."""
 
+    @operation_named(pool.__name__ + "_with_indices")
     def with_indices(*args: Any, return_indices: bool = False, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        """The pooled values, and their positions in the flattened plane."""
         return pool(*args[: settings + 1], return_indices=True, **kwargs)
 
-    with_indices.__name__ = with_indices.__qualname__ = pool.__name__ + "_with_indices"
-    with_indices.__doc__ = f"`{pool.__name__}` that always returns the indices too."
     return with_indices
 
 
@@ -100,42 +98,28 @@ adaptive_max_pool2d_with_indices = _with_indices(adaptive_max_pool2d, 1)
 adaptive_max_pool3d_with_indices = _with_indices(adaptive_max_pool3d, 1)
 
 
-def _lp_pool(rank: int, input: Tensor, power: float, kernel_size: Ints, stride: Ints | None, ceil_mode: bool) -> Tensor:
-    if power == 0:
-        raise ValueError("norm_type cannot be 0")
-    if isinf(power):
-        largest: Callable[..., Any] = (max_pool1d, max_pool2d, max_pool3d)[rank - 1]
-        sign = int(copysign(1, power))
-        return largest(input.abs() * sign, kernel_size, stride, ceil_mode=ceil_mode) * sign
-    average = (avg_pool1d, avg_pool2d, avg_pool3d)[rank - 1]
-    taps = prod(per_dimension("kernel_size", kernel_size, rank, 1))
-    sums = average(widened(input).pow(power), kernel_size, stride, 0, ceil_mode) * taps
-    # The root is infinitely steep at 0, where the gradient is taken to be 0.
-    return rounded_like(_C.where(sums == 0, 0, sums).pow(1 / power), input)
+def _lp_pool(rank: int) -> Callable[..., Tensor]:
+    @operation_named(f"lp_pool{rank}d", "up" if rank == 3 else None)
+    def pool(
+        input: Tensor, norm_type: float, kernel_size: Ints, stride: Ints | None = None, ceil_mode: bool = False
+    ) -> Tensor:
+        """`sum(x ** norm_type) ** (1 / norm_type)` over each window."""
+        if norm_type == 0:
+            raise ValueError("norm_type cannot be 0")
+        if isinf(norm_type):
+            largest: Callable[..., Any] = (max_pool1d, max_pool2d, max_pool3d)[rank - 1]
+            sign = int(copysign(1, norm_type))
+            return largest(input.abs() * sign, kernel_size, stride, ceil_mode=ceil_mode) * sign
+        average = (avg_pool1d, avg_pool2d, avg_pool3d)[rank - 1]
+        taps = prod(per_dimension("kernel_size", kernel_size, rank, 1))
+        sums = average(widened(input).pow(norm_type), kernel_size, stride, 0, ceil_mode) * taps
+        # The root is infinitely steep at 0, where the gradient is taken to be 0.
+        return rounded_like(_C.where(sums == 0, 0, sums).pow(1 / norm_type), input)
+
+    return pool
 
 
-@operation()
-def lp_pool1d(
-    input: Tensor, norm_type: float, kernel_size: Ints, stride: Ints | None = None, ceil_mode: bool = False
-) -> Tensor:
-    """`sum(x ** norm_type) ** (1 / norm_type)` over each 1-d window."""
-    return _lp_pool(1, input, norm_type, kernel_size, stride, ceil_mode)
-
-
-@operation()
-def lp_pool2d(
-    input: Tensor, norm_type: float, kernel_size: Ints, stride: Ints | None = None, ceil_mode: bool = False
-) -> Tensor:
-    """`sum(x ** norm_type) ** (1 / norm_type)` over each 2-d window."""
-    return _lp_pool(2, input, norm_type, kernel_size, stride, ceil_mode)
-
-
-@operation(autocast="up")
-def lp_pool3d(
-    input: Tensor, norm_type: float, kernel_size: Ints, stride: Ints | None = None, ceil_mode: bool = False
-) -> Tensor:
-    """`sum(x ** norm_type) ** (1 / norm_type)` over each 3-d window."""
-    return _lp_pool(3, input, norm_type, kernel_size, stride, ceil_mode)
+lp_pool1d, lp_pool2d, lp_pool3d = _lp_pool(1), _lp_pool(2), _lp_pool(3)
 
 
 def _unpooled_size(
@@ -155,67 +139,35 @@ def _unpooled_size(
     return wanted[-rank:]
 
 
-def _unpool(
-    rank: int,
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None,
-    padding: Ints,
-    output_size: Sequence[int] | None,
-) -> Tensor:
-    if input.ndim - rank not in (1, 2) or 0 in input.shape[1:]:
-        raise RuntimeError(
-            f"expected {rank + 1} or {rank + 2} dimensions, with only the batch possibly empty, "
-            f"not shape {list(input.shape)}"
-        )
-    if indices.shape != input.shape or indices.dtype != _C.int64:
-        raise RuntimeError(
-            f"expected int64 indices of the input's shape {list(input.shape)}, "
-            f"not {indices.dtype} of shape {list(indices.shape)}"
-        )
-    size = _unpooled_size(input.shape[-rank:], kernel_size, stride, padding, output_size)
-    if min(size) < 0:
-        raise ValueError(f"the output's size {list(size)} cannot be negative")
-    result = _C.zeros((*input.shape[:-rank], *size), dtype=input.dtype, device=input.device)
-    result.flatten(-rank).scatter_(-1, indices.flatten(-rank), input.flatten(-rank))
-    return result
+def _max_unpool(rank: int) -> Callable[..., Tensor]:
+    @operation_named(f"max_unpool{rank}d", "up")
+    def unpool(
+        input: Tensor,
+        indices: Tensor,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        output_size: Sequence[int] | None = None,
+    ) -> Tensor:
+        """Puts the values back at the `indices` that max pooling gave, with zeros elsewhere."""
+        if input.ndim - rank not in (1, 2) or 0 in input.shape[1:]:
+            raise RuntimeError(
+                f"expected {rank + 1} or {rank + 2} dimensions, with only the batch possibly empty, "
+                f"not shape {list(input.shape)}"
+            )
+        if indices.shape != input.shape or indices.dtype != _C.int64:
+            raise RuntimeError(
+                f"expected int64 indices of the input's shape {list(input.shape)}, "
+                f"not {indices.dtype} of shape {list(indices.shape)}"
+            )
+        size = _unpooled_size(input.shape[-rank:], kernel_size, stride, padding, output_size)
+        if min(size) < 0:
+            raise ValueError(f"the output's size {list(size)} cannot be negative")
+        result = _C.zeros((*input.shape[:-rank], *size), dtype=input.dtype, device=input.device)
+        result.flatten(-rank).scatter_(-1, indices.flatten(-rank), input.flatten(-rank))
+        return result
+
+    return unpool
 
 
-@operation(autocast="up")
-def max_unpool1d(
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    output_size: Sequence[int] | None = None,
-) -> Tensor:
-    """Puts the values back at the `indices` that `max_pool1d` gave, with zeros elsewhere."""
-    return _unpool(1, input, indices, kernel_size, stride, padding, output_size)
-
-
-@operation(autocast="up")
-def max_unpool2d(
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    output_size: Sequence[int] | None = None,
-) -> Tensor:
-    """Puts the values back at the `indices` that `max_pool2d` gave, with zeros elsewhere."""
-    return _unpool(2, input, indices, kernel_size, stride, padding, output_size)
-
-
-@operation(autocast="up")
-def max_unpool3d(
-    input: Tensor,
-    indices: Tensor,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    output_size: Sequence[int] | None = None,
-) -> Tensor:
-    """Puts the values back at the `indices` that `max_pool3d` gave, with zeros elsewhere."""
-    return _unpool(3, input, indices, kernel_size, stride, padding, output_size)
+max_unpool1d, max_unpool2d, max_unpool3d = _max_unpool(1), _max_unpool(2), _max_unpool(3)

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from math import prod
 from operator import index as as_integer
 
-from rushlight._C import Tensor
-
 from rushlight import _C
+from rushlight._C import Tensor
 from rushlight._ops._common import count_to, widened
 from rushlight._ops._define import operation
 

@@ -2,9 +2,8 @@
 
 from math import log, tau
 
-from rushlight._C import Tensor, where
-
 from rushlight import _C
+from rushlight._C import Tensor, where
 from rushlight._ops._common import common_type, widened
 from rushlight._ops._define import operation
 
@@ -27,22 +26,19 @@ def _errors(input: Tensor, target: Tensor) -> Tensor:
     return errors
 
 
-def _weighted(losses: Tensor, input: Tensor, weight: Tensor) -> Tensor:
+def _weighted(name: str, losses: Tensor, input: Tensor, weight: Tensor) -> Tensor:
     if weight.shape != input.shape:
-        raise ValueError(f"the weight must have the input's shape {list(input.shape)}, not {list(weight.shape)}")
+        raise ValueError(
+            f"{name}: the weight must have the input's shape {list(input.shape)}, not {list(weight.shape)}"
+        )
     return losses * weight
 
 
-def _weighted_loss(losses: Tensor, input: Tensor, target: Tensor, weight: Tensor, reduction: str) -> Tensor:
+def _weighted_loss(name: str, losses: Tensor, input: Tensor, target: Tensor, weight: Tensor, reduction: str) -> Tensor:
     """Reduces weighted losses. Their mean is over the total weight."""
-    losses = _weighted(losses, input, weight)
+    losses = _weighted(name, losses, input, weight)
     loss = losses.sum() / widened(weight).sum() if reduction == "mean" else reduced(losses, reduction)
     return rounded_like(loss, input, target, weight)
-
-
-@operation(autocast="up")
-def _weighted_mse_loss(input: Tensor, target: Tensor, weight: Tensor, reduction: str) -> Tensor:
-    return _weighted_loss(_errors(input, target).pow(2), input, target, weight, reduction)
 
 
 def mse_loss(
@@ -57,7 +53,7 @@ def mse_loss(
     if size_average is not None or reduce is not None:
         reduction = older_reduction(size_average, reduce, reduction)
     if weight is not None:
-        return _weighted_mse_loss(input, target, weight, reduction)
+        return _weighted_loss("mse_loss", _errors(input, target).pow(2), input, target, weight, reduction)
     loss = _C.mse_loss(input, target, reduction)
     if input.shape != target.shape:
         _warn_of_broadcast(input, target)
@@ -76,7 +72,7 @@ def l1_loss(
     """`|input - target|`. With a `weight` for each element, the mean is a weighted one."""
     losses, reduction = _errors(input, target).abs(), older_reduction(size_average, reduce, reduction)
     if weight is not None:
-        return _weighted_loss(losses, input, target, weight, reduction)
+        return _weighted_loss("l1_loss", losses, input, target, weight, reduction)
     loss = reduced(losses, reduction)
     return loss.to(common_type(input, target)) if loss.is_floating_point() else loss
 
@@ -111,7 +107,9 @@ def huber_loss(
     if not delta > 0:
         raise RuntimeError(f"delta must be positive, not {delta}")
     losses = _huber(_errors(input, target), delta)
-    return rounded_like(reduced(losses if weight is None else _weighted(losses, input, weight), reduction), input)
+    if weight is not None:
+        losses = _weighted("huber_loss", losses, input, weight)
+    return rounded_like(reduced(losses, reduction), input)
 
 
 @operation(autocast="up")

@@ -1,17 +1,28 @@
 """Checks and small steps that several families use."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import index as as_integer
 from types import FrameType
+from typing import TypeVar
 from warnings import warn
 
 from rushlight._C import Tensor
-
 from rushlight._ops._common import common_type, floating, require_float, widened
-from rushlight._ops._define import operation
+from rushlight._ops._define import AutocastRule, operation
 
+R = TypeVar("R")
 Ints = int | Sequence[int]
+
+
+def operation_named(name: str, autocast: AutocastRule | None = None) -> Callable[[Callable[..., R]], Callable[..., R]]:
+    """`operation` for a function that a factory makes once for each rank."""
+
+    def define(function: Callable[..., R]) -> Callable[..., R]:
+        function.__name__ = function.__qualname__ = name
+        return operation(autocast=autocast)(function)
+
+    return define
 
 
 @operation(autocast="up")
