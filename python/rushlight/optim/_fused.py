@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any, TypeAlias
 
+from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.autograd import enable_grad
-
-from rushlight import _C
 
 from .optimizer import Optimizer, ParamsT
 

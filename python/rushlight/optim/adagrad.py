@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from rushlight._C import Tensor
-
 from rushlight import _C
+from rushlight._C import Tensor
 
 from ._fused import Commits, FusedOptimizer, Group, Rate, State, host_number
 from .optimizer import ParamsT

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.autograd import enable_grad, no_grad
-
-from rushlight import _C
 
 from ._fused import Group, Rate, State, check_options
 from ._line_search import Point, strong_wolfe

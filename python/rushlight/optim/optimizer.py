@@ -206,7 +206,7 @@ class Optimizer:
         saved_sizes, sizes = ([len(group["params"]) for group in each] for each in (groups, self.param_groups))
         if saved_sizes != sizes:
             raise ValueError(f"the saved parameter groups have the sizes {saved_sizes}, but this optimizer's {sizes}")
-        params = {}
+        params: dict[int, Tensor] = {}
         for saved, group in zip(groups, self.param_groups, strict=True):
             params.update(zip(saved["params"], group["params"], strict=True))
             saved["params"] = group["params"]

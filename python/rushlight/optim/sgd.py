@@ -6,9 +6,8 @@ import functools
 import itertools
 from typing import Any
 
-from rushlight._C import Tensor
-
 from rushlight import _C
+from rushlight._C import Tensor
 
 from ._fused import Commits, FusedOptimizer, Group, Progress, Rate, State, check_fit
 from .optimizer import ParamsT

@@ -86,7 +86,7 @@ class LRScheduler:
 
     def _rewind(self) -> None:
         """Take back the count of the initial step."""
-        self.last_epoch -= 1
+        self.last_epoch = max(self.last_epoch - 1, -1)
 
     def state_dict(self) -> StateDict:
         """Every attribute but the optimizer."""
