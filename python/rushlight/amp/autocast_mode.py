@@ -1,0 +1,149 @@
+"""Regions of code in which operations choose their own precision."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any, ParamSpec, Self, TypeVar
+
+from rushlight import _C, cuda
+from rushlight._C import Tensor
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+_DEFAULT_DTYPES = {"cpu": _C.bfloat16, "cuda": _C.float16}
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        # The native switch holds a dtype only while it is on.
+        self.dtypes = dict(_DEFAULT_DTYPES)
+        self.enclosing: list[tuple[bool, _C.dtype]] = []
+
+
+_thread = _ThreadState()
+
+
+def is_autocast_available(device_type: str) -> bool:
+    """Whether autocast knows this kind of device."""
+    return device_type in _DEFAULT_DTYPES
+
+
+def _checked(device_type: str) -> str:
+    if not is_autocast_available(device_type):
+        raise RuntimeError(f"autocast: device_type must be one of {list(_DEFAULT_DTYPES)}, not {device_type!r}")
+    return device_type
+
+
+def is_autocast_enabled(device_type: str = "cuda") -> bool:
+    """Whether autocast is on in this thread."""
+    return _C.get_autocast(_checked(device_type)) is not None
+
+
+def get_autocast_dtype(device_type: str) -> _C.dtype:
+    """The dtype that autocast lowers to in this thread, or would if it were on."""
+    return _C.get_autocast(_checked(device_type)) or _thread.dtypes[device_type]
+
+
+def _switch(device_type: str, enabled: bool, dtype: _C.dtype) -> None:
+    _C.set_autocast(device_type, dtype if enabled else None)
+    _thread.dtypes[device_type] = dtype
+
+
+def set_autocast_enabled(device_type: str, enabled: bool) -> None:
+    """Turn autocast on or off in this thread."""
+    _switch(device_type, enabled, get_autocast_dtype(device_type))
+
+
+def set_autocast_dtype(device_type: str, dtype: _C.dtype) -> None:
+    """Choose the dtype that autocast lowers to in this thread."""
+    _switch(device_type, is_autocast_enabled(device_type), dtype)
+
+
+class autocast:
+    """A context manager and decorator, under which products and convolutions run in `dtype` and losses in float32.
+
+    It acts on this thread and on `device_type` only. `dtype` defaults to the enclosing region's, or else to bfloat16 on
+    the CPU and float16 on CUDA. Run `backward` outside it. `cache_enabled` is accepted and changes nothing.
+    """
+
+    def __init__(
+        self, device_type: str, dtype: _C.dtype | None = None, enabled: bool = True, cache_enabled: bool | None = None
+    ) -> None:
+        if not isinstance(device_type, str):
+            raise ValueError(f"autocast: device_type must be a string such as 'cpu', not {device_type!r}")
+        self.device = _checked(device_type)
+        self.fast_dtype = get_autocast_dtype(device_type) if dtype is None else dtype
+        if enabled and device_type == "cuda" and not cuda.is_available():
+            warnings.warn("autocast stays off: there is no cuda device", stacklevel=2)
+            enabled = False
+        elif enabled and self.fast_dtype not in (_C.bfloat16, _C.float16):
+            warnings.warn(f"autocast stays off: it lowers to bfloat16 or float16, not {self.fast_dtype}", stacklevel=2)
+            enabled = False
+        self._enabled = enabled
+
+    def __enter__(self) -> Self:
+        enclosing = is_autocast_enabled(self.device), get_autocast_dtype(self.device)
+        _switch(self.device, self._enabled, self.fast_dtype)
+        _thread.enclosing.append(enclosing)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _switch(self.device, *_thread.enclosing.pop())
+
+    def __call__(self, function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+        @functools.wraps(function)
+        def inside(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+            with self:
+                return function(*args, **kwargs)
+
+        return inside
+
+
+def _cast(value: Any, device_type: str, dtype: _C.dtype) -> Any:
+    if isinstance(value, Tensor):
+        eligible = value.is_floating_point() and value.dtype != _C.float64 and value.device.type == device_type
+        return value.to(dtype) if eligible else value
+    if isinstance(value, dict):
+        return {key: _cast(item, device_type, dtype) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_cast(item, device_type, dtype) for item in value)
+    return value
+
+
+def custom_fwd(fwd: Callable[..., Any] | None = None, *, device_type: str, cast_inputs: _C.dtype | None = None) -> Any:
+    """Decorate an `autograd.Function`'s `forward`, so that `custom_bwd` can repeat its autocast state.
+
+    With `cast_inputs`, a call under autocast has its float tensors cast to that dtype, and runs with autocast off.
+    """
+    _checked(device_type)
+    if fwd is None:
+        return functools.partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
+
+    @functools.wraps(fwd)
+    def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        enabled = is_autocast_enabled(device_type)
+        if enabled and cast_inputs is not None:
+            enabled, (args, kwargs) = False, _cast((args, kwargs), device_type, cast_inputs)
+        ctx._autocast = autocast(device_type, enabled=enabled)
+        with ctx._autocast:
+            return fwd(ctx, *args, **kwargs)
+
+    return forward
+
+
+def custom_bwd(bwd: Callable[..., Any] | None = None, *, device_type: str) -> Any:
+    """Decorate an `autograd.Function`'s `backward`, to run in the autocast state that `custom_fwd` noted."""
+    _checked(device_type)
+    if bwd is None:
+        return functools.partial(custom_bwd, device_type=device_type)
+
+    @functools.wraps(bwd)
+    def backward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        with ctx._autocast:
+            return bwd(ctx, *args, **kwargs)
+
+    return backward
