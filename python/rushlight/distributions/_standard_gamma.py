@@ -1,0 +1,109 @@
+"""Draws from the gamma distribution of rate 1, its distribution function F, and the derivative of a draw.
+
+A draw `x` moves with the concentration `a` so that `F` stays put: `dx/da = -(dF/da) / density` (Figurnov, Mohamed and
+Mnih, 2018). Both `F` and that derivative are sums over the same weighted terms, computed in float64: a power series for
+small `x`, and otherwise a quadrature of the nearer tail. Neither iterates until it converges.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import rushlight as rl
+from rushlight import _C
+from rushlight._C import Tensor
+
+_SERIES_UP_TO = 2.0
+_TERMS = 32
+# The quadrature stops where the integrand has fallen to exp(-_DEPTH).
+_DEPTH = 36.0
+_CHUNK = 1024
+
+
+@functools.cache
+def _gauss_legendre() -> tuple[list[float], list[float]]:
+    """Nodes and weights on [0, 1]."""
+    from numpy.polynomial.legendre import leggauss
+
+    nodes, weights = leggauss(_TERMS)
+    return ((nodes + 1) / 2).tolist(), (weights / 2).tolist()
+
+
+def _series(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The terms `x^n / (a ... (a + n))` of `F / (x * density)`, and `d log(term * x * density) / da` for each."""
+    inverses = 1 / (a + rl.arange(_TERMS, dtype=a.dtype, device=a.device))
+    terms = rl.cat([inverses[:, :1], x * inverses[:, 1:]], -1).cumprod(-1)
+    return terms, x.log() - (a + 1).digamma() - (inverses.cumsum(-1) - inverses[:, :1])
+
+
+def _tail(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """As `_series`, by integrating over `s` with `t = x * exp(s)`. Where `x >= a`, the terms are those of `F - 1`."""
+
+    def exponent(s: Tensor) -> Tensor:
+        return a * s - x * s.expm1()
+
+    with rl.no_grad():
+        # The exponent is concave: start from its parabola, and let Newton's method find the end.
+        gap = (x - a).abs()
+        end = 2 * _DEPTH / (gap + (gap**2 + 2 * _DEPTH * x).sqrt())
+        end = rl.where(x >= a, end, -end)
+        for _ in range(3):
+            end = end - (exponent(end) + _DEPTH) / (a - x * end.exp())
+    nodes, weights = rl.tensor(_gauss_legendre(), dtype=a.dtype, device=a.device)
+    s = end * nodes
+    return -end * weights * exponent(s).exp(), x.log() - a.digamma() + s
+
+
+def _by_parts(combine: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor], a: Tensor, x: Tensor) -> Tensor:
+    """`combine(a, x, terms, their logarithms' slopes)` for each element, a bounded number at a time."""
+    pairs = rl.stack([a, x], -1).reshape(-1, 2).to(rl.float64)
+    small, result = pairs[:, 1] <= _SERIES_UP_TO, pairs.new_zeros(len(pairs), 1)
+    for chosen, expansion in ((small, _series), (~small, _tail)):
+        if chosen.any():
+            chunks = ((chunk[:, :1], chunk[:, 1:]) for chunk in pairs[chosen].split(_CHUNK))
+            result[chosen] = rl.cat([combine(*chunk, *expansion(*chunk)) for chunk in chunks])
+    return result.reshape(x.shape).to(x.dtype)
+
+
+def standard_gamma_cdf(concentration: Tensor, value: Tensor) -> Tensor:
+    """The regularized lower incomplete gamma function, for tensors of one shape."""
+
+    def combine(a: Tensor, x: Tensor, terms: Tensor, slopes: Tensor) -> Tensor:
+        return ((x > _SERIES_UP_TO) & (x >= a)) + (a * x.log() - x - a.lgamma()).exp() * terms.sum(-1, keepdim=True)
+
+    edge = (value == 0) | (value == float("inf"))
+    return rl.where(edge, (value > 0).to(value.dtype), _by_parts(combine, concentration, value.masked_fill(edge, 1)))
+
+
+def draw_slope(concentration: Tensor, draws: Tensor) -> Tensor:
+    """`dx/da`, for tensors of one shape."""
+    return _by_parts(lambda a, x, terms, slopes: -x * (terms * slopes).sum(-1, keepdim=True), concentration, draws)
+
+
+class _StandardGamma(rl.autograd.Function):
+    """Draws that depend on their concentration."""
+
+    @staticmethod
+    def forward(ctx: Any, concentration: Tensor) -> Tensor:
+        draws = _C.standard_gamma(concentration).clamp(min=rl.finfo(concentration.dtype).tiny)
+        ctx.save_for_backward(concentration, draws)
+        return draws
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        return grad * draw_slope(*ctx.saved_tensors)
+
+
+def standard_gamma(concentration: Tensor) -> Tensor:
+    """One differentiable draw for each concentration."""
+    return _StandardGamma.apply(concentration)
+
+
+def log_standard_gamma(concentration: Tensor) -> Tensor:
+    """The logarithms of such draws, which stay exact when a small concentration's draws would underflow."""
+    # A draw for `a` is one for `a + 1` times a uniform number to the power `1 / a`.
+    small = concentration < 1
+    logs = standard_gamma(concentration + small).log()
+    return logs + small * (-rl.rand_like(logs)).log1p() / concentration

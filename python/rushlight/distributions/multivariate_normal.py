@@ -1,0 +1,127 @@
+"""The multivariate normal distribution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Self
+
+import rushlight as rl
+from rushlight._C import Tensor
+
+from . import constraints
+from .distribution import Distribution
+from .utils import lazy_property
+
+
+def _solve_lower(factor: Tensor, right: Tensor) -> Tensor:
+    return rl.linalg.solve_triangular(factor, right, upper=False)
+
+
+def _inverse_of_lower(factor: Tensor) -> Tensor:
+    return _solve_lower(factor, rl.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device))
+
+
+class MultivariateNormal(Distribution):
+    """Normal vectors about `loc`, given one of their covariance, its inverse, and its lower Cholesky factor."""
+
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
+        "loc": constraints.real_vector,
+        "covariance_matrix": constraints.positive_definite,
+        "precision_matrix": constraints.positive_definite,
+        "scale_tril": constraints.lower_cholesky,
+    }
+    support = constraints.real_vector
+    has_rsample = True
+
+    def __init__(
+        self,
+        loc: Tensor,
+        covariance_matrix: Tensor | None = None,
+        precision_matrix: Tensor | None = None,
+        scale_tril: Tensor | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        forms = {"covariance_matrix": covariance_matrix, "precision_matrix": precision_matrix, "scale_tril": scale_tril}
+        given = [(name, matrix) for name, matrix in forms.items() if matrix is not None]
+        if len(given) != 1:
+            raise ValueError(f"MultivariateNormal takes exactly one of {', '.join(forms)}, and got {len(given)}")
+        ((name, matrix),) = given
+        if loc.ndim < 1 or matrix.shape[-2:] != (loc.shape[-1],) * 2:
+            shapes = f"{list(loc.shape)} and {list(matrix.shape)}"
+            raise ValueError(f"MultivariateNormal: loc and {name} must be [..., n] and [..., n, n], not {shapes}")
+        batch_shape = rl.broadcast_shapes(loc.shape[:-1], matrix.shape[:-2])
+        self.loc = loc.expand(*batch_shape, -1)
+        setattr(self, name, matrix.expand(*batch_shape, -1, -1))
+        super().__init__(batch_shape, loc.shape[-1:], validate_args)
+
+        if covariance_matrix is not None:
+            matrix = rl.linalg.cholesky(matrix)
+        elif precision_matrix is not None:
+            # Factoring in reverse order gives U with U Uᵀ = precision, and the inverse of Uᵀ is lower triangular.
+            matrix = _inverse_of_lower(rl.linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1).transpose(-2, -1))
+        self._unbroadcasted_scale_tril = matrix
+
+    def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
+        new = self._expanded(MultivariateNormal, batch_shape, _instance, *MultivariateNormal.arg_constraints)
+        new._unbroadcasted_scale_tril = self._unbroadcasted_scale_tril
+        return new
+
+    @lazy_property
+    def scale_tril(self) -> Tensor:
+        """The lower triangular `L` for which `L Lᵀ` is the covariance."""
+        return self._unbroadcasted_scale_tril.expand(*self._batch_shape, -1, -1)
+
+    @lazy_property
+    def covariance_matrix(self) -> Tensor:
+        """The covariance."""
+        factor = self._unbroadcasted_scale_tril
+        return (factor @ factor.transpose(-2, -1)).expand(*self._batch_shape, -1, -1)
+
+    @lazy_property
+    def precision_matrix(self) -> Tensor:
+        """The inverse of the covariance."""
+        inverse = _inverse_of_lower(self._unbroadcasted_scale_tril)
+        return (inverse.transpose(-2, -1) @ inverse).expand(*self._batch_shape, -1, -1)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    @property
+    def mode(self) -> Tensor:
+        return self.loc
+
+    @property
+    def variance(self) -> Tensor:
+        return (self._unbroadcasted_scale_tril**2).sum(-1).expand(self.loc.shape)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        noise = rl.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype, device=self.loc.device)
+        return self.loc + self._apply_factor(rl.matmul, noise)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._check(value)
+        return -0.5 * self._squared_distance(value) - self._log_normalizer()
+
+    def entropy(self) -> Tensor:
+        return (self._log_normalizer() + self._event_shape[0] / 2).expand(self._batch_shape)
+
+    def _log_normalizer(self) -> Tensor:
+        half_log_determinant = self._unbroadcasted_scale_tril.diagonal(0, -2, -1).log().sum(-1)
+        return half_log_determinant + self._event_shape[0] * math.log(math.tau) / 2
+
+    def _squared_distance(self, value: Tensor) -> Tensor:
+        """Mahalanobis's, from `loc`."""
+        return (self._apply_factor(_solve_lower, value - self.loc) ** 2).sum(-1)
+
+    def _apply_factor(self, operation: Callable[[Tensor, Tensor], Tensor], vectors: Tensor) -> Tensor:
+        """`operation(L, vector)` for each vector. Those that share an `L` are its columns, so that it is not copied."""
+        factor = self._unbroadcasted_scale_tril
+        sizes = (1,) * (vectors.ndim + 1 - factor.ndim) + tuple(factor.shape[:-2])
+        own, shared = ([dim for dim, size in enumerate(sizes) if (size == 1) == one] for one in (False, True))
+        order = [*own, len(sizes), *shared]
+        moved = vectors.permute(order)
+        columns = moved.reshape(*moved.shape[: len(own) + 1], math.prod(moved.shape[len(own) + 1 :]))
+        result = operation(factor.reshape(*moved.shape[: len(own)], *factor.shape[-2:]), columns)
+        return result.reshape(moved.shape).permute([order.index(dim) for dim in range(len(order))])
