@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
-from rushlight._C import Tensor
+from rushlight._C import Tensor, zeros
 from rushlight.autograd import Function
 
 _Gradients = tuple[Tensor | None, ...]
@@ -54,7 +54,7 @@ class GradientTaps:
 
     def on_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """The arguments to give to `forward`."""
-        self._input_count = len(args)
+        self._input_kinds = [(arg.shape, arg.dtype, arg.device) if isinstance(arg, Tensor) else None for arg in args]
         self._inputs_are_tapped = bool(self._hooks and _places_with_gradient(args))
         args = _tapped(args, self._inputs_reached) if self._inputs_are_tapped else args
         self._versions = {place: args[place]._version for place in _places_with_gradient(args)}
@@ -93,10 +93,15 @@ class GradientTaps:
         if self._inputs_are_tapped:
             self._grad_output = grad_output
         else:
-            self._run(self._hooks, (None,) * self._input_count, grad_output)
+            self._run(self._hooks, (None,) * len(self._input_kinds), grad_output)
         return grad_output
 
     def _inputs_reached(self, grad_input: _Gradients) -> _Gradients:
         grad_output, self._grad_output = self._grad_output, None
-        # A second derivative can reach the inputs without passing the outputs.
-        return grad_input if grad_output is None else self._run(self._hooks, grad_input, grad_output)
+        if grad_output is None:  # a second derivative can reach the inputs without passing the outputs
+            return grad_input
+        one_for_each_tensor = tuple(
+            zeros(kind[0], dtype=kind[1], device=kind[2]) if kind and grad is None else grad
+            for grad, kind in zip(grad_input, self._input_kinds, strict=True)
+        )
+        return self._run(self._hooks, one_for_each_tensor, grad_output)

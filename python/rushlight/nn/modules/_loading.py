@@ -91,7 +91,9 @@ def load_tree(root: Module, state: Mapping[str, Any], strict: bool, options: dic
 @contextmanager
 def restored_on_failure(root: Module) -> Iterator[None]:
     """Put every parameter and buffer back, with its values, if the block raises."""
-    tables = [(table, dict(table)) for module in root.modules() for table in (module._parameters, module._buffers)]
+    tables: list[Any] = [
+        (table, dict(table)) for module in root.modules() for table in (module._parameters, module._buffers)
+    ]
     values = [(tensor, tensor.detach().clone()) for tensor in (*root.parameters(), *root.buffers())]
     try:
         yield

@@ -47,7 +47,7 @@ class Table(dict[Any, Any]):
         key = next(reversed(self))
         return key, self.pop(key)
 
-    def __ior__(self, other: Any) -> Self:  # type: ignore[override, misc]
+    def __ior__(self, other: Any) -> Self:  # type: ignore[misc]
         self.update(other)
         return self
 

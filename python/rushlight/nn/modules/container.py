@@ -53,6 +53,9 @@ class _ModuleSequence(Module):
     def __iter__(self) -> Iterator[Any]:
         return iter(self._modules.values())
 
+    def __getitem__(self, idx: int | slice) -> Any:
+        raise NotImplementedError
+
     def _name_at(self, index: int) -> str:
         return list(self._modules)[_place(self, index)]
 
@@ -94,11 +97,11 @@ class _ModuleSequence(Module):
 
     def pop(self, key: int | slice) -> Any:
         """Remove what is at `key`, and return it."""
-        removed = self[key]  # type: ignore[index]
+        removed = self[key]
         del self[key]
         return removed
 
-    def __iadd__(self, modules: Iterable[Module]) -> Self:  # type: ignore[misc]
+    def __iadd__(self, modules: Iterable[Module]) -> Self:
         return self.extend(modules)
 
 

@@ -21,7 +21,13 @@ class Identity(Module):
         return input
 
 
-class Linear(Layer):
+class _Dense(Layer):
+    def reset_parameters(self) -> None:
+        """Draw the weights anew."""
+        fill_within_fan(self.weight.shape[1], self.weight, self.bias)
+
+
+class Linear(_Dense):
     """y = x Wᵀ + b, over the last dimension."""
 
     _shown = "in_features={in_features}, out_features={out_features}, bias={bias}"
@@ -34,10 +40,6 @@ class Linear(Layer):
         self._add_parameters(device, dtype, weight=(out_features, in_features), bias=(out_features,) if bias else None)
         self.reset_parameters()
 
-    def reset_parameters(self) -> None:
-        """Draw the weights anew."""
-        fill_within_fan(self.weight.shape[1], self.weight, self.bias)
-
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
 
@@ -46,7 +48,7 @@ class NonDynamicallyQuantizableLinear(Linear):
     """A `Linear`, under the name that PyTorch prints for attention's output projection."""
 
 
-class Bilinear(Layer):
+class Bilinear(_Dense):
     """y[k] = x1ᵀ W[k] x2 + b[k]."""
 
     _shown = "in1_features={in1_features}, in2_features={in2_features}, out_features={out_features}, bias={bias}"
@@ -66,8 +68,6 @@ class Bilinear(Layer):
         shape = (out_features, in1_features, in2_features)
         self._add_parameters(device, dtype, weight=shape, bias=(out_features,) if bias else None)
         self.reset_parameters()
-
-    reset_parameters = Linear.reset_parameters
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return F.bilinear(input1, input2, self.weight, self.bias)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import rushlight as rl
@@ -142,13 +143,13 @@ class Module(Hookable):
             raise TypeError(
                 f"{type(self).__name__}.{name} must be a {kind.__name__} or None, not a {type(value).__name__}"
             )
-        if table == "_parameters" and value is not None and value.grad_fn is not None:
+        if table == "_parameters" and isinstance(value, Parameter) and value.grad_fn is not None:
             raise ValueError(
                 f"{type(self).__name__}.{name} must be a leaf: wrap the computed tensor in a new Parameter"
             )
         if isinstance(getattr(type(self), name, None), property) and name not in members:
             raise KeyError(f"{type(self).__name__} already has a property {name!r}")
-        for hook in EVERY_MODULE._hooks_in(table + "_hooks"):
+        for hook in EVERY_MODULE._hooks_in(table + "_hooks") if value is not None or table != "_parameters" else ():
             value = value if (replacement := hook(self, name, value)) is None else replacement
         if name in self.__dict__ and name not in members:
             Module.__delattr__(self, name)
@@ -533,7 +534,9 @@ def _name_the_layer(module: Module, error: Exception) -> None:
         if frame.f_code is Module.__call__.__code__ or not frame.f_globals.get("__name__", "").startswith("rushlight."):
             return
         trace = trace.tb_next
-    name, settings = module._get_name(), module.extra_repr()
+    name, settings = module._get_name(), ""
+    with suppress(Exception):  # a broken extra_repr must not hide the error
+        settings = module.extra_repr()
     if not error.args[0].startswith(name):
         error.args = (f"{name}({settings}): {error.args[0]}" if settings else f"{name}: {error.args[0]}",)
 

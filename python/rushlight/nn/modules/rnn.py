@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import rushlight as rl
 from rushlight._C import Tensor, get_autocast, recurrent
@@ -123,6 +123,7 @@ class RNNBase(_Recurrent):
         """Accepted for PyTorch scripts. The kernels read the weights wherever they lie, so it changes nothing."""
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
+        output: Tensor | PackedSequence
         if isinstance(input, PackedSequence):
             sizes = input.batch_sizes.tolist()
             states = _reordered(self._states_for(input.data, hx, tuple(sizes[:1])), input.sorted_indices)
@@ -155,10 +156,9 @@ class RNNBase(_Recurrent):
             reverse = place % directions == 1
             if place and not reverse and self.dropout:
                 x = F.dropout(x, self.dropout, self.training)
-            projection = own.pop() if self.proj_size else None
-            y, *last = recurrent(
-                cell, x, batch_sizes, hidden[place], memory[place], *own, w_hr=projection, reverse=reverse
-            )
+            b_ih, b_hh = own[2:4] if self.bias else (None, None)
+            operands = (own[0], own[1], b_ih, b_hh, own[-1] if self.proj_size else None)
+            y, *last = recurrent(cell, x, batch_sizes, hidden[place], memory[place], *operands, reverse)
             outputs.append(y)
             last_states.append(last)
             if len(outputs) == directions:
@@ -231,7 +231,7 @@ class RNNCellBase(_Recurrent):
     """One step of a recurrent layer with `num_chunks` gates, on `([batch,] input_size)`."""
 
     _shown = "{input_size}, {hidden_size}"
-    _shown_unless: tuple[tuple[str, Any], ...] = (("bias", True),)  # type: ignore[misc]
+    _shown_unless: ClassVar[tuple[tuple[str, Any], ...]] = (("bias", True),)
 
     def __init__(
         self,

@@ -56,7 +56,7 @@ class _Table(Layer):
     def _around(cls, embeddings: Tensor, freeze: bool, **settings: Any) -> Self:
         if embeddings.dim() != 2:
             raise AssertionError(f"{cls.__name__}: the table must have 2 dimensions, not {embeddings.dim()}")
-        return cls(*embeddings.shape, _weight=embeddings, **settings).requires_grad_(not freeze)  # type: ignore[arg-type, misc]
+        return cls(*embeddings.shape, _weight=embeddings, **settings).requires_grad_(not freeze)  # type: ignore[misc]
 
 
 class Embedding(_Table):

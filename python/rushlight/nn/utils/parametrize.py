@@ -118,12 +118,12 @@ def _computed(name: str) -> property:
     return property(read, lambda module, value: module.parametrizations[name].right_inverse(value))
 
 
-def _blank(plain: type[Module], names: frozenset[str]) -> Module:
+def _blank(plain: type, names: frozenset[str]) -> Module:
     return object.__new__(_class_computing(plain, names))
 
 
 @functools.cache
-def _class_computing(plain: type[Module], names: frozenset[str]) -> type[Module]:
+def _class_computing(plain: type, names: frozenset[str]) -> type:
     """A subclass with a property for each name. It knows no instance, so modules share it and it holds no tensor."""
 
     def reduce(module: Module, protocol: int) -> tuple[Any, ...]:
@@ -139,7 +139,7 @@ def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:
     return isinstance(chains, ModuleDict) and (len(chains) > 0 if tensor_name is None else tensor_name in chains)
 
 
-def type_before_parametrizations(module: Module) -> type[Module]:
+def type_before_parametrizations(module: Module) -> type:
     """The class that `module` had before it was parametrized."""
     return type(module).__bases__[0] if is_parametrized(module) else type(module)
 
