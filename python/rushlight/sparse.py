@@ -20,4 +20,6 @@ def sum(input: Tensor, dim: Dims | None = None, dtype: _C.dtype | None = None) -
     if not kept:
         return values.sum([0, *summed], dtype=dtype)
     shape = [size for axis, size in enumerate(input.shape) if axis not in dims]
-    return _C.sparse_from_parts(input.indices()[kept], values.sum(summed, dtype=dtype) if summed else values, shape).coalesce()
+    return _C.sparse_from_parts(
+        input.indices()[kept], values.sum(summed, dtype=dtype) if summed else values, shape
+    ).coalesce()

@@ -74,3 +74,15 @@ for _alias, _name in _METHODS.items():
     for _suffix in ("", "_"):
         if hasattr(Tensor, _name + _suffix):
             setattr(Tensor, _alias + _suffix, getattr(Tensor, _name + _suffix))
+
+clamp_max_ = Tensor.clamp_max_
+clamp_min_ = Tensor.clamp_min_
+clip_ = Tensor.clip_
+deg2rad_ = Tensor.deg2rad_
+frac_ = Tensor.frac_
+logit_ = Tensor.logit_
+nan_to_num_ = Tensor.nan_to_num_
+rad2deg_ = Tensor.rad2deg_
+sinc_ = Tensor.sinc_
+square_ = Tensor.square_
+xlogy_ = Tensor.xlogy_

@@ -15,7 +15,6 @@ from ._common import (
     require_float,
     require_same_dtype,
     tensors_in,
-    widened,
 )
 from ._define import operation
 from .limits import finfo
@@ -40,6 +39,8 @@ def positive(input: Tensor) -> Tensor:
 @operation()
 def rsub(input: Tensor, other: Operand, alpha: Number = 1) -> Tensor:
     """`other - alpha * input`."""
+    if not isinstance(input, Tensor):
+        raise TypeError(f"expected a tensor, not {type(input).__name__}")
     return _C.sub(other, input, alpha=alpha)
 
 
@@ -109,16 +110,20 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
     return input.clamp(max=max)
 
 
+def _unless_nan(choice: Tensor, input: Tensor, other: Tensor) -> Tensor:
+    return _C.where(other.ne(other), input, _C.where(input.ne(input), other, choice))
+
+
 @operation(method=True, out=True)
 def fmax(input: Tensor, other: Tensor) -> Tensor:
     """The larger of each pair, ignoring a NaN unless both are."""
-    return _C.where(input.ge(other) | other.ne(other), input, other)
+    return _unless_nan(input.maximum(other), input, other)
 
 
 @operation(method=True, out=True)
 def fmin(input: Tensor, other: Tensor) -> Tensor:
     """The smaller of each pair, ignoring a NaN unless both are."""
-    return _C.where(input.le(other) | other.ne(other), input, other)
+    return _unless_nan(input.minimum(other), input, other)
 
 
 @elementwise
@@ -141,43 +146,63 @@ def nan_to_num(
     return _C.where(input == -math.inf, -largest if neginf is None else neginf, result)
 
 
-def _add_scaled(combine: Callable[[Tensor, Tensor], Tensor], value: Operand, *operands: Tensor) -> Tensor:
-    dtype = common_type(*operands)
+def _add_scaled(
+    input: Tensor, first: Tensor, second: Tensor, value: Operand, *, divide: bool, in_place: bool
+) -> Tensor:
+    dtype = input.dtype
+    if not dtype == first.dtype == second.dtype:
+        dtype = common_type(input, first, second)
+    if divide and not (first.is_floating_point() or second.is_floating_point()):
+        raise RuntimeError(f"{first.dtype} cannot be divided by {second.dtype}: convert one to floating point")
     if dtype == _C.bool:
         raise NotImplementedError("bool tensors are not supported")
-    input, first, second = tensors_in(accumulation_type(dtype), *operands)
-    if value != 1:
-        first = first * (value if dtype.is_floating_point else int(value))
-    return (input + combine(first, second)).to(dtype)
+    wide = accumulation_type(dtype)
+    first, second = first.to(wide), second.to(wide)
+    term, scale = first / second if divide else first * second, value if dtype.is_floating_point else int(value)
+    if isinstance(scale, Tensor):
+        term, scale = term * scale, 1
+    return input.add_(term, alpha=scale) if in_place else input.add(term, alpha=scale).to(dtype)
 
 
-@elementwise
+@operation(method=True, out=True)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
-    return _add_scaled(_C.mul, value, input, tensor1, tensor2)
+    return _add_scaled(input, tensor1, tensor2, value, divide=False, in_place=False)
 
 
-@elementwise
+@operation(method=True)
+def addcmul_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """`addcmul`, in place."""
+    return _add_scaled(input, tensor1, tensor2, value, divide=False, in_place=True)
+
+
+@operation(method=True, out=True)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
-    if not (tensor1.is_floating_point() or tensor2.is_floating_point()):
-        raise RuntimeError(f"{tensor1.dtype} cannot be divided by {tensor2.dtype}: convert one to floating point")
-    return _add_scaled(_C.div, value, input, tensor1, tensor2)
+    return _add_scaled(input, tensor1, tensor2, value, divide=True, in_place=False)
+
+
+@operation(method=True)
+def addcdiv_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """`addcdiv`, in place."""
+    return _add_scaled(input, tensor1, tensor2, value, divide=True, in_place=True)
 
 
 @elementwise
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
     require_same_dtype(input, end, *([weight] if isinstance(weight, Tensor) and weight.ndim else []))
-    require_float(input)
-    start, end = widened(input), widened(end)
+    dtype = common_type(input, weight) if isinstance(weight, Tensor) else input.dtype
+    if not dtype.is_floating_point:
+        require_float(input)
+    start, end = tensors_in(accumulation_type(dtype), input, end)
     span = end - start
     if not isinstance(weight, Tensor):
         result = start.add(span, alpha=weight) if abs(weight) < 0.5 else end.add(span, alpha=weight - 1)
-        return result.to(input.dtype)
+        return result.to(dtype)
     weight = weight.to(span.dtype)
     near_start = weight.abs() < 0.5
-    return (_C.where(near_start, start, end) + span * _C.where(near_start, weight, weight - 1)).to(input.dtype)
+    return (_C.where(near_start, start, end) + span * _C.where(near_start, weight, weight - 1)).to(dtype)
 
 
 @elementwise

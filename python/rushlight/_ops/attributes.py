@@ -1,5 +1,6 @@
 """Questions about a tensor, its derived properties, and Python's protocols."""
 
+from collections.abc import Callable
 from typing import Any, TypeGuard
 
 from rushlight import _C
@@ -114,7 +115,7 @@ def _never(input: Tensor) -> bool:
     return False
 
 
-_PROPERTIES = {
+_PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
     "T": _reversed_dimensions,
     "mT": adjoint,
     "H": _transposed_matrix,

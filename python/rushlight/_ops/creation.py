@@ -99,6 +99,41 @@ def sparse_coo_tensor(
     return result.requires_grad_() if requires_grad else result
 
 
+@operation()
+def asarray(
+    obj: Any,
+    *,
+    dtype: _C.dtype | None = None,
+    device: Device | None = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """`as_tensor`, where `copy` can demand a copy or forbid one."""
+    source = _C.as_tensor(obj) if isinstance(obj, Tensor) or hasattr(obj, "__array_interface__") else None
+    result = _C.as_tensor(obj if source is None else source, dtype=dtype, device=device)
+    shared = source is not None and (source.dtype, source.device) == (result.dtype, result.device)
+    if copy is False and not shared:
+        raise ValueError("copy is False, but the data cannot be used as it is")
+    result = result.clone() if copy and shared else result
+    if requires_grad is None or requires_grad == result.requires_grad:
+        return result
+    return result.detach().requires_grad_(requires_grad)
+
+
+@operation()
+def frombuffer(
+    buffer: Any, *, dtype: _C.dtype, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """A vector over the memory of a buffer: `count` elements, by default all, starting `offset` bytes in."""
+    import numpy
+
+    data = numpy.frombuffer(buffer, f"i{dtype.itemsize}", count, offset)
+    if not data.size:
+        raise ValueError("the buffer holds no elements")
+    usable = data.flags.writeable and data.flags.aligned
+    return _C.from_numpy(data if usable else data.copy()).view(dtype).requires_grad_(requires_grad)
+
+
 def like(model: Tensor, options: dict[str, Any]) -> dict[str, Any]:
     """The options, with the dtype and device of `model` where they name none."""
     if options.get("dtype") is None:

@@ -7,6 +7,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 
 from ._common import (
+    HALF_TYPES,
     Dims,
     Number,
     Operand,
@@ -57,18 +58,15 @@ def _for_scatter(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tens
 def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """Adds `alpha` times the entries of `source` along `dim` to those that `index` lists."""
     places = _for_scatter(input, dim, index, source)
+    if input.dtype in HALF_TYPES:
+        return input.copy_(widened(input).scatter_add_(dim, places, widened(source) * alpha))
     return input.scatter_add_(dim, places, source if alpha == 1 else (source * alpha).to(source.dtype))
 
 
 @operation(method=True, out="exact")
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """`index_add_` on a copy."""
-    return index_add_(widened(input).clone(), dim, index, _like_widened(input, source), alpha=alpha).to(input.dtype)
-
-
-def _like_widened(input: Tensor, source: Tensor) -> Tensor:
-    require_same_dtype(input, source)
-    return widened(source)
+    return index_add_(input.clone(), dim, index, source, alpha=alpha)
 
 
 @operation(method=True)
@@ -104,7 +102,8 @@ def scatter_reduce(
 
     Without `include_self`, the old value at such a place takes no part.
     """
-    start, src = widened(input), _like_widened(input, src)
+    require_same_dtype(input, src)
+    start, src = widened(input), widened(src)
     if not include_self:
         least, greatest = value_range(input.dtype)
         start = start.scatter(dim, index, {"prod": 1, "amax": least, "amin": greatest}.get(reduce, 0))

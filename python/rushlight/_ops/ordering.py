@@ -65,10 +65,9 @@ def _median(name: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
     length, values = _length_to_choose_from(input, dim), vector_if_scalar(input.detach())
     numbers = (values == values).sum(dim, True)
     # NaN sorts last, so the first one stands right after the numbers.
+    rank = (numbers - 1).clamp(min=0) // 2
     if name == "median":
-        rank = _C.where(numbers < length, numbers, (length - 1) // 2)
-    else:
-        rank = (numbers.masked_fill(numbers == 0, length) - 1) // 2
+        rank = _C.where(numbers < length, numbers, rank)
     return _chosen(name, input, dim, keepdim, values.argsort(dim).gather(dim, rank))
 
 

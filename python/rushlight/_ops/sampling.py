@@ -73,11 +73,11 @@ def normal(
 ) -> Tensor:
     """Draws from normal distributions: one for each element of `mean` and `std`, or `size` draws for two numbers."""
     tensors = [parameter for parameter in (mean, std) if isinstance(parameter, Tensor)]
-    if size is not None:
+    if isinstance(size, Sequence):
         sample = _C.empty(size, **options)
         sample.detach().normal_(float(mean), float(std), generator=generator)
         return sample
-    if options or not tensors:
+    if options or size is not None or not tensors:
         raise TypeError("expected a tensor for mean or std and no options, or else a size")
     sample = tensors[0].new_empty(broadcast_shapes(*(tensor.shape for tensor in tensors)))
     if not isinstance(std, Tensor):

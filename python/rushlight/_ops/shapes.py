@@ -8,7 +8,18 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Size, Tensor
 
-from ._common import Dims, as_tuple, count_to, require_rank, require_same_dtype, unpacked, wrap_dim, wrap_dims
+from ._common import (
+    Dims,
+    as_tuple,
+    common_type,
+    count_to,
+    require_rank,
+    require_same_dtype,
+    tensors_in,
+    unpacked,
+    wrap_dim,
+    wrap_dims,
+)
 from ._define import operation
 
 
@@ -313,7 +324,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
     """The matrix with these blocks along its diagonal. A vector counts as a row."""
     if not tensors:
         return _C.empty(1, 0)
-    blocks = _all_with_rank(tensors, 2)
+    blocks = _all_with_rank(tensors_in(common_type(*tensors), *tensors), 2)
     for block in blocks:
         require_rank("each block", block, 2)
     edges = [0, *accumulate(block.shape[1] for block in blocks)]

@@ -108,8 +108,7 @@ def cov(
         ):
             raise RuntimeError(f"{name} must be {count} {'floats' if fractional else 'integers'}, none negative")
 
-    def formula(rows: Tensor) -> Tensor:
-        importance = rows.new_ones(count) if aweights is None else aweights.to(rows.dtype)
+    def formula(rows: Tensor, importance: Tensor) -> Tensor:
         weights = importance if fweights is None else importance * fweights
         total = weights.sum()
         if count and not total:
@@ -118,7 +117,7 @@ def cov(
         freedom = total - correction * (1 if aweights is None else (weights * importance).sum() / total)
         return ((deviations * weights) @ deviations.t() / freedom.clamp(min=0)).squeeze()
 
-    return in_floats(formula, with_rank(input, 2))
+    return in_floats(formula, with_rank(input, 2), input.new_ones(count) if aweights is None else aweights.reshape(-1))
 
 
 @operation(method=True)

@@ -1,7 +1,7 @@
 """Conversions between dtypes and devices, and the older classes that stand for one dtype."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rushlight import _C
 from rushlight._C import Size, Tensor
@@ -36,79 +36,28 @@ class _TensorType(type):
         )
 
 
-if TYPE_CHECKING:
-    _Base = Tensor
-else:
-    _Base = object
+_DTYPES: dict[str, _C.dtype] = {}
 
 
-class _TypedTensor(_Base, metaclass=_TensorType):
-    is_cuda = False
-    is_sparse = False
-    layout = _C.strided
+def _tensor_type(name: str, dtype: _C.dtype) -> _TensorType:
+    _DTYPES[name] = dtype
+    doc = f"Makes and recognises {dtype} tensors on the CPU."
+    return _TensorType(
+        name, (), {"__doc__": doc, "dtype": dtype, "layout": _C.strided, "is_cuda": False, "is_sparse": False}
+    )
 
 
-class DoubleTensor(_TypedTensor):
-    """Makes and recognises float64 tensors on the CPU."""
+DoubleTensor = _tensor_type("DoubleTensor", _C.float64)
+FloatTensor = _tensor_type("FloatTensor", _C.float32)
+HalfTensor = _tensor_type("HalfTensor", _C.float16)
+BFloat16Tensor = _tensor_type("BFloat16Tensor", _C.bfloat16)
+LongTensor = _tensor_type("LongTensor", _C.int64)
+IntTensor = _tensor_type("IntTensor", _C.int32)
+ShortTensor = _tensor_type("ShortTensor", _C.int16)
+CharTensor = _tensor_type("CharTensor", _C.int8)
+ByteTensor = _tensor_type("ByteTensor", _C.uint8)
+BoolTensor = _tensor_type("BoolTensor", _C.bool)
 
-    dtype = _C.float64
-
-
-class FloatTensor(_TypedTensor):
-    """Makes and recognises float32 tensors on the CPU."""
-
-    dtype = _C.float32
-
-
-class HalfTensor(_TypedTensor):
-    """Makes and recognises float16 tensors on the CPU."""
-
-    dtype = _C.float16
-
-
-class BFloat16Tensor(_TypedTensor):
-    """Makes and recognises bfloat16 tensors on the CPU."""
-
-    dtype = _C.bfloat16
-
-
-class LongTensor(_TypedTensor):
-    """Makes and recognises int64 tensors on the CPU."""
-
-    dtype = _C.int64
-
-
-class IntTensor(_TypedTensor):
-    """Makes and recognises int32 tensors on the CPU."""
-
-    dtype = _C.int32
-
-
-class ShortTensor(_TypedTensor):
-    """Makes and recognises int16 tensors on the CPU."""
-
-    dtype = _C.int16
-
-
-class CharTensor(_TypedTensor):
-    """Makes and recognises int8 tensors on the CPU."""
-
-    dtype = _C.int8
-
-
-class ByteTensor(_TypedTensor):
-    """Makes and recognises uint8 tensors on the CPU."""
-
-    dtype = _C.uint8
-
-
-class BoolTensor(_TypedTensor):
-    """Makes and recognises bool tensors on the CPU."""
-
-    dtype = _C.bool
-
-
-_DTYPES = {kind.__name__: vars(kind)["dtype"] for kind in _TypedTensor.__subclasses__()}
 _TYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
@@ -132,8 +81,10 @@ def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
         return f"torch.{'cuda.' * input.is_cuda}{'sparse.' * input.is_sparse}{_TYPE_NAMES[input.dtype]}"
     if isinstance(dtype, _C.dtype):
         return input.to(dtype)
-    if dtype is Tensor or isinstance(dtype, _TensorType):
-        return input.to("cpu", _C.get_default_dtype() if dtype is Tensor else dtype.dtype)
+    if isinstance(dtype, _TensorType):
+        return input.to("cpu", dtype.dtype)
+    if dtype is Tensor:
+        return input.to("cpu", _C.get_default_dtype())
     if not isinstance(dtype, str):
         raise TypeError(f"type: expected a dtype, a tensor type or its name, not {dtype!r}")
     module, _, name = dtype.rpartition(".")

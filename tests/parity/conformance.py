@@ -1,0 +1,265 @@
+"""Run PyTorch's own operator samples (the OpInfo database in its wheel) on rushlight.
+
+    python tests/parity/conformance.py [PATTERN ...] [--tier core|all] [--dtypes float32,int64,bool] [--device cpu]
+
+For each sample both libraries get the same call. Compared: the result's dtype, shape and values,
+contiguous and strided, and for float32 and float64 the gradients. Needs torch and expecttest.
+
+An operator is `ok` when every sample agrees, `missing` when the name does not exist, `refused`
+when a sample raises, and `WRONG` when a sample gives another answer without raising.
+"""
+
+import argparse
+import collections
+import faulthandler
+import fnmatch
+import functools
+import importlib
+import sys
+import warnings
+
+import numpy as np
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+
+NOT_PUBLIC = """
+    _[a-z]* torch.* jiterator* native_* masked.* *_backward *.triton_optimized *.without_cudnn *.decomposed alias_copy
+    as_strided_copy diagonal_copy expand_copy narrow_copy permute_copy split_with_sizes_copy squeeze_copy t_copy
+    transpose_copy unbind_copy unfold_copy unsqueeze_copy view_copy unsafe_* slice hash_tensor
+""".split()  # noqa: SIM905
+BEYOND_CORE = """
+    fft.* linalg.* special.* signal.* sparse.* to_sparse *stft *complex* cdouble cfloat chalf polar angle real imag
+    view_as_real conj* resolve_* isreal H mH *_scatter as_strided.* empty_permuted resize* cholesky* lu lu_* geqrf
+    ormqr *svd* pca* pinverse logdet matrix_exp triangular_solve *gamma* i0 histogram* gradient *trapezoid trapz
+    corrcoef cov frexp ldexp nextafter gcd lcm combinations index_reduce.* nonzero_static nanquantile norm.nuc put
+    renorm mode grid_sampler_* cauchy geometric log_normal *.tensor_overload *.linear_cross_entropy* *.fractional_*
+    *.multi_margin_loss *.multilabel_margin_loss *.pdist *.rrelu *alpha_dropout* *.upsample_* *.max_unpool*
+    *.triplet_margin_with_distance_loss
+""".split()  # noqa: SIM905
+CORE_ANYWAY = ["linalg.norm", "linalg.vector_norm", "masked_scatter"]
+ONLY_IN_PLACE = {"cauchy", "exponential", "geometric", "log_normal", "uniform"}
+UNSPECIFIED_VALUES = ["*empty*", "resize*"]
+UNSPECIFIED_TIES = {"topk", "kthvalue", "median", "nanmedian", "mode"}
+TOLERANCE = {"float64": 1e-7, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
+
+
+class Wrong(Exception):
+    """The library returned something other than PyTorch's answer."""
+
+
+def matches(name, patterns):
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def dtype_name(tensor):
+    return str(tensor.dtype).rpartition(".")[2]
+
+
+def resolve(library, name, as_method):
+    """The function, method or property called `name`."""
+    if not as_method:
+        return functools.reduce(getattr, name.split("."), library)
+    name += "_" if name in ONLY_IN_PLACE else ""
+    getattr(library.Tensor, name)
+
+    def call(tensor, *args, **kwargs):
+        member = getattr(tensor, name)
+        return member(*args, **kwargs) if callable(member) else member
+
+    return call
+
+
+def to_numpy(tensor):
+    tensor = tensor.detach().cpu()
+    if getattr(tensor, "is_sparse", False):
+        tensor = tensor.to_dense()
+    return np.array((tensor.float() if dtype_name(tensor) == "bfloat16" else tensor).numpy())
+
+
+def carry(value, library, device, strided, leaves):
+    """Rebuild an argument in `library`, adding tensors that need a gradient to `leaves`."""
+    if isinstance(value, torch.Tensor):
+        array, dtype = to_numpy(value.resolve_conj()), getattr(library, dtype_name(value))
+        if strided and array.ndim:
+            tensor = library.tensor(np.stack([array, array], -1), dtype=dtype, device=device)[..., 1].detach()
+        else:
+            tensor = library.tensor(array, dtype=dtype, device=device)
+        if value.requires_grad:
+            leaves.append(tensor.requires_grad_())
+        return tensor
+    if isinstance(value, (torch.dtype, torch.memory_format, torch.layout)):
+        return getattr(library, str(value).rpartition(".")[2])
+    if isinstance(value, torch.device) or (isinstance(value, str) and value == "cpu"):
+        return device
+    if isinstance(value, dict):
+        return {key: carry(item, library, device, strided, leaves) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        items = [carry(item, library, device, strided, leaves) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value
+
+
+def flatten(value):
+    return [leaf for item in value for leaf in flatten(item)] if isinstance(value, (list, tuple)) else [value]
+
+
+def run(library, function, sample, device, strided):
+    """One call's results and input gradients, each as (label, dtype, array)."""
+    leaves = []
+    args, kwargs = carry(((sample.input, *sample.args), sample.kwargs), library, device, strided, leaves)
+    results, total = [], None
+    for index, output in enumerate(flatten(function(*args, **kwargs))):
+        if not isinstance(output, library.Tensor):
+            results.append((f"output {index}", type(output).__name__, np.array(0 if output is None else output)))
+            continue
+        results.append((f"output {index}", dtype_name(output), to_numpy(output)))
+        if leaves and output.requires_grad:
+            weights = np.random.default_rng(index).uniform(0.5, 1.5, tuple(output.shape))
+            term = (output * library.tensor(weights, dtype=output.dtype, device=output.device)).sum()
+            total = term if total is None else total + term
+    if total is not None:
+        total.backward()
+    for index, leaf in enumerate(leaves):
+        gradient = np.zeros(tuple(leaf.shape)) if leaf.grad is None else to_numpy(leaf.grad)
+        results.append((f"gradient {index}", dtype_name(leaf), gradient))
+    return results
+
+
+def in_float64(op, sample):
+    """PyTorch's results for the same sample computed in float64, or None where it has none."""
+
+    def widen(value):
+        if isinstance(value, torch.Tensor) and value.is_floating_point():
+            return value.detach().double().requires_grad_(value.requires_grad)
+        return value
+
+    try:
+        return run(torch, resolve(torch, op.name, is_method(op)), sample.transform(widen), "cpu", False)
+    except Exception:
+        return None
+
+
+def close(actual, expected, dtype, slack=0.0):
+    if dtype not in TOLERANCE and dtype != "float" and not dtype.startswith("complex"):
+        return np.array_equal(actual, expected)
+    tolerance = TOLERANCE.get(dtype, TOLERANCE["float32"])
+    finite = np.abs(expected[np.isfinite(expected)])
+    floor = tolerance * max(1.0, float(np.median(finite)) if finite.size else 0.0)
+    return np.allclose(actual, expected, rtol=tolerance, atol=floor + slack, equal_nan=True)
+
+
+def within_rounding(actual, expected, dtype, exact):
+    """Whether `actual` is about as near to the float64 answer as PyTorch's own result is."""
+    if dtype not in TOLERANCE or exact.shape != expected.shape or not np.isfinite(exact - expected).all():
+        return False
+    return close(actual, exact, dtype, slack=4 * float(np.abs(exact - expected).max()))
+
+
+def compare(actual, expected, values_of, exact):
+    if len(actual) != len(expected):
+        raise Wrong(f"{len(actual)} results, not {len(expected)}")
+    for index, ((label, dtype, array), (_, wanted_dtype, wanted)) in enumerate(zip(actual, expected, strict=True)):
+        if (dtype, array.shape) != (wanted_dtype, wanted.shape):
+            raise Wrong(f"{label} is {dtype}{list(array.shape)}, not {wanted_dtype}{list(wanted.shape)}")
+        if not values_of(label) or close(array, wanted, dtype):
+            continue
+        wide = exact()
+        if wide is None or not within_rounding(array, wanted, dtype, wide[index][2]):
+            raise Wrong(f"{label} is {array.ravel()[:4]}..., not {wanted.ravel()[:4]}...")
+
+
+def cases(op, dtypes):
+    """Each (sample, strided, PyTorch's results, which labels to compare by value) that PyTorch accepts."""
+    function = resolve(torch, op.name, is_method(op))
+    for dtype in dtypes:
+        if dtype not in op.supported_dtypes("cpu"):
+            continue
+        needs_grad = op.supports_autograd and dtype in (torch.float32, torch.float64)
+        torch.manual_seed(0)
+        for sample in op.sample_inputs("cpu", dtype, requires_grad=needs_grad):
+            for strided in (False,) if op.name.startswith("as_strided") else (False, True):
+                state = torch.get_rng_state()
+                try:
+                    expected = run(torch, function, sample, "cpu", strided)
+                except Exception:
+                    continue
+                if matches(op.name, UNSPECIFIED_VALUES) or not torch.equal(state, torch.get_rng_state()):
+                    yield sample, strided, expected, lambda label: False
+                elif op.name in UNSPECIFIED_TIES:
+                    yield sample, strided, expected, lambda label: label != "output 1"
+                else:
+                    yield sample, strided, expected, lambda label: True
+
+
+def is_method(op):
+    return "." not in op.name and (op.name.startswith("__") or not callable(getattr(torch, op.name, None)))
+
+
+def check(op, library, device, dtypes):
+    """The operator's verdict, how many cases agreed, how many there are, and the first fault."""
+    try:
+        function = resolve(library, op.name, is_method(op))
+    except AttributeError:
+        return "missing", 0, 0, ""
+    faults, total, failed = {}, 0, 0
+    for sample, strided, expected, values_of in cases(op, dtypes):
+        total += 1
+        try:
+            actual = run(library, function, sample, device, strided)
+            compare(actual, expected, values_of, functools.cache(functools.partial(in_float64, op, sample)))
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # a Rust panic is not an Exception
+            failed += 1
+            verdict = "WRONG" if isinstance(error, Wrong) else "refused"
+            faults.setdefault(verdict, f"{type(error).__name__}: {error} | strided={strided} {sample.summary()}")
+    verdict = next((name for name in ("WRONG", "refused") if name in faults), "ok" if total else "no samples")
+    return verdict, total - failed, total, faults.get(verdict, "")
+
+
+def select(patterns=(), tier="core"):
+    """The public operators that match a pattern, or with none, those of the tier."""
+    public = [op for op in op_db if not matches(op.full_name, NOT_PUBLIC)]
+    if patterns:
+        return [op for op in public if matches(op.full_name, patterns)]
+    return [
+        op for op in public if tier == "all" or op.full_name in CORE_ANYWAY or not matches(op.full_name, BEYOND_CORE)
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("patterns", nargs="*", help="shell patterns over names, such as 'nn.functional.conv*'")
+    parser.add_argument("--library", default="rushlight")
+    parser.add_argument("--tier", choices=["core", "all"], default="core")
+    parser.add_argument("--dtypes", default="float32,int64,bool")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--list", action="store_true", help="print the selected names and stop")
+    args = parser.parse_args()
+    faulthandler.enable()
+    warnings.simplefilter("ignore")
+
+    selected = select(args.patterns, args.tier)
+    if args.list:
+        print(*(op.full_name for op in selected))
+        return 0
+
+    library = importlib.import_module(args.library)
+    dtypes = [getattr(torch, name) for name in args.dtypes.split(",")]
+    counts, agreed = collections.Counter(), 0
+    for op in selected:
+        verdict, passed, total, fault = check(op, library, args.device, dtypes)
+        counts[verdict] += 1
+        agreed += passed
+        if verdict not in ("ok", "no samples"):
+            print(f"{verdict:8}{op.full_name} {passed}/{total} {' '.join(fault.split())[:500]}", flush=True)
+    judged = len(selected) - counts["no samples"]
+    print(
+        f"{counts['ok']} of {judged} operators ok ({agreed} cases); "
+        f"{counts['WRONG']} wrong, {counts['refused']} refused, {counts['missing']} missing"
+    )
+    return int(not judged or counts["ok"] < judged)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,195 @@
+"""Every core operator on PyTorch's own samples: its values and gradients, its other forms, and its errors."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+
+import rushlight as rl
+
+torch = pytest.importorskip("torch", reason="PyTorch is not installed")
+pytest.importorskip("expecttest", reason="PyTorch's operator samples need expecttest")
+
+from parity import conformance  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+CORE = conformance.select()
+BEYOND_CORE = conformance.select(
+    """
+    H mH cauchy combinations conj corrcoef cov cumulative_trapezoid diagonal_scatter geometric
+    index_reduce.* ldexp linalg.cross linalg.diagonal linalg.matrix_norm linalg.multi_dot
+    linalg.norm.subgradients_at_zero linalg.qr linalg.cholesky linalg.solve_triangular linalg.svdvals linalg.vecdot
+    log_normal mode mvlgamma.* nanquantile norm.nuc put real renorm resize_as_ resolve_* select_scatter slice_scatter
+    special.entr special.ndtr special.xlog1py trapezoid trapz
+    """.split()  # noqa: SIM905
+)
+DTYPES = [torch.float32, torch.int64, torch.bool, torch.float64, torch.bfloat16]
+SAMPLES_PER_FORM = 12
+
+
+def each(operators):
+    return pytest.mark.parametrize("op", operators, ids=lambda op: op.full_name)
+
+
+def plain(library, op):
+    return conformance.resolve(library, op.name, conformance.is_method(op))
+
+
+def stably(sort, input, dim=-1, descending=False, stable=None):
+    return sort(input, dim=dim, descending=descending, stable=True)
+
+
+@each(CORE + BEYOND_CORE)
+def test_values_and_gradients(op, monkeypatch):
+    if op.name in ("sort", "argsort"):
+        # Unless asked to be stable, PyTorch leaves the order of equal elements open. Ours is always the stable one.
+        monkeypatch.setattr(torch, op.name, functools.partial(stably, getattr(torch, op.name)))
+    verdict, _, _, fault = conformance.check(op, rl, "cpu", DTYPES)
+    assert verdict in ("ok", "no samples"), fault
+
+
+def as_method(library, op):
+    return lambda input, *args, **kwargs: getattr(input, op.name)(*args, **kwargs)
+
+
+def in_place(library, op):
+    def call(input, *args, **kwargs):
+        target = input.clone()
+        if op.name.startswith("nn.functional."):
+            result = plain(library, op)(target, *args, **{**kwargs, "inplace": True})
+        else:
+            result = getattr(target, op.name + "_")(*args, **kwargs)
+        assert result is target
+        return target
+
+    return call
+
+
+def with_out(library, op):
+    def call(*args, **kwargs):
+        state = library.get_rng_state()
+        results = conformance.flatten(plain(library, op)(*args, **kwargs))
+        library.set_rng_state(state)
+        outs = [library.empty(0, dtype=result.dtype) for result in results]
+        returned = plain(library, op)(*args, **kwargs, out=outs[0] if len(outs) == 1 else tuple(outs))
+        assert all(a is b for a, b in zip(conformance.flatten(returned), outs, strict=True))
+        return outs
+
+    return call
+
+
+def forms_of(op):
+    if op.method_variant is not None and not conformance.is_method(op) and op.name != "where":
+        yield as_method
+    if op.inplace_variant is not None and op.name not in conformance.ONLY_IN_PLACE:
+        yield in_place
+    if op.supports_out:
+        yield with_out
+
+
+def outcome(library, function, sample):
+    library.manual_seed(0)
+    return conformance.run(library, function, sample, "cpu", False)
+
+
+def same(ours, theirs, by_value):
+    return len(ours) == len(theirs) and all(
+        a.shape == b.shape and (not by_value or np.allclose(a, b.astype(a.dtype), 1e-5, 1e-6, equal_nan=True))
+        for (_, _, a), (_, _, b) in zip(ours, theirs, strict=False)
+    )
+
+
+@each([op for op in CORE if any(forms_of(op))])
+def test_other_forms_equal_the_plain_one(op):
+    by_value = not conformance.matches(op.name, conformance.UNSPECIFIED_VALUES)
+    for form, dtype in itertools.product(forms_of(op), (torch.float32, torch.int64)):
+        if dtype not in op.supported_dtypes("cpu"):
+            continue
+        needs_grad = op.supports_autograd and dtype.is_floating_point and form is not with_out
+        samples = list(op.sample_inputs("cpu", dtype, requires_grad=needs_grad))
+        for sample in samples[:: len(samples) // SAMPLES_PER_FORM + 1]:
+            if form is in_place and sample.broadcasts_input:
+                continue
+            try:
+                applies = same(
+                    outcome(torch, form(torch, op), sample), outcome(torch, plain(torch, op), sample), by_value
+                )
+            except Exception:
+                applies = False
+            if applies:
+                actual, expected = outcome(rl, form(rl, op), sample), outcome(rl, plain(rl, op), sample)
+                assert same(actual, expected, by_value), f"{form.__name__}: {sample.summary()}"
+
+
+class NoCounterpart(Exception):
+    """The sample holds what rushlight cannot make: a complex number, a meta tensor, or over 64 dimensions."""
+
+
+def carry_with_layout(value, library, storages):
+    """As `conformance.carry`, but tensors keep their strides, and share memory where they did."""
+    if isinstance(value, complex) or (isinstance(value, torch.dtype) and value.is_complex):
+        raise NoCounterpart
+    if isinstance(value, torch.Tensor):
+        dtype = carry_with_layout(value.dtype, library, storages)
+        if value.is_meta or value.ndim > 64:
+            raise NoCounterpart
+        storage = value.untyped_storage()
+        if (key := (storage.data_ptr(), dtype)) not in storages:
+            whole = torch.empty(0, dtype=value.dtype).set_(storage)
+            storages[key] = library.tensor(conformance.to_numpy(whole), dtype=dtype)
+        view = storages[key].as_strided(tuple(value.shape), value.stride(), value.storage_offset())
+        return view.detach().requires_grad_(value.requires_grad)
+    if isinstance(value, dict):
+        return {key: carry_with_layout(item, library, storages) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        items = [carry_with_layout(item, library, storages) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return conformance.carry(value, library, "cpu", False, [])
+
+
+def contents(storages):
+    # Through a copy, since PyTorch cannot resize memory that NumPy has seen.
+    return [conformance.to_numpy(storage.clone()).tobytes() for storage in storages.values()]
+
+
+def failure(library, op, sample):
+    """The error that a sample raises, if any, and whether the call changed an argument."""
+    storages, error = {}, None
+    args, kwargs = carry_with_layout(((sample.input, *sample.args), sample.kwargs), library, storages)
+    function = library.Tensor.normal_ if op.full_name == "normal.in_place" else plain(library, op)
+    before = contents(storages)
+    try:
+        function(*args, **kwargs)
+    except Exception as raised:
+        error = raised
+    return error, before != contents(storages)
+
+
+# By a part of PyTorch's message: what rushlight raises instead, and why.
+DIFFERENCES = {
+    # A result is complete before it is written to out=, so an overlap with the input gives the right answer.
+    "of the input tensor and the written-to tensor": type(None),
+    # An integer argument takes any tensor with __index__, and refuses the rest as it does other types.
+    "start must be an 0-dim integral Tensor": TypeError,
+}
+
+
+@each([op for op in CORE if op.error_inputs_func is not None])
+def test_bad_input_raises_the_same_type_and_changes_nothing(op):
+    faults = []
+    for case in op.error_inputs("cpu"):
+        try:
+            expected, _ = failure(torch, op, case.sample_input)
+        except NoCounterpart:
+            continue
+        if expected is None:
+            continue
+        actual, changed = failure(rl, op, case.sample_input)
+        allowed = (type(expected), *(kind for part, kind in DIFFERENCES.items() if part in str(expected)))
+        if not isinstance(actual, allowed):
+            faults.append(f"{actual!r}, not {expected!r}"[:400])
+        elif actual is not None and changed:
+            faults.append(f"{actual!r} changed a tensor")
+    assert not faults, "\n".join(faults)
