@@ -23,6 +23,27 @@ enum Domain {
     Integer,
 }
 
+/// Which operands a caller outside Rust may give as plain numbers.
+enum Numbers {
+    Both,
+    Either,
+    Right,
+    Neither,
+}
+
+impl Numbers {
+    fn check(self, a: &Tensor, b: &Tensor) -> Result<()> {
+        let (allowed, rule) = match self {
+            Numbers::Both => return Ok(()),
+            Numbers::Either => (!(a.is_number() && b.is_number()), "at least one operand"),
+            Numbers::Right => (!a.is_number(), "the first operand"),
+            Numbers::Neither => (!a.is_number() && !b.is_number(), "each operand"),
+        };
+        ensure!(allowed, Type, "{rule} must be a tensor, not a number");
+        Ok(())
+    }
+}
+
 /// The saved slots, and the bits that ask for them.
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
@@ -37,9 +58,9 @@ struct Row {
     derivative: fn(&mut Backward, BinaryOp) -> Result<Grads>,
 }
 
-/// Each row is `name, name_: primitive, domain, [slots for the left gradient], [for the right], derivative`.
+/// Each row is `name: primitive, domain, numbers allowed, [slots for the left gradient], [for the right], derivative`.
 macro_rules! table {
-    ($($(#[doc = $doc:literal])* $([$flags:expr])? $name:ident: $op:ident, $domain:ident, $left:tt, $right:tt, $derivative:expr;)*) => {
+    ($($(#[doc = $doc:literal])* $([$flags:expr])? $name:ident: $op:ident, $domain:ident, $numbers:ident, $left:tt, $right:tt, $derivative:expr;)*) => {
         #[allow(non_upper_case_globals, reason = "a search for an operation's name should find its row")]
         mod rows {
             use super::*;
@@ -59,67 +80,68 @@ macro_rules! table {
             }
         )*}
 
-        pub(crate) static TABLE: &[Operation] = &[$(table!(@rows concat!($($doc),*), $name, $($flags)?)),*].as_flattened();
+        pub(crate) static TABLE: &[Operation] = &[$(table!(@rows concat!($($doc),*), $name, $numbers, $($flags)?)),*].as_flattened();
     };
-    (@rows $doc:expr, $name:ident, $($flags:expr)?) => {[
-        operation!(stringify!($name), $doc, BOTH | OUT $(| $flags)?,
-            (input: TensorOrNumber, other: TensorOrNumber) => input.0.$name(other.0)),
+    (@rows $doc:expr, $name:ident, $numbers:ident, $($flags:expr)?) => {[
+        operation!(stringify!($name), $doc, BOTH | OUT_CAST $(| $flags)?, (input: TensorOrNumber, other: TensorOrNumber)
+            => Numbers::$numbers.check(input.0, other.0).and_then(|()| input.0.$name(other.0))),
         operation!(concat!(stringify!($name), "_"), concat!("In place:", $doc), METHOD $(| $flags)?,
-            (input: &Tensor, other: TensorOrNumber) => apply_in_place(&rows::$name, input, other.0)),
+            (input: &Tensor, other: TensorOrNumber)
+            => Numbers::$numbers.check(input, other.0).and_then(|()| apply_in_place(&rows::$name, input, other.0))),
     ]};
 }
 
 table! {
     /// `input + other`, or with `alpha`, `input + alpha * other`.
-    [SPARSE] add: Add, Any, [], [], sum_gradients;
+    [SPARSE] add: Add, Any, Both, [], [], sum_gradients;
     /// `input - other`, or with `alpha`, `input - alpha * other`.
-    [SPARSE] sub: Sub, Number, [], [], sum_gradients;
+    [SPARSE] sub: Sub, Number, Both, [], [], sum_gradients;
     /// `input * other`.
-    [SPARSE] mul: Mul, Any, [RIGHT], [LEFT], |b, _| {
+    [SPARSE] mul: Mul, Any, Both, [RIGHT], [LEFT], |b, _| {
         let grad = b.grad()?;
         grads![b; grad.mul(b.saved(RIGHT)?)?, grad.mul(b.saved(LEFT)?)?]
     };
     /// `input / other`, in floating point unless a `rounding_mode` of `"floor"` or `"trunc"` is given.
-    [SPARSE] div: Div, Float, [RIGHT], [LEFT, RIGHT], |b, _| {
+    [SPARSE] div: Div, Float, Both, [RIGHT], [LEFT, RIGHT], |b, _| {
         let (grad, divisor) = (b.grad()?, b.saved(RIGHT)?);
         grads![b; grad.div(&divisor)?, grad.neg()?.mul(b.saved(LEFT)?.div(&divisor)?.div(&divisor)?)?]
     };
     /// `input / other`, rounded down.
-    floor_divide: FloorDivide, Number, [], [], flat;
+    floor_divide: FloorDivide, Number, Both, [], [], flat;
     /// What `floor_divide` leaves over. It has the sign of `other`.
-    remainder: Remainder, Number, [], [LEFT, RIGHT], |b, _| remainder_gradients(b, &rows::floor_divide);
+    remainder: Remainder, Number, Either, [], [LEFT, RIGHT], |b, _| remainder_gradients(b, &rows::floor_divide);
     /// What division towards zero leaves over. It has the sign of `input`.
-    fmod: Fmod, Number, [], [LEFT, RIGHT], |b, _| remainder_gradients(b, &TRUNC_DIVIDE);
+    fmod: Fmod, Number, Right, [], [LEFT, RIGHT], |b, _| remainder_gradients(b, &TRUNC_DIVIDE);
     /// `input ** other`.
-    pow: Pow, Any, [LEFT, RIGHT], [LEFT, RIGHT, RESULT], |b, _| power_gradients(b);
+    pow: Pow, Any, Either, [LEFT, RIGHT], [LEFT, RIGHT, RESULT], |b, _| power_gradients(b);
     /// The larger of the two, or NaN if either is.
-    maximum: Maximum, Any, [LEFT, RIGHT], [LEFT, RIGHT], extreme_gradients;
+    maximum: Maximum, Any, Neither, [LEFT, RIGHT], [LEFT, RIGHT], extreme_gradients;
     /// The smaller of the two, or NaN if either is.
-    minimum: Minimum, Any, [LEFT, RIGHT], [LEFT, RIGHT], extreme_gradients;
+    minimum: Minimum, Any, Neither, [LEFT, RIGHT], [LEFT, RIGHT], extreme_gradients;
     /// `input & other`.
-    bitwise_and: BitwiseAnd, Bits, [], [], flat;
+    bitwise_and: BitwiseAnd, Bits, Either, [], [], flat;
     /// `input | other`.
-    bitwise_or: BitwiseOr, Bits, [], [], flat;
+    bitwise_or: BitwiseOr, Bits, Either, [], [], flat;
     /// `input ^ other`.
-    bitwise_xor: BitwiseXor, Bits, [], [], flat;
+    bitwise_xor: BitwiseXor, Bits, Either, [], [], flat;
     /// `input << other`.
-    bitwise_left_shift: ShiftLeft, Integer, [], [], flat;
+    bitwise_left_shift: ShiftLeft, Integer, Either, [], [], flat;
     /// `input >> other`, keeping the sign.
-    bitwise_right_shift: ShiftRight, Integer, [], [], flat;
+    bitwise_right_shift: ShiftRight, Integer, Either, [], [], flat;
     /// The angle of the point `(other, input)`, in radians.
-    atan2: Atan2, Float, [LEFT, RIGHT], [LEFT, RIGHT], |b, _| {
+    atan2: Atan2, Float, Neither, [LEFT, RIGHT], [LEFT, RIGHT], |b, _| {
         let (y, x) = (b.saved(LEFT)?, b.saved(RIGHT)?);
         let square = x.mul(&x)?.add(y.mul(&y)?)?;
         let scaled = b.grad()?.div(select(&square.eq(0)?, f64::INFINITY, square)?)?;
         grads![b; scaled.mul(&x)?, scaled.mul(y.neg()?)?]
     };
     /// `sqrt(input² + other²)`, without overflow on the way.
-    hypot: Hypot, Float, [LEFT, RESULT], [RIGHT, RESULT], |b, _| {
+    hypot: Hypot, Float, Neither, [LEFT, RESULT], [RIGHT, RESULT], |b, _| {
         let (grad, length) = (b.grad()?, b.saved(RESULT)?);
         grads![b; grad.mul(b.saved(LEFT)?.div(&length)?)?, grad.mul(b.saved(RIGHT)?.div(&length)?)?]
     };
     /// The magnitude of `input` with the sign of `other`.
-    copysign: CopySign, Float, [LEFT, RESULT], [], |b, _| {
+    copysign: CopySign, Float, Right, [LEFT, RESULT], [], |b, _| {
         let grad = b.grad()?;
         grads![b; grad.mul(b.saved(LEFT)?.sign()?.mul(b.saved(RESULT)?.sign()?)?)?, grad.new_zeros(b.input_shape(1))?]
     };
@@ -128,19 +150,20 @@ table! {
 const TRUNC_DIVIDE: Row = Row { op: BinaryOp::TruncDivide, node: "TruncDivideBackward0", ..rows::floor_divide };
 
 operations! {
-    [BOTH | OUT | SPARSE] add(input: TensorOrNumber, other: TensorOrNumber; alpha: Scalar)
+    [BOTH | OUT_CAST | SPARSE] add(input: TensorOrNumber, other: TensorOrNumber; alpha: Scalar)
         => apply(&scaled(rows::add, alpha, input.0, other.0)?, input.0, other.0);
     [METHOD | SPARSE] add_(input: &Tensor, other: TensorOrNumber; alpha: Scalar)
         => apply_in_place(&scaled(rows::add, alpha, input, other.0)?, input, other.0);
-    [BOTH | OUT | SPARSE] sub(input: TensorOrNumber, other: TensorOrNumber; alpha: Scalar)
+    [BOTH | OUT_CAST | SPARSE] sub(input: TensorOrNumber, other: TensorOrNumber; alpha: Scalar)
         => apply(&scaled(rows::sub, alpha, input.0, other.0)?, input.0, other.0);
     [METHOD | SPARSE] sub_(input: &Tensor, other: TensorOrNumber; alpha: Scalar)
         => apply_in_place(&scaled(rows::sub, alpha, input, other.0)?, input, other.0);
-    [BOTH | OUT] div(input: TensorOrNumber, other: TensorOrNumber; rounding_mode: Option<&str>)
+    [BOTH | OUT_CAST] div(input: TensorOrNumber, other: TensorOrNumber; rounding_mode: Option<&str>)
         => apply(division(rounding_mode)?, input.0, other.0);
     [METHOD] div_(input: &Tensor, other: TensorOrNumber; rounding_mode: Option<&str>)
         => apply_in_place(division(rounding_mode)?, input, other.0);
-    [BOTH | OUT] pow(input: TensorOrNumber, exponent: TensorOrNumber) => input.0.pow(exponent.0);
+    [BOTH | OUT_CAST] pow(input: TensorOrNumber, exponent: TensorOrNumber)
+        => Numbers::Either.check(input.0, exponent.0).and_then(|()| input.0.pow(exponent.0));
     [METHOD] pow_(input: &Tensor, exponent: TensorOrNumber) => apply_in_place(&rows::pow, input, exponent.0);
     /// The dtype of arithmetic between the two.
     [FUNCTION | VIEW | SPARSE] result_type(tensor: TensorOrNumber, other: TensorOrNumber) => Ok(result_type(&[tensor.0, other.0]));

@@ -12,17 +12,17 @@ use rushlight_base::primitive::Comparison;
 
 operations! {
     /// `input == other`, element by element.
-    [BOTH | OUT | COPIES_BACK] eq(input: &Tensor, other: TensorOrNumber) => input.eq(other.0);
+    [BOTH | OUT_CAST | COPIES_BACK] eq(input: &Tensor, other: TensorOrNumber) => input.eq(other.0);
     /// `input != other`, element by element.
-    [BOTH | OUT | COPIES_BACK] ne(input: &Tensor, other: TensorOrNumber) => input.ne(other.0);
+    [BOTH | OUT_CAST | COPIES_BACK] ne(input: &Tensor, other: TensorOrNumber) => input.ne(other.0);
     /// `input < other`, element by element.
-    [BOTH | OUT | COPIES_BACK] lt(input: &Tensor, other: TensorOrNumber) => input.lt(other.0);
+    [BOTH | OUT_CAST | COPIES_BACK] lt(input: &Tensor, other: TensorOrNumber) => input.lt(other.0);
     /// `input <= other`, element by element.
-    [BOTH | OUT | COPIES_BACK] le(input: &Tensor, other: TensorOrNumber) => input.le(other.0);
+    [BOTH | OUT_CAST | COPIES_BACK] le(input: &Tensor, other: TensorOrNumber) => input.le(other.0);
     /// `input > other`, element by element.
-    [BOTH | OUT | COPIES_BACK] gt(input: &Tensor, other: TensorOrNumber) => input.gt(other.0);
+    [BOTH | OUT_CAST | COPIES_BACK] gt(input: &Tensor, other: TensorOrNumber) => input.gt(other.0);
     /// `input >= other`, element by element.
-    [BOTH | OUT | COPIES_BACK] ge(input: &Tensor, other: TensorOrNumber) => input.ge(other.0);
+    [BOTH | OUT_CAST | COPIES_BACK] ge(input: &Tensor, other: TensorOrNumber) => input.ge(other.0);
     /// `input` where `condition` holds, else `other`. With the condition alone, the indices at which it holds.
     [FUNCTION | OUT] where(condition: &Tensor, input: TensorOrNumber, other: TensorOrNumber) => select(condition, input.0, other.0);
     [FUNCTION] where(condition: &Tensor) => condition.nonzero_by_dimension();
@@ -31,7 +31,7 @@ operations! {
     /// `value` where `mask` is true, else `input`.
     [BOTH | COPIES_BACK] masked_fill(input: &Tensor, mask: &Tensor, value: TensorOrNumber) => input.masked_fill(mask, value.0);
     /// `minimum(maximum(input, min), max)`, where either bound may be left out.
-    [BOTH | OUT | COPIES_BACK] clamp(input: &Tensor, min: Option<TensorOrNumber> = None, max: Option<TensorOrNumber> = None)
+    [BOTH | OUT_CAST | COPIES_BACK] clamp(input: &Tensor, min: Option<TensorOrNumber> = None, max: Option<TensorOrNumber> = None)
         => clamp(input, min.map(|min| min.0), max.map(|max| max.0));
 }
 
@@ -131,11 +131,14 @@ fn clamp(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<Tens
         let (grad, x) = (b.grad()?, b.saved(0)?);
         let low = b.saved_optional(1)?.unwrap_or_else(|| Tensor::number(f64::NEG_INFINITY.into()));
         let high = b.saved_optional(2)?.unwrap_or_else(|| Tensor::number(f64::INFINITY.into()));
-        let gated = |passes: Tensor| select(&passes, &grad, 0);
-        grads![b;
-            gated(x.ge(&low)?.bitwise_and(x.le(&high)?)?)?,
-            gated(x.lt(&low)?.bitwise_and(low.lt(&high)?)?)?,
-            gated(x.gt(&high)?.bitwise_or(high.lt(&low)?)?)?
-        ]
+        if low.is_number() && high.is_number() {
+            return grads![b; select(&x.gt(&low)?.bitwise_and(x.lt(&high)?)?, &grad, 0)?];
+        }
+        // At a bound that is a tensor, the input and that bound share the gradient.
+        let tied = |bound: &Tensor| select(&x.eq(bound)?.bitwise_and(low.lt(&high)?)?, grad.mul(0.5)?, 0);
+        let for_low = select(&x.lt(&low)?.bitwise_and(low.le(&high)?)?, &grad, tied(&low)?)?;
+        let for_high = select(&x.gt(&high)?.bitwise_or(high.lt(&low)?)?, &grad, tied(&high)?)?;
+        let outside = x.lt(&low)?.bitwise_or(x.gt(&high)?)?;
+        grads![b; select(&outside, 0, grad.sub(tied(&low)?)?.sub(tied(&high)?)?)?, for_low, for_high]
     })
 }

@@ -12,9 +12,9 @@ use rushlight_base::{Dims, Primitive};
 
 operations! {
     /// Joins tensors along an existing dimension. Their other sizes must agree.
-    [FUNCTION | OUT] cat(tensors: &[Tensor], dim: i64 = 0) => cat(tensors, dim);
+    [FUNCTION | OUT_CAST] cat(tensors: &[Tensor], dim: i64 = 0) => cat(tensors, dim);
     /// Joins tensors of one shape along a new dimension.
-    [FUNCTION | OUT] stack(tensors: &[Tensor], dim: i64 = 0) => stack(tensors, dim);
+    [FUNCTION | OUT_CAST] stack(tensors: &[Tensor], dim: i64 = 0) => stack(tensors, dim);
     /// Tiles the tensor the given number of times along each dimension.
     [METHOD] repeat(input: &Tensor, repeats: Sizes) => input.repeat(&repeats.to_shape()?);
     /// A copy with the listed dimensions reversed.

@@ -104,6 +104,10 @@ impl Generator {
         Ok(())
     }
 
+    fn state_of(chosen: Option<&Generator>) -> &Mutex<GeneratorState> {
+        &chosen.unwrap_or_else(|| Generator::default_cpu()).0
+    }
+
     pub(super) fn next_u64(&self) -> u64 {
         self.0.lock().next_u64()
     }
@@ -147,7 +151,7 @@ impl Tensor {
             self.require_float()?;
         }
         let flat = self.with_layout(Layout { offset: self.storage_offset(), ..Layout::contiguous(&[self.numel()]) })?;
-        let state = &generator.unwrap_or_else(|| Generator::default_cpu()).0;
+        let state = Generator::state_of(generator);
         launch!(Primitive::Random(distribution, state), [parameter.and_then(|parameter| parameter.shaped(flat.shape()))] => [&flat])
     }
 
@@ -162,6 +166,14 @@ impl Tensor {
     }
 
     fn redraw(&self, distribution: Distribution, generator: Option<&Generator>) -> Result<()> {
+        if matches!(distribution, Distribution::Normal { .. }) && !self.is_contiguous() {
+            // For such a tensor PyTorch draws one number at a time. A buffer with gaps asks the back end for that order.
+            let (spaced, mut layout) = (self.new_empty(&[self.numel(), 2])?, MemoryFormat::Preserve.layout_for(self)?);
+            self.require_float()?;
+            launch!(Primitive::Random(distribution, Generator::state_of(generator)), [] => [&spaced.select(1, 0)?])?;
+            layout.strides.iter_mut().for_each(|stride| *stride *= 2);
+            return self.copy_(spaced.with_layout(layout)?);
+        }
         if !self.layout().is_dense() {
             return self.copy_(blank_like(self, None, None, None)?.drawn(distribution, generator)?);
         }

@@ -22,18 +22,19 @@ operations! {
     [BOTH | OUT | CAST_UP] prod(input: &Tensor, dim: Option<i64> = None, keepdim: bool = False; dtype: Option<DType> = None)
         => in_dtype(input, dtype, |input| input.prod(dim, keepdim));
     /// Sums over the dimensions along which `size` would broadcast to this tensor's shape.
-    [METHOD] sum_to_size(input: &Tensor, size: Sizes) => input.sum_to(&size.to_shape()?);
+    [METHOD] sum_to_size(input: &Tensor, size: Sizes)
+        => if size.0.is_empty() { input.sum_all() } else { input.sum_to(&size.to_shape()?) };
     /// The variance over `dim`: `sum((x - mean)²) / (n - correction)`, where `correction` is 1 by default.
-    [BOTH | OUT] var(input: &Tensor, dim: Option<&[i64]> = None; correction: Option<f64> = None, keepdim: bool = False)
+    [BOTH | OUT_CAST] var(input: &Tensor, dim: Option<&[i64]> = None; correction: Option<f64> = None, keepdim: bool = False)
         => input.spread_about_mean(dim, correction.unwrap_or(1.0), keepdim, false);
-    [BOTH | OUT] var(input: &Tensor, unbiased: bool) => input.spread_about_mean(None, unbiased.into(), false, false);
-    [BOTH | OUT] var(input: &Tensor, dim: Option<&[i64]> = None, unbiased: bool = True, keepdim: bool = False)
+    [BOTH | OUT_CAST] var(input: &Tensor, unbiased: bool) => input.spread_about_mean(None, unbiased.into(), false, false);
+    [BOTH | OUT_CAST] var(input: &Tensor, dim: Option<&[i64]> = None, unbiased: bool = True, keepdim: bool = False)
         => input.spread_about_mean(dim, unbiased.into(), keepdim, false);
     /// The square root of `var`.
-    [BOTH | OUT] std(input: &Tensor, dim: Option<&[i64]> = None; correction: Option<f64> = None, keepdim: bool = False)
+    [BOTH | OUT_CAST] std(input: &Tensor, dim: Option<&[i64]> = None; correction: Option<f64> = None, keepdim: bool = False)
         => input.spread_about_mean(dim, correction.unwrap_or(1.0), keepdim, true);
-    [BOTH | OUT] std(input: &Tensor, unbiased: bool) => input.spread_about_mean(None, unbiased.into(), false, true);
-    [BOTH | OUT] std(input: &Tensor, dim: Option<&[i64]> = None, unbiased: bool = True, keepdim: bool = False)
+    [BOTH | OUT_CAST] std(input: &Tensor, unbiased: bool) => input.spread_about_mean(None, unbiased.into(), false, true);
+    [BOTH | OUT_CAST] std(input: &Tensor, dim: Option<&[i64]> = None, unbiased: bool = True, keepdim: bool = False)
         => input.spread_about_mean(dim, unbiased.into(), keepdim, true);
     /// The largest value over `dim`, or over everything. Ties share the gradient.
     [BOTH | OUT] amax(input: &Tensor, dim: Option<&[i64]> = None, keepdim: bool = False)

@@ -52,7 +52,7 @@ macro_rules! table {
 
         pub(crate) static TABLE: &[Operation] = &[$(
             operation!(stringify!($name), concat!($($doc),*), $flags, (input: &Tensor) => input.$name()),
-            operation!(concat!(stringify!($name), "_"), concat!("In place:", $($doc),*), $flags & !OUT,
+            operation!(concat!(stringify!($name), "_"), concat!("In place:", $($doc),*), $flags & !OUT_CAST,
                 (input: &Tensor) => rows::$name(input, true).map(drop)),
         )*];
     };
@@ -60,86 +60,86 @@ macro_rules! table {
 
 table! {
     /// `-x`.
-    [BOTH | OUT | SPARSE] neg: Neg, Number, Nothing, |g, _| g.neg();
+    [BOTH | OUT_CAST | SPARSE] neg: Neg, Number, Nothing, |g, _| g.neg();
     /// `|x|`.
-    [BOTH | OUT] abs: Abs, Number, Input, |g, x| g.mul(x.sign()?);
+    [BOTH | OUT_CAST] abs: Abs, Number, Input, |g, x| g.mul(x.sign()?);
     /// -1, 0 or 1, by the sign of `x`.
-    [BOTH | OUT] sign: Sign, Number, Nothing, flat;
+    [BOTH | OUT_CAST] sign: Sign, Number, Nothing, flat;
     /// Every bit of an integer or bool flipped.
-    [BOTH | OUT] bitwise_not: BitwiseNot, Bits, Nothing, flat;
+    [BOTH | OUT_CAST] bitwise_not: BitwiseNot, Bits, Nothing, flat;
     /// The greatest whole number not above `x`.
-    [BOTH | OUT] floor: Floor, Rounding, Nothing, flat;
+    [BOTH | OUT_CAST] floor: Floor, Rounding, Nothing, flat;
     /// The least whole number not below `x`.
-    [BOTH | OUT] ceil: Ceil, Rounding, Nothing, flat;
+    [BOTH | OUT_CAST] ceil: Ceil, Rounding, Nothing, flat;
     /// The nearest whole number; halves go to the even one.
-    [BOTH | OUT] round: Round, Rounding, Nothing, flat;
+    [BOTH | OUT_CAST] round: Round, Rounding, Nothing, flat;
     /// `x` without its fraction.
-    [BOTH | OUT] trunc: Trunc, Rounding, Nothing, flat;
+    [BOTH | OUT_CAST] trunc: Trunc, Rounding, Nothing, flat;
     /// `1 / x`.
-    [BOTH | OUT] reciprocal: Reciprocal, Float, Output, |g, y| g.neg()?.mul(y.mul(y)?);
+    [BOTH | OUT_CAST] reciprocal: Reciprocal, Float, Output, |g, y| g.neg()?.mul(y.mul(y)?);
     /// The square root.
-    [BOTH | OUT] sqrt: Sqrt, Float, Output, |g, y| g.div(y.mul(2)?);
+    [BOTH | OUT_CAST] sqrt: Sqrt, Float, Output, |g, y| g.div(y.mul(2)?);
     /// `1 / sqrt(x)`.
-    [BOTH | OUT] rsqrt: Rsqrt, Float, Output, |g, y| g.mul(-0.5)?.mul(y.pow(3)?);
+    [BOTH | OUT_CAST] rsqrt: Rsqrt, Float, Output, |g, y| g.mul(-0.5)?.mul(y.pow(3)?);
     /// `e ** x`.
-    [BOTH | OUT] exp: Exp, Float, Output, |g, y| g.mul(y);
+    [BOTH | OUT_CAST] exp: Exp, Float, Output, |g, y| g.mul(y);
     /// `2 ** x`.
-    [BOTH | OUT] exp2: Exp2, Float, Output, |g, y| g.mul(y)?.mul(LN_2);
+    [BOTH | OUT_CAST] exp2: Exp2, Float, Output, |g, y| g.mul(y)?.mul(LN_2);
     /// `exp(x) - 1`, accurate near 0.
-    [BOTH | OUT] expm1: Expm1, Float, Output, |g, y| g.mul(y.add(1)?);
+    [BOTH | OUT_CAST] expm1: Expm1, Float, Output, |g, y| g.mul(y.add(1)?);
     /// The natural logarithm.
-    [BOTH | OUT] log: Log, Float, Input, |g, x| g.div(x);
+    [BOTH | OUT_CAST] log: Log, Float, Input, |g, x| g.div(x);
     /// The logarithm to base 2.
-    [BOTH | OUT] log2: Log2, Float, Input, |g, x| g.div(x.mul(LN_2)?);
+    [BOTH | OUT_CAST] log2: Log2, Float, Input, |g, x| g.div(x.mul(LN_2)?);
     /// The logarithm to base 10.
-    [BOTH | OUT] log10: Log10, Float, Input, |g, x| g.div(x.mul(LN_10)?);
+    [BOTH | OUT_CAST] log10: Log10, Float, Input, |g, x| g.div(x.mul(LN_10)?);
     /// `log(1 + x)`, accurate near 0.
-    [BOTH | OUT] log1p: Log1p, Float, Input, |g, x| g.div(x.add(1)?);
+    [BOTH | OUT_CAST] log1p: Log1p, Float, Input, |g, x| g.div(x.add(1)?);
     /// The sine of `x` radians.
-    [BOTH | OUT] sin: Sin, Float, Input, |g, x| g.mul(x.cos()?);
+    [BOTH | OUT_CAST] sin: Sin, Float, Input, |g, x| g.mul(x.cos()?);
     /// The cosine of `x` radians.
-    [BOTH | OUT] cos: Cos, Float, Input, |g, x| g.mul(x.sin()?.neg()?);
+    [BOTH | OUT_CAST] cos: Cos, Float, Input, |g, x| g.mul(x.sin()?.neg()?);
     /// The tangent of `x` radians.
-    [BOTH | OUT] tan: Tan, Float, Output, |g, y| g.mul(y.mul(y)?.add(1)?);
+    [BOTH | OUT_CAST] tan: Tan, Float, Output, |g, y| g.mul(y.mul(y)?.add(1)?);
     /// The inverse sine.
-    [BOTH | OUT] asin: Asin, Float, Input, |g, x| g.mul(x.mul(x)?.rsub(1)?.rsqrt()?);
+    [BOTH | OUT_CAST] asin: Asin, Float, Input, |g, x| g.mul(x.mul(x)?.rsub(1)?.rsqrt()?);
     /// The inverse cosine.
-    [BOTH | OUT] acos: Acos, Float, Input, |g, x| g.mul(x.mul(x)?.rsub(1)?.rsqrt()?.neg()?);
+    [BOTH | OUT_CAST] acos: Acos, Float, Input, |g, x| g.mul(x.mul(x)?.rsub(1)?.rsqrt()?.neg()?);
     /// The inverse tangent.
-    [BOTH | OUT] atan: Atan, Float, Input, |g, x| g.div(x.mul(x)?.add(1)?);
+    [BOTH | OUT_CAST] atan: Atan, Float, Input, |g, x| g.div(x.mul(x)?.add(1)?);
     /// The hyperbolic sine.
-    [BOTH | OUT] sinh: Sinh, Float, Input, |g, x| g.mul(x.cosh()?);
+    [BOTH | OUT_CAST] sinh: Sinh, Float, Input, |g, x| g.mul(x.cosh()?);
     /// The hyperbolic cosine.
-    [BOTH | OUT] cosh: Cosh, Float, Input, |g, x| g.mul(x.sinh()?);
+    [BOTH | OUT_CAST] cosh: Cosh, Float, Input, |g, x| g.mul(x.sinh()?);
     /// The hyperbolic tangent.
-    [BOTH | OUT] tanh: Tanh, Float, Output, |g, y| fused_gradient(BinaryOp::TanhBackward, g, y, |y| y.mul(y)?.rsub(1));
+    [BOTH | OUT_CAST] tanh: Tanh, Float, Output, |g, y| fused_gradient(BinaryOp::TanhBackward, g, y, |y| y.mul(y)?.rsub(1));
     /// The inverse hyperbolic sine.
-    [BOTH | OUT] asinh: Asinh, Float, Input, |g, x| g.mul(x.mul(x)?.add(1)?.rsqrt()?);
+    [BOTH | OUT_CAST] asinh: Asinh, Float, Input, |g, x| g.mul(x.mul(x)?.add(1)?.rsqrt()?);
     /// The inverse hyperbolic cosine.
-    [BOTH | OUT] acosh: Acosh, Float, Input, |g, x| g.mul(x.mul(x)?.sub(1)?.rsqrt()?);
+    [BOTH | OUT_CAST] acosh: Acosh, Float, Input, |g, x| g.mul(x.mul(x)?.sub(1)?.rsqrt()?);
     /// The inverse hyperbolic tangent.
-    [BOTH | OUT] atanh: Atanh, Float, Input, |g, x| g.div(x.mul(x)?.rsub(1)?);
+    [BOTH | OUT_CAST] atanh: Atanh, Float, Input, |g, x| g.div(x.mul(x)?.rsub(1)?);
     /// The error function.
-    [BOTH | OUT] erf: Erf, Float, Input, |g, x| g.mul(bell(x)?);
+    [BOTH | OUT_CAST] erf: Erf, Float, Input, |g, x| g.mul(bell(x)?);
     /// `1 - erf(x)`, accurate for large `x`.
-    [BOTH | OUT] erfc: Erfc, Float, Input, |g, x| g.mul(bell(x)?.neg()?);
+    [BOTH | OUT_CAST] erfc: Erfc, Float, Input, |g, x| g.mul(bell(x)?.neg()?);
     /// The inverse of the error function.
-    [BOTH | OUT] erfinv: Erfinv, Float, Output, |g, y| g.div(bell(y)?);
+    [BOTH | OUT_CAST] erfinv: Erfinv, Float, Output, |g, y| g.div(bell(y)?);
     /// The logarithm of the gamma function's magnitude.
-    [BOTH | OUT] lgamma: Lgamma, Float, Input, |g, x| g.mul(x.digamma()?);
+    [BOTH | OUT_CAST] lgamma: Lgamma, Float, Input, |g, x| g.mul(x.digamma()?);
     /// The derivative of `lgamma`.
-    [BOTH | OUT] digamma: Polygamma(0), Float, Input, |g, x| g.mul(polygamma(1, x)?);
+    [BOTH | OUT_CAST] digamma: Polygamma(0), Float, Input, |g, x| g.mul(polygamma(1, x)?);
     /// `1 / (1 + exp(-x))`.
-    [BOTH | OUT] sigmoid: Sigmoid, Float, Output, |g, y| fused_gradient(BinaryOp::SigmoidBackward, g, y, |y| y.mul(y.rsub(1)?));
+    [BOTH | OUT_CAST] sigmoid: Sigmoid, Float, Output, |g, y| fused_gradient(BinaryOp::SigmoidBackward, g, y, |y| y.mul(y.rsub(1)?));
     /// `x * sigmoid(x)`.
     [INTERNAL] silu: Silu, Float, Input, |g, x| fused_gradient(BinaryOp::SiluBackward, g, x, silu_slope);
 }
 
 operations! {
-    [BOTH | OUT] round(input: &Tensor; decimals: i64) => round_to(input, decimals);
+    [BOTH | OUT_CAST] round(input: &Tensor; decimals: i64) => round_to(input, decimals);
     [BOTH] round_(input: &Tensor; decimals: i64) => input.update_by_copy(false, |input| round_to(input, decimals));
     /// The `n`-th derivative of `digamma`.
-    [FUNCTION | OUT] polygamma(n: i64, input: &Tensor) => polygamma(n, input);
+    [FUNCTION | OUT_CAST] polygamma(n: i64, input: &Tensor) => polygamma(n, input);
     /// The `n`-th derivative of `digamma`.
     [METHOD | COPIES_BACK] polygamma(input: &Tensor, n: i64) => polygamma(n, input);
     /// `x` times the standard normal distribution function of `x`, exact or with the `"tanh"` approximation.

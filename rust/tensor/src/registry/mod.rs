@@ -55,8 +55,10 @@ pub mod flags {
     pub const BOTH: u32 = FUNCTION | METHOD;
     /// Neither: a building block for the Python layers.
     pub const INTERNAL: u32 = 0;
-    /// Takes `out=`.
+    /// Takes `out=`, which must have the result's dtype, or gives the `dtype` argument where there is one.
     pub const OUT: u32 = 1 << 2;
+    /// Takes `out=`, of any dtype that is of no lower kind than the result's.
+    pub const OUT_CAST: u32 = OUT | 1 << 10;
     /// Also has the form `name_`, which copies the result into the first argument.
     pub const COPIES_BACK: u32 = 1 << 3;
     /// Makes a tensor from nothing, and takes `requires_grad=`, `layout=` and `pin_memory=`.
@@ -154,8 +156,7 @@ impl Operation {
         if extras.out.is_empty() && self.flags & (flags::CAST_DOWN | flags::CAST_UP) != 0 {
             autocast::apply(self.flags & flags::CAST_DOWN != 0, arguments)?;
         }
-        if self.flags & flags::FACTORY != 0
-            && let Some(out) = extras.out.first()
+        if let Some(out) = extras.out.first()
             && let Some(place) = self.parameters.iter().position(|parameter| parameter.kind == Kind::DType)
         {
             match arguments[place] {
@@ -167,6 +168,11 @@ impl Operation {
         }
         let result = (self.run)(arguments)?;
         if !extras.out.is_empty() {
+            for (result, out) in result.tensors().iter().zip(&extras.out) {
+                if self.flags & flags::OUT_CAST != flags::OUT_CAST {
+                    result.require_same_dtype("the result", out, "out")?;
+                }
+            }
             write_out(result.tensors(), &extras.out)?;
         }
         if extras.requires_grad {
