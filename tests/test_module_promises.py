@@ -100,6 +100,29 @@ def test_a_failed_load_changes_nothing(change, message, hook, assign):
     assert model[0].weight is parameters[0]
 
 
+@pytest.mark.parametrize("hooked", [False, True])
+def test_a_tensor_that_cannot_be_written_fails_the_load_before_it_changes_anything(hooked):
+    layer = nn.Linear(2, 2)
+    layer.register_buffer("repeated", rl.ones(1).expand(3))
+    layer.register_buffer("links", rl.eye(2).to_sparse(), persistent=False)
+    if hooked:
+        layer.register_load_state_dict_post_hook(lambda module, keys: None)
+    before = values(layer)
+    with pytest.raises(RuntimeError, match="repeated: the model's is an expanded tensor"):
+        layer.load_state_dict({name: tensor * 2 for name, tensor in layer.state_dict().items()})
+    assert values(layer) == before
+    assert layer.links.to_dense().tolist() == [[1, 0], [0, 1]]
+
+
+def test_sparse_buffers_and_gradients_are_converted_and_loaded():
+    table = nn.Embedding(3, 1, sparse=True)
+    table.register_buffer("links", rl.eye(2).to_sparse())
+    table(rl.tensor([1, 1])).sum().backward()
+    table.double().load_state_dict({"links": (rl.eye(2) * 3).to_sparse()}, strict=False)
+    for tensor, expected in ((table.weight.grad, [[0], [2], [0]]), (table.links, [[3, 0], [0, 3]])):
+        assert (tensor.is_sparse, tensor.dtype, tensor.to_dense().tolist()) == (True, rl.float64, expected)
+
+
 def test_a_refused_batch_leaves_the_running_statistics_alone():
     layer = nn.BatchNorm1d(2)
     before = values(layer)
@@ -179,6 +202,13 @@ def test_a_parametrized_module_can_be_pickled_and_its_copy_changed_alone():
 def test_appending_to_a_slice_loses_no_layer():
     tail = nn.Sequential(nn.ReLU(), nn.Tanh(), nn.Sigmoid())[1:].append(nn.ELU())
     assert [type(layer) for layer in tail] == [nn.Tanh, nn.Sigmoid, nn.ELU]
+
+
+@pytest.mark.parametrize("upper", [1e9, rl.inf])
+def test_a_truncated_normal_can_be_drawn_from_a_long_tail(upper):
+    rl.manual_seed(0)
+    drawn = nn.init.trunc_normal_(rl.empty(100), a=3.0, b=upper)
+    assert drawn.min() >= 3 and abs(drawn.mean() - 3.283) < 0.1
 
 
 def test_packing_refuses_a_length_beyond_the_input():

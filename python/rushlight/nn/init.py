@@ -18,6 +18,7 @@ _LINEAR_MAPS = ("linear", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "con
 _GAINS = {**dict.fromkeys(_LINEAR_MAPS, 1), "sigmoid": 1, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
 # With less of the bell inside the bounds, uniform proposals are accepted more often than normal ones.
 _LEAST_MASS_FOR_NORMAL_PROPOSALS = 0.3
+_MOST_TRIES = 100_000
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -77,22 +78,27 @@ def trunc_normal_(
     low, high = (a - mean) / std, (b - mean) / std
     mass = (math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2))) / 2
     peak = min(max(0.0, low), high)
+    # Nothing this far from the peak is ever accepted, and proposing it would only waste the tries.
+    reach = std * 1000 / max(abs(peak), 1)
+    start, end = max(a, mean + peak * std - reach), min(b, mean + peak * std + reach)
 
     def propose() -> tuple[Tensor, Tensor]:
         values = rl.empty_like(tensor)
         if mass > _LEAST_MASS_FOR_NORMAL_PROPOSALS:
             values.normal_(mean, std, generator=generator)
             return values, (values < a) | (values > b)
-        values.uniform_(a, b, generator=generator)
+        values.uniform_(start, end, generator=generator)
         log_chance = (peak**2 - ((values - mean) / std) ** 2) / 2
         return values, rl.empty_like(tensor).uniform_(generator=generator).log_() > log_chance
 
     values, pending = propose()
-    while pending.any():
+    for _ in range(_MOST_TRIES):
+        if not pending.any():
+            with no_grad():
+                return tensor.copy_(values)
         fresh, rejected = propose()
         values, pending = rl.where(pending, fresh, values), pending & rejected
-    with no_grad():
-        return tensor.copy_(values)
+    raise RuntimeError(f"trunc_normal_: {tensor.dtype} is too coarse for {mean=} and {std=} within [{a}, {b}]")
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:

@@ -35,6 +35,20 @@ class _IncompatibleKeys(NamedTuple):
         return str(self)
 
 
+def _is_expanded(tensor: Tensor) -> bool:
+    return not tensor.is_sparse and any(
+        n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+
+
+def _overwrite(target: Tensor, source: Tensor) -> None:
+    with no_grad():
+        if target.is_sparse:  # its number of entries may change, so it takes new storage
+            target.data = source.to(target, copy=True)
+        else:
+            target.copy_(source)
+
+
 def load_tensor(module: Module, name: str, source: Any, metadata: Mapping[str, Any]) -> str | None:
     """Load one parameter or buffer, or say why `source` does not fit it."""
     target = getattr(module, name)
@@ -47,9 +61,10 @@ def load_tensor(module: Module, name: str, source: Any, metadata: Mapping[str, A
     if not metadata.get(ASSIGN):
         if source.layout != target.layout:
             return f"its layout is {source.layout}, and the model's is {target.layout}"
+        if _is_expanded(target):
+            return "the model's is an expanded tensor, whose elements share memory"
         if not metadata.get(CHECK_ONLY):
-            with no_grad():
-                target.copy_(source)
+            _overwrite(target, source)
     elif target.requires_grad and not source.is_floating_point():
         return f"a tensor of {source.dtype} cannot replace one that requires a gradient"
     elif not metadata.get(CHECK_ONLY):
@@ -101,10 +116,9 @@ def restored_on_failure(root: Module) -> Iterator[None]:
         for table, members in tables:
             table.clear()
             table.update(members)
-        with no_grad():
-            for tensor, value in values:
-                if (tensor.shape, tensor.dtype, tensor.is_sparse) == (value.shape, value.dtype, False):
-                    tensor.copy_(value)
-                else:
-                    tensor.data = value
+        for tensor, value in values:
+            if (tensor.shape, tensor.dtype) == (value.shape, value.dtype) and not _is_expanded(tensor):
+                _overwrite(tensor, value)
+            else:
+                tensor.data = value
         raise
