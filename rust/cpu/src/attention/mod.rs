@@ -3,11 +3,12 @@
 //! Scores are held transposed, with one query in each lane. The softmax then needs no sum across lanes, and keys and
 //! values are read where they lie.
 
+mod decode;
 mod softmax;
 
 use crate::gemm::{Matrix, Product, TASK_COST, Tiles, add_parts, batch_offset, last_matrix};
 use crate::memory::Workspace;
-use crate::number::with_real;
+use crate::number::{with_copies, with_real};
 use crate::simd::{Real, with_simd};
 use crate::threads::{Shared, parallel_with};
 use rushlight_base::primitive::AttentionSpec;
@@ -130,7 +131,13 @@ impl<'a, T: Real> Heads<'a, T> {
     unsafe fn score(&self, block: &Block, keys: &Range<usize>, queries: Sheet<T>, scores: Sheet<T>, spare: *mut T) {
         // SAFETY: the caller promises the sheets, and the block and keys lie within the buffers.
         unsafe {
-            let addend = self.mask.map(|mask| self.additive_mask(mask, block, keys, scores, spare));
+            let addend = self.mask_numbers(block.head, block.queries.clone(), keys.clone(), spare).map(|numbers| {
+                if numbers.row == 0 {
+                    return numbers.transposed();
+                }
+                numbers.transposed().pack(keys.len(), block.queries.len(), scores.start, scores.width);
+                matrix(scores)
+            });
             self.multiply(head_matrix(self.k, block.head).from(keys.start, 0), queries, addend, scores);
             if self.spec.causal {
                 with_simd!(S => scores.hide_later_keys::<T::Vec<S>>(keys.start as isize - block.queries.start as isize));
@@ -138,35 +145,30 @@ impl<'a, T: Real> Heads<'a, T> {
         }
     }
 
-    /// The mask as numbers to add to `scores`, which it may occupy.
-    unsafe fn additive_mask(
+    /// A part of the mask, as numbers to add. Those of a bool mask are written to `spare`.
+    unsafe fn mask_numbers(
         &self,
-        mask: &Buffer<'_>,
-        block: &Block,
-        keys: &Range<usize>,
-        scores: Sheet<T>,
+        head: usize,
+        queries: Range<usize>,
+        keys: Range<usize>,
         spare: *mut T,
-    ) -> Matrix<T> {
-        let mut numbers = head_matrix::<T>(mask, block.head).from(block.queries.start, keys.start);
-        let repeats = numbers.row == 0;
-        // SAFETY: the block and keys lie within the mask, and the caller promises room for them.
-        unsafe {
-            if mask.dtype == DType::Bool {
-                let truths = head_matrix::<u8>(mask, block.head).from(block.queries.start, keys.start);
-                with_simd!(_S => for query in 0..if repeats { 1 } else { block.queries.len() } {
-                    let (row, step) = (truths.from(query, 0).start, truths.column);
-                    for (key, number) in std::slice::from_raw_parts_mut(spare.add(query * keys.len()), keys.len()).iter_mut().enumerate() {
-                        *number = if *row.add(key * step) == 0 { -T::INFINITY } else { T::ZERO };
-                    }
-                });
-                numbers = Matrix::by_rows(spare, if repeats { 0 } else { keys.len() });
-            }
-            if repeats {
-                return numbers.transposed();
-            }
-            numbers.transposed().pack(keys.len(), block.queries.len(), scores.start, scores.width);
+    ) -> Option<Matrix<T>> {
+        let mask = self.mask?;
+        if mask.dtype != DType::Bool {
+            return Some(head_matrix(mask, head).from(queries.start, keys.start));
         }
-        matrix(scores)
+        let (truths, length) = (head_matrix::<u8>(mask, head).from(queries.start, keys.start), keys.len());
+        let (rows, stride) = if truths.row == 0 { (1, 0) } else { (queries.len(), length) };
+        with_copies!(|truths, spare, length| for query in 0..rows {
+            for key in 0..length {
+                // SAFETY: the part lies within the mask, and the caller promises room for it.
+                unsafe {
+                    *spare.add(query * length + key) =
+                        if *truths.from(query, key).start == 0 { -T::INFINITY } else { T::ZERO }
+                }
+            }
+        });
+        Some(Matrix::by_rows(spare, stride))
     }
 
     unsafe fn drop_out(&self, block: &Block, keys: &Range<usize>, sheet: Sheet<T>) {
@@ -179,6 +181,10 @@ impl<'a, T: Real> Heads<'a, T> {
     }
 
     unsafe fn forward(&self, outputs: Buffers<'_>) -> Result<()> {
+        if self.has_few_queries() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.decode(outputs) };
+        }
         let sizes = [self.key_size, self.value_size, KEYS, KEYS, 1, 1].map(|rows| rows * self.width);
         let (blocks, make) = (self.blocks(), || Workspace::<T>::new(sizes.iter().sum()));
         parallel_with(self.count * blocks, TASK_COST / self.block_cost(), &make, &|scratch, item| {

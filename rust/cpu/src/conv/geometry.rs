@@ -158,6 +158,11 @@ impl Pass {
         self.kernel == 1 && self.axes.iter().all(|axis| axis.is_identity() && axis.outputs == axis.extent)
     }
 
+    /// Whether it is one matrix product, in which each image is a row.
+    pub fn is_linear(&self) -> bool {
+        self.is_pointwise() && self.pixels() == 1 && self.groups == 1
+    }
+
     pub fn source_plane(&self) -> usize {
         self.axes.iter().map(|axis| axis.inputs).product()
     }

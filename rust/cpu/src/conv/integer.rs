@@ -24,17 +24,22 @@ fn each_product(pass: &Pass, mut visit: impl FnMut(usize, usize, usize)) {
     }
 }
 
-/// Adds a pass's products to its target.
-///
 /// # Safety
-/// The operands are those of the pass.
-pub(super) unsafe fn accumulate(pass: &Pass, operands: &Operands<i64>) {
+/// The operands are those of the pass. The target of a phase of an input gradient has been cleared.
+pub(super) unsafe fn convolve(pass: &Pass, operands: &Operands<i64>) {
     let (output_stride, input_stride) = pass.weight_strides();
     let grain = TASK_COST / (pass.inputs * pass.kernel * pass.pixels());
     parallel_for(pass.images * pass.groups * pass.outputs, grain, |planes| {
         for plane in planes {
             let (image, group) = (plane / pass.outputs / pass.groups, plane / pass.outputs % pass.groups);
             let y = operands.target.at(plane * pass.target_plane());
+            if !pass.transposed {
+                // SAFETY: there is a bias for each channel, and this plane is this task's alone.
+                unsafe {
+                    let bias = operands.bias.map_or(0, |bias| *bias.at(plane % (pass.groups * pass.outputs)));
+                    std::slice::from_raw_parts_mut(y, pass.target_plane()).fill(bias);
+                }
+            }
             for input in 0..pass.inputs {
                 let x = operands.source.at(pass.source_offset(image, group) + input * pass.source_plane());
                 let offset = group * pass.group_weights() + plane % pass.outputs * output_stride + input * input_stride;

@@ -5,21 +5,27 @@ mod geometry;
 mod integer;
 mod patch;
 mod planar;
+mod spread;
 mod transposer;
 mod wide;
 mod winograd;
 
 use crate::gemm::{Matrix, Product, TASK_COST, Tiles, add_parts};
 use crate::memory::Workspace;
+use crate::number::with_real;
 use crate::simd::Real;
 use crate::threads::{Shared, parallel_for};
 use depthwise::Depthwise;
 use geometry::Pass;
 use planar::Planar;
 use rushlight_base::primitive::ConvSpec;
-use rushlight_base::{Buffer, Buffers, DType, Result, bail};
+use rushlight_base::{Buffer, Buffers, DType, Result};
+use spread::Spread;
 use wide::{Wide, WideWeightGrad};
 use winograd::Winograd;
+
+/// The cost of setting up a pass, in the time of a vector multiply-add.
+const PHASE_COST: usize = 10_000;
 
 /// The arrays of a [`Pass`].
 struct Operands<T> {
@@ -43,16 +49,33 @@ impl<T: Copy> Operands<T> {
 
 /// Runs `Primitive::Conv`.
 pub(crate) unsafe fn conv(spec: &ConvSpec, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
-    let (x, weight, y) = (&inputs[0], &inputs[1], &outputs[0]);
+    let buffers @ [x, weight, y] = [&inputs[0], &inputs[1], &outputs[0]];
+    let (pass, bias) = (Pass::new(spec, x, weight, y).without_idle_taps(), inputs.optional(2));
     // SAFETY: the pass describes these buffers.
-    unsafe { run(&[Pass::new(spec, x, weight, y).without_idle_taps()], [x, weight, y], inputs.optional(2)) }
+    unsafe {
+        match y.dtype {
+            DType::I64 => integer::convolve(&pass, &Operands::new(buffers, bias)),
+            dtype => {
+                with_real!(dtype, T => Method::<T>::choose(&pass).0.run(&pass, &Operands::new(buffers, bias), &mut None)?)
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Runs `Primitive::ConvInputGrad`.
 pub(crate) unsafe fn input_grad(spec: &ConvSpec, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
-    let (dy, weight, dx) = (&inputs[0], &inputs[1], &outputs[0]);
-    // SAFETY: the passes describe these buffers.
-    unsafe { run(&Pass::new(spec, dx, weight, dy).phases(), [dy, weight, dx], None) }
+    let buffers @ [dy, weight, dx] = [&inputs[0], &inputs[1], &outputs[0]];
+    let forward = Pass::new(spec, dx, weight, dy);
+    // SAFETY: the pass and its phases describe these buffers.
+    unsafe {
+        if dx.dtype != DType::I64 {
+            return with_real!(dx.dtype, T => float_input_grad::<T>(&forward, &Operands::new(buffers, None)));
+        }
+        dx.ptr::<i64>().write_bytes(0, dx.numel());
+        forward.phases().iter().for_each(|phase| integer::convolve(phase, &Operands::new(buffers, None)));
+    }
+    Ok(())
 }
 
 /// Runs `Primitive::ConvWeightGrad`.
@@ -62,120 +85,117 @@ pub(crate) unsafe fn weight_grad(spec: &ConvSpec, inputs: Buffers<'_>, outputs: 
     // SAFETY: the pass describes these buffers.
     unsafe {
         match dweight.dtype {
-            DType::F32 => return float_weight_grad::<f32>(&pass, &Operands::new(buffers, None)),
-            DType::F64 => return float_weight_grad::<f64>(&pass, &Operands::new(buffers, None)),
             DType::I64 => integer::weight_grad(&pass, &Operands::new(buffers, None)),
-            other => bail!(NotImplemented, "there is no convolution for {other}"),
+            dtype => with_real!(dtype, T => float_weight_grad::<T>(&pass, &Operands::new(buffers, None))?),
         }
     }
     Ok(())
 }
 
-/// Runs passes that write disjoint places of the target, and clears the places that none writes.
-unsafe fn run(passes: &[Pass], buffers: [&Buffer<'_>; 3], bias: Option<&Buffer<'_>>) -> Result<()> {
-    let target = buffers[2];
-    let plane: usize = target.shape[2..].iter().product();
-    if target.dtype == DType::I64 || passes.iter().map(Pass::pixels).sum::<usize>() < plane {
-        let bytes = Shared(target.address);
-        parallel_for(target.numel() * target.dtype.size(), 4 * TASK_COST, |range| {
-            // SAFETY: the target is contiguous, and the ranges are disjoint.
-            unsafe { bytes.at(range.start).write_bytes(0, range.len()) }
+/// How to compute a pass.
+#[allow(clippy::large_enum_variant)]
+enum Method<'a, T: 'static> {
+    /// One matrix product, in which each image is a row.
+    Linear,
+    /// A matrix product for each image and group.
+    Pointwise,
+    Depthwise(Depthwise),
+    Planar(Planar<'a, T>),
+    Wide(Wide<'a, T>),
+    Winograd(Winograd<'a, T>),
+}
+
+impl<'a, T: Real> Method<'a, T> {
+    /// The best method and its cost for one group, which is given as 0 if no other need be considered.
+    fn choose(pass: &'a Pass) -> (Self, usize) {
+        let pixels = pass.pixels();
+        if let Some(depthwise) = Depthwise::new::<T>(pass) {
+            return (Method::Depthwise(depthwise), 0);
+        } else if pass.is_linear() {
+            return (Method::Linear, 0);
+        } else if pass.is_pointwise() && pixels >= 64 && 20 * Tiles::<T>::current().padded(pixels) <= 21 * pixels {
+            return (Method::Pointwise, 0);
+        }
+        let (planar, wide) = (Planar::new(pass), Wide::new(pass));
+        let (planar_cost, wide_cost) = (planar.cost(), wide.cost());
+        match Winograd::new(pass).map(|winograd| (winograd.cost(), winograd)) {
+            Some((cost, winograd)) if cost < planar_cost.min(wide_cost) => (Method::Winograd(winograd), cost),
+            _ if planar_cost <= wide_cost => (Method::Planar(planar), planar_cost),
+            _ => (Method::Wide(wide), wide_cost),
+        }
+    }
+
+    /// `packed` keeps the weights of the wide method from one phase to the next.
+    unsafe fn run(&self, pass: &Pass, operands: &Operands<T>, packed: &mut Option<Workspace<T>>) -> Result<()> {
+        let ((row, column), pixels, k) = (pass.weight_strides(), pass.pixels(), pass.inputs);
+        let (weight, addend) = (Matrix { start: operands.weight.0, row, column }, operands.bias(0));
+        let matrices = |x, y| (Matrix::by_rows(operands.source.0, x), Matrix::by_rows(operands.target.0, y));
+        // SAFETY: the caller promises that the pass describes the operands.
+        unsafe {
+            match self {
+                Method::Linear => {
+                    let (a, c) = matrices(k, pass.outputs);
+                    Product { m: pass.images, k, n: pass.outputs, a, b: weight.transposed(), addend, c }.run()
+                }
+                Method::Pointwise => {
+                    let ((b, c), addend) = (matrices(pixels, pixels), addend.map(Matrix::transposed));
+                    let product = Product { m: pass.outputs, k, n: pixels, a: weight, b, addend, c };
+                    product.run_batch(pass.images * pass.groups, &|index| {
+                        let group = index % pass.groups;
+                        [group * pass.group_weights(), index * k * pixels, group * pass.outputs]
+                    })
+                }
+                Method::Depthwise(depthwise) => depthwise.run(operands),
+                Method::Planar(planar) => planar.run(operands),
+                Method::Wide(wide) => match packed {
+                    Some(packed) => wide.run(operands, packed),
+                    None => wide.run(operands, packed.insert(wide::pack_weights(pass, operands.weight)?)),
+                },
+                Method::Winograd(winograd) => winograd.run(operands),
+            }
+        }
+    }
+}
+
+unsafe fn float_input_grad<T: Real>(forward: &Pass, operands: &Operands<T>) -> Result<()> {
+    let (phases, spread, mut packed) = (forward.phases(), Spread::new(forward), None);
+    let methods: Vec<_> = phases.iter().map(Method::choose).collect();
+    if forward.groups * spread.cost()
+        < methods.iter().map(|(_, cost)| forward.groups * cost + PHASE_COST * cost.min(&1)).sum()
+    {
+        // SAFETY: the caller's promise.
+        return unsafe { spread.run(operands) };
+    }
+    if phases.iter().map(Pass::pixels).sum::<usize>() < forward.source_plane() {
+        parallel_for(forward.source_offset(forward.images, 0), TASK_COST, |range| {
+            // SAFETY: the ranges are disjoint parts of the input's gradient.
+            unsafe { operands.target.at(range.start).write_bytes(0, range.len()) }
         });
     }
-    // SAFETY: the caller promises that the passes describe the buffers.
-    unsafe {
-        match target.dtype {
-            DType::F32 => return run_floats::<f32>(passes, &Operands::new(buffers, bias)),
-            DType::F64 => return run_floats::<f64>(passes, &Operands::new(buffers, bias)),
-            DType::I64 => {
-                if let Some(bias) = bias {
-                    let planes = std::slice::from_raw_parts_mut(target.ptr::<i64>(), target.numel()).chunks_mut(plane);
-                    planes
-                        .enumerate()
-                        .for_each(|(index, plane)| plane.fill(*bias.ptr::<i64>().add(index % bias.numel())));
-                }
-                passes.iter().for_each(|pass| integer::accumulate(pass, &Operands::new(buffers, None)));
-            }
-            other => bail!(NotImplemented, "there is no convolution for {other}"),
-        }
-    }
-    Ok(())
-}
-
-unsafe fn run_floats<T: Real>(passes: &[Pass], operands: &Operands<T>) -> Result<()> {
-    let mut packed = None;
-    for pass in passes {
-        // SAFETY: the caller promises that the passes describe the operands.
-        unsafe {
-            if let Some(depthwise) = Depthwise::new::<T>(pass) {
-                depthwise.run(operands)?;
-                continue;
-            }
-            if pass.is_pointwise() && pointwise(pass, operands)? {
-                continue;
-            }
-            let (planar, wide) = (Planar::new(pass), Wide::new(pass));
-            if let Some(winograd) =
-                Winograd::new(pass).filter(|winograd| winograd.cost() < planar.cost().min(wide.cost()))
-            {
-                winograd.run(operands)?;
-                continue;
-            }
-            if planar.cost() <= wide.cost() {
-                planar.run(operands)?;
-                continue;
-            }
-            if packed.is_none() {
-                packed = Some(wide::pack_weights(pass, operands.weight)?);
-            }
-            wide.run(operands, packed.as_deref().unwrap_or_default())?;
-        }
-    }
-    Ok(())
-}
-
-/// Runs a pointwise pass as plain matrix products, if their rows would fill the vectors.
-unsafe fn pointwise<T: Real>(pass: &Pass, operands: &Operands<T>) -> Result<bool> {
-    let ((row, column), pixels) = (pass.weight_strides(), pass.pixels());
-    let (weight, addend) = (Matrix { start: operands.weight.0, row, column }, operands.bias(0));
-    let (x, y, k) = (operands.source.0, operands.target.0, pass.inputs);
-    if pixels == 1 && pass.groups == 1 {
-        let (a, c) = (Matrix::by_rows(x, k), Matrix::by_rows(y, pass.outputs));
-        // SAFETY: each image is one row.
-        unsafe { Product { m: pass.images, k, n: pass.outputs, a, b: weight.transposed(), addend, c }.run()? };
-    } else if pixels >= 64 && 20 * Tiles::<T>::current().padded(pixels) <= 21 * pixels {
-        let (b, addend, c) = (Matrix::by_rows(x, pixels), addend.map(Matrix::transposed), Matrix::by_rows(y, pixels));
-        let offsets = |index: usize| {
-            let group = index % pass.groups;
-            [group * pass.group_weights(), index * k * pixels, group * pass.outputs]
-        };
-        let product = Product { m: pass.outputs, k, n: pixels, a: weight, b, addend, c };
-        // SAFETY: each group of each image is one product.
-        unsafe { product.run_batch(pass.images * pass.groups, &offsets)? };
-    } else {
-        return Ok(false);
-    }
-    Ok(true)
+    // SAFETY: the caller's promise.
+    phases.iter().zip(&methods).try_for_each(|(phase, (method, _))| unsafe { method.run(phase, operands, &mut packed) })
 }
 
 unsafe fn float_weight_grad<T: Real>(pass: &Pass, operands: &Operands<T>) -> Result<()> {
     // SAFETY: the caller promises that the pass describes the operands.
     unsafe {
-        if pass.is_pointwise() && pass.pixels() == 1 && pass.groups == 1 {
+        if let Some(depthwise) = Depthwise::new::<T>(pass) {
+            return depthwise.weight_grad(operands);
+        } else if pass.is_linear() {
             let (m, n) = (pass.outputs, pass.inputs);
             let (a, b) = (Matrix::by_rows(operands.target.0, m).transposed(), Matrix::by_rows(operands.source.0, n));
             return Product { m, k: pass.images, n, a, b, addend: None, c: Matrix::by_rows(operands.weight.0, n) }
                 .run();
         }
-        if let Some(depthwise) = Depthwise::new::<T>(pass) {
-            return depthwise.weight_grad(operands);
-        }
         let (planar, wide) = (Planar::new(pass), WideWeightGrad::new(pass));
-        let direct = planar.weight_grad_cost().min(wide.cost());
-        if let Some(winograd) = Winograd::new(pass).filter(|winograd| winograd.weight_grad_cost() < direct) {
-            return winograd.weight_grad(operands);
+        let (planar_cost, wide_cost) = (planar.weight_grad_cost(), wide.cost());
+        match Winograd::new(pass) {
+            Some(winograd) if winograd.weight_grad_cost() < planar_cost.min(wide_cost) => {
+                winograd.weight_grad(operands)
+            }
+            _ if planar_cost <= wide_cost => planar.weight_grad(operands),
+            _ => wide.run(operands),
         }
-        if planar.weight_grad_cost() <= wide.cost() { planar.weight_grad(operands) } else { wide.run(operands) }
     }
 }
 

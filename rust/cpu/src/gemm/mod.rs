@@ -12,21 +12,35 @@ pub(crate) use prefetch::{Region, prefetch};
 pub(crate) use product::{Product, TASK_COST};
 pub(crate) use tile::{DEPTH, Panel, Rows, Step, Tiles, chain_length};
 
-use crate::simd::Real;
+use crate::number::with_real;
 use crate::threads::parallel_for;
-use rushlight_base::{Buffer, Buffers, DType, Result, bail};
+use rushlight_base::{Buffer, Buffers, DType, Result};
+use std::num::Wrapping;
+use std::ops::{Add, Mul};
+
+/// Products of up to this many multiply-adds are over before a plan could be made.
+const TINY: usize = 64;
 
 /// Runs `Primitive::MatMul`.
 pub(crate) unsafe fn matmul(inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
-    // SAFETY: the caller promises the primitive's description.
-    unsafe {
-        match outputs[0].dtype {
-            DType::F32 => floats::<f32>(inputs, &outputs[0]),
-            DType::F64 => floats::<f64>(inputs, &outputs[0]),
-            DType::I64 => integers(inputs, &outputs[0]),
-            other => bail!(NotImplemented, "there is no matrix product for {other}"),
-        }
+    let y = &outputs[0];
+    if y.dtype == DType::I64 {
+        // SAFETY: the caller promises the primitive's description, and `Wrapping` is transparent.
+        unsafe { plain::<Wrapping<i64>>(inputs, y) };
+        return Ok(());
     }
+    with_real!(y.dtype, T => {
+        let (product, count) = describe::<T>(inputs, y);
+        // SAFETY: the buffers hold `count` matrices at these offsets.
+        unsafe {
+            match count {
+                _ if (product.m * product.n).saturating_mul(product.k) <= TINY => plain::<T>(inputs, y),
+                1 => product.run()?,
+                _ => product.run_batch(count, &|batch| offsets(inputs, batch))?,
+            }
+        }
+    });
+    Ok(())
 }
 
 /// The matrix in a buffer's last two dimensions.
@@ -60,33 +74,25 @@ fn offsets(inputs: Buffers<'_>, batch: usize) -> [usize; 3] {
     [0, 1, 2].map(|input| inputs.optional(input).map_or(0, |buffer| batch_offset(buffer, batch)))
 }
 
-unsafe fn floats<T: Real>(inputs: Buffers<'_>, y: &Buffer<'_>) -> Result<()> {
+/// The product in plain loops.
+unsafe fn plain<T: Copy + Default + Add<Output = T> + Mul<Output = T>>(inputs: Buffers<'_>, y: &Buffer<'_>) {
     let (product, count) = describe::<T>(inputs, y);
-    // SAFETY: the buffers hold `count` matrices at these offsets.
-    unsafe { if count == 1 { product.run() } else { product.run_batch(count, &|batch| offsets(inputs, batch)) } }
-}
-
-unsafe fn integers(inputs: Buffers<'_>, y: &Buffer<'_>) -> Result<()> {
-    let (Product { m, k, n, a, b, addend, c }, count) = describe::<i64>(inputs, y);
-    parallel_for(count * m, TASK_COST / (k * n), |rows| {
-        for index in rows {
-            let ([a_offset, b_offset, addend_offset], row) = (offsets(inputs, index / m), index % m);
-            let out = c.from(index, 0).start.cast_mut();
-            // SAFETY: all places lie within the matrices, and this row of the output is this task's alone.
-            unsafe {
+    parallel_for(count * product.m, TASK_COST / (3 * product.k * product.n + 20), |rows| {
+        let Product { m, k, n, a, b, addend, c } = product;
+        for batch in rows.start / m..rows.end.div_ceil(m) {
+            let [a_offset, b_offset, addend_offset] = offsets(inputs, batch);
+            let (a, b, addend) =
+                (a.shifted(a_offset), b.shifted(b_offset), addend.map(|addend| addend.shifted(addend_offset)));
+            for row in rows.start.saturating_sub(batch * m)..m.min(rows.end - batch * m) {
                 for column in 0..n {
-                    *out.add(column) =
-                        addend.map_or(0, |addend| *addend.shifted(addend_offset).from(row, column).start);
-                }
-                for term in 0..k {
-                    let (factor, b) = (*a.shifted(a_offset).from(row, term).start, b.shifted(b_offset).from(term, 0));
-                    for column in 0..n {
-                        *out.add(column) =
-                            (*out.add(column)).wrapping_add(factor.wrapping_mul(*b.from(0, column).start));
+                    // SAFETY: all places lie within the matrices, and this row of the output is this task's alone.
+                    unsafe {
+                        let start = addend.map_or(T::default(), |addend| *addend.from(row, column).start);
+                        let terms = (0..k).map(|term| *a.from(row, term).start * *b.from(term, column).start);
+                        *c.from(batch * m + row, column).start.cast_mut() = terms.fold(T::default(), T::add) + start;
                     }
                 }
             }
         }
     });
-    Ok(())
 }

@@ -8,7 +8,7 @@ use crate::gemm::{Matrix, TASK_COST};
 use crate::memory::Workspace;
 use crate::simd::scalar::Portable;
 use crate::simd::{Real, Vector, at_level, with_simd};
-use crate::threads::{Shared, parallel_for, parallel_with};
+use crate::threads::{parallel_for, parallel_with};
 use reduce::{Band, Integer, Kernel, Lanes, Pooling};
 use rushlight_base::primitive::{AvgPoolSpec, Window};
 use rushlight_base::{Buffer, Buffers, DType, Result, bail, ensure};

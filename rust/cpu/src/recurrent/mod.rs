@@ -109,7 +109,8 @@ impl<T: Real> Layer<T> {
     /// then stream large weights for a few rows. In that case they share out the blocks of each step.
     fn schedule(&self, steps: usize, multiplies: bool, visit: &Visit<'_, T>) -> Result<()> {
         let (blocks, terms) = (self.blocks(), if multiplies { self.size } else { 0 });
-        let cost = self.batch * self.gates * self.tiles.vectors(self.width) * (terms + 30);
+        // Reading the weights takes as long as several rows' products.
+        let cost = (self.batch + 4) * self.gates * self.tiles.vectors(self.width) * (terms + 30);
         let weights_are_small = self.gates * self.size * terms * size_of::<T>() <= 1 << 18;
         if weights_are_small || self.batch >= 32 * num_threads().min(blocks) {
             let groups = (steps * blocks * cost / TASK_COST).clamp(1, num_threads()).min(self.batch);

@@ -13,21 +13,21 @@ fn add_scaled(sum: &mut [f64], factor: f64, terms: &[f64]) {
 #[test]
 fn attention_and_its_gradients() {
     let mut random = Random(7);
-    for _ in 0..60 {
+    for _ in 0..120 {
         let (batch, heads, dtype) =
             (random.between(1, 2), random.between(1, 2), random.pick(&[DType::F32, DType::F64]));
-        let (l, s) = (random.pick(&[1, 5, 33, 70, 150]), random.pick(&[1, 7, 40, 97, 200]));
-        let (e, f) = (random.pick(&[1, 8, 19, 70]), random.pick(&[1, 16, 21]));
+        let (l, s) = (random.pick(&[1, 1, 2, 3, 33, 70, 150]), random.pick(&[1, 7, 40, 97, 200]));
+        let (e, f) = (random.pick(&[1, 8, 19, 70]), random.pick(&[1, 16, 16, 21]));
         let [q, k, v, dy] = [[l, e], [s, e], [s, f], [l, f]].map(|[rows, size]| {
-            let order = random.pick(&[[0, 1, 2, 3], [0, 2, 1, 3], [0, 1, 3, 2]]);
+            let order = random.pick(&[[0, 1, 2, 3], [0, 1, 2, 3], [0, 2, 1, 3], [0, 2, 1, 3], [0, 1, 3, 2]]);
             random.array(dtype, &[batch, heads, rows, size]).laid_out(&order, 1)
         });
         let mask = random.pick(&[None, Some(dtype), Some(DType::Bool)]).map(|dtype| {
             let mask = random.array(dtype, &[batch, heads, l, s]);
             if random.between(0, 2) == 0 { mask } else { mask.repeated(random.between(1, 3)) }
         });
-        let dropout = random.pick(&[None, Some((MaskSpec::new(11, 0.8), 1.25))]);
-        let spec = AttentionSpec { scale: 0.6, causal: random.between(0, 1) == 1, dropout };
+        let dropout = random.pick(&[None, None, Some((MaskSpec::new(11, 0.8), 1.25))]);
+        let spec = AttentionSpec { scale: 0.6, causal: random.between(0, 2) == 1, dropout };
 
         let [mut y, mut dq, mut dk, mut dv] = [&dy, &q, &k, &v].map(|like| Array::zeros(dtype, &like.shape));
         for (row, [head, query]) in indices([batch * heads, l]).enumerate() {
