@@ -7,14 +7,15 @@ use crate::number::{with_copies, working};
 use crate::strided::{Block, GRAIN, STAGE_BYTES, Stage};
 use crate::threads::{Shared, num_threads, parallel_for, parallel_tasks};
 use rushlight_base::{Buffer, Element, Result};
-use std::ops::Not;
+use std::ops::{BitOr, Not};
 
 /// A working dtype's element.
 pub(crate) trait Ordered: Element {
-    type Key: Copy + Default + Ord + Not<Output = Self::Key> + Into<u64>;
+    type Key: Copy + Default + Ord + Not<Output = Self::Key> + BitOr<Output = Self::Key> + Into<u64>;
     /// Both zeros have one key, and every NaN has the largest.
     fn key(self) -> Self::Key;
-    fn is_nan(self) -> bool;
+    /// All ones for NaN, and otherwise zero. A branch in its place would keep loops from being vectorised.
+    fn nan_mask(self) -> Self::Key;
 }
 
 macro_rules! ordered {
@@ -28,8 +29,8 @@ macro_rules! ordered {
             }
 
             #[inline(always)]
-            fn is_nan(self) -> bool {
-                false
+            fn nan_mask(self) -> $key {
+                0
             }
         }
 
@@ -38,14 +39,14 @@ macro_rules! ordered {
 
             #[inline(always)]
             fn key(self) -> $key {
-                let size = self.abs().to_bits() as $signed;
-                let sign = self.to_bits() as $signed >> ($signed::BITS - 1);
-                if self.is_nan() { $key::MAX } else { ((size ^ sign) - sign).key() }
+                let (size, sign) = (self.abs().to_bits() as $signed, self.to_bits() as $signed >> ($signed::BITS - 1));
+                ((size ^ sign) - sign).key() | self.nan_mask()
             }
 
             #[inline(always)]
-            fn is_nan(self) -> bool {
-                self.is_nan()
+            fn nan_mask(self) -> $key {
+                let room = $float::INFINITY.to_bits().wrapping_sub(self.abs().to_bits());
+                (room as $signed >> ($signed::BITS - 1)) as $key
             }
         }
     )*};

@@ -7,6 +7,7 @@ use crate::strided::GRAIN;
 use crate::threads::parallel_for;
 use rushlight_base::primitive::ScanOp;
 use rushlight_base::{Buffer, DType};
+use std::hint::select_unpredictable;
 
 /// How many neighbouring lines are scanned side by side.
 const LINES: usize = 256;
@@ -20,7 +21,7 @@ pub(crate) unsafe fn scan(op: ScanOp, x: &Buffer<'_>, y: &Buffer<'_>) {
             (ScanOp::ArgMax | ScanOp::ArgMin, dtype) => with_types!(dtype, T => {
                 let step = |(best, found): (T, usize), value: T, place| {
                     let reaches = if op == ScanOp::ArgMax { value >= best } else { value <= best };
-                    if place == 0 || reaches || Ordered::is_nan(value) { (value, place) } else { (best, found) }
+                    select_unpredictable((place == 0) | reaches | (value.nan_mask() != 0), (value, place), (best, found))
                 };
                 run(x, y, (T::default(), 0), step, |(_, found)| found as i64)
             }; I64 i64, F32 f32, F64 f64),

@@ -115,7 +115,7 @@ pub(crate) fn erfinv<V: Vector>(y: V) -> V {
     let middle = logarithm.mul_add(V::of(0.5), V::of(2.0 / (PI * SHAPE)));
     let guess = ((middle * middle - logarithm * V::of(1.0 / SHAPE)).sqrt() - middle).sqrt();
     let mut x = V::select(size.lt(V::of(0.1)), size * inverse_slope, guess);
-    for _ in 0..if is_single::<V>() { 2 } else { 3 } {
+    for _ in 0..if is_single::<V>() { 1 } else { 2 } {
         let excess = V::select(size.lt(V::of(0.5)), erf(x) - size, one - size - erfc(x));
         let step = excess * exp(x * x) * inverse_slope;
         x = x - step / x.mul_add(step, one);

@@ -43,10 +43,21 @@ fn rounder<V: Vector>() -> V {
 /// `Σ coefficients[i] * xⁱ`.
 #[inline(always)]
 fn polynomial<V: Vector, const N: usize>(x: V, coefficients: [f64; N]) -> V {
-    let mut sum = V::of(coefficients[N - 1]);
-    let mut degree = N - 1;
-    while degree > 0 {
-        degree -= 1;
+    if N < 7 {
+        return horner(x, &coefficients, 0, 1);
+    }
+    // Odd and even terms apart halve the chain of products that wait for each other.
+    let (odd, even) = (horner(x * x, &coefficients, 1, 2), horner(x * x, &coefficients, 2, 2));
+    even.mul_add(x, odd).mul_add(x, V::of(coefficients[0]))
+}
+
+/// The polynomial of every `step`-th coefficient from the `first` on.
+#[inline(always)]
+fn horner<V: Vector, const N: usize>(x: V, coefficients: &[f64; N], first: usize, step: usize) -> V {
+    let mut degree = N - 1 - (N - 1 - first) % step;
+    let mut sum = V::of(coefficients[degree]);
+    while degree > first {
+        degree -= step;
         sum = sum.mul_add(x, V::of(coefficients[degree]));
     }
     sum

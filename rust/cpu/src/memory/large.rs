@@ -143,13 +143,17 @@ impl LargeBlocks {
     fn trim(&mut self, keep: usize) {
         while let Some(&(bytes, start)) = self.warm.last().filter(|_| self.cached > keep) {
             let excess = (self.cached - keep).next_multiple_of(self.page).min(bytes);
+            // Whole huge pages go first: one that is broken up comes back as small pages.
+            let top = (start + bytes) / HUGE_PAGE * HUGE_PAGE;
+            let bottom = top.saturating_sub(excess.next_multiple_of(HUGE_PAGE)).max(start.next_multiple_of(HUGE_PAGE));
+            let (from, to) = if bottom < top { (bottom, top) } else { (start + bytes - excess, start + bytes) };
             self.remove(start);
-            if excess < bytes {
-                self.insert(start, Span { bytes: bytes - excess, warm: true });
+            for (first, end) in [(start, from), (to, start + bytes)].into_iter().filter(|(first, end)| first < end) {
+                self.insert(first, Span { bytes: end - first, warm: true });
             }
             // SAFETY: the span is free.
-            unsafe { os::discard(start + bytes - excess, excess) };
-            self.merge(start + bytes - excess, Span { bytes: excess, warm: false });
+            unsafe { os::discard(from, to - from) };
+            self.merge(from, Span { bytes: to - from, warm: false });
         }
     }
 

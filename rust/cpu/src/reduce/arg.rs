@@ -42,7 +42,7 @@ unsafe fn search<T: Ordered>(plan: &Plan, largest: bool, groups: Range<usize>) {
 /// The winner has the largest key.
 #[inline(always)]
 fn key<T: Ordered>(value: T, largest: bool) -> T::Key {
-    if largest | value.is_nan() { value.key() } else { !value.key() }
+    (if largest { value.key() } else { !value.key() }) | value.nan_mask()
 }
 
 #[inline(always)]
