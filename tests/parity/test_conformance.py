@@ -50,6 +50,26 @@ def test_values_and_gradients(op, monkeypatch):
     assert verdict in ("ok", "no samples"), fault
 
 
+# These samples list their arguments in another order than the function takes them, so the check above skips them.
+REORDERED = {
+    "einsum": lambda library, operands, equation: library.einsum(equation, *operands),
+    "where": lambda library, input, condition, other: library.where(condition, input, other),
+    "nn.functional.embedding": lambda library, weight, input, **options: library.nn.functional.embedding(
+        input, weight, **options
+    ),
+}
+
+
+@each(conformance.select(REORDERED))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+def test_samples_in_another_order(op, dtype):
+    for sample in op.sample_inputs("cpu", dtype, requires_grad=dtype != torch.bfloat16):
+        actual, expected = (
+            outcome(library, functools.partial(REORDERED[op.name], library), sample) for library in (rl, torch)
+        )
+        conformance.compare(actual, expected, lambda label: True, lambda: None)
+
+
 def as_method(library, op):
     return lambda input, *args, **kwargs: getattr(input, op.name)(*args, **kwargs)
 
@@ -121,6 +141,15 @@ def test_other_forms_equal_the_plain_one(op):
             if applies:
                 actual, expected = outcome(rl, form(rl, op), sample), outcome(rl, plain(rl, op), sample)
                 assert same(actual, expected, by_value), f"{form.__name__}: {sample.summary()}"
+
+
+@each([op for op in CORE if op.name not in ("zero_", *conformance.ONLY_IN_PLACE)])
+def test_a_result_is_never_an_argument_itself(op):
+    for sample, *_ in itertools.islice(conformance.cases(op, [torch.float32]), 0, 2 * SAMPLES_PER_FORM, 2):
+        args, kwargs = conformance.carry(((sample.input, *sample.args), sample.kwargs), rl, "cpu", False, [])
+        if not kwargs.get("inplace"):
+            results = [part for part in conformance.flatten(plain(rl, op)(*args, **kwargs)) if rl.is_tensor(part)]
+            assert not any(result is arg for result in results for arg in conformance.flatten(args)), sample.summary()
 
 
 class NoCounterpart(Exception):

@@ -15,6 +15,7 @@ from ._common import (
     require_float,
     require_same_dtype,
     tensors_in,
+    unchanged,
 )
 from ._define import operation
 from .limits import finfo
@@ -33,7 +34,7 @@ def positive(input: Tensor) -> Tensor:
     """`+input`."""
     if input.dtype == _C.bool:
         raise RuntimeError("bool tensors have no sign")
-    return input
+    return unchanged(input)
 
 
 @operation()

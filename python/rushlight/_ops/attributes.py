@@ -6,7 +6,7 @@ from typing import Any, TypeGuard
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import Number, Operand
+from ._common import Number, Operand, unchanged
 from ._define import operation
 from .shapes import adjoint
 
@@ -55,7 +55,7 @@ def get_device(input: Tensor) -> int:
 @operation(method=True)
 def conj(input: Tensor) -> Tensor:
     """The tensor itself, since its numbers are real."""
-    return input.to(input.dtype)
+    return unchanged(input)
 
 
 @operation(method=True)

@@ -7,7 +7,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import Device, Dims, Number, Operand, count_to
+from ._common import Device, Dims, Number, Operand, count_to, unchanged
 from ._define import operation
 
 
@@ -114,7 +114,7 @@ def asarray(
     shared = source is not None and (source.dtype, source.device) == (result.dtype, result.device)
     if copy is False and not shared:
         raise ValueError("copy is False, but the data cannot be used as it is")
-    result = result.clone() if copy and shared else result
+    result = result.clone() if copy and shared else unchanged(result)
     if requires_grad is None or requires_grad == result.requires_grad:
         return result
     return result.detach().requires_grad_(requires_grad)
