@@ -302,6 +302,12 @@ def test_16_bit_floats_add_up_in_float32_at_a_repeated_index():
     assert total.index_add_(0, index, ones).item() == 1024
 
 
+@pytest.mark.parametrize("dtype", [rl.float32, rl.float64], ids=str)
+def test_whole_powers_are_exact(dtype):
+    powers = rl.arange(1, 11, dtype=dtype)[:, None] ** rl.arange(8, dtype=dtype)
+    assert powers.tolist() == [[base**exponent for exponent in range(8)] for base in range(1, 11)]
+
+
 def test_an_error_names_the_outermost_operation():
     with pytest.raises(RuntimeError, match=r"^addmv: shapes \[2, 3\] and \[2\]"):
         rl.addmv(rl.ones(2), rl.ones(2, 3), rl.ones(2))
