@@ -114,7 +114,7 @@ pub fn convert(object: &Object<'_>, kind: Kind) -> PyResult<Option<Value>> {
             },
         }
         .map(Value::Tensor),
-        Kind::Bool => scalar(object).ok().flatten().filter(|value| matches!(value, Scalar::Bool(_))).map(Value::Scalar),
+        Kind::Bool => scalar(object)?.filter(|value| matches!(value, Scalar::Bool(_))).map(Value::Scalar),
         Kind::Int => integer(object)?.map(|value| Value::Scalar(Scalar::Int(value))),
         Kind::Float | Kind::Scalar => scalar(object)?.map(Value::Scalar),
         Kind::Text => object.cast::<PyString>().ok().map(|text| Value::Text(text.to_string_lossy().into())),

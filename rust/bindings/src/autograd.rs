@@ -1,7 +1,9 @@
 //! The graph and the backward pass, and Python code that runs within it.
 
 use crate::arguments;
-use crate::errors::{OrRaise, call_back, type_name};
+use crate::errors::{OrRaise, type_name};
+use crate::gil::{self, call_back};
+use crate::handle::Fresh;
 use crate::tensor::PyTensor;
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
@@ -16,19 +18,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    macro_rules! add {
-        ($($function:ident),*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
-    }
-    add!(
-        is_grad_enabled,
-        set_grad_enabled,
-        backward,
-        gradients,
-        record_function,
-        set_saved_hooks,
-        get_anomaly,
-        set_anomaly
-    );
+    add_functions!(module: is_grad_enabled, set_grad_enabled, backward, gradients, record_function);
+    add_functions!(module: set_saved_hooks, get_anomaly, set_anomaly);
     module.add_class::<PyNode>()?;
     module.add_class::<PyHookHandle>()
 }
@@ -39,8 +30,8 @@ fn load_optional(tensors: &Optional<'_>) -> PyResult<Vec<Option<Tensor>>> {
     tensors.iter().map(|tensor| tensor.as_ref().map(|tensor| tensor.get().load()).transpose()).collect()
 }
 
-fn wrap_optional(tensors: Vec<Option<Tensor>>) -> Vec<Option<PyTensor>> {
-    tensors.into_iter().map(|tensor| tensor.map(PyTensor::new)).collect()
+fn wrap_optional(tensors: Vec<Option<Tensor>>) -> Vec<Option<Fresh>> {
+    tensors.into_iter().map(|tensor| tensor.map(Fresh::new)).collect()
 }
 
 /// One tensor, or an iterable of them.
@@ -81,7 +72,7 @@ fn run_pass<T: Send>(
     };
     let options =
         GradOptions { retain_graph: retain_graph.unwrap_or(create_graph), create_graph, interrupt: Some(&interrupt) };
-    py.detach(|| pass(&options)).or_raise()
+    gil::release(py, || pass(&options)).or_raise()
 }
 
 pub fn accumulate(
@@ -117,7 +108,7 @@ fn gradients(
     inputs: &Bound<'_, PyAny>,
     retain_graph: Option<bool>,
     create_graph: bool,
-) -> PyResult<Vec<Option<PyTensor>>> {
+) -> PyResult<Vec<Option<Fresh>>> {
     let (py, outputs, grads, inputs) = (outputs.py(), load_all(outputs)?, load_optional(&grads)?, load_all(inputs)?);
     run_pass(py, retain_graph, create_graph, |options| internal::gradients(&outputs, &grads, &inputs, options))
         .map(wrap_optional)
@@ -159,7 +150,7 @@ struct PythonHook(Py<PyAny>);
 impl Hook for PythonHook {
     fn call(&self, tensor: Tensor) -> rushlight::Result<Option<Tensor>> {
         call_back(|py| {
-            let answer = self.0.bind(py).call1((PyTensor::new(tensor),))?;
+            let answer = self.0.bind(py).call1((Fresh::new(tensor),))?;
             match arguments::tensor(&answer)? {
                 None if !answer.is_none() => Err(PyTypeError::new_err(format!(
                     "a hook must return a tensor or None, not {}",
@@ -239,7 +230,7 @@ fn record_function(
     dirty: &Bound<'_, PyAny>,
     constant: &Bound<'_, PyAny>,
     saved: Optional<'_>,
-) -> PyResult<Vec<PyTensor>> {
+) -> PyResult<Vec<Fresh>> {
     let (inputs, saved) = (load_optional(&inputs)?, load_optional(&saved)?);
     let call = CustomCall {
         inputs,
@@ -249,7 +240,7 @@ fn record_function(
         saved,
     };
     let results = call.record(Box::new(PythonFunction { context, name, wants_zeros })).or_raise()?;
-    Ok(results.into_iter().map(PyTensor::new).collect())
+    Ok(results.into_iter().map(Fresh::new).collect())
 }
 
 pub fn traverse(handle: &Handle, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
@@ -264,13 +255,19 @@ pub fn traverse(handle: &Handle, visit: &PyVisit<'_>) -> Result<(), PyTraverseEr
     outcome
 }
 
+/// What a pack hook returns belongs to the graph, so no scope may close it.
+fn keep_for_graph(py: Python<'_>, pack: &Py<PyAny>, tensor: Tensor) -> PyResult<Py<PyAny>> {
+    let packed = pack.call1(py, (Fresh::new(tensor),))?;
+    crate::handle::tell_scope("disown", packed.bind(py), None).map(|()| packed)
+}
+
 /// Sets this thread's `(pack, unpack)` pair for saved tensors, or `None`.
 #[pyfunction]
 fn set_saved_hooks(hooks: Option<(Py<PyAny>, Py<PyAny>)>) {
     internal::set_pack_hook(hooks.map(|(pack, unpack)| -> Pack {
         let unpack = Arc::new(unpack);
         Arc::new(move |tensor| -> Result<Unpack, Error> {
-            let (packed, unpack) = (call_back(|py| pack.call1(py, (PyTensor::new(tensor),)))?, unpack.clone());
+            let (packed, unpack) = (call_back(|py| keep_for_graph(py, &pack, tensor))?, unpack.clone());
             Ok(Arc::new(move || call_back(|py| unpack.bind(py).call1((&packed,))?.cast::<PyTensor>()?.get().load())))
         })
     }));
@@ -285,6 +282,6 @@ fn get_anomaly() -> (bool, bool) {
 fn set_anomaly(enabled: bool, check_nan: bool) {
     anomaly::set(enabled, check_nan, || {
         let describe = |py: Python<'_>| py.import("rushlight._frames")?.call_method0("user_stack")?.extract();
-        Python::attach(describe).unwrap_or_default()
+        call_back(describe).unwrap_or_default()
     });
 }

@@ -1,6 +1,7 @@
 //! Tensors from Python data.
 
 use crate::errors::{OrRaise, type_name};
+use crate::handle::Fresh;
 use crate::tensor::PyTensor;
 use crate::types::{PyDevice, size_object};
 use crate::{arguments, numpy};
@@ -151,19 +152,19 @@ pub fn tensor(
     device: Option<&Object<'_>>,
     requires_grad: bool,
     pin_memory: bool,
-) -> PyResult<PyTensor> {
+) -> PyResult<Fresh> {
     let _nothing_to_pin_for = pin_memory;
     let (tensor, shared) = convert(data, dtype_argument(dtype)?, device)?;
     let tensor = if shared { tensor.detach().duplicate(MemoryFormat::Preserve).or_raise()? } else { tensor.detach() };
     tensor.set_requires_grad(requires_grad).or_raise()?;
-    Ok(PyTensor::new(tensor))
+    Ok(Fresh::new(tensor))
 }
 
 /// `data` as a tensor, sharing its memory and its history where it can.
 #[pyfunction]
 #[pyo3(signature = (data, dtype = None, device = None))]
-pub fn as_tensor(data: &Object<'_>, dtype: Option<&Object<'_>>, device: Option<&Object<'_>>) -> PyResult<PyTensor> {
-    Ok(PyTensor::new(convert(data, dtype_argument(dtype)?, device)?.0))
+pub fn as_tensor(data: &Object<'_>, dtype: Option<&Object<'_>>, device: Option<&Object<'_>>) -> PyResult<Fresh> {
+    Ok(Fresh::new(convert(data, dtype_argument(dtype)?, device)?.0))
 }
 
 /// `Tensor(2, 3)`, `Tensor([1, 2])` or `Tensor(other)`.

@@ -1,6 +1,7 @@
 //! DLPack capsules both ways, in the versioned form (1.x) and the one before it.
 
 use crate::errors::OrRaise;
+use crate::handle::Fresh;
 use crate::tensor::PyTensor;
 use pyo3::exceptions::{PyBufferError, PyRuntimeError};
 use pyo3::ffi;
@@ -174,7 +175,7 @@ unsafe impl<M: Managed> Sync for Import<M> {}
 impl<M: Managed> Drop for Import<M> {
     fn drop(&mut self) {
         // SAFETY: this is the one owner of a consumed capsule's contents. Some producers' deleters expect the GIL.
-        Python::try_attach(|_| unsafe { (*self.0).deleter().map(|delete| delete(self.0)) });
+        crate::gil::acquire(|_| unsafe { (*self.0).deleter().map(|delete| delete(self.0)) });
     }
 }
 
@@ -217,9 +218,9 @@ fn import<M: Managed>(capsule: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
 
 #[pyfunction]
 #[pyo3(name = "from_dlpack_capsule")]
-pub fn from_capsule(capsule: &Bound<'_, PyAny>) -> PyResult<PyTensor> {
+pub fn from_capsule(capsule: &Bound<'_, PyAny>) -> PyResult<Fresh> {
     let tensor = import::<Versioned>(capsule)?.map_or_else(|| import::<Legacy>(capsule), |tensor| Ok(Some(tensor)))?;
     tensor
-        .map(PyTensor::new)
+        .map(Fresh::new)
         .ok_or_else(|| PyRuntimeError::new_err("from_dlpack: this is no DLPack capsule, or it has been used already"))
 }

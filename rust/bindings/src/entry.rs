@@ -2,7 +2,8 @@
 
 use crate::arguments::{self, convert};
 use crate::errors::{OrRaise, type_name};
-use crate::tensor::{PyTensor, scalar_object};
+use crate::handle::Fresh;
+use crate::tensor::scalar_object;
 use crate::types::{PyLayout, dtype_object};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyNotImplementedError, PyTypeError};
@@ -217,7 +218,7 @@ impl Entry {
             }
             let heavy = overload.is_heavy(&values);
             let mut run = || overload.operation.call(&mut values, &extras);
-            let result = if heavy { py.detach(run) } else { run() }.or_raise()?;
+            let result = if heavy { crate::gil::release(py, run) } else { run() }.or_raise()?;
             let keyword = |wanted| keywords.iter().find(|(name, _)| *name == wanted).map(|(_, object)| *object);
             return match (result, positional.first().copied().or_else(|| keyword("input")), keyword("out")) {
                 (_, Some(target), _) if self.in_place => Ok(target.to_owned()),
@@ -236,10 +237,10 @@ impl Entry {
 
     fn wrap<'py>(&self, py: Python<'py>, result: Value) -> PyResult<Bound<'py, PyAny>> {
         match result {
-            Value::Tensor(tensor) => PyTensor::new(tensor).into_bound_py_any(py),
-            Value::Tensors(tensors) => PyTuple::new(py, tensors.into_iter().map(PyTensor::new)).map(Bound::into_any),
+            Value::Tensor(tensor) => Fresh::new(tensor).into_bound_py_any(py),
+            Value::Tensors(tensors) => PyTuple::new(py, tensors.into_iter().map(Fresh::new)).map(Bound::into_any),
             Value::Named(fields, tensors) => {
-                named_result(&self.name, fields, PyTuple::new(py, tensors.map(PyTensor::new))?.into_any())
+                named_result(&self.name, fields, PyTuple::new(py, tensors.map(Fresh::new))?.into_any())
             }
             Value::Scalar(value) => scalar_object(py, value),
             Value::DType(dtype) => dtype_object(py, dtype).map(Bound::into_any),

@@ -6,8 +6,10 @@ use rushlight::{Error, ErrorKind};
 
 pyo3::create_exception!(rushlight, OutOfMemoryError, PyRuntimeError, "An allocation could not be met.");
 pyo3::create_exception!(rushlight._C, LinAlgError, PyRuntimeError, "A matrix could not be factorised.");
+pyo3::create_exception!(rushlight, ClosedTensorError, PyRuntimeError, "A tensor was used after it was closed.");
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("ClosedTensorError", module.py().get_type::<ClosedTensorError>())?;
     module.add("OutOfMemoryError", module.py().get_type::<OutOfMemoryError>())?;
     module.add("LinAlgError", module.py().get_type::<LinAlgError>())
 }
@@ -26,7 +28,12 @@ pub fn exception(error: Error) -> PyErr {
         ErrorKind::Value => PyValueError::new_err(message),
         ErrorKind::Type => PyTypeError::new_err(message),
         ErrorKind::NotImplemented => PyNotImplementedError::new_err(message),
-        ErrorKind::OutOfMemory => OutOfMemoryError::new_err(message),
+        ErrorKind::OutOfMemory => {
+            let largest = |py: Python<'_>| {
+                py.import("rushlight.memory._survey")?.call_method0("largest_tensors")?.extract::<String>()
+            };
+            OutOfMemoryError::new_err(message + &crate::gil::call_back(largest).unwrap_or_default())
+        }
         ErrorKind::LinAlg => LinAlgError::new_err(message),
         _ => PyRuntimeError::new_err(message),
     }
@@ -41,11 +48,6 @@ impl<T> OrRaise<T> for rushlight::Result<T> {
     fn or_raise(self) -> PyResult<T> {
         self.map_err(exception)
     }
-}
-
-/// Runs the user's Python code from the core, which carries any exception back out unchanged.
-pub fn call_back<T>(body: impl FnOnce(Python<'_>) -> PyResult<T>) -> rushlight::Result<T> {
-    Python::attach(body).map_err(Error::external)
 }
 
 pub fn type_name(object: &Bound<'_, PyAny>) -> String {

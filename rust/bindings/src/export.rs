@@ -151,7 +151,7 @@ unsafe fn enter(
             .map(Bound::into_ptr)
     };
     let guarded = |py: Python<'_>| {
-        let outcome = catch_unwind(AssertUnwindSafe(|| call(py)));
+        let outcome = catch_unwind(AssertUnwindSafe(|| crate::gil::park_at_exit(|| call(py))));
         let outcome = outcome.unwrap_or_else(|_| {
             Err(PyRuntimeError::new_err("rushlight hit an internal error, which is a bug: see the message above"))
         });

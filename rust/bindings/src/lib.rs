@@ -2,6 +2,10 @@
 
 #![allow(non_snake_case, reason = "the crate is named after the Python module")]
 
+macro_rules! add_functions {
+    ($module:ident: $($function:path),*) => { $($module.add_function(wrap_pyfunction!($function, $module)?)?;)* };
+}
+
 mod arguments;
 mod autograd;
 mod construct;
@@ -9,6 +13,9 @@ mod dlpack;
 mod entry;
 mod errors;
 mod export;
+mod gil;
+mod handle;
+mod memory;
 mod numpy;
 mod optimizer;
 mod settings;
@@ -25,11 +32,9 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     types::register(module)?;
     settings::register(module)?;
     autograd::register(module)?;
-    module.add_function(wrap_pyfunction!(construct::tensor, module)?)?;
-    module.add_function(wrap_pyfunction!(construct::as_tensor, module)?)?;
-    module.add_function(wrap_pyfunction!(numpy::from_numpy, module)?)?;
-    module.add_function(wrap_pyfunction!(dlpack::to_capsule, module)?)?;
-    module.add_function(wrap_pyfunction!(dlpack::from_capsule, module)?)?;
-    module.add_function(wrap_pyfunction!(optimizer::optimizer_step, module)?)?;
+    gil::register(module)?;
+    memory::register(module)?;
+    add_functions!(module: construct::tensor, construct::as_tensor, numpy::from_numpy);
+    add_functions!(module: dlpack::to_capsule, dlpack::from_capsule, optimizer::optimizer_step);
     export::register(module)
 }

@@ -1,7 +1,7 @@
 //! NumPy arrays both ways without a copy, through the buffer protocol. NumPy is imported only to make an array.
 
 use crate::errors::{OrRaise, type_name};
-use crate::tensor::PyTensor;
+use crate::handle::Fresh;
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::{PyBufferError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -42,7 +42,7 @@ struct Owner(Option<Py<PyAny>>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        Python::try_attach(|_| self.0.take());
+        crate::gil::acquire(|_| self.0.take());
     }
 }
 
@@ -102,11 +102,11 @@ fn share(array: &Object<'_>) -> PyResult<Tensor> {
 
 /// A tensor that shares the memory of a NumPy array.
 #[pyfunction]
-pub fn from_numpy(ndarray: &Object<'_>) -> PyResult<PyTensor> {
+pub fn from_numpy(ndarray: &Object<'_>) -> PyResult<Fresh> {
     if !is_array(ndarray)? {
         return Err(PyTypeError::new_err(format!("from_numpy: expected a NumPy array, not {}", type_name(ndarray))));
     }
-    share(&as_array(ndarray)?).map(PyTensor::new)
+    share(&as_array(ndarray)?).map(Fresh::new)
 }
 
 /// The values of an array or NumPy scalar, copied only if their strides, alignment or byte order demand it.

@@ -64,5 +64,5 @@ pub fn optimizer_step(py: Python<'_>, batches: Vec<Batch<'_>>) -> PyResult<()> {
             });
         }
     }
-    py.detach(|| internal::optimizer_step(&steps)).or_raise()
+    crate::gil::release(py, || internal::optimizer_step(&steps)).or_raise()
 }

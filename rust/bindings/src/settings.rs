@@ -4,16 +4,11 @@ use crate::errors::OrRaise;
 use crate::types::{PyDType, PyDevice, dtype_object};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
-use rushlight::Device;
-use rushlight::internal::{self, autocast, backend};
+use rushlight::internal::{self, autocast};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    macro_rules! add {
-        ($($function:ident),*) => { $(module.add_function(wrap_pyfunction!($function, module)?)?;)* };
-    }
-    add!(get_default_dtype, set_default_dtype, get_num_threads, set_num_threads, simd_level);
-    add!(get_autocast, set_autocast, memory_stats, reset_peak, empty_cache);
+    add_functions!(module: get_default_dtype, set_default_dtype, get_num_threads, set_num_threads, simd_level);
+    add_functions!(module: get_autocast, set_autocast);
     Ok(())
 }
 
@@ -46,13 +41,9 @@ fn simd_level() -> PyResult<&'static str> {
     internal::simd_level().or_raise()
 }
 
-fn device_of(device: Option<&Bound<'_, PyAny>>) -> PyResult<Device> {
-    device.map_or(Ok(Device::Cpu), |device| PyDevice::required(device)?.resolve())
-}
-
 #[pyfunction]
 fn get_autocast<'py>(device_type: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyDType>>> {
-    autocast::get(device_of(Some(device_type))?).map(|dtype| dtype_object(device_type.py(), dtype)).transpose()
+    autocast::get(PyDevice::or_cpu(Some(device_type))?).map(|dtype| dtype_object(device_type.py(), dtype)).transpose()
 }
 
 #[pyfunction]
@@ -61,27 +52,6 @@ fn set_autocast(device_type: &Bound<'_, PyAny>, dtype: Option<&PyDType>) -> PyRe
     if let Some(dtype) = dtype.filter(|dtype| !dtype.is_float()) {
         return Err(PyValueError::new_err(format!("autocast needs a floating-point dtype, not {dtype}")));
     }
-    autocast::set(device_of(Some(device_type))?, dtype);
+    autocast::set(PyDevice::or_cpu(Some(device_type))?, dtype);
     Ok(())
-}
-
-#[pyfunction]
-#[pyo3(signature = (device = None))]
-fn memory_stats<'py>(py: Python<'py>, device: Option<&Bound<'py, PyAny>>) -> PyResult<Bound<'py, PyDict>> {
-    let stats = backend(device_of(device)?).or_raise()?.memory_stats();
-    let figures =
-        [("live_bytes", stats.live_bytes), ("peak_bytes", stats.peak_bytes), ("cached_bytes", stats.cached_bytes)];
-    pyo3::types::IntoPyDict::into_py_dict(figures, py)
-}
-
-#[pyfunction]
-#[pyo3(signature = (device = None))]
-fn reset_peak(device: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
-    backend(device_of(device)?).map(|backend| backend.reset_peak()).or_raise()
-}
-
-#[pyfunction]
-#[pyo3(signature = (device = None))]
-fn empty_cache(device: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
-    backend(device_of(device)?).map(|backend| backend.empty_cache()).or_raise()
 }

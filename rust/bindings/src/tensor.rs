@@ -2,12 +2,13 @@
 
 use crate::autograd::{self, PyHookHandle, PyNode};
 use crate::errors::OrRaise;
+use crate::handle::{Fresh, Slot, tell_scope};
 use crate::types::{PyDType, PyDevice, dtype_object, size_object};
 use crate::{construct, numpy};
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyFloat, PyInt, PyList, PyTuple, PyType, PyWeakrefReference};
+use pyo3::types::{PyDict, PyFloat, PyInt, PyList, PyTuple, PyType, PyWeakrefReference};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, intern};
 use rushlight::internal::Handle;
 use rushlight::{Device, Scalar, Tensor};
@@ -16,7 +17,7 @@ use rushlight::{Device, Scalar, Tensor};
 #[pyclass(frozen, subclass, dict, weakref, name = "Tensor", module = "rushlight")]
 pub struct PyTensor {
     /// Each call takes its own reference out, so emptying the slot never frees memory under a user.
-    slot: Mutex<Option<Handle>>,
+    slot: Mutex<Slot>,
     /// The object last handed out for `.grad`, so that `p.grad is p.grad`. Weak, so that it frees nothing late.
     grad_object: Mutex<Option<Py<PyWeakrefReference>>>,
 }
@@ -24,20 +25,30 @@ pub struct PyTensor {
 impl PyTensor {
     #[inline]
     pub fn new(tensor: impl Into<Handle>) -> PyTensor {
-        PyTensor { slot: Mutex::new(Some(tensor.into())), grad_object: Mutex::new(None) }
+        PyTensor { slot: Mutex::new(Slot::Open(tensor.into())), grad_object: Mutex::new(None) }
     }
 
     #[inline]
     pub fn load(&self) -> PyResult<Tensor> {
-        let tensor = self.slot.lock().as_ref().map(Handle::load);
-        tensor.ok_or_else(|| PyRuntimeError::new_err("this tensor is being collected"))
+        self.slot.lock().load()
     }
 
-    fn remember_grad(&self, grad: &Bound<'_, PyAny>) -> PyResult<()> {
+    /// `how` completes "it was closed".
+    fn close_with(&self, how: &str) {
+        let mut slot = self.slot.lock();
+        let Ok(tensor) = slot.load() else { return };
+        let note = format!("it was {}{:?}, and was closed {how}", tensor.dtype(), tensor.shape());
+        let open = std::mem::replace(&mut *slot, Slot::Closed(note.into()));
+        // Freeing may run Python code, which must not find the lock held.
+        drop(slot);
+        drop(open);
+    }
+
+    fn remember_grad(this: &Bound<'_, Self>, grad: &Bound<'_, PyAny>) -> PyResult<()> {
         let reference = PyWeakrefReference::new(grad)?.unbind();
-        let earlier = self.grad_object.lock().replace(reference);
+        let earlier = this.get().grad_object.lock().replace(reference);
         drop(earlier);
-        Ok(())
+        tell_scope("note_grad", grad, Some(this))
     }
 
     fn one_of<'py>(&self, py: Python<'py>, dim: i64, values: fn(&Tensor) -> &[usize]) -> PyResult<Bound<'py, PyAny>> {
@@ -82,6 +93,42 @@ impl PyTensor {
         construct::legacy(data, device).map(PyTensor::new)
     }
 
+    #[pyo3(signature = (*_data, **_options))]
+    fn __init__(
+        this: &Bound<'_, Self>,
+        _data: &Bound<'_, PyTuple>,
+        _options: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<()> {
+        tell_scope("note_new", this, None)
+    }
+
+    /// Gives up this handle's reference now. Views, NumPy arrays, saved values and running operations keep theirs.
+    /// Closing again does nothing, and any other use raises `ClosedTensorError`.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let line = py.import(intern!(py, "rushlight._frames"))?.call_method0(intern!(py, "user_line"))?;
+        self.close_with(&format!("at {line}"));
+        Ok(())
+    }
+
+    fn _close(&self, how: &str) {
+        self.close_with(how);
+    }
+
+    /// Whether this handle has been closed.
+    #[getter]
+    fn closed(&self) -> bool {
+        self.slot.lock().handle().is_none()
+    }
+
+    fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
+        this.get().load().map(|_| this)
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
+        self.close(_exception.py())
+    }
+
     /// An instance of `cls` that shares `data`'s elements and none of its history.
     #[staticmethod]
     #[pyo3(signature = (cls, data, require_grad = false))]
@@ -92,7 +139,8 @@ impl PyTensor {
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, leaf) = (cls.py(), data.load()?.detach());
         leaf.set_requires_grad(require_grad).or_raise()?;
-        py.get_type::<PyTensor>().call_method1(intern!(py, "__new__"), (cls, PyTensor::new(leaf)))
+        let instance = py.get_type::<PyTensor>().call_method1(intern!(py, "__new__"), (cls, PyTensor::new(leaf)))?;
+        tell_scope("note_new", &instance, None).map(|()| instance)
     }
 
     /// The size of each dimension.
@@ -187,8 +235,8 @@ impl PyTensor {
 
     /// The same elements outside the graph, where writes go unnoticed by it. Assigning replaces this tensor's elements.
     #[getter]
-    fn data(&self) -> PyResult<PyTensor> {
-        Ok(PyTensor::new(self.load()?.untracked()))
+    fn data(&self) -> PyResult<Fresh> {
+        Ok(Fresh::new(self.load()?.untracked()))
     }
 
     #[setter]
@@ -215,30 +263,31 @@ impl PyTensor {
 
     /// The gradient that backward passes have added up, or `None`.
     #[getter]
-    fn grad<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let Some(grad) = self.load()?.grad_handle() else { return Ok(None) };
-        let remembered = self.grad_object.lock().as_ref().and_then(|reference| reference.bind(py).upgrade());
+    fn grad<'py>(this: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let Some(grad) = this.get().load()?.grad_handle() else { return Ok(None) };
+        let py = this.py();
+        let remembered = this.get().grad_object.lock().as_ref().and_then(|reference| reference.bind(py).upgrade());
         let is_current = |object: &Bound<'py, PyAny>| {
             object
                 .cast::<PyTensor>()
-                .is_ok_and(|tensor| tensor.get().slot.lock().as_ref().is_some_and(|handle| handle.is(&grad)))
+                .is_ok_and(|tensor| tensor.get().slot.lock().handle().is_some_and(|handle| handle.is(&grad)))
         };
         if let Some(object) = remembered.filter(is_current) {
             return Ok(Some(object));
         }
-        let object = PyTensor::new(grad).into_bound_py_any(py)?;
-        self.remember_grad(&object).map(|()| Some(object))
+        let object = Fresh::new(grad).into_bound_py_any(py)?;
+        PyTensor::remember_grad(this, &object).map(|()| Some(object))
     }
 
     #[setter]
-    fn set_grad(&self, grad: Option<&Bound<'_, PyTensor>>) -> PyResult<()> {
-        self.load()?.set_grad(grad.map(|grad| grad.get().load()).transpose()?).or_raise()?;
-        grad.map_or(Ok(()), |grad| self.remember_grad(grad))
+    fn set_grad(this: &Bound<'_, Self>, grad: Option<&Bound<'_, PyTensor>>) -> PyResult<()> {
+        this.get().load()?.set_grad(grad.map(|grad| grad.get().load()).transpose()?).or_raise()?;
+        grad.map_or(Ok(()), |grad| PyTensor::remember_grad(this, grad))
     }
 
     #[deleter]
-    fn delete_grad(&self) -> PyResult<()> {
-        self.set_grad(None)
+    fn delete_grad(this: &Bound<'_, Self>) -> PyResult<()> {
+        PyTensor::set_grad(this, None)
     }
 
     /// The recorded operation that made this tensor, or `None`.
@@ -259,8 +308,8 @@ impl PyTensor {
     }
 
     #[getter]
-    fn _base(&self) -> PyResult<Option<PyTensor>> {
-        Ok(self.load()?.base().map(PyTensor::new))
+    fn _base(&self) -> PyResult<Option<Fresh>> {
+        Ok(self.load()?.base().map(Fresh::new))
     }
 
     #[getter]
@@ -361,11 +410,10 @@ impl PyTensor {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         let slot = self.slot.try_lock();
-        slot.as_ref().and_then(|slot| slot.as_ref()).map_or(Ok(()), |handle| autograd::traverse(handle, &visit))
+        slot.as_ref().and_then(|slot| slot.handle()).map_or(Ok(()), |handle| autograd::traverse(handle, &visit))
     }
 
     fn __clear__(&self) {
-        let handle = self.slot.lock().take();
-        drop(handle);
+        self.close_with("by the garbage collector");
     }
 }

@@ -1,6 +1,7 @@
 //! The small classes that describe tensors. They print as PyTorch's do, since scripts parse that text.
 
 use crate::errors::{OrRaise, type_name};
+use crate::handle::Fresh;
 use crate::tensor::PyTensor;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -161,6 +162,10 @@ impl PyDevice {
         }
     }
 
+    pub fn or_cpu(object: Option<&Bound<'_, PyAny>>) -> PyResult<Device> {
+        object.map_or(Ok(Device::Cpu), |object| PyDevice::required(object)?.resolve())
+    }
+
     pub fn required(object: &Bound<'_, PyAny>) -> PyResult<PyDevice> {
         Self::parse(object)?
             .ok_or_else(|| PyTypeError::new_err(format!("expected a device or its name, not {}", type_name(object))))
@@ -251,8 +256,8 @@ impl PyGenerator {
     }
 
     /// The whole state, as a uint8 tensor.
-    fn get_state(&self) -> PyResult<PyTensor> {
-        self.0.state().map(PyTensor::new).or_raise()
+    fn get_state(&self) -> PyResult<Fresh> {
+        self.0.state().map(Fresh::new).or_raise()
     }
 
     /// Goes back to a state from `get_state`, and returns this generator.
@@ -266,7 +271,7 @@ impl PyGenerator {
         PyDevice::of(Device::Cpu)
     }
 
-    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyTuple>, PyTensor)> {
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyTuple>, Fresh)> {
         Ok((this.get_type(), PyTuple::empty(this.py()), this.get().get_state()?))
     }
 

@@ -25,6 +25,7 @@ mod registry;
 #[macro_use]
 mod autograd;
 mod host;
+mod memory;
 mod ops;
 mod promotion;
 mod storage;
@@ -55,11 +56,12 @@ pub fn num_threads() -> usize {
 #[doc(hidden)]
 pub mod internal {
     pub use crate::autograd::{
-        Custom, CustomCall, GradOptions, Hook, HookHandle, Node, Pack, Unpack, anomaly, backward, gradients,
+        Custom, CustomCall, GradOptions, Hook, HookHandle, Node, Pack, Unpack, anomaly, backward, gradients, on_chain,
         set_grad_enabled, set_pack_hook,
     };
     pub use crate::dispatch::backend;
     pub use crate::host::ForeignArray;
+    pub use crate::memory::{Holding, holdings, ledger, live_storages};
     pub use crate::ops::copy::MemoryFormat;
     pub use crate::ops::index::Index;
     pub use crate::ops::optimizer::{ParameterStep, optimizer_step};

@@ -1,6 +1,7 @@
 //! The memory under a tensor and its views.
 
 use crate::dispatch::backend;
+use crate::memory::storage_counter;
 use crate::{Device, Result};
 use std::any::Any;
 use std::ptr::NonNull;
@@ -37,7 +38,9 @@ impl Storage {
     }
 
     pub fn allocate(bytes: usize, device: Device) -> Result<Arc<Storage>> {
-        Ok(Storage::new(Block::Owned(backend(device)?.allocate(bytes)?), bytes, device))
+        let block = Block::Owned(backend(device)?.allocate(bytes)?);
+        storage_counter(device).fetch_add(1, Relaxed);
+        Ok(Storage::new(block, bytes, device))
     }
 
     pub fn number(bytes: [u8; 8]) -> Arc<Storage> {
@@ -78,6 +81,12 @@ impl Storage {
         matches!(self.block, Block::Owned(_))
     }
 
+    /// The storage that owns this memory, if it is from our allocator.
+    pub fn allocation(&self) -> Option<&Storage> {
+        let root = if let Block::Alias(root) = &self.block { root } else { self };
+        root.is_owned().then_some(root)
+    }
+
     pub fn is_number(&self) -> bool {
         matches!(self.block, Block::Number(_))
     }
@@ -106,6 +115,7 @@ impl Drop for Storage {
         if let Block::Owned(address) = self.block
             && let Ok(backend) = backend(self.device)
         {
+            storage_counter(self.device).fetch_sub(1, Relaxed);
             // SAFETY: the block came from this back end with this size, and its last user is going.
             unsafe { backend.release(address, self.bytes) }
         }

@@ -102,7 +102,9 @@ impl Tensor {
         let Some(bytes) = layout.span().checked_mul(dtype.size()).filter(|&bytes| bytes <= isize::MAX as usize) else {
             bail!(Runtime, "the size in bytes of a {dtype} tensor of shape {:?} overflows", layout.shape);
         };
-        Ok(Tensor::from_storage(Storage::allocate(bytes, device)?, layout, dtype, device))
+        let tensor = Tensor::from_storage(Storage::allocate(bytes, device)?, layout, dtype, device);
+        crate::memory::ledger::note(&tensor);
+        Ok(tensor)
     }
 
     /// An uninitialised contiguous tensor on this one's device.

@@ -131,6 +131,6 @@ impl<'a> Call<'a> {
             let edge = Edge { node: node.clone(), output };
             if self.target.is_some() { tensor.rewrite_history(edge) } else { tensor.set_edge(edge) }
         }
-        Ok(())
+        super::chain::check(&node)
     }
 }

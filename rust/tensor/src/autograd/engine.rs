@@ -216,6 +216,7 @@ fn run(roots: Vec<(Edge, Tensor)>, wanted: Option<&Wanted>, options: &GradOption
     let _mode = enter(options);
     let mut found = vec![None; wanted.map_or(0, |wanted| wanted.targets.values().map(Vec::len).sum())];
     let mut pending = Pending::default();
+    super::chain::count_pass();
     for (edge, grad) in roots {
         pending.deliver(&edge, grad)?;
     }
@@ -270,6 +271,8 @@ fn step(
             node.name()
         );
     };
+    // A pass that is itself recorded is meant to be followed by another.
+    node.age.has_run.store(!options.create_graph, std::sync::atomic::Ordering::Relaxed);
     let mut backward = Backward { node, grads, saved, wanted };
     let results = match &node.action {
         Action::Derivative(derivative) => derivative(&mut backward)?,

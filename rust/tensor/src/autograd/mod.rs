@@ -14,6 +14,7 @@ macro_rules! grads {
 
 pub mod anomaly;
 mod call;
+mod chain;
 mod custom;
 mod engine;
 mod history;
@@ -24,6 +25,7 @@ mod saved;
 mod views;
 
 pub(crate) use call::Call;
+pub use chain::on_chain;
 pub use custom::{Custom, CustomCall};
 pub(crate) use engine::Backward;
 pub use engine::{GradOptions, backward, gradients};

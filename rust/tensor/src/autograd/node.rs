@@ -1,14 +1,16 @@
 //! The graph.
 
+use super::chain::Age;
 use super::engine::Backward;
 use super::hooks::Hooks;
 use super::saved::Saved;
 use super::{Custom, anomaly};
-use crate::tensor::TensorImpl;
+use crate::tensor::{Data, TensorImpl};
 use crate::{DType, Device, Result, Tensor};
 use parking_lot::Mutex;
 use rushlight_base::Dims;
 use smallvec::SmallVec;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
@@ -52,6 +54,7 @@ pub struct Node {
     pub(super) action: Action,
     /// The user's code that made it, under anomaly detection.
     pub(super) origin: Option<Box<str>>,
+    pub(super) age: Age,
     pub(super) state: Mutex<NodeState>,
 }
 
@@ -89,7 +92,16 @@ impl Node {
         let origin = if matches!(action, Action::Accumulate(_)) { None } else { anomaly::origin() };
         let outputs = outputs.iter().map(|output| Meta::of(output)).collect();
         let state = Mutex::new(NodeState { saved: Some(saved), hooks: None });
-        Arc::new(Node { sequence: NEXT.fetch_add(1, Relaxed), name, inputs, outputs, action, origin, state })
+        Arc::new(Node {
+            sequence: NEXT.fetch_add(1, Relaxed),
+            name,
+            age: Age::after(&inputs),
+            inputs,
+            outputs,
+            action,
+            origin,
+            state,
+        })
     }
 
     /// The name that a result's `grad_fn` shows.
@@ -100,6 +112,21 @@ impl Node {
     /// For each input, the node and output that its gradient goes to.
     pub fn next(&self) -> impl Iterator<Item = Option<(Arc<Node>, usize)>> {
         self.inputs.iter().map(|edge| edge.as_ref().map(|edge| (edge.node.clone(), edge.output)))
+    }
+
+    /// Visits this node and all that it leads to, except those in `seen`.
+    pub(crate) fn walk(&self, seen: &mut HashSet<u64>, visit: &mut dyn FnMut(&Node)) {
+        let mut pending = vec![self];
+        while let Some(node) = pending.pop() {
+            if seen.insert(node.sequence) {
+                visit(node);
+                pending.extend(node.inputs.iter().flatten().map(|edge| &*edge.node));
+            }
+        }
+    }
+
+    pub(crate) fn saved_data(&self) -> Vec<Arc<Data>> {
+        self.state.lock().saved.iter().flatten().flatten().filter_map(Saved::data).collect()
     }
 
     /// Moves out every reference to another node.

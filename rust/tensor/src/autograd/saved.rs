@@ -82,6 +82,10 @@ impl Saved {
         Ok(tensor)
     }
 
+    pub fn data(&self) -> Option<Arc<Data>> {
+        if let Kept::Direct { data, .. } = &self.value { Some(data.clone()) } else { None }
+    }
+
     pub fn into_node(self) -> Option<Arc<Node>> {
         if let Source::Input(edge) = self.source { Some(edge.node) } else { None }
     }

@@ -1,0 +1,86 @@
+//! A Python object's hold on a tensor: giving it up, and telling scopes of each new one.
+
+use crate::errors::ClosedTensorError;
+use crate::tensor::PyTensor;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use rushlight::Tensor;
+use rushlight::internal::Handle;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+
+/// How many scopes are open, on all threads.
+static OPEN_SCOPES: AtomicIsize = AtomicIsize::new(0);
+
+pub enum Slot {
+    Open(Handle),
+    /// Says what it was and where it was closed.
+    Closed(Box<str>),
+}
+
+impl Slot {
+    #[inline]
+    pub fn handle(&self) -> Option<&Handle> {
+        if let Slot::Open(handle) = self { Some(handle) } else { None }
+    }
+
+    #[inline]
+    pub fn load(&self) -> PyResult<Tensor> {
+        match self {
+            Slot::Open(handle) => Ok(handle.load()),
+            Slot::Closed(note) => Err(closed(note)),
+        }
+    }
+}
+
+#[cold]
+fn closed(note: &str) -> PyErr {
+    ClosedTensorError::new_err(format!("this tensor cannot be used: {note}"))
+}
+
+/// A tensor on its way to Python, where the current scope takes note of it.
+pub struct Fresh(Handle);
+
+impl Fresh {
+    #[inline]
+    pub fn new(tensor: impl Into<Handle>) -> Fresh {
+        Fresh(tensor.into())
+    }
+}
+
+impl<'py> IntoPyObject<'py> for Fresh {
+    type Target = PyTensor;
+    type Output = Bound<'py, PyTensor>;
+    type Error = PyErr;
+
+    #[inline]
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        let object = Bound::new(py, PyTensor::new(self.0))?;
+        tell_scope("note_new", &object, None)?;
+        Ok(object)
+    }
+}
+
+/// Calls a function of the scopes' module, if any scope is open.
+#[inline]
+pub fn tell_scope(function: &str, tensor: &Bound<'_, PyAny>, owner: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+    #[cold]
+    fn tell(function: &str, tensor: &Bound<'_, PyAny>, owner: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+        static SCOPES: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
+        let py = tensor.py();
+        let scopes = SCOPES.get_or_try_init(py, || py.import("rushlight.memory._scope").map(Bound::unbind))?;
+        scopes.bind(py).call_method1(function, (tensor, owner)).map(drop)
+    }
+
+    if OPEN_SCOPES.load(Relaxed) > 0 { tell(function, tensor, owner) } else { Ok(()) }
+}
+
+#[pyfunction]
+pub fn count_scopes(change: isize) {
+    OPEN_SCOPES.fetch_add(change, Relaxed);
+}
+
+/// Another handle to the same tensor, which no scope will close.
+#[pyfunction]
+pub fn own_handle(tensor: &PyTensor) -> PyResult<PyTensor> {
+    tensor.load().map(PyTensor::new)
+}

@@ -1,0 +1,25 @@
+//! Who holds memory, and where it was made. All of it is idle until a tool asks.
+
+mod holders;
+pub mod ledger;
+
+pub use holders::{Holding, holdings};
+
+use crate::Device;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// The CPU's count, then one for each of the first GPUs; any beyond share the last.
+static LIVE_STORAGES: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; 65];
+
+#[inline]
+pub(crate) fn storage_counter(device: Device) -> &'static AtomicUsize {
+    match device {
+        Device::Cuda(index) => &LIVE_STORAGES[usize::from(index).min(63) + 1],
+        _ => &LIVE_STORAGES[0],
+    }
+}
+
+/// How many storages hold memory from the device's allocator.
+pub fn live_storages(device: Device) -> usize {
+    storage_counter(device).load(Relaxed)
+}
