@@ -30,6 +30,7 @@ pub use simd::{Level, simd_level, with_level};
 pub use threads::{num_threads, set_num_threads};
 
 use memory::with_heap;
+use rushlight_base::primitive::Combine;
 use rushlight_base::{Backend, Buffers, MemoryStats, Primitive, Result};
 use std::ptr::NonNull;
 
@@ -69,7 +70,9 @@ impl Backend for Cpu {
     fn takes_half(&self, primitive: &Primitive<'_>) -> bool {
         use Primitive::*;
         matches!(primitive, Fill(_) | Copy | Arange { .. } | Unary(_) | Binary(..) | Compare(..) | Where)
-            || matches!(primitive, Rectify { .. } | ApplyMask { .. } | Random(..) | Gather { .. } | Scatter { .. })
+            || matches!(primitive, Rectify { .. } | ApplyMask { .. } | Random(..) | Gather { .. })
+            // A scattered sum or product has to accumulate in float32.
+            || matches!(primitive, Scatter { combine: None | Some(Combine::Max | Combine::Min), .. })
             || matches!(primitive, Reduce { .. } | ArgReduce { .. } | Sort { .. })
     }
 

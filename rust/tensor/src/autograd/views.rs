@@ -159,6 +159,9 @@ fn add_through(buffer: &Tensor, layout: &Layout, values: &Tensor) -> Result<()> 
 /// Carries the gradient of the elements at `view` to those at `base`, both in one storage. Elements of `base` that
 /// share an address share its gradient equally.
 pub(crate) fn strided_gradient(grad: &Tensor, view: &Layout, base: &Layout) -> Result<Tensor> {
+    if view.numel() == 0 || base.numel() == 0 {
+        return grad.new_zeros(&base.shape);
+    }
     let (mut buffer, view, base) = common_buffer(grad, view, base)?;
     add_through(&buffer, &view, grad)?;
     if base.may_overlap_itself() {
@@ -171,6 +174,9 @@ pub(crate) fn strided_gradient(grad: &Tensor, view: &Layout, base: &Layout) -> R
 
 /// Divides a base's gradient between its old contents and what was written through a view.
 fn split_at_view(grad: Tensor, view: &Layout, base: &Layout) -> Result<Grads> {
+    if view.numel() == 0 {
+        return Ok(smallvec![Some(grad.clone()), Some(grad.new_zeros(&view.shape)?)]);
+    }
     let within = view.offset >= base.offset && view.offset + view.span() <= base.offset + base.span();
     let (rest, window) = if within && !is_grad_enabled() && grad.is_sole_owner() && *grad.strides() == base.strides[..]
     {

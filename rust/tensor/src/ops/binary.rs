@@ -130,9 +130,10 @@ table! {
     bitwise_right_shift: ShiftRight, Integer, Either, [], [], flat;
     /// The angle of the point `(other, input)`, in radians.
     atan2: Atan2, Float, Neither, [LEFT, RIGHT], [LEFT, RIGHT], |b, _| {
-        let (y, x) = (b.saved(LEFT)?, b.saved(RIGHT)?);
+        let grad = b.grad()?;
+        let (y, x) = (b.saved(LEFT)?.to_dtype(grad.dtype())?, b.saved(RIGHT)?.to_dtype(grad.dtype())?);
         let square = x.mul(&x)?.add(y.mul(&y)?)?;
-        let scaled = b.grad()?.div(select(&square.eq(0)?, f64::INFINITY, square)?)?;
+        let scaled = grad.div(select(&square.eq(0)?, f64::INFINITY, square)?)?;
         grads![b; scaled.mul(&x)?, scaled.mul(y.neg()?)?]
     };
     /// `sqrt(input² + other²)`, without overflow on the way.

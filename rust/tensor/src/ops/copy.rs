@@ -29,7 +29,8 @@ operations! {
     [METHOD | SPARSE] to(input: &Tensor, device: Option<Device> = None, dtype: Option<DType> = None, _non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
         => input.convert(device.unwrap_or(input.device()), dtype.unwrap_or(input.dtype()), copy, memory_format);
     /// Overwrites the elements with those of `other`, broadcast and converted.
-    [METHOD] copy_(input: &Tensor, other: TensorOrNumber, _non_blocking: bool = False) => input.copy_(other.0);
+    [METHOD | SPARSE] copy_(input: &Tensor, other: TensorOrNumber, _non_blocking: bool = False)
+        => if input.is_sparse() { input.replace_sparse(other.0) } else { input.copy_(other.0) };
     /// Sets every element to `value`, a number or a 0-dim tensor.
     [BOTH] fill_(input: &Tensor, value: TensorOrNumber) => input.fill_with(value.0);
     /// Sets every element to 0.

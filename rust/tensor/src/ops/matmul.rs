@@ -14,7 +14,7 @@ operations! {
     /// The products of two equally long batches of matrices.
     [BOTH | OUT | CAST_DOWN] bmm(input: &Tensor, mat2: &Tensor) => strict_product(input, mat2, 3);
     /// `input @ weight.T + bias`, over the last dimension of `input`.
-    [INTERNAL | CAST_DOWN | SPARSE] linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None) => input.linear(weight, bias);
+    [INTERNAL | OUT | CAST_DOWN | SPARSE] linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None) => input.linear(weight, bias);
 }
 
 fn strict_product(a: &Tensor, b: &Tensor, rank: usize) -> Result<Tensor> {

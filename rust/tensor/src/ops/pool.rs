@@ -19,7 +19,7 @@ macro_rules! for_each_rank {
             operation!(concat!("adaptive_max_pool", $rank, "d"), "The largest value in each of `output_size` windows that cover the input.", $flags,
                 (input: &Tensor, output_size: &[i64], return_indices: bool = False)
                 => Pooling::adaptive(input, $rank, output_size)?.max_value(input, return_indices)),
-            operation!(concat!("avg_pool", $rank, "d"), "The mean of each window. The stride is the kernel's size by default.", $flags,
+            operation!(concat!("avg_pool", $rank, "d"), "The mean of each window. The stride is the kernel's size by default.", $flags | OUT,
                 (input: &Tensor, kernel_size: &[i64], stride: Option<&[i64]> = None, padding: &[i64] = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: Option<i64> = None)
                 => Pooling::sliding(input, $rank, kernel_size, stride, padding, &[1], ceil_mode)?.average(input, count_include_pad, divisor_override)),
             operation!(concat!("adaptive_avg_pool", $rank, "d"), "The mean of each of `output_size` windows that cover the input.", $flags,

@@ -152,6 +152,14 @@ impl Tensor {
             .into_tensor(self.shape()))
     }
 
+    /// `copy_` between sparse tensors, which replaces the indices too.
+    pub(super) fn replace_sparse(&self, source: &Tensor) -> Result<()> {
+        check_same_shape(self, source)?;
+        let recorded = is_grad_enabled() && (self.requires_grad() || source.requires_grad());
+        ensure!(!recorded, Runtime, "a copy into a sparse tensor cannot record gradients");
+        self.set_data(&source.copy_sparse(self.dtype(), self.device())?)
+    }
+
     pub(super) fn sparse_values(&self) -> Result<Tensor> {
         let Coo { indices, values, .. } = self.coalesced_coo()?;
         let mut call = Call::begin(&[self]);
@@ -186,7 +194,7 @@ impl Tensor {
         let mut call = Call::begin(&[self]);
         call.save(self)?;
         let dense = self.new_zeros(self.shape())?;
-        dense.add_sparse(&self.coo()?, 1.into())?;
+        dense.add_sparse(self, 1.into())?;
         call.finish("ToDenseBackward0", dense, |b| grads![b; b.grad()?.sparse_mask(&b.saved(0)?)?])
     }
 
@@ -240,15 +248,18 @@ impl Tensor {
     }
 
     /// Adds to the stored places of this dense tensor only, at a cost that does not depend on its size.
-    fn add_sparse(&self, coo: &Coo, factor: Scalar) -> Result<()> {
+    fn add_sparse(&self, sparse: &Tensor, factor: Scalar) -> Result<()> {
         let _constant = without_derivative();
-        let flat = by_position(self, coo.sparse_dim())?;
-        flat.scatter_entries_(
-            0,
-            &positions(&coo.indices, self.shape())?,
-            &scaled(&coo.values, factor, self.dtype())?,
-            Some(Combine::Sum),
-        )?;
+        let half = self.dtype().is_half();
+        let coo = if half { sparse.to_dtype(DType::F32)?.coalesce()?.coo()? } else { sparse.coo()? };
+        let (flat, places) = (by_position(self, coo.sparse_dim())?, positions(&coo.indices, self.shape())?);
+        if half {
+            // A scattered sum of 16-bit floats would widen the whole tensor.
+            let sums = scaled(&coo.values, factor, DType::F32)?.add(flat.index_select(0, &places)?)?;
+            flat.scatter_entries_(0, &places, &sums.to_dtype(self.dtype())?, None)?;
+        } else {
+            flat.scatter_entries_(0, &places, &scaled(&coo.values, factor, self.dtype())?, Some(Combine::Sum))?;
+        }
         if flat.shares_storage(self) { Ok(()) } else { self.copy_(flat.reshape_to(self.shape())?) }
     }
 }
@@ -257,7 +268,7 @@ fn scaled(values: &Tensor, factor: Scalar, dtype: DType) -> Result<Tensor> {
     if factor.to_f64() == 1.0 { values.to_dtype(dtype) } else { values.to_dtype(dtype)?.mul(factor)?.to_dtype(dtype) }
 }
 
-fn check_summands(a: &Tensor, b: &Tensor) -> Result<()> {
+fn check_same_shape(a: &Tensor, b: &Tensor) -> Result<()> {
     ensure!(
         a.shape() == b.shape(),
         Runtime,
@@ -271,7 +282,7 @@ fn check_summands(a: &Tensor, b: &Tensor) -> Result<()> {
 /// Element-wise arithmetic in which an operand is sparse.
 pub(super) fn arithmetic(op: BinaryOp, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     if let Some(factor) = summand_factor(op) {
-        check_summands(a, b)?;
+        check_same_shape(a, b)?;
         let (dtype, call) = (a.dtype().promote(b.dtype()), Call::begin(&[a, b]));
         let sum = match (a.coo(), b.coo()) {
             (Ok(left), Ok(right)) => {
@@ -282,8 +293,8 @@ pub(super) fn arithmetic(op: BinaryOp, a: &Tensor, b: &Tensor) -> Result<Tensor>
                 // Merging keeps a running sum, such as a momentum buffer, from growing with every step.
                 joined.coalesce()?
             }
-            (Ok(left), _) => scaled(b, factor, dtype)?.on_copy(|sum| sum.add_sparse(&left, 1.into()))?,
-            (_, right) => a.to_dtype(dtype)?.on_copy(|sum| sum.add_sparse(&right?, factor))?,
+            (Ok(_), _) => scaled(b, factor, dtype)?.on_copy(|sum| sum.add_sparse(a, 1.into()))?,
+            _ => a.to_dtype(dtype)?.on_copy(|sum| sum.add_sparse(b, factor))?,
         };
         return call.finish("AddBackward0", sum, move |b| sum_gradients(b, op));
     }
@@ -296,7 +307,7 @@ pub(super) fn arithmetic(op: BinaryOp, a: &Tensor, b: &Tensor) -> Result<Tensor>
     let (indices, values) = (sparse.coo()?.indices, sparse.sparse_values()?);
     let other = match other.dim() {
         0 if !other.is_sparse() => other.clone(),
-        _ if other.is_sparse() => check_summands(&sparse, other).and_then(|()| entries_at(other, &indices))?,
+        _ if other.is_sparse() => check_same_shape(&sparse, other).and_then(|()| entries_at(other, &indices))?,
         _ => entries_at(&other.expand_to(sparse.shape())?, &indices)?,
     };
     Tensor::sparse_coo(
@@ -313,7 +324,7 @@ pub(super) fn arithmetic_in_place(op: BinaryOp, a: &Tensor, b: &Tensor) -> Resul
         let Some(factor) = summand_factor(op).filter(|_| !recorded) else {
             return a.update_by_copy(recorded, |a| arithmetic(op, a, b)?.to_dense());
         };
-        return check_summands(a, b).and_then(|()| a.add_sparse(&b.coo()?, factor));
+        return check_same_shape(a, b).and_then(|()| a.add_sparse(b, factor));
     }
     ensure!(!recorded, Runtime, "in-place arithmetic on a sparse tensor cannot record gradients");
     match op {

@@ -143,7 +143,7 @@ operations! {
     /// The `n`-th derivative of `digamma`.
     [METHOD | COPIES_BACK] polygamma(input: &Tensor, n: i64) => polygamma(n, input);
     /// `x` times the standard normal distribution function of `x`, exact or with the `"tanh"` approximation.
-    [INTERNAL] gelu(input: &Tensor, approximate: &str = "none") => gelu(input, approximate);
+    [INTERNAL | OUT] gelu(input: &Tensor, approximate: &str = "none") => gelu(input, approximate);
 }
 
 fn apply<D>(

@@ -195,6 +195,7 @@ pub(crate) fn write_out(results: &[Tensor], outs: &[Tensor]) -> Result<()> {
             result.device(),
             out.device()
         );
+        result.strided_storage().and(out.strided_storage())?;
         check_cast(result.dtype(), out.dtype())?;
         out.check_writable(is_grad_enabled(), false)?;
     }
