@@ -2,9 +2,8 @@
 
 from collections.abc import Generator
 
-from character_model import main
-
 import rushlight as torch
+from character_model import main
 from rushlight import nn
 
 

@@ -10,10 +10,9 @@ between the two, which starts near 90 degrees and falls.
 import argparse
 import math
 
-from idx import load_digits
-
 import rushlight as torch
 import rushlight.nn.functional as F
+from idx import load_digits
 from rushlight import nn
 
 

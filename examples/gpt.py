@@ -2,10 +2,9 @@
 
 from collections.abc import Generator
 
-from character_model import main
-
 import rushlight as torch
 import rushlight.nn.functional as F
+from character_model import main
 from rushlight import nn
 
 

@@ -6,10 +6,9 @@ import sys
 import time
 from pathlib import Path
 
-from idx import SAMPLE, DataError, load_digits
-
 import rushlight as torch
 import rushlight.nn.functional as F
+from idx import SAMPLE, DataError, load_digits
 from rushlight import nn
 
 

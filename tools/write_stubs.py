@@ -49,7 +49,19 @@ RESULTS = {
 }
 # In the stub, Tensor's methods hide these names.
 HIDDEN = r"\b(bool|int|float|type|dtype|device|layout|memory_format)\b"
-KNOWN = {"None", "Any", "Tensor", "Size", "Sequence", "Generator", "NamedResult", "SupportsIndex", "tuple", "list", "str"}
+KNOWN = {
+    "None",
+    "Any",
+    "Tensor",
+    "Size",
+    "Sequence",
+    "Generator",
+    "NamedResult",
+    "SupportsIndex",
+    "tuple",
+    "list",
+    "str",
+}
 
 Row = tuple[str, bool, list[str], list[tuple[str, str, bool, str, bool]]]
 

@@ -9,6 +9,7 @@ from math import e, inf, nan, pi
 from rushlight import _C
 from rushlight._C import *
 from rushlight._C import (
+    ClosedTensorError,
     Generator,
     OutOfMemoryError,
     Size,
@@ -57,7 +58,8 @@ from rushlight.autograd import (
 )
 from rushlight._ops import *
 from rushlight._ops._unsupported import missing_attribute as _missing_attribute
-from rushlight import autograd, nn, optim, random
+from rushlight.memory._scope import scope
+from rushlight import autograd, memory, nn, optim, random
 
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
@@ -70,7 +72,13 @@ _LAZY_NAMES = {
     "autocast": "amp",
     "get_autocast_dtype": "amp",
     "is_autocast_enabled": "amp",
+    "set_autocast_dtype": "amp",
+    "set_autocast_enabled": "amp",
     "set_printoptions": "_printing",
+    **dict.fromkeys(
+        ["adaptive_avg_pool1d", "alpha_dropout", "group_norm", "avg_pool1d", "bilinear", "celu", "celu_", "channel_shuffle", "conv_tbc", "cosine_similarity", "hardshrink", "max_pool1d", "max_pool2d", "max_pool3d", "pairwise_distance", "pdist", "pixel_shuffle", "pixel_unshuffle", "prelu", "rrelu", "rrelu_", "selu", "selu_", "threshold", "threshold_"],
+        "nn.functional",
+    ),
 }
 
 if _typing.TYPE_CHECKING:

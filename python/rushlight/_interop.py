@@ -78,12 +78,15 @@ def from_dlpack(ext_tensor: Any, *, device: _C.device | str | None = None, copy:
 def __repr__(self: Tensor) -> str:
     from rushlight._printing import format_tensor
 
-    return format_tensor(self)
+    try:
+        return format_tensor(self)
+    except _C.ClosedTensorError as error:
+        return f"<closed tensor: {str(error).partition(': ')[2]}>"
 
 
 @_method
 def __format__(self: Tensor, format_spec: str) -> str:
-    if self.dim() == 0 and type(self) is Tensor:
+    if not self.closed and self.dim() == 0 and type(self) is Tensor:
         return format(self.item(), format_spec)
     return object.__format__(self, format_spec)
 

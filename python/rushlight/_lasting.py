@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
+import gc
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
+from types import FunctionType, ModuleType
 from typing import Any, Self
 
 from rushlight._C import Tensor
 
-CONTAINERS = (tuple, list, dict, set, frozenset)
-
 # By id, since subclasses may define equality.
-_holders: dict[int, weakref.ref[HoldsState]] = {}
-
-
-def tensors_in(values: Iterable[object], containers: tuple[type, ...] = CONTAINERS) -> Iterator[Tensor]:
-    """The tensors among `values`, and at any depth within those of them that are `containers`."""
-    pending, seen = list(values), set()
-    while pending:
-        value: Any = pending.pop()
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, containers) and id(value) not in seen:
-            seen.add(id(value))
-            container: Any = value
-            pending += [*container, *container.values()] if isinstance(container, dict) else container
+_holders: weakref.WeakValueDictionary[int, HoldsState] = weakref.WeakValueDictionary()
 
 
 class HoldsState:
@@ -32,16 +21,41 @@ class HoldsState:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         holder = super().__new__(cls)
-        key = id(holder)
-        _holders[key] = weakref.ref(holder, lambda _, forget=_holders.pop: forget(key, None))  # type: ignore[misc]
+        _holders[id(holder)] = holder
         return holder
 
     def _lasting_tensors(self) -> Iterable[Tensor]:
         return tensors_in(vars(self).values())
 
 
+def _contents(value: object) -> Iterable[object]:
+    if isinstance(value, dict):
+        return [*value, *value.values()]
+    if isinstance(value, tuple | list | set | frozenset | deque):
+        return value
+    if isinstance(value, partial):
+        return value.func, value.args, value.keywords
+    if isinstance(value, FunctionType):
+        return gc.get_referents(*value.__closure__ or ())
+    if isinstance(value, HoldsState | type | ModuleType) or not type(value).__dictoffset__:
+        return ()
+    return vars(value).values()
+
+
+def tensors_in(values: Iterable[object], within: type = object) -> Iterator[Tensor]:
+    """The tensors among `values`, and at any depth in the containers, closures and plain objects of type `within`."""
+    pending, seen = list(values), set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Tensor):
+            yield value
+        elif isinstance(value, within) and id(value) not in seen:
+            seen.add(id(value))
+            pending += _contents(value)
+
+
 def lasting_tensors() -> Iterator[Tensor]:
-    for reference in list(_holders.values()):
+    for reference in _holders.valuerefs():
         holder = reference()
         if holder is not None:
             yield from holder._lasting_tensors()

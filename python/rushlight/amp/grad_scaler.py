@@ -9,6 +9,7 @@ from typing import Any
 
 from rushlight import _C, cuda
 from rushlight._C import Tensor
+from rushlight._lasting import HoldsState
 from rushlight.optim import Optimizer
 
 _SAVED = {
@@ -30,7 +31,7 @@ def _all_finite(tensors: list[Tensor]) -> bool:
     return all(math.isfinite(value) for found in extremes.values() for value in _C.stack(found).tolist())
 
 
-class GradScaler:
+class GradScaler(HoldsState):
     """Multiplies the loss by a scale before `backward`, and divides the gradients by it before the update.
 
     An iteration is `scaler.scale(loss).backward()`, `scaler.step(optimizer)`, `scaler.update()`. When a gradient is not

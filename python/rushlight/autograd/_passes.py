@@ -72,7 +72,9 @@ def grad(
         if gradient is None and materialize_grads:
             found[place] = _C.zeros_like(inputs[place], requires_grad=create_graph)
         elif gradient is None and not allow_unused:
-            raise RuntimeError(f"grad: input {place} was not used in the graph; pass allow_unused=True if that is right")
+            raise RuntimeError(
+                f"grad: input {place} was not used in the graph; pass allow_unused=True if that is right"
+            )
     return tuple(found)
 
 

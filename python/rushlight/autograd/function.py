@@ -10,6 +10,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.autograd.grad_mode import no_grad
+from rushlight.memory._scope import disown
 
 
 class FunctionCtx:
@@ -110,10 +111,13 @@ class Function:
             ctx._tensor_outputs = [isinstance(result, Tensor) for result in results]
             outputs = [result for result in results if isinstance(result, Tensor)]
             name, saved = f"{cls.__name__}Backward", list(ctx._to_save)
-            recorded = _C.record_function(ctx, name, ctx._wants_zeros, inputs, outputs, ctx._dirty, ctx._constant, saved)
+            recorded = _C.record_function(
+                ctx, name, ctx._wants_zeros, inputs, outputs, ctx._dirty, ctx._constant, saved
+            )
             dirty = {id(tensor) for tensor in ctx._dirty}
         finally:
             ctx._to_save = ctx._dirty = ctx._constant = ()
+        disown(ctx)
         fresh = {id(old): old if id(old) in dirty else new for old, new in zip(outputs, recorded, strict=True)}
         results = tuple(fresh.get(id(result), result) for result in results)
         return results if isinstance(answer, tuple) else results[0]

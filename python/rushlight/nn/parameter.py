@@ -16,6 +16,10 @@ def _wrap(cls: type[Tensor], data: Tensor | None, requires_grad: bool) -> Any:
     return Tensor._make_subclass(cls, rl.empty(0) if data is None else data, requires_grad)
 
 
+def _as_plain_text(tensor: Tensor) -> str:
+    return Tensor.__repr__(tensor if tensor.closed else _wrap(Tensor, tensor, tensor.requires_grad))
+
+
 class Parameter(Tensor):
     """A tensor that is trained: it appears in its module's `parameters()`. It shares memory with `data`."""
 
@@ -23,7 +27,7 @@ class Parameter(Tensor):
         return _wrap(cls, data, requires_grad)
 
     def __repr__(self) -> str:
-        return f"Parameter containing:\n{_wrap(Tensor, self, self.requires_grad)!r}"
+        return f"Parameter containing:\n{_as_plain_text(self)}"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Unlike other tensors, a parameter leaves its gradient behind."""
@@ -45,4 +49,4 @@ class Buffer(Tensor):
         return buffer
 
     def __repr__(self) -> str:
-        return repr(_wrap(Tensor, self, self.requires_grad))
+        return _as_plain_text(self)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from rushlight._C import Tensor
+from rushlight._lasting import HoldsState
 from rushlight.utils.hooks import RemovableHandle
 
 __all__ = ["Optimizer", "register_optimizer_step_post_hook", "register_optimizer_step_pre_hook"]
@@ -90,7 +91,7 @@ def _copy_for(param: Tensor, value: Any, name: Any = None) -> Any:
     return value
 
 
-class Optimizer:
+class Optimizer(HoldsState):
     """The base class of optimizers. A subclass passes its options' defaults here, and defines `step`.
 
     `params` holds tensors, (name, tensor) pairs, or dicts. A dict is a parameter group: its "params", and the options

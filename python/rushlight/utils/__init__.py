@@ -1,5 +1,5 @@
 """Tools around training."""
 
-from rushlight.utils import checkpoint, dlpack, hooks
+from rushlight.utils import checkpoint, data, dlpack, hooks
 
-__all__ = ["checkpoint", "dlpack", "hooks"]
+__all__ = ["checkpoint", "data", "dlpack", "hooks"]

@@ -11,6 +11,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.autograd import enable_grad
 from rushlight.autograd.graph import saved_tensors_hooks
+from rushlight.memory._scope import disown
 from rushlight.random import fork_rng, get_rng_state, set_rng_state
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
@@ -41,7 +42,7 @@ class _Segment:
 
     def __init__(self, call: functools.partial[Any], preserve_rng_state: bool) -> None:
         self.call = call
-        self.rng_state = get_rng_state() if preserve_rng_state else None
+        self.rng_state = _C.own_handle(get_rng_state()) if preserve_rng_state else None
         self.autocast = _autocast_state()
         self.versions = self.input_versions()
         self.count = 0
@@ -107,9 +108,14 @@ def checkpoint(
     """
     if not _C.is_grad_enabled():
         return function(*args, **kwargs)
-    segment = _Segment(functools.partial(function, *args, **kwargs), preserve_rng_state)
+    # The second run has handles of its own, so that closing an argument does not break it.
+    kept = [
+        _C.own_handle(argument) if type(argument) is Tensor and not vars(argument) else argument for argument in args
+    ]
+    segment = _Segment(functools.partial(function, *kept, **kwargs), preserve_rng_state)
+    disown(segment.call)
     with saved_tensors_hooks(segment.pack, _Slot.unpack):
-        return segment.call()
+        return function(*args, **kwargs)
 
 
 def checkpoint_sequential(

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._lasting import HoldsState, tensors_in
 from rushlight.autograd import no_grad
 from rushlight.nn.common_types import _Device
 from rushlight.nn.modules import _loading
@@ -29,7 +30,7 @@ _TABLE_TYPES: dict[str, type[Table]] = {
 }
 
 
-class Module(Hookable):
+class Module(Hookable, HoldsState):
     """A layer or model. A subclass assigns its parameters, buffers and children in `__init__` and defines `forward`."""
 
     training: bool
@@ -104,6 +105,10 @@ class Module(Hookable):
                 self._non_persistent_buffers_set.discard(name)
                 return
         super().__delattr__(name)
+
+    def _lasting_tensors(self) -> Iterable[Tensor]:
+        # Members are in `__dict__` too. Lists and dictionaries are left out, since they are how leaks begin.
+        return tensors_in(self.__dict__.values(), tuple)
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(self.__dict__)

@@ -7,6 +7,7 @@ import warnings
 from typing import Any
 
 from rushlight._C import Tensor
+from rushlight._lasting import HoldsState
 
 from .._fused import Group, Rate
 from ..optimizer import Optimizer, StateDict
@@ -33,7 +34,7 @@ def restore_attributes(function: Any, attributes: dict[str, Any] | None) -> None
         vars(function).update(attributes)
 
 
-class LRScheduler:
+class LRScheduler(HoldsState):
     """The base class of schedulers. A subclass defines `get_lr`, from `last_epoch` and `base_lrs`.
 
     Making a scheduler sets the rates for the step after `last_epoch`.

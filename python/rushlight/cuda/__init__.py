@@ -1,5 +1,8 @@
 """What scripts ask before they choose a device. This build runs on the CPU only."""
 
+from importlib import import_module
+from types import ModuleType
+
 __all__ = ["device_count", "is_available", "manual_seed", "manual_seed_all"]
 
 
@@ -19,3 +22,10 @@ def manual_seed(seed: int) -> None:
 
 def manual_seed_all(seed: int) -> None:
     """Seed every GPU's generator. With no GPU there is nothing to do."""
+
+
+def __getattr__(name: str) -> ModuleType:
+    # On first use, because `rushlight.amp` imports this package.
+    if name == "amp":
+        return import_module("rushlight.cuda.amp")
+    raise AttributeError(f"module 'rushlight.cuda' has no attribute {name!r}")

@@ -1,0 +1,236 @@
+"""Every native derivative against finite differences, to first and second order."""
+
+import math
+
+import pytest
+
+import rushlight as rl
+from rushlight import _C
+from rushlight.autograd import gradcheck, gradgradcheck
+
+
+def randn(*shape):
+    return rl.randn(shape, dtype=rl.float64)
+
+
+def inside(low, high, *shape):
+    return rl.rand(shape, dtype=rl.float64) * (high - low) + low
+
+
+def with_zeros(*shape):
+    x = randn(*shape)
+    x.view(-1)[1::4] = 0
+    return x
+
+
+def seeded(function):
+    def repeatable(*args):
+        rl.manual_seed(0)
+        return function(*args)
+
+    return repeatable
+
+
+def ints(*values):
+    return rl.tensor(values)
+
+
+def sparse(values):
+    return _C.sparse_from_parts(ints([0, 2, 0, 1], [1, 0, 1, 2]), values, (3, 3))
+
+
+def written_through_views(x, y):
+    z = x.clone()
+    z[1].mul_(y)
+    z.t()[0] = y[:2].exp()
+    return z * z[0]
+
+
+CASES = {}
+
+
+def case(name, function, *inputs, covers=""):
+    """Each input is a shape to draw from the normal distribution, or a function that makes the tensor."""
+    CASES[name] = (function, inputs, {name.split(":")[0], *covers.split()})
+
+
+for name in ["neg", "abs", "sign", "floor", "ceil", "round", "trunc", "exp", "exp2", "expm1", "sin", "cos", "atan", "sinh", "cosh", "tanh", "asinh", "erf", "erfc"]:
+    case(name, getattr(_C, name), (2, 3))
+for name in ["sigmoid", "silu", "gelu", "relu", "leaky_relu", "clone", "t", "tril", "triu", "squeeze", "flatten"]:
+    case(name, getattr(_C, name), (2, 3))
+for name in ["reciprocal", "sqrt", "rsqrt", "log", "log2", "log10", "log1p", "tan", "asin", "acos", "atanh", "erfinv", "lgamma", "digamma"]:
+    case(name, getattr(_C, name), lambda: inside(0.2, 0.8, 2, 3))
+for name in ["add", "sub", "mul", "div", "floor_divide", "remainder", "fmod", "maximum", "minimum", "atan2", "hypot", "copysign"]:
+    case(name, getattr(_C, name), (2, 3), lambda: inside(0.5, 2, 3))
+    case(
+        f"{name}:in_place", lambda a, b, name=name: getattr(a.clone(), f"{name}_")(b), (2, 3), lambda: inside(0.5, 2, 3)
+    )
+for name in ["sum", "mean", "var", "std", "amax", "amin", "max", "min", "prod", "cumsum", "cumprod", "logcumsumexp", "cummax", "cummin", "sort"]:
+    case(name, lambda x, name=name: getattr(_C, name)(x, 1), (2, 5, 2))
+for name in ["softmax", "log_softmax", "unsqueeze", "unbind"]:
+    case(name, lambda x, name=name: getattr(_C, name)(x, 1), (2, 3, 2))
+for rank in (1, 2, 3):
+    size, kernel = (5, 4, 3)[:rank], (2,) * rank
+    convolve, transposed = getattr(_C, f"conv{rank}d"), getattr(_C, f"conv_transpose{rank}d")
+    case(f"conv{rank}d", lambda *a, f=convolve: f(*a, 2, 1, 2, 2), (1, 2, *size), (4, 1, *kernel), (4,))
+    case(f"conv_transpose{rank}d", lambda *a, f=transposed: f(*a, 2, 1, 1), (1, 2, *kernel), (2, 1, *kernel), (1,))
+    for kind in ("max", "avg"):
+        pool, adaptive = getattr(_C, f"{kind}_pool{rank}d"), getattr(_C, f"adaptive_{kind}_pool{rank}d")
+        case(f"{kind}_pool{rank}d", lambda x, f=pool: f(x, 3, 2, 1, ceil_mode=True), (1, *size))
+        case(f"adaptive_{kind}_pool{rank}d", lambda x, f=adaptive: f(x, 2), (1, *size))
+for reduce in ("sum", "prod", "amax", "amin"):
+    merge = lambda x, s, how=reduce: _C.scatter_combine(x, 0, ints(0, 2, 0, 0, 1, 2), s, how)  # noqa: E731
+    case(f"scatter_combine:{reduce}", merge, (3,), (lambda: with_zeros(6)) if reduce == "prod" else (6,))
+for cell, gates in {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4}.items():
+    case(
+        f"recurrent:{cell}",
+        lambda x, h, c, *w, cell=cell: _C.recurrent(
+            cell, x, [2, 2, 1], h, c if cell == "lstm" else None, *w, reverse=True
+        ),
+        *[(5, 2), (2, 2), (2, 2), (2 * gates, 2), (2 * gates, 2), (2 * gates,), (2 * gates,)],
+    )
+case(
+    "recurrent:projected",
+    lambda x, h, c, *w: _C.recurrent("lstm", x, None, h, c, *w),
+    *[(2, 2, 1), (2, 1), (2, 2), (8, 1), (8, 1), (8,), (8,), (1, 2)],
+)
+for shape in [(2, 3, 2), (2, 2), (2, 3)]:
+    case(f"linalg_qr:{shape}", _C.linalg_qr, shape)
+    case(f"linalg_svdvals:{shape}", _C.linalg_svdvals, shape)
+for reduction in ("none", "mean", "sum"):
+    weight, target = rl.tensor([0.5, 2, 1], dtype=rl.float64), ints(2, -100, 0)
+    case(f"nll_loss:{reduction}", lambda x, r=reduction: _C.nll_loss(x, target, weight, reduction=r), (3, 3))
+    case(f"cross_entropy:{reduction}", lambda x, r=reduction: _C.cross_entropy(x, target, weight, -100, r, 0.1), (3, 3))
+    case(f"mse_loss:{reduction}", lambda x, y, r=reduction: _C.mse_loss(x, y, r), (2, 3), (3,))
+
+case("acosh", _C.acosh, lambda: inside(1.5, 3, 3))
+case("polygamma", lambda x: _C.polygamma(1, x), lambda: inside(0.5, 3, 3))
+case("gelu:tanh", lambda x: _C.gelu(x, "tanh"), (5,))
+case("pow", _C.pow, lambda: inside(0.5, 2, 2, 3), (3,))
+case("pow:numbers", lambda x: (x**3, 2**x, x**0, x**2), lambda: with_zeros(4))
+case("add:alpha", lambda a, b: (a.add(b, alpha=3), a.sub(b, alpha=0.5)), (3,), (3,))
+case("where", lambda a, b: _C.where(a > 0, a, b), (2, 3), (3,))
+case("masked_fill", lambda x, value: x.masked_fill(x > 0, value), (2, 3), ())
+case("clamp", _C.clamp, (8,), (8,), (8,))
+case("prod:zeros", lambda x: (x.prod(), x.prod(1), x.cumprod(1)), lambda: with_zeros(2, 5))
+case("topk", lambda x: x.topk(2), (2, 4))
+case("sum_to_size", lambda x: x.sum_to_size(1, 3), (2, 2, 3))
+case("view", lambda x: x.view(3, 2) * x.t().reshape(3, 2), (2, 3), covers="view_as reshape reshape_as unflatten")
+case("permute", lambda x: x.permute(2, 0, 1).transpose(0, 1).contiguous(), (2, 3, 2), covers="transpose contiguous to")
+case("expand", lambda x: x.expand(2, 2, 3), (2, 1), covers="expand_as")
+case("narrow", lambda x: (x.narrow(1, 1, 2), x.select(0, 1), x.diagonal(1)), (2, 3), covers="select diagonal")
+case("unfold", lambda x: x.unfold(0, 3, 2), (6, 2))
+case("as_strided", lambda x: x.as_strided((3, 2), (1, 2), 1), (2, 3))
+case("split", lambda x: (x.split(2)[1], *x.chunk(2, 1)), (5, 2), covers="chunk split_with_sizes")
+case("cat", lambda a, b: (_C.cat([a, b, a], 1), _C.stack([a, b], 1)), (2, 2), (2, 2), covers="stack")
+case("repeat", lambda x: x.repeat(2, 1, 2).flip(0, 2), (2, 2), covers="flip")
+case("constant_pad_nd", lambda x: _C.constant_pad_nd(x, (1, -1, 0, 2), 3), (2, 3))
+case(
+    "gather",
+    lambda x: (x.gather(1, ints([0, 0], [2, 1])), x.index_select(0, ints(1, 1))),
+    (2, 3),
+    covers="index_select",
+)
+case(
+    "scatter",
+    lambda x, s: (x.scatter(0, ints(2, 0), s), x.scatter_add(0, ints(1, 1), s)),
+    (3,),
+    (3,),
+    covers="scatter_add",
+)
+case("__getitem__", lambda x: (x[ints(0, 0), :, ints(1, -1)], x[x > 0], x[..., ::2]), (2, 2, 3))
+case("index_put", lambda x, v: x.t().index_put((ints(0, 0), ints(1, 1)), v, True), (2, 3), (2,))
+case("copy_", written_through_views, (2, 3), (3,))
+case("fill_", lambda x, value: (x.clone().fill_(value), x.clone()[0].zero_(), x.clone().t_().exp_()), (2, 2), ())
+case("embedding", lambda table: _C.embedding(ints([0, 2], [2, 1]), table), (3, 2))
+case("matmul", _C.matmul, (2, 1, 2, 3), (2, 3, 2), covers="bmm")
+case(
+    "matmul:shared",
+    lambda a, b, v: (a @ b, a @ b.t().contiguous().t(), a @ v, v @ b),
+    (2, 2, 3),
+    (3, 2),
+    (3,),
+    covers="mm",
+)
+case("linear", _C.linear, (2, 2, 3), (2, 3), (2,))
+case("conv_input_grad", lambda w, g: _C.conv_input_grad((1, 2, 5), w, g, 2), (2, 2, 2), (1, 2, 2))
+case("conv_weight_grad", lambda x, g: _C.conv_weight_grad(x, (2, 2, 2), g, 2), (1, 2, 5), (1, 2, 2))
+case("batch_norm", lambda x, w, b: _C.batch_norm(x, None, None, w, b, True), (3, 2, 2), (2,), (2,))
+case("batch_norm:eval", seeded(lambda *a: _C.batch_norm(a[0], randn(2), inside(1, 2, 2), *a[1:])), (3, 2), (2,), (2,))
+case("layer_norm", lambda x, w, b: _C.layer_norm(x, (2, 2), w, b), (2, 2, 2), (2, 2), (2, 2))
+case("layer_norm:shared", lambda x: _C.layer_norm(x, (3,), x * 2, x), (3,))
+case("rms_norm", lambda x, w: _C.rms_norm(x, (3,), w, 1e-3), (2, 3), (3,))
+case(
+    "dropout",
+    seeded(lambda x: _C.dropout(x, 0.5, True) * _C.feature_dropout(x, 0.3, True)),
+    (2, 3, 2),
+    covers="feature_dropout",
+)
+attend = _C.scaled_dot_product_attention
+case("scaled_dot_product_attention", lambda q, k, v: attend(q, k, v, is_causal=True), (2, 3, 2), (2, 4, 2), (4, 1))
+case("scaled_dot_product_attention:dropout", seeded(lambda x: attend(x, x, x, dropout_p=0.4)), (2, 3, 2))
+case("scaled_dot_product_attention:mask", lambda x, mask: attend(x, x, x, mask), (3, 2), (3, 3))
+case("linalg_cholesky", lambda x: _C.linalg_cholesky(x @ x.mT + rl.eye(3)), (2, 3, 3))
+case(
+    "linalg_solve_triangular",
+    lambda a, b: (
+        _C.linalg_solve_triangular(a, b, upper=True),
+        _C.linalg_solve_triangular(a, b, upper=False, left=False, unitriangular=True),
+    ),
+    lambda: inside(1, 2, 3, 3),
+    (2, 3, 3),
+)
+case(
+    "sparse_from_parts",
+    lambda v: (sparse(v).coalesce().values(), sparse(v).t().to_dense()),
+    (4,),
+    covers="coalesce values to_dense",
+)
+case(
+    "to_sparse",
+    lambda x, v: (x.to_sparse() * sparse(v) + x, x.sparse_mask(sparse(v)).to_dense()),
+    (3, 3),
+    (4,),
+    covers="sparse_mask",
+)
+case("mm:sparse", lambda v, x: (sparse(v) @ x, x.t() @ sparse(v), (sparse(v) + sparse(v * v)).sum()), (4,), (3, 2))
+
+# Their results are bools, integers or no tensors at all.
+DISCRETE = ["eq", "ne", "lt", "le", "gt", "ge", "any", "all", "argmax", "argmin", "argsort", "nonzero", "searchsorted", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "bitwise_left_shift", "bitwise_right_shift", "indices", "_indices", "_nnz", "sparse_dim", "dense_dim", "is_coalesced", "is_contiguous", "result_type", "write_out", "write_back"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_first_and_second_derivatives(name):
+    function, makers, _ = CASES[name]
+    rl.manual_seed(1)
+    inputs = [(make() if callable(make) else randn(*make)).requires_grad_() for make in makers]
+    assert gradcheck(function, inputs, atol=1e-6, rtol=1e-5)
+    assert gradgradcheck(function, inputs, atol=1e-5, rtol=1e-4)
+
+
+def test_every_native_operation_is_checked_or_declared_to_have_no_derivative():
+    covered = set(DISCRETE).union(*(covers for _, _, covers in CASES.values()))
+    unchecked = {
+        name
+        for name, _, flags, parameters in _C.signatures()
+        if any(kind.startswith("Tensor") for _, kind, *_ in parameters)
+        and "no_derivative" not in flags
+        and not name.endswith("_")  # operators and in-place forms run the plain form's derivative
+    }
+    assert unchecked <= covered, sorted(unchecked - covered)
+
+
+def test_gradcheck_notices_a_wrong_derivative():
+    class Careless(rl.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x * math.pi
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * 3
+
+    x = randn(3).requires_grad_()
+    with pytest.raises(rl.autograd.GradcheckError, match="element 0 of input 0"):
+        gradcheck(Careless.apply, x)
+    assert not gradcheck(Careless.apply, x, raise_exception=False)
