@@ -12,13 +12,15 @@ pub(crate) use workspace::Workspace;
 use large::LargeBlocks;
 use rushlight_base::{Error, MemoryStats, Result, error};
 use small::SmallBlocks;
+use std::alloc::{Layout, alloc, dealloc};
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 const ALIGNMENT: usize = 64;
 
-pub(crate) struct Heap {
+/// `CACHES` is false for a memory checker, which must see each block's bounds and the end of its life.
+pub(crate) struct Heap<const CACHES: bool = { !cfg!(feature = "uncached") }> {
     small: SmallBlocks,
     large: LargeBlocks,
     live: usize,
@@ -26,7 +28,7 @@ pub(crate) struct Heap {
     limit: usize,
 }
 
-impl Heap {
+impl<const CACHES: bool> Heap<CACHES> {
     const fn new() -> Self {
         Heap { small: SmallBlocks::new(), large: LargeBlocks::new(), live: 0, peak: 0, limit: usize::MAX }
     }
@@ -52,6 +54,8 @@ impl Heap {
         self.live -= bytes;
         match bytes {
             0 => {}
+            // SAFETY: `find` allocated the block with this layout.
+            _ if !CACHES => unsafe { dealloc(address.as_ptr(), Layout::from_size_align_unchecked(bytes, ALIGNMENT)) },
             // SAFETY: a block of this size came from `small`.
             1..=small::LIMIT => unsafe { self.small.release(address.as_ptr() as usize, bytes) },
             _ => self.large.release(address.as_ptr() as usize, bytes),
@@ -80,6 +84,11 @@ impl Heap {
     fn find(&mut self, bytes: usize) -> Option<usize> {
         match bytes {
             0 => Some(ALIGNMENT),
+            _ if !CACHES => {
+                // SAFETY: the size is not 0.
+                let start = unsafe { alloc(Layout::from_size_align(bytes, ALIGNMENT).ok()?) };
+                (!start.is_null()).then_some(start as usize)
+            }
             1..=small::LIMIT => self.small.allocate(bytes),
             _ => self.large.allocate(bytes),
         }

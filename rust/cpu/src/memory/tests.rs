@@ -5,7 +5,7 @@ const MIB: usize = 1 << 20;
 
 /// A heap of its own, with blocks that hold their size at both ends, to show any overlap.
 struct Arena {
-    heap: Heap,
+    heap: Heap<true>,
     blocks: Vec<(NonNull<u8>, usize)>,
 }
 
