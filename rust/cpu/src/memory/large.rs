@@ -1,10 +1,12 @@
 //! Large blocks: whole pages, cut by best fit from a few long reservations, and merged when freed.
 //!
-//! A free span is *warm* while memory backs it, and *cold* when it is only addresses. Because a reservation is far
-//! longer than any block, freed neighbours always merge, whatever their sizes were.
+//! Because a reservation is far longer than any block, freed neighbours always merge, whatever their sizes were.
+//! Free pages are *warm* while memory backs them, and *cold* when they are only addresses. Where a block goes does not
+//! depend on that, so a step that repeats its requests gets the same pages again.
 
 use super::os;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 const HUGE_PAGE: usize = 2 << 20;
 const RESERVATION: usize = if usize::BITS > 32 { 8 << 30 } else { SCARCE_RESERVATION };
@@ -12,10 +14,56 @@ const SCARCE_RESERVATION: usize = 64 << 20;
 /// The start of a reservation keeps small pages, so that a small program stays small.
 const SMALL_PAGED: usize = 4 << 20;
 
-#[derive(Clone, Copy)]
-struct Span {
-    bytes: usize,
-    warm: bool,
+/// A set of addresses, as ranges that do not touch.
+struct Ranges {
+    /// From each range's start to its end.
+    ends: BTreeMap<usize, usize>,
+    /// Each range's length and start.
+    by_length: BTreeSet<(usize, usize)>,
+    total: usize,
+}
+
+impl Ranges {
+    const fn new() -> Self {
+        Ranges { ends: BTreeMap::new(), by_length: BTreeSet::new(), total: 0 }
+    }
+
+    /// The last range that has addresses in `range`.
+    fn last_within(&self, range: &Range<usize>) -> Option<Range<usize>> {
+        let (&start, &end) = self.ends.range(..range.end).next_back()?;
+        (end > range.start).then_some(start..end)
+    }
+
+    /// Adds addresses that the set does not hold.
+    fn add(&mut self, mut range: Range<usize>) {
+        while let Some(neighbour) = self.last_within(&(range.start - 1..range.end + 1)) {
+            range = range.start.min(neighbour.start)..range.end.max(neighbour.end);
+            self.forget(&neighbour);
+        }
+        self.record(range);
+    }
+
+    fn remove(&mut self, range: &Range<usize>) {
+        while let Some(held) = self.last_within(range) {
+            self.forget(&held);
+            self.record(held.start..range.start);
+            self.record(range.end..held.end);
+        }
+    }
+
+    fn record(&mut self, range: Range<usize>) {
+        if !range.is_empty() {
+            self.ends.insert(range.start, range.end);
+            self.by_length.insert((range.len(), range.start));
+            self.total += range.len();
+        }
+    }
+
+    fn forget(&mut self, range: &Range<usize>) {
+        self.ends.remove(&range.start);
+        self.by_length.remove(&(range.len(), range.start));
+        self.total -= range.len();
+    }
 }
 
 struct Reservation {
@@ -28,25 +76,20 @@ struct Reservation {
 pub(super) struct LargeBlocks {
     page: usize,
     reservations: Vec<Reservation>,
-    free: BTreeMap<usize, Span>,
-    /// The warm spans as `(bytes, start)`.
-    warm: BTreeSet<(usize, usize)>,
+    free: Ranges,
+    /// A part of `free`.
+    cold: Ranges,
     used: usize,
     peak: usize,
-    pub cached: usize,
 }
 
 impl LargeBlocks {
     pub const fn new() -> Self {
-        LargeBlocks {
-            page: 0,
-            reservations: Vec::new(),
-            free: BTreeMap::new(),
-            warm: BTreeSet::new(),
-            used: 0,
-            peak: 0,
-            cached: 0,
-        }
+        LargeBlocks { page: 0, reservations: Vec::new(), free: Ranges::new(), cold: Ranges::new(), used: 0, peak: 0 }
+    }
+
+    pub fn cached(&self) -> usize {
+        self.free.total - self.cold.total
     }
 
     pub fn allocate(&mut self, bytes: usize) -> Option<usize> {
@@ -54,18 +97,11 @@ impl LargeBlocks {
             self.page = os::page_size();
         }
         let bytes = bytes.checked_next_multiple_of(self.page)?;
-        let (start, grew) = match self.warm.range((bytes, 0)..).next() {
-            Some(&(_, start)) => (start, false),
-            None => self.back_with_memory(bytes)?,
-        };
-        let mut taken = 0;
-        while taken < bytes {
-            let span = self.remove(start + taken);
-            taken += span.bytes;
-            if taken > bytes {
-                self.insert(start + bytes, Span { bytes: taken - bytes, ..span });
-            }
-        }
+        let best_fit = self.free.by_length.range((bytes, 0)..).next().map(|&(_, start)| start);
+        let start = best_fit.or_else(|| self.reserve(bytes))?;
+        let block = start..start + bytes;
+        let grew = self.cold.last_within(&block).is_some() && self.back_with_memory(&block)?;
+        self.free.remove(&block);
         self.used += bytes;
         self.peak = self.peak.max(self.used);
         // Only growth trims the cache. A loop that repeats its requests stops growing, and so stops calling the system.
@@ -78,17 +114,18 @@ impl LargeBlocks {
     pub fn release(&mut self, start: usize, bytes: usize) {
         let bytes = bytes.next_multiple_of(self.page);
         self.used -= bytes;
-        self.merge(start, Span { bytes, warm: true });
+        self.free.add(start..start + bytes);
     }
 
     pub fn empty(&mut self) {
         self.trim(0);
         self.peak = self.used;
         for reservation in std::mem::take(&mut self.reservations) {
-            let usable = reservation.bytes - self.page;
-            if self.free.get(&reservation.start).is_some_and(|span| span.bytes == usable) {
-                self.remove(reservation.start);
-                // SAFETY: all of it is free, and no span refers to it any more.
+            let usable = reservation.start..reservation.start + reservation.bytes - self.page;
+            if self.free.ends.get(&usable.start) == Some(&usable.end) {
+                self.free.remove(&usable);
+                self.cold.remove(&usable);
+                // SAFETY: all of it is free, and no range refers to it any more.
                 unsafe { os::unreserve(reservation.start, reservation.bytes) };
             } else {
                 self.reservations.push(reservation);
@@ -96,37 +133,26 @@ impl LargeBlocks {
         }
     }
 
-    /// Finds room that no warm span has. Answers its start, and whether it is growth rather than a return to old ground.
+    /// Warms a free block. Answers whether that is growth, rather than a return to old ground.
     #[cold]
-    fn back_with_memory(&mut self, bytes: usize) -> Option<(usize, bool)> {
-        let start = self.shortest_run(bytes).or_else(|| self.reserve(bytes))?;
-        let home = self.reservations.iter_mut().find(|home| (home.start..home.start + home.bytes).contains(&start))?;
+    fn back_with_memory(&mut self, block: &Range<usize>) -> Option<bool> {
+        let home =
+            self.reservations.iter_mut().find(|home| (home.start..home.start + home.bytes).contains(&block.start))?;
         // A huge page is only used where all of it is committed at the first touch.
         let rounding = if cfg!(target_os = "linux") { HUGE_PAGE } else { self.page };
-        let end = (start + bytes).next_multiple_of(rounding).min(home.start + home.bytes);
+        let end = block.end.next_multiple_of(rounding).min(home.start + home.bytes);
         // SAFETY: the pages lie within the reservation.
-        if !unsafe { os::commit(start, end - start) } {
+        if !unsafe { os::commit(block.start, end - block.start) } {
             return None;
         }
-        let grew = start + bytes > home.untouched || self.used + bytes > self.peak;
-        home.untouched = home.untouched.max(start + bytes);
-        Some((start, grew))
-    }
-
-    /// The start of the shortest run of adjacent free spans that holds `bytes`.
-    fn shortest_run(&self, bytes: usize) -> Option<usize> {
-        let mut runs: Vec<(usize, usize)> = Vec::new();
-        for (&start, span) in &self.free {
-            match runs.last_mut() {
-                Some((length, first)) if *first + *length == start => *length += span.bytes,
-                _ => runs.push((span.bytes, start)),
-            }
-        }
-        runs.into_iter().filter(|(length, _)| *length >= bytes).min().map(|(_, start)| start)
+        self.cold.remove(block);
+        let grew = block.end > home.untouched || self.used + block.len() > self.peak;
+        home.untouched = home.untouched.max(block.end);
+        Some(grew)
     }
 
     fn reserve(&mut self, bytes: usize) -> Option<usize> {
-        // The last page is never handed out, so that spans of adjacent reservations cannot merge.
+        // The last page is never handed out, so that ranges of adjacent reservations cannot merge.
         let needed = bytes.checked_add(self.page)?;
         let wanted = needed.max(if os::addresses_are_scarce() { SCARCE_RESERVATION } else { RESERVATION });
         let (start, bytes) = [wanted, needed].into_iter().find_map(|bytes| Some((os::reserve(bytes)?, bytes)))?;
@@ -135,56 +161,41 @@ impl LargeBlocks {
             unsafe { os::prefer_huge_pages(start + SMALL_PAGED, bytes - SMALL_PAGED) };
         }
         self.reservations.push(Reservation { start, bytes, untouched: start });
-        self.insert(start, Span { bytes: bytes - self.page, warm: false });
+        self.free.add(start..start + bytes - self.page);
+        self.cold.add(start..start + bytes - self.page);
         Some(start)
     }
 
-    /// Gives warm spans back to the system, the largest first, until at most `keep` bytes are cached.
+    /// Gives warm pages back to the system, from the longest ranges first, until at most `keep` bytes are cached.
     fn trim(&mut self, keep: usize) {
-        while let Some(&(bytes, start)) = self.warm.last().filter(|_| self.cached > keep) {
-            let excess = (self.cached - keep).next_multiple_of(self.page).min(bytes);
-            // Whole huge pages go first: one that is broken up comes back as small pages.
-            let top = (start + bytes) / HUGE_PAGE * HUGE_PAGE;
-            let bottom = top.saturating_sub(excess.next_multiple_of(HUGE_PAGE)).max(start.next_multiple_of(HUGE_PAGE));
-            let (from, to) = if bottom < top { (bottom, top) } else { (start + bytes - excess, start + bytes) };
-            self.remove(start);
-            for (first, end) in [(start, from), (to, start + bytes)].into_iter().filter(|(first, end)| first < end) {
-                self.insert(first, Span { bytes: end - first, warm: true });
+        // Whole huge pages go first: one that is broken up comes back as small pages.
+        for granule in [HUGE_PAGE, self.page] {
+            if self.cached() <= keep {
+                return;
             }
-            // SAFETY: the span is free.
-            unsafe { os::discard(from, to - from) };
-            self.merge(from, Span { bytes: to - from, warm: false });
+            for warm in self.warm_ranges().into_iter().rev() {
+                let excess = self.cached().saturating_sub(keep).next_multiple_of(granule);
+                let end = warm.end / granule * granule;
+                let start = end.saturating_sub(excess).max(warm.start.next_multiple_of(granule));
+                if start < end {
+                    // SAFETY: the pages are free.
+                    unsafe { os::discard(start, end - start) };
+                    self.cold.add(start..end);
+                }
+            }
         }
     }
 
-    fn merge(&mut self, mut start: usize, mut span: Span) {
-        if self.free.get(&(start + span.bytes)).is_some_and(|next| next.warm == span.warm) {
-            span.bytes += self.remove(start + span.bytes).bytes;
+    /// The shortest first.
+    fn warm_ranges(&self) -> Vec<Range<usize>> {
+        let mut warm = Vec::new();
+        for (&(mut start), &end) in &self.free.ends {
+            for (&cold_start, &cold_end) in self.cold.ends.range(start..end).chain([(&end, &end)]) {
+                warm.extend((start < cold_start).then_some(start..cold_start));
+                start = cold_end;
+            }
         }
-        if let Some((&before, previous)) = self.free.range(..start).next_back()
-            && before + previous.bytes == start
-            && previous.warm == span.warm
-        {
-            span.bytes += self.remove(before).bytes;
-            start = before;
-        }
-        self.insert(start, span);
-    }
-
-    fn insert(&mut self, start: usize, span: Span) {
-        self.free.insert(start, span);
-        if span.warm {
-            self.warm.insert((span.bytes, start));
-            self.cached += span.bytes;
-        }
-    }
-
-    fn remove(&mut self, start: usize) -> Span {
-        let span = self.free.remove(&start).expect("a free span starts here");
-        if span.warm {
-            self.warm.remove(&(span.bytes, start));
-            self.cached -= span.bytes;
-        }
-        span
+        warm.sort_by_key(Range::len);
+        warm
     }
 }

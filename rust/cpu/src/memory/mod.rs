@@ -63,7 +63,7 @@ impl<const CACHES: bool> Heap<CACHES> {
     }
 
     pub fn stats(&self) -> MemoryStats {
-        let cached_bytes = self.small.cached + self.large.cached;
+        let cached_bytes = self.small.cached + self.large.cached();
         MemoryStats { live_bytes: self.live, peak_bytes: self.peak, cached_bytes }
     }
 

@@ -76,13 +76,13 @@ fn the_figures_are_exact() {
 #[test]
 fn a_repeated_step_settles() {
     let mut arena = Arena::new();
-    let held = [(); 6].map(|()| {
+    let held = [(); 4].map(|()| {
         arena.churn(2, 23);
         let large: Vec<_> = arena.blocks.iter().copied().filter(|block| block.1 > small::LIMIT).collect();
         arena.release_all();
         (large, arena.heap.stats().cached_bytes)
     });
-    assert!(held[4] == held[5]);
+    assert!(held[2] == held[3]);
 }
 
 #[test]
