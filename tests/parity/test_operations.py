@@ -125,6 +125,7 @@ def test_reductions_over_nan_and_infinity(source):
     "lib.asarray([1, 2], dtype=lib.int8), lib.asarray(np.ones(2), copy=False), lib.asarray(lib.eye(2), copy=True)",
     "lib.frombuffer(bytes(range(9)), dtype=lib.int16, offset=1), lib.frombuffer(bytearray(4), dtype=lib.bfloat16)",
     "lib.block_diag(lib.tensor(1.0), lib.ones(2).half()), lib.nan_to_num_(lib.tensor([nan]))",
+    "+lib.rand(2), lib.rand(2).addcmul_(0.5, lib.rand(2), lib.rand(2)), lib.rand(2).addcdiv(2, *lib.rand(2, 2))",
     "lib.eye(2).new_zeros(size=(2, 1)), lib.eye(2).long().new_ones(2, 3), lib.eye(2).new_tensor([1, 2])",
 )
 def test_shapes_and_options_that_no_sample_has(source):

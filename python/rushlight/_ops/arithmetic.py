@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
@@ -35,6 +36,9 @@ def positive(input: Tensor) -> Tensor:
     if input.dtype == _C.bool:
         raise RuntimeError("bool tensors have no sign")
     return unchanged(input)
+
+
+setattr(Tensor, "__pos__", positive)  # noqa: B010
 
 
 @operation()
@@ -147,9 +151,13 @@ def nan_to_num(
     return _C.where(input == -math.inf, -largest if neginf is None else neginf, result)
 
 
-def _add_scaled(
-    input: Tensor, first: Tensor, second: Tensor, value: Operand, *, divide: bool, in_place: bool
-) -> Tensor:
+def _add_scaled(input: Tensor, operands: tuple[Any, ...], value: Operand, *, divide: bool, in_place: bool) -> Tensor:
+    if len(operands) > 2:
+        # Older code gives the value first.
+        if len(operands) > 3 or value != 1:
+            raise TypeError("expected two tensors and one value")
+        value = operands[0]
+    first, second = operands[-2:]
     dtype = input.dtype
     if not dtype == first.dtype == second.dtype:
         dtype = common_type(input, first, second)
@@ -166,27 +174,27 @@ def _add_scaled(
 
 
 @operation(method=True, out=True)
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+def addcmul(input: Tensor, tensor1: Operand, tensor2: Tensor, *last: Tensor, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
-    return _add_scaled(input, tensor1, tensor2, value, divide=False, in_place=False)
+    return _add_scaled(input, (tensor1, tensor2, *last), value, divide=False, in_place=False)
 
 
 @operation(method=True)
-def addcmul_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+def addcmul_(input: Tensor, tensor1: Operand, tensor2: Tensor, *last: Tensor, value: Operand = 1) -> Tensor:
     """`addcmul`, in place."""
-    return _add_scaled(input, tensor1, tensor2, value, divide=False, in_place=True)
+    return _add_scaled(input, (tensor1, tensor2, *last), value, divide=False, in_place=True)
 
 
 @operation(method=True, out=True)
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+def addcdiv(input: Tensor, tensor1: Operand, tensor2: Tensor, *last: Tensor, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
-    return _add_scaled(input, tensor1, tensor2, value, divide=True, in_place=False)
+    return _add_scaled(input, (tensor1, tensor2, *last), value, divide=True, in_place=False)
 
 
 @operation(method=True)
-def addcdiv_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+def addcdiv_(input: Tensor, tensor1: Operand, tensor2: Tensor, *last: Tensor, value: Operand = 1) -> Tensor:
     """`addcdiv`, in place."""
-    return _add_scaled(input, tensor1, tensor2, value, divide=True, in_place=True)
+    return _add_scaled(input, (tensor1, tensor2, *last), value, divide=True, in_place=True)
 
 
 @elementwise

@@ -7,7 +7,6 @@ from rushlight import _C
 from rushlight._C import Tensor
 
 from ._common import (
-    HALF_TYPES,
     Dims,
     Number,
     Operand,
@@ -58,8 +57,6 @@ def _for_scatter(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tens
 def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """Adds `alpha` times the entries of `source` along `dim` to those that `index` lists."""
     places = _for_scatter(input, dim, index, source)
-    if input.dtype in HALF_TYPES:
-        return input.copy_(widened(input).scatter_add_(dim, places, widened(source) * alpha))
     return input.scatter_add_(dim, places, source if alpha == 1 else (source * alpha).to(source.dtype))
 
 

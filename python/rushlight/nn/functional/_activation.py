@@ -129,7 +129,7 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
 
 
 def _bounded(x: Tensor, low: float, high: float) -> Tensor:
-    """`clamp` whose gradient is 0 at the bounds themselves."""
+    """`clamp` that saves only masks, so that its input may then be overwritten in place."""
     if not (x.requires_grad and _C.is_grad_enabled()):
         return x.clamp(low, high)
     return where(x <= low, low, where(x >= high, high, x))
@@ -204,7 +204,7 @@ def log_one_plus_exp(x: Tensor) -> Tensor:
     return where(positive, x, 0) + where(positive, -x, x).exp().log1p()
 
 
-@operation()
+@operation(out=True)
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above `threshold`."""
     x = wide_float(input)
@@ -212,7 +212,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return where(scaled > threshold, x, log_one_plus_exp(scaled) / beta).to(input.dtype)
 
 
-@operation()
+@operation(out=True)
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(x))`."""
     return -log_one_plus_exp(-wide_float(input)).to(input.dtype)
@@ -239,14 +239,14 @@ def tanhshrink(input: Tensor) -> Tensor:
     return rounded_like(x - x.tanh(), input)
 
 
-@operation()
+@operation(out=True)
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`x` where `|x|` is above `lambd`, else 0."""
     require_float(input)
     return where(input.detach().abs() <= lambd, 0, input)
 
 
-@operation()
+@operation(out=True)
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`x` moved towards 0 by `lambd`, and no further than 0."""
     if not lambd >= 0:
