@@ -7,7 +7,7 @@ use crate::types::{PyDType, PyDevice, PyGenerator, PyMemoryFormat};
 use crate::{construct, numpy};
 use pyo3::exceptions::{PyIndexError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyEllipsis, PyFloat, PyInt, PyList, PyRange, PySlice, PyString, PyTuple};
+use pyo3::types::{PyBool, PyEllipsis, PyFloat, PyInt, PyList, PySlice, PyString, PyTuple};
 use pyo3::{ffi, intern};
 use rushlight::internal::{Index, Kind, Value};
 use rushlight::{DType, Scalar, Tensor};
@@ -134,6 +134,11 @@ pub fn convert(object: &Object<'_>, kind: Kind) -> PyResult<Option<Value>> {
     })
 }
 
+pub fn is_sequence(object: &Object<'_>) -> bool {
+    // SAFETY: the object is alive, and this thread is attached.
+    unsafe { ffi::PySequence_Check(object.as_ptr()) != 0 }
+}
+
 fn indices(object: &Object<'_>) -> PyResult<Vec<Index>> {
     if let Ok(tuple) = object.cast::<PyTuple>() {
         return tuple.iter().map(|entry| index(&entry)).collect();
@@ -179,17 +184,17 @@ fn index(object: &Object<'_>) -> PyResult<Index> {
         Some(Scalar::Int(position)) => return Ok(Index::Int(position)),
         Some(Scalar::Bool(taken)) => return Ok(Index::Bool(taken)),
         Some(_) => {}
-        None if numpy::is_array(object)? => return numpy::shared_or_copied(object).map(Index::Tensor),
-        None if object.is_instance_of::<PyList>()
-            || object.is_instance_of::<PyTuple>()
-            || object.is_instance_of::<PyRange>() =>
-        {
-            let listed = construct::from_nested(object, None)?;
-            return if listed.numel() == 0 { listed.to_dtype(DType::I64).or_raise() } else { Ok(listed) }
-                .map(Index::Tensor);
-        }
         None if object.is_instance_of::<PyString>() => {
             return Err(PyTypeError::new_err("a tensor cannot be indexed by a str"));
+        }
+        None if is_sequence(object) => {
+            let listed = if numpy::is_array(object)? {
+                numpy::shared_or_copied(object)?
+            } else {
+                construct::from_nested(object, None)?
+            };
+            let untyped = listed.numel() == 0 && listed.dtype().is_float();
+            return if untyped { listed.to_dtype(DType::I64).or_raise() } else { Ok(listed) }.map(Index::Tensor);
         }
         None => {
             if let Some(position) = integer(object)? {

@@ -8,8 +8,8 @@ use crate::tensor::PyTensor;
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
-use pyo3::{PyTraverseError, PyVisit, intern};
+use pyo3::types::{PyTuple, PyWeakrefReference};
+use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, intern};
 use rushlight::internal::{
     self, Custom, CustomCall, GradOptions, Handle, Hook, HookHandle, Node, Pack, Unpack, anomaly,
 };
@@ -35,7 +35,7 @@ fn wrap_optional(tensors: Vec<Option<Tensor>>) -> Vec<Option<Fresh>> {
 }
 
 /// One tensor, or an iterable of them.
-fn load_all(tensors: &Bound<'_, PyAny>) -> PyResult<Vec<Tensor>> {
+pub fn load_all(tensors: &Bound<'_, PyAny>) -> PyResult<Vec<Tensor>> {
     match arguments::tensor(tensors)? {
         Some(single) => Ok(vec![single]),
         None => tensors.try_iter()?.map(|tensor| tensor?.cast::<PyTensor>()?.get().load()).collect(),
@@ -132,6 +132,10 @@ impl PyNode {
         PyTuple::new(py, pairs.collect::<Vec<_>>())
     }
 
+    fn _result(&self, output: usize, value: &PyTensor) -> PyResult<PyTensor> {
+        Ok(PyTensor::new(self.0.result(output, &value.load()?)))
+    }
+
     fn __repr__(&self) -> String {
         format!("<{} object at {:#x}>", self.0.name(), self.__hash__())
     }
@@ -145,12 +149,18 @@ impl PyNode {
     }
 }
 
-struct PythonHook(Py<PyAny>);
+struct PythonHook {
+    callable: Py<PyAny>,
+    /// After accumulation the hook gets the very object that it was registered on, which may be a dictionary's key.
+    leaf: Option<Py<PyWeakrefReference>>,
+}
 
 impl Hook for PythonHook {
     fn call(&self, tensor: Tensor) -> rushlight::Result<Option<Tensor>> {
         call_back(|py| {
-            let answer = self.0.bind(py).call1((Fresh::new(tensor),))?;
+            let leaf = self.leaf.as_ref().and_then(|leaf| leaf.bind(py).upgrade());
+            let answer =
+                self.callable.bind(py).call1((leaf.map_or_else(|| Fresh::new(tensor).into_bound_py_any(py), Ok)?,))?;
             match arguments::tensor(&answer)? {
                 None if !answer.is_none() => Err(PyTypeError::new_err(format!(
                     "a hook must return a tensor or None, not {}",
@@ -182,11 +192,19 @@ impl PyHookHandle {
     }
 }
 
-pub fn add_hook(tensor: &Tensor, hook: &Bound<'_, PyAny>, after_accumulation: bool) -> PyResult<PyHookHandle> {
+pub fn add_hook(
+    tensor: &Tensor,
+    hook: &Bound<'_, PyAny>,
+    leaf: Option<Py<PyWeakrefReference>>,
+) -> PyResult<PyHookHandle> {
     if !hook.is_callable() {
         return Err(PyTypeError::new_err(format!("a hook must be callable, not {}", type_name(hook))));
     }
-    tensor.register_hook(Arc::new(PythonHook(hook.clone().unbind())), after_accumulation).map(PyHookHandle).or_raise()
+    let after_accumulation = leaf.is_some();
+    tensor
+        .register_hook(Arc::new(PythonHook { callable: hook.clone().unbind(), leaf }), after_accumulation)
+        .map(PyHookHandle)
+        .or_raise()
 }
 
 /// The backward half of an `autograd.Function`.
@@ -207,14 +225,15 @@ impl Custom for PythonFunction {
 
     fn backward(
         &self,
+        node: &Arc<Node>,
         grads: Vec<Option<Tensor>>,
         saved: Vec<Option<Tensor>>,
     ) -> rushlight::Result<Vec<Option<Tensor>>> {
         call_back(|py| {
-            let results = self
-                .context
-                .bind(py)
-                .call_method1(intern!(py, "_run_backward"), (wrap_optional(grads), wrap_optional(saved)))?;
+            let results = self.context.bind(py).call_method1(
+                intern!(py, "_run_backward"),
+                (PyNode(node.clone()), wrap_optional(grads), wrap_optional(saved)),
+            )?;
             load_optional(&results.extract()?)
         })
     }
@@ -246,7 +265,7 @@ fn record_function(
 pub fn traverse(handle: &Handle, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
     let mut outcome = Ok(());
     handle.visit_owned(&mut |owned| {
-        let hook = owned.downcast_ref().map(|PythonHook(callable)| callable);
+        let hook = owned.downcast_ref().map(|hook: &PythonHook| &hook.callable);
         if outcome.is_ok() {
             outcome =
                 visit.call(hook.or_else(|| owned.downcast_ref().map(|function: &PythonFunction| &function.context)));

@@ -94,8 +94,7 @@ impl Reader {
             array.shape().iter().enumerate().try_for_each(|(dim, &length)| self.check_length(depth + dim, length))?;
             return self.push(depth + array.dim(), &array.to_scalars().or_raise()?, array.dtype());
         }
-        // SAFETY: the object is alive, and this thread is attached.
-        if unsafe { pyo3::ffi::PySequence_Check(object.as_ptr()) } == 0 || object.is_instance_of::<PyString>() {
+        if !arguments::is_sequence(object) || object.is_instance_of::<PyString>() {
             let message = format!("a tensor cannot be made from {}", type_name(object));
             return Err(match (object.is_instance_of::<PyString>(), depth) {
                 (true, 0) => PyTypeError::new_err(message),
@@ -173,7 +172,10 @@ pub fn legacy(data: &Bound<'_, PyTuple>, device: Option<&Object<'_>>) -> PyResul
     let sizes = match data.get_item(0) {
         Err(_) => PyTuple::new(py, [0])?.into_any(),
         Ok(first) if data.len() > 1 || first.is_instance_of::<PyInt>() => data.clone().into_any(),
-        Ok(first) if first.is_instance_of::<PyTensor>() => return Ok(convert(&first, None, device)?.0),
+        Ok(first) if first.is_instance_of::<PyTensor>() => {
+            let (source, _) = convert(&first, None, device)?;
+            return if source.is_sparse() { Ok(source) } else { source.alias().or_raise() };
+        }
         Ok(first)
             if first.get_type().is(size_object(py, &[])?.get_type())
                 || (numpy::is_scalar(&first)? && arguments::integer(&first)?.is_some()) =>

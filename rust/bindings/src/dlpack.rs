@@ -91,7 +91,7 @@ impl Managed for Versioned {
     }
 
     fn contents(&self) -> Option<(Array, bool)> {
-        (self.version[0] == 1).then(|| (self.array, self.flags & READ_ONLY == 0))
+        (self.version[0] == 1).then_some((self.array, self.flags & READ_ONLY == 0))
     }
 }
 

@@ -125,7 +125,7 @@ impl Overload {
             let fits = match name {
                 "out" if has(flags::OUT) && !entry.in_place => object.is_none() || read_out(&object, extras)?,
                 "requires_grad" if has(flags::FACTORY) => {
-                    object.extract().map(|wanted| extras.requires_grad = wanted).is_ok()
+                    object.extract().map(|wanted: Option<bool>| extras.requires_grad = wanted == Some(true)).is_ok()
                 }
                 "pin_memory" if has(flags::FACTORY) => object.is_none() || object.extract::<bool>().is_ok(),
                 "layout" if has(flags::FACTORY) => match object.cast::<PyLayout>() {

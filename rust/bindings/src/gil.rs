@@ -34,14 +34,13 @@ impl Shift {
         let before = IS_WORKING.replace(working);
         if before && !working {
             WORKING.fetch_sub(1, SeqCst);
-        }
-        while working && !before {
+        } else if working && !before {
             WORKING.fetch_add(1, SeqCst);
-            if FORKS.load(SeqCst) == 0 {
-                break;
+            while FORKS.load(SeqCst) > 0 {
+                WORKING.fetch_sub(1, SeqCst);
+                std::thread::sleep(PAUSE);
+                WORKING.fetch_add(1, SeqCst);
             }
-            WORKING.fetch_sub(1, SeqCst);
-            std::thread::sleep(PAUSE);
         }
         before
     }

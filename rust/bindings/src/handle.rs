@@ -11,30 +11,37 @@ use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 /// How many scopes are open, on all threads.
 static OPEN_SCOPES: AtomicIsize = AtomicIsize::new(0);
 
-pub enum Slot {
-    Open(Handle),
-    /// Says what it was and where it was closed.
-    Closed(Box<str>),
+/// All zero bytes must be a closed slot: Python's collector can meet a new object before it has been filled in.
+pub struct Slot {
+    handle: Option<Handle>,
+    /// Once closed: what it was, and where it was closed.
+    note: Option<Box<str>>,
 }
 
 impl Slot {
     #[inline]
+    pub fn open(handle: Handle) -> Slot {
+        Slot { handle: Some(handle), note: None }
+    }
+
+    pub fn closed(note: String) -> Slot {
+        Slot { handle: None, note: Some(note.into()) }
+    }
+
+    #[inline]
     pub fn handle(&self) -> Option<&Handle> {
-        if let Slot::Open(handle) = self { Some(handle) } else { None }
+        self.handle.as_ref()
     }
 
     #[inline]
     pub fn load(&self) -> PyResult<Tensor> {
-        match self {
-            Slot::Open(handle) => Ok(handle.load()),
-            Slot::Closed(note) => Err(closed(note)),
-        }
+        self.handle().map(Handle::load).ok_or_else(|| self.refusal())
     }
-}
 
-#[cold]
-fn closed(note: &str) -> PyErr {
-    ClosedTensorError::new_err(format!("this tensor cannot be used: {note}"))
+    #[cold]
+    fn refusal(&self) -> PyErr {
+        ClosedTensorError::new_err(format!("this tensor cannot be used: {}", self.note.as_deref().unwrap_or_default()))
+    }
 }
 
 /// A tensor on its way to Python, where the current scope takes note of it.

@@ -109,10 +109,16 @@ pub fn from_numpy(ndarray: &Object<'_>) -> PyResult<Fresh> {
     share(&as_array(ndarray)?).map(Fresh::new)
 }
 
-/// The values of an array or NumPy scalar, copied only if their strides, alignment or byte order demand it.
+/// The values of an array or NumPy scalar, copied only if their dtype, strides, alignment or byte order demand it.
 pub fn shared_or_copied(object: &Object<'_>) -> PyResult<Tensor> {
     let array = as_array(object)?;
-    let dtype = dtype_of(&array)?.ok_or_else(|| unsupported(&array))?;
+    let Some(dtype) = dtype_of(&array)? else {
+        // Token files and label images come in unsigned types that tensors lack.
+        let is_unsigned = array.getattr("dtype")?.getattr("kind")?.eq("u")?;
+        let fits = is_unsigned
+            && (array.getattr("size")?.eq(0)? || array.call_method0("max")?.call_method0("item")?.le(i64::MAX)?);
+        return if fits { share(&array.call_method1("astype", ("int64", "C"))?) } else { Err(unsupported(&array)) };
+    };
     share(&array).or_else(|_| share(&array.call_method1("astype", (dtype.name(), "C"))?))
 }
 

@@ -25,7 +25,7 @@ pub struct PyTensor {
 impl PyTensor {
     #[inline]
     pub fn new(tensor: impl Into<Handle>) -> PyTensor {
-        PyTensor { slot: Mutex::new(Slot::Open(tensor.into())), grad_object: Mutex::new(None) }
+        PyTensor { slot: Mutex::new(Slot::open(tensor.into())), grad_object: Mutex::new(None) }
     }
 
     #[inline]
@@ -38,7 +38,7 @@ impl PyTensor {
         let mut slot = self.slot.lock();
         let Ok(tensor) = slot.load() else { return };
         let note = format!("it was {}{:?}, and was closed {how}", tensor.dtype(), tensor.shape());
-        let open = std::mem::replace(&mut *slot, Slot::Closed(note.into()));
+        let open = std::mem::replace(&mut *slot, Slot::closed(note));
         // Freeing may run Python code, which must not find the lock held.
         drop(slot);
         drop(open);
@@ -139,7 +139,11 @@ impl PyTensor {
     ) -> PyResult<Bound<'py, PyAny>> {
         let (py, leaf) = (cls.py(), data.load()?.detach());
         leaf.set_requires_grad(require_grad).or_raise()?;
-        let instance = py.get_type::<PyTensor>().call_method1(intern!(py, "__new__"), (cls, PyTensor::new(leaf)))?;
+        let instance =
+            py.get_type::<PyTensor>().call_method1(intern!(py, "__new__"), (cls, PyTensor::new(leaf.detach())))?;
+        let placeholder =
+            std::mem::replace(&mut *instance.cast::<PyTensor>()?.get().slot.lock(), Slot::open(leaf.into()));
+        drop(placeholder);
         tell_scope("note_new", &instance, None).map(|()| instance)
     }
 
@@ -241,7 +245,7 @@ impl PyTensor {
 
     #[setter]
     fn set_data(&self, source: &PyTensor) -> PyResult<()> {
-        self.load()?.set_data(&source.load()?).or_raise()
+        self.load()?.assign_data(&source.load()?).or_raise()
     }
 
     /// Whether gradients flow to this tensor.
@@ -323,13 +327,15 @@ impl PyTensor {
     fn backward(
         &self,
         py: Python<'_>,
-        gradient: Option<&PyTensor>,
-        retain_graph: Option<bool>,
+        gradient: Option<&Bound<'_, PyAny>>,
+        retain_graph: Option<&Bound<'_, PyAny>>,
         create_graph: bool,
         inputs: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
-        let gradient = gradient.map(PyTensor::load).transpose()?;
-        autograd::accumulate(py, &[self.load()?], &[gradient], inputs, retain_graph, create_graph)
+        let grads = gradient
+            .map_or(Ok(vec![None]), |given| autograd::load_all(given).map(|all| all.into_iter().map(Some).collect()))?;
+        let retain_graph = retain_graph.map(Bound::is_truthy).transpose()?;
+        autograd::accumulate(py, &[self.load()?], &grads, inputs, retain_graph, create_graph)
     }
 
     /// Makes backward passes fill this tensor's `.grad`, though it is no leaf.
@@ -339,12 +345,12 @@ impl PyTensor {
 
     /// Calls `hook(grad)` with each gradient of this tensor. If it returns a tensor, that is used instead.
     fn register_hook(&self, hook: &Bound<'_, PyAny>) -> PyResult<PyHookHandle> {
-        autograd::add_hook(&self.load()?, hook, false)
+        autograd::add_hook(&self.load()?, hook, None)
     }
 
     /// Calls `hook(tensor)` each time this leaf's `.grad` has been updated.
-    fn register_post_accumulate_grad_hook(&self, hook: &Bound<'_, PyAny>) -> PyResult<PyHookHandle> {
-        autograd::add_hook(&self.load()?, hook, true)
+    fn register_post_accumulate_grad_hook(this: &Bound<'_, Self>, hook: &Bound<'_, PyAny>) -> PyResult<PyHookHandle> {
+        autograd::add_hook(&this.get().load()?, hook, Some(PyWeakrefReference::new(this)?.unbind()))
     }
 
     /// The value of a tensor with one element.

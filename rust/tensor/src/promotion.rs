@@ -123,7 +123,8 @@ pub fn checked_scalar(value: Scalar, dtype: DType) -> Result<Scalar> {
     let fits = match (dtype, dtype.integer_range(), value) {
         (DType::Bool | DType::F64, ..) => true,
         (DType::U8, _, Scalar::Int(int)) => (-255..=255).contains(&int),
-        (_, Some((low, high)), _) => (low as f64..=high as f64).contains(&number),
+        (_, Some((low, high)), Scalar::Int(int)) => (low..=high).contains(&int),
+        (_, Some((low, high)), _) => (low as f64..=high as f64).contains(&number) && number < 2f64.powi(63),
         (DType::F16, ..) => !number.is_finite() || number.abs() <= half::f16::MAX.to_f64(),
         _ => !number.is_finite() || number.abs() <= f64::from(f32::MAX),
     };

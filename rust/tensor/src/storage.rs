@@ -83,8 +83,12 @@ impl Storage {
 
     /// The storage that owns this memory, if it is from our allocator.
     pub fn allocation(&self) -> Option<&Storage> {
-        let root = if let Block::Alias(root) = &self.block { root } else { self };
-        root.is_owned().then_some(root)
+        Some(self.root()).filter(|root| root.is_owned())
+    }
+
+    /// The storage that this one is an alias of, or itself.
+    pub fn root(&self) -> &Storage {
+        if let Block::Alias(root) = &self.block { root } else { self }
     }
 
     pub fn is_number(&self) -> bool {

@@ -52,6 +52,7 @@ pub(crate) struct State {
 
 /// A lasting reference to a tensor, which follows it when its data is swapped.
 #[derive(Clone)]
+#[repr(transparent)]
 pub struct Handle(pub(crate) Arc<TensorImpl>);
 
 impl Handle {
@@ -255,9 +256,18 @@ impl Tensor {
         Tensor::from_storage(storage.with_own_version(), self.layout().clone(), self.dtype(), self.device())
     }
 
-    /// Makes every handle to this tensor stand for `source`'s elements.
+    /// `set_data`, without taking over `source`'s version counter, which others' writes would move.
     #[doc(hidden)]
-    pub fn set_data(&self, source: &Tensor) -> Result<()> {
+    pub fn assign_data(&self, source: &Tensor) -> Result<()> {
+        let (ours, theirs) = (self.data.storage(), source.data.storage());
+        if source.is_sparse() || !std::ptr::eq(ours.root(), theirs.root()) {
+            return self.set_data(&source.untracked());
+        }
+        self.set_data(&Tensor::from_storage(ours.clone(), source.layout().clone(), source.dtype(), source.device()))
+    }
+
+    /// Makes every handle to this tensor stand for `source`'s elements.
+    pub(crate) fn set_data(&self, source: &Tensor) -> Result<()> {
         let dtype = source.dtype();
         ensure!(
             dtype.is_float() || !self.requires_grad(),

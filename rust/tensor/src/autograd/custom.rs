@@ -1,6 +1,6 @@
 //! Operations whose derivative the user supplies.
 
-use super::engine::Backward;
+use super::engine::{Backward, for_the_user};
 use super::mode::{Mode, mode};
 use super::node::{Action, Edge, Edges, Grads, Node, SavedValues};
 use super::saved::{Saved, Source};
@@ -17,7 +17,12 @@ pub trait Custom: Any + Send + Sync {
     fn wants_zeros(&self) -> bool;
 
     /// Turns the gradients of the tensor outputs into one for each input.
-    fn backward(&self, grads: Vec<Option<Tensor>>, saved: Vec<Option<Tensor>>) -> Result<Vec<Option<Tensor>>>;
+    fn backward(
+        &self,
+        node: &Arc<Node>,
+        grads: Vec<Option<Tensor>>,
+        saved: Vec<Option<Tensor>>,
+    ) -> Result<Vec<Option<Tensor>>>;
 }
 
 /// A custom function whose forward half has run without recording.
@@ -51,11 +56,20 @@ impl CustomCall {
             tensor.check_writable(recording, recording)?;
             tensor.data.storage().bump_version();
         }
+        let is_dirty = |tensor: &Tensor| position(&dirty, tensor).is_some();
         if !recording {
-            return Ok(outputs);
+            return outputs
+                .iter()
+                .map(|tensor| {
+                    if position(&inputs, tensor).is_some() && !is_dirty(tensor) {
+                        tensor.alias()
+                    } else {
+                        Ok(tensor.clone())
+                    }
+                })
+                .collect();
         }
 
-        let is_dirty = |tensor: &Tensor| position(&dirty, tensor).is_some();
         let is_differentiable = |tensor: &Tensor| tensor.dtype().is_float() && position(&constant, tensor).is_none();
         let keep = |tensor: &Tensor| {
             let is_input = position(&inputs, tensor).is_some() && !is_dirty(tensor);
@@ -79,7 +93,11 @@ impl CustomCall {
             }
             // A new identity, so that the function's context cannot close a cycle by holding its own output.
             let result = tensor.detach();
-            if let Some(input) = inputs.iter().find(|input| input.shares_storage(tensor)) {
+            let is_other_alias =
+                |other: &&Tensor| other.shares_storage(tensor) && !Arc::ptr_eq(&other.identity, &tensor.identity);
+            if let Some(input) =
+                inputs.iter().find(|input| input.shares_storage(tensor)).or_else(|| outputs.iter().find(is_other_alias))
+            {
                 result.link_to(input, false);
             }
             if is_differentiable(tensor) {
@@ -91,15 +109,27 @@ impl CustomCall {
     }
 }
 
+impl Node {
+    /// The elements of `value` as this node's result number `output`, if it has so many.
+    pub fn result(self: &Arc<Node>, output: usize, value: &Tensor) -> Tensor {
+        let result = value.detach();
+        if output < self.outputs.len() && result.dtype().is_float() {
+            result.set_edge(Edge { node: self.clone(), output });
+        }
+        result
+    }
+}
+
 impl Backward<'_> {
     pub(super) fn run_custom(&mut self, custom: &dyn Custom) -> Result<Grads> {
         let mut grads = Vec::new();
         for output in 0..self.grads.len() {
-            grads.push(if custom.wants_zeros() { Some(self.grad_or_zeros(output)?) } else { self.grad_at(output) });
+            let grad = if custom.wants_zeros() { Some(self.grad_or_zeros(output)?) } else { self.grad_at(output) };
+            grads.push(grad.map(for_the_user).transpose()?);
         }
         let saved =
             self.saved.iter().map(|saved| saved.as_ref().map(|saved| saved.restore(self.node, true)).transpose());
-        let results = custom.backward(grads, saved.collect::<Result<_>>()?)?;
+        let results = custom.backward(self.node, grads, saved.collect::<Result<_>>()?)?;
         let (got, inputs) = (results.len(), self.node.inputs.len());
         let complete = got >= inputs && results[inputs..].iter().all(Option::is_none);
         ensure!(complete, Runtime, "{} returned {got} gradients for {inputs} inputs", custom.name());

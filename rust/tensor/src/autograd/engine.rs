@@ -206,6 +206,11 @@ fn fitted(grad: Tensor, meta: &Meta) -> Result<Tensor> {
     grad.sum_to(shape)?.to(meta.device, meta.dtype)
 }
 
+/// Derivatives pass on repeated values without copying them, but the user's code expects to view or change a gradient.
+pub(super) fn for_the_user(grad: Tensor) -> Result<Tensor> {
+    if grad.layout().is_broadcast() { grad.contiguous() } else { Ok(grad) }
+}
+
 fn accumulate(leaf: &Tensor, grad: Tensor) -> Result<()> {
     leaf.accumulate_grad(grad)?;
     let hooks = leaf.identity.state.lock().history.hooks.clone();
@@ -229,12 +234,12 @@ fn run(roots: Vec<(Edge, Tensor)>, wanted: Option<&Wanted>, options: &GradOption
         };
         if let Some(hooks) = hooks {
             for (output, slot) in grads.iter_mut().enumerate() {
-                *slot = slot.take().map(|grad| hooks.apply(output, grad)).transpose()?;
+                *slot = slot.take().map(|grad| hooks.apply(output, for_the_user(grad)?)).transpose()?;
             }
         }
         if let Some(wanted) = wanted {
             for &(output, place) in wanted.targets.get(&sequence).into_iter().flatten() {
-                found[place] = grads[output].clone();
+                found[place] = grads[output].clone().map(for_the_user).transpose()?;
             }
             if !wanted.on_the_way.contains(&sequence) {
                 continue;

@@ -7,6 +7,7 @@ use super::{GradOptions, backward, is_grad_enabled};
 use crate::ops::copy::MemoryFormat;
 use crate::tensor::Handle;
 use crate::{Result, Tensor};
+use smallvec::smallvec;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
@@ -21,6 +22,25 @@ pub(crate) struct History {
     /// A leaf's hooks. Those of other tensors are in their node.
     pub(super) hooks: Option<Box<Hooks>>,
     pub(super) retains_grad: bool,
+}
+
+impl History {
+    /// Whether a graph can still reach this leaf's hooks.
+    pub(super) fn is_in_a_graph(&self) -> bool {
+        self.accumulator.strong_count() > 0
+    }
+}
+
+impl Drop for History {
+    /// A graph calls a leaf's hooks even if the leaf itself has gone.
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(hooks) = self.hooks.take()
+            && let Some(accumulator) = self.accumulator.upgrade()
+        {
+            accumulator.state.lock().hooks = Some(hooks);
+        }
+    }
 }
 
 impl Tensor {
@@ -112,7 +132,10 @@ impl Tensor {
     pub(crate) fn detach_in_place(&self) -> Result<()> {
         ensure!(self.base().is_none(), Runtime, "a view cannot be detached in place: use detach()");
         self.identity.requires_grad.store(false, Relaxed);
-        let edge = self.identity.state.lock().history.edge.take();
+        let mut state = self.identity.state.lock();
+        state.history.retains_grad = false;
+        let edge = state.history.edge.take();
+        drop(state);
         drop(edge);
         Ok(())
     }
@@ -123,9 +146,11 @@ impl Tensor {
         if !self.requires_grad() {
             return None;
         }
-        let history = &mut self.identity.state.lock().history;
-        if history.edge.is_some() {
-            return history.edge.clone();
+        let mut state = self.identity.state.lock();
+        let history = &mut state.history;
+        if let Some(edge) = history.edge.clone() {
+            drop(state);
+            return Some(if edge.meta().fits(self) { edge } else { self.adapted(edge) });
         }
         let node = history.accumulator.upgrade().filter(|node| node.outputs[0].fits(self)).unwrap_or_else(|| {
             let action = Action::Accumulate(Arc::downgrade(&self.identity));
@@ -134,6 +159,16 @@ impl Tensor {
             node
         });
         Some(Edge { node, output: 0 })
+    }
+
+    /// Derivatives size their buffers by an edge, so it must describe the tensor even after its data was replaced.
+    #[cold]
+    fn adapted(&self, edge: Edge) -> Edge {
+        let action = Action::Derivative(Box::new(|b| grads![b; b.grad_at(0)]));
+        Edge {
+            node: Node::new("ReplacedDataBackward0", smallvec![Some(edge)], &[self], smallvec![], action),
+            output: 0,
+        }
     }
 
     pub(super) fn set_edge(&self, edge: Edge) {

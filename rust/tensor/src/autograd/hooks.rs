@@ -1,10 +1,10 @@
 //! The user's code that runs when a gradient arrives.
 
-use super::node::{Action, Edge, Node};
+use super::node::{Action, Edge, Meta};
 use crate::tensor::{Handle, TensorImpl};
 use crate::{Result, Tensor};
+use parking_lot::Mutex;
 use std::any::Any;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 /// A callback on a tensor's gradient.
@@ -20,41 +20,42 @@ pub(crate) struct Hooks {
     retainers: Vec<(usize, Weak<TensorImpl>)>,
 }
 
+/// Empty once the hook has been removed.
+type HookCell = Mutex<Option<Arc<dyn Hook>>>;
+
 #[derive(Clone)]
 struct Entry {
-    id: u64,
     /// `None` runs after accumulation.
     output: Option<usize>,
-    hook: Arc<dyn Hook>,
+    cell: Arc<HookCell>,
 }
 
-/// Removes a hook, without keeping its tensor alive.
-pub struct HookHandle {
-    id: u64,
-    leaf: Weak<TensorImpl>,
-    node: Weak<Node>,
-}
+/// Removes a hook, without keeping it or its tensor alive.
+pub struct HookHandle(Weak<HookCell>);
 
 impl HookHandle {
     /// Removes the hook, if it is still there.
     pub fn remove(&self) {
-        let take = |hooks: &mut Option<Box<Hooks>>| {
-            let entries = &mut hooks.as_mut()?.entries;
-            Some(entries.remove(entries.iter().position(|entry| entry.id == self.id)?))
-        };
-        drop(self.leaf.upgrade().and_then(|leaf| take(&mut leaf.state.lock().history.hooks)));
-        drop(self.node.upgrade().and_then(|node| take(&mut node.state.lock().hooks)));
+        drop(self.0.upgrade().and_then(|cell| cell.lock().take()));
     }
 }
 
 impl Hooks {
+    fn add(&mut self, entry: Entry) {
+        self.entries.retain(|entry| entry.cell.lock().is_some());
+        self.entries.push(entry);
+    }
+
+    fn on(&self, output: Option<usize>) -> impl Iterator<Item = Arc<dyn Hook>> {
+        self.entries.iter().filter(move |entry| entry.output == output).filter_map(|entry| entry.cell.lock().clone())
+    }
+
     pub(super) fn apply(&self, output: usize, mut grad: Tensor) -> Result<Tensor> {
-        for entry in self.entries.iter().filter(|entry| entry.output == Some(output)) {
-            if let Some(new) = entry.hook.call(grad.clone())? {
-                let fits = new.shape() == grad.shape() && new.dtype() == grad.dtype() && new.device() == grad.device();
-                ensure!(fits, Runtime, "a hook was given the gradient {grad:?} and returned {new:?}");
-                grad = new;
-            }
+        for hook in self.on(Some(output)) {
+            // A hook that returns nothing may still have replaced the gradient's data.
+            let new = hook.call(grad.clone())?.unwrap_or_else(|| Handle::from(grad.clone()).load());
+            ensure!(Meta::of(&grad).fits(&new), Runtime, "a hook was given the gradient {grad:?} and returned {new:?}");
+            grad = new;
         }
         for (_, retainer) in self.retainers.iter().filter(|(retained, _)| *retained == output) {
             if let Some(retainer) = retainer.upgrade() {
@@ -65,29 +66,25 @@ impl Hooks {
     }
 
     pub(super) fn after_accumulation(&self, leaf: &Tensor) -> Result<()> {
-        let mut entries = self.entries.iter().filter(|entry| entry.output.is_none());
-        entries.try_for_each(|entry| entry.hook.call(leaf.clone()).map(drop))
+        self.on(None).try_for_each(|hook| hook.call(leaf.clone()).map(drop))
     }
 }
 
 impl Tensor {
     #[doc(hidden)]
     pub fn register_hook(&self, hook: Arc<dyn Hook>, after_accumulation: bool) -> Result<HookHandle> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
         let Some(Edge { node, output }) = self.edge() else {
             bail!(Runtime, "a hook cannot be registered on a tensor that does not require grad");
         };
-        let id = NEXT.fetch_add(1, Relaxed);
-        let entry = Entry { id, output: (!after_accumulation).then_some(output), hook };
-        if let Action::Accumulate(leaf) = &node.action {
-            if let Some(leaf) = leaf.upgrade() {
-                leaf.state.lock().history.hooks.get_or_insert_default().entries.push(entry);
-            }
-            return Ok(HookHandle { id, leaf: leaf.clone(), node: Weak::new() });
+        let entry = Entry { output: (!after_accumulation).then_some(output), cell: Arc::new(Mutex::new(Some(hook))) };
+        let handle = HookHandle(Arc::downgrade(&entry.cell));
+        let leaf = if let Action::Accumulate(leaf) = &node.action { leaf.upgrade() } else { None };
+        ensure!(leaf.is_some() || !after_accumulation, Runtime, "only a leaf tensor accumulates its gradient");
+        match leaf {
+            Some(leaf) => leaf.state.lock().history.hooks.get_or_insert_default().add(entry),
+            None => node.state.lock().hooks.get_or_insert_default().add(entry),
         }
-        ensure!(!after_accumulation, Runtime, "only a leaf tensor accumulates its gradient");
-        node.state.lock().hooks.get_or_insert_default().entries.push(entry);
-        Ok(HookHandle { id, leaf: Weak::new(), node: Arc::downgrade(&node) })
+        Ok(handle)
     }
 
     #[doc(hidden)]
@@ -122,10 +119,15 @@ impl Handle {
         let Some(state) = self.0.state.try_lock().filter(|_| Arc::strong_count(&self.0) == 1) else { return };
         let mut visit_hooks = |hooks: &Option<Box<Hooks>>| {
             let entries = hooks.iter().flat_map(|hooks| &hooks.entries);
-            entries.filter(|entry| Arc::strong_count(&entry.hook) == 1).for_each(|entry| visit(&*entry.hook));
+            for entry in entries.filter(|entry| Arc::strong_count(&entry.cell) == 1) {
+                if let Some(Some(hook)) = entry.cell.try_lock().as_deref() {
+                    visit(&**hook);
+                }
+            }
         };
-        // A live graph can still call a leaf's hooks, but holds the leaf weakly, so they may go with it.
-        visit_hooks(&state.history.hooks);
+        if !state.history.is_in_a_graph() {
+            visit_hooks(&state.history.hooks);
+        }
         if let Some(Edge { node, .. }) = state.history.edge.as_ref().filter(|edge| Arc::strong_count(&edge.node) == 1) {
             if let Some(state) = node.state.try_lock() {
                 visit_hooks(&state.hooks);

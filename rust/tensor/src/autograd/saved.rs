@@ -1,6 +1,6 @@
 //! Values kept for the backward pass.
 
-use super::node::{Edge, Node};
+use super::node::{Edge, Meta, Node};
 use crate::tensor::Data;
 use crate::{Result, Tensor};
 use std::cell::RefCell;
@@ -29,7 +29,7 @@ pub(super) struct Saved {
 #[derive(Clone)]
 enum Kept {
     Direct { data: Arc<Data>, version: u64 },
-    Packed { unpack: Unpack, shape: Box<[usize]>, dtype: crate::DType },
+    Packed { unpack: Unpack, like: Arc<Meta>, contiguous: bool },
 }
 
 #[derive(Clone)]
@@ -43,9 +43,11 @@ pub(super) enum Source {
 impl Saved {
     pub fn new(tensor: &Tensor, source: Source) -> Result<Saved> {
         let value = match PACK.with_borrow(Option::clone).filter(|_| !tensor.is_number()) {
-            Some(pack) => {
-                Kept::Packed { unpack: pack(tensor.detach())?, shape: tensor.shape().into(), dtype: tensor.dtype() }
-            }
+            Some(pack) => Kept::Packed {
+                unpack: pack(tensor.detach())?,
+                like: Arc::new(Meta::of(tensor)),
+                contiguous: tensor.is_contiguous(),
+            },
             None => Kept::Direct { data: tensor.data.clone(), version: tensor.version() },
         };
         Ok(Saved { value, source })
@@ -67,11 +69,13 @@ impl Saved {
                 );
                 tensor
             }
-            Kept::Packed { unpack, shape, dtype } => {
-                let tensor = unpack()?.detach();
-                let same = *tensor.shape() == **shape && tensor.dtype() == *dtype;
-                ensure!(same, Runtime, "{} saved {dtype}{shape:?}, but got back {}", owner.name(), tensor.describe());
-                tensor
+            Kept::Packed { unpack, like, contiguous } => {
+                let (tensor, shape) = (unpack()?.detach(), &like.shape);
+                let same = *tensor.shape() == shape[..];
+                ensure!(same, Runtime, "{} saved shape {shape:?}, but got back {}", owner.name(), tensor.describe());
+                // Derivatives count on all else being as it was when they saved the tensor.
+                let tensor = tensor.to(like.device, like.dtype)?;
+                if *contiguous { tensor.contiguous()? } else { tensor }
             }
         };
         match &self.source {

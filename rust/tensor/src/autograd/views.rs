@@ -3,7 +3,6 @@
 //! A view knows its base. A write through it becomes part of the base's history, and every view takes a new edge
 //! from the base when it sees that the version has moved.
 
-use super::engine::Backward;
 use super::mode::Mode;
 use super::node::{Action, Edge, Grads, Node};
 use super::{Call, is_grad_enabled};
@@ -73,14 +72,32 @@ impl Tensor {
             Some(link) if link.version != version => link.version = version,
             _ => return,
         }
-        if let Some((base, true)) = self.live_base()
-            && let Some(edge) = base.edge()
-        {
+        let Some((base, follows_base)) = self.live_base() else { return };
+        let action = if follows_base {
             let (inner, outer) = (self.layout().clone(), base.layout().clone());
-            let derivative = move |b: &mut Backward| grads![b; strided_gradient(&b.grad()?, &inner, &outer)?];
-            let action = Action::Derivative(Box::new(derivative));
+            Action::Derivative(Box::new(move |b| grads![b; strided_gradient(&b.grad()?, &inner, &outer)?]))
+        } else if self.identity.requires_grad.load(Relaxed) && !base.is_leaf() {
+            Action::Derivative(Box::new(|_| {
+                bail!(
+                    Runtime,
+                    "a custom Function returned a view, whose base was then modified by an inplace operation"
+                )
+            }))
+        } else {
+            return;
+        };
+        if let Some(edge) = base.edge() {
             let node = Node::new("AsStridedBackward0", smallvec![Some(edge)], &[self], smallvec![], action);
             self.set_edge(Edge { node, output: 0 });
+        }
+    }
+
+    /// A result that is a view of its operation's own scratch is no view to the user.
+    #[inline]
+    pub(crate) fn stand_alone_unless(&self, shares_with_an_argument: impl FnOnce() -> bool) {
+        if self.identity.is_view.load(Relaxed) && !shares_with_an_argument() {
+            self.renew_view();
+            self.forget_base();
         }
     }
 

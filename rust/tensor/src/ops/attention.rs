@@ -4,9 +4,9 @@ use super::compare::select;
 use crate::autograd::Call;
 use crate::promotion::accumulation_type;
 use crate::{DType, Result, Tensor, is_grad_enabled};
-use rushlight_base::Primitive;
 use rushlight_base::layout::{broadcast_shapes, broadcasts_to};
 use rushlight_base::primitive::{AttentionSpec, Combine};
+use rushlight_base::{Layout, Primitive};
 
 operations! {
     /// `softmax(query @ key.mT * scale + attn_mask) @ value`, computed in blocks so that memory grows with the length and
@@ -91,7 +91,14 @@ fn attention(
     let blockwise = !learns_mask && [&q, &k, &v].iter().all(|tensor| tensor.numel() > 0);
     let y =
         if blockwise { fused(&q, &k, &v, mask.as_ref(), spec)? } else { composite(&q, &k, &v, mask.as_ref(), spec)? };
-    if batch.len() == 2 { y } else { y.reshape_to(&whole(*queries, *width))? }.to_dtype(dtype)
+    if batch.len() != 2 {
+        return y.reshape_to(&whole(*queries, *width))?.to_dtype(dtype);
+    }
+    // Heads that were split off the features come back beside each other, so that scripts can merge them by `view`.
+    if heads > 1 && *queries > 1 && q.strides()[1] < q.strides()[2] {
+        return y.copy_to_layout(Layout::in_order(y.shape(), &[0, 2, 1, 3]), dtype, y.device());
+    }
+    y.to_dtype(dtype)
 }
 
 fn fused(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>, spec: AttentionSpec) -> Result<Tensor> {

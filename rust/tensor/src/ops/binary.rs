@@ -159,6 +159,11 @@ operations! {
         => apply(&scaled(rows::sub, alpha, input.0, other.0)?, input.0, other.0);
     [METHOD | SPARSE] sub_(input: &Tensor, other: TensorOrNumber; alpha: Scalar)
         => apply_in_place(&scaled(rows::sub, alpha, input, other.0)?, input, other.0);
+    // The older order of arguments, which many optimizers still use.
+    [BOTH | SPARSE] add(input: &Tensor, alpha: Scalar, other: &Tensor) => apply(&scaled(rows::add, alpha, input, other)?, input, other);
+    [METHOD | SPARSE] add_(input: &Tensor, alpha: Scalar, other: &Tensor) => apply_in_place(&scaled(rows::add, alpha, input, other)?, input, other);
+    [BOTH | SPARSE] sub(input: &Tensor, alpha: Scalar, other: &Tensor) => apply(&scaled(rows::sub, alpha, input, other)?, input, other);
+    [METHOD | SPARSE] sub_(input: &Tensor, alpha: Scalar, other: &Tensor) => apply_in_place(&scaled(rows::sub, alpha, input, other)?, input, other);
     [BOTH | OUT_CAST] div(input: TensorOrNumber, other: TensorOrNumber; rounding_mode: Option<&str>)
         => apply(division(rounding_mode)?, input.0, other.0);
     [METHOD] div_(input: &Tensor, other: TensorOrNumber; rounding_mode: Option<&str>)

@@ -84,7 +84,7 @@ impl Tensor {
         if value.is_number() {
             checked_scalar(value.item()?, self.dtype())?;
         }
-        select(mask, value.to_dtype(self.dtype())?, self)
+        select(mask, value.to_dtype(self.dtype())?, self)?.contiguous()
     }
 }
 
@@ -129,16 +129,28 @@ fn clamp(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<Tens
     }
     call.finish("ClampBackward0", y, |b| {
         let (grad, x) = (b.grad()?, b.saved(0)?);
-        let low = b.saved_optional(1)?.unwrap_or_else(|| Tensor::number(f64::NEG_INFINITY.into()));
-        let high = b.saved_optional(2)?.unwrap_or_else(|| Tensor::number(f64::INFINITY.into()));
-        if low.is_number() && high.is_number() {
-            return grads![b; select(&x.gt(&low)?.bitwise_and(x.lt(&high)?)?, &grad, 0)?];
+        let (low, high) = (b.saved_optional(1)?, b.saved_optional(2)?);
+        // No comparison with an absent bound holds.
+        let holds = |test: fn(&Tensor, &Tensor) -> Result<Tensor>, a: Option<&Tensor>, b: Option<&Tensor>| match a.zip(b) {
+            Some((a, b)) => test(a, b),
+            None => Ok(Tensor::number(false.into())),
+        };
+        let (x, low, high) = (Some(&x), low.as_ref(), high.as_ref());
+        let (below, above) = (holds(|a, b| a.lt(b), x, low)?, holds(|a, b| a.gt(b), x, high)?);
+        let (at_low, at_high) = (holds(|a, b| a.eq(b), x, low)?, holds(|a, b| a.eq(b), x, high)?);
+        let outside = below.bitwise_or(&above)?;
+        if low.into_iter().chain(high).all(Tensor::is_number) {
+            let undefined = holds(|a, b| a.ne(b), x, x)?;
+            return grads![b; select(&outside.bitwise_or(at_low)?.bitwise_or(at_high)?.bitwise_or(undefined)?, 0, &grad)?];
         }
         // At a bound that is a tensor, the input and that bound share the gradient.
-        let tied = |bound: &Tensor| select(&x.eq(bound)?.bitwise_and(low.lt(&high)?)?, grad.mul(0.5)?, 0);
-        let for_low = select(&x.lt(&low)?.bitwise_and(low.le(&high)?)?, &grad, tied(&low)?)?;
-        let for_high = select(&x.gt(&high)?.bitwise_or(high.lt(&low)?)?, &grad, tied(&high)?)?;
-        let outside = x.lt(&low)?.bitwise_or(x.gt(&high)?)?;
-        grads![b; select(&outside, 0, grad.sub(tied(&low)?)?.sub(tied(&high)?)?)?, for_low, for_high]
+        let (crossed, closed) = (holds(|a, b| a.gt(b), low, high)?, holds(|a, b| a.ge(b), low, high)?);
+        let half = select(&closed, 0, grad.mul(0.5)?)?;
+        let (low_share, high_share) = (select(&at_low, &half, 0)?, select(&at_high, &half, 0)?);
+        grads![b;
+            select(&outside, 0, grad.sub(&low_share)?.sub(&high_share)?)?,
+            select(&below.bitwise_and(crossed.bitwise_not()?)?, &grad, low_share)?,
+            select(&above.bitwise_or(&crossed)?, &grad, high_share)?
+        ]
     })
 }

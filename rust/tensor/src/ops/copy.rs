@@ -96,11 +96,16 @@ impl MemoryFormat {
     }
 }
 
-/// An element-wise result is laid out as the first operand that has all its elements, which keeps access sequential.
+/// An element-wise result follows the first operand whose dimensions have an order in memory, as in PyTorch.
 #[inline]
 pub(super) fn result_layout(shape: &[usize], operands: &[&Tensor]) -> Layout {
-    match operands.iter().find(|operand| operand.shape() == shape && !operand.layout().is_broadcast()) {
-        Some(model) if !model.is_contiguous() => Layout::in_order(shape, &model.layout().memory_order()),
+    let has_order = |tensor: &Tensor| {
+        tensor.shape().iter().zip(tensor.strides()).filter(|(size, stride)| **size > 1 && **stride > 0).count() > 1
+    };
+    match operands.iter().find(|operand| has_order(operand)) {
+        Some(model) if !model.is_contiguous() && model.shape() == shape && !model.layout().is_broadcast() => {
+            Layout::in_order(shape, &model.layout().memory_order())
+        }
         _ => Layout::contiguous(shape),
     }
 }

@@ -22,17 +22,17 @@ operations! {
         => scatter(input, dim, index, value.0, old_style(reduce)?);
     /// `scatter_` on a copy.
     [BOTH | OUT] scatter(input: &Tensor, dim: i64, index: &Tensor, src: TensorOrNumber; reduce: Option<&str> = None)
-        => input.on_copy(|copy| scatter(copy, dim, index, src.0, old_style(reduce)?));
+        => input.contiguous()?.on_copy(|copy| scatter(copy, dim, index, src.0, old_style(reduce)?));
     [BOTH | OUT] scatter(input: &Tensor, dim: i64, index: &Tensor, value: TensorOrNumber; reduce: Option<&str> = None)
-        => input.on_copy(|copy| scatter(copy, dim, index, value.0, old_style(reduce)?));
+        => input.contiguous()?.on_copy(|copy| scatter(copy, dim, index, value.0, old_style(reduce)?));
     /// As `scatter_`, adding to what is there, always in the same order.
     [METHOD] scatter_add_(input: &Tensor, dim: i64, index: &Tensor, src: &Tensor) => scatter(input, dim, index, src, Some(Combine::Sum));
     /// `scatter_add_` on a copy.
     [BOTH | OUT] scatter_add(input: &Tensor, dim: i64, index: &Tensor, src: &Tensor)
-        => input.on_copy(|copy| scatter(copy, dim, index, src, Some(Combine::Sum)));
+        => input.contiguous()?.on_copy(|copy| scatter(copy, dim, index, src, Some(Combine::Sum)));
     /// `scatter` that merges with what is there, by `"sum"`, `"prod"`, `"amax"` or `"amin"`.
     [INTERNAL] scatter_combine(input: &Tensor, dim: i64, index: &Tensor, src: &Tensor, reduce: &str)
-        => input.on_copy(|copy| scatter(copy, dim, index, src, Some(combine_named(reduce)?)));
+        => input.contiguous()?.on_copy(|copy| scatter(copy, dim, index, src, Some(combine_named(reduce)?)));
     /// The rows of `weight` that `input` lists. Row `padding_idx` gets no gradient; a `sparse` gradient holds only the rows used.
     [INTERNAL] embedding(input: &Tensor, weight: &Tensor, padding_idx: Option<i64> = None, scale_grad_by_freq: bool = False, sparse: bool = False)
         => embedding(input, weight, padding_idx, scale_grad_by_freq, sparse);
@@ -237,7 +237,7 @@ fn scatter_gradients(b: &mut Backward, dim: usize, combine: Option<Combine>) -> 
             let (old, source) = (b.saved(1)?, b.saved(2)?);
             let result = merge(&old.detach(), &source.detach(), combine)?;
             let (old_wins, source_wins) = (old.eq(&result)?, source.eq(pick(&result)?)?);
-            let share = grad.div(count(&old_wins, &source_wins)?)?;
+            let share = grad.shared_among(&count(&old_wins, &source_wins)?)?;
             grads![b; select(&old_wins, &share, 0)?, select(&source_wins, pick(&share)?, 0)?]
         }
     }
@@ -257,7 +257,7 @@ fn embedding(ids: &Tensor, table: &Tensor, padding: Option<i64>, by_frequency: b
         if by_frequency {
             let ordered = ids.sorted("", None, 0, false)?.0;
             let counts = ordered.searchsorted(&ids, true)?.sub(ordered.searchsorted(&ids, false)?)?;
-            grad = grad.div(counts.unsqueeze(1)?)?;
+            grad = grad.shared_among(&counts.unsqueeze(1)?)?;
         }
         if let Some(padding) = padding {
             let used = ids.ne(if padding < 0 { padding + rows as i64 } else { padding })?.nonzero_positions()?;

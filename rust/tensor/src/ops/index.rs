@@ -199,21 +199,24 @@ impl Tensor {
 
     fn set(&self, indices: &[Index], value: &Tensor, accumulate: bool) -> Result<()> {
         let (view, pending) = self.apply_basic(indices)?;
-        if value.is_number() {
+        let mut value = value.clone();
+        if value.is_number() && self.dtype().is_half() {
+            value = value.to_dtype(self.dtype())?;
+        } else if value.is_number() {
             checked_scalar(value.item()?, self.dtype())?;
         }
         if let [(dim, mask)] = &pending[..]
             && is_mask(mask)
-            && value.dim() == 0
+            && value.numel() == 1
             && !accumulate
         {
             let shape: Dims = mask.shape().iter().copied().chain((dim + mask.dim()..view.dim()).map(|_| 1)).collect();
             let mask = mask.to(view.device(), DType::Bool)?.reshape_to(&shape)?;
-            return view.update_by_copy(false, |view| view.masked_fill(&mask, value));
+            let value = if value.dim() == 0 { value } else { value.reshape_to(&[])? };
+            return view.update_by_copy(false, |view| view.masked_fill(&mask, &value));
         }
         let merged = (!pending.is_empty()).then(|| Merged::new(&view, &pending)).transpose()?;
         let rank = merged.as_ref().map_or(view.dim(), |merged| merged.result.len());
-        let mut value = value.clone();
         while value.dim() > rank && value.shape()[0] == 1 {
             value = value.select(0, 0)?;
         }

@@ -16,6 +16,8 @@ operations! {
         => recurrent(cell, batch_sizes, &[Some(input), Some(h0), c0, Some(w_ih), Some(w_hh), b_ih, b_hh].map(|tensor| tensor.cloned()), w_hr, reverse);
 }
 
+const MOST_STEPS: usize = 1 << 26;
+
 /// Places among a layer's operands.
 const X: usize = 0;
 const H0: usize = 1;
@@ -59,7 +61,10 @@ fn recurrent(
     let x = required(operands, X)?;
     x.require_float()?;
     let (batch_sizes, features) = match (x.shape(), batch_sizes) {
-        (&[steps, batch, features], None) if steps < 1 << 32 => (vec![batch; steps], features),
+        (&[steps, batch, features], None) => {
+            ensure!(steps <= MOST_STEPS, Runtime, "a sequence has at most {MOST_STEPS} steps, not {steps}");
+            (vec![batch; steps], features)
+        }
         (&[rows, features], Some(sizes)) => {
             let sizes = Sizes(sizes).to_shape()?.to_vec();
             let packed = sizes.is_sorted_by(|a, b| a >= b) && !sizes.contains(&0);

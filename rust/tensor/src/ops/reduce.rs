@@ -175,7 +175,9 @@ impl Tensor {
     }
 
     fn spread_about_mean(&self, dims: Option<&[i64]>, correction: f64, keepdim: bool, root: bool) -> Result<Tensor> {
-        let (dims, x) = (dims.unwrap_or_default(), self.to_dtype(accumulation_type(self.dtype()))?);
+        // A deviation that float32 holds may have a square that it does not.
+        let dtype = if root && self.dtype().is_float() { DType::F64 } else { accumulation_type(self.dtype()) };
+        let (dims, x) = (dims.unwrap_or_default(), self.to_dtype(dtype)?);
         let deviation = x.sub(x.mean(dims, true)?)?;
         let plan = Plan::new(self.shape(), dims, keepdim)?;
         let freedom = (plan.count as f64 - correction).max(0.0);
@@ -204,9 +206,14 @@ impl Tensor {
         call.finish(if op == Combine::Max { "AmaxBackward0" } else { "AminBackward0" }, y, move |b| {
             let x = b.saved(0)?;
             let winners = x.eq(b.saved(1)?.reshape_to(&plan.kept)?)?.bitwise_or(x.ne(&x)?)?;
-            let share = b.grad()?.reshape_to(&plan.kept)?.div(winners.sum_to(&plan.kept)?)?;
+            let share = b.grad()?.reshape_to(&plan.kept)?.shared_among(&winners.sum_to(&plan.kept)?)?;
             grads![b; super::compare::select(&winners, share, 0)?]
         })
+    }
+
+    /// Divides by counts, which may be more than a 16-bit float can hold.
+    pub(super) fn shared_among(&self, counts: &Tensor) -> Result<Tensor> {
+        self.to_dtype(accumulation_type(self.dtype()))?.div(counts)?.to_dtype(self.dtype())
     }
 
     /// The index of the first largest value along `dim`, which is dropped.

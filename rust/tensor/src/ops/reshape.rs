@@ -94,7 +94,8 @@ impl Tensor {
     }
 
     /// A view of everything, with an identity of its own.
-    pub(crate) fn alias(&self) -> Result<Tensor> {
+    #[doc(hidden)]
+    pub fn alias(&self) -> Result<Tensor> {
         self.derive_view("AliasBackward0", self.layout().clone(), |grad, _| Ok(grad))
     }
 

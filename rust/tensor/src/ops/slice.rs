@@ -53,7 +53,7 @@ fn placed(grad: &Tensor, shape: &[usize], part: impl FnOnce(&Tensor) -> Result<T
 
 /// A list of `count` equal sizes, unless it is too long to hold.
 fn repeated(size: usize, count: usize) -> Result<Vec<usize>> {
-    const MOST_PARTS: usize = 1 << 26;
+    const MOST_PARTS: usize = 1 << 24;
     ensure!(count <= MOST_PARTS, Runtime, "a tensor can be cut into at most {MOST_PARTS} parts, not {count}");
     Ok(vec![size; count])
 }

@@ -167,6 +167,11 @@ impl Operation {
             }
         }
         let result = (self.run)(arguments)?;
+        for tensor in result.tensors() {
+            tensor.stand_alone_unless(|| {
+                arguments.iter().flat_map(Value::tensors).any(|given| given.shares_storage(tensor))
+            });
+        }
         if !extras.out.is_empty() {
             for (result, out) in result.tensors().iter().zip(&extras.out) {
                 if self.flags & flags::OUT_CAST != flags::OUT_CAST {
