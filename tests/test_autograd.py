@@ -296,3 +296,82 @@ def test_a_gradient_penalty_through_convolution_batch_norm_and_lstm_trains():
         optimizer.step()
         penalties.append(penalty.item())
     assert penalties[-1] < penalties[0] / 5
+
+
+def test_a_result_whose_data_was_replaced_is_refused_in_backward():
+    image = rl.ones(1, 1, 4, 4, requires_grad=True) * 1
+    image.data = rl.ones(2, 8, 16, 16)
+    with pytest.raises(RuntimeError, match=r"for an input of shape \[1, 1, 4, 4\]"):
+        rl.conv2d(image, rl.ones(8, 8, 3, 3)).sum().backward()
+
+
+def test_saved_tensors_may_come_back_with_other_strides_and_dtypes():
+    def gradient():
+        x = leaf([1, -2, 4], [3, 5, -1])
+        return grad((nn.functional.layer_norm(x, (3,), x[0] * 2).relu() * x).sum(), x)
+
+    expected = gradient()
+    with rl.autograd.graph.saved_tensors_hooks(lambda t: t.double(), lambda t: rl.stack([t, t + 7], -1)[..., 0]):
+        assert_close(gradient(), expected)
+
+
+def test_hooks_as_scripts_write_them():
+    def clip(gradient):
+        gradient.data = gradient.data.view(-1).clamp(-1, 1)
+
+    x, seen = leaf(1, 2), []
+    x.register_hook(clip)
+    x.register_post_accumulate_grad_hook(lambda tensor: seen.append(tensor is x))
+    temporary = leaf(3)
+    temporary.register_hook(lambda gradient: seen.append(gradient.item()))
+    loss = x.sum() * 5 + temporary * 2
+    del temporary
+    loss.backward()
+    assert x.grad.tolist() == [1, 1] and sorted(seen) == [True, 2]
+
+
+def test_a_functions_view_is_refused_once_its_base_has_changed():
+    class Reverse(Function):
+        forward = staticmethod(lambda ctx, x: x.view_as(x))
+        backward = staticmethod(lambda ctx, gradient: -gradient)
+
+    base = leaf(1) * 1
+    y = Reverse.apply(base)
+    base.mul_(3)
+    with pytest.raises(RuntimeError, match="inplace"):
+        y.backward()
+
+
+def test_an_output_kept_on_the_context_takes_part_in_second_derivatives():
+    class Exp(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.result = x.exp()
+            return ctx.result
+
+        backward = staticmethod(lambda ctx, gradient: gradient * ctx.result)
+
+    assert rl.autograd.gradgradcheck(Exp.apply, leaf(0.5, 1))
+
+
+def test_parameters_in_one_flat_buffer_have_separate_versions():
+    flat, first, second = rl.ones(2, dtype=rl.float64), leaf(0), leaf(0)
+    first.data, second.data = flat[:1], flat[1:]
+    loss = first * first
+    with rl.no_grad():
+        second.add_(1)
+    loss.backward()
+    assert first.grad.item() == 2 and flat.tolist() == [1, 2]
+
+
+def test_checkpoint_of_a_function_that_differentiates():
+    x = leaf(1, 2)
+    checkpoint(lambda value: grad((value**3).sum(), value, create_graph=True)[0], x).sum().backward()
+    assert x.grad.tolist() == [6, 12]
+
+
+def test_gradients_at_the_ends_of_the_range():
+    x = leaf(rl.inf, 1, -rl.inf)
+    assert grad(x.clamp(min=0).sum(), x)[0].tolist() == [1, 1, 0]
+    ties = rl.ones(70_000, dtype=rl.float16, requires_grad=True)
+    assert grad(ties.max() * 1024, ties)[0][0].item() == pytest.approx(1024 / 70_000, rel=1e-3)

@@ -10,7 +10,8 @@ from rushlight import _C, memory
 
 DTYPES = [rl.float32] * 6 + [rl.int64] * 3 + [rl.float64, rl.bfloat16, rl.float16, rl.bool, rl.uint8, rl.int8, rl.int32]
 EXTREMES = [2**31, 2**62, 2**63 - 1, -(2**63), -(2**31) - 1, 64, 65]
-WORDS = ["mean", "sum", "none", "add", "multiply", "amax", "prod", "floor", "trunc", "tanh", "same", "valid", "lstm", "gru", "relu", "reduced", "complete", "r", "?"]
+WORDS = """mean sum none add multiply amax prod floor trunc tanh same valid lstm gru relu reduced complete r
+    ?""".split()
 ERRORS = (RuntimeError, IndexError, ValueError, TypeError, OverflowError)
 CALLS = 150
 

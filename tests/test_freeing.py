@@ -107,7 +107,8 @@ def test_the_collector_breaks_a_cycle_that_the_user_closes_with_a_hook(no_collec
     def make_cycles():
         x = rl.ones(100, requires_grad=True)
         y = x * 2
-        x.register_hook(lambda grad: grad * x)
+        unused = rl.ones(100, requires_grad=True)
+        unused.register_hook(lambda grad: grad * unused)
         y.register_hook(lambda grad: grad * y)
 
     before = live_bytes()
@@ -132,7 +133,8 @@ def test_resident_memory_is_flat_over_2000_steps(run_python):
         from rushlight import nn
 
         gc.disable()
-        model = nn.Sequential(nn.Conv2d(1, 8, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout(), nn.Flatten(), nn.Linear(1352, 10))
+        features = nn.Conv2d(1, 8, 3), nn.ReLU(), nn.MaxPool2d(2), nn.Dropout(), nn.Flatten()
+        model = nn.Sequential(*features, nn.Linear(1352, 10))
         optimizer = rl.optim.Adam(model.parameters())
         for step in range(2000):
             optimizer.zero_grad()
@@ -144,3 +146,13 @@ def test_resident_memory_is_flat_over_2000_steps(run_python):
     """)
     early, late = map(int, output.split())
     assert late - early < 256 * 1024
+
+
+def test_the_collector_may_run_while_a_tensor_is_being_made(run_python):
+    run_python("""
+        import gc
+        import rushlight as rl
+        gc.set_threshold(1)
+        x = rl.ones(1)
+        assert len([(x + x, rl.nn.Parameter(x), rl.Tensor(2)) for _ in range(2000)]) == 2000
+    """)

@@ -54,18 +54,18 @@ def case(name, function, *inputs, covers=""):
     CASES[name] = (function, inputs, {name.split(":")[0], *covers.split()})
 
 
-for name in ["neg", "abs", "sign", "floor", "ceil", "round", "trunc", "exp", "exp2", "expm1", "sin", "cos", "atan", "sinh", "cosh", "tanh", "asinh", "erf", "erfc"]:
+for name in "neg abs sign floor ceil round trunc exp exp2 expm1 sin cos atan sinh cosh tanh asinh erf erfc".split():
     case(name, getattr(_C, name), (2, 3))
 for name in ["sigmoid", "silu", "gelu", "relu", "leaky_relu", "clone", "t", "tril", "triu", "squeeze", "flatten"]:
     case(name, getattr(_C, name), (2, 3))
-for name in ["reciprocal", "sqrt", "rsqrt", "log", "log2", "log10", "log1p", "tan", "asin", "acos", "atanh", "erfinv", "lgamma", "digamma"]:
+for name in "reciprocal sqrt rsqrt log log2 log10 log1p tan asin acos atanh erfinv lgamma digamma".split():
     case(name, getattr(_C, name), lambda: inside(0.2, 0.8, 2, 3))
-for name in ["add", "sub", "mul", "div", "floor_divide", "remainder", "fmod", "maximum", "minimum", "atan2", "hypot", "copysign"]:
+for name in "add sub mul div floor_divide remainder fmod maximum minimum atan2 hypot copysign".split():
     case(name, getattr(_C, name), (2, 3), lambda: inside(0.5, 2, 3))
     case(
         f"{name}:in_place", lambda a, b, name=name: getattr(a.clone(), f"{name}_")(b), (2, 3), lambda: inside(0.5, 2, 3)
     )
-for name in ["sum", "mean", "var", "std", "amax", "amin", "max", "min", "prod", "cumsum", "cumprod", "logcumsumexp", "cummax", "cummin", "sort"]:
+for name in "sum mean var std amax amin max min prod cumsum cumprod logcumsumexp cummax cummin sort".split():
     case(name, lambda x, name=name: getattr(_C, name)(x, 1), (2, 5, 2))
 for name in ["softmax", "log_softmax", "unsqueeze", "unbind"]:
     case(name, lambda x, name=name: getattr(_C, name)(x, 1), (2, 3, 2))
@@ -97,8 +97,8 @@ case(
 for shape in [(2, 3, 2), (2, 2), (2, 3)]:
     case(f"linalg_qr:{shape}", _C.linalg_qr, shape)
     case(f"linalg_svdvals:{shape}", _C.linalg_svdvals, shape)
+weight, target = rl.tensor([0.5, 2, 1], dtype=rl.float64), ints(2, -100, 0)
 for reduction in ("none", "mean", "sum"):
-    weight, target = rl.tensor([0.5, 2, 1], dtype=rl.float64), ints(2, -100, 0)
     case(f"nll_loss:{reduction}", lambda x, r=reduction: _C.nll_loss(x, target, weight, reduction=r), (3, 3))
     case(f"cross_entropy:{reduction}", lambda x, r=reduction: _C.cross_entropy(x, target, weight, -100, r, 0.1), (3, 3))
     case(f"mse_loss:{reduction}", lambda x, y, r=reduction: _C.mse_loss(x, y, r), (2, 3), (3,))
@@ -196,7 +196,9 @@ case(
 case("mm:sparse", lambda v, x: (sparse(v) @ x, x.t() @ sparse(v), (sparse(v) + sparse(v * v)).sum()), (4,), (3, 2))
 
 # Their results are bools, integers or no tensors at all.
-DISCRETE = ["eq", "ne", "lt", "le", "gt", "ge", "any", "all", "argmax", "argmin", "argsort", "nonzero", "searchsorted", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "bitwise_left_shift", "bitwise_right_shift", "indices", "_indices", "_nnz", "sparse_dim", "dense_dim", "is_coalesced", "is_contiguous", "result_type", "write_out", "write_back"]
+DISCRETE = """eq ne lt le gt ge any all argmax argmin argsort nonzero searchsorted bitwise_and bitwise_or
+    bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift indices _indices _nnz sparse_dim
+    dense_dim is_coalesced is_contiguous result_type write_out write_back""".split()
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -48,10 +48,10 @@ def test_views_arrays_and_saved_values_outlive_a_close():
     assert x.closed and view.tolist() == [1, 2] and array.tolist() == [0, 1, 2] and weight.grad.tolist() == [0, 2, 4]
 
 
-NOTHING_TO_DO = """x.to("cpu"); x.to(x.dtype); x.cpu(); x.float(); x.type(x.dtype); x.type_as(x); x.contiguous(); +x; x[...]
-    x.flatten(1); x.to_dense(); rl.as_tensor(x); rl.atleast_1d(x); nn.Dropout().eval()(x); nn.Dropout2d(0)(x[None, None])
-    nn.AlphaDropout().eval()(x); nn.functional.pad(x, (0, 0)); x.conj(); rl.broadcast_tensors(x)[0]; x.ravel()
-    x.movedim(0, 0); x.sum_to_size(2, 2); rl.einsum("ij->ij", x); x.roll(0); x.rot90(0); x.tile(1)"""
+NOTHING_TO_DO = """x.to("cpu"); x.to(x.dtype); x.cpu(); x.float(); x.type(x.dtype); x.type_as(x); x.contiguous(); +x
+    x[...]; x.flatten(1); x.to_dense(); rl.as_tensor(x); rl.atleast_1d(x); nn.Dropout().eval()(x); x.conj(); x.ravel()
+    nn.Dropout2d(0)(x[None, None]); nn.AlphaDropout().eval()(x); nn.functional.pad(x, (0, 0)); x.roll(0); x.rot90(0)
+    rl.broadcast_tensors(x)[0]; x.movedim(0, 0); x.sum_to_size(2, 2); rl.einsum("ij->ij", x); x.tile(1)"""
 
 
 @pytest.mark.parametrize("expression", [part.strip() for part in NOTHING_TO_DO.replace("\n", ";").split(";")])

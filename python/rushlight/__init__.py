@@ -76,7 +76,9 @@ _LAZY_NAMES = {
     "set_autocast_enabled": "amp",
     "set_printoptions": "_printing",
     **dict.fromkeys(
-        ["adaptive_avg_pool1d", "alpha_dropout", "group_norm", "avg_pool1d", "bilinear", "celu", "celu_", "channel_shuffle", "conv_tbc", "cosine_similarity", "hardshrink", "max_pool1d", "max_pool2d", "max_pool3d", "pairwise_distance", "pdist", "pixel_shuffle", "pixel_unshuffle", "prelu", "rrelu", "rrelu_", "selu", "selu_", "threshold", "threshold_"],
+        """adaptive_avg_pool1d alpha_dropout group_norm avg_pool1d bilinear celu celu_ channel_shuffle
+        conv_tbc cosine_similarity hardshrink max_pool1d max_pool2d max_pool3d pairwise_distance pdist
+        pixel_shuffle pixel_unshuffle prelu rrelu rrelu_ selu selu_ threshold threshold_""".split(),
         "nn.functional",
     ),
 }

@@ -114,8 +114,8 @@ def __copy__(self: Tensor) -> Tensor:
 def __reduce_ex__(self: Tensor, protocol: object) -> tuple[Any, ...]:
     data, shape = self.detach(), tuple(self.shape)
     if data.is_sparse:
-        parts = (data._indices(), data._values(), shape, data.is_coalesced())
-        return rebuild_sparse, (type(self), *parts, self.requires_grad), vars(self) or None
+        entries = (data._indices(), data._values(), shape, data.is_coalesced())
+        return rebuild_sparse, (type(self), *entries, self.requires_grad), vars(self) or None
     order = sorted(range(data.dim()), key=data.stride, reverse=True) if 0 not in data.stride() else range(data.dim())
     flat = _C.empty(data.numel(), dtype=data.dtype).copy_(data.permute(list(order)).reshape(-1))
     parts = (flat.view(_C.uint8).numpy().tobytes(), data.dtype, shape, tuple(order), str(data.device))

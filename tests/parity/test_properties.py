@@ -166,7 +166,7 @@ def outcome(lib, function, left, right):
     return str(result.dtype), pytest.approx(result.double().flatten().tolist(), rel=1e-2)
 
 
-@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "eq", "and_", "iadd", "imul", "itruediv"])
+@pytest.mark.parametrize("name", "add sub mul truediv floordiv mod pow lt eq and_ iadd imul itruediv".split())
 def test_type_promotion_is_pytorchs(name):
     function, tensors = getattr(operator, name), list(itertools.product(DTYPES, (0, 2)))
     numbers = [True, 3, 1.5]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight import _C
-from rushlight._C import Tensor
+from rushlight._C import Node, Tensor
 from rushlight.autograd.grad_mode import no_grad
 from rushlight.memory._scope import disown
 
@@ -23,7 +23,9 @@ class FunctionCtx:
         self._dirty: Sequence[Tensor] = ()
         self._constant: Sequence[Tensor] = ()
         self._wants_zeros = True
+        self._tensor_inputs: list[bool] = []
         self._tensor_outputs: list[bool] = []
+        self._outputs_kept: dict[str, int] = {}
         # The graph owns the saved tensors. They are lent here while a thread runs backward.
         self._lent: dict[int, tuple[Tensor | None, ...]] = {}
 
@@ -57,18 +59,24 @@ class FunctionCtx:
         """Choose whether `backward` gets zeros, or `None`, for an output that received no gradient."""
         self._wants_zeros = value
 
-    def _run_backward(self, grads: list[Tensor | None], saved: list[Tensor | None]) -> list[Tensor | None]:
-        remaining = iter(grads)
+    def _run_backward(self, node: Node, grads: list[Tensor | None], saved: list[Tensor | None]) -> list[Tensor | None]:
+        remaining, attributes = iter(grads), vars(self)
+        # An output kept as an attribute has no history, or it would close a cycle. A second derivative needs one.
+        plain = {name: attributes[name] for name in self._outputs_kept if _C.is_grad_enabled()}
+        attributes.update({name: node._result(self._outputs_kept[name], value) for name, value in plain.items()})
         self._lent[threading.get_ident()] = tuple(saved)
         try:
             answer = self._function.backward(self, *(next(remaining) if on else None for on in self._tensor_outputs))
         finally:
             self._lent.pop(threading.get_ident(), None)
+            attributes.update(plain)
         results = list(answer) if isinstance(answer, tuple) else [answer]
-        for result in results:
+        name = f"{self._function.__name__}.backward"
+        for place, result in enumerate(results):
             if result is not None and not isinstance(result, Tensor):
-                name = self._function.__name__
-                raise TypeError(f"{name}.backward must return tensors or None, not {type(result).__name__}")
+                raise TypeError(f"{name} must return tensors or None, not {type(result).__name__}")
+            if result is not None and self._tensor_inputs[place : place + 1] == [False]:
+                raise RuntimeError(f"{name} returned a gradient for input {place}, which is no tensor")
         return results
 
 
@@ -110,6 +118,9 @@ class Function:
             results = answer if isinstance(answer, tuple) else (answer,)
             ctx._tensor_outputs = [isinstance(result, Tensor) for result in results]
             outputs = [result for result in results if isinstance(result, Tensor)]
+            ctx._tensor_inputs = [tensor is not None for tensor in inputs]
+            places = {id(output): place for place, output in enumerate(outputs)}
+            ctx._outputs_kept = {name: places[id(value)] for name, value in vars(ctx).items() if id(value) in places}
             name, saved = f"{cls.__name__}Backward", list(ctx._to_save)
             recorded = _C.record_function(
                 ctx, name, ctx._wants_zeros, inputs, outputs, ctx._dirty, ctx._constant, saved
@@ -119,6 +130,8 @@ class Function:
             ctx._to_save = ctx._dirty = ctx._constant = ()
         disown(ctx)
         fresh = {id(old): old if id(old) in dirty else new for old, new in zip(outputs, recorded, strict=True)}
+        for output in outputs:
+            vars(fresh[id(output)]).update(vars(output))
         results = tuple(fresh.get(id(result), result) for result in results)
         return results if isinstance(answer, tuple) else results[0]
 

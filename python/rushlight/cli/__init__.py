@@ -18,7 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="rushlight", description=rushlight.__doc__)
     parser.add_argument("--version", action="version", version=f"rushlight {rushlight.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    commands.add_parser("info", help="show the version, the SIMD level and the number of threads").set_defaults(run=_info)
+    commands.add_parser("info", help="show the version, the SIMD level and the number of threads").set_defaults(
+        run=_info
+    )
     arguments = parser.parse_args(argv)
     if "run" not in arguments:
         parser.print_help()

@@ -54,7 +54,7 @@ def empty_cache(device: _Device = None) -> None:
 
 
 def set_limit(bytes: int | None, device: _Device = None) -> None:
-    """Make an allocation raise `OutOfMemoryError` if it would take `live_bytes` past `bytes`. `None` lifts the limit."""
+    """Make an allocation raise `OutOfMemoryError` if it would take `live_bytes` past `bytes`. `None` lifts it."""
     if bytes is not None and not 0 <= operator.index(bytes) < 2**63:
         raise ValueError(f"set_limit: {bytes} is no number of bytes; pass None for no limit")
     _C.set_limit(bytes, device)

@@ -46,6 +46,7 @@ class _Segment:
         self.autocast = _autocast_state()
         self.versions = self.input_versions()
         self.count = 0
+        self.finished = False
         self.awaited: set[int] = set()
         self.recomputed: dict[int, Tensor] = {}
 
@@ -71,7 +72,8 @@ class _Segment:
                 set_rng_state(self.rng_state)
             with saved_tensors_hooks(keep, lambda number: saved[number][0]):
                 self.call()
-        if len(saved) != self.count:
+        # A function that differentiates inside itself asks before it has saved everything.
+        if len(saved) < self.count or (self.finished and len(saved) > self.count):
             raise CheckpointError(f"the function saved {self.count} tensors at first, and {len(saved)} when run again")
         if any(tensor._version != version for tensor, version in saved):
             raise RuntimeError("a checkpointed function saved a tensor and then modified it by an inplace operation")
@@ -100,11 +102,15 @@ def checkpoint(
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
     **kwargs: Any,
 ) -> Any:
     """`function(*args, **kwargs)`, keeping only its arguments. Backward runs it again, with the same random numbers.
 
-    There is one implementation, which works with any arguments and with `autograd.grad`, whatever `use_reentrant` is.
+    There is one implementation, which works with any arguments and with `autograd.grad`, so `use_reentrant`,
+    `determinism_check`, `debug` and `early_stop` change nothing.
     """
     if not _C.is_grad_enabled():
         return function(*args, **kwargs)
@@ -115,7 +121,9 @@ def checkpoint(
     segment = _Segment(functools.partial(function, *kept, **kwargs), preserve_rng_state)
     disown(segment.call)
     with saved_tensors_hooks(segment.pack, _Slot.unpack):
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+    segment.finished = True
+    return result
 
 
 def checkpoint_sequential(
