@@ -71,7 +71,7 @@ pub(super) fn binary<T: Real>(op: BinaryOp) -> Option<Kernel> {
         TruncDivide => vectors!(T, 1, |a, b| trunc(a / b)),
         Remainder => vectors!(T, 4, |a, b| remainder(a, b)),
         Fmod => vectors!(T, 4, |a, b| math::fmod(a, b)),
-        Pow => vectors!(T, 8, |a, b| math::pow(a, b)),
+        Pow => numbers!(T, CALL, |a, b| T::of(libm::pow(a.to_f64(), b.to_f64()))),
         Maximum => vectors!(T, 1, |a, b| math::maximum(a, b)),
         Minimum => vectors!(T, 1, |a, b| math::minimum(a, b)),
         Atan2 => vectors!(T, 8, |a, b| math::atan2(a, b)),
@@ -94,6 +94,11 @@ pub(super) fn lgamma_widened() -> Kernel {
 /// As [`lgamma_widened`].
 pub(super) fn hypot_widened() -> Kernel {
     vectors!(f64, 4, |a, b| hypot(a, b))
+}
+
+/// As [`lgamma_widened`]. It is a few ulps off, so whole powers such as 10² come out exact only once narrowed.
+pub(super) fn pow_widened() -> Kernel {
+    vectors!(f64, 16, |a, b| math::pow(a, b))
 }
 
 /// The powers that need no logarithm.

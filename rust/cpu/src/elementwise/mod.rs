@@ -150,6 +150,7 @@ pub(crate) unsafe fn binary(
     let special = match y.dtype {
         DType::Bool => integer::logic(op).zip(Some(DType::Bool)),
         DType::U8 | DType::I8 => integer::bytes(op).zip(Some(y.dtype)),
+        _ if usual == DType::F32 && op == Pow => Some((float::pow_widened(), DType::F64)),
         _ if usual == DType::F32 && op == Hypot => Some((float::hypot_widened(), DType::F64)),
         _ => None,
     };

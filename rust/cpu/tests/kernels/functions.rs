@@ -117,7 +117,7 @@ fn binary_functions_are_within_a_few_ulps() {
         (Div, |a, b| a / b, 0.0),
         (Fmod, |a, b| a % b, 0.0),
         (Remainder, |a, b| if (a % b) * b.signum() < 0.0 { a % b + b } else { a % b }, 0.0),
-        (Pow, f64::powf, 3.0),
+        (Pow, f64::powf, 1.0),
         (Atan2, libm::atan2, 2.5),
         (Hypot, libm::hypot, 1.0),
         (CopySign, f64::copysign, 0.0),

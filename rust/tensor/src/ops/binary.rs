@@ -7,7 +7,7 @@ use crate::promotion::{check_cast, float_or_default, result_type};
 use crate::registry::{Operation, TensorOrNumber};
 use crate::{DType, Device, Operand, Result, Scalar, Tensor, is_grad_enabled};
 use rushlight_base::layout::{broadcast_shapes, broadcasts_to};
-use rushlight_base::primitive::{BinaryOp, Immediate, UnaryOp};
+use rushlight_base::primitive::{BinaryOp, Immediate};
 use rushlight_base::{Dims, Primitive};
 
 /// Which dtypes an operation takes.
@@ -302,18 +302,6 @@ fn compute(op: BinaryOp, a: &Tensor, b: &Tensor, y: &Tensor) -> Result<()> {
         BinaryOp::Pow => return compute(BinaryOp::BitwiseOr, a, &b.bitwise_not()?, y),
         _ => op,
     };
-    if op == BinaryOp::Pow && dtype.is_float() && b.is_number() {
-        let base = a.to_dtype(dtype)?;
-        match b.item()?.to_f64() {
-            1.0 => return launch!(Primitive::Copy, [&base] => [y]),
-            2.0 => return compute(BinaryOp::Mul, &base, &base, y),
-            3.0 if !dtype.is_half() => return compute(BinaryOp::Mul, &base.mul(&base)?, &base, y),
-            0.5 => return launch!(Primitive::Unary(UnaryOp::Sqrt), [&base] => [y]),
-            -0.5 => return launch!(Primitive::Unary(UnaryOp::Rsqrt), [&base] => [y]),
-            -1.0 => return launch!(Primitive::Unary(UnaryOp::Reciprocal), [&base] => [y]),
-            _ => {}
-        }
-    }
     launch_pair(|immediate| Primitive::Binary(op, immediate), a, b, dtype, y)
 }
 
