@@ -2,7 +2,6 @@
 //!
 //! The threads are rayon's, but a loop does not go through its queues: it is posted on a board that helpers watch for a
 //! while before they go back to sleep. The caller works too, and waits only for helpers that have joined the loop.
-#![allow(dead_code)]
 
 use crate::simd::{self, Level};
 use parking_lot::Mutex;
@@ -37,6 +36,8 @@ pub fn num_threads() -> usize {
 /// Sets how many threads a kernel may use. Results do not depend on it.
 pub fn set_num_threads(count: usize) {
     THREADS.store(count.clamp(1, MAX_THREADS), Relaxed);
+    // The end of a lease, this one or one in progress, retires a pool of another size.
+    drop(Lease::take());
 }
 
 #[cold]
@@ -299,6 +300,11 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        // SAFETY: this is still the only lease.
+        let state = unsafe { &mut *GLOBAL.pool.get() };
+        if state.0 != num_threads() {
+            *state = (1, None);
+        }
         GLOBAL.leased.store(false, Release);
     }
 }

@@ -160,9 +160,8 @@ impl<'a, T: Real> Method<'a, T> {
 unsafe fn float_input_grad<T: Real>(forward: &Pass, operands: &Operands<T>) -> Result<()> {
     let (phases, spread, mut packed) = (forward.phases(), Spread::new(forward), None);
     let methods: Vec<_> = phases.iter().map(Method::choose).collect();
-    if forward.groups * spread.cost()
-        < methods.iter().map(|(_, cost)| forward.groups * cost + PHASE_COST * cost.min(&1)).sum()
-    {
+    let total = |&(_, cost): &(_, usize)| if cost == 0 { 0 } else { forward.groups * cost + PHASE_COST };
+    if forward.groups * spread.cost() < methods.iter().map(total).sum() {
         // SAFETY: the caller's promise.
         return unsafe { spread.run(operands) };
     }

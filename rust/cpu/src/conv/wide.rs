@@ -72,6 +72,8 @@ pub(super) unsafe fn pack_weights<T: Real>(pass: &Pass, weight: Shared<T>) -> Re
 
 pub(super) struct Wide<'a, T: 'static> {
     tiles: Tiles<T>,
+    /// The most outputs of a block.
+    pixels: usize,
     layout: PatchLayout<'a>,
 }
 
@@ -88,10 +90,8 @@ impl<'a, T: Real> Wide<'a, T> {
     pub fn new(pass: &'a Pass) -> Self {
         let spread: usize = pass.axes[1..].iter().map(|axis| axis.stride.min(axis.taps.len())).product();
         let per_pixel = pass.inputs * spread * pass.axes[0].taps.len() * size_of::<T>();
-        Wide {
-            tiles: Tiles::current(),
-            layout: PatchLayout::new(pass, (COPY_BYTES / per_pixel).clamp(128, 256), pass.inputs),
-        }
+        let pixels = (COPY_BYTES / per_pixel).clamp(128, 256);
+        Wide { tiles: Tiles::current(), pixels, layout: PatchLayout::new(pass, pixels, pass.inputs) }
     }
 
     /// For one group, in the time of a vector multiply-add.
@@ -108,9 +108,12 @@ impl<'a, T: Real> Wide<'a, T> {
     /// # Safety
     /// The operands are those of the pass, and `packed` comes from [`pack_weights`].
     pub unsafe fn run(&self, operands: &Operands<T>, packed: &[T]) -> Result<()> {
-        let (pass, layout, lanes) = (self.layout.pass, &self.layout, self.tiles.lanes);
+        let (pass, lanes) = (self.layout.pass, self.tiles.lanes);
         let width = self.tiles.panel_width(pass.outputs);
         let (panels, panel_size) = (pass.outputs.div_ceil(width), pass.kernel * pass.inputs * width);
+        // Smaller blocks give the same bits, and let threads finish together.
+        let fair = pass.images * pass.pixels() * pass.groups * panels / (6 * num_threads());
+        let layout = &PatchLayout::new(pass, self.pixels.min(fair.max(48)), pass.inputs);
         let (mut steps, mut taps) = (Vec::with_capacity(pass.tap_count() * pass.inputs), layout.taps());
         // The packed weights are then read from first to last.
         taps.sort_unstable();

@@ -1,8 +1,8 @@
 //! Winograd's method for 3×3 kernels at stride 1: 16 products for a square of 2×2 outputs, in place of 36.
 //!
 //! With `d` a square's 4×4 inputs and `g` a kernel, the outputs are `Aᵀ (G g Gᵀ ⊙ Bᵀ d B) A`, and the sum over channels
-//! makes a matrix product of each of the 16 points. The transforms only add and halve, so it is as accurate as the
-//! direct method. Larger squares would save more, but lose a digit.
+//! makes a matrix product of each of the 16 points. The transforms only add and halve, so it is about as accurate as the
+//! direct method, though an infinite input may give NaN. Larger squares would save more, but lose a digit.
 
 use super::geometry::{Pass, Tap};
 use super::patch::{Patch, PatchLayout};

@@ -84,7 +84,7 @@ unsafe fn write<V: Vector>(
                 let (from, to) = (source.from(row, 0).start, target.add(row * stride));
                 let mut at = 0;
                 while at < whole {
-                    // Hidden from the optimiser, which would call `memcpy` for each short row.
+                    // A plain load would let the optimiser call `memcpy` for each short row.
                     V::load_first(from.add(at), columns - at).store(to.add(at));
                     at += V::LANES;
                 }

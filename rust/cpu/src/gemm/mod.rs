@@ -43,6 +43,12 @@ pub(crate) unsafe fn matmul(inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result
     Ok(())
 }
 
+/// The multiples of `step` below `end`. Unlike `step_by`, it does not divide, which would show in a small product.
+#[inline(always)]
+fn starts(end: usize, step: usize) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(0), move |start| Some(start + step)).take_while(move |&start| start < end)
+}
+
 /// The matrix in a buffer's last two dimensions.
 #[inline]
 pub(crate) fn last_matrix<T>(buffer: &Buffer<'_>) -> Matrix<T> {

@@ -3,16 +3,17 @@
 //! A task packs for itself what it needs, so tasks never wait for each other. The method, and the order of every sum,
 //! follow from shapes and strides alone. Only the cut through the outputs depends on the thread count.
 
-use super::{DEPTH, DOT_LENGTH, Dots, Matrix, Panel, Region, Rows, Step, Tiles, add_parts, chain_length};
+use super::{DEPTH, DOT_LENGTH, Dots, Matrix, Panel, Region, Rows, Step, Tiles, add_parts, chain_length, starts};
 use crate::memory::Workspace;
 use crate::simd::Real;
 use crate::threads::{Shared, num_threads, parallel_with};
 use rushlight_base::Result;
 use smallvec::SmallVec;
 
-/// The most rows of `a`, in bytes of one column, and the most columns of `b` that one task takes.
-const BLOCK_HEIGHT: usize = 2048;
-const BLOCK_WIDTH: usize = 1024;
+/// The most bytes of `b` that a task keeps packed: a part of the second cache.
+const PACKED_BYTES: usize = 256 << 10;
+/// The most rows of `a` that go through all of those panels together.
+const STRIP: usize = 96;
 /// The least cost that is worth a task: a few microseconds.
 pub(crate) const TASK_COST: usize = 1 << 15;
 
@@ -156,21 +157,27 @@ impl<T: Real> Plan<T> {
 
     /// The height and width of the blocks that tasks take, when there are `count` products.
     fn cut(&self, product: &Product<T>, count: usize) -> (usize, usize) {
-        let Product { m, k, n, a, .. } = *product;
-        let (tallest, widest) = if self.dots { (64, 64) } else { (BLOCK_HEIGHT / size_of::<T>(), BLOCK_WIDTH) };
+        let Product { m, k, n, a, c, .. } = *product;
+        let widest = (PACKED_BYTES / size_of::<T>()) >> k.clamp(DEPTH / 4, DEPTH).next_power_of_two().ilog2();
+        // A transposed output is collected in scratch memory.
+        let (tallest, widest) =
+            if self.dots { (64, 64) } else { (if c.column == 1 { 4096 } else { 4 * STRIP }, widest) };
+        let widest = if self.streams { 4 * widest } else { widest };
         let (worth, threads) = (count.saturating_mul(self.cost) / TASK_COST, num_threads());
         if worth < 2 && m <= tallest && n <= widest {
             return (m, n);
         }
+        // Spare tasks even out threads of unequal speed. They can be small if no task repeats another's work.
+        let least = if m <= STRIP && n >= 4 * m && !packs_a(a, m, k) { 4 } else { 16 };
         let wanted = if threads == 1 || worth < threads {
             worth.min(threads)
         } else {
-            threads * (worth / threads / 16).clamp(1, 4)
+            threads * (worth / threads / least).clamp(1, 4)
         };
         let unit = if self.dots { 4 } else { self.tiles.panel_width(n) };
         let (mut down, mut across, units) = (m.div_ceil(tallest), n.div_ceil(widest), n.div_ceil(unit));
         // A cut across the rows repeats the packing of `b`. One across the columns repeats that of `a`, if any.
-        let bias = if self.dots || packs_a(a, m, k) { 1 } else { 4 };
+        let bias = if self.dots || packs_a(a, m, k) { 1 } else { 2 };
         while count * down * across < wanted {
             if across < units && n / across * bias >= m / down {
                 across = units.min(2 * across);
@@ -190,8 +197,10 @@ impl<T: Real> Plan<T> {
             [if a.column == 1 { 0 } else { m * length }, if b.row == 1 { 0 } else { n * length }, 0]
         } else {
             let (depth, columns) = (self.tiles.padded(DEPTH.min(*k)), self.tiles.padded(*n));
-            let a = if packs_a(*a, *m, *k) || *n > 256 { m * depth } else { 0 };
-            [a, depth * columns.min(4 * self.tiles.lanes), if c.column == 1 { 0 } else { m * columns }]
+            let a = if packs_a(*a, *m, *k) { STRIP.min(*m) * depth } else { 0 };
+            let widest_panel = 4 * self.tiles.lanes;
+            let b = depth * if *m > STRIP { columns + widest_panel } else { columns.min(widest_panel) };
+            [a, b, if c.column == 1 { 0 } else { m * columns }]
         };
         sizes.map(|size| size.next_multiple_of(16))
     }
@@ -211,65 +220,72 @@ impl<T: Real> Plan<T> {
         }
     }
 
+    /// For each chain of the sum, strips of `a` pass over all panels of `b`, which the first strip packs.
     unsafe fn run_tiles(&self, product: &Product<T>, [a_copy, b_copy, c_copy]: [*mut T; 3]) {
         let (&Product { m, k, n, a, b, mut addend, c }, tiles) = (product, &self.tiles);
         let out = if c.column == 1 { c } else { Matrix::by_rows(c_copy, tiles.padded(n)) };
         let (depth, width) = (if self.streams { k.min(16) } else { chain_length(k) }, tiles.panel_width(n));
-        // Rows that lie far apart compete for the same cache sets, which matters if they are read many times.
-        let pack_a = packs_a(a, m, k) || (n > 256 && a.row > 2 * depth);
+        let height = if m <= STRIP { m } else { m.div_ceil(m.div_ceil(STRIP)).next_multiple_of(48) };
         // A row of `b` can be read in place if it is read once, or if all of them stay in the first cache.
         let b_in_place = b.column == 1 && (m <= 8 || depth * b.row * size_of::<T>() <= 1 << 15);
-        let is_large = m > 6 && (m + n) * k * size_of::<T>() > 1 << 17;
-        let (mut steps, mut strides) = (SmallVec::<[Step; DEPTH]>::new(), None);
+        let (pack_a, fetches) = (packs_a(a, m, k), m > 6 && (m + n) * k * size_of::<T>() > 1 << 17);
+        let region = |matrix: Matrix<T>, [top, height, rows]: [usize; 3], [left, width, columns]: [usize; 3]| {
+            if !fetches || top >= rows || left >= columns {
+                return Region::NONE;
+            }
+            Region::of(matrix.from(top, left), height.min(rows - top), width.min(columns - left))
+        };
+        let (mut steps, mut b_stride, panels) =
+            (SmallVec::<[Step; DEPTH]>::new(), None, if fetches { n.div_ceil(width) } else { 1 });
         // SAFETY: the copies have the sizes that `copies` gives, and `b` is packed wherever a vector would overrun it.
         unsafe {
             if let Some(strided) = addend.filter(|addend| addend.column > 1) {
                 strided.copy_to(m, n, out.start.cast_mut(), out.row);
                 addend = Some(out);
             }
-            for first in (0..k).step_by(depth) {
-                let (terms, mut a) = (depth.min(k - first), a.from(0, first));
-                if pack_a {
-                    a.pack(m, terms, a_copy, tiles.padded(terms));
-                    a = Matrix::by_rows(a_copy, tiles.padded(terms));
-                }
-                for left in (0..n).step_by(width) {
-                    let (columns, mut b) = (width.min(n - left), b.from(first, left));
-                    if !b_in_place || tiles.padded(columns) != columns {
-                        b.pack(terms, columns, b_copy, width);
-                        b = Matrix::by_rows(b_copy, width);
+            for first in starts(k, depth) {
+                let terms = depth.min(k - first);
+                for top in starts(m, height) {
+                    let (rows, mut strip) = (height.min(m - top), a.from(top, first));
+                    if pack_a {
+                        strip.pack(rows, terms, a_copy, tiles.padded(terms));
+                        strip = Matrix::by_rows(a_copy, tiles.padded(terms));
                     }
-                    if strides.replace(b.row) != Some(b.row) {
-                        steps.clear();
-                        steps.extend((0..depth).map(|term| Step { a: term * a.column, b: term * b.row }));
-                    }
-                    let mut ahead = [Region::NONE; 2];
-                    if is_large {
-                        let (next_first, next_left) =
-                            if left + width < n { (first, left + width) } else { (first + depth, 0) };
-                        if next_first < k {
-                            ahead[0] = Region::of(
-                                product.b.from(next_first, next_left),
-                                depth.min(k - next_first),
-                                width.min(n - next_left),
-                            );
+                    let is_last = top + height >= m;
+                    let (next_top, next_first) = if is_last { (0, first + depth) } else { (top + height, first) };
+                    let mut ahead =
+                        [region(a, [next_top, height, m], [next_first, depth, k]).spread_over(panels), Region::NONE];
+                    for left in starts(n, width) {
+                        let (columns, mut panel) = (width.min(n - left), b.from(first, left));
+                        if !b_in_place || tiles.padded(columns) != columns {
+                            let slot = b_copy.add(if m > STRIP { left * depth } else { 0 });
+                            if top == 0 {
+                                panel.pack(terms, columns, slot, width);
+                            }
+                            panel = Matrix::by_rows(slot, width);
                         }
-                        if left == 0 && !pack_a {
-                            ahead[1] = Region::of(a.from(6, 0), m - 6, terms);
+                        if b_stride.replace(panel.row) != Some(panel.row) {
+                            steps.clear();
+                            steps.extend((0..depth).map(|term| Step { a: term * strip.column, b: term * panel.row }));
                         }
+                        ahead[1] = match left + width < n {
+                            true if top == 0 => region(b, [first, depth, k], [left + width, width, n]),
+                            false if is_last => region(b, [next_first, depth, k], [0, width, n]),
+                            _ => Region::NONE,
+                        };
+                        let panel = Panel {
+                            rows,
+                            columns,
+                            steps: &steps[..terms],
+                            a: strip.start,
+                            a_rows: Rows::Every(strip.row),
+                            b: panel.start,
+                            addend: addend.map(|addend| addend.from(top, left)),
+                            c: out.from(top, left).start.cast_mut(),
+                            c_stride: out.row,
+                        };
+                        tiles.run_fetching(panel, &mut ahead);
                     }
-                    let panel = Panel {
-                        rows: m,
-                        columns,
-                        steps: &steps[..terms],
-                        a: a.start,
-                        a_rows: Rows::Every(a.row),
-                        b: b.start,
-                        addend: addend.map(|addend| addend.from(0, left)),
-                        c: out.from(0, left).start.cast_mut(),
-                        c_stride: out.row,
-                    };
-                    tiles.run_fetching(panel, &mut ahead);
                 }
                 addend = Some(out);
             }

@@ -4,7 +4,7 @@
 //! or the shifted pixels of an image, without a copy. Each output is one chain of multiply-adds in the order of the
 //! table, so its bits do not depend on the tile's shape or on its place in the tile.
 
-use super::{Matrix, Product, Region, prefetch};
+use super::{Matrix, Product, Region, prefetch, starts};
 use crate::simd::{Real, Simd, Vector, at_level};
 use std::mem::MaybeUninit;
 
@@ -166,20 +166,18 @@ impl<T: Real> Tiles<T> {
         for (term, step) in table[..depth].iter_mut().enumerate() {
             step.write(Step { a: term * a.column, b: term * b.row });
         }
-        let (mut first, a_rows) = (0, Rows::Every(a.row));
-        while first < k {
+        let a_rows = Rows::Every(a.row);
+        for first in starts(k, depth) {
             // SAFETY: `depth` steps were written.
             let steps = unsafe { std::slice::from_raw_parts(table.as_ptr().cast(), depth.min(k - first)) };
-            let mut left = 0;
-            while left < n {
+            for left in starts(n, width) {
                 let (a, b, out) = (a.from(0, first).start, b.from(first, left).start, c.from(0, left).start.cast_mut());
                 let (columns, addend) = (width.min(n - left), addend.map(|addend| addend.from(0, left)));
                 let panel = Panel { rows: m, columns, steps, a, a_rows, b, addend, c: out, c_stride: c.row };
                 // SAFETY: the caller's promise.
                 unsafe { self.run_fetching(panel, &mut ahead(first, left)) };
-                left += width;
             }
-            (first, addend) = (first + depth, Some(c));
+            addend = Some(c);
         }
     }
 }

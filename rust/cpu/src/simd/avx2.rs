@@ -25,7 +25,6 @@ impl Simd for Avx2 {
     type F32 = F32x8;
     type F64 = F64x4;
     const REGISTERS: usize = 16;
-    const FUSED: bool = true;
 
     #[inline(always)]
     fn enter<R>(kernel: impl FnOnce() -> R) -> R {

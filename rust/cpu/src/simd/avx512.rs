@@ -22,7 +22,6 @@ impl Simd for Avx512 {
     type F32 = F32x16;
     type F64 = F64x8;
     const REGISTERS: usize = 32;
-    const FUSED: bool = true;
 
     #[inline(always)]
     fn enter<R>(kernel: impl FnOnce() -> R) -> R {

@@ -4,7 +4,6 @@
 //! level, under that level's target features. Whatever it calls with vectors must be inlined too, closures included.
 //!
 //! A level's type is the proof that the processor has it: only [`at_level!`] names one, after [`level`] returned it.
-#![allow(dead_code, unused_macros, unused_imports)]
 
 /// Defines vector methods whose bodies are intrinsics of their level.
 macro_rules! intrinsics {
@@ -57,8 +56,6 @@ pub trait Simd: Copy + Send + Sync + 'static {
     type F64: Vector<Elem = f64>;
     /// How many vectors fit in registers.
     const REGISTERS: usize;
-    /// Whether [`Vector::mul_add`] rounds once.
-    const FUSED: bool;
 
     /// Calls `kernel`, which should be `#[inline(always)]`, from a function compiled for this level.
     fn enter<R>(kernel: impl FnOnce() -> R) -> R;

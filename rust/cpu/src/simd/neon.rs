@@ -12,7 +12,6 @@ impl Simd for Neon {
     type F32 = F32x4;
     type F64 = F64x2;
     const REGISTERS: usize = 32;
-    const FUSED: bool = true;
 
     #[inline(never)]
     fn enter<R>(kernel: impl FnOnce() -> R) -> R {

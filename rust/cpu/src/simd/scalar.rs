@@ -9,7 +9,6 @@ impl Simd for Portable {
     type F32 = F32x1;
     type F64 = F64x1;
     const REGISTERS: usize = 16;
-    const FUSED: bool = false;
 
     #[inline(never)]
     fn enter<R>(kernel: impl FnOnce() -> R) -> R {

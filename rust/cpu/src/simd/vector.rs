@@ -89,7 +89,7 @@ pub trait Vector:
     /// The elements in the mask are writable.
     unsafe fn store_masked(self, target: *mut Self::Elem, mask: Self::Mask);
 
-    /// `self * factor + addend`.
+    /// `self * factor + addend`, rounded once at every level but the scalar one.
     fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// `self < other ? self : other`, so `other` if either is NaN.
     fn min(self, other: Self) -> Self;
@@ -172,11 +172,6 @@ pub trait Vector:
     #[inline(always)]
     fn gt(self, other: Self) -> Self::Mask {
         other.lt(self)
-    }
-
-    #[inline(always)]
-    fn ge(self, other: Self) -> Self::Mask {
-        other.le(self)
     }
 
     #[inline(always)]
