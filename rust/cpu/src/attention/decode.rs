@@ -1,4 +1,4 @@
-//! The forward pass for so few queries that they would leave the lanes empty, as in generating text. Keys take the lanes.
+//! The forward pass with keys in the lanes, for so few queries that they would not fill them, as in generating text.
 
 use super::{Heads, carve, head_matrix};
 use crate::gemm::{Dots, Matrix, Product, Rows, TASK_COST, last_matrix};

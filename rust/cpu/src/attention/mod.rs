@@ -27,8 +27,9 @@ pub(crate) unsafe fn attention(spec: &AttentionSpec, inputs: Buffers<'_>, output
 
 /// Runs `Primitive::AttentionBackward`.
 pub(crate) unsafe fn attention_backward(spec: &AttentionSpec, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
-    // SAFETY: the caller promises the primitive's description. The forward pass's inputs follow `dy`.
-    with_real!(outputs[0].dtype, T => unsafe { Heads::<T>::new(spec, Buffers(&inputs.0[1..])).backward(inputs, outputs) })
+    let forward_inputs = Buffers(&inputs.0[1..]);
+    // SAFETY: the caller promises the primitive's description.
+    with_real!(outputs[0].dtype, T => unsafe { Heads::<T>::new(spec, forward_inputs).backward(inputs, outputs) })
 }
 
 struct Heads<'a, T: 'static> {
@@ -140,7 +141,8 @@ impl<'a, T: Real> Heads<'a, T> {
             });
             self.multiply(head_matrix(self.k, block.head).from(keys.start, 0), queries, addend, scores);
             if self.spec.causal {
-                with_simd!(S => scores.hide_later_keys::<T::Vec<S>>(keys.start as isize - block.queries.start as isize));
+                let lead = keys.start as isize - block.queries.start as isize;
+                with_simd!(S => scores.hide_later_keys::<T::Vec<S>>(lead));
             }
         }
     }

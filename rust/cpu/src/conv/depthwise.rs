@@ -67,7 +67,8 @@ impl Depthwise {
                     corners.extend([0; CHAINS]);
                 }
                 let corners = &corners[..patch.pixels().next_multiple_of(CHAINS)];
-                with_simd!(S => filter::<T::Vec<S>>(patch.copy.ptr(), corners, &taps, weights.as_ptr(), pass.kernel, results.ptr()));
+                let (copy, weights) = (patch.copy.ptr(), weights.as_ptr());
+                with_simd!(S => filter::<T::Vec<S>>(copy, corners, &taps, weights, pass.kernel, results.ptr()));
                 patch.store(layout, output, results.ptr(), lanes, operands.target.0, 0, groups);
             }
         })

@@ -56,7 +56,10 @@ pub(crate) unsafe fn conv(spec: &ConvSpec, inputs: Buffers<'_>, outputs: Buffers
         match y.dtype {
             DType::I64 => integer::convolve(&pass, &Operands::new(buffers, bias)),
             dtype => {
-                with_real!(dtype, T => Method::<T>::choose(&pass).0.run(&pass, &Operands::new(buffers, bias), &mut None)?)
+                with_real!(dtype, T => {
+                    let (method, _) = Method::<T>::choose(&pass);
+                    method.run(&pass, &Operands::new(buffers, bias), &mut None)?
+                })
             }
         }
     }

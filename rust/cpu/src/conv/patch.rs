@@ -211,8 +211,8 @@ impl<T: Real> Patch<T> {
         }
     }
 
-    /// Calls `visit(image, place, corner)` for the block's outputs in as many images as a copy has room for: the image's
-    /// number in the block, the output's place in a target plane, and the offset in the copy that taps count from.
+    /// Calls `visit(image, place, corner)` for the block's outputs in as many images as a copy has room for: the
+    /// image's number in the block, the output's place in a target plane, and the offset that taps count from.
     pub fn each_output(&self, layout: &PatchLayout<'_>, mut visit: impl FnMut(usize, usize, usize)) {
         let ([_, row_stride, pitch], step) = (layout.strides(), layout.pass.axes[2].step);
         for image in 0..layout.images {

@@ -1,8 +1,8 @@
 //! Winograd's method for 3×3 kernels at stride 1: 16 products for a square of 2×2 outputs, in place of 36.
 //!
 //! With `d` a square's 4×4 inputs and `g` a kernel, the outputs are `Aᵀ (G g Gᵀ ⊙ Bᵀ d B) A`, and the sum over channels
-//! makes a matrix product of each of the 16 points. The transforms only add and halve, so it is about as accurate as the
-//! direct method, though an infinite input may give NaN. Larger squares would save more, but lose a digit.
+//! makes a matrix product of each of the 16 points. The transforms only add and halve, so it is about as accurate as
+//! the direct method, though an infinite input may give NaN. Larger squares would save more, but lose a digit.
 
 use super::geometry::{Pass, Tap};
 use super::patch::{Patch, PatchLayout};
@@ -86,7 +86,8 @@ unsafe fn transform<T: Real, M: Transform<FROM, TO>, const FROM: usize, const TO
     with_simd!(S => unsafe {
         let zero = T::Vec::<S>::zero();
         for square in 0..count {
-            let (from, to) = (source.start.add(source.squares.offset(square)), target.start.add(target.squares.offset(square)));
+            let from = source.start.add(source.squares.offset(square));
+            let to = target.start.add(target.squares.offset(square));
             let mut at = 0;
             while at < channels {
                 let mut halfway = [[zero; FROM]; TO];
@@ -359,7 +360,7 @@ impl<'a, T: Real> Winograd<'a, T> {
                     (width.min(pass.inputs - first), height.min(pass.outputs - top), share(blocks, parts.count, part));
                 let stride = 9 * pass.inputs;
                 let weights = parts.part(part).wrapping_add(group * pass.group_weights() + top * stride + 9 * first);
-                // SAFETY: the arrays have room for the largest block, and each task writes its own weights of its own part.
+                // SAFETY: the arrays have room for the largest block, and each task writes weights of its own.
                 unsafe {
                     for block in blocks.clone() {
                         let count = layouts[0].block_pixels(block);

@@ -1,4 +1,4 @@
-//! AVX2 with FMA, and the scalar extensions of the same generation. A mask is a vector whose lanes are all ones or zero.
+//! AVX2 with FMA, and the scalar extensions of the same generation. A mask's lanes are all ones or zero.
 
 use super::{MAX_LANES, Simd, Vector};
 use std::arch::x86_64::*;
@@ -52,8 +52,10 @@ impl F32x8 {
         fn with_bits(bits: __m256i) -> Self = Self(_mm256_castsi256_ps(bits));
         fn swap_middle_pairs(self) -> Self =
             Self(_mm256_castpd_ps(F64x4(_mm256_castps_pd(self.0)).swap_middle().0));
-        fn join_halves(self, other: Self) -> (Self, Self) =
-            (Self(_mm256_permute2f128_ps::<0x20>(self.0, other.0)), Self(_mm256_permute2f128_ps::<0x31>(self.0, other.0)));
+        fn join_halves(self, other: Self) -> (Self, Self) = (
+            Self(_mm256_permute2f128_ps::<0x20>(self.0, other.0)),
+            Self(_mm256_permute2f128_ps::<0x31>(self.0, other.0)),
+        );
         fn unpack(self, other: Self) -> (Self, Self) =
             (Self(_mm256_unpacklo_ps(self.0, other.0)), Self(_mm256_unpackhi_ps(self.0, other.0)));
     }

@@ -76,7 +76,8 @@ macro_rules! neon_vector {
                 fn le(self, other: Self) -> Self = Self::with_bits($le(self.0, other.0));
                 fn eq(self, other: Self) -> Self = Self::with_bits($eq(self.0, other.0));
                 fn select(mask: Self, set: Self, clear: Self) -> Self = Self($select(mask.bits(), set.0, clear.0));
-                fn mask_to_bits(mask: Self) -> u32 = (0..$lanes).map(|lane| mask.lanes()[lane] as u32 & (1 << lane)).sum();
+                fn mask_to_bits(mask: Self) -> u32 =
+                    (0..$lanes).map(|lane| mask.lanes()[lane] as u32 & (1 << lane)).sum();
                 fn mask_from_bits(bits: u32) -> Self =
                     Self::with_lanes(from_fn(|lane| $bits::from((bits >> lane) & 1).wrapping_neg()));
                 fn interleave(self, other: Self) -> (Self, Self) =

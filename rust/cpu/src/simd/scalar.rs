@@ -42,7 +42,8 @@ macro_rules! one_lane {
                 fn from_bits(bits: u64) -> Self = Self($float::from_bits(bits as $bits));
                 unsafe fn load(source: *const $float) -> Self = Self(*source);
                 unsafe fn store(self, target: *mut $float) = *target = self.0;
-                unsafe fn load_masked(source: *const $float, mask: bool) -> Self = Self(if mask { *source } else { 0.0 });
+                unsafe fn load_masked(source: *const $float, mask: bool) -> Self =
+                    Self(if mask { *source } else { 0.0 });
                 unsafe fn store_masked(self, target: *mut $float, mask: bool) = if mask { *target = self.0 };
                 // Without the instruction, a fused product would be a slow library call.
                 fn mul_add(self, factor: Self, addend: Self) -> Self = self * factor + addend;

@@ -2,7 +2,7 @@ use crate::support::{Array, Random, check, check_within, run};
 use rushlight_base::primitive::{Cell, RecurrentSpec};
 use rushlight_base::{DType, Primitive};
 
-/// One unit's new hidden and cell state, from the input's and the hidden state's shares of four gates, and its old states.
+/// One unit's new hidden and cell state, from both shares of four gates and its old states.
 fn unit(cell: Cell, [x0, x1, x2, x3, h0, h1, h2, h3, hidden, memory]: [f64; 10]) -> [f64; 2] {
     let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
     match cell {
