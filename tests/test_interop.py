@@ -1,5 +1,6 @@
 import copy
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -154,3 +155,15 @@ def test_tensors_act_as_python_numbers():
         bool(x)
     with pytest.raises(TypeError):
         x + "1"
+
+
+def test_what_version_0_1_pickled_still_opens():
+    stored = pickle.loads((Path(__file__).parent / "fixtures" / "objects-0.1.pickle").read_bytes())
+    turned, model = stored["turned"], stored["model"]
+    assert (turned.dtype, turned.stride(), turned.tolist()) == (rl.bfloat16, (1, 3), [[0, 3], [1, 4], [2, 5]])
+    assert stored["sparse"].to_dense().tolist() == [[1, 0], [0, 1]]
+    assert model(rl.ones(1, 2))[0].tolist() == pytest.approx(stored["output"][0], rel=1e-5)
+    optimizer = rl.optim.Adam(model.parameters())
+    optimizer.load_state_dict(stored["optimizer"])
+    assert optimizer.state[model[0].weight]["step"] == 1 and optimizer.param_groups[0]["lr"] == 0.1
+    assert rl.rand(1, generator=stored["generator"]) == rl.rand(1, generator=rl.Generator().manual_seed(3))
