@@ -140,9 +140,14 @@ def test_hooks_run_once_around_a_subclass_that_calls_its_parent():
     assert log == ["before", "own before", "step", "own after", "after"]
 
 
-def test_differentiable_steps_are_refused():
-    with pytest.raises(NotImplementedError, match="differentiable"):
-        rl.optim.Adam(tables(), differentiable=True).step()
+def test_a_differentiable_step_refuses_what_it_cannot_record():
+    leaf = rl.ones(2, requires_grad=True)
+    leaf.grad = rl.ones(2)
+    with pytest.raises(RuntimeError, match="leaf"):
+        rl.optim.Adam([leaf], differentiable=True).step()
+    with pytest.raises(NotImplementedError, match="setting lr"):
+        rl.optim.SGD([leaf.clone()], lr=rl.tensor(0.1, requires_grad=True), differentiable=True).step()
+    assert leaf.tolist() == [1, 1]
 
 
 def train_with_everything(name, options):

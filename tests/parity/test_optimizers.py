@@ -304,3 +304,20 @@ MISTAKES = {
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_mistakes_raise_pytorchs_exception(mistake):
     assert_both_raise(lambda library: MISTAKES[mistake](library, weights(library)))
+
+
+@pytest.mark.parametrize("name, options", [case for case in DENSE if "fused" not in case[1]], ids=str)
+def test_differentiable_steps_give_the_usual_weights_and_their_gradient(name, options):
+    def descend(library, start, differentiable):
+        weight = start.clone() if differentiable else start.detach().clone()
+        optimizer = getattr(library.optim, name)([weight], **options, differentiable=differentiable)
+        for step in range(8):
+            weight.grad = (weight * (step + 1)).sin() + 0.1
+            optimizer.step()
+        return weight
+
+    values = [0.3, -1.2, 2.0]
+    start = rl.tensor(values, dtype=rl.float64, requires_grad=True)
+    expected = descend(torch, torch.tensor(values, dtype=torch.float64), False)
+    np.testing.assert_allclose(descend(rl, start, True).detach().numpy(), expected.numpy(), rtol=1e-6)
+    assert rl.autograd.gradcheck(lambda start: descend(rl, start, True), start)

@@ -9,6 +9,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.autograd import enable_grad
 
+from ._recorded import check_recordable, recorded_step
 from .optimizer import Optimizer, ParamsT
 
 Group: TypeAlias = dict[str, Any]
@@ -116,16 +117,17 @@ class FusedOptimizer(Optimizer):
                 loss = closure()
         batches: list[tuple[Any, ...]] = []
         commits: Commits = []
+        recorded = self.defaults.get("differentiable")
         for group in self.param_groups:
+            if recorded:
+                check_recordable(type(self).__name__, group)
             self._plan(group, batches, commits)
-        _C.optimizer_step(batches)
+        (recorded_step if recorded else _C.optimizer_step)(batches)
         for function, *arguments in commits:
             function(*arguments)
         return loss
 
     def _plan(self, group: Group, batches: list[tuple[Any, ...]], commits: Commits) -> None:
-        if group.get("differentiable"):
-            raise NotImplementedError(f"{type(self).__name__}: differentiable=True is not supported")
         names = self._buffers(group)
         known: Callable[[Tensor], Any] = self.state.get
         params, grads, states = [], [], []
