@@ -67,7 +67,7 @@ def test_another_encoding_can_be_named(file):
         (None, "cannot read"),
         (b"", "empty"),
         (b"\xef\xbb\xbf\r\n", "empty"),
-        (gzip.compress(LINE.encode()), "binary"),
+        (gzip.compress(LINE.encode(), mtime=0), "binary"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
         (bytes(100), "binary"),
         (LINE.encode() + b"\xc3", "not utf-8 text at byte 40"),
