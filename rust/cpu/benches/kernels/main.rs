@@ -1,6 +1,6 @@
 //! Times each kernel family beside the machine's measured peak.
 //!
-//! `cargo bench -p rushlight-cpu -- conv pool` runs the cases whose names contain one of those words.
+//! `cargo bench -- conv pool` runs the cases whose names contain one of those words.
 
 mod conv;
 mod elementwise;
