@@ -66,7 +66,16 @@ short, int, long = int16, int32, int64
 newaxis = None
 
 # Loaded on first use, to keep the import fast.
-_LAZY_MODULES = {"amp", "cuda", "distributions", "linalg", "sparse", "special", "testing", "utils"}
+_LAZY_MODULES = {
+    "amp",
+    "cuda",
+    "distributions",
+    "linalg",
+    "sparse",
+    "special",
+    "testing",
+    "utils",
+}
 _LAZY_NAMES = {
     "GradScaler": "amp",
     "autocast": "amp",

@@ -1,29 +1,29 @@
 """The `rushlight` command."""
 
 import argparse
+import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 import rushlight
 
-
-def _info(arguments: argparse.Namespace) -> int:
-    print(f"rushlight {rushlight.__version__}")
-    print(f"SIMD level: {rushlight._C.simd_level()}")
-    print(f"threads: {rushlight.get_num_threads()}")
-    return 0
+# Each command is the function `main(argv) -> int` of the module `_<command>`, and parses its own arguments.
+_COMMANDS = {
+    "info": "show the version, the SIMD level and the number of threads",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return the exit status."""
+    argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="rushlight", description=rushlight.__doc__)
     parser.add_argument("--version", action="version", version=f"rushlight {rushlight.__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    commands.add_parser("info", help="show the version, the SIMD level and the number of threads").set_defaults(
-        run=_info
-    )
-    arguments = parser.parse_args(argv)
-    if "run" not in arguments:
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary, add_help=False)
+    command = parser.parse_args(argv[:1]).command
+    if command is None:
         parser.print_help()
         return 0
-    status: int = arguments.run(arguments)
+    status: int = import_module(f"rushlight.cli._{command}").main(list(argv[1:]))
     return status
