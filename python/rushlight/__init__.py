@@ -75,6 +75,7 @@ _LAZY_MODULES = {
     "special",
     "testing",
     "utils",
+    "vision",
 }
 _LAZY_NAMES = {
     "GradScaler": "amp",
@@ -93,7 +94,7 @@ _LAZY_NAMES = {
 }
 
 if _typing.TYPE_CHECKING:
-    from rushlight import amp, cuda, distributions, linalg, sparse, special, testing, utils
+    from rushlight import amp, cuda, distributions, linalg, sparse, special, testing, utils, vision
     from rushlight._printing import set_printoptions
     from rushlight.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
 else:

@@ -1,0 +1,18 @@
+"""Images: datasets, transforms and models, under torchvision's names."""
+
+import typing as _typing
+
+# Loaded on first use, so that a model does not cost the import of the datasets.
+_MODULES = ("datasets", "io", "models", "transforms", "utils")
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name in _MODULES:
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_MODULES})

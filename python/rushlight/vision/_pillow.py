@@ -1,0 +1,19 @@
+"""Pillow, which is optional."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+
+def require(module: str = "Image") -> Any:
+    """A module of Pillow, or an error that says how to install it."""
+    try:
+        return import_module(f"PIL.{module}")
+    except ImportError as error:
+        raise ImportError('this needs Pillow: run pip install ".[vision]" in a checkout of rushlight') from error
+
+
+def is_image(value: object) -> bool:
+    """Whether it is a Pillow image, which it cannot be before Pillow has been imported."""
+    module = sys.modules.get("PIL.Image")
+    return module is not None and isinstance(value, module.Image)
