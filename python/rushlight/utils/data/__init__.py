@@ -1,14 +1,51 @@
-"""Collections of samples."""
+"""Datasets, samplers, and the loader that makes batches of them."""
 
-from typing import Generic, TypeVar
+from rushlight.utils.data import dataloader, dataset, distributed, sampler
+from rushlight.utils.data._collate import default_collate, default_convert
+from rushlight.utils.data._worker import get_worker_info
+from rushlight.utils.data.dataloader import DataLoader
+from rushlight.utils.data.dataset import (
+    ChainDataset,
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    StackDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
+from rushlight.utils.data.distributed import DistributedSampler
+from rushlight.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
-__all__ = ["Dataset"]
-
-_Sample = TypeVar("_Sample", covariant=True)
-
-
-class Dataset(Generic[_Sample]):
-    """Samples by position. A subclass defines `__getitem__`, and usually `__len__`."""
-
-    def __getitem__(self, index: int) -> _Sample:
-        raise NotImplementedError(f"{type(self).__name__} defines no __getitem__")
+__all__ = [
+    "BatchSampler",
+    "ChainDataset",
+    "ConcatDataset",
+    "DataLoader",
+    "Dataset",
+    "DistributedSampler",
+    "IterableDataset",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+    "StackDataset",
+    "Subset",
+    "SubsetRandomSampler",
+    "TensorDataset",
+    "WeightedRandomSampler",
+    "dataloader",
+    "dataset",
+    "default_collate",
+    "default_convert",
+    "distributed",
+    "get_worker_info",
+    "random_split",
+    "sampler",
+]

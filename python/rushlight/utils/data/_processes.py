@@ -1,0 +1,153 @@
+"""Worker processes, as the loader sees them.
+
+Each has a socket and a nameless file in memory. There are no locks, queues or names, so however a process ends, the
+kernel clears up after it.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import pickle
+import select
+import signal
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from rushlight._memory_files import MemoryFile
+from rushlight.utils.data import _shelf
+from rushlight.utils.data._fetch import Recipe
+from rushlight.utils.data._worker import GRACE_SECONDS, Failure, NewEpoch, Worker
+
+# A worker learns of its loader's end when its line closes, so no forked child may keep a copy of the loader's side.
+_not_for_children: weakref.WeakSet[Any] = weakref.WeakSet()
+_starting = threading.RLock()
+
+
+def _after_fork_in_child() -> None:
+    global _starting
+    _starting = threading.RLock()
+    for file in list(_not_for_children):
+        file.close()
+
+
+os.register_at_fork(after_in_child=_after_fork_in_child)
+
+
+class WorkerLost(RuntimeError):
+    """A worker died or took too long, so the epoch cannot go on."""
+
+
+class Processes:
+    """`Workers` that are processes, except that a batch comes in a 1-tuple, since it may be `None`."""
+
+    def __init__(self) -> None:
+        self._processes: list[Any] = []
+        self._lines: list[Any] = []
+        self._shelves: list[MemoryFile] = []
+        self._owed: list[int] = []
+
+    def start(self, recipe: Recipe, count: int, depth: int, set_up: Callable[[int], None] | None, context: Any) -> None:
+        context = context or multiprocessing.get_context(
+            multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+        )
+        # A child takes over this mask, and so cannot be interrupted before it has its handler. A fork server would
+        # pass the mask on to children that are not ours.
+        held_back = [] if context.get_start_method() == "forkserver" else [signal.SIGINT]
+        for number in range(count):
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+            try:
+                signal.pthread_sigmask(signal.SIG_BLOCK, held_back)
+                with _starting:
+                    self._start_one(Worker(recipe, number, count, depth, set_up), context)
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _start_one(self, worker: Worker, context: Any) -> None:
+        line, far_end = context.Pipe()
+        with far_end:
+            _not_for_children.add(line)
+            self._lines.append(line)
+            self._shelves.append(shelf := MemoryFile.create())
+            process = context.Process(target=worker.run, args=(far_end, shelf), daemon=True)
+            process.start()
+            self._processes.append(process)
+            self._owed.append(0)
+            _not_for_children.add(shelf)
+
+    @property
+    def running(self) -> bool:
+        return bool(self._processes)
+
+    def owes(self, worker: int) -> bool:
+        return self._owed[worker] > 0
+
+    def begin_epoch(self, seeds: list[int]) -> None:
+        for worker, seed in enumerate(seeds):
+            self._send(worker, NewEpoch(seed))
+
+    def submit(self, worker: int, indices: Any) -> None:
+        self._send(worker, indices)
+        self._owed[worker] += 1
+
+    def _send(self, worker: int, message: Any) -> None:
+        # A dead worker is reported when its batch is due.
+        with suppress(ConnectionError):
+            self._lines[worker].send_bytes(pickle.dumps(message))
+
+    def wait(self, worker: int, timeout: float) -> tuple[Any] | None:
+        """The worker's next answer, unopened."""
+        poller = select.poll()
+        poller.register(self._lines[worker], select.POLLIN)
+        if not poller.poll(timeout * 1000):
+            for number, process in enumerate(self._processes):
+                if not process.is_alive():
+                    raise self._lost(number)
+            return None
+        try:
+            answer = self._lines[worker].recv()
+        except (EOFError, ConnectionError):
+            raise self._lost(worker) from None
+        self._owed[worker] -= 1
+        return (answer,)
+
+    def receive(self, worker: int, timeout: float) -> tuple[Any] | None:
+        match self.wait(worker, timeout):
+            case (None,):
+                raise StopIteration
+            case (Failure() as failure,):
+                raise failure.exception()
+            case (ticket,):
+                return (_shelf.take(self._shelves[worker].fileno(), ticket),)
+        return None
+
+    def _lost(self, worker: int) -> WorkerLost:
+        process = self._processes[worker]
+        process.join(GRACE_SECONDS)
+        how = f"with exit code {process.exitcode}; its own output may say why"
+        if (process.exitcode or 0) < 0:
+            how = f"killed by signal {-process.exitcode} ({signal.strsignal(-process.exitcode)})"
+            if process.exitcode == -signal.SIGKILL:
+                how += ", which often means that memory ran out"
+        return WorkerLost(f"DataLoader worker {worker} (pid {process.pid}) exited unexpectedly, {how}")
+
+    def close(self, grace: float = GRACE_SECONDS) -> None:
+        processes, self._processes = self._processes, []
+        try:
+            for file in (*self._lines, *self._shelves):
+                file.close()
+            deadline = time.monotonic() + grace
+            for process in processes:
+                process.join(max(0, deadline - time.monotonic()))
+        finally:
+            for process in processes:
+                process.kill()
+            for process in processes:
+                process.join()
+                # Another thread may have reaped it and not yet said so, or the exit handler may be about to join it.
+                with suppress(ValueError):
+                    process.close()

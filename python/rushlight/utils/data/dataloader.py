@@ -1,0 +1,164 @@
+"""The loader."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
+from multiprocessing.context import BaseContext
+from typing import Any, Generic, TypeVar
+
+from rushlight._C import Generator
+from rushlight.utils.data._collate import default_collate, default_convert
+from rushlight.utils.data._epoch import Epoch, InProcess, WithWorkers, close_with
+from rushlight.utils.data._fetch import Recipe
+from rushlight.utils.data._processes import Processes
+from rushlight.utils.data._worker import get_worker_info
+from rushlight.utils.data.dataset import Dataset, IterableDataset
+from rushlight.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    _count_batches,
+    _positive,
+)
+
+__all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]
+
+_Sample = TypeVar("_Sample", covariant=True)
+
+# These were built into one another, so a later change would have no effect.
+_FIXED = frozenset({"batch_sampler", "batch_size", "dataset", "drop_last", "persistent_workers", "sampler"})
+_RUNNING_STATE = ("_kept", "_last_epoch", "_last_seed")
+
+
+class _Endless(Sampler[None]):
+    """The tasks of a stream, which need no index."""
+
+    def __iter__(self) -> Iterator[None]:
+        return repeat(None)
+
+
+def _refuse(reason: str, **given: object) -> None:
+    if names := [name for name, is_given in given.items() if is_given]:
+        raise ValueError(f"DataLoader: {' and '.join(names)} cannot be used {reason}")
+
+
+class DataLoader(Generic[_Sample]):
+    """Iterates over a dataset in batches.
+
+    The order comes from `shuffle`, a `sampler` of indices, or a `batch_sampler` of lists of them. `collate_fn` makes a
+    batch of a list of samples; with `batch_size=None` it gets single samples.
+
+    With `num_workers`, that many processes load ahead, each by `prefetch_factor` batches. They start with
+    `worker_init_fn(id)`, and last for one epoch, or as long as the loader if they are `persistent_workers`. A batch
+    that takes more than `timeout` seconds is an error. With `in_order=False`, batches come as they are ready. The
+    datasets and transforms of `rushlight.vision` run on threads instead, with the same results.
+    """
+
+    _kept: tuple[int, Processes, Callable[[], None]] | None = None
+    _last_epoch: weakref.ref[WithWorkers] | None = None
+    _last_seed: int | None = None
+    _built = False
+
+    def __init__(
+        self,
+        dataset: Dataset[_Sample] | Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Sampler[Any] | Iterable[Any] | None = None,
+        batch_sampler: Sampler[list[Any]] | Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: str | BaseContext | None = None,
+        generator: Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+    ) -> None:
+        if not hasattr(num_workers, "__index__") or num_workers < 0:
+            raise ValueError(f"DataLoader: num_workers should be an integer, 0 or more, not {num_workers!r}")
+        if not timeout >= 0:
+            raise ValueError(f"DataLoader: timeout should be 0 (none) or a number of seconds, not {timeout!r}")
+        if num_workers == 0:
+            _refuse(
+                "with num_workers=0",
+                prefetch_factor=prefetch_factor is not None,
+                persistent_workers=persistent_workers,
+                multiprocessing_context=multiprocessing_context is not None,
+            )
+        else:
+            prefetch_factor = 2 if prefetch_factor is None else _positive("prefetch_factor", prefetch_factor)
+        if isinstance(multiprocessing_context, str):
+            multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
+        elif not isinstance(multiprocessing_context, BaseContext | None):
+            raise TypeError(f"DataLoader: {multiprocessing_context!r} is neither a start method nor a context")
+
+        ordering = {"shuffle": shuffle, "sampler": sampler is not None}
+        if isinstance(dataset, IterableDataset):
+            _refuse("with an IterableDataset, which has its own order", **ordering, batch_sampler=batch_sampler)
+            sampler = _Endless()
+        elif batch_sampler is not None:
+            _refuse("with a batch_sampler", **ordering, batch_size=batch_size != 1, drop_last=drop_last)
+            batch_size = None
+        if sampler is None:
+            sampler = RandomSampler(dataset, generator=generator) if shuffle else SequentialSampler(dataset)  # type: ignore[arg-type]
+        else:
+            _refuse("with a sampler", shuffle=shuffle)
+        if batch_size is not None:
+            batch_sampler = BatchSampler(sampler, batch_size, drop_last)
+        else:
+            _refuse("with batch_size=None", drop_last=drop_last)
+
+        self.dataset: Any = dataset
+        self.batch_size, self.drop_last = batch_size, drop_last
+        self.sampler, self.batch_sampler, self.generator = sampler, batch_sampler, generator
+        self.collate_fn = collate_fn or (default_convert if batch_sampler is None else default_collate)
+        self.num_workers, self.prefetch_factor = num_workers, prefetch_factor
+        self.timeout, self.in_order = timeout, in_order
+        self.worker_init_fn, self.persistent_workers = worker_init_fn, persistent_workers
+        self.multiprocessing_context = multiprocessing_context
+        self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
+        self._built = True
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if self._built and name in _FIXED:
+            raise ValueError(f"the {name} of a DataLoader cannot be changed: make a new loader")
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _RUNNING_STATE}
+
+    def __iter__(self) -> Epoch:
+        recipe = Recipe(self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last)
+        return WithWorkers(self, recipe) if self.num_workers else InProcess(self, recipe)
+
+    def __len__(self) -> int:
+        """The number of batches. For an `IterableDataset` it is an estimate from the dataset's own length."""
+        if isinstance(self.dataset, IterableDataset):
+            return _count_batches(len(self.dataset), self.batch_size or 1, self.drop_last)  # type: ignore[arg-type]
+        return len(self._task_source)
+
+    @property
+    def _task_source(self) -> Any:
+        unbatched = self.batch_sampler is None or isinstance(self.dataset, IterableDataset)
+        return self.sampler if unbatched else self.batch_sampler
+
+    @property
+    def _processes(self) -> Processes | None:
+        """The persistent workers, unless they belong to the process that this one was forked from."""
+        return self._kept[1] if self._kept is not None and self._kept[0] == os.getpid() else None
+
+    def _keep(self, processes: Processes) -> None:
+        if self._kept is not None:
+            self._kept[2]()
+        self._kept = os.getpid(), processes, close_with(self, processes)
