@@ -1,0 +1,38 @@
+//! The CUDA back end: library loading, allocators, streams, and kernels that NVRTC compiles on first use.
+//!
+//! Nothing here touches the driver until a device is asked for, so a machine without one pays nothing.
+
+#[macro_use]
+extern crate rushlight_base;
+
+#[macro_use]
+mod foreign;
+#[macro_use]
+mod kernel;
+
+mod allocator;
+mod blas;
+mod cache;
+pub mod compile;
+mod driver;
+pub mod families;
+mod faults;
+mod gpu;
+mod heap;
+pub mod libraries;
+mod linalg;
+mod pinned;
+mod run;
+pub mod settings;
+mod stream;
+mod transfer;
+
+pub use allocator::Workspace;
+pub use blas::Blas;
+pub use cache::cache_folder;
+pub use driver::{Properties, device_count, driver_version, is_forked, is_initialized, properties};
+pub use gpu::{Gpu, current_device, gpu, set_current_device, started_gpus};
+pub use kernel::{Grid, Kernel, Source};
+pub use pinned::{Pinned, is_pinned};
+pub use settings::warn;
+pub use stream::{Event, Stream};
