@@ -71,6 +71,8 @@ _LAZY_MODULES = {
     "cuda",
     "distributions",
     "linalg",
+    "safetensors",
+    "serialization",
     "sparse",
     "special",
     "testing",
@@ -82,6 +84,8 @@ _LAZY_NAMES = {
     "autocast": "amp",
     "get_autocast_dtype": "amp",
     "is_autocast_enabled": "amp",
+    "load": "serialization",
+    "save": "serialization",
     "set_autocast_dtype": "amp",
     "set_autocast_enabled": "amp",
     "set_printoptions": "_printing",
@@ -97,6 +101,8 @@ if _typing.TYPE_CHECKING:
     from rushlight import amp, cuda, distributions, linalg, sparse, special, testing, utils, vision
     from rushlight._printing import set_printoptions
     from rushlight.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+    from rushlight import safetensors, serialization
+    from rushlight.serialization import load, save
 else:
 
     def __getattr__(name: str) -> object:
