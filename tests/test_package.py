@@ -56,8 +56,8 @@ def test_errors_name_the_operation_and_the_operands():
         rl.ones(2, 3) @ rl.ones(4, 5)
     with pytest.raises(RuntimeError, match=r"linear: .*float64\[2\].*float32\[3, 2\]"):
         rl.nn.functional.linear(rl.ones(2, dtype=rl.float64), rl.ones(3, 2))
-    with pytest.raises(RuntimeError, match="to: device cuda:0 is not available"):
-        rl.ones(2).to("cuda")
+    with pytest.raises(RuntimeError, match=r"to: (CUDA is not available|there is no device cuda:999)"):
+        rl.ones(2).to("cuda:999")
     with pytest.raises(TypeError, match=r"(?s)narrow: the argument 'start' cannot be this float.*narrow\(dim: int"):
         rl.ones(2).narrow(0, 0.5, 1)
 

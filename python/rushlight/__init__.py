@@ -28,6 +28,7 @@ from rushlight._C import (
     float32,
     float64,
     from_numpy,
+    get_default_device,
     get_default_dtype,
     get_num_threads,
     int8,
@@ -38,6 +39,7 @@ from rushlight._C import (
     layout,
     memory_format,
     preserve_format,
+    set_default_device,
     set_default_dtype,
     set_num_threads,
     sparse_coo,
@@ -67,7 +69,9 @@ newaxis = None
 
 # Loaded on first use, to keep the import fast.
 _LAZY_MODULES = {
+    "accelerator",
     "amp",
+    "backends",
     "cuda",
     "distributions",
     "linalg",
@@ -83,11 +87,13 @@ _LAZY_NAMES = {
     "GradScaler": "amp",
     "autocast": "amp",
     "get_autocast_dtype": "amp",
+    "get_float32_matmul_precision": "backends._switches",
     "is_autocast_enabled": "amp",
     "load": "serialization",
     "save": "serialization",
     "set_autocast_dtype": "amp",
     "set_autocast_enabled": "amp",
+    "set_float32_matmul_precision": "backends._switches",
     "set_printoptions": "_printing",
     **dict.fromkeys(
         """adaptive_avg_pool1d alpha_dropout group_norm avg_pool1d bilinear celu celu_ channel_shuffle

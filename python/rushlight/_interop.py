@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_DLPACK_CPU = (1, 0)
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
+# DLPack's names for CUDA's default stream, and for no stream.
+_DEFAULT_STREAM, _NO_STREAM = 1, -1
 
 
 def _method(function: _Function) -> _Function:
@@ -41,21 +43,31 @@ def __array_wrap__(self: Tensor, array: NDArray[Any], context: object = None, re
 def __dlpack__(
     self: Tensor,
     *,
-    stream: object = None,
+    stream: int | None = None,
     max_version: tuple[int, int] | None = None,
     dl_device: tuple[int, int] | None = None,
     copy: bool | None = None,
 ) -> object:
     if self.requires_grad:
         raise BufferError("a tensor that requires grad cannot be exported: use tensor.detach()")
-    if dl_device is not None and tuple(dl_device) != _DLPACK_CPU:
-        raise BufferError(f"a CPU tensor cannot be exported to DLPack device {dl_device}")
-    return _C.to_dlpack_capsule(self.clone() if copy else self, max_version is not None and max_version[0] >= 1)
+    if dl_device is not None and tuple(dl_device) != __dlpack_device__(self):
+        if tuple(dl_device) != (_DLPACK_CPU, 0) or copy is False:
+            raise BufferError(f"a tensor on {self.device} cannot be exported to DLPack device {dl_device}")
+        self = self.cpu()
+    elif copy:
+        self = self.clone()
+    if self.is_cuda and stream != _NO_STREAM:
+        if stream is not None and stream <= 0:
+            raise BufferError(f"{stream} names no CUDA stream in DLPack: the default stream is {_DEFAULT_STREAM}")
+        ours = _C.cuda_current_stream(self.get_device()) or _DEFAULT_STREAM
+        if (theirs := stream or _DEFAULT_STREAM) != ours:
+            _C.cuda_hand_over(self.get_device(), 0 if theirs == _DEFAULT_STREAM else theirs)
+    return _C.to_dlpack_capsule(self, max_version is not None and max_version[0] >= 1)
 
 
 @_method
 def __dlpack_device__(self: Tensor) -> tuple[int, int]:
-    return _DLPACK_CPU
+    return (_DLPACK_CUDA, self.get_device()) if self.is_cuda else (_DLPACK_CPU, 0)
 
 
 def to_dlpack(tensor: Tensor) -> object:
@@ -67,10 +79,12 @@ def from_dlpack(ext_tensor: Any, *, device: _C.device | str | None = None, copy:
     """A tensor that shares the memory of another library's array, or of a DLPack capsule."""
     capsule = ext_tensor
     if hasattr(ext_tensor, "__dlpack__"):
+        kind, index = ext_tensor.__dlpack_device__() if hasattr(ext_tensor, "__dlpack_device__") else (_DLPACK_CPU, 0)
+        ordering = {"stream": _C.cuda_current_stream(index) or _DEFAULT_STREAM} if kind == _DLPACK_CUDA else {}
         try:
-            capsule = ext_tensor.__dlpack__(max_version=(1, 0))
+            capsule = ext_tensor.__dlpack__(max_version=(1, 0), **ordering)
         except TypeError:  # a producer from before version 1.0
-            capsule = ext_tensor.__dlpack__()
+            capsule = ext_tensor.__dlpack__(**ordering)
     return _C.from_dlpack_capsule(capsule).to(device, copy=bool(copy))
 
 
@@ -117,7 +131,7 @@ def __reduce_ex__(self: Tensor, protocol: object) -> tuple[Any, ...]:
         entries = (data._indices(), data._values(), shape, data.is_coalesced())
         return rebuild_sparse, (type(self), *entries, self.requires_grad), vars(self) or None
     order = sorted(range(data.dim()), key=data.stride, reverse=True) if 0 not in data.stride() else range(data.dim())
-    flat = _C.empty(data.numel(), dtype=data.dtype).copy_(data.permute(list(order)).reshape(-1))
+    flat = _C.empty(data.numel(), dtype=data.dtype, device="cpu").copy_(data.permute(list(order)).reshape(-1))
     parts = (flat.view(_C.uint8).numpy().tobytes(), data.dtype, shape, tuple(order), str(data.device))
     return rebuild_dense, (type(self), *parts, self.requires_grad), vars(self) or None
 

@@ -1,22 +1,24 @@
-"""The default generator. After `manual_seed(n)` its numbers are PyTorch's."""
+"""The default generators. After `manual_seed(n)` the CPU's numbers are PyTorch's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import SupportsInt
 
+from rushlight import _C
 from rushlight._C import Generator, Tensor, default_generator
 
 __all__ = ["default_generator", "fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 
 
 def manual_seed(seed: SupportsInt) -> Generator:
-    """Make the random numbers that follow repeatable, and return the default generator."""
-    return default_generator.manual_seed(int(seed))
+    """Make the random numbers that follow repeatable on every device, and return the CPU's generator."""
+    _C.cuda_seed_all(default_generator.manual_seed(int(seed)).initial_seed())
+    return default_generator
 
 
 def seed() -> int:
     """Start again from an unpredictable seed, and return it."""
-    return default_generator.seed()
+    return manual_seed(default_generator.seed()).initial_seed()
 
 
 def initial_seed() -> int:
@@ -34,12 +36,27 @@ def set_rng_state(new_state: Tensor) -> None:
     default_generator.set_state(new_state)
 
 
+def _states(devices: Iterable[int | str | _C.device] | None = None) -> list[tuple[Generator, Tensor]]:
+    """The default generators of the CPU and of these GPUs, or of all that are in use, each with its state."""
+    named = [_C.device(device) for device in (_C.cuda_started() if devices is None else devices)]
+    gpus = [_C.cuda_current_device() if gpu.index is None else gpu.index for gpu in named if gpu.type == "cuda"]
+    generators = [default_generator, *map(_C.cuda_generator, gpus)]
+    return [(generator, _C.own_handle(generator.get_state())) for generator in generators]
+
+
+def _restore(states: list[tuple[Generator, Tensor]]) -> None:
+    for generator, state in states:
+        generator.set_state(state)
+
+
 @contextmanager
-def fork_rng(devices: object = None, enabled: bool = True, device_type: str = "cuda") -> Iterator[None]:
-    """Put the default generator back as it was when the block ends."""
-    state = get_rng_state()
+def fork_rng(
+    devices: Iterable[int | str | _C.device] | None = None, enabled: bool = True, device_type: str = "cuda"
+) -> Iterator[None]:
+    """Put the default generators back when the block ends: the CPU's, and those of `devices` or of the GPUs in use."""
+    states = _states(devices)
     try:
         yield
     finally:
         if enabled:
-            set_rng_state(state)
+            _restore(states)

@@ -132,10 +132,16 @@ for _name, _getter in _PROPERTIES.items():
 @operation(method=True)
 def is_pinned(input: Tensor) -> bool:
     """Whether the memory is locked for fast copies to a GPU."""
-    return False
+    return _C.is_pinned_tensor(input)
 
 
 @operation(method=True)
 def pin_memory(input: Tensor) -> Tensor:
-    """A copy in memory that is locked for fast copies to a GPU."""
-    raise RuntimeError("memory can only be pinned for a GPU, and none is available")
+    """A copy in memory that is locked for fast copies to a GPU, unless the tensor is there already."""
+    return _C.pinned_tensor(input)
+
+
+@operation(method=True)
+def record_stream(input: Tensor, stream: Any) -> None:
+    """Keep the memory from being reused, once freed, until `stream` has done the work that it has by then."""
+    _C.cuda_record_stream(input, stream._id)

@@ -24,26 +24,29 @@ def _construct(arguments: tuple[Any, ...], dtype: _C.dtype, device: Device | Non
 
 class _TensorType(type):
     dtype: _C.dtype
+    is_cuda: bool
 
     def __call__(cls, *args: Any, device: Device | None = None) -> Tensor:
-        if device is not None and _C.device(device).type != "cpu":
-            raise RuntimeError(f"{cls.__name__} makes tensors on the CPU, not on {device}")
-        return _construct(args, cls.dtype, "cpu")
+        kind = "cuda" if cls.is_cuda else "cpu"
+        if device is not None and _C.device(device).type != kind:
+            raise RuntimeError(
+                f"{cls.__name__} makes tensors on the {'GPU' if cls.is_cuda else 'CPU'}, not on {device}"
+            )
+        return _construct(args, cls.dtype, kind if device is None else device)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return (
-            isinstance(instance, Tensor) and instance.dtype == cls.dtype and instance.is_cpu and not instance.is_sparse
-        )
+        dense = isinstance(instance, Tensor) and not instance.is_sparse
+        return dense and (instance.dtype, instance.is_cuda) == (cls.dtype, cls.is_cuda)
 
 
 _DTYPES: dict[str, _C.dtype] = {}
 
 
-def _tensor_type(name: str, dtype: _C.dtype) -> _TensorType:
+def _tensor_type(name: str, dtype: _C.dtype, is_cuda: bool = False) -> _TensorType:
     _DTYPES[name] = dtype
-    doc = f"Makes and recognises {dtype} tensors on the CPU."
+    doc = f"Makes and recognises {dtype} tensors on {'a GPU' if is_cuda else 'the CPU'}."
     return _TensorType(
-        name, (), {"__doc__": doc, "dtype": dtype, "layout": _C.strided, "is_cuda": False, "is_sparse": False}
+        name, (), {"__doc__": doc, "dtype": dtype, "layout": _C.strided, "is_cuda": is_cuda, "is_sparse": False}
     )
 
 
@@ -61,6 +64,10 @@ BoolTensor = _tensor_type("BoolTensor", _C.bool)
 _TYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
+def _cuda_types() -> dict[str, _TensorType]:
+    return {name: _tensor_type(name, dtype, is_cuda=True) for dtype, name in _TYPE_NAMES.items()}
+
+
 def _conversion(name: str, dtype: _C.dtype) -> Callable[..., Tensor]:
     def convert(input: Tensor, memory_format: _C.memory_format | None = None) -> Tensor:
         return input.to(dtype, memory_format=memory_format)
@@ -75,6 +82,10 @@ for _dtype, _type_name in _TYPE_NAMES.items():
     setattr(Tensor, _name, _conversion(_name, _dtype))
 
 
+def _on_a_gpu(input: Tensor) -> Tensor:
+    return input if input.is_cuda else cuda(input)
+
+
 def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of the tensor's type, such as `"torch.FloatTensor"`; or the tensor as such a type, name or dtype."""
     if dtype is None:
@@ -82,7 +93,7 @@ def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     if isinstance(dtype, _C.dtype):
         return input.to(dtype)
     if isinstance(dtype, _TensorType):
-        return input.to("cpu", dtype.dtype)
+        return (_on_a_gpu(input) if dtype.is_cuda else cpu(input)).to(dtype.dtype)
     if dtype is Tensor:
         return input.to("cpu", _C.get_default_dtype())
     if not isinstance(dtype, str):
@@ -90,7 +101,7 @@ def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     module, _, name = dtype.rpartition(".")
     if name not in _DTYPES or module.removesuffix(".sparse") not in ("torch", "torch.cuda"):
         raise ValueError(f"type: {dtype!r} is not the name of a tensor type")
-    return (cuda(input) if "cuda" in module else cpu(input)).to(_DTYPES[name])
+    return (_on_a_gpu(input) if "cuda" in module else cpu(input)).to(_DTYPES[name])
 
 
 setattr(Tensor, "type", _type)  # noqa: B010

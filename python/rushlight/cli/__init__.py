@@ -9,6 +9,7 @@ import rushlight
 
 # Each command is the function `main(argv) -> int` of the module `_<command>`, and parses its own arguments.
 _COMMANDS = {
+    "doctor": "show what is found of the CPU and of CUDA, and how to mend what is missing",
     "info": "show the version, the SIMD level and the number of threads",
 }
 

@@ -1,31 +1,41 @@
-"""What scripts ask before they choose a device. This build runs on the CPU only."""
+"""NVIDIA GPUs. Importing this loads nothing of CUDA's; the first question about a device does."""
 
-from importlib import import_module
-from types import ModuleType
+# ruff: noqa: F401, F403
 
-__all__ = ["device_count", "is_available", "manual_seed", "manual_seed_all"]
+import typing as _typing
 
+from rushlight._C import OutOfMemoryError
+from rushlight._ops import tensor_types as _tensor_types
+from rushlight.cuda._devices import (
+    can_device_access_peer,
+    current_device,
+    device,
+    device_count,
+    device_of,
+    get_device_capability,
+    get_device_name,
+    get_device_properties,
+    init,
+    is_available,
+    is_bf16_supported,
+    is_initialized,
+    is_tf32_supported,
+    set_device,
+    synchronize,
+)
+from rushlight.cuda.memory import *
+from rushlight.cuda.random import *
+from rushlight.cuda.streams import *
 
-def device_count() -> int:
-    """How many GPUs rushlight can use."""
-    return 0
+# `FloatTensor` and its kin.
+globals().update(_tensor_types._cuda_types())
 
+if not _typing.TYPE_CHECKING:
 
-def is_available() -> bool:
-    """Whether rushlight can use a GPU."""
-    return device_count() > 0
+    def __getattr__(name: str) -> object:
+        # On first use, because `rushlight.amp` imports this package.
+        if name == "amp":
+            from importlib import import_module
 
-
-def manual_seed(seed: int) -> None:
-    """Seed the current GPU's generator. With no GPU there is nothing to do."""
-
-
-def manual_seed_all(seed: int) -> None:
-    """Seed every GPU's generator. With no GPU there is nothing to do."""
-
-
-def __getattr__(name: str) -> ModuleType:
-    # On first use, because `rushlight.amp` imports this package.
-    if name == "amp":
-        return import_module("rushlight.cuda.amp")
-    raise AttributeError(f"module 'rushlight.cuda' has no attribute {name!r}")
+            return import_module("rushlight.cuda.amp")
+        raise AttributeError(f"module 'rushlight.cuda' has no attribute {name!r}")

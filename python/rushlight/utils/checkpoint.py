@@ -12,7 +12,7 @@ from rushlight._C import Tensor
 from rushlight.autograd import enable_grad
 from rushlight.autograd.graph import saved_tensors_hooks
 from rushlight.memory._scope import disown
-from rushlight.random import fork_rng, get_rng_state, set_rng_state
+from rushlight.random import _restore, _states, fork_rng
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
 
@@ -42,7 +42,7 @@ class _Segment:
 
     def __init__(self, call: functools.partial[Any], preserve_rng_state: bool) -> None:
         self.call = call
-        self.rng_state = _C.own_handle(get_rng_state()) if preserve_rng_state else None
+        self.rng_state = _states() if preserve_rng_state else None
         self.autocast = _autocast_state()
         self.versions = self.input_versions()
         self.count = 0
@@ -69,7 +69,7 @@ class _Segment:
 
         with fork_rng(enabled=self.rng_state is not None), _autocast_as(self.autocast), enable_grad():
             if self.rng_state is not None:
-                set_rng_state(self.rng_state)
+                _restore(self.rng_state)
             with saved_tensors_hooks(keep, lambda number: saved[number][0]):
                 self.call()
         # A function that differentiates inside itself asks before it has saved everything.

@@ -123,12 +123,15 @@ pub fn from_nested(data: &Object<'_>, dtype: Option<DType>) -> PyResult<Tensor> 
 
 /// The data as a tensor, and whether that shares the data's memory.
 fn convert(data: &Object<'_>, dtype: Option<DType>, device: Option<&Object<'_>>) -> PyResult<(Tensor, bool)> {
-    let (source, shared) = match arguments::tensor(data)? {
+    let given = arguments::tensor(data)?;
+    let unless_named = if given.is_some() { None } else { crate::types::default_device()? };
+    let (source, shared) = match given {
         Some(tensor) => (tensor, true),
         None if numpy::is_array(data)? => (numpy::shared_or_copied(data)?, true),
         None => (from_nested(data, dtype)?, false),
     };
-    let device: Device = device.map_or(Ok(source.device()), |device| PyDevice::required(device)?.resolve())?;
+    let device: Device =
+        device.map_or(Ok(unless_named.unwrap_or(source.device())), |device| PyDevice::required(device)?.resolve())?;
     let converted = source.to(device, dtype.unwrap_or(source.dtype())).or_raise()?;
     let unchanged = converted.dtype() == source.dtype() && device == source.device();
     Ok((converted, shared && unchanged))
@@ -152,10 +155,12 @@ pub fn tensor(
     requires_grad: bool,
     pin_memory: bool,
 ) -> PyResult<Fresh> {
-    let _nothing_to_pin_for = pin_memory;
     let (tensor, shared) = convert(data, dtype_argument(dtype)?, device)?;
     let tensor = if shared { tensor.detach().duplicate(MemoryFormat::Preserve).or_raise()? } else { tensor.detach() };
     tensor.set_requires_grad(requires_grad).or_raise()?;
+    if pin_memory {
+        crate::cuda::pin_in_place(&tensor)?;
+    }
     Ok(Fresh::new(tensor))
 }
 

@@ -11,6 +11,8 @@ use rushlight::{DType, Device, Tensor};
 use std::ffi::{CStr, c_void};
 
 const CPU: i32 = 1;
+const CUDA: i32 = 2;
+const PINNED: i32 = 3;
 const READ_ONLY: u64 = 1;
 
 /// `DLTensor`.
@@ -129,10 +131,14 @@ unsafe extern "C" fn delete_unused<M: Managed>(capsule: *mut ffi::PyObject) {
 
 fn export<M: Managed>(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
     let numbers: Vec<i64> = tensor.shape().iter().chain(tensor.strides()).map(|&number| number as i64).collect();
+    let (device_type, device_index) = match tensor.device() {
+        Device::Cuda(index) => (CUDA, index.into()),
+        _ => (CPU, 0),
+    };
     let array = Array {
         data: tensor.address().or_raise()?.cast(),
-        device_type: CPU,
-        device_index: 0,
+        device_type,
+        device_index,
         rank: tensor.dim() as i32,
         type_code: type_code(tensor.dtype()),
         bits: 8 * tensor.dtype().size() as u8,
@@ -156,10 +162,8 @@ fn export<M: Managed>(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAn
 #[pyo3(name = "to_dlpack_capsule")]
 pub fn to_capsule<'py>(py: Python<'py>, tensor: &PyTensor, versioned: bool) -> PyResult<Bound<'py, PyAny>> {
     let tensor = tensor.load()?.detach();
-    if tensor.is_sparse() || tensor.device() != Device::Cpu || !(versioned || tensor.is_writable()) {
-        return Err(PyBufferError::new_err(
-            "DLPack takes dense CPU tensors, and read-only ones only from version 1.0 on",
-        ));
+    if tensor.is_sparse() || !(versioned || tensor.is_writable()) {
+        return Err(PyBufferError::new_err("DLPack takes dense tensors, and read-only ones only from version 1.0 on"));
     }
     if versioned { export::<Versioned>(py, tensor) } else { export::<Legacy>(py, tensor) }
 }
@@ -179,6 +183,17 @@ impl<M: Managed> Drop for Import<M> {
     }
 }
 
+/// Waits, when dropped, for the kernels that may still use an imported array. Its owner knows nothing of our streams.
+struct Draining(Device);
+
+impl Drop for Draining {
+    fn drop(&mut self) {
+        if let Device::Cuda(index) = self.0 {
+            let _ = rushlight_cuda::gpu(index).and_then(rushlight_cuda::Gpu::drain);
+        }
+    }
+}
+
 fn import<M: Managed>(capsule: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
     // SAFETY: the object is alive. A capsule with this name points to a managed struct, and renaming it takes that over.
     let (owner, contents) = unsafe {
@@ -194,9 +209,15 @@ fn import<M: Managed>(capsule: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
     let is_match =
         |dtype: &&DType| (type_code(**dtype), 8 * dtype.size() as u8, 1) == (array.type_code, array.bits, array.lanes);
     let dtype = *DType::ALL.iter().find(is_match).ok_or_else(|| refuse("rushlight lacks its dtype"))?;
-    if array.device_type != CPU || !(0..=MAX_DIMS as i32).contains(&array.rank) {
-        return Err(refuse("it is not in host memory, or has too many dimensions"));
+    let device = match (array.device_type, u16::try_from(array.device_index)) {
+        (CPU | PINNED, _) => Device::Cpu,
+        (CUDA, Ok(index)) => Device::Cuda(index),
+        _ => return Err(refuse("it is neither in host memory nor on an NVIDIA GPU")),
+    };
+    if !(0..=MAX_DIMS as i32).contains(&array.rank) {
+        return Err(refuse("it has too many dimensions"));
     }
+    let owner = Box::new((Draining(device), owner));
     let read = |numbers: *const i64| {
         // SAFETY: the shape, and the strides unless they are null, hold one number for each dimension.
         let number = |dim| usize::try_from(unsafe { *numbers.add(dim) });
@@ -211,7 +232,7 @@ fn import<M: Managed>(capsule: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
         if array.strides.is_null() { (0..shape.len()).map(row_major).collect() } else { read(array.strides)? };
     let address = array.data.cast::<u8>().wrapping_add(array.byte_offset as usize);
     // SAFETY: the producer keeps the memory valid until its deleter is called, which dropping the owner does.
-    unsafe { Tensor::from_foreign(ForeignArray { address, dtype, shape, strides, writable, owner }) }
+    unsafe { Tensor::from_foreign_on(device, ForeignArray { address, dtype, shape, strides, writable, owner }) }
         .map(Some)
         .or_raise()
 }

@@ -10,8 +10,8 @@ use pyo3::exceptions::{PyNotImplementedError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
-use rushlight::Scalar;
 use rushlight::internal::{Extras, Kind, Operation, Parameter, Value, flags};
+use rushlight::{Device, Scalar};
 use smallvec::SmallVec;
 
 /// Below this many elements, giving up the GIL costs more than the work.
@@ -37,6 +37,8 @@ pub struct Overload {
     pub operation: &'static Operation,
     defaults: Vec<Option<Value>>,
     positional: usize,
+    /// The place of the device, for a factory that has no tensor to take it from.
+    free_device: Option<usize>,
 }
 
 /// Why an overload does not fit. It becomes text only if no other does.
@@ -75,7 +77,9 @@ fn is_alias(keyword: &str, parameter: &Parameter) -> bool {
 impl Overload {
     pub fn new(operation: &'static Operation) -> Overload {
         let positional = operation.parameters.iter().filter(|parameter| !parameter.keyword_only).count();
-        Overload { operation, defaults: operation.parameters.iter().map(default_of).collect(), positional }
+        let place_of = |kind| operation.parameters.iter().position(|parameter| parameter.kind == kind);
+        let free_device = place_of(Kind::Device).filter(|_| place_of(Kind::Tensor).is_none());
+        Overload { operation, defaults: operation.parameters.iter().map(default_of).collect(), positional, free_device }
     }
 
     /// Fills `values` and `extras`, or says why not.
@@ -118,6 +122,12 @@ impl Overload {
             let Some(value) = value else { return Ok(Some(Misfit::WrongType(keyword_of(parameter), object))) };
             values.push(value);
         }
+        if let Some(place) = self.free_device
+            && matches!(values[place], Value::None)
+            && let Some(device) = crate::types::default_device()?
+        {
+            values[place] = Value::Device(device);
+        }
         for (_, &(name, object)) in
             keywords.iter().enumerate().filter(|(place, _)| *place > 63 || used >> place & 1 == 0)
         {
@@ -152,7 +162,10 @@ impl Overload {
             Value::Ints(sizes) if flags & flags::FACTORY != 0 => {
                 sizes.iter().copied().fold(1, i64::saturating_mul) >= WORTH_DETACHING as i64
             }
-            value => value.tensors().iter().any(|tensor| tensor.numel() >= WORTH_DETACHING),
+            // A copy from a GPU waits for all the work before it.
+            value => value.tensors().iter().any(|tensor| {
+                tensor.numel() >= WORTH_DETACHING || (flags & flags::ANY_DEVICE != 0 && tensor.device() != Device::Cpu)
+            }),
         };
         flags & flags::VIEW == 0 && values.iter().any(large)
     }
@@ -220,6 +233,11 @@ impl Entry {
             let mut run = || overload.operation.call(&mut values, &extras);
             let result = if heavy { crate::gil::release(py, run) } else { run() }.or_raise()?;
             let keyword = |wanted| keywords.iter().find(|(name, _)| *name == wanted).map(|(_, object)| *object);
+            if let (Value::Tensor(tensor), Some(wanted)) = (&result, keyword("pin_memory"))
+                && wanted.is_truthy()?
+            {
+                crate::cuda::pin_in_place(tensor)?;
+            }
             return match (result, positional.first().copied().or_else(|| keyword("input")), keyword("out")) {
                 (_, Some(target), _) if self.in_place => Ok(target.to_owned()),
                 (Value::Named(fields, _), _, Some(out)) if !out.is_none() => {

@@ -9,6 +9,7 @@ macro_rules! add_functions {
 mod arguments;
 mod autograd;
 mod construct;
+mod cuda;
 mod dlpack;
 mod entry;
 mod errors;
@@ -32,6 +33,7 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     types::register(module)?;
     settings::register(module)?;
     autograd::register(module)?;
+    cuda::register(module)?;
     gil::register(module)?;
     memory::register(module)?;
     add_functions!(module: construct::tensor, construct::as_tensor, numpy::from_numpy);

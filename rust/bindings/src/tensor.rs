@@ -63,9 +63,19 @@ impl PyTensor {
         values(&tensor)[dim.rem_euclid(rank) as usize].into_bound_py_any(py)
     }
 
-    fn as_number(&self) -> PyResult<Scalar> {
-        self.load()?.item().map_err(|error| PyValueError::new_err(error.to_string()))
+    fn as_number(&self, py: Python<'_>) -> PyResult<Scalar> {
+        let tensor = on_host(py, self.load()?)?;
+        tensor.item().map_err(|error| PyValueError::new_err(error.to_string()))
     }
+}
+
+/// The tensor, with its values in reach. Other threads run while this one waits for a GPU.
+#[inline]
+fn on_host(py: Python<'_>, tensor: Tensor) -> PyResult<Tensor> {
+    if tensor.device() == Device::Cpu {
+        return Ok(tensor);
+    }
+    crate::gil::release(py, || tensor.detach().to(Device::Cpu, tensor.dtype())).or_raise()
 }
 
 pub fn scalar_object(py: Python<'_>, value: Scalar) -> PyResult<Bound<'_, PyAny>> {
@@ -355,7 +365,7 @@ impl PyTensor {
 
     /// The value of a tensor with one element.
     fn item<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        scalar_object(py, self.load()?.item().or_raise()?)
+        scalar_object(py, on_host(py, self.load()?)?.item().or_raise()?)
     }
 
     /// The elements as nested lists.
@@ -364,7 +374,7 @@ impl PyTensor {
         if tensor.numel() == 0 && tensor.shape().iter().take_while(|&&size| size > 0).product::<usize>() > 1 << 28 {
             return Err(PyMemoryError::new_err(format!("shape {:?} would make too many empty lists", tensor.shape())));
         }
-        nested_lists(py, &tensor.to_scalars().or_raise()?, tensor.shape())
+        nested_lists(py, &on_host(py, tensor.clone())?.to_scalars().or_raise()?, tensor.shape())
     }
 
     /// A NumPy array that shares this tensor's memory. With `force`, it is first detached and brought to the CPU.
@@ -385,7 +395,7 @@ impl PyTensor {
         this.call_method0(intern!(this.py(), "unbind"))?.try_iter().map(Bound::into_any)
     }
 
-    fn __bool__(&self) -> PyResult<bool> {
+    fn __bool__(&self, py: Python<'_>) -> PyResult<bool> {
         let tensor = self.load()?;
         if tensor.numel() != 1 {
             let shape = tensor.shape();
@@ -393,22 +403,22 @@ impl PyTensor {
                 "the truth of a tensor of shape {shape:?} is ambiguous: use any() or all()"
             )));
         }
-        tensor.item().map(Scalar::to_bool).or_raise()
+        on_host(py, tensor)?.item().map(Scalar::to_bool).or_raise()
     }
 
-    fn __float__(&self) -> PyResult<f64> {
-        self.as_number().map(Scalar::to_f64)
+    fn __float__(&self, py: Python<'_>) -> PyResult<f64> {
+        self.as_number(py).map(Scalar::to_f64)
     }
 
     fn __int__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        match self.as_number()? {
+        match self.as_number(py)? {
             Scalar::Float(value) => py.get_type::<PyInt>().call1((PyFloat::new(py, value),)),
             value => value.to_i64().into_bound_py_any(py),
         }
     }
 
-    fn __index__(&self) -> PyResult<i64> {
-        match self.load()?.item() {
+    fn __index__(&self, py: Python<'_>) -> PyResult<i64> {
+        match on_host(py, self.load()?)?.item() {
             Ok(value @ (Scalar::Int(_) | Scalar::Bool(_))) => Ok(value.to_i64()),
             _ => Err(PyTypeError::new_err("only an integer tensor with one element can serve as an integer")),
         }

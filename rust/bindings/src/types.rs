@@ -9,8 +9,35 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyInt, PyString, PyTuple, PyType};
 use rushlight::internal::{Generator, MemoryFormat};
 use rushlight::{DType, Device};
+use std::cell::RefCell;
 
 static DTYPES: PyOnceLock<Vec<Py<PyDType>>> = PyOnceLock::new();
+
+thread_local! {
+    /// What `set_default_device` chose, then the open `with device` blocks.
+    static DEFAULT_DEVICES: RefCell<Vec<Option<PyDevice>>> = RefCell::new(vec![None]);
+}
+
+/// Where this thread makes tensors that are given no device, if that has been chosen.
+#[inline]
+pub fn default_device() -> PyResult<Option<Device>> {
+    DEFAULT_DEVICES.with_borrow(|stack| stack[stack.len() - 1]).map(PyDevice::resolve).transpose()
+}
+
+/// Chooses where this thread makes tensors that are given no device. `None` is the CPU.
+#[pyfunction]
+fn set_default_device(device: Option<&Bound<'_, PyAny>>) -> PyResult<()> {
+    let device = device.map(PyDevice::required).transpose()?;
+    device.map(PyDevice::resolve).transpose()?;
+    DEFAULT_DEVICES.with_borrow_mut(|stack| stack[0] = device);
+    Ok(())
+}
+
+/// Where this thread makes tensors that are given no device.
+#[pyfunction]
+fn get_default_device() -> PyResult<PyDevice> {
+    Ok(PyDevice::of(default_device()?.unwrap_or_default()))
+}
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
@@ -19,6 +46,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyLayout>()?;
     module.add_class::<PyMemoryFormat>()?;
     module.add_class::<PyGenerator>()?;
+    add_functions!(module: set_default_device, get_default_device);
     for &dtype in DType::ALL {
         module.add(dtype.name(), dtype_object(py, dtype)?)?;
     }
@@ -157,7 +185,7 @@ impl PyDevice {
     pub fn resolve(self) -> PyResult<Device> {
         match self.kind {
             "cpu" => Ok(Device::Cpu),
-            "cuda" => Ok(Device::Cuda(self.index.unwrap_or(0))),
+            "cuda" => Ok(Device::Cuda(self.index.unwrap_or_else(rushlight_cuda::current_device))),
             kind => Err(PyRuntimeError::new_err(format!("rushlight has no back end for {kind} devices"))),
         }
     }
@@ -211,6 +239,17 @@ impl PyDevice {
         )
     }
 
+    /// Makes it the default device of this thread, until the block ends.
+    fn __enter__(&self) -> PyDevice {
+        DEFAULT_DEVICES.with_borrow_mut(|stack| stack.push(Some(*self)));
+        *self
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, _exception: &Bound<'_, PyTuple>) {
+        DEFAULT_DEVICES.with_borrow_mut(|stack| stack.truncate((stack.len() - 1).max(1)));
+    }
+
     fn __getnewargs__(&self) -> (String,) {
         (self.__str__(),)
     }
@@ -226,10 +265,9 @@ impl PyGenerator {
     #[pyo3(signature = (device = None))]
     fn new(device: Option<&Bound<'_, PyAny>>) -> PyResult<PyGenerator> {
         const UNSEEDED: u64 = 67_280_421_310_721;
-        if let Some(device) = device {
-            rushlight::internal::backend(PyDevice::required(device)?.resolve()?).or_raise()?;
-        }
-        Ok(PyGenerator(Generator::new(UNSEEDED)))
+        let device = PyDevice::or_cpu(device)?;
+        rushlight::internal::backend(device).or_raise()?;
+        Ok(PyGenerator(Generator::on(device, UNSEEDED)))
     }
 
     /// Starts again from `seed`, and returns this generator.
@@ -268,11 +306,11 @@ impl PyGenerator {
 
     #[getter]
     fn device(&self) -> PyDevice {
-        PyDevice::of(Device::Cpu)
+        PyDevice::of(self.0.device())
     }
 
-    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyType>, Bound<'py, PyTuple>, Fresh)> {
-        Ok((this.get_type(), PyTuple::empty(this.py()), this.get().get_state()?))
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Bound<'py, PyType>, (PyDevice,), Fresh)> {
+        Ok((this.get_type(), (this.get().device(),), this.get().get_state()?))
     }
 
     fn __setstate__(&self, state: &PyTensor) -> PyResult<()> {

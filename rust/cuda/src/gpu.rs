@@ -152,11 +152,16 @@ impl Gpu {
         self.context.enter()
     }
 
-    /// Waits for all streams, and raises what their kernels reported.
-    pub fn synchronize(&self) -> Result<()> {
+    /// Waits for all streams.
+    pub fn drain(&self) -> Result<()> {
         let _entered = self.enter()?;
         // SAFETY: it has no requirement but a current context.
-        unsafe { call!(driver::cuCtxSynchronize()) }?;
+        unsafe { call!(driver::cuCtxSynchronize()) }
+    }
+
+    /// Waits for all streams, and raises what their kernels reported.
+    pub fn synchronize(&self) -> Result<()> {
+        self.drain()?;
         self.faults.take(self.index)
     }
 

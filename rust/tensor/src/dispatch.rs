@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 pub fn backend(device: Device) -> Result<&'static dyn Backend> {
     match device {
         Device::Cpu => Ok(&rushlight_cpu::Cpu),
-        _ => bail!(Runtime, "device {device} is not available: this build of rushlight runs on the CPU only"),
+        Device::Cuda(index) => crate::gpu::backend(index),
+        _ => bail!(Runtime, "device {device} is not available"),
     }
 }
 

@@ -20,7 +20,7 @@ macro_rules! with_type {
     };
 }
 
-/// An array in host memory that belongs to another library.
+/// An array that belongs to another library.
 pub struct ForeignArray {
     /// The first element.
     pub address: *mut u8,
@@ -73,16 +73,27 @@ impl Tensor {
     /// Every element that the shape and strides reach stays valid while the owner lives.
     #[doc(hidden)]
     pub unsafe fn from_foreign(array: ForeignArray) -> Result<Tensor> {
+        // SAFETY: the caller's promise.
+        unsafe { Tensor::from_foreign_on(Device::Cpu, array) }
+    }
+
+    /// # Safety
+    /// As for `from_foreign`, with the memory on `device`.
+    #[doc(hidden)]
+    pub unsafe fn from_foreign_on(device: Device, array: ForeignArray) -> Result<Tensor> {
+        crate::dispatch::backend(device)?;
         let ForeignArray { address, dtype, shape, strides, writable, owner } = array;
         if checked_numel(&shape)? == 0 {
-            return Tensor::empty(&shape, dtype, Device::Cpu);
+            return Tensor::empty(&shape, dtype, device);
         }
         let aligned = address.addr().is_multiple_of(dtype.size());
         ensure!(aligned, Value, "the array's memory is not aligned for {dtype}: pass a copy");
         let layout = Layout { shape, strides, offset: 0 };
         // SAFETY: the caller vouches for the memory that the layout spans.
-        let storage = unsafe { Storage::foreign(address, layout.span().saturating_mul(dtype.size()), writable, owner) };
-        Ok(Tensor::from_storage(storage, layout, dtype, Device::Cpu))
+        let storage = unsafe {
+            Storage::foreign_on(device, address, layout.span().saturating_mul(dtype.size()), writable, owner)
+        };
+        Ok(Tensor::from_storage(storage, layout, dtype, device))
     }
 
     /// The elements in row-major order, converted to `T`.

@@ -11,6 +11,7 @@
 //! ```
 //!
 //! Operations behave as their PyTorch namesakes do. Memory is released when its last tensor is dropped.
+//! `Device::Cuda` needs the crate's `cuda` feature.
 //! The documented items are the stable API; those hidden from the documentation serve the Python bindings.
 
 #![warn(missing_docs)]
@@ -24,6 +25,7 @@ mod dispatch;
 mod registry;
 #[macro_use]
 mod autograd;
+mod gpu;
 mod host;
 mod memory;
 mod ops;

@@ -55,7 +55,20 @@ impl Storage {
         writable: bool,
         owner: Box<dyn Any + Send + Sync>,
     ) -> Arc<Self> {
-        Storage::new(Block::Foreign { address, writable, _owner: owner }, bytes, Device::Cpu)
+        // SAFETY: the caller's promise.
+        unsafe { Storage::foreign_on(Device::Cpu, address, bytes, writable, owner) }
+    }
+
+    /// # Safety
+    /// As for `foreign`, with the memory on `device`.
+    pub unsafe fn foreign_on(
+        device: Device,
+        address: *mut u8,
+        bytes: usize,
+        writable: bool,
+        owner: Box<dyn Any + Send + Sync>,
+    ) -> Arc<Self> {
+        Storage::new(Block::Foreign { address, writable, _owner: owner }, bytes, device)
     }
 
     pub fn with_own_version(self: &Arc<Self>) -> Arc<Storage> {

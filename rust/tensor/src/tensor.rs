@@ -234,7 +234,7 @@ impl Tensor {
             start..start.saturating_add(tensor.layout().span() * tensor.dtype().size())
         };
         let (ours, theirs) = (extent(self), extent(other));
-        ours.start < theirs.end && theirs.start < ours.end
+        self.device() == other.device() && ours.start < theirs.end && theirs.start < ours.end
     }
 
     /// Whether nothing else can see this tensor's memory, so that it may be overwritten or taken over.

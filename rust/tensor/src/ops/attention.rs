@@ -71,7 +71,7 @@ fn attention(
     let spec = AttentionSpec {
         scale: scale.unwrap_or(1.0 / (*features.max(&1) as f64).sqrt()),
         causal,
-        dropout: super::dropout::check(dropout)?.then(|| super::dropout::draw_mask(dropout)),
+        dropout: super::dropout::check(dropout)?.then(|| super::dropout::draw_mask(dropout, q.device())),
     };
     let (heads, outer) = batch.split_last().map_or((1, 1), |(heads, outer)| (*heads, outer.iter().product()));
     let four_dims = |tensor: &Tensor, rows: usize, columns: usize| {

@@ -172,7 +172,7 @@ operations! {
         => Numbers::Either.check(input.0, exponent.0).and_then(|()| input.0.pow(exponent.0));
     [METHOD] pow_(input: &Tensor, exponent: TensorOrNumber) => apply_in_place(&rows::pow, input, exponent.0);
     /// The dtype of arithmetic between the two.
-    [FUNCTION | VIEW | SPARSE] result_type(tensor: TensorOrNumber, other: TensorOrNumber) => Ok(result_type(&[tensor.0, other.0]));
+    [FUNCTION | VIEW | SPARSE | ANY_DEVICE] result_type(tensor: TensorOrNumber, other: TensorOrNumber) => Ok(result_type(&[tensor.0, other.0]));
     /// The smallest dtype that is of no lower kind or size than either.
     [FUNCTION] promote_types(type1: DType, type2: DType) => Ok(type1.promote(type2));
     /// Whether a result of one dtype may be stored in a tensor of the other.

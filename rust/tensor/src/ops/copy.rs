@@ -1,5 +1,6 @@
 //! Copies: to another layout, dtype or device, or into an existing tensor.
 
+use super::transfer::copy_elements;
 use crate::autograd::Call;
 use crate::promotion::{check_cast, checked_scalar};
 use crate::registry::{Sizes, TensorOrNumber};
@@ -22,15 +23,15 @@ operations! {
     [METHOD | VIEW] is_contiguous(input: &Tensor, memory_format: Option<MemoryFormat> = None)
         => Ok(memory_format.unwrap_or(MemoryFormat::Contiguous).describes(input));
     /// The tensor with another dtype, device or both. Nothing is copied if nothing changes, unless `copy` is set.
-    [METHOD | SPARSE] to(input: &Tensor, dtype: DType, _non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
-        => input.convert(input.device(), dtype, copy, memory_format);
-    [METHOD | SPARSE] to(input: &Tensor, other: &Tensor, _non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
-        => input.convert(other.device(), other.dtype(), copy, memory_format);
-    [METHOD | SPARSE] to(input: &Tensor, device: Option<Device> = None, dtype: Option<DType> = None, _non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
-        => input.convert(device.unwrap_or(input.device()), dtype.unwrap_or(input.dtype()), copy, memory_format);
+    [METHOD | SPARSE | ANY_DEVICE] to(input: &Tensor, dtype: DType, non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
+        => input.convert(input.device(), dtype, copy, memory_format, non_blocking);
+    [METHOD | SPARSE | ANY_DEVICE] to(input: &Tensor, other: &Tensor, non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
+        => input.convert(other.device(), other.dtype(), copy, memory_format, non_blocking);
+    [METHOD | SPARSE | ANY_DEVICE] to(input: &Tensor, device: Option<Device> = None, dtype: Option<DType> = None, non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
+        => input.convert(device.unwrap_or(input.device()), dtype.unwrap_or(input.dtype()), copy, memory_format, non_blocking);
     /// Overwrites the elements with those of `other`, broadcast and converted.
-    [METHOD | SPARSE] copy_(input: &Tensor, other: TensorOrNumber, _non_blocking: bool = False)
-        => if input.is_sparse() { input.replace_sparse(other.0) } else { input.copy_(other.0) };
+    [METHOD | SPARSE | ANY_DEVICE] copy_(input: &Tensor, other: TensorOrNumber, non_blocking: bool = False)
+        => if input.is_sparse() { input.replace_sparse(other.0) } else { input.copy_from(other.0, non_blocking) };
     /// Sets every element to `value`, a number or a 0-dim tensor.
     [BOTH] fill_(input: &Tensor, value: TensorOrNumber) => input.fill_with(value.0);
     /// Sets every element to 0.
@@ -114,7 +115,7 @@ impl Tensor {
     /// The tensor on `device` with `dtype`. Nothing is copied if it is so already.
     #[inline]
     pub fn to(&self, device: Device, dtype: DType) -> Result<Tensor> {
-        self.convert(device, dtype, false, None)
+        self.convert(device, dtype, false, None, false)
     }
 
     /// The tensor with `dtype`. Nothing is copied if it has that already.
@@ -135,26 +136,37 @@ impl Tensor {
 
     #[doc(hidden)]
     pub fn duplicate(&self, format: MemoryFormat) -> Result<Tensor> {
-        self.convert(self.device(), self.dtype(), true, Some(format))
+        self.convert(self.device(), self.dtype(), true, Some(format), false)
     }
 
     #[inline]
-    fn convert(&self, device: Device, dtype: DType, copy: bool, format: Option<MemoryFormat>) -> Result<Tensor> {
+    fn convert(
+        &self,
+        device: Device,
+        dtype: DType,
+        copy: bool,
+        format: Option<MemoryFormat>,
+        non_blocking: bool,
+    ) -> Result<Tensor> {
         let format = format.unwrap_or(MemoryFormat::Preserve);
         let in_order = format == MemoryFormat::Preserve || format.describes(self);
         if !copy && in_order && dtype == self.dtype() && device == self.device() {
             return Ok(self.clone());
         }
-        self.copy_to_layout(format.layout_for(self)?, dtype, device)
+        self.new_copy(format.layout_for(self)?, dtype, device, non_blocking)
     }
 
     pub(crate) fn copy_to_layout(&self, layout: Layout, dtype: DType, device: Device) -> Result<Tensor> {
+        self.new_copy(layout, dtype, device, false)
+    }
+
+    fn new_copy(&self, layout: Layout, dtype: DType, device: Device, non_blocking: bool) -> Result<Tensor> {
         let call = Call::begin(&[self]);
         let copy = if self.is_sparse() {
             self.copy_sparse(dtype, device)?
         } else {
             let copy = Tensor::allocate(layout, dtype, device)?;
-            launch!(Primitive::Copy, [self] => [&copy])?;
+            copy_elements(self, &copy, non_blocking)?;
             copy
         };
         let name = if dtype == self.dtype() && device == self.device() { "CloneBackward0" } else { "ToCopyBackward0" };
@@ -187,11 +199,14 @@ impl Tensor {
 
     /// Overwrites the elements with those of `source`, broadcast and converted.
     pub fn copy_(&self, source: impl Operand) -> Result<()> {
-        let source = &*source.as_tensor();
+        self.copy_from(&source.as_tensor(), false)
+    }
+
+    fn copy_from(&self, source: &Tensor, non_blocking: bool) -> Result<()> {
         source.check_fits_into(self)?;
         let call = Call::begin_in_place(&[self, source])?;
         let source = source.safe_from(self)?;
-        launch!(Primitive::Copy, [source.spread(self.shape())] => [self])?;
+        copy_elements(&source, self, non_blocking)?;
         // The rest of a view's base gets its gradient anyway, so the view's own zeros would only be extra work.
         let is_view = call.is_recording() && self.base().is_some();
         call.finish_many("CopyBackwards", &[self], move |b| {

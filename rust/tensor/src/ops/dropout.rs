@@ -26,8 +26,8 @@ pub(super) fn check(chance: f64) -> Result<bool> {
 }
 
 /// A fresh mask, and the factor for what it keeps.
-pub(super) fn draw_mask(chance: f64) -> (MaskSpec, f64) {
-    let mask = MaskSpec::new(Generator::default_cpu().next_u64(), 1.0 - chance);
+pub(super) fn draw_mask(chance: f64, device: crate::Device) -> (MaskSpec, f64) {
+    let mask = MaskSpec::new(Generator::default_on(device).next_u64(), 1.0 - chance);
     (mask, if chance < 1.0 { 1.0 / (1.0 - chance) } else { 0.0 })
 }
 
@@ -40,7 +40,7 @@ fn channel_factors(x: &Tensor, chance: f64) -> Result<Tensor> {
 impl Tensor {
     fn dropout(&self, chance: f64) -> Result<Tensor> {
         ensure!(self.dtype().is_float(), Runtime, "expected a floating-point tensor, not {}", self.describe());
-        self.drop_by(draw_mask(chance))
+        self.drop_by(draw_mask(chance, self.device()))
     }
 
     pub(super) fn drop_by(&self, (spec, factor): (MaskSpec, f64)) -> Result<Tensor> {

@@ -26,6 +26,7 @@ mod slice;
 mod softmax;
 mod sort;
 mod sparse;
+mod transfer;
 mod unary;
 
 pub(crate) static FAMILIES: &[&[crate::registry::Operation]] = &[

@@ -62,12 +62,44 @@ const STANDARD_NORMAL: Distribution = Distribution::Normal { mean: 0.0, std: 1.0
 
 /// A stream of random numbers. Clones share it.
 #[derive(Clone)]
-pub struct Generator(Arc<Mutex<GeneratorState>>);
+pub struct Generator(Arc<Mutex<GeneratorState>>, Device);
+
+/// The seed for a GPU's default generator if one has been set, and those made so far.
+static GPU_DEFAULTS: Mutex<(Option<u64>, Vec<Generator>)> = Mutex::new((None, Vec::new()));
 
 impl Generator {
     /// A stream that starts from `seed`.
     pub fn new(seed: u64) -> Generator {
-        Generator(Arc::new(Mutex::new(GeneratorState::new(seed))))
+        Generator::on(Device::Cpu, seed)
+    }
+
+    /// A stream for tensors on `device`. A GPU draws one key from it for each operation.
+    pub fn on(device: Device, seed: u64) -> Generator {
+        Generator(Arc::new(Mutex::new(GeneratorState::new(seed))), device)
+    }
+
+    /// The device that it was made for.
+    pub fn device(&self) -> Device {
+        self.1
+    }
+
+    /// The stream that operations on `device` use unless given another.
+    pub fn default_on(device: Device) -> Generator {
+        if device == Device::Cpu {
+            return Generator::default_cpu().clone();
+        }
+        let (seed, made) = &mut *GPU_DEFAULTS.lock();
+        made.iter().find(|generator| generator.1 == device).cloned().unwrap_or_else(|| {
+            made.push(Generator::on(device, seed.unwrap_or_else(Generator::unpredictable_seed)));
+            made[made.len() - 1].clone()
+        })
+    }
+
+    /// Seeds the default stream of every GPU, without touching the driver.
+    pub fn seed_gpus(seed: u64) {
+        let mut defaults = GPU_DEFAULTS.lock();
+        defaults.0 = Some(seed);
+        defaults.1.iter().for_each(|generator| generator.set_seed(seed));
     }
 
     /// The stream that operations use unless given another. Until it is seeded, it differs from run to run.
@@ -104,8 +136,11 @@ impl Generator {
         Ok(())
     }
 
-    fn state_of(chosen: Option<&Generator>) -> &Mutex<GeneratorState> {
-        &chosen.unwrap_or_else(|| Generator::default_cpu()).0
+    fn serving(device: Device, chosen: Option<&Generator>) -> Result<Generator> {
+        let Some(chosen) = chosen else { return Ok(Generator::default_on(device)) };
+        let same_kind = (chosen.1 == Device::Cpu) == (device == Device::Cpu);
+        ensure!(same_kind, Runtime, "the argument 'generator' is on {}, but the tensor is on {device}", chosen.1);
+        Ok(chosen.clone())
     }
 
     pub(super) fn next_u64(&self) -> u64 {
@@ -113,9 +148,10 @@ impl Generator {
     }
 }
 
-/// Makes the random numbers that follow repeatable. They are those that PyTorch gives for this seed.
+/// Makes the random numbers that follow repeatable. On the CPU they are those that PyTorch gives for this seed.
 pub fn manual_seed(seed: u64) {
     Generator::default_cpu().set_seed(seed);
+    Generator::seed_gpus(seed);
 }
 
 /// The largest whole number up to which `dtype` holds them all.
@@ -151,7 +187,7 @@ impl Tensor {
             self.require_float()?;
         }
         let flat = self.with_layout(Layout { offset: self.storage_offset(), ..Layout::contiguous(&[self.numel()]) })?;
-        let state = Generator::state_of(generator);
+        let state = &Generator::serving(self.device(), generator)?.0;
         launch!(Primitive::Random(distribution, state), [parameter.and_then(|parameter| parameter.shaped(flat.shape()))] => [&flat])
     }
 
@@ -166,11 +202,13 @@ impl Tensor {
     }
 
     fn redraw(&self, distribution: Distribution, generator: Option<&Generator>) -> Result<()> {
-        if matches!(distribution, Distribution::Normal { .. }) && !self.is_contiguous() {
+        if matches!(distribution, Distribution::Normal { .. }) && !self.is_contiguous() && self.device() == Device::Cpu
+        {
             // For such a tensor PyTorch draws one number at a time. A buffer with gaps asks the back end for that order.
             let (spaced, mut layout) = (self.new_empty(&[self.numel(), 2])?, MemoryFormat::Preserve.layout_for(self)?);
             self.require_float()?;
-            launch!(Primitive::Random(distribution, Generator::state_of(generator)), [] => [&spaced.select(1, 0)?])?;
+            let state = &Generator::serving(Device::Cpu, generator)?.0;
+            launch!(Primitive::Random(distribution, state), [] => [&spaced.select(1, 0)?])?;
             layout.strides.iter_mut().for_each(|stride| *stride *= 2);
             return self.copy_(spaced.with_layout(layout)?);
         }

@@ -12,11 +12,11 @@ operations! {
     [METHOD | VIEW] view(input: &Tensor, size: Sizes) => input.view(size.0);
     [METHOD | VIEW | NO_DERIVATIVE] view(input: &Tensor, dtype: DType) => input.reinterpret(dtype);
     /// The same memory with the shape of `other`.
-    [METHOD | VIEW] view_as(input: &Tensor, other: &Tensor) => input.view(&signed(other.shape()));
+    [METHOD | VIEW | ANY_DEVICE] view_as(input: &Tensor, other: &Tensor) => input.view(&signed(other.shape()));
     /// The same elements with another shape, in which one size may be -1. It is a view if strides allow, else a copy.
     [BOTH | VIEW] reshape(input: &Tensor, shape: Sizes) => input.reshape(shape.0);
     /// The same elements with the shape of `other`.
-    [METHOD | VIEW] reshape_as(input: &Tensor, other: &Tensor) => input.reshape_to(other.shape());
+    [METHOD | VIEW | ANY_DEVICE] reshape_as(input: &Tensor, other: &Tensor) => input.reshape_to(other.shape());
     /// Merges the dimensions from `start_dim` to `end_dim`, both included.
     [BOTH | VIEW] flatten(input: &Tensor, start_dim: i64 = 0, end_dim: i64 = -1) => input.flatten(start_dim, end_dim);
     /// Splits one dimension into several, of which one size may be -1.
@@ -43,7 +43,7 @@ operations! {
     /// Repeats dimensions of size 1, and adds leading ones, without copying. A size of -1 stays as it is.
     [METHOD | VIEW] expand(input: &Tensor, size: Sizes) => input.expand(size.0);
     /// `expand` to the shape of `other`.
-    [METHOD | VIEW] expand_as(input: &Tensor, other: &Tensor) => input.expand_to(other.shape());
+    [METHOD | VIEW | ANY_DEVICE] expand_as(input: &Tensor, other: &Tensor) => input.expand_to(other.shape());
 }
 
 pub(super) fn signed(shape: &[usize]) -> smallvec::SmallVec<[i64; 5]> {

@@ -43,7 +43,7 @@ pub use value::{Kind, Value};
 
 use crate::ops::copy::MemoryFormat;
 use crate::promotion::check_cast;
-use crate::{Error, Result, Tensor, is_grad_enabled};
+use crate::{Device, Error, Result, Tensor, is_grad_enabled};
 
 /// What an operation offers beyond its plain call.
 pub mod flags {
@@ -73,6 +73,8 @@ pub mod flags {
     pub const CAST_UP: u32 = 1 << 8;
     /// Its floating-point results take no gradient.
     pub const NO_DERIVATIVE: u32 = 1 << 9;
+    /// Its tensors may be on different devices.
+    pub const ANY_DEVICE: u32 = 1 << 15;
 }
 
 /// One signature of a named operation.
@@ -140,9 +142,28 @@ impl Operation {
         self.enter(arguments, extras).map_err(|error| error.in_operation(self.name))
     }
 
+    /// A 0-dim CPU tensor goes with any device, as a number does.
+    fn require_one_device(&self, arguments: &[Value]) -> Result<()> {
+        let named = self.parameters.iter().zip(arguments);
+        let mut placed = named
+            .flat_map(|(parameter, value)| value.tensors().iter().map(move |tensor| (parameter.name, tensor)))
+            .filter(|(_, tensor)| tensor.dim() > 0 || tensor.device() != Device::Cpu)
+            .map(|(name, tensor)| (name, tensor.device()));
+        let Some((first, expected)) = placed.next() else { return Ok(()) };
+        let Some((name, found)) = placed.find(|(_, device)| *device != expected) else { return Ok(()) };
+        let rule = "expected all tensors to be on the same device";
+        ensure!(name != first, Runtime, "{rule}, but the argument '{name}' has some on {expected} and some on {found}");
+        bail!(Runtime, "{rule}, but the argument '{name}' is on {found} and '{first}' is on {expected}")
+    }
+
     fn enter(&self, arguments: &mut [Value], extras: &Extras) -> Result<Value> {
         if self.flags & flags::SPARSE == 0 {
             arguments.iter().flat_map(Value::tensors).try_for_each(|tensor| tensor.strided_storage().map(drop))?;
+        }
+        if self.flags & flags::ANY_DEVICE == 0
+            && arguments.iter().flat_map(Value::tensors).any(|tensor| tensor.device() != Device::Cpu)
+        {
+            self.require_one_device(arguments)?;
         }
         if extras.copy_back {
             let Some(Value::Tensor(target)) = arguments.first().cloned() else { return Err(mismatch()) };

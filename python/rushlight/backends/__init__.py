@@ -1,0 +1,5 @@
+"""Switches for the libraries under a device."""
+
+from rushlight.backends import cuda, cudnn, mps
+
+__all__ = ["cuda", "cudnn", "mps"]

@@ -1,0 +1,31 @@
+"""Attributes that stand for the back end's switches."""
+
+from rushlight import _C
+
+
+def switch(name: str, doc: str) -> property:
+    """A boolean attribute."""
+    return property(lambda _: _C.cuda_switch(name), lambda _, on: _C.cuda_switch(name, bool(on)), doc=doc)
+
+
+def precision(name: str) -> property:
+    """The newer spelling of a TF32 switch."""
+
+    def choose(_: object, value: str) -> None:
+        if value not in ("ieee", "tf32", "none"):
+            raise ValueError(f'fp32_precision is "ieee", "tf32" or "none", not {value!r}')
+        _C.cuda_switch(name, value == "tf32")
+
+    return property(lambda _: "tf32" if _C.cuda_switch(name) else "ieee", choose, doc='"ieee" or "tf32".')
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """With "high" or "medium", a GPU may round the operands of float32 matrix products to TF32. The CPU never does."""
+    if precision not in ("highest", "high", "medium"):
+        raise ValueError(f'the precision is "highest", "high" or "medium", not {precision!r}')
+    _C.cuda_switch("matmul_tf32", precision != "highest")
+
+
+def get_float32_matmul_precision() -> str:
+    """Whether float32 matrix products on a GPU are exact ("highest") or may use TF32 ("high")."""
+    return "high" if _C.cuda_switch("matmul_tf32") else "highest"

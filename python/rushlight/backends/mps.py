@@ -1,0 +1,11 @@
+"""Apple's GPUs, which scripts ask about and rushlight does not use."""
+
+
+def is_available() -> bool:
+    """Always false."""
+    return False
+
+
+def is_built() -> bool:
+    """Always false."""
+    return False

@@ -1,0 +1,147 @@
+"""Streams, which are queues of work on a GPU, and events, which are points in them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from rushlight import _C
+from rushlight.cuda._devices import Device, index_of
+
+__all__ = ["Event", "Stream", "current_stream", "default_stream", "set_stream", "stream"]
+
+
+class Stream:
+    """A queue that runs beside the default one. A negative `priority` is high. `with` makes it the current one."""
+
+    def __init__(self, device: Device = None, priority: int = 0) -> None:
+        index = index_of(device)
+        self._id = (index, _C.cuda_new_stream(index, priority < 0))
+        self._outer: list[tuple[int, Stream]] = []
+
+    @classmethod
+    def _existing(cls, index: int, handle: int) -> Self:
+        found = cls.__new__(cls)
+        found._id, found._outer = (index, handle), []
+        return found
+
+    @property
+    def device(self) -> _C.device:
+        """The GPU that it is on."""
+        return _C.device("cuda", self._id[0])
+
+    @property
+    def cuda_stream(self) -> int:
+        """The driver's handle."""
+        return self._id[1]
+
+    def synchronize(self) -> None:
+        """Wait for its work, and raise any error that the GPU met."""
+        _C.cuda_wait_for_stream(self._id)
+
+    def query(self) -> bool:
+        """Whether its work is done."""
+        return _C.cuda_stream_is_done(self._id)
+
+    def record_event(self, event: Event | None = None) -> Event:
+        """Record `event`, or a new one, after the work so far."""
+        event = Event() if event is None else event
+        event.record(self)
+        return event
+
+    def wait_event(self, event: Event) -> None:
+        """Hold later work until `event` has happened. The host does not wait."""
+        event.wait(self)
+
+    def wait_stream(self, stream: Stream) -> None:
+        """Hold later work until the work so far on `stream` is done. The host does not wait."""
+        self.wait_event(stream.record_event())
+
+    def __enter__(self) -> Self:
+        self._outer.append((_C.cuda_current_device(), current_stream(self._id[0])))
+        set_stream(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        device, outer = self._outer.pop()
+        _C.cuda_set_stream(outer._id)
+        _C.cuda_set_device(device)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and self._id == other._id
+
+    def __hash__(self) -> int:
+        return hash(self._id)
+
+    def __repr__(self) -> str:
+        return f"<Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
+
+
+class Event:
+    """A point in a stream. With `blocking`, a thread that waits for it sleeps instead of spinning."""
+
+    def __init__(self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> None:
+        if interprocess:
+            raise NotImplementedError("events cannot be shared between processes")
+        self._timing, self._blocking = bool(enable_timing), bool(blocking)
+        self._event: _C.CudaEvent | None = None
+        self.device: _C.device | None = None
+
+    def record(self, stream: Stream | None = None) -> None:
+        """Place it after the work so far on `stream`, by default the current one."""
+        stream = current_stream() if stream is None else stream
+        if self._event is None:
+            self._event, self.device = _C.CudaEvent(stream._id[0], self._timing, self._blocking), stream.device
+        self._event.record(stream._id)
+
+    def wait(self, stream: Stream | None = None) -> None:
+        """Hold later work on `stream`, by default the current one, until it has happened."""
+        if self._event is not None:
+            self._event.hold((current_stream() if stream is None else stream)._id)
+
+    def query(self) -> bool:
+        """Whether it has happened, or was never recorded."""
+        return self._event is None or self._event.is_done()
+
+    def synchronize(self) -> None:
+        """Wait until it has happened."""
+        if self._event is not None:
+            self._event.synchronize()
+
+    def elapsed_time(self, end_event: Event) -> float:
+        """The milliseconds from this event to `end_event`."""
+        if not (self._timing and end_event._timing):
+            raise ValueError("elapsed_time: both events must be made with enable_timing=True")
+        if self._event is None or end_event._event is None:
+            raise ValueError("elapsed_time: both events must have been recorded")
+        return self._event.milliseconds_until(end_event._event)
+
+
+def current_stream(device: Device = None) -> Stream:
+    """The stream that this thread's work on a GPU goes to."""
+    index = index_of(device)
+    return Stream._existing(index, _C.cuda_current_stream(index))
+
+
+def default_stream(device: Device = None) -> Stream:
+    """The stream that every thread starts with."""
+    _C.cuda_start(index := index_of(device))
+    return Stream._existing(index, 0)
+
+
+def set_stream(stream: Stream | None) -> None:
+    """Make a stream, and its GPU, the current ones of this thread."""
+    if stream is not None:
+        _C.cuda_set_device(stream._id[0])
+        _C.cuda_set_stream(stream._id)
+
+
+@contextmanager
+def stream(stream: Stream | None) -> Iterator[None]:
+    """`set_stream` for the length of a `with` block."""
+    if stream is None:
+        yield
+    else:
+        with Stream._existing(*stream._id):
+            yield

@@ -1,0 +1,80 @@
+//! All that this crate asks of the CUDA back end, which is there only with the `cuda` feature.
+
+#[cfg(not(feature = "cuda"))]
+pub(crate) use absent::*;
+#[cfg(feature = "cuda")]
+pub(crate) use present::*;
+
+#[cfg(not(feature = "cuda"))]
+mod absent {
+    use crate::{Result, Tensor};
+    use rushlight_base::Backend;
+
+    pub fn backend(index: u16) -> Result<&'static dyn Backend> {
+        bail!(Runtime, "device cuda:{index} is not available: the rushlight crate was built without its `cuda` feature")
+    }
+
+    pub fn copy_bytes(_: &Tensor, _: &Tensor, _: bool) -> Result<()> {
+        backend(0).map(drop)
+    }
+}
+
+#[cfg(feature = "cuda")]
+mod present {
+    use crate::autograd::Call;
+    use crate::ops::copy::MemoryFormat;
+    use crate::storage::Storage;
+    use crate::{Device, Result, Tensor};
+    use rushlight_base::{Backend, Primitive};
+    use rushlight_cuda::{Pinned, current_device, gpu};
+
+    #[inline]
+    pub fn backend(index: u16) -> Result<&'static dyn Backend> {
+        Ok(gpu(index)?)
+    }
+
+    /// Copies between dense tensors on two devices, which agree in dtype, shape and strides.
+    pub fn copy_bytes(source: &Tensor, target: &Tensor, non_blocking: bool) -> Result<()> {
+        let (from, to, bytes) = (source.address()?, target.address()?, target.numel() * target.dtype().size());
+        // SAFETY: each tensor is that many bytes on its device. A copy that outlasts the call uses only pinned blocks
+        // and device blocks, which are not reused before it is done.
+        unsafe {
+            match (source.device(), target.device()) {
+                (Device::Cuda(a), Device::Cuda(b)) => gpu(b)?.copy_from_device(to, gpu(a)?, from, bytes),
+                (Device::Cuda(index), _) => gpu(index)?.copy_to_host(to, from, bytes, non_blocking),
+                (_, Device::Cuda(index)) => gpu(index)?.copy_from_host(to, from, bytes, non_blocking),
+                _ => unreachable!("of two devices, one is a GPU"),
+            }
+        }
+    }
+
+    impl Tensor {
+        #[doc(hidden)]
+        pub fn is_pinned(&self) -> bool {
+            self.device() == Device::Cpu && rushlight_cuda::is_pinned(self.data.storage().address())
+        }
+
+        /// The tensor itself if its memory is page-locked, else a copy in such memory.
+        #[doc(hidden)]
+        pub fn pin_memory(&self) -> Result<Tensor> {
+            ensure!(
+                self.device() == Device::Cpu,
+                Runtime,
+                "only a CPU tensor can be pinned, not one on {}",
+                self.device()
+            );
+            self.strided_storage()?;
+            if self.is_pinned() {
+                return Ok(self.clone());
+            }
+            let (call, layout) = (Call::begin(&[self]), MemoryFormat::Preserve.layout_for(self)?);
+            let bytes = self.numel().saturating_mul(self.dtype().size());
+            let block = Pinned::allocate(gpu(current_device())?, bytes)?;
+            // SAFETY: the block is that much host memory, for as long as it lives.
+            let storage = unsafe { Storage::foreign(block.address(), bytes, true, Box::new(block)) };
+            let pinned = Tensor::from_storage(storage, layout, self.dtype(), Device::Cpu);
+            launch!(Primitive::Copy, [self] => [&pinned])?;
+            call.finish("PinMemoryBackward0", pinned, |b| grads![b; b.grad_at(0)])
+        }
+    }
+}
