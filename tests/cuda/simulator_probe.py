@@ -72,3 +72,15 @@ def launch(function, pointers, blocks=(1, 1, 1), threads=64, shared=0, stream=No
     size = c_size_t(8 * len(pointers))
     extra = (c_void_p * 5)(1, ctypes.addressof(packed), 2, ctypes.addressof(size), 0)
     call("cuLaunchKernel", function, *blocks, threads, 1, 1, shared, stream, None, extra)
+
+
+class UniqueId(ctypes.Structure):
+    _fields_ = (("bytes", ctypes.c_char * 128),)
+
+
+def floats(values):
+    return upload(struct.pack(f"{len(values)}f", *values))
+
+
+def read_floats(address, count, stream=None):
+    return list(struct.unpack(f"{count}f", download(address, 4 * count, stream)))

@@ -14,15 +14,14 @@ thread_local Device* current;
 thread_local std::vector<Device*> pushed;
 
 // CUDA_VISIBLE_DEVICES counts up to its first entry that is no device.
-int visible_devices(int present) {
-    const char* list = getenv("CUDA_VISIBLE_DEVICES");
-    if (!list) return present;
-    for (u32 seen = 0;;) {
+std::vector<int> visible_devices(int present) {
+    const char* list = getenv("CUDA_VISIBLE_DEVICES") ?: "0,1,2,3,4,5,6,7";
+    for (std::vector<int> seen;;) {
         char* end;
         long index = strtol(list, &end, 10);
-        if (end == list || index < 0 || index >= present) return __builtin_popcount(seen);
-        if (seen >> index & 1) return 0;
-        seen |= 1 << index;
+        if (end == list || index < 0 || index >= present) return seen;
+        if (std::count(seen.begin(), seen.end(), index)) return {};
+        seen.push_back(index);
         list = *end == ',' ? end + 1 : "";
     }
 }
@@ -45,7 +44,7 @@ int attribute(int which, const Device& device) {
         case 16: return hardware.multiprocessors;
         case 17: case 18: case 20: case 32: case 34: case 50: case 84: return 0;
         case 19: case 31: case 41: case 78: case 91: return 1;  // Mapped memory, unified addresses, priorities.
-        case 33: return device.ordinal;              // The PCI bus.
+        case 33: return device.physical;             // The PCI bus.
         case 37: return 256;                         // The memory bus's width.
         case 38: return 4 << 20;                     // The L2 cache.
         case 39: return hardware.capability == 75 ? 1024 : 2048;
@@ -59,20 +58,6 @@ int attribute(int which, const Device& device) {
 }
 
 }  // namespace
-
-std::string format(const char* pattern, ...) {
-    char text[1024];
-    va_list arguments;
-    va_start(arguments, pattern);
-    vsnprintf(text, sizeof text, pattern, arguments);
-    va_end(arguments);
-    return text;
-}
-
-long setting(const char* name, long otherwise) {
-    const char* text = getenv(name);
-    return text && *text ? atol(text) : otherwise;
-}
 
 int enter(const char* name, Body body) {
     // Before the lock, which a thread that the fork left behind may hold.
@@ -117,8 +102,8 @@ EXPORT int cuInit(unsigned flags) {
     if (flags) return INVALID_VALUE;
     std::lock_guard guard(driver_lock);
     if (started) return 0;
-    int count = visible_devices(std::clamp<long>(setting("RUSHLIGHT_SIM_DEVICES", 2), 0, MAX_DEVICES));
-    if (count == 0) return NO_DEVICE;
+    std::vector<int> visible = visible_devices(std::clamp<long>(setting("RUSHLIGHT_SIM_DEVICES", 2), 0, MAX_DEVICES));
+    if (visible.empty()) return NO_DEVICE;
     int capability = setting("RUSHLIGHT_SIM_CAPABILITY", 80);
     size_t shared_kib = capability < 80 ? 64 : capability == 80 ? 163 : capability == 90 || capability == 100 ? 227 : 99;
     hardware = {capability,
@@ -128,9 +113,9 @@ EXPORT int cuInit(unsigned flags) {
                 setting("RUSHLIGHT_SIM_PEER_ACCESS", 1) != 0,
                 setting("CUDA_LAUNCH_BLOCKING", 0) != 0};
     start_memory();
-    for (int ordinal = 0; ordinal < count; ordinal++) {
+    for (int physical : visible) {
         Device& device = devices.emplace_back();
-        device.ordinal = ordinal;
+        device.ordinal = devices.size() - 1, device.physical = physical;
         device.default_stream = new_stream(device, false, 0);
     }
     pthread_atfork(nullptr, nullptr, [] { forked = true; });

@@ -135,12 +135,6 @@ std::vector<char> gather_parameters(const Entry& entry, void** separate, void** 
 
 }  // namespace
 
-u64 checksum(const char* data, size_t bytes) {
-    u64 hash = 0xcbf29ce484222325;
-    for (size_t i = 0; i < bytes; i++) hash = (hash ^ u8(data[i])) * 0x100000001b3;
-    return hash;
-}
-
 EXPORT int cuModuleLoadData(void** handle, const char* image) {
     DRIVER({
         auto module = std::make_unique<Module>();

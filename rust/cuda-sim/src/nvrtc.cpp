@@ -36,17 +36,6 @@ struct Program {
     bool is_ptx = false;
 };
 
-// Empty if it cannot be read.
-std::string read_file(const std::string& path) {
-    std::string text;
-    if (FILE* in = fopen(path.c_str(), "re")) {
-        char buffer[1 << 14];
-        while (size_t bytes = fread(buffer, 1, sizeof buffer, in)) text.append(buffer, bytes);
-        fclose(in);
-    }
-    return text;
-}
-
 // A temporary folder, removed with the files that it has named.
 struct Folder {
     std::string path;
@@ -59,11 +48,6 @@ struct Folder {
         rmdir(path.c_str());
     }
     std::string file(const std::string& name) { return files.emplace_back(path + "/" + name); }
-    void write(const File& content) {
-        FILE* out = fopen(file(content.name).c_str(), "we");
-        bool written = out && fwrite(content.text.data(), 1, content.text.size(), out) == content.text.size();
-        REQUIRE(out && fclose(out) == 0 && written, INTERNAL, "cannot write %s", content.name.c_str());
-    }
 };
 
 // It lies beside this library.
@@ -102,7 +86,7 @@ std::string build_object(const std::vector<File>& files, std::vector<std::string
     if (std::string object = read_file(cached); !object.empty()) return object;
 
     Folder folder(cache);
-    for (auto& file : files) folder.write(file);
+    for (auto& file : files) REQUIRE(write_file(folder.file(file.name), file.text), INTERNAL, "cannot write %s", file.name.c_str());
     command.insert(command.end(), {"-I.", "-include", prelude_path(), files[0].name, "-o", "object"});
     bool succeeded = run_in(folder, command);
     log = read_file(folder.file("log"));

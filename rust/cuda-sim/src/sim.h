@@ -83,7 +83,8 @@ struct Stream;
 
 // A device and its primary context.
 struct Device {
-    int ordinal;
+    // Its number in this process, and on the machine.
+    int ordinal, physical;
     bool retained = false;
     size_t used = 0;
     u32 peers = 0;
@@ -122,7 +123,12 @@ Stream& stream_of(void* handle);
 Device& device_of(Stream& stream);
 std::shared_ptr<Stream> new_stream(Device& device, bool blocking, int priority);
 // Queues work, which runs when something waits for it. A refusal that it throws is a fault of the device.
-void enqueue(Stream& stream, std::function<void()> work);
+// It does not start before `ready`, if given, is true.
+void enqueue(Stream& stream, std::function<void()> work, std::function<bool()> ready = nullptr);
+// Runs what is queued as soon as it can run, because another process is waiting for it.
+void hurry(Stream& stream);
+// Sleeps for a moment, without the lock.
+void let_others_run();
 void finish(Stream& stream);
 void finish(Device& device);
 void finish_everything();
@@ -195,6 +201,10 @@ void run_kernel(const Launch& launch);
 // What a kernel's undefined symbol stands for, or null.
 void* runtime_symbol(const std::string& name);
 void* maths_symbol(const std::string& name);
+
+// Empty if it cannot be read.
+std::string read_file(const std::string& path);
+bool write_file(const std::string& path, const std::string& bytes);
 
 // 16-bit floats, for cuBLAS and NCCL.
 

@@ -1,6 +1,7 @@
 // Streams and events. Work runs as late as CUDA allows, so a missing wait shows as a wrong result.
 
 #include <ctime>
+#include <thread>
 
 #include "sim.h"
 
@@ -14,6 +15,7 @@ struct Stream : std::enable_shared_from_this<Stream> {
     struct Work {
         std::vector<Mark> after;
         std::function<void()> run;
+        std::function<bool()> ready;
     };
     Device* device;
     // Whether it takes turns with the default stream.
@@ -42,12 +44,14 @@ auto& events = *new std::map<void*, std::unique_ptr<Event>>;
 
 bool reached(const Mark& mark) { return !mark.stream || mark.stream->done >= mark.position; }
 
-void run_until(const Mark& mark) {
+// Runs all that it can up to the mark, and says whether it got there.
+bool advance(const Mark& mark) {
     while (!reached(mark)) {
         Stream& stream = *mark.stream;
-        Stream::Work work = std::move(stream.queue.front());
-        stream.queue.pop_front();
-        for (const Mark& earlier : work.after) run_until(earlier);
+        Stream::Work& work = stream.queue.front();
+        for (const Mark& earlier : work.after)
+            if (!advance(earlier)) return false;
+        if (work.ready && !stream.device->fault && !work.ready()) return false;
         try {
             if (work.run && !stream.device->fault) work.run();
         } catch (const Refusal& fault) {
@@ -55,8 +59,21 @@ void run_until(const Mark& mark) {
             stream.device->fault = fault.status;
         }
         close_memory();
+        stream.queue.pop_front();
         stream.done++;
     }
+    return true;
+}
+
+void run_until(Mark mark) {
+    while (!advance(mark)) let_others_run();
+}
+
+void finish_streams(const Device* only) {
+    std::vector<Mark> ends;
+    for (auto& [handle, stream] : streams)
+        if (!only || stream->device == only) ends.push_back(stream->end());
+    for (const Mark& end : ends) run_until(end);
 }
 
 void push(Stream& stream, Stream::Work work) {
@@ -84,7 +101,7 @@ Event& event_of(void* handle) {
 void query(const Mark& mark, const Device& device) {
     require_sound(device);
     if (reached(mark)) return;
-    run_until(mark);
+    advance(mark);
     throw Refusal{NOT_READY, ""};
 }
 
@@ -113,16 +130,26 @@ Stream& stream_of(void* handle) {
 }
 
 Device& device_of(Stream& stream) { return *stream.device; }
-void enqueue(Stream& stream, std::function<void()> work) { push(stream, {{}, std::move(work)}); }
+void enqueue(Stream& stream, std::function<void()> work, std::function<bool()> ready) { push(stream, {{}, std::move(work), std::move(ready)}); }
 void finish(Stream& stream) { run_until(stream.end()); }
+void finish(Device& device) { finish_streams(&device); }
+void finish_everything() { finish_streams(nullptr); }
 
-void finish(Device& device) {
-    for (auto& [handle, stream] : streams)
-        if (stream->device == &device) finish(*stream);
+void let_others_run() {
+    driver_lock.unlock();
+    usleep(300);
+    driver_lock.lock();
 }
 
-void finish_everything() {
-    for (auto& [handle, stream] : streams) finish(*stream);
+void hurry(Stream& stream) {
+    static auto& urgent = *new std::vector<Mark>;
+    if (advance(stream.end())) return;
+    urgent.push_back(stream.end());
+    if (urgent.size() > 1) return;
+    std::thread([] {
+        std::lock_guard guard(driver_lock);
+        while (std::erase_if(urgent, advance), !urgent.empty()) let_others_run();
+    }).detach();
 }
 
 EXPORT int cuStreamCreateWithPriority(void** stream, unsigned flags, int priority) {
@@ -162,7 +189,7 @@ EXPORT int cuStreamQuery(void* stream) { DRIVER({ query(stream_of(stream).end(),
 EXPORT int cuStreamWaitEvent(void* stream, void* event, unsigned flags) {
     DRIVER({
         REQUIRE(flags == 0, INVALID_VALUE, "unknown flags %u", flags);
-        push(stream_of(stream), {{event_of(event).mark}, nullptr});
+        push(stream_of(stream), {{event_of(event).mark}, nullptr, nullptr});
     });
 }
 
