@@ -5,7 +5,11 @@ from rushlight import _C
 
 def switch(name: str, doc: str) -> property:
     """A boolean attribute."""
-    return property(lambda _: _C.cuda_switch(name), lambda _, on: _C.cuda_switch(name, bool(on)), doc=doc)
+
+    def turn(_: object, on: object) -> None:
+        _C.cuda_switch(name, bool(on))
+
+    return property(lambda _: _C.cuda_switch(name), turn, doc=doc)
 
 
 def precision(name: str) -> property:

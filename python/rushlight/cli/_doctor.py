@@ -1,6 +1,7 @@
 """`rushlight doctor`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Iterator
 
@@ -10,11 +11,9 @@ from rushlight.cli import _info
 
 def _libraries() -> Iterator[str]:
     for title, purpose, remedy, path, failures in _C.cuda_libraries(None):
-        yield f"{title[0].upper() + title[1:] if title.startswith('the') else title}, for {purpose}: " + (
-            "missing" if path is None else f"found, {path}"
-        )
+        yield f"{title}, for {purpose}: {path or 'missing'}"
         if path is None:
-            if "pip" in remedy:
+            if "pip" in remedy and not os.environ.get("RUSHLIGHT_CUDA_LIBRARIES"):
                 yield f"  looked for pip's wheels in: {', '.join(folder for folder in sys.path if folder)}"
             yield from (f"  tried {tried}: {reason.removeprefix(f'{tried}: ')}" for tried, reason in failures)
             yield f"  to mend it, {remedy}"
