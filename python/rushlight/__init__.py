@@ -75,6 +75,7 @@ _LAZY_MODULES = {
     "cuda",
     "distributions",
     "linalg",
+    "multiprocessing",
     "safetensors",
     "serialization",
     "sparse",

@@ -106,6 +106,21 @@ def __format__(self: Tensor, format_spec: str) -> str:
 
 
 @_method
+def share_memory_(self: Tensor) -> Tensor:
+    """Moves the elements, and those of all views, to memory that other processes can share. Returns this tensor."""
+    from rushlight._sharing import share
+
+    share([self])
+    return self
+
+
+@_method
+def is_shared(self: Tensor) -> bool:
+    """Whether the elements are in memory that other processes can share."""
+    return _C.shared_mapping(self) is not None
+
+
+@_method
 def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
     from copy import deepcopy
 

@@ -23,13 +23,13 @@ class MemoryFile(io.FileIO):
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         from multiprocessing.reduction import DupFd
 
-        return _received, (DupFd(self.fileno()),)
+        return received, (DupFd(self.fileno()),)
 
     def __del__(self) -> None:
         self.close()
 
 
-def _received(duplicate: Any) -> MemoryFile:
+def received(duplicate: Any) -> MemoryFile:
     descriptor = duplicate.detach()
     os.set_inheritable(descriptor, False)
     return MemoryFile(descriptor, "r+")

@@ -362,4 +362,4 @@ def test_misuse_raises_pytorchs_type(source):
 def test_module_lacks_no_method():
     public = {name for name, value in vars(torch.nn.Module).items() if callable(value) and name.islower()}
     missing = {name for name in public if not name.startswith("_") and not hasattr(rushlight.nn.Module, name)}
-    assert missing <= {"ipu", "mtia", "xpu", "share_memory"}
+    assert missing <= {"ipu", "mtia", "xpu"}

@@ -20,6 +20,7 @@ mod memory;
 mod numpy;
 mod optimizer;
 mod settings;
+mod shared;
 mod tensor;
 mod types;
 
@@ -36,6 +37,7 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     cuda::register(module)?;
     gil::register(module)?;
     memory::register(module)?;
+    shared::register(module)?;
     add_functions!(module: construct::tensor, construct::as_tensor, numpy::from_numpy);
     add_functions!(module: dlpack::to_capsule, dlpack::from_capsule, optimizer::optimizer_step);
     export::register(module)

@@ -38,7 +38,7 @@ fn as_array<'py>(object: &Object<'py>) -> PyResult<Object<'py>> {
 }
 
 /// Lets go of a Python object at once, on whatever thread drops it.
-struct Owner(Option<Py<PyAny>>);
+pub struct Owner(pub Option<Py<PyAny>>);
 
 impl Drop for Owner {
     fn drop(&mut self) {

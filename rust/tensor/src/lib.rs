@@ -30,6 +30,7 @@ mod host;
 mod memory;
 mod ops;
 mod promotion;
+mod shared;
 mod storage;
 mod tensor;
 
@@ -70,6 +71,7 @@ pub mod internal {
     pub use crate::ops::random::Generator;
     pub use crate::promotion::{checked_scalar, default_dtype, set_default_dtype};
     pub use crate::registry::{Extras, Kind, Operation, Parameter, Value, autocast, flags, operations};
+    pub use crate::shared::SharedBlock;
     pub use crate::tensor::Handle;
     pub use rushlight_base::layout::MAX_DIMS;
     pub use rushlight_base::primitive::{Rule, Update};

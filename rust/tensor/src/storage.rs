@@ -2,14 +2,17 @@
 
 use crate::dispatch::backend;
 use crate::memory::storage_counter;
+use crate::shared::SharedBlock;
 use crate::{Device, Result};
 use std::any::Any;
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 pub(crate) struct Storage {
     block: Block,
+    /// Where the elements are once shared. `block` is kept, since a kernel or an export may still point into it.
+    shared: OnceLock<Box<SharedBlock>>,
     bytes: usize,
     device: Device,
     /// Counts in-place writes, so that backward can tell when a saved value has changed.
@@ -34,7 +37,7 @@ unsafe impl Sync for Storage {}
 
 impl Storage {
     fn new(block: Block, bytes: usize, device: Device) -> Arc<Storage> {
-        Arc::new(Storage { block, bytes, device, version: AtomicU64::new(0) })
+        Arc::new(Storage { block, shared: OnceLock::new(), bytes, device, version: AtomicU64::new(0) })
     }
 
     pub fn allocate(bytes: usize, device: Device) -> Result<Arc<Storage>> {
@@ -78,6 +81,9 @@ impl Storage {
 
     #[inline]
     pub fn address(&self) -> *mut u8 {
+        if let Some(shared) = self.shared.get() {
+            return shared.address;
+        }
         match &self.block {
             Block::Owned(address) => address.as_ptr(),
             Block::Foreign { address, .. } => *address,
@@ -91,12 +97,26 @@ impl Storage {
     }
 
     pub fn is_owned(&self) -> bool {
-        matches!(self.block, Block::Owned(_))
+        matches!(self.block, Block::Owned(_)) && self.shared.get().is_none()
+    }
+
+    pub fn shared_block(&self) -> Option<&SharedBlock> {
+        self.shared.get().map(Box::as_ref)
+    }
+
+    /// `block` has this storage's size. If two threads race, the first one's stands.
+    pub fn move_to(&self, block: SharedBlock) {
+        drop(self.shared.set(Box::new(block)));
+    }
+
+    /// Whether this reference is the only way to the block.
+    pub fn has_one_user(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) == 1 && !matches!(&self.block, Block::Alias(root) if !root.has_one_user())
     }
 
     /// The storage that owns this memory, if it is from our allocator.
     pub fn allocation(&self) -> Option<&Storage> {
-        Some(self.root()).filter(|root| root.is_owned())
+        Some(self.root()).filter(|root| matches!(root.block, Block::Owned(_)))
     }
 
     /// The storage that this one is an alias of, or itself.
@@ -111,7 +131,7 @@ impl Storage {
     pub fn is_writable(&self) -> bool {
         match &self.block {
             Block::Owned(_) => true,
-            Block::Foreign { writable, .. } => *writable,
+            Block::Foreign { writable, .. } => *writable || self.shared.get().is_some(),
             Block::Alias(root) => root.is_writable(),
             Block::Number(_) => false,
         }

@@ -375,6 +375,13 @@ class Module(Hookable, HoldsState):
         """Give every tensor new, uninitialised memory on `device`."""
         return self._apply(lambda tensor: rl.empty_like(tensor, device=device), recurse)
 
+    def share_memory(self) -> Self:
+        """Move the parameters and buffers to memory that other processes can share. Gradients stay private."""
+        from rushlight._sharing import share
+
+        share([*self.parameters(), *self.buffers()])
+        return self
+
     def cpu(self) -> Self:
         """Move to the CPU."""
         return self.to("cpu")
