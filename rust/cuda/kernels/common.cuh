@@ -39,8 +39,14 @@ template <class T> DEVICE T narrow(Wide<T> x) { return x; }
 template <> DEVICE b8 narrow<b8>(bool x) { return {u8(x)}; }
 // Rounds to nearest, ties to even. Only sm_80 and later have an instruction for it.
 template <> DEVICE bf16 narrow<bf16>(float x) {
+#if __CUDA_ARCH__ >= 800 && !defined(RUSHLIGHT_SIM)
+    u16 bits;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return {bits};
+#else
     u32 bits = __float_as_uint(x);
     return {u16(x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+#endif
 }
 
 #ifdef RUSHLIGHT_SIM
@@ -111,7 +117,7 @@ template <class T> DEVICE T warp_sum(T value) { return warp_reduce(value, [](T a
 template <class T> DEVICE T block_sum(T value) { return block_reduce(value, [](T a, T b) { return T(a + b); }); }
 
 // Bad data that a kernel met. `faults.rs` has the same layout, and a message for each kind.
-enum Fault : u32 { BAD_INDEX = 1, BAD_TARGET = 2, DIVISION_BY_ZERO = 3 };
+enum Fault : u32 { BAD_INDEX = 1, BAD_TARGET = 2, DIVISION_BY_ZERO = 3, BAD_CHANCE = 4, BAD_RATE = 5, MASK_CHANGED = 6 };
 struct Faults {
     u32 claimed, kind;
     i64 value, size, dim;

@@ -51,10 +51,17 @@ impl Faults {
             found
         };
         let origin = format!("in an earlier operation on cuda:{device}; CUDA_LAUNCH_BLOCKING=1 makes that one raise");
+        let number = f64::from_bits(value as u64);
         Err(match kind {
             1 => error!(Index, "index {value} is out of bounds for dimension {dim} with size {size} ({origin})"),
             2 => error!(Index, "target {value} is out of bounds for {size} classes ({origin})"),
             3 => error!(Runtime, "ZeroDivisionError: an integer was divided by zero ({origin})"),
+            4 => error!(Runtime, "a chance must lie in [0, 1], but one is {number:?} ({origin})"),
+            5 => error!(Runtime, "a Poisson rate must not be negative or NaN, but one is {number} ({origin})"),
+            6 => error!(
+                Runtime,
+                "the mask changed while it was read: it had {size} true elements, then {value} ({origin})"
+            ),
             _ => error!(Runtime, "a kernel reported fault {kind} ({origin})"),
         })
     }

@@ -26,6 +26,7 @@ mod run;
 pub mod settings;
 mod stream;
 mod transfer;
+mod walk;
 
 pub use allocator::Workspace;
 pub use blas::Blas;

@@ -1,0 +1,39 @@
+//! Bit masks. All functions here require what their primitive's description says.
+
+use crate::kernel::{FLOATS, c_type};
+use crate::walk::{thread_each, working_bits};
+use crate::{Gpu, Kernel};
+use rushlight_base::primitive::MaskSpec;
+use rushlight_base::{Buffer, Result};
+
+static RECTIFY: Kernel = Kernel::new(source!("masks"), "rectify", &[&[FLOATS]]);
+static APPLY_MASK: Kernel = Kernel::new(source!("masks"), "apply_mask", &[&[FLOATS]]);
+static RANDOM_MASK: Kernel = Kernel::new(source!("masks"), "random_mask", &[&[&["u8"]]]);
+pub static KERNELS: &[&Kernel] = &[&RECTIFY, &APPLY_MASK, &RANDOM_MASK];
+
+pub unsafe fn rectify(gpu: &Gpu, slope: f64, x: &Buffer, y: &Buffer, mask: &Buffer) -> Result<()> {
+    let (bytes, factor, leaks) = (mask.numel(), working_bits(slope, x.dtype), i32::from(slope != 0.0));
+    let grid = thread_each(bytes);
+    // SAFETY: the buffers are contiguous, and these are their lengths.
+    unsafe {
+        launch!(
+            gpu,
+            RECTIFY[c_type(x.dtype)],
+            grid,
+            [y.address, mask.address, x.address, x.numel(), bytes, factor, leaks]
+        )
+    }
+}
+
+pub unsafe fn apply_mask(gpu: &Gpu, factors: [f64; 2], x: &Buffer, mask: &Buffer, y: &Buffer) -> Result<()> {
+    let ([set, clear], n) = (factors.map(|factor| working_bits(factor, x.dtype)), x.numel());
+    let grid = thread_each(n.div_ceil(8));
+    // SAFETY: the buffers are contiguous, and the mask has a bit for each element.
+    unsafe { launch!(gpu, APPLY_MASK[c_type(x.dtype)], grid, [y.address, x.address, mask.address, n, set, clear]) }
+}
+
+pub unsafe fn random_mask(gpu: &Gpu, spec: MaskSpec, mask: &Buffer) -> Result<()> {
+    let bytes = mask.numel();
+    // SAFETY: the mask is contiguous.
+    unsafe { launch!(gpu, RANDOM_MASK["u8"], thread_each(bytes), [mask.address, bytes, spec.seed, spec.threshold]) }
+}
