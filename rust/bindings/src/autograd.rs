@@ -14,12 +14,13 @@ use rushlight::internal::{
     self, Custom, CustomCall, GradOptions, Handle, Hook, HookHandle, Node, Pack, Unpack, anomaly,
 };
 use rushlight::{Error, Tensor};
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module: is_grad_enabled, set_grad_enabled, backward, gradients, record_function);
-    add_functions!(module: set_saved_hooks, get_anomaly, set_anomaly);
+    add_functions!(module: set_saved_hooks, get_anomaly, set_anomaly, after_backward);
     module.add_class::<PyNode>()?;
     module.add_class::<PyHookHandle>()
 }
@@ -87,7 +88,25 @@ pub fn accumulate(
     if inputs.as_ref().is_some_and(Vec::is_empty) {
         return Err(PyRuntimeError::new_err("backward: inputs cannot be empty"));
     }
-    run_pass(py, retain_graph, create_graph, |options| internal::backward(outputs, grads, inputs.as_deref(), options))
+    let is_outermost = AFTER_BACKWARD.with_borrow_mut(|list| list.is_none() && list.replace(Vec::new()).is_none());
+    let pass = |options: &GradOptions| internal::backward(outputs, grads, inputs.as_deref(), options);
+    let outcome = run_pass(py, retain_graph, create_graph, pass);
+    let callbacks = if is_outermost { AFTER_BACKWARD.take().unwrap_or_default() } else { Vec::new() };
+    callbacks.into_iter().fold(outcome, |outcome, callback| {
+        let called = callback.call1(py, (outcome.is_ok(),));
+        outcome.and(called.map(drop))
+    })
+}
+
+thread_local! {
+    /// `None` unless this thread is in a pass that fills `.grad`.
+    static AFTER_BACKWARD: RefCell<Option<Vec<Py<PyAny>>>> = const { RefCell::new(None) };
+}
+
+/// Has `callback(succeeded)` called when this thread's outermost `backward` ends. False if none is under way.
+#[pyfunction]
+fn after_backward(callback: Py<PyAny>) -> bool {
+    AFTER_BACKWARD.with_borrow_mut(|list| list.as_mut().map(|list| list.push(callback)).is_some())
 }
 
 #[pyfunction]

@@ -178,13 +178,36 @@ fn enter(options: &GradOptions) -> ModeGuard {
 
 /// The nodes that have got a gradient. The newest is always ready, since whatever feeds a node is newer than it.
 #[derive(Default)]
-struct Pending(BTreeMap<u64, (Arc<Node>, Outputs)>);
+struct Pending {
+    /// By turn, and then by number.
+    nodes: BTreeMap<(u64, u64), (Arc<Node>, Outputs)>,
+    /// For a leaf's accumulator, the oldest node that feeds it. Its turn comes right after that node's.
+    turns: HashMap<u64, u64>,
+}
 
 impl Pending {
+    /// While an earlier step's graph lives, the accumulators are older than this whole graph, and would all run last.
+    /// That matters only to hooks that start work on each finished gradient, so only they pay for this walk.
+    fn with_prompt_accumulators(roots: &[(Edge, Tensor)]) -> Pending {
+        let (mut pending, mut seen) = (Pending::default(), HashSet::new());
+        for (root, _) in roots {
+            root.node.walk(&mut seen, &mut |node| {
+                let inputs = node.inputs.iter().flatten();
+                for edge in inputs.filter(|edge| matches!(edge.node.action, Action::Accumulate(_))) {
+                    let turn = pending.turns.entry(edge.node.sequence).or_insert(u64::MAX);
+                    *turn = node.sequence.min(*turn);
+                }
+            });
+        }
+        pending
+    }
+
     fn deliver(&mut self, edge: &Edge, grad: Tensor) -> Result<()> {
         let grad = fitted(grad, edge.meta())?;
         let waiting = || (edge.node.clone(), smallvec![None; edge.node.outputs.len()]);
-        let slot = &mut self.0.entry(edge.node.sequence).or_insert_with(waiting).1[edge.output];
+        let sequence = edge.node.sequence;
+        let turn = self.turns.get(&sequence).copied().unwrap_or(sequence);
+        let slot = &mut self.nodes.entry((turn, sequence)).or_insert_with(waiting).1[edge.output];
         *slot = Some(match slot.take() {
             None => grad,
             Some(total) if is_grad_enabled() => total.add(grad)?,
@@ -220,12 +243,13 @@ fn accumulate(leaf: &Tensor, grad: Tensor) -> Result<()> {
 fn run(roots: Vec<(Edge, Tensor)>, wanted: Option<&Wanted>, options: &GradOptions) -> Result<Vec<Option<Tensor>>> {
     let _mode = enter(options);
     let mut found = vec![None; wanted.map_or(0, |wanted| wanted.targets.values().map(Vec::len).sum())];
-    let mut pending = Pending::default();
+    let prompt = wanted.is_none() && super::hooks::accumulation_is_watched();
+    let mut pending = if prompt { Pending::with_prompt_accumulators(&roots) } else { Pending::default() };
     super::chain::count_pass();
     for (edge, grad) in roots {
         pending.deliver(&edge, grad)?;
     }
-    while let Some((sequence, (node, mut grads))) = pending.0.pop_last() {
+    while let Some(((_, sequence), (node, mut grads))) = pending.nodes.pop_last() {
         options.interrupt.map_or(Ok(()), |interrupt| interrupt())?;
         let leaf = if let Action::Accumulate(leaf) = &node.action { leaf.upgrade().map(Handle) } else { None };
         let hooks = match &leaf {

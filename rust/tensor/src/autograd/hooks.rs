@@ -5,7 +5,15 @@ use crate::tensor::{Handle, TensorImpl};
 use crate::{Result, Tensor};
 use parking_lot::Mutex;
 use std::any::Any;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+
+static ACCUMULATION_IS_WATCHED: AtomicBool = AtomicBool::new(false);
+
+/// Whether any leaf has been given a hook that runs after accumulation.
+pub(super) fn accumulation_is_watched() -> bool {
+    ACCUMULATION_IS_WATCHED.load(Relaxed)
+}
 
 /// A callback on a tensor's gradient.
 pub trait Hook: Any + Send + Sync {
@@ -80,6 +88,7 @@ impl Tensor {
         let handle = HookHandle(Arc::downgrade(&entry.cell));
         let leaf = if let Action::Accumulate(leaf) = &node.action { leaf.upgrade() } else { None };
         ensure!(leaf.is_some() || !after_accumulation, Runtime, "only a leaf tensor accumulates its gradient");
+        ACCUMULATION_IS_WATCHED.fetch_or(after_accumulation, Relaxed);
         match leaf {
             Some(leaf) => leaf.state.lock().history.hooks.get_or_insert_default().add(entry),
             None => node.state.lock().hooks.get_or_insert_default().add(entry),
