@@ -62,30 +62,35 @@ def main() -> None:
     parser.add_argument("--epochs", type=positive, default=5, metavar="N")
     parser.add_argument("--batch-size", type=positive, default=64, metavar="N")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
     args = parser.parse_args()
     try:
-        train_images, train_labels, test_images, test_labels = map(torch.from_numpy, load_digits(args.data))
-    except DataError as error:
+        arrays = load_digits(args.data)
+        train_images, train_labels, test_images, test_labels = (torch.as_tensor(a, device=args.device) for a in arrays)
+    except (DataError, RuntimeError) as error:
         sys.exit(f"error: {error}")
 
     torch.manual_seed(args.seed)
-    model = Net()
+    model = Net().to(args.device)
     optimizer = torch.optim.Adadelta(model.parameters(), lr=1.0)
     batches = math.ceil(len(train_images) / args.batch_size)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=args.epochs * batches)
     for epoch in range(1, args.epochs + 1):
         model.train()
-        total_loss, start = 0.0, time.perf_counter()
-        for done, batch in enumerate(torch.randperm(len(train_images)).split(args.batch_size), start=1):
+        order = torch.randperm(len(train_images)).to(args.device)
+        # The total stays on the device, because reading a value waits for the GPU.
+        total_loss, start = torch.zeros((), device=args.device), time.perf_counter()
+        for done, batch in enumerate(order.split(args.batch_size), start=1):
             optimizer.zero_grad()
             loss = F.nll_loss(model(as_input(train_images[batch])), train_labels[batch].long())
             loss.backward()
             optimizer.step()
             scheduler.step()
-            total_loss += loss.item() * len(batch)
+            total_loss += loss.detach() * len(batch)
             show_progress(epoch, done, batches)
+        mean_loss = total_loss.item() / len(train_images)
         speed = len(train_images) / (time.perf_counter() - start)
-        print(f"epoch {epoch}: loss {total_loss / len(train_images):.4f}, {speed:.0f} samples/s")
+        print(f"epoch {epoch}: loss {mean_loss:.4f}, {speed:.0f} samples/s")
     print(f"test accuracy: {accuracy(model, test_images, test_labels):.2%}")
 
 

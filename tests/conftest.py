@@ -2,8 +2,54 @@ import gc
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
+
+import rushlight as rl
+
+CUDA_TESTS = Path(__file__).parent / "cuda"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        default="cpu",
+        help="with cuda or cuda:N, run tests/cuda, and the tests marked any_device on that device",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "any_device: runs with --device as the default device")
+    config.addinivalue_line("markers", "cpu_only: an exception, in a file that is marked any_device")
+    if config.option.device != "cpu" and not rl.cuda.is_available():
+        raise pytest.UsageError("--device needs a GPU, or rust/cuda-sim/run before the command")
+
+
+def follows_device(item):
+    return item.get_closest_marker("any_device") and not item.get_closest_marker("cpu_only")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.device != "cpu":
+        kept, left = [], []
+        for item in items:
+            (kept if follows_device(item) or CUDA_TESTS in item.path.parents else left).append(item)
+        items[:] = kept
+        config.hook.pytest_deselected(items=left)
+
+
+@pytest.fixture(autouse=True)
+def device(request):
+    """Where a test marked any_device makes its tensors. For other tests it is the CPU."""
+    name = request.config.option.device
+    if name == "cpu" or not follows_device(request.node):
+        yield rl.device("cpu")
+        return
+    with rl.cuda.device(name), rl.device(name):
+        yield rl.get_default_device()
+        # So that a kernel's fault fails the test that launched it.
+        rl.cuda.synchronize()
 
 
 @pytest.fixture

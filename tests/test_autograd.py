@@ -9,6 +9,8 @@ from rushlight.autograd.function import once_differentiable
 from rushlight.testing import assert_close
 from rushlight.utils.checkpoint import CheckpointError, checkpoint, checkpoint_sequential
 
+pytestmark = pytest.mark.any_device
+
 
 def leaf(*values):
     return rl.tensor(values, dtype=rl.float64, requires_grad=True)

@@ -8,6 +8,8 @@ import pytest
 import rushlight as rl
 from rushlight import _C, memory
 
+pytestmark = pytest.mark.any_device
+
 DTYPES = [rl.float32] * 6 + [rl.int64] * 3 + [rl.float64, rl.bfloat16, rl.float16, rl.bool, rl.uint8, rl.int8, rl.int32]
 EXTREMES = [2**31, 2**62, 2**63 - 1, -(2**63), -(2**31) - 1, 64, 65]
 WORDS = """mean sum none add multiply amax prod floor trunc tanh same valid lstm gru relu reduced complete r
@@ -81,9 +83,9 @@ class Arguments:
             "TensorOrNumber": lambda: self.tensor(name) if rng.random() < 0.7 else self.number(),
             "Tensors": lambda: several(self.tensor),
             "DType": lambda: rng.choice(DTYPES),
-            "Device": lambda: rng.choice(["cpu"] * 9 + ["cuda"]),
+            "Device": lambda: rng.choice([rl.get_default_device()] * 9 + ["cpu", "cuda"]),
             "MemoryFormat": lambda: rng.choice([rl.contiguous_format, rl.preserve_format, rl.channels_last]),
-            "Generator": rl.Generator,
+            "Generator": lambda: rl.Generator(rl.get_default_device()),
             "Indices": lambda: tuple(several(self.index)),
         }[kind]()
 
@@ -127,11 +129,11 @@ ROWS = [row for row in _C.signatures() if not row[0].startswith("__") or row[0].
 
 
 @pytest.mark.parametrize("name", sorted({row[0] for row in ROWS}))
-def test_no_argument_causes_a_panic_or_a_partial_write(name):
+def test_no_argument_causes_a_panic_or_a_partial_write(name, device):
     forms = [row for row in ROWS if row[0] == name]
-    memory.set_limit(memory.stats().live_bytes + 2**24)
+    memory.set_limit(memory.stats(device).live_bytes + 2**24, device)
     try:
         for call in range(CALLS):
             try_once(f"{name} {call}", *forms[call % len(forms)])
     finally:
-        memory.set_limit(None)
+        memory.set_limit(None, device)

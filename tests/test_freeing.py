@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight import _C, nn
+from rushlight import nn
 from rushlight.utils.checkpoint import checkpoint
+
+pytestmark = pytest.mark.any_device
 
 
 def live_bytes():
-    return _C.memory_stats()["live_bytes"]
+    return rl.memory.stats(rl.get_default_device()).live_bytes
 
 
 class Square(rl.autograd.Function):
@@ -86,6 +88,7 @@ def test_backward_frees_saved_values_while_the_result_lives(no_collector):
     assert live_bytes() == before + 4
 
 
+@pytest.mark.cpu_only
 def test_numpy_and_dlpack_keep_memory_exactly_as_long_as_they_need_it(no_collector):
     before = live_bytes()
     array, capsule = rl.ones(100)[50:].numpy(), rl.to_dlpack(rl.ones(10))
@@ -125,6 +128,7 @@ def test_an_impossible_allocation_is_an_error_to_catch():
     assert rl.ones(3).sum() == 3
 
 
+@pytest.mark.cpu_only
 @pytest.mark.skipif(sys.platform != "linux", reason="reads resident memory from /proc")
 def test_resident_memory_is_flat_over_2000_steps(run_python):
     output = run_python("""
@@ -148,6 +152,7 @@ def test_resident_memory_is_flat_over_2000_steps(run_python):
     assert late - early < 256 * 1024
 
 
+@pytest.mark.cpu_only
 def test_the_collector_may_run_while_a_tensor_is_being_made(run_python):
     run_python("""
         import gc

@@ -8,6 +8,8 @@ import rushlight as rl
 from rushlight import _C
 from rushlight.autograd import gradcheck, gradgradcheck
 
+pytestmark = pytest.mark.any_device
+
 
 def randn(*shape):
     return rl.randn(shape, dtype=rl.float64)
@@ -33,6 +35,10 @@ def seeded(function):
 
 def ints(*values):
     return rl.tensor(values)
+
+
+def weighted_targets():
+    return ints(2, -100, 0), rl.tensor([0.5, 2, 1], dtype=rl.float64)
 
 
 def sparse(values):
@@ -97,10 +103,13 @@ case(
 for shape in [(2, 3, 2), (2, 2), (2, 3)]:
     case(f"linalg_qr:{shape}", _C.linalg_qr, shape)
     case(f"linalg_svdvals:{shape}", _C.linalg_svdvals, shape)
-weight, target = rl.tensor([0.5, 2, 1], dtype=rl.float64), ints(2, -100, 0)
 for reduction in ("none", "mean", "sum"):
-    case(f"nll_loss:{reduction}", lambda x, r=reduction: _C.nll_loss(x, target, weight, reduction=r), (3, 3))
-    case(f"cross_entropy:{reduction}", lambda x, r=reduction: _C.cross_entropy(x, target, weight, -100, r, 0.1), (3, 3))
+    case(f"nll_loss:{reduction}", lambda x, r=reduction: _C.nll_loss(x, *weighted_targets(), reduction=r), (3, 3))
+    case(
+        f"cross_entropy:{reduction}",
+        lambda x, r=reduction: _C.cross_entropy(x, *weighted_targets(), -100, r, 0.1),
+        (3, 3),
+    )
     case(f"mse_loss:{reduction}", lambda x, y, r=reduction: _C.mse_loss(x, y, r), (2, 3), (3,))
 
 case("acosh", _C.acosh, lambda: inside(1.5, 3, 3))

@@ -9,6 +9,8 @@ import rushlight as rl
 from rushlight import nn
 from rushlight.nn.utils import parametrizations, parametrize
 
+pytestmark = pytest.mark.any_device
+
 
 def live_bytes():
     return rl._C.memory_stats()["live_bytes"]

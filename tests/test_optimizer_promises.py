@@ -6,8 +6,10 @@ import math
 import pytest
 
 import rushlight as rl
-from rushlight import _C
+from rushlight import memory
 from rushlight.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+
+pytestmark = pytest.mark.any_device
 
 DENSE = [("SGD", {"momentum": 0.9})] + [
     (name, {}) for name in ("Adam", "AdamW", "Adamax", "NAdam", "RAdam", "Adadelta", "Adagrad", "RMSprop")
@@ -88,14 +90,14 @@ def test_the_line_search_backs_away_from_a_loss_that_is_not_a_number():
 
 
 @pytest.mark.parametrize(("name", "options"), SPARSE, ids=str)
-def test_a_sparse_step_touches_only_its_rows_and_makes_nothing_of_the_tables_size(name, options):
+def test_a_sparse_step_touches_only_its_rows_and_makes_nothing_of_the_tables_size(name, options, device):
     (table,) = params = tables(1, rows=100_000)
     optimizer = getattr(rl.optim, name)(params, **options)
     backward(params, sparse=True)
     optimizer.step()
-    _C.reset_peak()
+    memory.reset_peak(device)
     optimizer.step()
-    stats = _C.memory_stats()
+    stats = memory.stats(device)
     assert stats["peak_bytes"] - stats["live_bytes"] < 10_000
     assert (table != 0.5).any(1).nonzero().tolist() == [[1], [3]]
 
@@ -175,11 +177,11 @@ def sample_with_caches():
 
 
 @pytest.mark.parametrize("case", [*DENSE, ("SparseAdam", {}), ("LBFGS", {}), None], ids=str)
-def test_everything_is_freed_without_the_collector(case):
+def test_everything_is_freed_without_the_collector(case, device):
     gc.disable()
     try:
-        before = _C.memory_stats()["live_bytes"]
+        before = memory.stats(device)["live_bytes"]
         train_with_everything(*case) if case else sample_with_caches()
-        assert _C.memory_stats()["live_bytes"] == before
+        assert memory.stats(device)["live_bytes"] == before
     finally:
         gc.enable()

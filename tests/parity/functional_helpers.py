@@ -42,7 +42,7 @@ def derivatives(library, call, arrays, order):
             grads = library.autograd.grad(total, leaves, create_graph=remaining > 0, allow_unused=True)
         latest = [library.zeros_like(leaf) if grad is None else grad for leaf, grad in zip(leaves, grads, strict=True)]
         found += latest
-    return [(value.to_dense() if value.is_sparse else value).detach().clone().numpy() for value in found]
+    return [(value.to_dense() if value.is_sparse else value).detach().cpu().clone().numpy() for value in found]
 
 
 def assert_same(call, *arrays, order=1, tolerance=1e-9):
@@ -67,6 +67,6 @@ def assert_same_error(name, *args, **kwargs):
         errors.append(caught.value)
         for before, after in zip(args, given, strict=True):
             if library is rushlight and isinstance(before, np.ndarray):
-                np.testing.assert_array_equal(after.numpy(), before)
+                np.testing.assert_array_equal(after.cpu().numpy(), before)
     assert type(errors[0]) is type(errors[1]), errors
     assert name in str(errors[0]), errors[0]

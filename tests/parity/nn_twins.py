@@ -13,7 +13,7 @@ torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 def plain(value):
     """A snapshot of nested tensors that belongs to neither library."""
     if isinstance(value, rushlight.Tensor | torch.Tensor):
-        return (value.to_dense() if value.is_sparse else value).detach().numpy().copy()
+        return (value.to_dense() if value.is_sparse else value).detach().cpu().numpy().copy()
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

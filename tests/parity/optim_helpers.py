@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 def convert(value, library):
     """A copy of a nested value with its tensors in `library`."""
     if isinstance(value, rl.Tensor | torch.Tensor):
-        dense = library.tensor(value.detach().to_dense().numpy().copy())
+        dense = library.tensor(value.detach().to_dense().cpu().numpy().copy())
         return dense.to_sparse(value.sparse_dim()) if value.is_sparse else dense
     if isinstance(value, dict):
         return type(value)({key: convert(item, library) for key, item in value.items()})
@@ -33,7 +33,7 @@ def assert_same(ours, theirs, rtol=1e-6, atol=1e-9, path=""):
     elif isinstance(theirs, rl.Tensor | torch.Tensor):
         assert isinstance(ours, rl.Tensor | torch.Tensor), path
         assert (str(ours.dtype), tuple(ours.shape)) == (str(theirs.dtype), tuple(theirs.shape)), path
-        values = (each.detach().to_dense().double().numpy() for each in (ours, theirs))
+        values = (each.detach().to_dense().double().cpu().numpy() for each in (ours, theirs))
         np.testing.assert_allclose(*values, rtol=rtol, atol=atol, err_msg=path)
     elif isinstance(theirs, float):
         assert ours == pytest.approx(theirs, rel=rtol, abs=atol, nan_ok=True), path

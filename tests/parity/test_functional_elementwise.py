@@ -7,6 +7,8 @@ import rushlight
 import rushlight.nn.functional as F
 from parity.functional_helpers import assert_same, derivatives, normal, uniform
 
+pytestmark = pytest.mark.any_device
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 KINKS = np.array([-20.0, -6, -3, -1, -0.5, 0, 0.5, 1, 3, 6, 20])

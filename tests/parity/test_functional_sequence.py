@@ -7,6 +7,8 @@ import rushlight
 import rushlight.nn.functional as F
 from parity.functional_helpers import LIBRARIES, assert_same, normal, tensors, uniform
 
+pytestmark = pytest.mark.any_device
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 IDS = np.array([4, 1, 1, 0, 4, 4, 2, 1])

@@ -8,6 +8,8 @@ import pytest
 import rushlight
 from parity.functional_helpers import LIBRARIES, assert_same, normal, tensors, uniform
 
+pytestmark = pytest.mark.any_device
+
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 RESIZINGS = [{"size": 1}, {"size": 7}, {"size": 16}, {"scale_factor": 0.45}, {"scale_factor": 1.7}]

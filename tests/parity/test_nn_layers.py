@@ -215,13 +215,15 @@ def classes_of(lib):
     return {name: value for name, value in vars(lib.nn).items() if isinstance(value, type)}
 
 
+@pytest.mark.any_device
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 5e-5), ("float64", 1e-11)])
 @pytest.mark.parametrize(("source", "arguments"), CASES)
-def test_layer(source, arguments, dtype, tolerance):
+def test_layer(source, arguments, dtype, tolerance, device):
     def run(lib):
         data = Inputs(lib, dtype)
         layer = evaluate(source, data).to(getattr(lib, dtype))
-        if dtype == "float64":  # weights drawn in float32 agree only to its rounding, and a scale of 1 hides faults
+        # Weights drawn in float32 agree only to its rounding, and a scale of 1 hides faults. A GPU draws other numbers.
+        if dtype == "float64" or device.type != "cpu":
             layer.load_state_dict({name: data.noise(*p.shape) / 2 for name, p in layer.named_parameters()}, False)
         return exercise(layer, lambda layer, data: evaluate(f"layer({arguments})", data, layer=layer), data)
 
@@ -229,6 +231,7 @@ def test_layer(source, arguments, dtype, tolerance):
     compare(run, max(tolerance, 1e-7) if source.startswith(("CELU", "Hardsigmoid")) else tolerance)
 
 
+@pytest.mark.any_device
 @pytest.mark.parametrize(("source", "arguments", "facts"), REFUSED)
 def test_error_has_pytorchs_type_and_names_the_layer_and_the_numbers(source, arguments, facts):
     def error_of(lib):

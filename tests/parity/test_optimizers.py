@@ -10,6 +10,8 @@ import pytest
 import rushlight as rl
 from parity.optim_helpers import assert_agree, assert_both_raise, assert_same, convert, torch, train, weights
 
+pytestmark = pytest.mark.any_device
+
 SHARED = [{}, {"lr": 0.05, "weight_decay": 0.1}, {"maximize": True, "weight_decay": 0.1}, {"foreach": False}]
 MOMENTS = {"betas": (0.5, 0.7), "eps": 0.01}
 DECOUPLED = {"lr": 0.1, "weight_decay": 0.2, "decoupled_weight_decay": True}
