@@ -25,6 +25,14 @@ def widened(input: Tensor) -> Tensor:
     return input.to(_C.float32) if input.dtype in HALF_TYPES else input
 
 
+def found_now(wrong: Tensor, later: str) -> bool:
+    """Whether any flag is set. For a GPU it says no at once, and the next wait raises the fixed text `later`."""
+    if wrong.is_cpu:
+        return bool(wrong.any())
+    _C.cuda_forbid(wrong.any(), later)
+    return False
+
+
 def floating(dtype: _C.dtype) -> _C.dtype:
     """The dtype if it is a floating-point one, else the default."""
     return dtype if dtype.is_floating_point else _C.get_default_dtype()

@@ -7,7 +7,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Generator, Tensor
 
-from ._common import Operand, is_recorded, require_float, widened
+from ._common import Operand, found_now, is_recorded, require_float, widened
 from ._define import operation
 from .shapes import broadcast_shapes
 
@@ -82,7 +82,7 @@ def normal(
     sample = tensors[0].new_empty(broadcast_shapes(*(tensor.shape for tensor in tensors)))
     if not isinstance(std, Tensor):
         sample.normal_(0, std, generator=generator)
-    elif (std >= 0).all():
+    elif not found_now(~(std >= 0), "normal: std cannot be negative or NaN"):
         sample.normal_(generator=generator).mul_(std.detach())
     else:
         raise RuntimeError("std cannot be negative or NaN")
@@ -92,7 +92,8 @@ def normal(
 def _coin_flips(like: Tensor, p: Operand, generator: Generator | None) -> Tensor:
     if isinstance(p, Tensor):
         require_float(p)
-        chances, valid = widened(p.detach()).to(like.device), bool(((p >= 0) & (p <= 1)).all())
+        # On a GPU, the kernel reports a bad chance.
+        chances, valid = widened(p.detach()).to(like.device), not like.is_cpu or bool(((p >= 0) & (p <= 1)).all())
     else:
         chances, valid = like.new_full((), p, dtype=_C.float64), 0 <= p <= 1
     if not valid:
@@ -153,8 +154,9 @@ def multinomial(
     if num_samples <= 0 or (num_samples > input.shape[-1] and not replacement):
         raise RuntimeError(f"cannot draw {num_samples} of {input.shape[-1]} indices with replacement={replacement}")
     weights = widened(input.detach())
-    if not (((weights >= 0) & (weights < math.inf)).all() & (weights > 0).any(-1).all()):
-        raise RuntimeError("the weights must be finite and not negative, and each row needs a positive one")
+    rule = "the weights must be finite and not negative, and each row needs a positive one"
+    if found_now(~(((weights >= 0) & (weights < math.inf)).all() & (weights > 0).any(-1)), f"multinomial: {rule}"):
+        raise RuntimeError(rule)
     if replacement and num_samples > 1:
         bounds = weights.to(_C.float64).cumsum(-1)
         points = _C.rand((*input.shape[:-1], num_samples), dtype=_C.float64, device=input.device, generator=generator)

@@ -8,7 +8,7 @@ use crate::types::PyGenerator;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use rushlight::internal::Generator;
-use rushlight::{Device, Result};
+use rushlight::{DType, Device, Result};
 use rushlight_cuda::{self as cuda, Event, Stream, gpu, libraries, settings};
 use std::path::PathBuf;
 
@@ -18,7 +18,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module: cuda_started, cuda_start, cuda_current_device, cuda_set_device, cuda_synchronize);
     add_functions!(module: cuda_memory_info, cuda_peak_reserved, cuda_can_access, cuda_switch);
     add_functions!(module: cuda_current_stream, cuda_new_stream, cuda_set_stream, cuda_stream_is_done);
-    add_functions!(module: cuda_wait_for_stream, cuda_hand_over, cuda_record_stream);
+    add_functions!(module: cuda_wait_for_stream, cuda_hand_over, cuda_record_stream, cuda_forbid);
     add_functions!(module: cuda_generator, cuda_seed_all, is_pinned_tensor, pinned_tensor);
     let folders = module.py().import("sys")?.getattr("path")?.try_iter()?;
     libraries::set_package_folders(folders.filter_map(|folder| folder.ok()?.extract().ok()).collect());
@@ -167,6 +167,17 @@ fn cuda_record_stream(tensor: &PyTensor, id: StreamId) -> PyResult<()> {
     };
     gpu(device).or_raise()?.record_stream(tensor.address().or_raise()?, stream(id).or_raise()?);
     Ok(())
+}
+
+/// Makes `message` the error of a later synchronisation, if the one bool in `flag` is true.
+#[pyfunction]
+fn cuda_forbid(flag: &PyTensor, message: &str) -> PyResult<()> {
+    let flag = flag.load()?;
+    let (Device::Cuda(device), DType::Bool, 1) = (flag.device(), flag.dtype(), flag.numel()) else {
+        return Err(PyValueError::new_err("the flag must be one bool on a GPU"));
+    };
+    // SAFETY: the tensor has a byte there, which is not reused before the kernel has run.
+    unsafe { gpu(device).or_raise()?.forbid(flag.address().or_raise()? as u64, message) }.or_raise()
 }
 
 #[pyfunction]

@@ -1,6 +1,7 @@
 //! Bad data that a kernel met, such as an index out of range. It is raised at the next synchronisation.
 
 use crate::Gpu;
+use crate::families::forbid::{FORBIDDEN, message};
 use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE};
 use parking_lot::Mutex;
 use rushlight_base::Result;
@@ -62,6 +63,7 @@ impl Faults {
                 Runtime,
                 "the mask changed while it was read: it had {size} true elements, then {value} ({origin})"
             ),
+            FORBIDDEN => error!(Runtime, "{} ({origin})", message(value)),
             _ => error!(Runtime, "a kernel reported fault {kind} ({origin})"),
         })
     }

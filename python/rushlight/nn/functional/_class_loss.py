@@ -4,7 +4,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import require_float, require_same_dtype, widened
+from rushlight._ops._common import found_now, require_float, require_same_dtype, widened
 from rushlight._ops._define import operation
 from rushlight.autograd import Function
 
@@ -113,7 +113,7 @@ def binary_cross_entropy(
     require_same_dtype(input, target)
     for name, chances in (("input", input.detach()), ("target", target.detach())):
         wrong = chances.clamp(0, 1) != chances
-        if wrong.any():
+        if found_now(wrong, f"binary_cross_entropy: the {name} must lie from 0 to 1"):
             raise RuntimeError(f"the {name} must lie from 0 to 1, but holds {chances[wrong][0].item()}")
     losses = _BinaryCrossEntropy.apply(wide_float(input), widened(target))
     return reduced(_scaled(losses, "weight", weight), reduction, size_average, reduce).to(input.dtype)

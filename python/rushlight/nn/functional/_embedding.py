@@ -3,7 +3,7 @@
 import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import count_to, require_same_dtype, widened
+from rushlight._ops._common import count_to, found_now, require_same_dtype, widened
 from rushlight._ops._define import operation
 
 from ._shared import warn_caller
@@ -12,7 +12,9 @@ __all__ = ["embedding", "embedding_bag", "one_hot"]
 
 
 def _outside(values: Tensor, count: int) -> int | None:
-    """A value that is not from 0 to `count - 1`, if there is one."""
+    """A value that is not from 0 to `count - 1`, if there is one. On a GPU, the kernel that uses it reports it."""
+    if not values.is_cpu and count:
+        return None
     extremes = (int(values.min()), int(values.max())) if values.numel() else ()
     return next((value for value in extremes if not 0 <= value < count), None)
 
@@ -78,7 +80,8 @@ def _bag_edges(input: Tensor, offsets: Tensor | None, include_last_offset: bool)
             raise RuntimeError("include_last_offset needs at least one offset")
         return count_to(1, input)
     edges = _C.constant_pad_nd(offsets.to(_C.int64), (0, 1), len(input))
-    if edges[0] != 0 or (edges[1:] < edges[:-1]).any():
+    wrong = (edges[:1] != 0) | (edges[1:] < edges[:-1])
+    if found_now(wrong, "embedding_bag: offsets must start at 0, never fall, and stay within the input"):
         raise RuntimeError(f"offsets must start at 0, never fall, and stay within the input's length {len(input)}")
     return edges[:-1] if include_last_offset else edges
 
@@ -139,7 +142,9 @@ def embedding_bag(
     if (wrong := _outside(input, len(weight))) is not None:
         raise RuntimeError(f"index {wrong} is not among {len(weight)} rows")
 
-    ids, used = input.flatten(), count_to(int(edges[-1]), input)
+    ids = input.flatten()
+    ends_early = offsets is not None and (include_last_offset or len(offsets) == 0)
+    used = count_to(min(max(int(edges[-1]), 0), len(ids)) if ends_early else len(ids), input)
     if padding_idx is not None:
         used = used[ids[: len(used)] != padding_idx % len(weight)]
     rows = widened(_C.embedding(ids.index_select(0, used), weight, None, scale_grad_by_freq, sparse))

@@ -4,7 +4,7 @@ from math import log, tau
 
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import common_type, widened
+from rushlight._ops._common import common_type, found_now, widened
 from rushlight._ops._define import operation
 
 from ._shared import older_reduction, reduced, rounded_like, warn_caller, wide_float
@@ -153,7 +153,7 @@ def gaussian_nll_loss(
     var = _variance_for(input, var) if isinstance(var, Tensor) else _C.full_like(input, var)
     variance = widened(var)
     fixed = variance.detach()
-    if (fixed < 0).any():
+    if found_now(fixed < 0, "gaussian_nll_loss: var cannot be negative"):
         raise ValueError(f"var cannot be negative, but holds {fixed.min().item()}")
     # The gradient ignores the floor, so that a variance below it can rise again.
     variance = where(fixed < eps, variance - fixed + eps, variance)

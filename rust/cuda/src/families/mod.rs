@@ -2,6 +2,7 @@
 
 pub(crate) mod copy;
 pub(crate) mod elementwise;
+pub(crate) mod forbid;
 pub(crate) mod indexing;
 pub(crate) mod masks;
 pub(crate) mod random;
@@ -18,6 +19,7 @@ pub static ALL: &[&[&Kernel]] = &[
     // Element-wise, reductions and indexing.
     copy::KERNELS,
     elementwise::KERNELS,
+    forbid::KERNELS,
     indexing::KERNELS,
     masks::KERNELS,
     random::KERNELS,
