@@ -53,6 +53,8 @@ struct Shadow {
 };
 
 const Launch* running;
+// The kernel reads its parameters in aligned loads.
+alignas(64) char parameters[MAX_PARAMETER_BYTES];
 Dim3 thread_index, block_index, block_size, grid_size;
 Fiber fibers[MAX_THREADS];
 Warp warps[MAX_THREADS / 32];
@@ -123,6 +125,7 @@ inline bool unordered(u64 access, u64 met_warp_at) {
     if (address - own_stack < STACK_BYTES) return;
     if (address - arena < ARENA_BYTES && address % PAGE + bytes <= open_bytes[(address - arena) / PAGE]) return;
     if (address - shared_start < shared_bytes) return check_shared(address - shared_start, bytes, access);
+    if (access == READ && address - uintptr_t(parameters) < sizeof parameters) return;
     check_elsewhere(address, bytes, access);
 }
 
@@ -248,9 +251,6 @@ u64 join_collective(int kind, u32 mask, u64 value, int description) {
     switch_from(&fiber.stack_pointer);
     return fiber.result;
 }
-
-// The kernel reads its parameters in aligned loads.
-alignas(64) char parameters[MAX_PARAMETER_BYTES];
 
 void run_one_thread() {
     running->function->entry->enter(parameters);
