@@ -1,0 +1,15 @@
+//! Each primitive on a GPU, or on the simulator, beside the CPU back end. Without a device the tests say so and pass.
+//!
+//! `RUSHLIGHT_TEST_EVERY_DTYPE=1` widens them from a few dtypes an operation to all, which compiles every kernel.
+
+#[macro_use]
+mod support;
+
+// Element-wise, reductions and indexing.
+mod elementwise;
+mod indexing;
+mod random;
+mod reductions;
+mod update;
+
+// Products and layers.
