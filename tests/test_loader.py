@@ -124,8 +124,10 @@ def test_persistent_workers_last_as_long_as_their_loader():
     next(abandoned)
     assert list(loader) == first and list(abandoned) == []
     assert all(is_running(pid) for _, pid in first)
+    loader.prefetch_factor = 3
+    later = list(loader)
     del loader, abandoned
-    assert not any(is_running(pid) for _, pid in first)
+    assert not any(is_running(pid) for _, pid in first + later)
 
 
 def test_two_passes_at_once_and_a_pickled_loader():
@@ -277,6 +279,36 @@ def test_workers_end_quietly_however_the_program_does(tmp_path, method, pause, o
         wait_until(lambda: not any(map(is_running, pids)))
         errors = process.stderr.read()
         assert errors.count("Traceback") == (sent == signal.SIGINT), errors
+
+
+def test_spawned_workers_share_what_is_shared_and_report_a_missing_main_guard(tmp_path):
+    script = """
+        import multiprocessing, sys
+        import rushlight as rl
+
+        class Counting:
+            def __init__(self):
+                self.ballast, self.seen = bytes(1_000_000), rl.zeros(3).share_memory_()
+                self.lock = multiprocessing.get_context("spawn").Lock()
+            def __len__(self):
+                return 3
+            def __getitem__(self, index):
+                with self.lock:
+                    return self.seen[index].add_(1)
+
+        def epoch():
+            loader = rl.utils.data.DataLoader(Counting(), num_workers=1, multiprocessing_context="spawn")
+            print(len(list(loader)), loader.dataset.seen.tolist(), flush=True)
+
+        if __name__ == "__main__":
+            epoch()
+            sys.argv.append("unguarded")
+        if "unguarded" in sys.argv:
+            epoch()
+    """
+    with started(script, tmp_path) as process:
+        output, errors = process.communicate()
+    assert output == "3 [1.0, 1.0, 1.0]\n" and "__main__" in errors and "exited unexpectedly" in errors
 
 
 def test_a_forked_child_leaves_its_parents_workers_alone():

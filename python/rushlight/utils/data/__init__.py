@@ -1,7 +1,7 @@
 """Datasets, samplers, and the loader that makes batches of them."""
 
 from rushlight.utils.data import dataloader, dataset, distributed, sampler
-from rushlight.utils.data._collate import default_collate, default_convert
+from rushlight.utils.data._utils.collate import default_collate, default_convert
 from rushlight.utils.data._worker import get_worker_info
 from rushlight.utils.data.dataloader import DataLoader
 from rushlight.utils.data.dataset import (

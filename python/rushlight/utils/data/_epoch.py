@@ -12,9 +12,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import rushlight as rl
-from rushlight.utils.data._collate import pinned
 from rushlight.utils.data._fetch import Fetcher, Finished, Recipe
 from rushlight.utils.data._processes import Processes, WorkerLost
+from rushlight.utils.data._utils.collate import pinned
 from rushlight.utils.data._workers import Offer, Workers
 from rushlight.utils.data.sampler import _draw_seed
 
@@ -115,7 +115,7 @@ class WithWorkers(Epoch):
 
     def _start(self, recipe: Recipe, seeds: list[int]) -> None:
         loader = self._loader
-        earlier = loader._last_epoch and loader._last_epoch()
+        earlier = None if loader._last_epoch is None else loader._last_epoch()
         if earlier is not None and loader.persistent_workers:
             earlier._finish()
         loader._last_epoch = weakref.ref(self)
@@ -125,15 +125,14 @@ class WithWorkers(Epoch):
             self._offer, self._workers, self._release = offer, native, close_with(self, native)
             return
 
-        processes = loader._processes
-        if processes is None or not processes.running:
+        processes, depth = loader._processes, loader.prefetch_factor or 1
+        if processes is None or not processes.are(len(seeds), depth):
             processes = Processes()
             if loader.persistent_workers:
                 loader._keep(processes)
             else:
                 self._release = close_with(self, processes)
             self._workers = processes
-            depth = loader.prefetch_factor or 1
             processes.start(recipe, len(seeds), depth, loader.worker_init_fn, loader.multiprocessing_context)
         self._workers = processes
         for worker in range(len(seeds)):

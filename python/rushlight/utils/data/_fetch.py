@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rushlight.utils.data._collate import default_collate
+from rushlight.utils.data._utils.collate import default_collate
 from rushlight.utils.data._workers import Offer
 from rushlight.utils.data.dataset import IterableDataset, Subset
 

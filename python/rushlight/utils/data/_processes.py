@@ -16,6 +16,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from rushlight._memory_files import MemoryFile
@@ -42,6 +43,30 @@ class WorkerLost(RuntimeError):
     """A worker died or took too long, so the epoch cannot go on."""
 
 
+class _Launch:
+    """What a new process runs. Unless it is forked, it gets the dataset through its shelf: `multiprocessing` would wait
+    for ever to write a large one to a child that has died, as one does whose script lacks a main guard."""
+
+    def __init__(self, worker: Worker, shelf: MemoryFile) -> None:
+        self._worker, self._shelf = worker, shelf
+
+    def __call__(self, line: Any, shelf: MemoryFile) -> None:
+        self._worker.run(line, shelf)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with open(self._shelf.fileno(), "wb", closefd=False) as file:
+            ForkingPickler(file, pickle.HIGHEST_PROTOCOL).dump(self._worker)
+        return _unpack_launch, (self._shelf,)
+
+
+def _unpack_launch(shelf: MemoryFile) -> _Launch:
+    with open(shelf.fileno(), "rb", closefd=False) as file:
+        file.seek(0)
+        worker = pickle.load(file)
+    shelf.truncate(0)
+    return _Launch(worker, shelf)
+
+
 class Processes:
     """`Workers` that are processes, except that a batch comes in a 1-tuple, since it may be `None`."""
 
@@ -50,8 +75,10 @@ class Processes:
         self._lines: list[Any] = []
         self._shelves: list[MemoryFile] = []
         self._owed: list[int] = []
+        self._depth = 0
 
     def start(self, recipe: Recipe, count: int, depth: int, set_up: Callable[[int], None] | None, context: Any) -> None:
+        self._depth = depth
         context = context or multiprocessing.get_context(
             multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
         )
@@ -73,15 +100,15 @@ class Processes:
             _not_for_children.add(line)
             self._lines.append(line)
             self._shelves.append(shelf := MemoryFile.create())
-            process = context.Process(target=worker.run, args=(far_end, shelf), daemon=True)
+            process = context.Process(target=_Launch(worker, shelf), args=(far_end, shelf), daemon=True)
             process.start()
             self._processes.append(process)
             self._owed.append(0)
             _not_for_children.add(shelf)
 
-    @property
-    def running(self) -> bool:
-        return bool(self._processes)
+    def are(self, count: int, depth: int) -> bool:
+        """Whether so many are running, each with room for so many batches."""
+        return (len(self._processes), self._depth) == (count, depth)
 
     def owes(self, worker: int) -> bool:
         return self._owed[worker] > 0

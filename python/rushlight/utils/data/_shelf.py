@@ -38,7 +38,7 @@ class _Packer(pickle.Pickler):
             return NotImplemented
         dense = value.detach() if value.is_contiguous() else value.detach().clone()
         raw = dense.as_strided([dense.numel()], [1]).view(rl.uint8).numpy()
-        block = pickle.PickleBuffer(raw if raw.flags.writeable else raw.copy())
+        block = pickle.PickleBuffer((raw if raw.flags.writeable else raw.copy()).data)
         self.blocks[id(block)] = block
         parts = type(value), block, dense.dtype, tuple(dense.shape), dense.stride(), value.requires_grad
         return _unpacked, parts, vars(value) or None

@@ -11,10 +11,10 @@ from multiprocessing.context import BaseContext
 from typing import Any, Generic, TypeVar
 
 from rushlight._C import Generator
-from rushlight.utils.data._collate import default_collate, default_convert
 from rushlight.utils.data._epoch import Epoch, InProcess, WithWorkers, close_with
 from rushlight.utils.data._fetch import Recipe
 from rushlight.utils.data._processes import Processes
+from rushlight.utils.data._utils.collate import default_collate, default_convert
 from rushlight.utils.data._worker import get_worker_info
 from rushlight.utils.data.dataset import Dataset, IterableDataset
 from rushlight.utils.data.sampler import (

@@ -48,7 +48,8 @@ class DistributedSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         order = range(len(self.dataset))
         if self.shuffle:
-            order = rl.randperm(len(order), generator=rl.Generator().manual_seed(self.seed + self.epoch)).tolist()
+            generator = rl.Generator().manual_seed(self.seed + self.epoch)
+            order = rl.randperm(len(order), generator=generator, device="cpu").tolist()
         return islice(cycle(order), self.rank, self.total_size, self.num_replicas)
 
     def __len__(self) -> int:

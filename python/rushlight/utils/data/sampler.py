@@ -101,9 +101,9 @@ class RandomSampler(Sampler[int]):
         for number in range(full_runs + 1):
             count = run if number < full_runs else rest
             if self.replacement:
-                yield from rl.randint(size, (count,), generator=generator).tolist()
+                yield from rl.randint(size, (count,), generator=generator, device="cpu").tolist()
             elif count or self.generator is not None:
-                yield from rl.randperm(size, generator=generator)[:count].tolist()
+                yield from rl.randperm(size, generator=generator, device="cpu")[:count].tolist()
 
     def __len__(self) -> int:
         return self.num_samples
@@ -116,7 +116,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        for position in rl.randperm(len(self), generator=self.generator).tolist():
+        for position in rl.randperm(len(self), generator=self.generator, device="cpu").tolist():
             yield self.indices[position]
 
     def __len__(self) -> int:
@@ -131,7 +131,7 @@ class WeightedRandomSampler(Sampler[int]):
     ) -> None:
         if not isinstance(replacement, bool):
             raise ValueError(f"replacement should be True or False, not {replacement!r}")
-        self.weights = rl.as_tensor(weights, dtype=rl.float64)
+        self.weights = rl.as_tensor(weights, dtype=rl.float64, device="cpu")
         if self.weights.dim() != 1:
             raise ValueError(f"weights should be one number a sample, not of shape {list(self.weights.shape)}")
         self.num_samples = _positive("num_samples", num_samples)
