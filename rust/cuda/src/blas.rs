@@ -1,7 +1,7 @@
 //! cuBLAS handles. Each stream has its own, and so its own workspace, without which results need not repeat.
 
 use crate::Gpu;
-use cudarc::cublas::sys::cublasHandle_t;
+use cudarc::cublas::sys::{cublasHandle_t, cublasMath_t};
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use rushlight_base::{Backend, ErrorKind, Result};
 use std::cell::RefCell;
@@ -37,6 +37,9 @@ impl Gpu {
                     create()
                 })?;
                 call!(cublas::cublasSetStream_v2(handle, stream.cast()))?;
+                // Otherwise a long sum of 16-bit products may be split, and its parts rounded to 16 bits.
+                let mode = cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+                call!(cublas::cublasSetMathMode(handle, mode))?;
             }
             table.borrow_mut().push((stream as usize, handle as usize));
         }

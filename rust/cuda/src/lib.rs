@@ -22,9 +22,12 @@ mod heap;
 pub mod libraries;
 mod linalg;
 mod pinned;
+mod product;
 mod run;
 pub mod settings;
+mod spatial;
 mod stream;
+mod teams;
 mod transfer;
 mod walk;
 

@@ -1,5 +1,7 @@
 //! Which family runs which primitive.
 
+use crate::families::conv::{self, Pass};
+use crate::families::{attention, loss, matmul, norm, pool, recurrent, softmax};
 use crate::families::{copy, elementwise, indexing, masks, random, reduce, scan, scatter, sort, update};
 use crate::{Gpu, linalg};
 use rushlight_base::{Buffers, Primitive, Result};
@@ -36,7 +38,29 @@ pub(crate) unsafe fn run(gpu: &Gpu, primitive: &Primitive, inputs: Buffers, outp
             Qr | Cholesky | SolveTriangular { .. } | Svd => linalg::run_on_host(gpu, primitive, inputs, outputs),
 
             // Products and layers.
-            _ => bail!(NotImplemented, "{primitive:?} has no CUDA kernel"),
+            MatMul => matmul::matmul(gpu, inputs, &outputs[0]),
+            Conv(ref spec) => conv::conv(gpu, Pass::Forward, spec, inputs, &outputs[0]),
+            ConvInputGrad(ref spec) => conv::conv(gpu, Pass::InputGrad, spec, inputs, &outputs[0]),
+            ConvWeightGrad(ref spec) => conv::conv(gpu, Pass::WeightGrad, spec, inputs, &outputs[0]),
+            MaxPool(ref window) => pool::max_pool(gpu, window, &inputs[0], outputs),
+            MaxPoolBackward(ref window) => pool::max_pool_backward(gpu, window, inputs, &outputs[0]),
+            AvgPool(ref spec) => pool::avg_pool(gpu, spec, &inputs[0], &outputs[0]),
+            AvgPoolBackward(ref spec) => pool::avg_pool_backward(gpu, spec, &inputs[0], &outputs[0]),
+            Softmax { log } => softmax::softmax(gpu, log, &inputs[0], &outputs[0]),
+            SoftmaxBackward { log } => softmax::softmax_backward(gpu, log, &inputs[0], &inputs[1], &outputs[0]),
+            NllLoss(spec) => loss::nll_loss(gpu, spec, inputs, outputs),
+            NllLossBackward(spec) => loss::nll_loss_backward(gpu, spec, inputs, &outputs[0]),
+            ChannelStats => norm::channel_stats(gpu, &inputs[0], outputs),
+            ChannelNorm { eps } => norm::channel_norm(gpu, eps, inputs, &outputs[0]),
+            ChannelNormBackward { eps, batch_stats } => {
+                norm::channel_norm_backward(gpu, eps, batch_stats, inputs, outputs)
+            }
+            RowNorm { eps, centered } => norm::row_norm(gpu, eps, centered, inputs, outputs),
+            RowNormBackward { centered } => norm::row_norm_backward(gpu, centered, inputs, outputs),
+            Recurrent(ref spec) => recurrent::recurrent(gpu, spec, inputs, outputs),
+            RecurrentBackward(ref spec) => recurrent::recurrent_backward(gpu, spec, inputs, outputs),
+            Attention(ref spec) => attention::attention(gpu, spec, inputs, outputs),
+            AttentionBackward(ref spec) => attention::attention_backward(gpu, spec, inputs, outputs),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Switches that hold for the whole process, and the way that warnings reach the user.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{LazyLock, OnceLock};
 
@@ -33,6 +34,23 @@ pub static CUDNN: LazyLock<Switch> = LazyLock::new(|| Switch::new(variable_is("R
 pub(crate) static CACHING: LazyLock<bool> = LazyLock::new(|| !variable_is("RUSHLIGHT_CUDA_CACHING", "0"));
 /// Whether each kernel is waited for, so that its fault is raised by the operation that caused it.
 pub(crate) static LAUNCH_BLOCKING: LazyLock<bool> = LazyLock::new(|| variable_is("CUDA_LAUNCH_BLOCKING", "1"));
+
+thread_local! {
+    static SCRATCH_LIMIT: Cell<usize> = const { Cell::new(128 << 20) };
+}
+
+/// The bytes that a convolution's unfolded input, or attention's scores, should stay within.
+pub(crate) fn scratch_limit() -> usize {
+    SCRATCH_LIMIT.get()
+}
+
+/// Runs `work` with another limit on this thread, so that tests can cut small layers into many chunks.
+pub fn with_scratch_limit<R>(bytes: usize, work: impl FnOnce() -> R) -> R {
+    let before = SCRATCH_LIMIT.replace(bytes.min(SCRATCH_LIMIT.get()));
+    let result = work();
+    SCRATCH_LIMIT.set(before);
+    result
+}
 
 static WARNING_HANDLER: OnceLock<fn(&str)> = OnceLock::new();
 

@@ -1,14 +1,22 @@
 //! The host's half of each kernel family: it chooses a method and a grid. The device's half is in `kernels/`.
 
+pub(crate) mod attention;
+pub(crate) mod conv;
 pub(crate) mod copy;
 pub(crate) mod elementwise;
 pub(crate) mod forbid;
 pub(crate) mod indexing;
+pub(crate) mod loss;
 pub(crate) mod masks;
+pub(crate) mod matmul;
+pub(crate) mod norm;
+pub(crate) mod pool;
 pub(crate) mod random;
+pub(crate) mod recurrent;
 pub(crate) mod reduce;
 pub(crate) mod scan;
 pub(crate) mod scatter;
+pub(crate) mod softmax;
 pub(crate) mod sort;
 pub(crate) mod update;
 
@@ -29,6 +37,15 @@ pub static ALL: &[&[&Kernel]] = &[
     sort::KERNELS,
     update::KERNELS,
     // Products and layers.
+    crate::product::KERNELS,
+    crate::teams::KERNELS,
+    attention::KERNELS,
+    conv::KERNELS,
+    loss::KERNELS,
+    norm::KERNELS,
+    pool::KERNELS,
+    recurrent::KERNELS,
+    softmax::KERNELS,
 ];
 
 /// The files that a kernel file may include.
@@ -38,5 +55,8 @@ pub static HEADERS: &[crate::Source] = &[
     header!("functions"),
     header!("mask_spec"),
     header!("numbers"),
+    header!("size"),
+    header!("spatial"),
+    header!("teams"),
     header!("walk"),
 ];

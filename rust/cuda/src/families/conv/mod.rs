@@ -1,0 +1,136 @@
+//! Convolution and its two gradients. Wide groups become matrix products, and narrow ones are summed directly.
+
+mod columns;
+mod cudnn;
+mod direct;
+mod probe;
+
+use crate::product::copy;
+use crate::settings::CUDNN;
+use crate::spatial::{Geometry, POINTWISE, volume};
+use crate::teams::address;
+use crate::{Gpu, Kernel, warn};
+use rushlight_base::primitive::{ConvSpec, Sliding};
+use rushlight_base::{Buffer, Buffers, DType, Result};
+
+pub static KERNELS: &[&Kernel] =
+    &[&columns::UNFOLD, &columns::FOLD, &columns::PLACE, &direct::FORWARD, &direct::INPUT_GRAD, &direct::WEIGHT_GRAD];
+
+/// Which of a convolution's three arrays is made from the other two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Pass {
+    Forward,
+    InputGrad,
+    WeightGrad,
+}
+
+/// What came of asking cuDNN for a pass. An error of our own, such as a lack of memory, is not among these.
+#[derive(Debug, PartialEq)]
+enum Outcome {
+    Done,
+    /// It has no suitable method for this layer.
+    Declined,
+    /// The library is missing, broken or wrong.
+    Failed(String),
+}
+
+/// The arrays of a convolution, each of which may stand for its gradient.
+#[derive(Clone, Copy)]
+struct Layer<'a> {
+    x: Buffer<'a>,
+    weight: Buffer<'a>,
+    y: Buffer<'a>,
+    /// Null if there is none.
+    bias: *mut u8,
+    sliding: Sliding,
+    geometry: Geometry,
+    groups: usize,
+}
+
+impl<'a> Layer<'a> {
+    fn new(spec: &ConvSpec, [x, weight, y]: [Buffer<'a>; 3], bias: *mut u8) -> Result<Layer<'a>> {
+        let ConvSpec { stride, padding, dilation, groups } = *spec;
+        let sliding = Sliding { kernel: [2, 3, 4].map(|dim| weight.shape[dim]), stride, padding, dilation };
+        Ok(Layer { x, weight, y, bias, sliding, geometry: Geometry::new(&sliding, x.shape, y.shape)?, groups })
+    }
+
+    fn dtype(&self) -> DType {
+        self.x.dtype
+    }
+
+    fn images(&self) -> usize {
+        self.x.shape[0]
+    }
+
+    fn taps(&self) -> usize {
+        volume(self.weight.shape)
+    }
+
+    /// The input and output channels of one group.
+    fn group(&self) -> (usize, usize) {
+        (self.weight.shape[1], self.weight.shape[0] / self.groups)
+    }
+
+    /// Whether `x` is its own unfolded form.
+    fn is_pointwise(&self) -> bool {
+        Sliding { dilation: [1; 3], ..self.sliding } == POINTWISE && self.x.shape[2..] == self.y.shape[2..]
+    }
+
+    /// Unfolding writes and reads each term once, which only pays if several outputs use it.
+    fn suits_products(&self) -> bool {
+        let (inputs, outputs) = self.group();
+        let is_narrow = (self.groups > 1 && (outputs < 4 || inputs * outputs < 16)) || inputs * outputs == 1;
+        self.dtype().is_float() && !is_narrow
+    }
+
+    /// Sets `y` to the bias, if there is one, and answers whether there is.
+    unsafe fn start_from_bias(&self, gpu: &Gpu) -> Result<bool> {
+        if !self.bias.is_null() {
+            let spread = Buffer { address: self.bias, strides: &[0, 1, 0, 0, 0], ..self.y };
+            // SAFETY: the caller promises a bias for each channel of `y`.
+            unsafe { copy(gpu, &spread, self.y.address, self.dtype()) }?;
+        }
+        Ok(!self.bias.is_null())
+    }
+
+    /// Runs a pass on our own kernels and cuBLAS.
+    unsafe fn run(&self, gpu: &Gpu, pass: Pass) -> Result<()> {
+        // SAFETY: the caller promises the primitive's description.
+        unsafe {
+            if !self.suits_products() {
+                return direct::run(gpu, self, pass);
+            }
+            match pass {
+                Pass::Forward => columns::forward(gpu, self),
+                Pass::InputGrad => columns::input_grad(gpu, self),
+                Pass::WeightGrad => columns::weight_grad(gpu, self),
+            }
+        }
+    }
+}
+
+/// Runs `Conv`, `ConvInputGrad` or `ConvWeightGrad`.
+pub unsafe fn conv(gpu: &Gpu, pass: Pass, spec: &ConvSpec, inputs: Buffers, result: &Buffer) -> Result<()> {
+    let arrays = match pass {
+        Pass::Forward => [inputs[0], inputs[1], *result],
+        Pass::InputGrad => [*result, inputs[1], inputs[0]],
+        Pass::WeightGrad => [inputs[1], *result, inputs[0]],
+    };
+    let layer = Layer::new(spec, arrays, address(inputs, 2))?;
+    // SAFETY: the caller promises the primitive's description.
+    unsafe {
+        if CUDNN.get() && layer.suits_products() {
+            match cudnn::run_checked(gpu, &layer, pass)? {
+                Outcome::Done => return Ok(()),
+                Outcome::Declined => {}
+                Outcome::Failed(reason) => {
+                    CUDNN.set(false);
+                    warn(&format!(
+                        "cuDNN has been switched off, and convolutions use rushlight's own kernels: {reason}"
+                    ));
+                }
+            }
+        }
+        layer.run(gpu, pass)
+    }
+}
