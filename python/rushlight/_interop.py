@@ -36,7 +36,7 @@ def __array__(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = 
 
 @_method
 def __array_wrap__(self: Tensor, array: NDArray[Any], context: object = None, return_scalar: bool = False) -> Tensor:
-    return _C.as_tensor(array)
+    return _C.as_tensor(array, device=self.device)
 
 
 @_method

@@ -109,8 +109,8 @@ def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = Non
     if grad_outputs is None:
         generator = _C.Generator()
         grad_outputs = [
-            (_C.rand(output.shape, dtype=output.dtype, generator=generator) * 2 - 1).to(output.device).requires_grad_()
-            for output in _float_outputs(func, inputs)
+            (_C.rand(y.shape, dtype=y.dtype, device="cpu", generator=generator) * 2 - 1).to(y.device).requires_grad_()
+            for y in _float_outputs(func, inputs)
         ]
 
     def gradients(*arguments: Any) -> tuple[Tensor, ...]:

@@ -81,7 +81,8 @@ def invert_permutation(permutation: Tensor | None) -> Tensor | None:
 
 def _filled_places(batch_sizes: Tensor, sequences: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
     """The index of a packed sequence's rows in its padded form. `sequences` numbers the batch, longest first."""
-    step, rank = (rl.arange(len(sequences)) < batch_sizes.unsqueeze(1)).nonzero().to(sequences.device).unbind(1)
+    filled = rl.arange(len(sequences), device="cpu") < batch_sizes.unsqueeze(1)
+    step, rank = filled.nonzero().to(sequences.device).unbind(1)
     return (sequences[rank], step) if batch_first else (step, sequences[rank])
 
 
@@ -103,7 +104,7 @@ def pack_padded_sequence(
     if enforce_sorted and any(earlier < later for earlier, later in pairwise(listed)):
         raise RuntimeError("pack_padded_sequence: the lengths must not rise, unless you pass enforce_sorted=False")
     order = counts.argsort(descending=True, stable=True).to(input.device)
-    batch_sizes = (rl.arange(max(listed)).unsqueeze(1) < counts).sum(1)
+    batch_sizes = (rl.arange(max(listed), device="cpu").unsqueeze(1) < counts).sum(1)
     data = input[_filled_places(batch_sizes, order, batch_first)]
     return PackedSequence(data, batch_sizes, None if enforce_sorted else order)
 
@@ -123,7 +124,7 @@ def pad_packed_sequence(
     padded[
         _filled_places(batch_sizes, rl.arange(batch, device=data.device) if order is None else order, batch_first)
     ] = data
-    lengths = (rl.arange(batch).unsqueeze(1) < batch_sizes).sum(1)
+    lengths = (rl.arange(batch, device="cpu").unsqueeze(1) < batch_sizes).sum(1)
     return padded, lengths if inverse is None else lengths[inverse.to("cpu")]
 
 
