@@ -125,7 +125,8 @@ struct Faults {
 
 // Keeps the first fault for the host to raise at its next synchronisation. A trap would spoil the context.
 DEVICE void report(Faults* faults, Fault kind, i64 value = 0, i64 size = 0, i64 dim = 0) {
-    if (atomicCAS(&faults->claimed, 0u, 1u) != 0) return;
+    // The record is in host memory, where a million atomics in turn would take seconds.
+    if (*(volatile u32*)&faults->claimed != 0 || atomicCAS(&faults->claimed, 0u, 1u) != 0) return;
     faults->value = value;
     faults->size = size;
     faults->dim = dim;

@@ -20,7 +20,8 @@ template <class T> __global__ void copy(T* y, const T* x, Rows<2> rows) {
 
 constexpr int CONVERTED = 4;
 
-template <class To, class From> DEVICE Bundle<To, CONVERTED> load_as(const From* x, const Rows<2>& rows, const Run<2>& run) {
+template <class To, class From>
+DEVICE Bundle<To, CONVERTED> load_as(const From* x, const Rows<2>& rows, const Run<2>& run) {
     Bundle<From, CONVERTED> from = load_run<CONVERTED>(x, rows, run, 1);
     Bundle<To, CONVERTED> to;
 #pragma unroll
@@ -47,7 +48,8 @@ template <class To> __global__ void cast_any(To* y, const void* x, DType dtype, 
 // From planes with contiguous columns to planes with contiguous rows. A block of 256 threads moves one tile, and
 // `tiles` gives its offsets in `y` and `x`, then its first row and column.
 template <class T>
-__global__ void __launch_bounds__(256) transpose(T* y, const T* x, i64 rows, i64 cols, i64 y_row, i64 x_col, Walk<4> tiles) {
+__global__ void __launch_bounds__(256)
+    transpose(T* y, const T* x, i64 rows, i64 cols, i64 y_row, i64 x_col, Walk<4> tiles) {
     constexpr int SIDE = sizeof(T) < 4 ? 64 : 32, LINES = 256 / SIDE;
     // The padding puts a column's elements in different banks.
     __shared__ T tile[SIDE][SIDE + (sizeof(T) < 4 ? 4 / sizeof(T) : 1)];

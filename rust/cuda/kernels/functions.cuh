@@ -29,9 +29,7 @@ template <class W> DEVICE W trunc_rest(W a, W b) {
 }
 
 // Whether a truncated division's remainder is on the other side of zero than the divisor.
-template <class W> DEVICE bool overshoots(W rest, W divisor) {
-    return divisor < 0 ? rest > 0 : rest < 0;
-}
+template <class W> DEVICE bool overshoots(W rest, W divisor) { return divisor < 0 ? rest > 0 : rest < 0; }
 
 template <class W> DEVICE W floor_rest(W a, W b) {
     W rest = trunc_rest(a, b);
@@ -72,7 +70,18 @@ template <class W> DEVICE W power(W base, W exponent) {
 template <class W> DEVICE W sigmoid(W x) { return 1 / (1 + exp(-x)); }
 
 // Through erfc, which keeps its relative precision in the left tail.
-template <class W> DEVICE W normal_cdf(W x) { return W(0.5) * erfc(x * W(-0.70710678118654752440)); }
+DEVICE double normal_cdf(double x) { return 0.5 * erfc(x * -0.70710678118654752440); }
+
+// The CPU's fit of the tail's logarithm. It takes a fraction of the instructions of the library's erfc.
+DEVICE float normal_cdf(float x) {
+    constexpr float LOG2_OF_TAIL[] = {-0.9999999f,     -1.1511126f,    -0.459141f,     -0.052715883f, 0.0073976805f,
+                                      -0.00040044304f, -7.585643e-05f, 1.6247483e-05f, -9.365183e-07f};
+    float size = fabs(x), logarithm = LOG2_OF_TAIL[8];
+#pragma unroll
+    for (int degree = 7; degree >= 0; degree--) logarithm = fma(logarithm, size, LOG2_OF_TAIL[degree]);
+    float tail = size < 6.5f ? exp2(logarithm) : 0;
+    return x < 0 ? tail : 1 - tail;
+}
 
 // The derivative of `x * sigmoid(u)`, given that sigmoid and `du/dx`.
 template <class W> DEVICE W gated_slope(W x, W gate, W inner_slope) {
@@ -86,9 +95,7 @@ template <class W> DEVICE W gelu_slope(W x) {
 // The approximation's gate `(1 + tanh(u)) / 2` is `sigmoid(2u)`, where `2u = GELU_LINEAR * x + GELU_CUBIC * x³`.
 constexpr double GELU_LINEAR = 1.59576912160573071176, GELU_CUBIC = 0.044715 * GELU_LINEAR;
 
-template <class W> DEVICE W gelu_tanh_gate(W x) {
-    return sigmoid(x * fma(x * x, W(GELU_CUBIC), W(GELU_LINEAR)));
-}
+template <class W> DEVICE W gelu_tanh_gate(W x) { return sigmoid(x * fma(x * x, W(GELU_CUBIC), W(GELU_LINEAR))); }
 
 template <class W> DEVICE W gelu_tanh_slope(W x) {
     return gated_slope(x, gelu_tanh_gate(x), fma(x * x, W(3 * GELU_CUBIC), W(GELU_LINEAR)));
@@ -114,7 +121,8 @@ __device__ inline double digamma(double x) {
     return log(x) - 0.5 / x - series - skipped;
 }
 
-// The sum of `(x + k)^-exponent` over `k >= 0`, for a positive `x`: the first terms, then Euler and Maclaurin's estimate.
+// The sum of `(x + k)^-exponent` over `k >= 0`, for a positive `x`: the first terms, then Euler and Maclaurin's
+// estimate.
 template <class W> __device__ __noinline__ W hurwitz_zeta(W exponent, W x) {
     constexpr double NUMBERS[] = BERNOULLI;
     W sum = 0;
@@ -135,6 +143,8 @@ __device__ inline double polygamma(u32 order, double x) {
     if (!(x <= 0)) sum = hurwitz_zeta(exponent, x);
     else if (above == 0) sum = infinity<double>();
     // The terms left of zero are the difference of two series, however many they are.
-    else sum = hurwitz_zeta(exponent, above) + sign * (hurwitz_zeta(exponent, ceil(x) - x) - hurwitz_zeta(exponent, 1 - x));
+    else
+        sum = hurwitz_zeta(exponent, above) +
+              sign * (hurwitz_zeta(exponent, ceil(x) - x) - hurwitz_zeta(exponent, 1 - x));
     return sign * tgamma(exponent) * sum;
 }

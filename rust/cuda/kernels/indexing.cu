@@ -7,7 +7,8 @@ struct Table {
     i64 size, stride, dim;
 };
 
-template <class Index> __global__ void wrap_index(Index* y, const Index* index, i64 n, i64 size, i64 dim, Faults* faults) {
+template <class Index>
+__global__ void wrap_index(Index* y, const Index* index, i64 n, i64 size, i64 dim, Faults* faults) {
     i64 i = thread_index();
     if (i >= n) return;
     Index given = index[i], wrapped = given < 0 ? given + size : given;
@@ -19,7 +20,8 @@ template <class Index> __global__ void wrap_index(Index* y, const Index* index, 
 }
 
 // The arrays are `y`, `index`, and `x` without its indexed dimension.
-template <class T> __global__ void gather(T* y, const i64* index, const T* x, Faults* faults, Table table, Rows<3> rows) {
+template <class T>
+__global__ void gather(T* y, const i64* index, const T* x, Faults* faults, Table table, Rows<3> rows) {
     constexpr int N = sizeof(T) == 1 ? 8 : VECTOR<T>;
     if (thread_index() >= rows.total) return;
     Run<3> run = rows.template locate<N>(thread_index());
@@ -47,7 +49,8 @@ template <class T> __global__ void gather(T* y, const i64* index, const T* x, Fa
 
 // A warp takes `rounds` times 32 bytes of `x`. Without `index` it stores how many are true in `ends`. With it, `ends`
 // holds the running totals of those counts.
-template <class Index> __global__ void nonzero(Index* index, Index* ends, const u8* x, i64 n, int rounds, i64 count, Faults* faults) {
+template <class Index>
+__global__ void nonzero(Index* index, Index* ends, const u8* x, i64 n, int rounds, i64 count, Faults* faults) {
     i64 warp = thread_index() / 32, first = warp * rounds * 32;
     int lane = threadIdx.x % 32;
     if (first >= n) return;

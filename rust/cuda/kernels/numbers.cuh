@@ -2,8 +2,12 @@
 #pragma once
 #include "common.cuh"
 
-template <bool FIRST, class A, class B> struct Chosen { using Type = A; };
-template <class A, class B> struct Chosen<false, A, B> { using Type = B; };
+template <bool FIRST, class A, class B> struct Chosen {
+    using Type = A;
+};
+template <class A, class B> struct Chosen<false, A, B> {
+    using Type = B;
+};
 template <bool FIRST, class A, class B> using Choose = typename Chosen<FIRST, A, B>::Type;
 
 // The working type: float, double, i32 or i64.

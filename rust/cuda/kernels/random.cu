@@ -115,7 +115,8 @@ template <class T> __global__ void draw_integers(T* y, i64 n, i64 step, u64 key,
 #pragma unroll
     for (int j = 0; j < 2; j++) {
         u64 rest = bits[j] * count, carry = rest + __umul64hi(finer[j], count) < rest;
-        if (first + j < n) y[(first + j) * step] = convert<T>((i64)(low + (count ? __umul64hi(bits[j], count) + carry : bits[j])));
+        if (first + j < n)
+            y[(first + j) * step] = convert<T>((i64)(low + (count ? __umul64hi(bits[j], count) + carry : bits[j])));
     }
 }
 
@@ -130,7 +131,8 @@ struct Gamma {
             philox.fill(tests);
             box_muller(normal[0], normal[1]);
             double z = normal[0], root = 1 + z / sqrt(9 * center), cube = root * root * root, test = 1 - tests[0];
-            if (root > 0 && (test < 1 - 0.0331 * z * z * z * z || log(test) < 0.5 * z * z + center * (1 - cube + log(cube))))
+            if (root > 0 &&
+                (test < 1 - 0.0331 * z * z * z * z || log(test) < 0.5 * z * z + center * (1 - cube + log(cube))))
                 return fmax(center * cube * (shape < 1 ? exp(log(1 - tests[1]) / shape) : 1), least);
         }
     }
@@ -157,7 +159,8 @@ struct Poisson {
         double hat = 1.1239 + 1.1328 / (b - 3.4), squeeze = 0.9277 - 3.6224 / (b - 2);
         while (true) {
             philox.fill(pair);
-            double u = pair[0] - 0.5, v = pair[1], margin = 0.5 - fabs(u), count = floor((2 * a / margin + b) * u + rate + 0.43);
+            double u = pair[0] - 0.5, v = pair[1], margin = 0.5 - fabs(u),
+                   count = floor((2 * a / margin + b) * u + rate + 0.43);
             if (margin >= 0.07 && v <= squeeze) return count;
             if (count >= 0 && (margin >= 0.013 || v <= margin) &&
                 log(v * hat / (a / (margin * margin) + b)) <= count * log(rate) - rate - lgamma(count + 1))
@@ -168,7 +171,8 @@ struct Poisson {
 
 // Distributions that are drawn by rejection, in float64. A variate that underflows to 0 would have no logarithm, so
 // a gamma variate is at least the working type's smallest normal number.
-template <class T, class Distribution> __global__ void draw_singly(T* y, const T* parameter, i64 n, i64 step, u64 key, Faults* faults) {
+template <class T, class Distribution>
+__global__ void draw_singly(T* y, const T* parameter, i64 n, i64 step, u64 key, Faults* faults) {
     i64 i = thread_index();
     if (i >= n) return;
     double least = sizeof(T) == 8 ? 0x1p-1022 : 0x1p-126;

@@ -49,7 +49,9 @@ template <class T> struct Position {
     int largest;
 
     __device__ Total identity() const { return {0, 0}; }
-    __device__ Total merge(Total a, Total b) const { return b.key > a.key || (b.key == a.key && b.position < a.position) ? b : a; }
+    __device__ Total merge(Total a, Total b) const {
+        return b.key > a.key || (b.key == a.key && b.position < a.position) ? b : a;
+    }
     __device__ Total take(Total total, T x, i64 position) const {
         auto key = winning_key(work(x), largest);
         return key > total.key ? Total{key, position} : total;
@@ -90,13 +92,15 @@ __global__ void __launch_bounds__(THREADS) reduce(void* y, const T* x, void* par
 #pragma unroll
     for (int j = 0; j < N; j++) totals[j] = fold.identity();
     if (plan.merges_parts) {
-        for (u64 part = lane; part < steps; part += stride) totals[0] = fold.merge(totals[0], parts[group * steps + part]);
+        for (u64 part = lane; part < steps; part += stride)
+            totals[0] = fold.merge(totals[0], parts[group * steps + part]);
     } else {
         i64 step = plan.along ? plan.reduced.steps[0] : plan.kept.steps[0];
         auto read = [&](u64 index, int& count) {
             Run<1> run = plan.reduced.template locate<N>(index);
             count = plan.along ? run.count : outputs.count;
-            return load_run<N>(x + outputs.offsets[0] + run.offsets[0], step, count, plan.along ? run.whole : outputs.whole);
+            return load_run<N>(x + outputs.offsets[0] + run.offsets[0], step, count,
+                               plan.along ? run.whole : outputs.whole);
         };
         auto take = [&](const Bundle<T, N>& values, u64 index, int count) {
 #pragma unroll
@@ -134,7 +138,8 @@ __global__ void __launch_bounds__(THREADS) reduce(void* y, const T* x, void* par
             exchange[threadIdx.x] = total;
             __syncthreads();
             if (lane == 0)
-                for (int other = far; other < span; other += far) total = fold.merge(total, exchange[threadIdx.x + other]);
+                for (int other = far; other < span; other += far)
+                    total = fold.merge(total, exchange[threadIdx.x + other]);
             if (!plan.along) __syncthreads();
         }
         if (!active || lane != 0 || j >= outputs.count) continue;

@@ -26,7 +26,9 @@ template <class T> struct Product {
     }
     static __device__ State identity() { return {1, 0}; }
     static __device__ State lift(T x, i64, int) { return normalised(work(x), 0); }
-    static __device__ State merge(State a, State b) { return normalised(a.fraction * b.fraction, a.exponent + b.exponent); }
+    static __device__ State merge(State a, State b) {
+        return normalised(a.fraction * b.fraction, a.exponent + b.exponent);
+    }
     static __device__ Out finish(State state) {
         return convert<T>(ldexp(state.fraction, (int)max(min(state.exponent, (i64)4096), (i64)-4096)));
     }
@@ -86,7 +88,8 @@ __global__ void __launch_bounds__(128) scan(void* y, const T* x, void* totals, P
     constexpr int ITEMS = 4;
     State* states = static_cast<State*>(totals);
     int lanes = lines.lanes, lane = threadIdx.x & (lanes - 1);
-    u64 task = thread_index() >> (__ffs(lanes) - 1), slab = lines.inner.quotient(task), outer = lines.segments.quotient(slab);
+    u64 task = thread_index() >> (__ffs(lanes) - 1), slab = lines.inner.quotient(task),
+        outer = lines.segments.quotient(slab);
     i64 inner = lines.inner.size, segment = slab - outer * lines.segments.size, start = segment * lines.length;
     i64 origin = outer * lines.n * inner + (task - slab * inner);
     // Threads without a task go through the loop too, since shuffles need the whole warp.
@@ -99,13 +102,15 @@ __global__ void __launch_bounds__(128) scan(void* y, const T* x, void* totals, P
         State items[ITEMS];
         if (phase == Carries) {
 #pragma unroll
-            for (int j = 0; j < ITEMS; j++) items[j] = first + j < end ? states[origin + (first + j) * inner] : Scan::identity();
+            for (int j = 0; j < ITEMS; j++)
+                items[j] = first + j < end ? states[origin + (first + j) * inner] : Scan::identity();
         } else {
             // What lies past the end reaches no result.
             Bundle<T, ITEMS> values = {};
             const T* from = x + origin + first * inner;
             if (first < end)
-                values = load_run<ITEMS>(from, inner, (int)min(end - first, (i64)ITEMS), first + ITEMS <= end && is_aligned<ITEMS>(from));
+                values = load_run<ITEMS>(from, inner, (int)min(end - first, (i64)ITEMS),
+                                         first + ITEMS <= end && is_aligned<ITEMS>(from));
 #pragma unroll
             for (int j = 0; j < ITEMS; j++) items[j] = Scan::lift(values.items[j], first + j, largest);
         }
@@ -139,7 +144,8 @@ __global__ void __launch_bounds__(128) scan(void* y, const T* x, void* totals, P
 #pragma unroll
             for (int j = 0; j < ITEMS; j++) results.items[j] = Scan::finish(items[j]);
             auto* to = static_cast<typename Scan::Out*>(y) + origin + first * inner;
-            store_run(to, inner, (int)min(end - first, (i64)ITEMS), first + ITEMS <= end && is_aligned<ITEMS>(to), results);
+            store_run(to, inner, (int)min(end - first, (i64)ITEMS), first + ITEMS <= end && is_aligned<ITEMS>(to),
+                      results);
         }
     }
     if (active && phase == Totals && lane == 0) states[task] = carry;

@@ -19,24 +19,28 @@ template <class W, class T, int N> DEVICE void take(W (&totals)[N], Merge how, c
 #pragma unroll
     for (int j = 0; j < N; j++) {
         W a = totals[j], b = work(values.items[j]);
-        totals[j] = how == Sum ? add(a, b) : how == Product ? multiply(a, b) : how == Max ? maximum(a, b) : minimum(a, b);
+        totals[j] = how == Sum       ? add(a, b)
+                    : how == Product ? multiply(a, b)
+                    : how == Max     ? maximum(a, b)
+                                     : minimum(a, b);
     }
 }
 
 // `order` lists each line's positions, sorted by index. Short lines have none, and are searched instead.
 // With `merges_chunks`, the coordinate in `RANK` counts chunks, and only `partial` is written.
 template <class T>
-__global__ void __launch_bounds__(256) scatter(T* y, const T* source, const i64* index, const i64* order, Work<T>* partial,
-                                               Faults* faults, Merge how, int merges_chunks, Line line, Rows<ARRAYS> rows) {
+__global__ void scatter(T* y, const T* source, const i64* index, const i64* order, Work<T>* partial, Faults* faults,
+                        Merge how, int merges_chunks, Line line, Rows<ARRAYS> rows) {
     using W = Work<T>;
-    constexpr int N = 4;
+    // A gradient's long sums are read in batches, whose waits for memory overlap.
+    constexpr int N = 4, BATCH = 4;
     if (thread_index() >= rows.total) return;
     Run<ARRAYS> run = rows.template locate<N>(thread_index());
     i64 chunk = line.chunk.size, rank = run.offsets[RANK] * (merges_chunks ? chunk : 1);
     auto position = [&](i64 at) { return order ? order[run.offsets[ORDER] + at] : at; };
     auto chosen = [&](i64 at) { return index[run.offsets[INDEX] + position(at) * line.index_step]; };
     auto read = [&](i64 at) {
-        const T* from = source + run.offsets[SOURCE] + position(at) * line.source_step;
+        const T* from = source + run.offsets[SOURCE] + at * line.source_step;
         return load_run<N>(from, rows.steps[SOURCE], run.count, run.whole && is_aligned<N>(from));
     };
 
@@ -55,7 +59,7 @@ __global__ void __launch_bounds__(256) scatter(T* y, const T* source, const i64*
     }
     T* target = y + run.offsets[Y] + place * line.y_step;
     bool whole = run.whole && is_aligned<N>(target);
-    if (how == Replace) return store_run(target, rows.steps[Y], run.count, whole, read(rank));
+    if (how == Replace) return store_run(target, rows.steps[Y], run.count, whole, read(position(rank)));
 
     if (order && !merges_chunks) {
         i64 known = rank, leap = 1;
@@ -66,20 +70,31 @@ __global__ void __launch_bounds__(256) scatter(T* y, const T* source, const i64*
     }
 
     W totals[N];
-    Bundle<T, N> values = merges_chunks ? read(rank++) : load_run<N>(target, rows.steps[Y], run.count, whole);
+    Bundle<T, N> values = merges_chunks ? read(position(rank++)) : load_run<N>(target, rows.steps[Y], run.count, whole);
 #pragma unroll
     for (int j = 0; j < N; j++) totals[j] = work(values.items[j]);
     auto chunk_total = [&](i64 number) { return partial + run.offsets[PARTIAL] + number * line.partial_step; };
 
     // The whole chunks within the writes to this place.
-    i64 first_chunk = line.chunk.quotient(rank + chunk - 1), end_chunk = partial && !merges_chunks ? line.chunk.quotient(end) : 0;
+    i64 first_chunk = line.chunk.quotient(rank + chunk - 1),
+        end_chunk = partial && !merges_chunks ? line.chunk.quotient(end) : 0;
 #pragma unroll 1
     while (rank < end) {
-        if (first_chunk < end_chunk && rank == first_chunk * chunk) {
+        bool has_chunks = first_chunk < end_chunk;
+        if (has_chunks && rank == first_chunk * chunk) {
             take(totals, how, load_run<N>(chunk_total(first_chunk++), rows.steps[PARTIAL], run.count, false));
             rank += chunk;
+        } else if (is_float<T> && how == Sum && order && rank + BATCH <= (has_chunks ? first_chunk * chunk : end)) {
+            Bundle<T, N> batch[BATCH];
+            i64 positions[BATCH];
+#pragma unroll
+            for (int b = 0; b < BATCH; b++) positions[b] = order[run.offsets[ORDER] + rank++];
+#pragma unroll
+            for (int b = 0; b < BATCH; b++) batch[b] = read(positions[b]);
+#pragma unroll
+            for (int b = 0; b < BATCH; b++) take(totals, Sum, batch[b]);
         } else {
-            if (order || chosen(rank) == place) take(totals, how, read(rank));
+            if (order || chosen(rank) == place) take(totals, how, read(position(rank)));
             rank++;
         }
     }

@@ -39,7 +39,8 @@ template <class Entry, class Int> DEVICE Int split(const Entry* a, Int a_count, 
 }
 
 // The entries from `rank` on of the merge of `a[..a_count]` with the `b_count` that follow those.
-template <class Entry> DEVICE void merge_items(Entry (&items)[ITEMS], const Entry* a, int a_count, int b_count, int rank) {
+template <class Entry>
+DEVICE void merge_items(Entry (&items)[ITEMS], const Entry* a, int a_count, int b_count, int rank) {
     int end = a_count + b_count, left = split(a, a_count, a + a_count, b_count, rank), right = a_count + rank - left;
     Entry first = left < a_count ? a[left] : last_entry<Entry>(), second = right < end ? a[right] : last_entry<Entry>();
 #pragma unroll
@@ -75,7 +76,8 @@ struct Keys {
     Walk<1> rows;
 };
 
-template <class Key, class T> DEVICE void read_keys(Key (&keys)[ITEMS], const T* x, const i64 (&offsets)[ITEMS], u64 limit) {
+template <class Key, class T>
+DEVICE void read_keys(Key (&keys)[ITEMS], const T* x, const i64 (&offsets)[ITEMS], u64 limit) {
 #pragma unroll
     for (int j = 0; j < ITEMS; j++) {
         Work<T> value = work(x[offsets[j]]);
@@ -85,7 +87,8 @@ template <class Key, class T> DEVICE void read_keys(Key (&keys)[ITEMS], const T*
 
 // `lanes` threads sort one of a row's `tiles`.
 template <class Entry>
-__global__ void __launch_bounds__(THREADS) sort_tiles(Target<Entry> target, u64 tasks, Divisor tiles, int lanes, Keys keys) {
+__global__ void __launch_bounds__(THREADS)
+    sort_tiles(Target<Entry> target, u64 tasks, Divisor tiles, int lanes, Keys keys) {
     using Key = typename Entry::Key;
     __shared__ Entry shared[TILE];
     int lane = threadIdx.x & (lanes - 1);
@@ -141,8 +144,8 @@ __global__ void __launch_bounds__(THREADS) sort_tiles(Target<Entry> target, u64 
 // Each of a row's `stretches` stands for `span` of its `n` elements, and holds at most `kept` entries. A block makes
 // one of the `tiles` of the merge of one of the `pairs`.
 template <class Entry>
-__global__ void __launch_bounds__(THREADS)
-    merge_stretches(Target<Entry> target, const Entry* source, i64 n, i64 span, i64 kept, i64 stretches, Divisor pairs, Divisor tiles) {
+__global__ void __launch_bounds__(THREADS) merge_stretches(Target<Entry> target, const Entry* source, i64 n, i64 span,
+                                                           i64 kept, i64 stretches, Divisor pairs, Divisor tiles) {
     __shared__ Entry shared[TILE];
     __shared__ i64 splits[2];
     u64 merged = tiles.quotient(blockIdx.x), row = pairs.quotient(merged);
@@ -172,7 +175,8 @@ __global__ void __launch_bounds__(THREADS)
     for (int at = threadIdx.x; at < count; at += blockDim.x) target.store(merged, first + at, shared[at]);
 }
 
-template <class T> __global__ void search_sorted(i64* index, const T* sorted, const T* x, i64 total, i64 n, Divisor m, int right) {
+template <class T>
+__global__ void search_sorted(i64* index, const T* sorted, const T* x, i64 total, i64 n, Divisor m, int right) {
     i64 i = thread_index();
     if (i >= total) return;
     const T* row = sorted + m.quotient(i) * n;

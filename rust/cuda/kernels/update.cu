@@ -36,7 +36,8 @@ template <class T> __global__ void __launch_bounds__(THREADS) update(const Job<T
     }
     const Job<T> job = jobs[own];
     auto number = [](u64 bits) { return from_bits<W>(bits); };
-    Decay<W> first = {number(job.first[0]), number(job.first[1])}, second = {number(job.second[0]), number(job.second[1])};
+    Decay<W> first = {number(job.first[0]), number(job.first[1])},
+             second = {number(job.second[0]), number(job.second[1])};
     W eps = number(job.eps), weight_decay = number(job.weight_decay), g_rate = number(job.g_rate);
     bool has_first = job.arrays[1], has_second = job.arrays[2], has_third = job.arrays[3];
 
@@ -51,18 +52,14 @@ template <class T> __global__ void __launch_bounds__(THREADS) update(const Job<T
             W push = g_rate == 0 ? s * number(job.m_rate) : fma(g, g_rate, s * number(job.m_rate));
             return job.variant ? push / fma(sqrt(u), number(job.root_scale), eps) : push;
         }
-        case Adamax:
-            s = first.mean(s, g), t = maximum(t * second.keep, fabs(g) + eps);
-            return s / t;
+        case Adamax: s = first.mean(s, g), t = maximum(t * second.keep, fabs(g) + eps); return s / t;
         case Adadelta: {
             s = first.mean_square(s, g);
             W delta = sqrt((t + eps) / (s + eps)) * g;
             t = first.mean_square(t, delta);
             return delta;
         }
-        case Adagrad:
-            s = fma(g, g, s);
-            return g / (sqrt(s) + eps);
+        case Adagrad: s = fma(g, g, s); return g / (sqrt(s) + eps);
         default: {
             s = first.mean_square(s, g), u = first.mean(u, g);
             W delta = g / (sqrt(has_third ? fma(u, -u, s) : s) + eps);

@@ -71,9 +71,15 @@ template <int K> struct Rows {
 // How many elements fill the widest load.
 template <class T> constexpr int VECTOR = 16 / sizeof(T);
 
-template <int BYTES> struct WordOf { using Type = u32; };
-template <> struct WordOf<2> { using Type = u16; };
-template <> struct WordOf<1> { using Type = u8; };
+template <int BYTES> struct WordOf {
+    using Type = u32;
+};
+template <> struct WordOf<2> {
+    using Type = u16;
+};
+template <> struct WordOf<1> {
+    using Type = u8;
+};
 
 // N elements, kept as words until they are used. Unpacking them where they are loaded would wait for that load
 // before the next array's began.
@@ -92,8 +98,7 @@ template <int N, class T> DEVICE Bundle<T, N> load_run(const T* from, i64 step, 
     return bundle;
 }
 
-template <int N, class T>
-DEVICE void store_run(T* to, i64 step, int count, bool whole, const Bundle<T, N>& bundle) {
+template <int N, class T> DEVICE void store_run(T* to, i64 step, int count, bool whole, const Bundle<T, N>& bundle) {
     if (whole && step == 1) {
         *reinterpret_cast<Bundle<T, N>*>(to) = bundle;
         return;
@@ -114,6 +119,4 @@ DEVICE void store_run(T* array, const Rows<K>& rows, const Run<K>& run, int k, c
 }
 
 // Whether a run of N contiguous elements at `address` can be moved as vectors.
-template <int N, class T> DEVICE bool is_aligned(const T* address) {
-    return (u64)address % alignof(Bundle<T, N>) == 0;
-}
+template <int N, class T> DEVICE bool is_aligned(const T* address) { return (u64)address % alignof(Bundle<T, N>) == 0; }

@@ -24,7 +24,7 @@ fn every_distribution_is_the_cpus() {
     let plain = [Uniform { low: -2.0, high: 3.0 }, Normal { mean: 1.0, std: 2.0 }, Exponential { rate: 0.5 }];
     let shaped = [(Bernoulli, 0.3), (Gamma, 0.4), (Gamma, 7.5), (Poisson, 2.5), (Poisson, 40.0)];
     let floats = plain.map(|plain| (plain, None)).into_iter().chain(shaped.map(|(kind, value)| (kind, Some(value))));
-    let whole = [(Integers { low: -3, count: 10 }, None), (Integers { low: 5, count: 3 << 61 }, None)];
+    let whole = [(Integers { low: -3, count: 10 }, None), (Integers { low: 5, count: (1 << 40) + 7 }, None)];
     let cases = floats.map(|case| (case, FLOATS)).chain(whole.map(|case| (case, INTEGERS)));
     for (turn, ((distribution, value), dtypes)) in cases.enumerate() {
         for dtype in some_of(dtypes, turn) {
