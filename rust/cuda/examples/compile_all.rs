@@ -1,7 +1,8 @@
 //! Compiles every instance of every kernel with the real NVRTC, which needs no GPU, and fails on a warning or a spill.
 //!
-//! `cargo run -p rushlight-cuda --example compile_all -- SITE_PACKAGES [--registers] [--only-sm=90] [WORD…]`
+//! `cargo run -p rushlight-cuda --example compile_all -- [--registers] [--only-sm=90] [WORD…]`
 //!
+//! NVRTC is pip's, in the active virtual environment, or a toolkit's.
 //! With words, only instances whose file or name contains one are compiled. `--registers` prints what each one uses.
 
 use rushlight_cuda::compile::{Target, compile};
@@ -64,11 +65,7 @@ fn check(source: Source, instances: &[String], architecture: u32, lists_register
 
 fn main() -> ExitCode {
     let (flags, words): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with("--"));
-    let Some((packages, words)) = words.split_first() else {
-        eprintln!("usage: compile_all SITE_PACKAGES [--registers] [--only-sm=90] [WORD…]");
-        return ExitCode::FAILURE;
-    };
-    libraries::set_package_folders(vec![packages.into()]);
+    libraries::use_virtual_environment();
     if let Err(error) = libraries::NVRTC.load() {
         eprintln!("{error}");
         return ExitCode::FAILURE;

@@ -53,14 +53,13 @@ template <class T> __global__ void where(T* y, const u8* condition, const T* a, 
     store_run(y, rows, run, 0, chosen);
 }
 
-// `a` and `b` have the working type `W`. A long function is a CALL, so that it is compiled once and not for each
-// element.
+// `a` and `b` have the working type `W`.
 #define ROW(Name, linkage, ...) \
     struct Name { \
-        template <class W> static __device__ linkage W apply(W a, W b, W alpha, Faults* faults) { return __VA_ARGS__; } \
+        template <class W> static __device__ linkage W apply(W a, W b, W alpha, Faults* faults) { \
+            return __VA_ARGS__; \
+        } \
     };
-#define INLINE __forceinline__
-#define CALL __noinline__
 
 // An integer that is divided by zero stays as it is, so that an operation in place loses nothing.
 template <class W> DEVICE bool refuses(W divisor, Faults* faults) {
@@ -80,7 +79,7 @@ ROW(Fmod, CALL, refuses(b, faults) ? a : trunc_rest(a, b))
 ROW(Pow, CALL, power(a, b))
 ROW(Maximum, INLINE, maximum(a, b))
 ROW(Minimum, INLINE, minimum(a, b))
-ROW(BitwiseAnd, INLINE, a& b)
+ROW(BitwiseAnd, INLINE, a & b)
 ROW(BitwiseOr, INLINE, a | b)
 ROW(BitwiseXor, INLINE, a ^ b)
 ROW(ShiftLeft, INLINE, (Unsigned<W>)b < 8 * sizeof(W) ? W((Unsigned<W>)a << b) : 0)
@@ -88,8 +87,8 @@ ROW(ShiftRight, INLINE, a >> ((Unsigned<W>)b < 8 * sizeof(W) ? b : W(8 * sizeof(
 ROW(Atan2, CALL, atan2(a, b))
 ROW(Hypot, CALL, hypot(a, b))
 ROW(CopySign, INLINE, copysign(a, b))
-ROW(TanhBackward, INLINE, a* fma(b, -b, W(1)))
+ROW(TanhBackward, INLINE, a * fma(b, -b, W(1)))
 ROW(SigmoidBackward, INLINE, a * (1 - b) * b)
-ROW(SiluBackward, INLINE, a* gated_slope(b, sigmoid(b), W(1)))
-ROW(GeluBackward, INLINE, a* gelu_slope(b))
-ROW(GeluTanhBackward, INLINE, a* gelu_tanh_slope(b))
+ROW(SiluBackward, INLINE, a * gated_slope(b, sigmoid(b), W(1)))
+ROW(GeluBackward, INLINE, a * gelu_slope(b))
+ROW(GeluTanhBackward, INLINE, a * gelu_tanh_slope(b))

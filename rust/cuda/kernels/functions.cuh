@@ -2,6 +2,10 @@
 #pragma once
 #include "numbers.cuh"
 
+// A row with a long function is a CALL, so that it is compiled once and not for each element of a run.
+#define INLINE __forceinline__
+#define CALL __noinline__
+
 template <class W> DEVICE W negate(W x) {
     if constexpr (is_float<W>) return -x;
     else return W(0 - (Unsigned<W>)x);

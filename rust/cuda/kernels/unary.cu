@@ -12,13 +12,11 @@ template <class T, class Op> __global__ void unary(T* y, const T* x, u32 order, 
     store_run(y, rows, run, 0, values);
 }
 
-// `x` has the working type `W`. A long function is a CALL, so that it is compiled once and not for each element.
+// `x` has the working type `W`.
 #define ROW(Name, linkage, ...) \
     struct Name { \
         template <class W> static __device__ linkage W apply(W x, u32 order) { return __VA_ARGS__; } \
     };
-#define INLINE __forceinline__
-#define CALL __noinline__
 
 ROW(Neg, INLINE, negate(x))
 ROW(Abs, INLINE, magnitude(x))
@@ -30,7 +28,7 @@ ROW(Ceil, INLINE, ceil(x))
 ROW(Round, INLINE, rint(x))
 ROW(Trunc, INLINE, trunc(x))
 ROW(Reciprocal, INLINE, 1 / x)
-ROW(Square, INLINE, x* x)
+ROW(Square, INLINE, x * x)
 ROW(Cube, INLINE, x * x * x)
 ROW(InverseSquare, INLINE, 1 / (x * x))
 ROW(Sqrt, INLINE, sqrt(x))
@@ -61,6 +59,6 @@ ROW(Lgamma, CALL, lgamma(x))
 ROW(Digamma, CALL, W(digamma(x)))
 ROW(Polygamma, CALL, W(polygamma(order, x)))
 ROW(Sigmoid, INLINE, sigmoid(x))
-ROW(Silu, INLINE, x* sigmoid(x))
-ROW(Gelu, INLINE, x* normal_cdf(x))
-ROW(GeluTanh, INLINE, x* gelu_tanh_gate(x))
+ROW(Silu, INLINE, x * sigmoid(x))
+ROW(Gelu, INLINE, x * normal_cdf(x))
+ROW(GeluTanh, INLINE, x * gelu_tanh_gate(x))

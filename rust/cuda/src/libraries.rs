@@ -118,6 +118,13 @@ pub fn set_package_folders(folders: Vec<PathBuf>) {
     *PACKAGE_FOLDERS.lock() = folders;
 }
 
+/// For tests and benchmarks, which have no Python to ask: takes the wheels of the active virtual environment.
+pub fn use_virtual_environment() {
+    let versions = std::env::var_os("VIRTUAL_ENV").and_then(|root| Path::new(&root).join("lib").read_dir().ok());
+    let packages = versions.into_iter().flatten().flatten().map(|version| version.path().join("site-packages"));
+    set_package_folders(packages.collect());
+}
+
 impl Library {
     /// Loads the library, if that has not been tried yet.
     pub fn search(&self) -> &Search {

@@ -53,12 +53,7 @@ pub struct Bench {
 
 impl Bench {
     pub fn from_arguments() -> Result<Bench> {
-        // Python finds pip's libraries by itself. Here they are those of the active environment.
-        let versions =
-            std::env::var_os("VIRTUAL_ENV").and_then(|root| std::path::Path::new(&root).join("lib").read_dir().ok());
-        libraries::set_package_folders(
-            versions.into_iter().flatten().flatten().map(|entry| entry.path().join("site-packages")).collect(),
-        );
+        libraries::use_virtual_environment();
         let gpu = rushlight_cuda::gpu(0)?;
         libraries::NVRTC.load()?;
         let words = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

@@ -36,6 +36,10 @@ pub unsafe fn fill(gpu: &Gpu, value: Scalar, y: &Buffer) -> Result<()> {
 }
 
 pub unsafe fn copy(gpu: &Gpu, x: &Buffer, y: &Buffer) -> Result<()> {
+    // Other families copy operands that may be empty.
+    if y.numel() == 0 {
+        return Ok(());
+    }
     // SAFETY: the rows are those of `y` and `x`.
     unsafe {
         if x.dtype != y.dtype {

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 use rushlight_base::{Backend, Buffer, Buffers, DType, Element, Layout, Primitive, Result, Scalar};
 use rushlight_cpu::Cpu;
-use rushlight_cuda::Gpu;
+use rushlight_cuda::{Gpu, libraries};
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -20,6 +20,7 @@ macro_rules! require_device {
 /// One test at a time has the device, since a fault goes to whoever synchronises next.
 pub fn reserve_device() -> Option<MutexGuard<'static, ()>> {
     static DEVICE: Mutex<()> = Mutex::new(());
+    libraries::use_virtual_environment();
     if let Err(error) = rushlight_cuda::gpu(0) {
         assert!(std::env::var_os("RUSHLIGHT_CUDA_SIM").is_none(), "the simulator has no device: {error}");
         // The test harness would hide `eprintln!`.
