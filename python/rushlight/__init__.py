@@ -73,6 +73,7 @@ _LAZY_MODULES = {
     "amp",
     "backends",
     "cuda",
+    "distributed",
     "distributions",
     "linalg",
     "multiprocessing",
@@ -106,6 +107,7 @@ _LAZY_NAMES = {
 
 if _typing.TYPE_CHECKING:
     from rushlight import amp, cuda, distributions, linalg, sparse, special, testing, utils, vision
+    from rushlight import distributed
     from rushlight._printing import set_printoptions
     from rushlight.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
     from rushlight import safetensors, serialization

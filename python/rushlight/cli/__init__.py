@@ -11,6 +11,7 @@ import rushlight
 _COMMANDS = {
     "doctor": "show what is found of the CPU and of CUDA, and how to mend what is missing",
     "info": "show the version, the SIMD level and the number of threads",
+    "launch": "run a script once for each rank of a distributed job",
 }
 
 

@@ -1,5 +1,7 @@
 """Layers, losses and the `Module` that models are made of."""
 
+import typing as _typing
+
 from rushlight.nn import functional as functional
 from rushlight.nn import grad as grad
 from rushlight.nn import init as init
@@ -9,3 +11,17 @@ from rushlight.nn.parameter import Parameter as Parameter
 
 # isort: split
 from rushlight.nn import utils as utils  # it stands on the modules
+
+if _typing.TYPE_CHECKING:
+    from rushlight.nn import parallel as parallel
+    from rushlight.nn.parallel import DataParallel as DataParallel
+else:
+
+    def __getattr__(name: str) -> object:
+        # On first use, because they bring `rushlight.distributed` with them.
+        if name not in ("parallel", "DataParallel"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from importlib import import_module
+
+        parallel = import_module("rushlight.nn.parallel")
+        return parallel if name == "parallel" else parallel.DataParallel

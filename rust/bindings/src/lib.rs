@@ -17,6 +17,7 @@ mod export;
 mod gil;
 mod handle;
 mod memory;
+mod nccl;
 mod numpy;
 mod optimizer;
 mod settings;
@@ -35,6 +36,7 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     settings::register(module)?;
     autograd::register(module)?;
     cuda::register(module)?;
+    nccl::register(module)?;
     gil::register(module)?;
     memory::register(module)?;
     shared::register(module)?;

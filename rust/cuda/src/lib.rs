@@ -21,6 +21,7 @@ mod gpu;
 mod heap;
 pub mod libraries;
 mod linalg;
+pub mod nccl;
 mod pinned;
 mod product;
 mod run;

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from rushlight._C import Tensor, int64
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.common_types import _Device, _DType
 from rushlight.nn.modules._layer import Layer, reset_affine, wrong_dims
+from rushlight.nn.modules.module import Module
+
+if TYPE_CHECKING:
+    from rushlight.distributed import ProcessGroup
 
 
 class _NormBase(Layer):
@@ -106,3 +110,53 @@ class BatchNorm3d(_BatchNorm):
     """`BatchNorm1d` for `(batch, channels, depth, height, width)`."""
 
     _input_dims = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch norm that trains with the statistics of all ranks' samples together, on the CPU or a GPU.
+
+    In eval mode, or outside a job, it is plain batch norm.
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: ProcessGroup | None = None,
+        device: _Device = None,
+        dtype: _DType = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+        self.process_group = process_group
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.dim() < 2:
+            raise ValueError(f"expected at least 2D input, not shape {list(input.shape)}")
+
+    def forward(self, input: Tensor) -> Tensor:
+        from rushlight import distributed
+        from rushlight.nn.parallel._sync_batch_norm import normalize
+
+        if not (self.training and distributed.is_initialized() and distributed.get_world_size(self.process_group) > 1):
+            return super().forward(input)
+        self._check_input_dim(input)
+        return normalize(self, input)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: ProcessGroup | None = None) -> Module:
+        """`module` with a `SyncBatchNorm` in the place of each batch norm. They keep their parameters and buffers."""
+        converted = module
+        if isinstance(module, _BatchNorm):
+            settings = module.num_features, module.eps, module.momentum, module.affine, module.track_running_stats
+            converted = cls(*settings, process_group).train(module.training)
+            for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+                setattr(converted, name, getattr(module, name))
+        for name, child in list(module._modules.items()):
+            if child is not None:
+                setattr(converted, name, cls.convert_sync_batchnorm(child, process_group))
+        return converted

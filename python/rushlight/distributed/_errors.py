@@ -1,0 +1,37 @@
+"""What goes wrong between processes."""
+
+from collections.abc import Iterable
+
+
+class DistError(RuntimeError):
+    """The base of the errors of `rushlight.distributed`."""
+
+    __module__ = "rushlight.distributed"
+
+
+class DistBackendError(DistError):
+    """A collective failed: the ranks disagreed, one of them left, or the time ran out."""
+
+    __module__ = "rushlight.distributed"
+
+
+class DistNetworkError(DistError):
+    """The start-up service could not listen, could not be reached, or turned this process away."""
+
+    __module__ = "rushlight.distributed"
+
+
+class DistStoreError(DistError):
+    """Not every rank came to the start-up."""
+
+    __module__ = "rushlight.distributed"
+
+
+def named(role: str, numbers: Iterable[int]) -> str:
+    """Such as "rank 1" or "ranks 1, 2 and 5"."""
+    words = [str(number) for number in sorted(numbers)]
+    if len(words) == 1:
+        return f"{role} {words[0]}"
+    if len(words) > 9:
+        words[8:] = [f"{len(words) - 8} more"]
+    return f"{role}s {', '.join(words[:-1])} and {words[-1]}"

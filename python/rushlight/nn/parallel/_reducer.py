@@ -1,0 +1,201 @@
+"""Averages the ranks' gradients, in buckets that travel while the backward pass goes on.
+
+A rank cannot know which gradients the others will have. So all follow one plan, made from the step before, and send
+zeros for what they lack. When the pass ends they compare notes, and make up for whatever the plan did not foresee.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import rushlight as rl
+from rushlight import _C
+from rushlight._C import Tensor
+from rushlight.distributed import ProcessGroup, ReduceOp, Work, all_reduce, broadcast
+from rushlight.distributed._collectives import described
+
+# The last bucket is the only one that cannot hide behind the backward pass, so it is small.
+_LAST_BUCKET_BYTES = 1 << 20
+
+
+def in_buckets(tensors: Sequence[Tensor], order: Iterable[int], capacity: float, first: float) -> list[list[int]]:
+    """The numbers in `order`, in runs of one dtype and device that end once they hold `capacity` bytes."""
+    buckets: list[list[int]] = []
+    filling: dict[tuple[Any, str], tuple[list[int], float]] = {}
+    for number in order:
+        tensor = tensors[number]
+        kind = tensor.dtype, str(tensor.device)
+        bucket, room = filling.get(kind, ([], 0))
+        if room <= 0:
+            bucket, room = [], capacity if kind in filling else first
+            buckets.append(bucket)
+        bucket.append(number)
+        filling[kind] = bucket, room - tensor.nbytes
+    return buckets
+
+
+def _parts(flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [part.view(x.shape) for part, x in zip(flat.split([x.numel() for x in tensors]), tensors, strict=True)]
+
+
+@rl.no_grad()
+def copy_from_first_rank(tensors: Sequence[Tensor], group: ProcessGroup, capacity: float) -> None:
+    for bucket in in_buckets(tensors, range(len(tensors)), capacity, capacity) if group.size() > 1 else ():
+        members = [tensors[number] for number in bucket]
+        flat = rl.cat([tensor.reshape(-1) for tensor in members])
+        broadcast(flat, group=group, group_src=0)
+        for tensor, part in zip(members, _parts(flat, members), strict=True) if group.rank() else ():
+            tensor.data.copy_(part)  # unseen by a graph that has saved it, which is as it is on rank 0
+
+
+@dataclass
+class _Pass:
+    """What has happened so far in one backward pass."""
+
+    # For each bucket of the plan, the gradients that it waits for.
+    awaited: list[set[int]]
+    # In which place each gradient came.
+    arrivals: dict[int, int] = field(default_factory=dict)
+    # Gradients that changed after their bucket had left, as they do when a backward pass runs another within it.
+    late: set[int] = field(default_factory=set)
+    sent: list[tuple[list[int], Tensor, Work | None]] = field(default_factory=list)
+
+
+class Reducer:
+    """The parameters' hooks hold it weakly, so it stops working when its `DistributedDataParallel` goes."""
+
+    def __init__(
+        self, parameters: Sequence[Tensor], group: ProcessGroup, capacity: float, afterwards: Callable[[], None]
+    ) -> None:
+        self._parameters, self._capacity, self._afterwards = parameters, capacity, afterwards
+        # With a communicator of its own, no collective of the model's can come between the buckets in another order on
+        # another rank. Two of NCCL's may block each other, though.
+        self._group = group if group._uses_nccl else group._duplicate()
+        self._plan: list[list[int]] = []
+        self._bucket_of: dict[int, int] = {}
+        self._pass: _Pass | None = None
+        self._hooks: dict[int, Any] = {}
+        self.is_armed = False
+
+    def __del__(self) -> None:
+        for hook in getattr(self, "_hooks", {}).values():
+            hook.remove()
+
+    def expect_backward(self, outputs: Iterable[Tensor]) -> None:
+        """Average in the next backward pass that reaches a parameter, and in every one that goes through `outputs`."""
+        this = weakref.ref(self)
+        for number, parameter in enumerate(self._parameters):
+            if number not in self._hooks and parameter.requires_grad:
+                self._hooks[number] = parameter.register_post_accumulate_grad_hook(partial(_on_gradient, this, number))
+        for output in outputs:
+            if output.grad_fn is not None:
+                output.register_hook(partial(_on_output, this))
+        self.is_armed = True
+
+    def begin(self) -> None:
+        if self._pass is None and _C.after_backward(self._end):
+            self._pass = _Pass([set(bucket) for bucket in self._plan])
+
+    def note_gradient(self, number: int) -> None:
+        if self.is_armed:
+            self.begin()
+        if (current := self._pass) is None:
+            return
+        current.arrivals.setdefault(number, len(current.arrivals))
+        if (bucket := self._bucket_of.get(number)) is None:
+            return
+        if bucket < len(current.sent):
+            current.late.add(number)
+        current.awaited[bucket].discard(number)
+        while len(current.sent) < len(self._plan) and not current.awaited[len(current.sent)]:
+            self._send(current, self._plan[len(current.sent)])
+
+    @rl.no_grad()
+    def _send(self, current: _Pass, bucket: list[int]) -> None:
+        """The bucket is a copy, so the gradients stay this rank's own until the pass has ended well."""
+        pieces = []
+        for parameter in map(self._parameters.__getitem__, bucket):
+            grad = rl.zeros_like(parameter) if parameter.grad is None else parameter.grad
+            pieces.append((grad.to_dense() if grad.is_sparse else grad).reshape(-1))
+        flat = _C.own_handle(rl.cat(pieces))
+        work = self._group._run(
+            f"the average of gradient bucket {len(current.sent)}, {described(flat)}",
+            lambda engine, _, outputs: engine.all_reduce(outputs[0], ReduceOp.AVG),
+            [],
+            [flat],
+            async_op=True,
+        )
+        current.sent.append((bucket, flat, work))
+
+    def _compare_notes(self, current: _Pass) -> list[list[int]]:
+        """For each parameter, the largest over the ranks of: dense, sparse dimensions, late, and place of arrival."""
+        notes = []
+        for number, parameter in enumerate(self._parameters):
+            grad = parameter.grad if parameter.requires_grad else None
+            is_dense, sparse_dims = (False, 0) if grad is None else (not grad.is_sparse, grad.sparse_dim())
+            notes.append([is_dense, sparse_dims, number in current.late, current.arrivals.get(number, -1)])
+        table = rl.tensor(notes, dtype=rl.int32, device="cpu")
+        self._group._on_host("the end of a backward pass", lambda host: host.all_reduce(table.view(-1), ReduceOp.MAX))
+        largest: list[list[int]] = table.tolist()
+        return largest
+
+    def _end(self, succeeded: bool) -> None:
+        current, self._pass, self.is_armed = self._pass, None, False
+        if current is None or not succeeded:
+            return
+        for bucket in self._plan[len(current.sent) :]:
+            self._send(current, bucket)
+        notes = self._compare_notes(current)
+        dense = {number for number, (is_dense, *_) in enumerate(notes) if is_dense}
+        unforeseen = [number for number in sorted(dense) if number not in self._bucket_of or notes[number][2]]
+        for bucket in in_buckets(self._parameters, unforeseen, self._capacity, self._capacity):
+            self._send(current, bucket)
+        with rl.no_grad():
+            for number, (is_dense, sparse_dims, *_) in enumerate(notes):
+                if sparse_dims and not is_dense:
+                    self._average_sparse(self._parameters[number], sparse_dims)
+            while current.sent:
+                self._receive(*current.sent.pop(0), dense)
+        arrived = {number for number in dense if notes[number][3] >= 0}
+        if arrived != self._bucket_of.keys():
+            last_first = sorted(arrived, key=lambda number: (notes[number][3], number), reverse=True)
+            first = min(self._capacity, _LAST_BUCKET_BYTES)
+            self._plan = in_buckets(self._parameters, last_first, self._capacity, first)[::-1]
+            self._bucket_of = {number: place for place, bucket in enumerate(self._plan) for number in bucket}
+        self._afterwards()
+
+    def _average_sparse(self, parameter: Tensor, sparse_dims: int) -> None:
+        if parameter.grad is None:
+            indices = parameter.new_empty((sparse_dims, 0), dtype=rl.int64)
+            values = parameter.new_empty((0, *parameter.shape[sparse_dims:]))
+            parameter.grad = _C.sparse_from_parts(indices, values, parameter.shape)
+        all_reduce(parameter.grad, ReduceOp.AVG, self._group)
+
+    def _receive(self, bucket: list[int], flat: Tensor, work: Work | None, dense: set[int]) -> None:
+        """The gradients become parts of the bucket, which saves copying it back, and frees their old memory."""
+        assert work is not None
+        work.wait()
+        members = [self._parameters[number] for number in bucket]
+        for number, parameter, part in zip(bucket, members, _parts(flat, members), strict=True):
+            if number not in dense:
+                continue
+            if not parameter.is_contiguous():
+                part = rl.empty_like(parameter).copy_(part)
+            if (grad := parameter.grad) is None or grad.is_sparse:
+                parameter.grad = part.detach()
+            else:
+                grad.data = part
+
+
+def _on_gradient(reducer: weakref.ref[Reducer], number: int, _: Tensor) -> None:
+    if (alive := reducer()) is not None:
+        alive.note_gradient(number)
+
+
+def _on_output(reducer: weakref.ref[Reducer], _: Tensor) -> None:
+    if (alive := reducer()) is not None:
+        alive.begin()

@@ -1,0 +1,74 @@
+"""The jobs that check the collectives and the wrappers from the inside, and the ways to start one."""
+
+import shlex
+import sys
+
+import pytest
+
+import rushlight as rl
+import rushlight.distributed as dist
+from distributed.harness import EXAMPLES, LAUNCH, MPIEXEC, assert_every_check_passes, launch, reserved_port, run
+
+
+@pytest.mark.parametrize("script", ["job_collectives.py", "job_models.py"])
+def test_three_ranks_pass_every_check(script):
+    assert_every_check_passes(script, 3, "gloo", "cpu")
+
+
+SUMS = ["rank 0: [[2, 4], [6, 8]]", "rank 1: [[2, 4], [6, 8]]"]
+
+
+def test_the_example_runs_under_the_launcher():
+    assert sorted(launch(2, EXAMPLES / "allreduce.py").splitlines()) == SUMS
+
+
+def test_the_example_runs_under_mpiexec():
+    output = run(*MPIEXEC, "-n", 2, sys.executable, EXAMPLES / "allreduce.py")
+    assert sorted(output.splitlines()) == SUMS
+
+
+def test_gotorch_spellings_write_a_log_for_each_rank(tmp_path):
+    command = shlex.join([sys.executable, str(EXAMPLES / "allreduce.py")])
+    (tmp_path / "0.log").write_text("from an earlier run\n")
+    with reserved_port() as port:
+        flags = ["-nprocPerNode=2", "-masterAddr=127.0.0.1", f"-masterPort={port}", f"-trainingCmd={command}"]
+        assert run(*LAUNCH, *flags, cwd=tmp_path) == ""
+    assert [(tmp_path / f"{rank}.log").read_text().strip() for rank in range(2)] == SUMS
+
+
+def test_spawned_processes_meet_by_tcp(tmp_path):
+    (script := tmp_path / "spawning.py").write_text("""
+import sys
+import rushlight as rl
+
+def main(rank, port):
+    rl.distributed.init_process_group("mpi", init_method=f"tcp://127.0.0.1:{port}", rank=rank, world_size=2)
+    rl.distributed.all_reduce(x := rl.tensor([[1, 2], [3, 4]]))
+    sys.stdout.write(f"rank {rank}: {x.tolist()}\\n")
+
+if __name__ == "__main__":
+    rl.multiprocessing.spawn(main, (sys.argv[1],), nprocs=2)
+""")
+    with reserved_port() as port:
+        assert sorted(run(sys.executable, script, port).splitlines()) == SUMS
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({}, ValueError, "RANK is not set"),
+        ({"rank": 0, "world_size": 1}, ValueError, "MASTER_PORT is not set"),
+        ({"rank": 2, "world_size": 2}, ValueError, "no rank 2"),
+        ({"backend": "ucc"}, ValueError, "back end must be"),
+        ({"init_method": "tcp://127.0.0.1"}, ValueError, "tcp://ADDRESS:PORT"),
+        ({"init_method": "tcp://127.0.0.1:99999"}, ValueError, "tcp://ADDRESS:PORT"),
+        ({"timeout": 5}, TypeError, "timedelta"),
+    ],
+)
+def test_bad_settings_are_refused_before_anything_starts(arguments, error, message, monkeypatch):
+    for name in ("RANK", "WORLD_SIZE", "MASTER_PORT"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(error, match=message):
+        dist.init_process_group(**arguments)
+    with pytest.raises(ValueError, match="call init_process_group first"):
+        dist.all_reduce(rl.ones(1))
