@@ -1,6 +1,7 @@
 """Pillow, which is optional."""
 
 import sys
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +12,16 @@ def require(module: str = "Image") -> Any:
         return import_module(f"PIL.{module}")
     except ImportError as error:
         raise ImportError('this needs Pillow: run pip install ".[vision]" in a checkout of rushlight') from error
+
+
+@cache
+def version() -> tuple[int, int]:
+    """The major and minor version whose bits the native code gives: the installed one, or else 13.0."""
+    try:
+        major, minor = import_module("PIL").__version__.split(".")[:2]
+    except ImportError:
+        return 13, 0
+    return int(major), int(minor)
 
 
 def is_image(value: object) -> bool:

@@ -54,12 +54,13 @@ impl Drop for Shift {
 
 /// Runs work in the core without the GIL.
 pub fn release<T: Send>(py: Python<'_>, work: impl FnOnce() -> T + Send) -> T {
-    park_at_exit(|| {
-        py.detach(|| {
-            let _working = Shift::begin(true);
-            work()
-        })
-    })
+    park_at_exit(|| py.detach(|| in_core(work)))
+}
+
+/// Runs work in the core on a thread that does not hold the GIL.
+pub fn in_core<T>(work: impl FnOnce() -> T) -> T {
+    let _working = Shift::begin(true);
+    work()
 }
 
 /// Runs Python code from the core. `None` once the interpreter is shutting down.

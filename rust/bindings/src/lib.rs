@@ -24,6 +24,7 @@ mod settings;
 mod shared;
 mod tensor;
 mod types;
+mod vision;
 
 use pyo3::prelude::*;
 
@@ -40,6 +41,7 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     gil::register(module)?;
     memory::register(module)?;
     shared::register(module)?;
+    vision::register(module)?;
     add_functions!(module: construct::tensor, construct::as_tensor, numpy::from_numpy);
     add_functions!(module: dlpack::to_capsule, dlpack::from_capsule, optimizer::optimizer_step);
     export::register(module)

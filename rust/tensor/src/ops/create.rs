@@ -80,7 +80,8 @@ fn arange(start: Scalar, end: Scalar, step: Scalar, dtype: Option<DType>, device
 }
 
 impl Tensor {
-    pub(crate) fn empty(shape: &[usize], dtype: DType, device: Device) -> Result<Tensor> {
+    #[doc(hidden)]
+    pub fn empty(shape: &[usize], dtype: DType, device: Device) -> Result<Tensor> {
         Tensor::allocate(Layout::contiguous(shape), dtype, device)
     }
 

@@ -143,6 +143,11 @@ impl Generator {
         Ok(chosen.clone())
     }
 
+    /// The next 32 bits.
+    pub fn next_u32(&self) -> u32 {
+        self.0.lock().next_u32()
+    }
+
     pub(super) fn next_u64(&self) -> u64 {
         self.0.lock().next_u64()
     }

@@ -1,0 +1,27 @@
+"""Datasets of `(image, label)`. A transform is handed a Pillow image, unless it is one that runs natively."""
+
+from rushlight.vision.datasets import folder
+from rushlight.vision.datasets._base import VisionDataset
+from rushlight.vision.datasets._cifar import CIFAR10, CIFAR100
+from rushlight.vision.datasets._fake import FakeData
+from rushlight.vision.datasets._lsun import LSUN, LSUNClass
+from rushlight.vision.datasets._mnist import MNIST, FashionMNIST
+from rushlight.vision.datasets._recordio import RecordIO
+from rushlight.vision.datasets._tar import TarImages
+from rushlight.vision.datasets.folder import DatasetFolder, ImageFolder
+
+__all__ = [
+    "CIFAR10",
+    "CIFAR100",
+    "LSUN",
+    "MNIST",
+    "DatasetFolder",
+    "FakeData",
+    "FashionMNIST",
+    "ImageFolder",
+    "LSUNClass",
+    "RecordIO",
+    "TarImages",
+    "VisionDataset",
+    "folder",
+]

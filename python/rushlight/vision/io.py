@@ -1,0 +1,150 @@
+"""Image files as uint8 tensors of shape `[C, H, W]`. JPEG and PNG are decoded natively, and the rest needs Pillow."""
+
+import os
+from enum import Enum
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import rushlight as rl
+from rushlight import _C
+from rushlight._C import Tensor
+from rushlight.vision import _pillow, _reading
+from rushlight.vision.transforms.functional import to_pil_image
+
+__all__ = [
+    "ImageReadMode",
+    "decode_image",
+    "decode_jpeg",
+    "decode_png",
+    "encode_jpeg",
+    "encode_png",
+    "read_file",
+    "read_image",
+    "write_file",
+    "write_jpeg",
+    "write_png",
+]
+
+_Path = str | os.PathLike[str]
+_PILLOW_MODES = (None, "L", "LA", "RGB", "RGBA")
+_ORIENTATION_TAG = 274
+# By EXIF orientation: the dimensions to flip. From 5 on, rows and columns are swapped first.
+_FLIPS = {2: [2], 3: [1, 2], 4: [1], 5: [], 6: [2], 7: [1, 2], 8: [1]}
+
+
+class ImageReadMode(Enum):
+    """The channels to give. `UNCHANGED` keeps the file's own, but gives a palette's colours, and RGB for CMYK."""
+
+    UNCHANGED = 0
+    GRAY = 1
+    GRAY_ALPHA = 2
+    RGB = 3
+    RGB_ALPHA = 4
+
+
+_Mode = ImageReadMode | str
+
+
+def _as_tensor(data: bytes) -> Tensor:
+    return rl.tensor(np.frombuffer(data, np.uint8), device="cpu")
+
+
+def _as_bytes(data: Tensor) -> bytes:
+    if not isinstance(data, Tensor) or data.dtype != rl.uint8 or data.ndim != 1:
+        raise TypeError("a file's content must be a uint8 tensor with one dimension, as read_file gives")
+    return data.numpy(force=True).tobytes()
+
+
+def read_file(path: _Path) -> Tensor:
+    """A file's bytes."""
+    return _as_tensor(Path(path).read_bytes())
+
+
+def write_file(filename: _Path, data: Tensor) -> None:
+    """Writes bytes to a file."""
+    Path(filename).write_bytes(_as_bytes(data))
+
+
+def _decode(name: str, data: bytes, mode: _Mode, upright: bool) -> Tensor:
+    if isinstance(mode, str):
+        mode = ImageReadMode.__members__.get(mode.upper().replace("RGBA", "RGB_ALPHA"), mode)
+    channels = ImageReadMode(mode).value
+    try:
+        image = _C.decode_image(data, channels or None)
+    except OSError as refusal:
+        try:
+            pixels = np.atleast_3d(_reading.read(name, data, _PILLOW_MODES[channels]))
+        except (ImportError, OSError):
+            if data.startswith((_reading.JPEG, _reading.PNG)):
+                raise OSError(f"{name}: {refusal}") from None
+            raise
+        image = rl.tensor(pixels, device="cpu").permute(2, 0, 1)
+    orientation = _pillow.require().open(BytesIO(data)).getexif().get(_ORIENTATION_TAG) if upright else None
+    if orientation in _FLIPS:
+        image = (image.transpose(1, 2) if orientation >= 5 else image).flip(_FLIPS[orientation])
+    return image.contiguous()
+
+
+def decode_image(
+    input: Tensor | _Path, mode: _Mode = ImageReadMode.UNCHANGED, apply_exif_orientation: bool = False
+) -> Tensor:
+    """Decodes a file, given by its path or its bytes. The format is told by the content."""
+    if isinstance(input, str | os.PathLike):
+        return _decode(os.fspath(input), Path(input).read_bytes(), mode, apply_exif_orientation)
+    return _decode("the data", _as_bytes(input), mode, apply_exif_orientation)
+
+
+def read_image(path: _Path, mode: _Mode = ImageReadMode.UNCHANGED, apply_exif_orientation: bool = False) -> Tensor:
+    """Decodes a file."""
+    return decode_image(path, mode, apply_exif_orientation)
+
+
+def decode_png(input: Tensor, mode: _Mode = ImageReadMode.UNCHANGED, apply_exif_orientation: bool = False) -> Tensor:
+    """Decodes a file's bytes."""
+    return decode_image(input, mode, apply_exif_orientation)
+
+
+def decode_jpeg(
+    input: Tensor | list[Tensor],
+    mode: _Mode = ImageReadMode.UNCHANGED,
+    device: Any = "cpu",
+    apply_exif_orientation: bool = False,
+) -> Any:
+    """Decodes the bytes of a file, or of each in a list, on the CPU, and moves the result to `device`."""
+    if isinstance(input, list):
+        return [decode_jpeg(data, mode, device, apply_exif_orientation) for data in input]
+    return decode_image(input, mode, apply_exif_orientation).to(device)
+
+
+def _encode(image: Tensor, form: str, **options: int) -> Tensor:
+    if not isinstance(image, Tensor) or image.dtype != rl.uint8 or image.ndim != 3:
+        raise TypeError("an image to encode must be a uint8 tensor of shape [C, H, W]")
+    to_pil_image(image).save(file := BytesIO(), form, **options)
+    return _as_tensor(file.getvalue())
+
+
+def encode_jpeg(input: Tensor, quality: int = 75) -> Tensor:
+    """The bytes of a JPEG file, by Pillow."""
+    if not 1 <= quality <= 100:
+        raise ValueError(f"quality must be from 1 to 100, not {quality}")
+    return _encode(input, "JPEG", quality=quality)
+
+
+def encode_png(input: Tensor, compression_level: int = 6) -> Tensor:
+    """The bytes of a PNG file, by Pillow."""
+    if not 0 <= compression_level <= 9:
+        raise ValueError(f"compression_level must be from 0 to 9, not {compression_level}")
+    return _encode(input, "PNG", compress_level=compression_level)
+
+
+def write_jpeg(input: Tensor, filename: _Path, quality: int = 75) -> None:
+    """Writes a JPEG file."""
+    write_file(filename, encode_jpeg(input, quality))
+
+
+def write_png(input: Tensor, filename: _Path, compression_level: int = 6) -> None:
+    """Writes a PNG file."""
+    write_file(filename, encode_png(input, compression_level))

@@ -1,0 +1,70 @@
+"""The transforms as functions, with nothing random. Most take a Pillow image, or a tensor `[..., C, H, W]`."""
+
+from rushlight.vision.transforms._settings import InterpolationMode
+from rushlight.vision.transforms.functional._colour import (
+    adjust_brightness,
+    adjust_contrast,
+    adjust_gamma,
+    adjust_hue,
+    adjust_saturation,
+    gaussian_blur,
+    invert,
+    rgb_to_grayscale,
+    to_grayscale,
+)
+from rushlight.vision.transforms.functional._convert import (
+    convert_image_dtype,
+    get_dimensions,
+    get_image_num_channels,
+    get_image_size,
+    normalize,
+    pil_to_tensor,
+    to_pil_image,
+    to_tensor,
+)
+from rushlight.vision.transforms.functional._spatial import (
+    center_crop,
+    crop,
+    erase,
+    five_crop,
+    hflip,
+    pad,
+    resize,
+    resized_crop,
+    ten_crop,
+    vflip,
+)
+from rushlight.vision.transforms.functional._warp import affine, rotate
+
+__all__ = [
+    "InterpolationMode",
+    "adjust_brightness",
+    "adjust_contrast",
+    "adjust_gamma",
+    "adjust_hue",
+    "adjust_saturation",
+    "affine",
+    "center_crop",
+    "convert_image_dtype",
+    "crop",
+    "erase",
+    "five_crop",
+    "gaussian_blur",
+    "get_dimensions",
+    "get_image_num_channels",
+    "get_image_size",
+    "hflip",
+    "invert",
+    "normalize",
+    "pad",
+    "pil_to_tensor",
+    "resize",
+    "resized_crop",
+    "rgb_to_grayscale",
+    "rotate",
+    "ten_crop",
+    "to_grayscale",
+    "to_pil_image",
+    "to_tensor",
+    "vflip",
+]

@@ -1,0 +1,159 @@
+"""Resizing, cropping, padding and flips."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import rushlight as rl
+from rushlight._C import Tensor
+from rushlight.vision import _pillow
+from rushlight.vision.transforms import _settings
+from rushlight.vision.transforms._settings import Fill, Interpolation, InterpolationMode, Picture, Sizes
+from rushlight.vision.transforms.functional._convert import get_dimensions, is_tensor
+
+
+def in_floats(img: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """Applies a function of float batches to any images, and rounds back to their dtype."""
+    batch = img.reshape(-1, *get_dimensions(img))
+    result = change(batch if img.dtype in (rl.float32, rl.float64) else batch.float())
+    if not img.is_floating_point():
+        result = result.round().clamp(0, 255) if img.dtype == rl.uint8 else result.round()
+    return result.to(img.dtype).reshape(*img.shape[:-2], *result.shape[-2:])
+
+
+def pillow_colour(img: Picture, fill: Fill) -> Any:
+    values = _settings.per_channel("fill", fill, len(img.getbands()))
+    values = values if img.mode == "F" else [int(value) for value in values]
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def resize(
+    img: Picture,
+    size: Sizes,
+    interpolation: Interpolation = InterpolationMode.BILINEAR,
+    max_size: int | None = None,
+    antialias: bool | None = True,
+) -> Picture:
+    """To a height and a width, or with one number so that the shorter side has it and the longer at most `max_size`."""
+    mode, target = _settings.interpolation_mode(interpolation), _settings.resize_target(size, max_size)
+    _, height, width = get_dimensions(img)
+    if len(target) == 1:
+        short, long = target[0], int(target[0] * max(height, width) / min(height, width))
+        if max_size is not None and long > max_size:
+            short, long = int(max_size * short / long), max_size
+        target = [long, short] if width <= height else [short, long]
+    if target == [height, width]:
+        return img
+    if not is_tensor(img):
+        return img.resize((target[1], target[0]), _settings.pillow_filter(mode))
+    smooth = bool(antialias) and mode.value in ("bilinear", "bicubic")
+    return in_floats(img, lambda batch: rl.nn.functional.interpolate(batch, target, mode=mode.value, antialias=smooth))
+
+
+def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
+    """A rectangle, with zeros where it lies outside the image."""
+    bottom, right = top + height, left + width
+    if not is_tensor(img):
+        return img.crop((left, top, right, bottom))
+    inside = img[..., max(top, 0) : max(bottom, 0), max(left, 0) : max(right, 0)]
+    rows, columns = inside.shape[-2:]
+    if (rows, columns) == (height, width):
+        return inside
+    above, before = min(max(-top, 0), height), min(max(-left, 0), width)
+    return rl.nn.functional.pad(inside, [before, width - columns - before, above, height - rows - above])
+
+
+def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "constant") -> Picture:
+    """Adds a border: one width for all sides, two for left-right and top-bottom, or left, top, right and bottom.
+
+    The modes are `"constant"`, `"edge"`, `"reflect"` and `"symmetric"`. A negative width crops.
+    """
+    sides = _settings.sides(padding, padding_mode)
+    channels, height, width = get_dimensions(img)
+    if min(sides) < 0:
+        left, top, right, bottom = (max(-side, 0) for side in sides)
+        img = crop(img, top, left, height - top - bottom, width - left - right)
+        return pad(img, [max(side, 0) for side in sides], fill, padding_mode)
+    left, top, right, bottom = sides
+    size = (left + width + right, top + height + bottom)
+    if padding_mode == "constant" and is_tensor(img):
+        result = img.new_empty((*img.shape[:-2], size[1], size[0]))
+        colour = img.new_tensor(_settings.per_channel("fill", fill, channels))
+        result[...] = colour.view(-1, 1, 1) if img.ndim > 2 else colour
+        result[..., top : top + height, left : left + width] = img
+        return result
+    if padding_mode == "constant":
+        padded = _pillow.require().new(img.mode, size, pillow_colour(img, fill))
+        padded.paste(img, (left, top))
+    else:
+        mode: Any = padding_mode
+        rows, columns = np.pad(np.arange(height), (top, bottom), mode), np.pad(np.arange(width), (left, right), mode)
+        if is_tensor(img):
+            img = img.index_select(-2, rl.tensor(rows, device=img.device))
+            return img.index_select(-1, rl.tensor(columns, device=img.device))
+        pixels = np.asarray(img)[rows][:, columns].tobytes()
+        padded = _pillow.require().frombytes(img.mode, size, pixels, "raw", "1;8" if img.mode == "1" else img.mode)
+    if img.mode in ("P", "PA"):
+        padded.putpalette(img.getpalette())
+    return padded
+
+
+def center_crop(img: Picture, output_size: Sizes) -> Picture:
+    """The middle of the image, with zeros around it if it is too small."""
+    height, width = _settings.height_and_width(output_size)
+    spares = (have - want for have, want in zip(get_dimensions(img)[1:], (height, width), strict=True))
+    top, left = (round(spare / 2) if spare >= 0 else -(-spare // 2) for spare in spares)
+    return crop(img, top, left, height, width)
+
+
+def resized_crop(
+    img: Picture,
+    top: int,
+    left: int,
+    height: int,
+    width: int,
+    size: Sizes,
+    interpolation: Interpolation = InterpolationMode.BILINEAR,
+    antialias: bool | None = True,
+) -> Picture:
+    """`crop`, then `resize`."""
+    return resize(crop(img, top, left, height, width), size, interpolation, antialias=antialias)
+
+
+def hflip(img: Picture) -> Picture:
+    """Swaps left and right."""
+    return img.flip(-1) if is_tensor(img) else img.transpose(_pillow.require().Transpose.FLIP_LEFT_RIGHT)
+
+
+def vflip(img: Picture) -> Picture:
+    """Swaps top and bottom."""
+    return img.flip(-2) if is_tensor(img) else img.transpose(_pillow.require().Transpose.FLIP_TOP_BOTTOM)
+
+
+def spare_room(img: Picture, size: Sizes) -> tuple[int, int]:
+    """How many rows and columns a crop leaves over."""
+    want, have = _settings.height_and_width(size), tuple(get_dimensions(img)[1:])
+    if want[0] > have[0] or want[1] > have[1]:
+        raise ValueError(f"a crop of size {want} is larger than the image, of size {have}")
+    return have[0] - want[0], have[1] - want[1]
+
+
+def five_crop(img: Picture, size: Sizes) -> tuple[Picture, ...]:
+    """The top left, top right, bottom left and bottom right corners, and the middle."""
+    (rows, columns), size = spare_room(img, size), _settings.height_and_width(size)
+    return *(crop(img, top, left, *size) for top in (0, rows) for left in (0, columns)), center_crop(img, size)
+
+
+def ten_crop(img: Picture, size: Sizes, vertical_flip: bool = False) -> tuple[Picture, ...]:
+    """`five_crop` of the image, and of its mirror image."""
+    return five_crop(img, size) + five_crop(vflip(img) if vertical_flip else hflip(img), size)
+
+
+def erase(img: Tensor, i: int, j: int, h: int, w: int, v: Tensor | float, inplace: bool = False) -> Tensor:
+    """Sets `h` rows from `i` and `w` columns from `j` of a tensor to `v`."""
+    if not is_tensor(img):
+        raise TypeError("erase takes a tensor, as ToTensor makes, not a Pillow image")
+    result = img if inplace else img.clone()
+    result[..., i : i + h, j : j + w] = v
+    return result

@@ -1,0 +1,87 @@
+//! Tar archives and RecordIO shards.
+
+use super::{detached, words_of};
+use crate::types::PyGenerator;
+use parking_lot::Mutex;
+use pyo3::prelude::*;
+use rushlight_vision::archive::{self, Records, recordio, tar};
+use std::path::PathBuf;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<RecordStream>()?;
+    module.add_class::<ShardEncoder>()?;
+    add_functions!(module: scan_shard, scan_tar);
+    Ok(())
+}
+
+#[pyfunction]
+fn scan_shard(py: Python<'_>, path: PathBuf) -> PyResult<Vec<(u64, u64)>> {
+    detached(py, || recordio::chunks(&path))
+}
+
+/// Calls `visit(name, kind, target, offset, size)` for each member, and says whether the archive is compressed.
+#[pyfunction]
+fn scan_tar(path: PathBuf, visit: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let mut scanner = detached(visit.py(), || tar::Scanner::open(&path))?;
+    while let Some(entry) = detached(visit.py(), || scanner.next_entry())? {
+        visit.call1((entry.name, char::from(entry.kind), entry.target, entry.offset, entry.size))?;
+    }
+    Ok(scanner.is_compressed())
+}
+
+/// An iterator over `(name, bytes, label)`.
+#[pyclass(frozen, module = "rushlight._C")]
+pub struct RecordStream(Mutex<Records>);
+
+impl RecordStream {
+    /// Leaves this one empty.
+    pub fn take(&self) -> Records {
+        std::mem::replace(&mut self.0.lock(), Box::new(std::iter::empty()))
+    }
+}
+
+#[pymethods]
+impl RecordStream {
+    #[staticmethod]
+    fn of_shards(pieces: Vec<(PathBuf, u64, u64, u64, u64)>) -> RecordStream {
+        let piece = |(path, offset, before, start, end)| recordio::Piece { path, offset, before, records: start..end };
+        RecordStream(Mutex::new(recordio::records(pieces.into_iter().map(piece).collect())))
+    }
+
+    #[staticmethod]
+    fn of_tar(py: Python<'_>, path: PathBuf, members: Vec<(String, u64, u64, i64)>) -> PyResult<RecordStream> {
+        let member = |(name, offset, size, label)| tar::Member { name, offset, size, label };
+        detached(py, || tar::records(path, members.into_iter().map(member).collect())).map(Mutex::new).map(RecordStream)
+    }
+
+    fn shuffled(&self, capacity: usize, generator: &PyGenerator) -> RecordStream {
+        RecordStream(Mutex::new(archive::shuffled(self.take(), capacity, words_of(&generator.0))))
+    }
+
+    fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
+        this
+    }
+
+    fn __next__(&self, py: Python<'_>) -> PyResult<Option<(String, Vec<u8>, i64)>> {
+        Ok(detached(py, || self.0.lock().next().transpose())?.map(|record| (record.name, record.data, record.label)))
+    }
+}
+
+#[pyclass(module = "rushlight._C")]
+struct ShardEncoder(recordio::Encoder);
+
+#[pymethods]
+impl ShardEncoder {
+    #[new]
+    fn new() -> Self {
+        ShardEncoder(recordio::Encoder::default())
+    }
+
+    fn push(&mut self, py: Python<'_>, image: &[u8], label: i64) -> PyResult<Vec<u8>> {
+        detached(py, || self.0.push(image, label))
+    }
+
+    fn flush(&mut self, py: Python<'_>) -> PyResult<Vec<u8>> {
+        detached(py, || self.0.flush())
+    }
+}
