@@ -89,7 +89,7 @@ def transformer():
     return language(Transformer(), ("AdamW", {"lr": 0.01}))
 
 
-def sparse_embedding(optimizer=("SGD", {"lr": 1.0})):
+def sparse_embedding(optimizer=("SGD", {"lr": 5.0})):
     model = nn.Sequential(nn.Embedding(40, 1, sparse=True), nn.Flatten(), nn.Sigmoid())
     return model, rl.randint(40, (16, 4)), rl.rand(16, 4).round(), F.binary_cross_entropy, optimizer
 

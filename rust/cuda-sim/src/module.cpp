@@ -5,6 +5,8 @@
 
 #include <elf.h>
 
+#include <ctime>
+
 #include "sim.h"
 
 namespace {
@@ -205,6 +207,13 @@ EXPORT int cuLaunchKernel(void* handle, u32 grid_x, u32 grid_y, u32 grid_z, u32 
         Launch launch{&function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, dynamic_shared,
                       gather_parameters(*function.entry, separate, extra)};
         counters.launches++;
-        enqueue(stream, [launch = std::move(launch)] { run_kernel(launch); });
+        enqueue(stream, [launch = std::move(launch)] {
+            static const bool logged = setting("RUSHLIGHT_SIM_LOG", 0);
+            clock_t start = logged ? clock() : 0;
+            run_kernel(launch);
+            if (logged)
+                fprintf(stderr, "cuda-sim: %9.3f ms, (%u, %u, %u) blocks of (%u, %u, %u): %s\n", (clock() - start) * 1e3 / CLOCKS_PER_SEC, launch.grid.x,
+                        launch.grid.y, launch.grid.z, launch.block.x, launch.block.y, launch.block.z, launch.function->entry->name);
+        });
     });
 }
