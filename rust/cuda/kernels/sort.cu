@@ -28,12 +28,24 @@ template <class Entry> DEVICE Entry last_entry() { return Entry::of(~(typename E
 constexpr int THREADS = 256, ITEMS = 9, TILE = THREADS * ITEMS;
 
 // How many of the first `rank` entries of the merge of `a` and `b` come from `a`.
-template <class Entry, class Int> DEVICE Int split(const Entry* a, Int a_count, const Entry* b, Int b_count, Int rank) {
-    Int low = max(rank - b_count, (Int)0), high = min(rank, a_count);
+template <class Entry> DEVICE int split(const Entry* a, int a_count, const Entry* b, int b_count, int rank) {
+    int low = max(rank - b_count, 0), high = min(rank, a_count);
     while (low < high) {
-        Int middle = (low + high) / 2;
+        int middle = (low + high) / 2;
         if (b[rank - 1 - middle] < a[middle]) high = middle;
         else low = middle + 1;
+    }
+    return low;
+}
+
+// The same in global memory, where each step is slow. Each half of a warp has one rank, and probes 16 places at once.
+template <class Entry> DEVICE i64 split_together(const Entry* a, i64 a_count, const Entry* b, i64 b_count, i64 rank) {
+    i64 low = max(rank - b_count, (i64)0), high = min(rank, a_count);
+    while (__any_sync(ALL_LANES, low < high)) {
+        i64 step = (high - low + 15) / 16, probe = low + (threadIdx.x % 16 + 1) * step - 1;
+        bool is_taken = low < high && probe < high && a[probe] < b[rank - 1 - probe];
+        low += step * __popc(__ballot_sync(ALL_LANES, is_taken) >> (threadIdx.x & 16) & 0xffff);
+        high = max(low, min(high, low + step - 1));
     }
     return low;
 }
@@ -154,7 +166,10 @@ __global__ void __launch_bounds__(THREADS) merge_stretches(Target<Entry> target,
     i64 last = min(first + TILE, min(a_count + b_count, target.kept));
     if (first >= last) return;
     const Entry *a = source + (row * stretches + left) * kept, *b = a + kept;
-    if (threadIdx.x < 2) splits[threadIdx.x] = split(a, a_count, b, b_count, threadIdx.x == 0 ? first : last);
+    if (threadIdx.x < WARP) {
+        i64 found = split_together(a, a_count, b, b_count, threadIdx.x < 16 ? first : last);
+        if (threadIdx.x % 16 == 0) splits[threadIdx.x / 16] = found;
+    }
     __syncthreads();
 
     int count = (int)(last - first), from_a = (int)(splits[1] - splits[0]), rank = threadIdx.x * ITEMS;
