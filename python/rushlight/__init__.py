@@ -75,7 +75,9 @@ _LAZY_MODULES = {
     "cuda",
     "distributed",
     "distributions",
+    "jit",
     "linalg",
+    "onnx",
     "multiprocessing",
     "safetensors",
     "serialization",
@@ -110,6 +112,7 @@ if _typing.TYPE_CHECKING:
     from rushlight import distributed
     from rushlight._printing import set_printoptions
     from rushlight.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+    from rushlight import jit, onnx
     from rushlight import safetensors, serialization
     from rushlight.serialization import load, save
 else:

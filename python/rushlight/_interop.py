@@ -92,10 +92,13 @@ def from_dlpack(ext_tensor: Any, *, device: _C.device | str | None = None, copy:
 def __repr__(self: Tensor) -> str:
     from rushlight._printing import format_tensor
 
+    was_paused = _C.pause_recorder(True)  # printing a tensor must not fix it in a trace
     try:
         return format_tensor(self)
     except _C.ClosedTensorError as error:
         return f"<closed tensor: {str(error).partition(': ')[2]}>"
+    finally:
+        _C.pause_recorder(was_paused)
 
 
 @_method

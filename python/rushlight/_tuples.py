@@ -11,6 +11,11 @@ if TYPE_CHECKING:
     from rushlight._C import Tensor
 
 
+def as_integer(number: SupportsIndex) -> int:
+    """`operator.index`, except that a size stays free in a trace, where it only claims to be an `int`."""
+    return number if number.__class__ is int else operator.index(number)
+
+
 class Size(tuple[int, ...]):
     """A tensor's shape."""
 
@@ -18,7 +23,7 @@ class Size(tuple[int, ...]):
     __module__ = "rushlight"
 
     def __new__(cls, sizes: Iterable[SupportsIndex] = ()) -> Size:
-        return tuple.__new__(cls, map(operator.index, sizes))
+        return tuple.__new__(cls, map(as_integer, sizes))
 
     def numel(self) -> int:
         """The number of elements in a tensor of this shape."""

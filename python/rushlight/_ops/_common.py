@@ -1,11 +1,12 @@
 """Checks and conversions that the operation families share."""
 
 from collections.abc import Sequence
-from operator import index as as_integer
+from math import trunc
 from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._tuples import as_integer
 
 Number = bool | int | float
 Operand = Tensor | Number
@@ -27,7 +28,7 @@ def widened(input: Tensor) -> Tensor:
 
 def found_now(wrong: Tensor, later: str) -> bool:
     """Whether any flag is set. For a GPU it says no at once, and the next wait raises the fixed text `later`."""
-    if wrong.is_cpu:
+    if wrong.is_cpu or _C.recorder() is not None:  # a trace keeps the check, for any device
         return bool(wrong.any())
     _C.cuda_forbid(wrong.any(), later)
     return False
@@ -85,6 +86,11 @@ def wrap_dim(dim: int, rank: int) -> int:
     if not -rank <= dim < rank:
         raise IndexError(f"dimension {dim} is outside the range from {-rank} to {rank - 1}")
     return dim % rank
+
+
+def int_item(input: Tensor) -> int:
+    """The one value of an integer tensor. Unlike `int(input)`, it stays free in a trace."""
+    return trunc(input.item())
 
 
 def as_tuple(values: Dims) -> tuple[int, ...]:

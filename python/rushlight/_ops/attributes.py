@@ -70,7 +70,7 @@ def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Ten
     if input.ndim < 2 or (input.ndim > 2 and len(set(input.shape)) > 1):
         raise RuntimeError(f"expected a matrix, or more dimensions of one size, not shape {list(input.shape)}")
     if wrap and input.ndim == 2:
-        rows = _C.arange(len(input), device=input.device).unsqueeze(1) % (input.shape[1] + 1)
+        rows = _C.arange(input.shape[0], device=input.device).unsqueeze(1) % (input.shape[1] + 1)
         return input.masked_fill_(rows == _C.arange(input.shape[1], device=input.device), fill_value)
     diagonal = input
     while diagonal.ndim > 1:

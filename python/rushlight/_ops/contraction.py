@@ -66,9 +66,12 @@ def contract(operands: Sequence[Tensor], labels: Sequence[Labels], result: Label
     terms = [_without_repeats(operand, list(term)) for operand, term in zip(operands, labels, strict=True)]
     for operand, term in terms:
         for label, size in zip(term, operand.shape, strict=True):
-            if sizes.setdefault(label, size) == 1:
+            # Asking only of unequal sizes whether they are 1 leaves a traced batch size free.
+            if sizes.setdefault(label, size) == size:
+                continue
+            if sizes[label] == 1:
                 sizes[label] = size
-            elif size not in (1, sizes[label]):
+            elif size != 1:
                 shapes = " and ".join(str(list(part.shape)) for part in operands)
                 raise RuntimeError(f"sizes {sizes[label]} and {size} must agree in shapes {shapes}")
     for place, (operand, term) in enumerate(terms):

@@ -1,11 +1,11 @@
 """New tensors. `options` are those of `empty`: `dtype`, `device`, `requires_grad`, `layout` and `pin_memory`."""
 
 from collections.abc import Sequence
-from operator import index as as_integer
 from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._tuples import as_integer
 
 from ._common import Device, Dims, Number, Operand, count_to, unchanged
 from ._define import operation

@@ -1,10 +1,10 @@
 """Reading and writing at the places that indices or masks give."""
 
 import math
-from operator import index as as_integer
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._tuples import as_integer
 
 from ._common import (
     Dims,
@@ -135,8 +135,8 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     require_same_dtype(input, source)
     input, mask = broadcast_tensors(input, mask)
     (places,) = mask.reshape(-1).nonzero(as_tuple=True)
-    if len(places) > source.numel():
-        raise RuntimeError(f"the mask has {len(places)} places to fill, but the source {source.numel()} elements")
+    if places.shape[0] > source.numel():
+        raise RuntimeError(f"the mask has {places.shape[0]} places to fill, but the source {source.numel()} elements")
     return input.reshape(-1).scatter(0, places, source.reshape(-1)).view(input.shape)
 
 

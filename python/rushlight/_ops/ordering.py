@@ -1,12 +1,11 @@
 """Order statistics, searches and distinct values."""
 
 import math
-from operator import index as as_integer
 from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._tuples import NamedResult, named_result
+from rushlight._tuples import NamedResult, as_integer, named_result
 
 from ._common import (
     Operand,

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from operator import index as as_integer
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._tuples import as_integer
 
 from ._common import Number, accumulation_type, common_type, require_rank, require_same_dtype, widened, wrap_dim
 from ._define import operation

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from operator import index as as_integer
 from typing import Any
 
 from rushlight import _C
 from rushlight._C import Size, Tensor
+from rushlight._tuples import as_integer
 
 from ._common import (
     Dims,
@@ -33,10 +33,14 @@ def broadcast_shapes(*shapes: Dims) -> Size:
         for dim, size in enumerate(shape, len(result) - len(shape)):
             if size < 0:
                 raise ValueError(f"shape {shape} has a negative size")
-            if result[dim] == 1:
+            known = result[dim]
+            if type(known) is int and known == 1:
                 result[dim] = size
-            elif size not in (1, result[dim]):
+                continue
+            # Arithmetic, since in a trace a comparison with 1 would tie the model to its example's batch size.
+            if (known - 1) * (size - 1) * (known - size) != 0:
                 raise RuntimeError(f"shapes {' and '.join(map(str, listed))} do not broadcast")
+            result[dim] = (known + size + abs(known - size)) // 2 if known * size else 0
     return Size(result)
 
 
@@ -45,6 +49,8 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Views of the tensors, all in the shape that they broadcast to."""
     tensors = unpacked(tensors)
     shape = broadcast_shapes(*(tensor.size() for tensor in tensors))
+    if _C.recorder() is not None:
+        return tuple(tensor.expand(shape) for tensor in tensors)
     return tuple(unchanged(tensor) if tensor.shape == shape else tensor.expand(shape) for tensor in tensors)
 
 
@@ -287,7 +293,7 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
         raise RuntimeError(f"r cannot be negative, but is {r}")
     if r == 0:
         return input.new_empty(0)
-    positions = count_to(len(input), input)
+    positions = count_to(input.shape[0], input)
     chosen = positions.unsqueeze(1)
     for _ in range(r - 1):
         rows, following = (chosen[:, -1:] + (not with_replacement) <= positions).nonzero(as_tuple=True)

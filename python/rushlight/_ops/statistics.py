@@ -1,11 +1,10 @@
 """Reductions, differences and counts."""
 
 import math
-from operator import index as as_integer
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._tuples import NamedResult, named_result
+from rushlight._tuples import NamedResult, as_integer, named_result
 
 from ._common import Dims, Number, require_float, widened, wrap_dim
 from ._define import operation

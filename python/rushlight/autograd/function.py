@@ -128,6 +128,8 @@ class Function:
             dirty = {id(tensor) for tensor in ctx._dirty}
         finally:
             ctx._to_save = ctx._dirty = ctx._constant = ()
+        if (recorder := _C.recorder()) is not None:
+            recorder.custom_function(outputs, recorded, dirty)
         disown(ctx)
         fresh = {id(old): old if id(old) in dirty else new for old, new in zip(outputs, recorded, strict=True)}
         for output in outputs:

@@ -37,6 +37,7 @@ pub fn plain_number(object: &Object<'_>) -> PyResult<Option<Scalar>> {
 fn number(object: &Object<'_>) -> PyResult<Option<Scalar>> {
     match plain_number(object)? {
         None if numpy::is_scalar(object)? => plain_number(&object.call_method0(intern!(object.py(), "item"))?),
+        None => crate::trace::plain_value(object)?.map_or(Ok(None), |value| plain_number(&value)),
         found => Ok(found),
     }
 }

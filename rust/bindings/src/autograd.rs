@@ -61,6 +61,7 @@ fn run_pass<T: Send>(
     create_graph: bool,
     pass: impl FnOnce(&GradOptions) -> rushlight::Result<T> + Send,
 ) -> PyResult<T> {
+    crate::trace::tell(py, "refuse", ("a backward pass",))?;
     const PATIENCE: Duration = Duration::from_millis(100);
     let last_look = Mutex::new(Instant::now());
     let interrupt = || {

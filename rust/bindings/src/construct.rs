@@ -4,7 +4,8 @@ use crate::errors::{OrRaise, type_name};
 use crate::handle::Fresh;
 use crate::tensor::PyTensor;
 use crate::types::{PyDevice, size_object};
-use crate::{arguments, numpy};
+use crate::{arguments, numpy, trace};
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyString, PyTuple};
@@ -63,7 +64,9 @@ impl Reader {
         let wants_float = self.wanted.is_some_and(DType::is_float);
         let value = match arguments::plain_number(object) {
             Ok(Some(value)) => value,
-            Ok(None) => return Ok(false),
+            Ok(None) => {
+                return crate::trace::plain_value(object)?.map_or(Ok(false), |value| self.read_number(&value, depth));
+            }
             Err(_) if wants_float => Scalar::Float(object.extract()?),
             Err(_) => return Err(PyValueError::new_err("an integer in the data does not fit in int64")),
         };
@@ -148,27 +151,37 @@ fn dtype_argument(dtype: Option<&Object<'_>>) -> PyResult<Option<DType>> {
 /// A new tensor with a copy of `data`: a number, nested sequences, a NumPy array or a tensor.
 #[pyfunction]
 #[pyo3(signature = (data, *, dtype = None, device = None, requires_grad = false, pin_memory = false))]
-pub fn tensor(
-    data: &Object<'_>,
-    dtype: Option<&Object<'_>>,
-    device: Option<&Object<'_>>,
+pub fn tensor<'py>(
+    data: &Object<'py>,
+    dtype: Option<&Object<'py>>,
+    device: Option<&Object<'py>>,
     requires_grad: bool,
     pin_memory: bool,
-) -> PyResult<Fresh> {
+) -> PyResult<Object<'py>> {
+    if trace::is_on() {
+        return trace::ask(data.py(), "tensor", (data, dtype, device, requires_grad));
+    }
     let (tensor, shared) = convert(data, dtype_argument(dtype)?, device)?;
     let tensor = if shared { tensor.detach().duplicate(MemoryFormat::Preserve).or_raise()? } else { tensor.detach() };
     tensor.set_requires_grad(requires_grad).or_raise()?;
     if pin_memory {
         crate::cuda::pin_in_place(&tensor)?;
     }
-    Ok(Fresh::new(tensor))
+    Fresh::new(tensor).into_bound_py_any(data.py())
 }
 
 /// `data` as a tensor, sharing its memory and its history where it can.
 #[pyfunction]
 #[pyo3(signature = (data, dtype = None, device = None))]
-pub fn as_tensor(data: &Object<'_>, dtype: Option<&Object<'_>>, device: Option<&Object<'_>>) -> PyResult<Fresh> {
-    Ok(Fresh::new(convert(data, dtype_argument(dtype)?, device)?.0))
+pub fn as_tensor<'py>(
+    data: &Object<'py>,
+    dtype: Option<&Object<'py>>,
+    device: Option<&Object<'py>>,
+) -> PyResult<Object<'py>> {
+    if trace::is_on() {
+        return trace::ask(data.py(), "as_tensor", (data, dtype, device));
+    }
+    Fresh::new(convert(data, dtype_argument(dtype)?, device)?.0).into_bound_py_any(data.py())
 }
 
 /// `Tensor(2, 3)`, `Tensor([1, 2])` or `Tensor(other)`.
@@ -176,7 +189,7 @@ pub fn legacy(data: &Bound<'_, PyTuple>, device: Option<&Object<'_>>) -> PyResul
     let py = data.py();
     let sizes = match data.get_item(0) {
         Err(_) => PyTuple::new(py, [0])?.into_any(),
-        Ok(first) if data.len() > 1 || first.is_instance_of::<PyInt>() => data.clone().into_any(),
+        Ok(first) if data.len() > 1 || first.is_instance(&py.get_type::<PyInt>())? => data.clone().into_any(),
         Ok(first) if first.is_instance_of::<PyTensor>() => {
             let (source, _) = convert(&first, None, device)?;
             return if source.is_sparse() { Ok(source) } else { source.alias().or_raise() };

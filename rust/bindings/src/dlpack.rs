@@ -1,7 +1,6 @@
 //! DLPack capsules both ways, in the versioned form (1.x) and the one before it.
 
 use crate::errors::OrRaise;
-use crate::handle::Fresh;
 use crate::tensor::PyTensor;
 use pyo3::exceptions::{PyBufferError, PyRuntimeError};
 use pyo3::ffi;
@@ -160,8 +159,9 @@ fn export<M: Managed>(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAn
 
 #[pyfunction]
 #[pyo3(name = "to_dlpack_capsule")]
-pub fn to_capsule<'py>(py: Python<'py>, tensor: &PyTensor, versioned: bool) -> PyResult<Bound<'py, PyAny>> {
-    let tensor = tensor.load()?.detach();
+pub fn to_capsule<'py>(py: Python<'py>, tensor: &Bound<'py, PyTensor>, versioned: bool) -> PyResult<Bound<'py, PyAny>> {
+    crate::trace::tell(py, "read", (tensor, "DLPack"))?;
+    let tensor = tensor.get().load()?.detach();
     if tensor.is_sparse() || !(versioned || tensor.is_writable()) {
         return Err(PyBufferError::new_err("DLPack takes dense tensors, and read-only ones only from version 1.0 on"));
     }
@@ -239,9 +239,8 @@ fn import<M: Managed>(capsule: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
 
 #[pyfunction]
 #[pyo3(name = "from_dlpack_capsule")]
-pub fn from_capsule(capsule: &Bound<'_, PyAny>) -> PyResult<Fresh> {
+pub fn from_capsule<'py>(capsule: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let tensor = import::<Versioned>(capsule)?.map_or_else(|| import::<Legacy>(capsule), |tensor| Ok(Some(tensor)))?;
-    tensor
-        .map(Fresh::new)
-        .ok_or_else(|| PyRuntimeError::new_err("from_dlpack: this is no DLPack capsule, or it has been used already"))
+    let used = || PyRuntimeError::new_err("from_dlpack: this is no DLPack capsule, or it has been used already");
+    crate::trace::constant(capsule.py(), tensor.ok_or_else(used)?)
 }

@@ -10,8 +10,8 @@ use pyo3::exceptions::{PyNotImplementedError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
+use rushlight::Device;
 use rushlight::internal::{Extras, Kind, Operation, Parameter, Value, flags};
-use rushlight::{Device, Scalar};
 use smallvec::SmallVec;
 
 /// Below this many elements, giving up the GIL costs more than the work.
@@ -50,22 +50,6 @@ enum Misfit<'a, 'py> {
     Unexpected(&'a str),
 }
 
-pub fn keyword_of(parameter: &Parameter) -> &'static str {
-    parameter.name.trim_start_matches('_')
-}
-
-fn default_of(parameter: &Parameter) -> Option<Value> {
-    Some(match parameter.default {
-        "" => return None,
-        "None" => Value::None,
-        "True" => true.into(),
-        "False" => false.into(),
-        text if parameter.kind == Kind::Text => Value::Text(text.trim_matches('"').into()),
-        text if parameter.kind == Kind::Ints => Value::Ints([text.parse().ok()?][..].into()),
-        text => Value::Scalar(text.parse().map(Scalar::Int).or_else(|_| text.parse().map(Scalar::Float)).ok()?),
-    })
-}
-
 /// NumPy's and older spellings.
 fn is_alias(keyword: &str, parameter: &Parameter) -> bool {
     matches!(
@@ -79,7 +63,12 @@ impl Overload {
         let positional = operation.parameters.iter().filter(|parameter| !parameter.keyword_only).count();
         let place_of = |kind| operation.parameters.iter().position(|parameter| parameter.kind == kind);
         let free_device = place_of(Kind::Device).filter(|_| place_of(Kind::Tensor).is_none());
-        Overload { operation, defaults: operation.parameters.iter().map(default_of).collect(), positional, free_device }
+        Overload {
+            operation,
+            defaults: operation.parameters.iter().map(Parameter::default_value).collect(),
+            positional,
+            free_device,
+        }
     }
 
     /// Fills `values` and `extras`, or says why not.
@@ -101,7 +90,7 @@ impl Overload {
             let object = if place < self.positional && place < positional.len() {
                 positional[place]
             } else if let Some(found) =
-                keywords.iter().position(|(name, _)| *name == keyword_of(parameter) || is_alias(name, parameter))
+                keywords.iter().position(|(name, _)| *name == parameter.keyword() || is_alias(name, parameter))
             {
                 used |= 1 << found.min(63);
                 keywords[found].1
@@ -119,7 +108,7 @@ impl Overload {
             } else {
                 convert(&object, parameter.kind)?
             };
-            let Some(value) = value else { return Ok(Some(Misfit::WrongType(keyword_of(parameter), object))) };
+            let Some(value) = value else { return Ok(Some(Misfit::WrongType(parameter.keyword(), object))) };
             values.push(value);
         }
         if let Some(place) = self.free_device
@@ -179,7 +168,7 @@ impl Overload {
             }
             let kind = if typed { format!(": {}", describe(parameter.kind)) } else { String::new() };
             let equals = if parameter.default.is_empty() { "" } else { "=" };
-            parts.push(format!("{}{kind}{equals}{}", keyword_of(parameter), parameter.default));
+            parts.push(format!("{}{kind}{equals}{}", parameter.keyword(), parameter.default));
         }
         parts.join(", ")
     }
@@ -220,6 +209,9 @@ impl Entry {
         positional: &[Argument<'a, 'py>],
         keywords: &[(&'a str, Argument<'a, 'py>)],
     ) -> PyResult<Bound<'py, PyAny>> {
+        if crate::trace::is_on() {
+            return crate::trace::record(py, self, positional, keywords);
+        }
         let mut values = SmallVec::new();
         let mut misfit = None;
         for overload in &self.overloads {
@@ -253,6 +245,20 @@ impl Entry {
         Err(PyTypeError::new_err(self.explain(misfit, positional, keywords)))
     }
 
+    /// The overload that `call` would run.
+    pub fn choose<'a, 'py>(
+        &self,
+        positional: &[Argument<'a, 'py>],
+        keywords: &[(&'a str, Argument<'a, 'py>)],
+    ) -> PyResult<Option<&'static Operation>> {
+        for overload in &self.overloads {
+            if overload.bind(self, positional, keywords, &mut SmallVec::new(), &mut Extras::default())?.is_none() {
+                return Ok(Some(overload.operation));
+            }
+        }
+        Ok(None)
+    }
+
     fn wrap<'py>(&self, py: Python<'py>, result: Value) -> PyResult<Bound<'py, PyAny>> {
         match result {
             Value::Tensor(tensor) => Fresh::new(tensor).into_bound_py_any(py),
@@ -270,7 +276,7 @@ impl Entry {
     fn explain(&self, misfit: Option<Misfit>, positional: &[Argument], keywords: &[(&str, Argument)]) -> String {
         let problem = match misfit.filter(|_| self.overloads.len() == 1) {
             Some(Misfit::TooMany) => "too many positional arguments".into(),
-            Some(Misfit::Missing(parameter)) => format!("the argument '{}' is missing", keyword_of(parameter)),
+            Some(Misfit::Missing(parameter)) => format!("the argument '{}' is missing", parameter.keyword()),
             Some(Misfit::WrongType(name, object)) => {
                 format!("the argument '{name}' cannot be this {}", type_name(&object))
             }

@@ -2,7 +2,7 @@
 //!
 //! They are made from the registry's data at import, so no binding is written or compiled for each operation.
 
-use crate::entry::{Entry, Overload, keyword_of};
+use crate::entry::{Entry, Overload};
 use crate::tensor::PyTensor;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi;
@@ -211,7 +211,13 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 /// Name, kind, whether it takes `None`, default, and whether it is keyword-only.
-type ParameterRow = (&'static str, String, bool, &'static str, bool);
+pub type ParameterRow = (&'static str, String, bool, &'static str, bool);
+
+pub fn parameters(operation: &Operation) -> Vec<ParameterRow> {
+    let all = operation.parameters.iter();
+    all.map(|own| (own.keyword(), format!("{:?}", own.kind), own.optional, own.default, own.keyword_only)).collect()
+}
+
 /// Name, whether it is a method, flags, and parameters.
 type SignatureRow = (&'static str, bool, Vec<&'static str>, Vec<ParameterRow>);
 
@@ -223,16 +229,7 @@ fn signatures() -> Vec<SignatureRow> {
         for Overload { operation, .. } in &entry.overloads {
             let named = [(flags::OUT, "out"), (flags::FACTORY, "factory"), (flags::NO_DERIVATIVE, "no_derivative")];
             let set = named.into_iter().filter(|(flag, _)| operation.flags & flag != 0).map(|(_, name)| name);
-            let parameters = operation.parameters.iter().map(|parameter| {
-                (
-                    keyword_of(parameter),
-                    format!("{:?}", parameter.kind),
-                    parameter.optional,
-                    parameter.default,
-                    parameter.keyword_only,
-                )
-            });
-            rows.push((&*entry.name, entry.is_method, set.collect(), parameters.collect()));
+            rows.push((&*entry.name, entry.is_method, set.collect(), parameters(operation)));
         }
     }
     rows

@@ -63,6 +63,7 @@ impl<'py> IntoPyObject<'py> for Fresh {
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
         let object = Bound::new(py, PyTensor::new(self.0))?;
         tell_scope("note_new", &object, None)?;
+        crate::trace::note_new(&object)?;
         Ok(object)
     }
 }
@@ -88,6 +89,7 @@ pub fn count_scopes(change: isize) {
 
 /// Another handle to the same tensor, which no scope will close.
 #[pyfunction]
-pub fn own_handle(tensor: &PyTensor) -> PyResult<PyTensor> {
-    tensor.load().map(PyTensor::new)
+pub fn own_handle<'py>(tensor: &Bound<'py, PyTensor>) -> PyResult<Bound<'py, PyTensor>> {
+    let handle = Bound::new(tensor.py(), PyTensor::new(tensor.get().load()?))?;
+    crate::trace::tell(tensor.py(), "same", (&handle, tensor)).map(|()| handle)
 }

@@ -17,12 +17,14 @@ mod export;
 mod gil;
 mod handle;
 mod memory;
+mod model;
 mod nccl;
 mod numpy;
 mod optimizer;
 mod settings;
 mod shared;
 mod tensor;
+mod trace;
 mod types;
 mod vision;
 
@@ -42,6 +44,7 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     memory::register(module)?;
     shared::register(module)?;
     vision::register(module)?;
+    trace::register(module)?;
     add_functions!(module: construct::tensor, construct::as_tensor, numpy::from_numpy);
     add_functions!(module: dlpack::to_capsule, dlpack::from_capsule, optimizer::optimizer_step);
     export::register(module)

@@ -1,7 +1,6 @@
 //! NumPy arrays both ways without a copy, through the buffer protocol. NumPy is imported only to make an array.
 
 use crate::errors::{OrRaise, type_name};
-use crate::handle::Fresh;
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::{PyBufferError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -102,11 +101,11 @@ fn share(array: &Object<'_>) -> PyResult<Tensor> {
 
 /// A tensor that shares the memory of a NumPy array.
 #[pyfunction]
-pub fn from_numpy(ndarray: &Object<'_>) -> PyResult<Fresh> {
+pub fn from_numpy<'py>(ndarray: &Object<'py>) -> PyResult<Object<'py>> {
     if !is_array(ndarray)? {
         return Err(PyTypeError::new_err(format!("from_numpy: expected a NumPy array, not {}", type_name(ndarray))));
     }
-    share(&as_array(ndarray)?).map(Fresh::new)
+    crate::trace::constant(ndarray.py(), share(&as_array(ndarray)?)?)
 }
 
 /// The values of an array or NumPy scalar, copied only if their dtype, strides, alignment or byte order demand it.

@@ -37,6 +37,7 @@ fn rule(name: &str, numbers: &[f64]) -> PyResult<Rule> {
 /// Updates the parameters of all batches in one pass. If any tensor does not fit, none is changed.
 #[pyfunction]
 pub fn optimizer_step(py: Python<'_>, batches: Vec<Batch<'_>>) -> PyResult<()> {
+    crate::trace::tell(py, "refuse", ("an optimizer's step",))?;
     let misfit = || {
         PyTypeError::new_err(
             "optimizer step: each parameter needs a tensor for its gradient and for each part of its state",

@@ -4,7 +4,7 @@ use crate::autograd::{self, PyHookHandle, PyNode};
 use crate::errors::OrRaise;
 use crate::handle::{Fresh, Slot, tell_scope};
 use crate::types::{PyDType, PyDevice, dtype_object, size_object};
-use crate::{construct, numpy};
+use crate::{construct, numpy, trace};
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -63,9 +63,9 @@ impl PyTensor {
         values(&tensor)[dim.rem_euclid(rank) as usize].into_bound_py_any(py)
     }
 
-    fn as_number(&self, py: Python<'_>) -> PyResult<Scalar> {
-        let tensor = on_host(py, self.load()?)?;
-        tensor.item().map_err(|error| PyValueError::new_err(error.to_string()))
+    fn as_number(this: &Bound<'_, Self>) -> PyResult<Scalar> {
+        trace::tell(this.py(), "read_number", (this,))?;
+        on_host(this.py(), this.get().load()?)?.item().map_err(|error| PyValueError::new_err(error.to_string()))
     }
 }
 
@@ -100,15 +100,18 @@ impl PyTensor {
     #[new]
     #[pyo3(signature = (*data, device = None))]
     fn construct(data: &Bound<'_, PyTuple>, device: Option<&Bound<'_, PyAny>>) -> PyResult<PyTensor> {
-        construct::legacy(data, device).map(PyTensor::new)
+        // A trace hears of it in `__init__`.
+        trace::while_paused(data.py(), |_| construct::legacy(data, device).map(PyTensor::new))
     }
 
-    #[pyo3(signature = (*_data, **_options))]
+    #[pyo3(signature = (*data, **_options))]
     fn __init__(
         this: &Bound<'_, Self>,
-        _data: &Bound<'_, PyTuple>,
+        data: &Bound<'_, PyTuple>,
         _options: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<()> {
+        trace::note_new(this)?;
+        trace::tell(this.py(), "constructed", (this, data))?;
         tell_scope("note_new", this, None)
     }
 
@@ -144,59 +147,66 @@ impl PyTensor {
     #[pyo3(signature = (cls, data, require_grad = false))]
     fn _make_subclass<'py>(
         cls: &Bound<'py, PyType>,
-        data: &PyTensor,
+        data: &Bound<'py, PyTensor>,
         require_grad: bool,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, leaf) = (cls.py(), data.load()?.detach());
+        let (py, leaf) = (cls.py(), data.get().load()?.detach());
         leaf.set_requires_grad(require_grad).or_raise()?;
         let instance =
             py.get_type::<PyTensor>().call_method1(intern!(py, "__new__"), (cls, PyTensor::new(leaf.detach())))?;
         let placeholder =
             std::mem::replace(&mut *instance.cast::<PyTensor>()?.get().slot.lock(), Slot::open(leaf.into()));
         drop(placeholder);
+        trace::tell(py, "detached", (&instance, data))?;
         tell_scope("note_new", &instance, None).map(|()| instance)
     }
 
     /// The size of each dimension.
     #[getter]
-    fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        size_object(py, self.load()?.shape())
+    fn shape<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        PyTensor::size(this, None)
     }
 
     /// The shape, or the size of one dimension.
     #[pyo3(signature = (dim = None))]
-    fn size<'py>(&self, py: Python<'py>, dim: Option<i64>) -> PyResult<Bound<'py, PyAny>> {
-        dim.map_or_else(|| self.shape(py), |dim| self.one_of(py, dim, Tensor::shape))
+    fn size<'py>(this: &Bound<'py, Self>, dim: Option<i64>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, own) = (this.py(), this.get());
+        let size =
+            dim.map_or_else(|| size_object(py, own.load()?.shape()), |dim| own.one_of(py, dim, Tensor::shape))?;
+        trace::measured(this, "size", dim, size)
     }
 
     /// The distance in elements between neighbours: in each dimension, or in one.
     #[pyo3(signature = (dim = None))]
-    fn stride<'py>(&self, py: Python<'py>, dim: Option<i64>) -> PyResult<Bound<'py, PyAny>> {
-        dim.map_or_else(
-            || PyTuple::new(py, self.load()?.strides()).map(Bound::into_any),
-            |dim| self.one_of(py, dim, Tensor::strides),
-        )
+    fn stride<'py>(this: &Bound<'py, Self>, dim: Option<i64>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, own) = (this.py(), this.get());
+        let stride = dim.map_or_else(
+            || PyTuple::new(py, own.load()?.strides()).map(Bound::into_any),
+            |dim| own.one_of(py, dim, Tensor::strides),
+        )?;
+        trace::measured(this, "stride", dim, stride)
     }
 
     /// The number of dimensions.
     #[getter]
-    fn ndim(&self) -> PyResult<usize> {
-        self.dim()
+    fn ndim(this: &Bound<'_, Self>) -> PyResult<usize> {
+        PyTensor::dim(this)
     }
 
     /// The number of dimensions.
-    fn dim(&self) -> PyResult<usize> {
-        Ok(self.load()?.dim())
+    fn dim(this: &Bound<'_, Self>) -> PyResult<usize> {
+        trace::tell(this.py(), "read_rank", (this,))?;
+        Ok(this.get().load()?.dim())
     }
 
     /// The number of elements.
-    fn numel(&self) -> PyResult<usize> {
-        Ok(self.load()?.numel())
+    fn numel<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        trace::measured(this, "numel", None, this.get().load()?.numel().into_bound_py_any(this.py())?)
     }
 
     /// Where the first element lies in the storage, in elements.
-    fn storage_offset(&self) -> PyResult<usize> {
-        Ok(self.load()?.storage_offset())
+    fn storage_offset<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        trace::measured(this, "storage_offset", None, this.get().load()?.storage_offset().into_bound_py_any(this.py())?)
     }
 
     /// The size of one element in bytes.
@@ -249,13 +259,15 @@ impl PyTensor {
 
     /// The same elements outside the graph, where writes go unnoticed by it. Assigning replaces this tensor's elements.
     #[getter]
-    fn data(&self) -> PyResult<Fresh> {
-        Ok(Fresh::new(self.load()?.untracked()))
+    fn data<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let data = Fresh::new(this.get().load()?.untracked()).into_bound_py_any(this.py())?;
+        trace::tell(this.py(), "detached", (&data, this)).map(|()| data)
     }
 
     #[setter]
-    fn set_data(&self, source: &PyTensor) -> PyResult<()> {
-        self.load()?.assign_data(&source.load()?).or_raise()
+    fn set_data(this: &Bound<'_, Self>, source: &Bound<'_, PyTensor>) -> PyResult<()> {
+        trace::tell(this.py(), "assign_data", (this, source))?;
+        this.get().load()?.assign_data(&source.get().load()?).or_raise()
     }
 
     /// Whether gradients flow to this tensor.
@@ -364,13 +376,15 @@ impl PyTensor {
     }
 
     /// The value of a tensor with one element.
-    fn item<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        scalar_object(py, on_host(py, self.load()?)?.item().or_raise()?)
+    fn item<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let value = on_host(this.py(), this.get().load()?)?.item().or_raise()?;
+        trace::measured(this, "item", None, scalar_object(this.py(), value)?)
     }
 
     /// The elements as nested lists.
-    fn tolist<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let tensor = self.load()?;
+    fn tolist<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let (py, tensor) = (this.py(), this.get().load()?);
+        trace::tell(py, "read", (this, "tolist()"))?;
         if tensor.numel() == 0 && tensor.shape().iter().take_while(|&&size| size > 0).product::<usize>() > 1 << 28 {
             return Err(PyMemoryError::new_err(format!("shape {:?} would make too many empty lists", tensor.shape())));
         }
@@ -379,47 +393,53 @@ impl PyTensor {
 
     /// A NumPy array that shares this tensor's memory. With `force`, it is first detached and brought to the CPU.
     #[pyo3(signature = (*, force = false))]
-    fn numpy<'py>(&self, py: Python<'py>, force: bool) -> PyResult<Bound<'py, PyAny>> {
-        let tensor = self.load()?;
+    fn numpy<'py>(this: &Bound<'py, Self>, force: bool) -> PyResult<Bound<'py, PyAny>> {
+        let (py, tensor) = (this.py(), this.get().load()?);
+        trace::tell(py, "read", (this, "numpy()"))?;
         numpy::to_array(py, if force { tensor.detach().to(Device::Cpu, tensor.dtype()).or_raise()? } else { tensor })
     }
 
-    fn __len__(&self) -> PyResult<usize> {
-        self.load()?.shape().first().copied().ok_or_else(|| PyTypeError::new_err("a 0-dim tensor has no len()"))
+    fn __len__(this: &Bound<'_, Self>) -> PyResult<usize> {
+        trace::tell(this.py(), "read_length", (this,))?;
+        this.get().load()?.shape().first().copied().ok_or_else(|| PyTypeError::new_err("a 0-dim tensor has no len()"))
     }
 
     fn __iter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        if this.get().dim()? == 0 {
+        if PyTensor::dim(this)? == 0 {
             return Err(PyTypeError::new_err("a 0-dim tensor cannot be iterated over"));
         }
         this.call_method0(intern!(this.py(), "unbind"))?.try_iter().map(Bound::into_any)
     }
 
-    fn __bool__(&self, py: Python<'_>) -> PyResult<bool> {
-        let tensor = self.load()?;
+    fn __bool__(this: &Bound<'_, Self>) -> PyResult<bool> {
+        trace::tell(this.py(), "read_truth", (this,))?;
+        let tensor = this.get().load()?;
         if tensor.numel() != 1 {
             let shape = tensor.shape();
             return Err(PyRuntimeError::new_err(format!(
                 "the truth of a tensor of shape {shape:?} is ambiguous: use any() or all()"
             )));
         }
-        on_host(py, tensor)?.item().map(Scalar::to_bool).or_raise()
+        on_host(this.py(), tensor)?.item().map(Scalar::to_bool).or_raise()
     }
 
-    fn __float__(&self, py: Python<'_>) -> PyResult<f64> {
-        self.as_number(py).map(Scalar::to_f64)
+    fn __float__(this: &Bound<'_, Self>) -> PyResult<f64> {
+        PyTensor::as_number(this).map(Scalar::to_f64)
     }
 
-    fn __int__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        match self.as_number(py)? {
+    fn __int__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        let py = this.py();
+        match PyTensor::as_number(this)? {
             Scalar::Float(value) => py.get_type::<PyInt>().call1((PyFloat::new(py, value),)),
             value => value.to_i64().into_bound_py_any(py),
         }
     }
 
-    fn __index__(&self, py: Python<'_>) -> PyResult<i64> {
-        match on_host(py, self.load()?)?.item() {
-            Ok(value @ (Scalar::Int(_) | Scalar::Bool(_))) => Ok(value.to_i64()),
+    fn __index__(this: &Bound<'_, Self>) -> PyResult<i64> {
+        match on_host(this.py(), this.get().load()?)?.item() {
+            Ok(value @ (Scalar::Int(_) | Scalar::Bool(_))) => {
+                trace::tell(this.py(), "read_number", (this,)).map(|()| value.to_i64())
+            }
             _ => Err(PyTypeError::new_err("only an integer tensor with one element can serve as an integer")),
         }
     }

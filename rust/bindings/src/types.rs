@@ -73,7 +73,10 @@ pub fn dtype_object(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyDType>
 
 pub fn size_object<'py>(py: Python<'py>, shape: &[usize]) -> PyResult<Bound<'py, PyAny>> {
     static SIZE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    SIZE.import(py, "rushlight._tuples", "Size")?.call1((PyTuple::new(py, shape)?,))
+    static NEW_TUPLE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    // These are integers already, so `Size.__new__` need not look at them.
+    let new = NEW_TUPLE.get_or_try_init(py, || py.get_type::<PyTuple>().getattr("__new__").map(Bound::unbind))?;
+    new.bind(py).call1((SIZE.import(py, "rushlight._tuples", "Size")?, PyTuple::new(py, shape)?))
 }
 
 /// The type of a tensor's elements.

@@ -33,7 +33,10 @@ impl Tensor {
     /// This contiguous tensor with another shape of as many elements.
     #[inline]
     pub(crate) fn shaped<'a>(&'a self, shape: &'a [usize]) -> Option<Argument<'a>> {
-        assert!(self.is_contiguous() && self.numel() == shape.iter().product(), "{self:?} cannot be seen as {shape:?}");
+        assert!(
+            self.is_contiguous() && self.numel() == shape.iter().product::<usize>(),
+            "{self:?} cannot be seen as {shape:?}"
+        );
         Some(Argument { tensor: self, seen_as: Some((shape, Layout::contiguous(shape).strides)) })
     }
 }

@@ -106,6 +106,19 @@ impl Tensor {
         self.read(|value| value)
     }
 
+    /// The elements in row-major order, as they lie in memory.
+    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+        let host = no_grad(|| self.to_device(Device::Cpu)?.contiguous())?;
+        let (address, count) = (host.address()?, host.numel() * host.dtype().size());
+        let mut bytes = vec_with_capacity(count)?;
+        // SAFETY: `host` is contiguous host memory of this many bytes, and the vector has room for them.
+        unsafe {
+            address.copy_to_nonoverlapping(bytes.as_mut_ptr(), count);
+            bytes.set_len(count);
+        }
+        Ok(bytes)
+    }
+
     /// The value of a tensor with one element.
     pub fn item(&self) -> Result<Scalar> {
         ensure!(self.numel() == 1, Runtime, "a tensor of shape {:?} is not one number", self.shape());

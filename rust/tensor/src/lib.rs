@@ -26,6 +26,7 @@ mod registry;
 #[macro_use]
 mod autograd;
 mod gpu;
+mod graph;
 mod host;
 mod memory;
 mod ops;
@@ -35,6 +36,7 @@ mod storage;
 mod tensor;
 
 pub use autograd::{is_grad_enabled, no_grad};
+pub use graph::{Model, Port, Verdict, Verification};
 pub use ops::conv::ConvOptions;
 pub use ops::random::manual_seed;
 pub use promotion::Operand;
@@ -63,6 +65,7 @@ pub mod internal {
         set_grad_enabled, set_pack_hook,
     };
     pub use crate::dispatch::backend;
+    pub use crate::graph::graph_operations;
     pub use crate::host::ForeignArray;
     pub use crate::memory::{Holding, holdings, ledger, live_storages};
     pub use crate::ops::copy::MemoryFormat;

@@ -4,13 +4,32 @@ use crate::storage::Storage;
 use crate::{DType, Device, Result, Scalar, Tensor};
 use rushlight_base::Layout;
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 static DEFAULT_DTYPE: AtomicUsize = AtomicUsize::new(DType::F32 as usize);
 
+thread_local! {
+    static TRACED_DEFAULT: Cell<Option<DType>> = const { Cell::new(None) };
+}
+
 /// The dtype of floats that were given no other.
 pub fn default_dtype() -> DType {
-    DType::ALL[DEFAULT_DTYPE.load(Relaxed)]
+    TRACED_DEFAULT.get().unwrap_or_else(|| DType::ALL[DEFAULT_DTYPE.load(Relaxed)])
+}
+
+/// Runs `body` on this thread with the [`default_dtype`] that a model was traced under.
+pub(crate) fn with_default_dtype<T>(dtype: DType, body: impl FnOnce() -> T) -> T {
+    struct Restore(Option<DType>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            TRACED_DEFAULT.set(self.0);
+        }
+    }
+
+    let _restore = Restore(TRACED_DEFAULT.replace(Some(dtype)));
+    body()
 }
 
 /// Changes [`default_dtype`] for the whole process.

@@ -181,6 +181,12 @@ impl Tensor {
         self.data.storage().version()
     }
 
+    /// A number that two live tensors share only if they share a block of memory.
+    #[doc(hidden)]
+    pub fn storage_identity(&self) -> usize {
+        std::ptr::from_ref(self.data.storage().root()).addr()
+    }
+
     #[doc(hidden)]
     pub fn is_writable(&self) -> bool {
         self.data.storage().is_writable()

@@ -33,7 +33,7 @@ def _heads(projected: Tensor, heads: int, static: Tensor | None = None) -> Tenso
     """Turns `(length, [batch,] features)` into `(batch, heads, length, features / heads)`, or takes `static` for it."""
     batch, width = projected.shape[1] if projected.ndim == 3 else 1, projected.shape[-1] // heads
     if static is None:
-        return projected.reshape(len(projected), batch, heads, width).permute(1, 2, 0, 3)
+        return projected.reshape(projected.shape[0], batch, heads, width).permute(1, 2, 0, 3)
     if static.ndim != 3 or (static.shape[0], static.shape[2]) != (batch * heads, width):
         raise _refusal(f"static keys and values must be [{batch * heads}, length, {width}], not {list(static.shape)}")
     return static.unflatten(0, (batch, heads))

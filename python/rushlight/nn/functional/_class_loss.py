@@ -192,5 +192,7 @@ def kl_div(
     x, wanted = widened(input), widened(target)
     chances, logs = (wanted.exp(), wanted) if log_target else (wanted, where(wanted == 0, 1, wanted).log())
     losses = chances * (logs - x)
-    loss = losses.sum() / (len(input) if input.ndim else 1) if reduction == "batchmean" else reduced(losses, reduction)
+    loss = (
+        losses.sum() / (input.shape[0] if input.ndim else 1) if reduction == "batchmean" else reduced(losses, reduction)
+    )
     return rounded_like(loss, input, target)

@@ -69,7 +69,7 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
     require_float(input, RuntimeError)
     if not p >= 0:
         raise RuntimeError(f"p must be at least 0, not {p}")
-    x, rows = widened(input), count_to(len(input), input)
+    x, rows = widened(input), count_to(input.shape[0], input)
     first, second = where(rows.unsqueeze(1) < rows)
     differences = x.index_select(0, first) - x.index_select(0, second)
     return (rl.linalg.vector_norm(differences, p, 1) if input.shape[1] else differences.sum(1)).to(input.dtype)

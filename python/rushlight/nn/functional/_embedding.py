@@ -3,7 +3,7 @@
 import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import count_to, found_now, require_same_dtype, widened
+from rushlight._ops._common import count_to, found_now, int_item, require_same_dtype, widened
 from rushlight._ops._define import operation
 
 from ._shared import warn_caller
@@ -15,7 +15,7 @@ def _outside(values: Tensor, count: int) -> int | None:
     """A value that is not from 0 to `count - 1`, if there is one. On a GPU, the kernel that uses it reports it."""
     if not values.is_cpu and count:
         return None
-    extremes = (int(values.min()), int(values.max())) if values.numel() else ()
+    extremes = (int_item(values.min()), int_item(values.max())) if values.numel() else ()
     return next((value for value in extremes if not 0 <= value < count), None)
 
 
@@ -27,7 +27,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if tensor.numel() == 0 and num_classes <= 0:
         raise RuntimeError("an empty tensor needs a positive num_classes")
     if num_classes == -1:
-        num_classes = max(int(tensor.max()), 0) + 1
+        num_classes = max(int_item(tensor.max()), 0) + 1
     if (wrong := _outside(tensor, num_classes)) is not None:
         raise RuntimeError(f"class {wrong} is not among {num_classes} classes")
     result = _C.zeros((*tensor.shape, num_classes), dtype=_C.int64, device=tensor.device)
@@ -66,7 +66,7 @@ def embedding(
 def _bag_edges(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> Tensor:
     """Where each bag starts in the flattened input, and where the last one ends."""
     if input.ndim == 2 and offsets is None:
-        return count_to(len(input) + 1, input) * input.shape[1]
+        return count_to(input.shape[0] + 1, input) * input.shape[1]
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
         given = "no offsets" if offsets is None else f"offsets of shape {list(offsets.shape)}"
         raise ValueError(
@@ -75,20 +75,20 @@ def _bag_edges(input: Tensor, offsets: Tensor | None, include_last_offset: bool)
         )
     if offsets.dtype not in (_C.int32, _C.int64):
         raise RuntimeError(f"offsets must be int64 or int32, not {offsets.dtype}")
-    if len(offsets) == 0:
+    if offsets.shape[0] == 0:
         if include_last_offset:
             raise RuntimeError("include_last_offset needs at least one offset")
         return count_to(1, input)
-    edges = _C.constant_pad_nd(offsets.to(_C.int64), (0, 1), len(input))
+    edges = _C.constant_pad_nd(offsets.to(_C.int64), (0, 1), input.shape[0])
     wrong = (edges[:1] != 0) | (edges[1:] < edges[:-1])
     if found_now(wrong, "embedding_bag: offsets must start at 0, never fall, and stay within the input"):
-        raise RuntimeError(f"offsets must start at 0, never fall, and stay within the input's length {len(input)}")
+        raise RuntimeError(f"offsets must start at 0, never fall, and stay within the input's length {input.shape[0]}")
     return edges[:-1] if include_last_offset else edges
 
 
 def _largest(rows: Tensor, owners: Tensor, zeros: Tensor) -> Tensor:
     """The largest value of each column in each bag. Of equal values the first gets the gradient."""
-    values, count = rows.detach(), len(rows)
+    values, count = rows.detach(), rows.shape[0]
     peaks = _C.scatter_combine(zeros - float("inf"), 0, owners, values, "amax").gather(0, owners)
     places = where((values == peaks) | (values != values), count_to(count, rows).unsqueeze(1), count)
     winners = _C.scatter_combine(_C.full_like(zeros, count, dtype=_C.int64), 0, owners, places, "amin")
@@ -143,15 +143,15 @@ def embedding_bag(
         raise RuntimeError(f"index {wrong} is not among {len(weight)} rows")
 
     ids = input.flatten()
-    ends_early = offsets is not None and (include_last_offset or len(offsets) == 0)
-    used = count_to(min(max(int(edges[-1]), 0), len(ids)) if ends_early else len(ids), input)
+    ends_early = offsets is not None and (include_last_offset or offsets.shape[0] == 0)
+    used = count_to(min(max(int_item(edges[-1]), 0), ids.shape[0]) if ends_early else ids.shape[0], input)
     if padding_idx is not None:
-        used = used[ids[: len(used)] != padding_idx % len(weight)]
+        used = used[ids[: used.shape[0]] != padding_idx % len(weight)]
     rows = widened(_C.embedding(ids.index_select(0, used), weight, None, scale_grad_by_freq, sparse))
     if per_sample_weights is not None:
         rows = rows * per_sample_weights.flatten().index_select(0, used).unsqueeze(1)
     owners = _C.searchsorted(edges[1:], used, True).unsqueeze(1).expand(rows.shape)
-    zeros = _C.zeros((len(edges) - 1, weight.shape[1]), dtype=rows.dtype, device=rows.device)
+    zeros = _C.zeros((edges.shape[0] - 1, weight.shape[1]), dtype=rows.dtype, device=rows.device)
     result = _largest(rows, owners, zeros) if mode == "max" else zeros.scatter_add_(0, owners, rows)
     if mode == "mean":
         starts = _C.searchsorted(used, edges)

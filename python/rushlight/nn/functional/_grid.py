@@ -110,8 +110,8 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         raise ValueError(f"size {list(size)} needs {rank} by {rank + 1} matrices, not shape {list(theta.shape)}")
     if min(size) <= 0:
         raise ValueError(f"every size must be positive, not {list(size)}")
-    if len(theta) != batch:
-        raise RuntimeError(f"a batch of {batch} needs as many matrices, not {len(theta)}")
+    if theta.shape[0] != batch:
+        raise RuntimeError(f"a batch of {batch} needs as many matrices, not {theta.shape[0]}")
     aligned = _aligns_corners(align_corners)
     dtype = accumulation_type(theta.dtype)
     axes = [_C.ones(lengths, dtype=dtype, device=theta.device)]

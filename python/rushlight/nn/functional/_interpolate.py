@@ -1,14 +1,14 @@
 """Resizing, one dimension at a time: each output is a weighted sum of a few inputs, its taps."""
 
 from collections.abc import Callable, Sequence
-from math import ceil, pi, prod
-from operator import index as as_integer
+from math import ceil, pi, prod, trunc
 from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor, where
 from rushlight._ops._common import count_to, require_float, widened
 from rushlight._ops._define import operation
+from rushlight._tuples import as_integer
 
 from ._shared import Ints, along, warn_caller
 
@@ -140,7 +140,7 @@ def interpolate(
         lengths = [as_integer(length) for length in _for_each("size", size, input)]
     else:
         given = [float(factor) for factor in _for_each("scale_factor", scale_factor, input)]
-        lengths = [int(length * factor) for length, factor in zip(input.shape[2:], given, strict=True)]
+        lengths = [trunc(length * factor) for length, factor in zip(input.shape[2:], given, strict=True)]
         factors = factors if recompute_scale_factor else given
     if mode == "area":
         return (_C.adaptive_avg_pool1d, _C.adaptive_avg_pool2d, _C.adaptive_avg_pool3d)[input.ndim - 3](input, lengths)

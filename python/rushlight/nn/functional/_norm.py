@@ -28,7 +28,7 @@ def batch_norm(
     """
     if eps <= 0 and (training or eps < 0):
         raise ValueError(f"batch_norm: eps must be positive (or 0 outside training), not {eps}")
-    if input.ndim == 1 and len(input) == 0:
+    if input.ndim == 1 and input.shape[0] == 0:
         return input.clone()
     return _C.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
 

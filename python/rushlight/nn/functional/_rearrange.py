@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from math import prod
-from operator import index as as_integer
 
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._ops._common import count_to, widened
 from rushlight._ops._define import operation
+from rushlight._tuples import as_integer
 
 from ._shared import Ints, autocast_up, per_dimension
 

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from operator import index as as_integer
 from types import FrameType
 from typing import TypeVar
 from warnings import warn
@@ -10,6 +9,7 @@ from warnings import warn
 from rushlight._C import Tensor
 from rushlight._ops._common import common_type, floating, require_float, widened
 from rushlight._ops._define import AutocastRule, operation
+from rushlight._tuples import as_integer
 
 R = TypeVar("R")
 Ints = int | Sequence[int]

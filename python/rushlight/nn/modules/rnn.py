@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import rushlight as rl
-from rushlight._C import Tensor, get_autocast, recurrent
+from rushlight._C import Tensor, get_autocast, recorder, recurrent
+from rushlight._ops._common import int_item
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _Device, _DType
 from rushlight.nn.modules._layer import Layer, fill_within_fan, wrong_dims
@@ -125,8 +126,10 @@ class RNNBase(_Recurrent):
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         output: Tensor | PackedSequence
         if isinstance(input, PackedSequence):
-            sizes = input.batch_sizes.tolist()
-            states = _reordered(self._states_for(input.data, hx, tuple(sizes[:1])), input.sorted_indices)
+            tracer = recorder()
+            sizes = input.batch_sizes.tolist() if tracer is None else tracer.listed(input.batch_sizes)
+            batch = tuple(sizes[:1]) if tracer is None else (int_item(input.batch_sizes[0]),)
+            states = _reordered(self._states_for(input.data, hx, batch), input.sorted_indices)
             data, states = self._run(input.data, sizes, states)
             output, states = input._replace(data=data), _reordered(states, input.unsorted_indices)
         elif input.dim() == 3:

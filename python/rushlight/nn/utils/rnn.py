@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import rushlight as rl
 from rushlight._C import Tensor, int64
+from rushlight._ops._common import int_item
 
 
 class _PackedFields(NamedTuple):
@@ -81,7 +81,7 @@ def invert_permutation(permutation: Tensor | None) -> Tensor | None:
 
 def _filled_places(batch_sizes: Tensor, sequences: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
     """The index of a packed sequence's rows in its padded form. `sequences` numbers the batch, longest first."""
-    filled = rl.arange(len(sequences), device="cpu") < batch_sizes.unsqueeze(1)
+    filled = rl.arange(sequences.shape[0], device="cpu") < batch_sizes.unsqueeze(1)
     step, rank = filled.nonzero().to(sequences.device).unbind(1)
     return (sequences[rank], step) if batch_first else (step, sequences[rank])
 
@@ -96,15 +96,14 @@ def pack_padded_sequence(
     steps, batch = input.shape[int(batch_first)], input.shape[int(not batch_first)]
     if counts.shape != (batch,):
         raise RuntimeError(f"pack_padded_sequence: {batch} sequences cannot have lengths of shape {list(counts.shape)}")
-    listed = counts.tolist()
-    if wrong := [length for length in listed if not 0 < length <= steps]:
-        raise RuntimeError(
-            f"pack_padded_sequence: a length must be from 1 to the input's {steps} steps, not {wrong[0]}"
-        )
-    if enforce_sorted and any(earlier < later for earlier, later in pairwise(listed)):
+    shortest, longest = int_item(counts.min()), int_item(counts.max())
+    if shortest < 1 or longest > steps:
+        wrong = shortest if shortest < 1 else longest
+        raise RuntimeError(f"pack_padded_sequence: a length must be from 1 to the input's {steps} steps, not {wrong}")
+    if enforce_sorted and (counts[:-1] < counts[1:]).any():
         raise RuntimeError("pack_padded_sequence: the lengths must not rise, unless you pass enforce_sorted=False")
     order = counts.argsort(descending=True, stable=True).to(input.device)
-    batch_sizes = (rl.arange(max(listed), device="cpu").unsqueeze(1) < counts).sum(1)
+    batch_sizes = (rl.arange(longest, device="cpu").unsqueeze(1) < counts).sum(1)
     data = input[_filled_places(batch_sizes, order, batch_first)]
     return PackedSequence(data, batch_sizes, None if enforce_sorted else order)
 
@@ -114,7 +113,7 @@ def pad_packed_sequence(
 ) -> tuple[Tensor, Tensor]:
     """The padded batch in its original order, `(steps, batch, ...)`, and the lengths."""
     data, batch_sizes, order, inverse = sequence
-    steps, batch = len(batch_sizes), int(batch_sizes[0])
+    steps, batch = batch_sizes.shape[0], int_item(batch_sizes[0])
     if total_length is not None:
         if total_length < steps:
             raise ValueError(f"pad_packed_sequence: total_length={total_length} is less than the longest, {steps}")

@@ -43,7 +43,7 @@ pub use value::{Kind, Value};
 
 use crate::ops::copy::MemoryFormat;
 use crate::promotion::check_cast;
-use crate::{Device, Error, Result, Tensor, is_grad_enabled};
+use crate::{Device, Error, Result, Scalar, Tensor, is_grad_enabled};
 
 /// What an operation offers beyond its plain call.
 pub mod flags {
@@ -111,6 +111,24 @@ impl Parameter {
         keyword_only: bool,
     ) -> Self {
         Parameter { name, kind: T::KIND, optional: T::OPTIONAL, default, keyword_only }
+    }
+
+    /// Its name, without the underscore that marks an unused one in Rust.
+    pub fn keyword(&self) -> &'static str {
+        self.name.trim_start_matches('_')
+    }
+
+    /// What it is when it is left out, unless it is required.
+    pub fn default_value(&self) -> Option<Value> {
+        Some(match self.default {
+            "" => return None,
+            "None" => Value::None,
+            "True" => true.into(),
+            "False" => false.into(),
+            text if self.kind == Kind::Text => Value::Text(text.trim_matches('"').into()),
+            text if self.kind == Kind::Ints => Value::Ints([text.parse().ok()?][..].into()),
+            text => Value::Scalar(text.parse().map(Scalar::Int).or_else(|_| text.parse().map(Scalar::Float)).ok()?),
+        })
     }
 }
 

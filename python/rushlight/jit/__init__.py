@@ -1,0 +1,95 @@
+"""Tracing a model into a file that runs without Python, to the same numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Final, TypeVar
+
+from rushlight import _C
+from rushlight.jit._module import ModelFileError, ScriptModule, Verification, load, save
+from rushlight.jit._module import refuse_to_save as _refuse_to_save
+from rushlight.jit._tracing import TracingCheckError, trace
+from rushlight.jit._values import TracerWarning
+from rushlight.nn import Module as _Module
+
+__all__ = [
+    "Final",
+    "ModelFileError",
+    "ScriptModule",
+    "TracerWarning",
+    "TracingCheckError",
+    "Verification",
+    "annotate",
+    "export",
+    "freeze",
+    "ignore",
+    "is_scripting",
+    "is_tracing",
+    "load",
+    "optimize_for_inference",
+    "save",
+    "script",
+    "script_if_tracing",
+    "script_method",
+    "trace",
+    "trace_module",
+    "unused",
+]
+
+_T = TypeVar("_T")
+
+
+def is_tracing() -> bool:
+    """Whether `trace` is recording this thread."""
+    return _C.recorder() is not None
+
+
+def is_scripting() -> bool:
+    """False: nothing is compiled from Python source."""
+    return False
+
+
+def script(obj: _T, optimize: bool | None = None, *, example_inputs: Sequence[Any] | None = None) -> _T | ScriptModule:
+    """The function, class or module as it is, so that it keeps its control flow and still runs in Python.
+
+    With `example_inputs`, a list of tuples of arguments, it is traced on the first and checked on the rest. Only then
+    can it be saved.
+    """
+    if example_inputs:
+        return trace(obj, example_inputs[0], check_inputs=example_inputs[1:])  # type: ignore[arg-type]
+    if isinstance(obj, _Module) and not hasattr(obj, "save"):
+        vars(obj)["save"] = _refuse_to_save
+    return obj
+
+
+def trace_module(mod: _Module, inputs: Mapping[str, Any], **options: Any) -> ScriptModule:
+    """`trace(mod, inputs["forward"])`. A file holds one graph, so trace any other method by itself."""
+    if list(inputs) != ["forward"]:
+        raise ValueError(f"jit.trace_module: a model has one graph, not {list(inputs)}: use jit.trace(mod.method, x)")
+    return trace(mod, inputs["forward"], **options)
+
+
+def freeze(mod: _T, *args: Any, **kwargs: Any) -> _T:
+    """The model as it is: nothing is folded or fused, since that would change its bits."""
+    return mod
+
+
+optimize_for_inference = freeze
+
+
+def export(fn: _T) -> _T:
+    """A decorator for PyTorch's compiler, which here changes nothing."""
+    return fn
+
+
+unused = script_if_tracing = script_method = export
+
+
+def ignore(drop: Any = False, **options: Any) -> Callable[..., Any]:
+    """A decorator for PyTorch's compiler, with or without arguments, which here changes nothing."""
+    return drop if callable(drop) else export
+
+
+def annotate(the_type: Any, the_value: _T) -> _T:
+    """The value."""
+    return the_value

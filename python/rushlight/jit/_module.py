@@ -1,0 +1,269 @@
+"""A traced model in Python, and its file."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+from collections.abc import Iterator, Mapping, MutableMapping
+from dataclasses import dataclass
+from itertools import repeat
+from typing import IO, Any
+
+from rushlight import _C, _frames
+from rushlight._atomic import replacing
+from rushlight._C import Tensor
+from rushlight.autograd import Function, no_grad
+from rushlight.jit import _trees
+from rushlight.jit._values import TracerWarning, paused
+from rushlight.nn import Module, Parameter
+
+File = str | os.PathLike[str] | IO[bytes]
+
+
+class ModelFileError(RuntimeError, ValueError):
+    """A file is truncated, damaged, newer than this version, or no model at all."""
+
+    __module__ = "rushlight.jit"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What a self-check found. It prints as a report."""
+
+    __module__ = "rushlight.jit"
+
+    #: "identical", "within tolerance" or "failed".
+    verdict: str
+    tolerance: float
+    #: The largest relative difference.
+    error: float
+    first_difference: str | None
+    _report: str
+
+    @property
+    def ok(self) -> bool:
+        """Whether the model passed."""
+        return self.verdict != "failed"
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return self._report
+
+
+class _UntracedDerivative(Function):
+    @staticmethod
+    def forward(ctx: Any, count: int, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(tensor.detach() for tensor in tensors[:count])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> None:
+        raise RuntimeError("this traced model has no gradient: a trace leaves out an autograd.Function's backward")
+
+
+class _Trace:
+    """All of a traced model but its weights."""
+
+    def __init__(self, native: _C.Model, examples: list[Tensor] | None) -> None:
+        self.native, self.examples = native, examples
+        graph = json.loads(native.source)
+        self.notes = graph["notes"]
+        self.names: list[str] = [weight["name"] for weight in graph["weights"]]
+        self.port_names: list[list[str]] = [[port["name"] for port in graph[side]] for side in ("inputs", "outputs")]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self.native.source, self.examples)
+
+
+def _restored(source: str, examples: list[Tensor] | None) -> _Trace:
+    """Pickles name this function."""
+    return _Trace(_C.Model(source), examples)
+
+
+class ScriptModule(Module):
+    """What `trace` and `load` return: a module that runs a recorded graph, with the weights under their own names."""
+
+    __module__ = "rushlight.jit"
+
+    _trace: _Trace
+    # For each weight of the graph, the children that lead to its module, and its name there.
+    _places: list[tuple[list[str], str]]
+
+    @classmethod
+    def _of(cls, native: _C.Model, weights: list[Tensor], examples: list[Tensor] | None) -> ScriptModule:
+        model, trace = cls(), _Trace(native, examples)
+        vars(model).update(_trace=trace, _places=[], training=bool(trace.notes["training"]))
+        for path in trace.notes["modules"]:  # in the original's order
+            model._child_at(path.split("."))
+        for name, note, tensor in zip(trace.names, trace.notes["weights"], weights, strict=True):
+            if note["kind"] == "parameter" and not isinstance(tensor, Parameter):
+                tensor = Parameter(tensor, bool(note["requires_grad"]))
+            places = [model._attach(path, tensor, note["kind"]) for path in (name, *note["other_names"])]
+            model._places.append(places[0])
+        return model
+
+    def _child_at(self, children: list[str]) -> Module:
+        if len(children) > 64:
+            raise ValueError("a weight's name has more than 64 dots")
+        module: Module = self
+        for child in children:
+            if child not in module._modules:
+                _put(module, "_modules", child, Module().train(self.training))
+            module = module._modules[child]
+        return module
+
+    def _attach(self, path: str, tensor: Tensor, kind: str) -> tuple[list[str], str]:
+        *children, name = path.split(".")
+        module = self._child_at(children)
+        _put(module, "_parameters" if kind == "parameter" else "_buffers", name, tensor)
+        module._set_persistent(name, kind != "constant")
+        return children, name
+
+    def _weights(self) -> Iterator[Tensor]:
+        for children, name in self._places:
+            module: Module = self
+            for child in children:
+                module = module._modules[child]
+            yield vars(module)[name]
+
+    def _inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+        trees: dict[str, Any] = self._trace.notes["inputs"]
+        given = dict(zip(trees, args, strict=False))
+        if len(args) + len(kwargs) != len(trees) or (given | kwargs).keys() != trees.keys():
+            found = ", ".join([*("..." for _ in args), *(f"{name}=..." for name in kwargs)])
+            raise TypeError(f"the traced model takes ({', '.join(trees)}), not ({found})")
+        tensors: list[Tensor] = []
+        for name, tree in trees.items():
+            _trees.match(tree, given[name] if name in given else kwargs[name], name, tensors)
+        return tensors
+
+    def _run(self, inputs: list[Tensor]) -> list[Tensor]:
+        weights, native = list(self._weights()), self._trace.native
+        notes = self._trace.notes["weights"]
+        own = (weight for weight, note in zip(weights, notes, strict=True) if note["kind"] != "constant")
+        device = next((tensor.device for group in (own, inputs, weights) for tensor in group), "cpu")
+        if (recorder := _C.recorder()) is not None:
+            from rushlight.jit._tracing import inline
+
+            return inline(recorder, self._trace.native, weights, inputs, device)
+        if not (self._trace.notes["custom_backward"] and _C.is_grad_enabled()):
+            return native.run(weights, inputs, device)
+        with no_grad():
+            outputs = native.run(weights, inputs, device)
+        return list(_UntracedDerivative.apply(len(outputs), *outputs, *inputs, *weights))
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs the graph."""
+        return _trees.build(self._trace.notes["outputs"], iter(self._run(self._inputs(args, kwargs))))
+
+    @property
+    def graph(self) -> str:
+        """The inputs, a line for each operation, and the outputs."""
+        return str(self._trace.native)
+
+    def _to_bytes(self, self_check: bool, extra_files: Mapping[str, str | bytes] | None = None) -> bytes:
+        native = self._trace.native
+        if extra_files:
+            graph = json.loads(native.source)
+            graph["notes"]["files"] = {
+                name: base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
+                for name, data in extra_files.items()
+            }
+            native = _C.Model(json.dumps(graph, separators=(",", ":")))
+        if self_check and self._trace.notes["random"]:
+            _frames.warn("the model draws random numbers, so it is saved without a self-check", TracerWarning)
+            self_check = False
+        with paused():
+            return native.to_bytes(list(self._weights()), self._trace.examples if self_check else None)
+
+    def save(self, f: File, _extra_files: Mapping[str, str | bytes] | None = None, *, self_check: bool = True) -> None:
+        """Writes the graph and the weights as they are now. A path is replaced whole, or not at all.
+
+        The self-check holds the example input, so leave it out if that is private.
+        """
+        contents = self._to_bytes(self_check, _extra_files)
+        if not isinstance(f, str | os.PathLike):
+            f.write(contents)
+            return
+        with replacing(f) as draft, open(draft, "wb") as file:
+            file.write(contents)
+
+    def verify(self) -> Verification:
+        """Runs the self-check of the file that the model came from, on the CPU."""
+        native, weights = self._trace.native, list(self._weights())
+        if not native.has_self_check and self._trace.examples is not None and not self._trace.notes["random"]:
+            native, weights, _ = _C.Model.from_bytes(self._to_bytes(True))
+        return Verification(*native.verify(weights))
+
+    def _get_name(self) -> str:
+        return "ScriptModule"
+
+    def extra_repr(self) -> str:
+        return f"original_name={self._trace.notes['name']}" if "_trace" in vars(self) else ""
+
+
+def _put(module: Module, table: str, name: str, member: Any) -> None:
+    """Adds a member, also under the name of a method, but never over what the module needs."""
+    if not name or name in vars(module) or name == "forward" or (name[0] == "_" and hasattr(type(module), name)):
+        raise ValueError(f"a weight's name cannot have the part {name!r}, which is empty or in use")
+    module._own_table(table)[name] = member
+
+
+def save(m: ScriptModule, f: File, _extra_files: Mapping[str, str | bytes] | None = None, **options: bool) -> None:
+    """`m.save(f)`."""
+    if not (isinstance(m, ScriptModule) and "_trace" in vars(m)):
+        refuse_to_save()
+    ScriptModule.save(m, f, _extra_files, **options)
+
+
+def refuse_to_save(*args: Any, **kwargs: Any) -> None:
+    raise TypeError("only a traced model can be saved for the runtime: use jit.trace(model, example).save(path)")
+
+
+def _read(file: IO[bytes]) -> bytes:
+    # What does not start as a model is refused unread, however long it is.
+    start = file.read(8)
+    return start + file.read() if start == b"RUSHLMDL" else start
+
+
+class _Placeholder:
+    def item(self) -> None: ...
+
+
+def _check_notes(trace: _Trace) -> None:
+    """Raises now whatever a call would raise because of them."""
+    notes = trace.notes
+    for trees, names in zip((list(notes["inputs"].values()), [notes["outputs"]]), trace.port_names, strict=True):
+        leaves = repeat(_Placeholder(), len(names))
+        _trees.build({"items": trees}, leaves)
+        if next(leaves, None) is not None:
+            raise ValueError("they leave out a tensor")
+    if not {"name", "random", "custom_backward"} <= notes.keys():
+        raise ValueError("they lack a field")
+
+
+def load(f: File, map_location: Any = None, _extra_files: MutableMapping[str, Any] | None = None) -> ScriptModule:
+    """Reads a saved model, onto the CPU or the device `map_location`. It runs no code from the file."""
+    if isinstance(f, str | os.PathLike):
+        with open(f, "rb") as file:
+            contents = _read(file)
+    else:
+        contents = _read(f)
+    try:
+        with paused():
+            native, weights, examples = _C.Model.from_bytes(contents)
+    except (ValueError, NotImplementedError) as error:
+        raise ModelFileError(str(error)) from None
+    try:
+        with paused():
+            model = ScriptModule._of(native, weights, examples and [*map(_C.own_handle, examples)])
+        _check_notes(model._trace)
+        files = {name: base64.b64decode(data) for name, data in model._trace.notes.get("files", {}).items()}
+    except (LookupError, TypeError, ValueError, AttributeError, StopIteration, RuntimeError) as error:
+        raise ModelFileError(f"the model file is damaged: its notes for Python do not fit ({error!r})") from None
+    for name in _extra_files or ():
+        if _extra_files is not None and name in files:
+            _extra_files[name] = files[name]
+    return model if map_location is None else model.to(map_location)

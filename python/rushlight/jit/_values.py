@@ -1,0 +1,128 @@
+"""What a recorder knows of each tensor and number, and of where the traced code is."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import IntEnum
+from types import FrameType
+
+from rushlight import _C
+from rushlight._C import Tensor
+
+_OWN_FOLDER = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+
+
+class TracerWarning(UserWarning):
+    """The traced model may not do what its author means."""
+
+    __module__ = "rushlight.jit"
+
+
+class Source(IntEnum):
+    """The most changeable thing that a value depends on."""
+
+    CONSTANTS = 0
+    WEIGHTS = 1
+    INPUTS = 2
+
+
+@dataclass(eq=False)
+class Memory:
+    """A block that several tensors may see."""
+
+    values: list[Value] = field(default_factory=list)
+    weights: list[Weight] = field(default_factory=list)
+    # Raised by what is written into it.
+    source: Source = Source.CONSTANTS
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor or a number of the graph."""
+
+    # How messages name it.
+    text: str
+    made_from: Source
+    # The recorder's own handle, which keeps the memory's identity from being reused. A number has none.
+    tensor: Tensor | None = None
+    memory: Memory | None = None
+    version: int = 0
+    # It comes after a `squeeze`, so other sizes could give it other dimensions.
+    rank_varies: bool = False
+
+    @property
+    def source(self) -> Source:
+        return max(self.made_from, self.memory.source) if self.memory else self.made_from
+
+
+@dataclass(eq=False)
+class Weight:
+    """A tensor that was there before the step that first used it."""
+
+    name: str
+    # "parameter", "buffer" or "constant", which is in no `state_dict`.
+    kind: str
+    # What the traced model starts from.
+    tensor: Tensor
+    value: Value
+    other_names: list[str] = field(default_factory=list)
+    written: bool = False
+    # The traced code makes it anew in each call.
+    is_local: bool = False
+
+
+# For each trace under way, the tensors that were made during it by no recorded operation.
+UNRECORDED: dict[int, weakref.WeakValueDictionary[int, Tensor]] = {}
+
+
+def note_unrecorded(tensor: Tensor) -> None:
+    """The native module calls this, on any thread."""
+    for tensors in list(UNRECORDED.values()):
+        tensors[id(tensor)] = tensor
+
+
+@contextmanager
+def paused(wanted: bool = True) -> Iterator[None]:
+    """Hides what this thread does from its recorder, or with False shows it again."""
+    before = _C.pause_recorder(wanted)
+    try:
+        yield
+    finally:
+        _C.pause_recorder(before)
+
+
+def asked_by_a_layer(places: tuple[str, ...] = ("nn/", "distributions/", "_ops/_common.py")) -> bool:
+    """Whether the code that called into the recorder is one of this library's layers, or their checks."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_OWN_FOLDER):
+        frame = frame.f_back
+    folders = tuple(os.path.join(_PACKAGE, *place.split("/")) for place in places)
+    return frame is not None and frame.f_code.co_filename.startswith(folders)
+
+
+def user_frame() -> tuple[FrameType, int]:
+    """The innermost frame outside this library and NumPy, and its `stacklevel` for the function that asks."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in ("rushlight", "numpy"):
+        frame, level = frame.f_back, level + 1
+    return frame, level
+
+
+def lasting_copy(tensor: Tensor) -> Tensor:
+    """A copy that no scope closes."""
+    return _C.own_handle(tensor.detach().clone())
+
+
+def printable(text: str) -> str:
+    """The text as a graph may hold it."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def dtype_name(dtype: _C.dtype) -> str:
+    return repr(dtype).removeprefix("torch.")

@@ -1,0 +1,218 @@
+"""From a traced graph to an ONNX model. ONNX has no writes and no views, so each write makes a new value."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy
+import onnx
+from onnx import helper
+
+from rushlight import _C
+from rushlight._C import Tensor
+from rushlight.jit import ScriptModule
+from rushlight.jit._graph import Step, changed_values, steps_of
+from rushlight.onnx import _arithmetic, _layers, _shapes  # noqa: F401  # they fill RULES
+from rushlight.onnx._builder import RULES, TYPES, Builder, Term, Unsupported
+
+_KEEP_EVERYTHING = ("to", "detach", "contiguous", "dropout", "feature_dropout")
+_RESHAPE_IN_PLACE = ("squeeze_", "unsqueeze_", "transpose_", "t_")
+_TEXT = ("what", "operator", "relation")
+
+Axes = Mapping[str, Mapping[int, str]]
+
+
+@dataclass(eq=False)
+class _Held:
+    """A tensor of the traced graph, and the ONNX value that holds its elements now."""
+
+    term: Term
+    traced_shape: list[int]
+    # For a view: what it was taken from, by which step, with which arguments, and which result it is.
+    origin: tuple[_Held, Step, dict[str, Any], int] | None = None
+    # The writes to its root that `term` shows.
+    writes: int = 0
+
+    @property
+    def root(self) -> _Held:
+        held = self
+        while held.origin is not None:
+            held = held.origin[0]
+        return held
+
+
+class _Converter:
+    def __init__(self, builder: Builder) -> None:
+        self.g = builder
+
+    def read(self, item: Any) -> Any:
+        if isinstance(item, list):
+            return [self.read(entry) for entry in item]
+        if not isinstance(item, _Held):
+            return float(item) if item in ("inf", "-inf", "nan") else item
+        if item.writes != item.root.writes:
+            item.term, item.writes = self._seen_through(item, item.root.term), item.root.writes
+        self.g.example_shapes[item.term.name] = item.traced_shape
+        return item.term
+
+    def _seen_through(self, held: _Held, root: Term) -> Term:
+        """What the view would be if `root` were its root."""
+        if held.origin is None:
+            return root
+        parent, step, arguments, place = held.origin
+        source = self._seen_through(parent, root)
+        self.g.example_shapes[source.name] = parent.traced_shape
+        results = self._apply(step, {**arguments, next(iter(arguments)): source}, step.results)
+        return _with_rank(results[place], len(held.traced_shape))
+
+    def write(self, target: _Held, term: Term) -> None:
+        g, root, old = self.g, target.root, self.read(target)
+        term = replace(g.cast(term, old.dtype), dims=old.dims, is_number=False)
+        if root is not target:
+            new = g.put(root.term, self._seen_through(target, g.positions(root.term)), term)
+            root.term = replace(new, dims=root.term.dims)
+        root.writes += 1
+        target.term, target.writes = term, root.writes
+
+    def _apply(self, step: Step, arguments: dict[str, Any], traced: list[Any]) -> list[Any]:
+        g = self.g
+        name = step.op if step.op in RULES else step.op.removesuffix("_")
+        if name not in RULES:
+            raise Unsupported("this operation")
+        if step.autocast:
+            raise Unsupported("autocast")
+        g.line, g.traced_count = step.line, len(traced)
+        if traced and traced[0]:
+            g.dtype, g.traced_shape = traced[0]
+        results = RULES[name](g, **arguments)
+        return [] if results is None else results if isinstance(results, list) else [results]
+
+    def reshaped(self, step: Step) -> _Held:
+        """What takes the place of a tensor whose shape a step changes."""
+        target, *settings = step.args.values()
+        blank = _C.empty((), device="cpu").expand(target.traced_shape)
+        shape = list(getattr(blank, step.op)(*settings).shape)
+        view: _Held = self.convert(replace(step, op=step.op[:-1], results=[[target.term.dtype, shape]], is_view=True))[
+            0
+        ]
+        return view
+
+    def convert(self, step: Step) -> list[Any]:
+        """The step's results."""
+        arguments = {key: item if key in _TEXT else self.read(item) for key, item in step.args.items()}
+        if any(isinstance(step.args.get(key), _Held) for key in ("size", "shape")):
+            raise Unsupported("sizes that are a tensor's values")
+        targets = [] if step.op == "batch_norm" else changed_values(step)
+        if targets:
+            self._convert_write(step, arguments, targets)
+            return []
+        results = self._apply(step, arguments, step.results)
+        first: Any = next(iter(step.args.values()))
+        if step.is_view and step.op in _KEEP_EVERYTHING:
+            return [_Held(first.term, first.traced_shape, (first, step, arguments, 0), first.writes)]
+        made = []
+        for place, (result, traced) in enumerate(zip(results, step.results, strict=True)):
+            if traced is not None:
+                result = _Held(_with_rank(self.g.cast(result, traced[0]), len(traced[1])), traced[1])
+                if step.is_view:
+                    result.origin, result.writes = (first, step, arguments, place), first.writes
+            made.append(result)
+        return made
+
+    def _convert_write(self, step: Step, arguments: dict[str, Any], targets: list[_Held]) -> None:
+        if step.op in ("resize_", "write_out") or step.out:
+            raise Unsupported("out=, or resizing a tensor")
+        target = targets[0]
+        (result,) = self._apply(step, arguments, [[target.term.dtype, target.traced_shape]])
+        if result is not target.term:
+            self.write(target, result)
+
+
+def _with_rank(term: Term, rank: int) -> Term:
+    return replace(term, dims=(None,) * rank if term.dims is None else term.dims, is_number=False)
+
+
+def _array(tensor: Tensor) -> numpy.ndarray[Any, Any]:
+    host = tensor.detach().cpu().contiguous()
+    if host.dtype != _C.bfloat16:
+        return host.numpy()
+    return host.view(_C.int16).numpy().view(helper.tensor_dtype_to_np_dtype(TYPES["bfloat16"]))
+
+
+def _declared(name: str, port: Mapping[str, Any], dims: Sequence[Any], axes: Axes) -> Term:
+    named = {axis + len(dims) if axis < 0 else axis: label for axis, label in axes.get(name, {}).items()}
+    if wrong := [axis for axis in named if not 0 <= axis < len(dims)]:
+        raise ValueError(f"onnx.export: '{name}' has {len(dims)} dimensions, so axis {wrong[0]} cannot be dynamic")
+    if fixed := [axis for axis in named if axis in port.get("fixed", ())]:
+        raise RuntimeError(
+            f"onnx.export: axis {fixed[0]} of '{name}' cannot be dynamic, since the model makes a plain number of its "
+            "size, as len(x), int() and range() do. The lines with graph.require in jit.trace(model, x).graph say where"
+        )
+    return Term(name, port["dtype"], tuple(named.get(axis, size) for axis, size in enumerate(dims)))
+
+
+def _value_info(term: Term) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(term.name, TYPES[term.dtype], term.dims)
+
+
+def convert(
+    traced: ScriptModule, input_names: list[str], output_names: list[str], axes: Axes, opset: int, with_weights: bool
+) -> onnx.ModelProto:
+    graph, g = json.loads(traced._trace.native.source), Builder(opset, input_names + output_names)
+    converter = _Converter(g)
+    inputs = [
+        _declared(name, port, port["shape"], axes) for name, port in zip(input_names, graph["inputs"], strict=True)
+    ]
+    weights = [
+        g.array(_array(tensor), port["dtype"], port["name"])
+        for port, tensor in zip(graph["weights"], traced._weights(), strict=True)
+    ]
+    ports = graph["inputs"] + graph["weights"]
+    values: list[Any] = [_Held(term, port["shape"]) for term, port in zip(inputs + weights, ports, strict=True)]
+    for step in steps_of(graph, values):
+        try:
+            if step.op in _RESHAPE_IN_PLACE:
+                values[values.index(step.args["input"])] = converter.reshaped(step)
+            else:
+                values += converter.convert(step)
+        except Unsupported as error:
+            raise NotImplementedError(f"onnx.export cannot export {error}: {step.op} at {step.line}") from None
+
+    outputs = []
+    for name, port in zip(output_names, graph["outputs"], strict=True):
+        term = converter.read(values[int(port["value"][1:])])
+        outputs.append(_declared(name, port, term.shape, axes))
+        if g.guards:
+            shape = g("Shape", term)
+            while g.guards:
+                shape = g("Add", shape, g.guards.pop())
+            term = g("Reshape", term, shape, allowzero=1)
+        g.nodes.append(helper.make_node("Identity", [term.name], [name], g.fresh_name("Identity")))
+
+    needed, nodes = set(output_names), []
+    for node in reversed(g.nodes):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            nodes.append(node)
+    if not with_weights:
+        notes = graph["notes"]["weights"]
+        given = [
+            term
+            for term, note in zip(weights, notes, strict=True)
+            if note["kind"] != "constant" and term.name in needed
+        ]
+        inputs += given
+        needed -= {term.name for term in given}
+    made = helper.make_graph(
+        nodes[::-1], graph["notes"]["name"], [*map(_value_info, inputs)], [*map(_value_info, outputs)]
+    )
+    model = helper.make_model(
+        made, opset_imports=g.opsets(), producer_name="rushlight", producer_version=_C.__version__
+    )
+    model.ir_version = helper.find_min_ir_version_for(g.opsets())
+    for name in [name for name in g.constants if name in needed]:
+        model.graph.initializer.add().CopyFrom(g.constants.pop(name))
+    return model

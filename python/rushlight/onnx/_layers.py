@@ -1,0 +1,293 @@
+"""Rules for the operations behind layers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from rushlight.onnx._arithmetic import variance
+from rushlight.onnx._builder import RULES, Builder, Term, Unsupported, known, rule
+from rushlight.onnx._shapes import flatten, triangle
+
+RULES["matmul"] = lambda g, input, other: g("MatMul", g.cast(input, g.dtype), g.cast(other, g.dtype))
+RULES["mm"] = RULES["bmm"] = lambda g, input, mat2: RULES["matmul"](g, input, mat2)
+
+
+@rule("linear")
+def _linear(g: Builder, input: Term, weight: Term, bias: Term | None) -> Term:
+    if input.rank == weight.rank == 2 and bias is not None and input.is_float:
+        return g("Gemm", input, weight, bias, transB=1)
+    product = g("MatMul", input, g.transpose(weight, 0, -1))
+    return product if bias is None else g("Add", product, bias)
+
+
+def _each(setting: list[int], rank: int) -> list[int]:
+    return list(known(setting, "window")) * (rank // len(setting))
+
+
+def _batched(function: Any, rank: int, g: Builder, input: Term, **arguments: Any) -> Any:
+    """ONNX's convolutions and pools need a batch dimension."""
+    if input.rank == rank + 2:
+        return function(rank, g, input, **arguments)
+    return g("Squeeze", function(rank, g, g("Unsqueeze", input, [0]), **arguments), [0])
+
+
+def _convolve(
+    rank: int,
+    g: Builder,
+    input: Term,
+    weight: Term,
+    bias: Term | None,
+    stride: list[int],
+    padding: Any,
+    dilation: list[int],
+    groups: int,
+    output_padding: list[int] | None = None,
+) -> Term:
+    dilations = _each(dilation, rank)
+    if padding == "same":
+        reach = [gap * (size - 1) for gap, size in zip(dilations, known(g.sizes(weight)[2:], "kernel"), strict=True)]
+        pads = [total // 2 for total in reach] + [total - total // 2 for total in reach]
+    else:
+        pads = _each([0] if padding == "valid" else padding, rank) * 2
+    settings = {
+        "strides": _each(stride, rank),
+        "pads": pads,
+        "dilations": dilations,
+        "group": known(groups, "group count"),
+    }
+    operands = [input, weight] if bias is None else [input, weight, bias]
+    if output_padding is None:
+        return g("Conv", *operands, **settings)
+    return g("ConvTranspose", *operands, output_padding=_each(output_padding, rank), **settings)
+
+
+def _pool(
+    op: str,
+    rank: int,
+    g: Builder,
+    input: Term,
+    kernel_size: list[int],
+    stride: list[int] | None,
+    padding: list[int],
+    ceil_mode: bool,
+    dilation: list[int] | None = None,
+    return_indices: bool = False,
+    count_include_pad: bool = False,
+    divisor_override: int | None = None,
+) -> Term:
+    if return_indices or divisor_override is not None:
+        raise Unsupported("pooling with return_indices or divisor_override")
+    kernel, pads, gaps = _each(kernel_size, rank), _each(padding, rank), _each(dilation or [1], rank)
+    strides = _each(stride, rank) if stride else kernel
+    settings: dict[str, Any] = {"kernel_shape": kernel, "strides": strides, "pads": pads * 2}
+    if op == "MaxPool":
+        settings["dilations"] = gaps
+    if not ceil_mode:
+        return g(op, input, **settings, **({"count_include_pad": 1} if count_include_pad else {}))
+    # Runtimes disagree on the last window: whether it may start in the padding, and what it is divided by.
+    x = input
+    if count_include_pad:
+        x, settings["pads"] = g("Pad", input, [0, 0, *pads] * 2), [0] * (2 * rank)
+    result = replace(g(op, x, ceil_mode=1, **settings), dims=(*input.shape[:2], *[None] * rank))
+    for dim, (pad, step) in enumerate(zip(pads, strides, strict=True), 2):
+        result = g.slice(result, dim, 0, g.number("//", g.number("+", g.size(input, dim), pad + step - 1), step))
+    return result
+
+
+def _adaptive_pool(
+    op: str, rank: int, g: Builder, input: Term, output_size: list[Any], return_indices: bool = False
+) -> Term:
+    lengths = output_size * (rank // len(output_size))
+    if return_indices:
+        raise Unsupported("pooling with return_indices")
+    if lengths == [1] * rank:
+        return g(f"Global{op}", input)
+    sizes = g.sizes(input)[2:]
+    if all(isinstance(n, int) for n in sizes + lengths) and not any(n % m for n, m in zip(sizes, lengths, strict=True)):
+        kernel = [n // m for n, m in zip(sizes, lengths, strict=True)]
+        return g(op, input, kernel_shape=kernel, strides=kernel)
+    # Windows of unequal sizes, a dimension at a time, as rows of a mask.
+    x = input
+    for dim, (size, length) in enumerate(zip(sizes, lengths, strict=True), 2):
+        n, m, places = g.cast(size, "int64"), g.cast(length, "int64"), g.count_to(size)
+        scaled = g("Mul", g("Unsqueeze", g.count_to(length), [1]), n)
+        inside = g(
+            "And", g("GreaterOrEqual", places, g("Div", scaled, m)), g("Less", g("Mul", places, m), g("Add", scaled, n))
+        )
+        rows = g("Unsqueeze", g.transpose(x, dim, -1), [-2])
+        if op == "MaxPool":
+            pooled = g.reduce("ReduceMax", g("Where", inside, rows, -math.inf), [-1], False)
+        else:
+            counts = g.reduce("ReduceSum", g.cast(inside, x.dtype), [-1], False)
+            pooled = g("Div", g.reduce("ReduceSum", g("Where", inside, rows, 0), [-1], False), counts)
+        x = g.transpose(pooled, dim, -1)
+    return x
+
+
+for _rank in (1, 2, 3):
+    RULES[f"conv{_rank}d"] = RULES[f"conv_transpose{_rank}d"] = partial(_batched, _convolve, _rank)
+    for _name, _op in (("max", "MaxPool"), ("avg", "AveragePool")):
+        RULES[f"{_name}_pool{_rank}d"] = partial(_batched, partial(_pool, _op), _rank)
+        RULES[f"adaptive_{_name}_pool{_rank}d"] = partial(_batched, partial(_adaptive_pool, _op), _rank)
+
+
+def _scaled(g: Builder, x: Term, spread: Term, eps: Any, weight: Term | None, bias: Term | None) -> Term:
+    result = g("Div", x, g("Sqrt", g("Add", spread, g.cast(eps, x.dtype))))
+    result = result if weight is None else g("Mul", result, g.cast(weight, x.dtype))
+    return result if bias is None else g("Add", result, g.cast(bias, x.dtype))
+
+
+def _normalised(g: Builder, x: Term, dims: list[int], eps: Any, weight: Term | None, bias: Term | None) -> Term:
+    centred = g("Sub", x, g.reduce("ReduceMean", x, dims, True))
+    return _scaled(g, centred, variance(g, x, dims, True, 0), eps, weight, bias)
+
+
+@rule("batch_norm")
+def _batch_norm(
+    g: Builder,
+    input: Term,
+    running_mean: Term,
+    running_var: Term,
+    weight: Term | None,
+    bias: Term | None,
+    training: bool,
+    momentum: Any,
+    eps: Any,
+) -> Term:
+    if training:
+        weight, bias = (vector and g.reshape(vector, [-1] + [1] * (input.rank - 2)) for vector in (weight, bias))
+        return _normalised(g, input, [0, *range(2, input.rank)], eps, weight, bias)
+    channels = g.sizes(running_mean)
+    weight, bias = (
+        vector or g.expand(g.constant(n, running_mean.dtype), channels) for vector, n in ((weight, 1), (bias, 0))
+    )
+    return g("BatchNormalization", input, weight, bias, running_mean, running_var, epsilon=float(known(eps, "eps")))
+
+
+@rule("layer_norm")
+def _layer_norm(
+    g: Builder, input: Term, normalized_shape: list[Any], weight: Term | None, bias: Term | None, eps: Any
+) -> Term:
+    if g.opset < 17 or weight is None or weight.dtype != input.dtype or isinstance(eps, Term):
+        return _normalised(g, input, list(range(-len(normalized_shape), 0)), eps, weight, bias)
+    return g(
+        "LayerNormalization", input, weight, *[bias] if bias else [], axis=-len(normalized_shape), epsilon=float(eps)
+    )
+
+
+@rule("rms_norm")
+def _rms_norm(g: Builder, input: Term, normalized_shape: list[Any], weight: Term | None, eps: Any) -> Term:
+    x = input if input.dtype == "float64" else g.cast(input, "float32")
+    squares = g.reduce("ReduceMean", g("Mul", x, x), list(range(-len(normalized_shape), 0)), True)
+    return _scaled(g, x, squares, 2.0 ** (-52 if x.dtype == "float64" else -23) if eps is None else eps, weight, None)
+
+
+@rule("scaled_dot_product_attention")
+def _attention(
+    g: Builder,
+    query: Term,
+    key: Term,
+    value: Term,
+    attn_mask: Term | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: Any,
+    enable_gqa: bool,
+) -> Term:
+    if dropout_p:
+        raise Unsupported("dropout in training mode")
+    if enable_gqa:
+        key, value = (_share_heads(g, part, g.size(query, -3)) for part in (key, value))
+    if scale is None:
+        scale = g.number("**", g.size(query, -1), -0.5)
+    scores = g("Mul", g("MatMul", query, g.transpose(key, -2, -1)), g.cast(scale, query.dtype))
+    if is_causal:
+        scores = g("Where", triangle(g, g.size(query, -2), g.size(key, -2), 0, False), scores, -math.inf)
+    if attn_mask is None:
+        return g("MatMul", g("Softmax", scores, axis=-1), value)
+    if attn_mask.dtype == "bool":
+        scores = g("Where", attn_mask, scores, -math.inf)
+    else:
+        scores = g("Add", scores, g.cast(attn_mask, scores.dtype))
+    # A query that may see no key gives zeros.
+    sees_none = g("Equal", g.reduce("ReduceMax", scores, [-1], True), -math.inf)
+    return g("MatMul", g("Where", sees_none, 0, g("Softmax", scores, axis=-1)), value)
+
+
+def _share_heads(g: Builder, x: Term, heads: Any) -> Term:
+    *lead, own, rows, columns = g.sizes(x)
+    return flatten(
+        g, g.expand(g("Unsqueeze", x, [-3]), [*lead, own, g.number("//", heads, own), rows, columns]), -4, -3
+    )
+
+
+# ONNX's node, its order of our gates, and its settings.
+_CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
+    "tanh": ("RNN", [0], {"activations": ["Tanh"]}),
+    "relu": ("RNN", [0], {"activations": ["Relu"]}),
+    "gru": ("GRU", [1, 0, 2], {"linear_before_reset": 1}),
+    "lstm": ("LSTM", [0, 3, 1, 2], {}),
+}
+
+
+@rule("recurrent")
+def _recurrent(
+    g: Builder,
+    cell: str,
+    input: Term,
+    batch_sizes: Any,
+    h0: Term,
+    c0: Term | None,
+    w_ih: Term,
+    w_hh: Term,
+    b_ih: Term | None,
+    b_hh: Term | None,
+    w_hr: Term | None,
+    reverse: bool,
+) -> list[Term]:
+    if batch_sizes is not None or w_hr is not None:
+        raise Unsupported("a packed sequence, or an LSTM with proj_size")
+    op, gates, settings = _CELLS[cell]
+    hidden = known(g.size(w_hh, 1), "hidden size")
+
+    def reordered(*parts: Term) -> Term:
+        blocks = [g.slice(part, 0, gate * hidden, (gate + 1) * hidden) for part in parts for gate in gates]
+        return g("Unsqueeze", g("Concat", *blocks, axis=0), [0])
+
+    zeros = g.constant([0] * (len(gates) * hidden), input.dtype)
+    weights = reordered(w_ih), reordered(w_hh), reordered(b_ih or zeros, b_hh or zeros)
+    states = [g("Unsqueeze", state, [0]) for state in (h0, c0) if state is not None]
+    direction = "reverse" if reverse else "forward"
+    output, *last = g.many(
+        op, 1 + len(states), input, *weights, None, *states, hidden_size=hidden, direction=direction, **settings
+    )
+    return [g("Squeeze", output, [1]), *(g("Squeeze", state, [0]) for state in last)]
+
+
+def _loss(
+    op: str,
+    g: Builder,
+    input: Term,
+    target: Term,
+    weight: Any,
+    ignore_index: int,
+    reduction: str,
+    label_smoothing: float = 0,
+) -> Term:
+    if label_smoothing or target.is_float or input.rank < 2:
+        raise Unsupported("a loss with label smoothing, class probabilities or no batch")
+    return g(op, input, target, *[weight] if weight else [], ignore_index=ignore_index, reduction=reduction)
+
+
+RULES["nll_loss"] = partial(_loss, "NegativeLogLikelihoodLoss")
+RULES["cross_entropy"] = partial(_loss, "SoftmaxCrossEntropyLoss")
+
+
+@rule("mse_loss")
+def _mse_loss(g: Builder, input: Term, target: Term, reduction: str) -> Term:
+    difference = g("Sub", g.cast(input, g.dtype), g.cast(target, g.dtype))
+    squares = g("Mul", difference, difference)
+    return squares if reduction == "none" else g.reduce(f"Reduce{reduction.title()}", squares, [], False)

@@ -1,0 +1,121 @@
+//! From JSON to a graph in which every name is known, and every value is defined before it is used.
+
+use super::json::{self, Json, damaged, newer, unexpected};
+use super::numbers::graph_operations;
+use super::operand::{Defined, Operand};
+use super::{Graph, Port, Step, Weight};
+use crate::Result;
+use crate::registry::{Operation, Parameter, flags, operations};
+use std::collections::{HashMap, HashSet};
+
+/// The most JSON that a graph may have, in bytes.
+pub const LONGEST_GRAPH: usize = 32 << 20;
+
+type Overloads = HashMap<&'static str, Vec<&'static Operation>>;
+
+fn port(json: &Json, extra: &[&str]) -> Result<Port> {
+    json::object(json, &[&["name", "dtype", "shape"], extra].concat())?;
+    let shape = json::shape(&json["shape"])?;
+    let pinned = json::optional(&json["fixed"], json::shape)?.unwrap_or_default();
+    let fixed = (0..shape.len()).map(|dim| pinned.contains(&dim)).collect();
+    Ok(Port { name: json::text(&json["name"])?.into(), dtype: json::dtype(&json["dtype"])?, shape, fixed })
+}
+
+/// The first overload that takes these arguments, preferring one that takes no others. A parameter that came with a
+/// later version gets its default.
+fn bind(name: &str, given: &Json, known: &Overloads, defined: &Defined) -> Result<(&'static Operation, Vec<Operand>)> {
+    let given = given.as_object().ok_or_else(|| unexpected(given, "arguments by name"))?;
+    let overloads = known.get(name).ok_or_else(|| newer(format_args!("it has the operation {name:?}")))?;
+    let takes = |operation: &Operation, key: &str| operation.parameters.iter().any(|own| own.keyword() == key);
+    let mut candidates: Vec<_> =
+        overloads.iter().copied().filter(|operation| given.keys().all(|key| takes(operation, key))).collect();
+    candidates.sort_by_key(|operation| operation.parameters.len());
+    let argument = |parameter: &Parameter| match given.get(parameter.keyword()) {
+        Some(json) => defined.operand(json, parameter),
+        None => {
+            let missing = || damaged(format_args!("{name} lacks the argument '{}'", parameter.keyword()));
+            parameter.default_value().map(Operand::Literal).ok_or_else(missing)
+        }
+    };
+    let mut refusal = None;
+    for operation in candidates {
+        match operation.parameters.iter().map(argument).collect() {
+            Ok(arguments) => return Ok((operation, arguments)),
+            Err(error) => refusal = refusal.or(Some(error)),
+        }
+    }
+    let names = || given.keys().collect::<Vec<_>>();
+    Err(refusal.unwrap_or_else(|| newer(format_args!("it calls {name} with the arguments {:?}", names()))))
+}
+
+fn step(json: &Json, known: &Overloads, defined: &mut Defined) -> Result<Step> {
+    json::object(json, &["op", "args", "out", "copy_back", "autocast", "no_grad", "is_view", "results", "line"])?;
+    let (operation, arguments) = bind(json::text(&json["op"])?, &json["args"], known, defined)?;
+    let result = |json: &Json| json::optional(json, |pair| Ok((json::dtype(&pair[0])?, json::shape(&pair[1])?)));
+    let step = Step {
+        operation,
+        arguments,
+        out: json::optional(&json["out"], |out| json::list(out, |json| defined.tensor(json)))?.unwrap_or_default(),
+        copy_back: json::flag(&json["copy_back"])?,
+        autocast: json::optional(&json["autocast"], json::float_dtype)?,
+        no_grad: json::flag(&json["no_grad"])?,
+        results: json::list(&json["results"], result)?,
+        line: json::text(&json["line"])?.into(),
+        last_uses: Vec::new(),
+    };
+    let has = |flag| operation.flags & flag != 0;
+    if (step.copy_back && !has(flags::COPIES_BACK)) || (!step.out.is_empty() && !has(flags::OUT)) {
+        return Err(damaged(format_args!("{} cannot write to a given tensor", operation.name)));
+    }
+    defined.0.extend(step.results.iter().map(Option::is_some));
+    Ok(step)
+}
+
+impl Graph {
+    pub(super) fn parse(source: String) -> Result<Graph> {
+        ensure!(source.len() <= LONGEST_GRAPH, Value, "the graph takes more than {} MiB", LONGEST_GRAPH >> 20);
+        let json: Json = serde_json::from_str(&source).map_err(damaged)?;
+        json::object(&json, &["default_dtype", "inputs", "weights", "steps", "outputs", "notes"])?;
+        let mut known = Overloads::new();
+        for operation in operations().chain(graph_operations()) {
+            known.entry(operation.name).or_default().push(operation);
+        }
+
+        let inputs = json::list(&json["inputs"], |json| port(json, &["fixed"]))?;
+        let weight =
+            |json: &Json| Ok(Weight { port: port(json, &["written"])?, written: json::flag(&json["written"])? });
+        let weights = json::list(&json["weights"], weight)?;
+        let mut names = HashSet::new();
+        if let Some(twice) = weights.iter().find(|weight| !names.insert(&weight.port.name)) {
+            return Err(damaged(format_args!("two weights are named '{}'", twice.port.name)));
+        }
+        let mut defined = Defined(vec![true; inputs.len() + weights.len()]);
+        let steps = json::list(&json["steps"], |json| step(json, &known, &mut defined))?;
+        let mut graph = Graph {
+            default_dtype: json::float_dtype(&json["default_dtype"])?,
+            outputs: json::list(&json["outputs"], |json| port(json, &["value"]))?,
+            output_values: json::list(&json["outputs"], |json| defined.tensor(&json["value"]))?,
+            source,
+            inputs,
+            weights,
+            steps,
+        };
+        graph.find_last_uses(defined.0.len());
+        Ok(graph)
+    }
+
+    fn find_last_uses(&mut self, mut values: usize) {
+        let mut needed_later = vec![false; values];
+        self.output_values.iter().for_each(|&value| needed_later[value] = true);
+        for Step { arguments, out, results, last_uses, .. } in self.steps.iter_mut().rev() {
+            let mut note = |value: usize| {
+                if !std::mem::replace(&mut needed_later[value], true) {
+                    last_uses.push(value);
+                }
+            };
+            values -= results.len();
+            (values..values + results.len()).chain(out.iter().copied()).for_each(&mut note);
+            arguments.iter().for_each(|argument| argument.for_each_value(&mut note));
+        }
+    }
+}

@@ -1,0 +1,121 @@
+"""ONNX export, with ONNX Runtime as the oracle."""
+
+import io
+
+import numpy
+import pytest
+
+import rushlight as rl
+from rushlight import jit, nn
+from traced_models import NETWORKS, Tagger, as_list, idioms, settled, words
+
+onnx = pytest.importorskip("onnx")
+runtime = pytest.importorskip("onnxruntime")
+pytestmark = pytest.mark.filterwarnings("error")
+
+IDIOMS = idioms()
+REFUSED = ("projected lstm", "packed lstm", "out", "strides", "sparse inside")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    rl.manual_seed(0)
+
+
+def session_of(model):
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def exported(model, example, axes=(), **options):
+    file = io.BytesIO()
+    rl.onnx.export(model, example, file, input_names=["x"], dynamic_axes={"x": axes}, **options)
+    onnx.checker.check_model(onnx.load_from_string(file.getvalue()), full_check=True)
+    session = session_of(file.getvalue())
+    return lambda x: session.run(None, {"x": x.numpy()})
+
+
+def assert_agree(found, wanted):
+    for ours, theirs in zip(found, as_list(wanted), strict=True):
+        numpy.testing.assert_allclose(ours, theirs.detach().numpy(), rtol=1e-5, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_networks_agree_at_other_sizes(name):
+    build, make, shape, others = NETWORKS[name]
+    model = settled(build(), make(*shape))
+    run = exported(
+        model, make(*shape), [axis for axis, size in enumerate(shape) if any(o[axis] != size for o in others)]
+    )
+    for x in (make(*sizes) for sizes in (shape, *others)):
+        assert_agree(run(x), model(x))
+
+
+@pytest.mark.parametrize("name", [name for name in IDIOMS if name not in REFUSED])
+def test_idioms_agree(name):
+    function = IDIOMS[name]
+    run = exported(function, rl.randn(2, 5, 8), {0: "batch", 1: "length"})
+    for x in (rl.randn(2, 5, 8), rl.randn(3, 7, 8), rl.randn(1, 6, 8)):
+        assert_agree(run(x), function(x))
+    # Other rules serve static sizes and the oldest opset.
+    x = rl.randn(2, 6, 8)
+    assert_agree(exported(function, x, opset_version=16 if name in ("scatter add", "bags") else 14)(x), function(x))
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_onnx_lacks_is_named_with_its_line(name, tmp_path):
+    with pytest.raises(NotImplementedError, match=r"onnx\.export cannot export .* at \w+\.py:\d+"):
+        rl.onnx.export(IDIOMS[name], rl.randn(2, 5, 8), tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_guards_stop_a_run():
+    def function(x):
+        return x + 1 if x.size(0) > 2 and x.sum() > 0 else x
+
+    with pytest.warns(jit.TracerWarning):
+        run = exported(function, rl.ones(3), [0])
+    assert run(rl.ones(4))[0].tolist() == [2] * 4
+    with pytest.raises(Exception, match=r"holds only if x.size\(0\) > 2"):
+        run(rl.ones(2))
+    with pytest.raises(Exception, match="holds only if"):
+        run(-rl.ones(4))
+    with pytest.raises(RuntimeError, match="axis 0 of 'x' cannot be dynamic"):
+        exported(lambda x: x.view(len(x), -1), rl.ones(3, 2), [0])
+
+
+def test_names_axes_and_modes(tmp_path):
+    model, path = Tagger().train(), tmp_path / "model.onnx"
+    axes = {"words": {0: "batch", 1: "length"}, "tags": {0: "batch", 1: "length"}}
+    rl.onnx.export(model, (words(2, 3),), path, output_names=["tags"], dynamic_axes=axes, do_constant_folding=True)
+    assert model.training and model.lstm.training
+    session = session_of(str(path))
+    assert [(port.name, port.shape) for port in session.get_inputs()] == [("words", ["batch", "length"])]
+    assert [port.name for port in session.get_outputs()] == ["tags", "output.1"]
+    assert session.get_outputs()[0].shape == ["batch", "length", 4]
+    assert "head.weight" in {tensor.name for tensor in onnx.load(path).graph.initializer}
+    for options in ({"dynamic_axes": {"y": [0]}}, {"dynamic_axes": {"words": [2]}}, {"output_names": ["words"]}):
+        with pytest.raises(ValueError, match=r"onnx\.export"):
+            rl.onnx.export(model, words(2, 3), **options)
+    with pytest.warns(UserWarning, match="writes opset 14"):
+        assert rl.onnx.export(model, words(2, 3), opset_version=11).opset_import[0].version == 14
+
+
+def test_a_loaded_model_exports():
+    model, file = Tagger().eval(), io.BytesIO()
+    jit.trace(model, words(2, 3)).save(file)
+    loaded, x = jit.load(io.BytesIO(file.getvalue())), words(3, 5)
+    proto = rl.onnx.export(loaded, words(2, 3), dynamic_shapes={"words": {0: "batch", 1: "length"}})
+    assert_agree(session_of(proto.SerializeToString()).run(None, {"words": x.numpy()}), model(x))
+
+
+def test_weights_as_inputs_or_in_a_second_file(tmp_path, monkeypatch):
+    model, x = nn.Linear(40, 30), rl.randn(2, 40)
+    bare = session_of(rl.onnx.export(model, x, export_params=False).SerializeToString())
+    given = {"input": x, **model.state_dict()}
+    assert_agree(bare.run(None, {name: tensor.numpy() for name, tensor in given.items()}), model(x))
+    monkeypatch.setattr(rl.onnx, "_LARGEST_WEIGHTS", 1000)
+    rl.onnx.export(model, x, tmp_path / "model.onnx")
+    assert (tmp_path / "model.onnx.data").stat().st_size == model.weight.nbytes
+    assert_agree(session_of(str(tmp_path / "model.onnx")).run(None, {"input": x.numpy()}), model(x))
