@@ -4,12 +4,15 @@
 //!
 //! NVRTC is pip's, in the active virtual environment, or a toolkit's.
 //! With words, only instances whose file or name contains one are compiled. `--registers` prints what each one uses.
+//! A program that has passed leaves a mark in the kernel cache, and is compiled again only once it has changed.
 
-use rushlight_cuda::compile::{Target, compile};
-use rushlight_cuda::{Source, families, libraries};
+use rushlight_cuda::compile::{Target, compile, headers_of, version};
+use rushlight_cuda::{Source, cache_folder, families, libraries};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Mutex;
 use std::time::Instant;
+use xxhash_rust::xxh3::xxh3_128;
 
 /// The oldest architecture that CUDA 13 serves, and a recent one.
 const ARCHITECTURES: [u32; 2] = [75, 90];
@@ -36,8 +39,24 @@ fn usage_of(log: &str, lowered_name: &str) -> Option<Usage> {
     })
 }
 
+/// The file that says that this program has passed this check, with this compiler.
+fn mark_of(source: Source, instances: &[String], architecture: u32) -> Option<PathBuf> {
+    let tools = (
+        version().ok()?,
+        libraries::NVRTC.search().path(),
+        include_str!("compile_all.rs"),
+        include_str!("../src/compile.rs"),
+    );
+    let key = xxh3_128(format!("{:?}", (source, headers_of(source), instances, architecture, tools)).as_bytes());
+    Some(cache_folder()?.join(format!("passed-{key:032x}")))
+}
+
 /// The complaints about one program.
 fn check(source: Source, instances: &[String], architecture: u32, lists_registers: bool) -> Vec<String> {
+    let mark = mark_of(source, instances, architecture);
+    if !lists_registers && mark.as_ref().is_some_and(|mark| mark.exists()) {
+        return Vec::new();
+    }
     let compiled = match compile(source, instances, Target::Cubin(architecture), &["--ptxas-options=--verbose"]) {
         Ok(compiled) => compiled,
         Err(error) => return vec![error.to_string()],
@@ -60,11 +79,19 @@ fn check(source: Source, instances: &[String], architecture: u32, lists_register
             complaints.push(format!("sm_{architecture} {instance} spills {spilled_bytes} bytes of registers"));
         }
     }
+    if let Some(mark) = mark.filter(|_| complaints.is_empty()) {
+        // A cache that cannot be written only costs time.
+        let _ = mark.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(&mark, ""));
+    }
     complaints
 }
 
 fn main() -> ExitCode {
     let (flags, words): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with("--"));
+    if std::env::var_os("RUSHLIGHT_CUDA_SIM").is_some() {
+        eprintln!("this check needs the real NVRTC, so run it outside the simulator");
+        return ExitCode::FAILURE;
+    }
     libraries::use_virtual_environment();
     if let Err(error) = libraries::NVRTC.load() {
         eprintln!("{error}");

@@ -74,7 +74,7 @@ struct Plan {
 constexpr int THREADS = 256;
 
 template <class T, template <class> class Op>
-__global__ void __launch_bounds__(THREADS) reduce(void* y, const T* x, void* partial, Op<T> fold, Plan plan) {
+__global__ void reduce(void* y, const T* x, void* partial, Op<T> fold, Plan plan) {
     using Total = typename Op<T>::Total;
     constexpr int N = sizeof(T) == 8 ? 2 : sizeof(T) == 4 ? 4 : 8;
     __shared__ Total exchange[THREADS];

@@ -59,7 +59,7 @@ pub fn version() -> Result<(i32, i32)> {
 }
 
 /// The headers that `source` includes, directly or not.
-pub(crate) fn headers_of(source: Source) -> Vec<Source> {
+pub fn headers_of(source: Source) -> Vec<Source> {
     let (mut found, mut unread): (Vec<Source>, _) = (Vec::new(), vec![source]);
     while let Some(file) = unread.pop() {
         for header in HEADERS {
