@@ -18,8 +18,8 @@ template <int K> struct Axis {
 
 // The axes of K arrays, innermost first. The outermost needs no division, and so stands apart.
 template <int K> struct Walk {
-    static constexpr int INLINE = 4;
-    Axis<K> axes[INLINE];
+    static constexpr int INLINE_AXES = 4;
+    Axis<K> axes[INLINE_AXES];
     const Axis<K>* more_axes;
     int inline_count, more_count;
     i64 outermost[K];
