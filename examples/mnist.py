@@ -1,12 +1,14 @@
-"""Train and test a small convolutional network on handwritten digits."""
+"""Train and test a small convolutional network on handwritten digits, alone or under `rushlight launch`."""
 
 import argparse
 import math
+import os
 import sys
 import time
 from pathlib import Path
 
 import rushlight as torch
+import rushlight.distributed as dist
 import rushlight.nn.functional as F
 from idx import SAMPLE, DataError, load_digits
 from rushlight import nn
@@ -56,42 +58,63 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def join_job(device: str) -> tuple[int, int, str]:
+    """This process's rank, the number of ranks, and its device. Under a launcher, "cuda" is a GPU for each rank."""
+    if "WORLD_SIZE" not in os.environ:
+        return 0, 1, device
+    dist.init_process_group(dist.get_default_backend_for_device(device))
+    return dist.get_rank(), dist.get_world_size(), f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" else device
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=SAMPLE, metavar="DIR", help="a folder of the four IDX files")
     parser.add_argument("--epochs", type=positive, default=5, metavar="N")
-    parser.add_argument("--batch-size", type=positive, default=64, metavar="N")
+    parser.add_argument("--batch-size", type=positive, default=64, metavar="N", help="over all ranks together")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
     args = parser.parse_args()
     try:
+        rank, ranks, device = join_job(args.device)
         arrays = load_digits(args.data)
-        train_images, train_labels, test_images, test_labels = (torch.as_tensor(a, device=args.device) for a in arrays)
+        train_images, train_labels, test_images, test_labels = (torch.as_tensor(a, device=device) for a in arrays)
     except (DataError, RuntimeError) as error:
         sys.exit(f"error: {error}")
 
-    torch.manual_seed(args.seed)
-    model = Net().to(args.device)
+    torch.manual_seed(args.seed + rank)
+    net = Net().to(device)
+    model = nn.parallel.DistributedDataParallel(net) if ranks > 1 else net
     optimizer = torch.optim.Adadelta(model.parameters(), lr=1.0)
     batches = math.ceil(len(train_images) / args.batch_size)
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=args.epochs * batches)
     for epoch in range(1, args.epochs + 1):
         model.train()
-        order = torch.randperm(len(train_images)).to(args.device)
+        order = torch.randperm(len(train_images)).to(device)
+        if ranks > 1:
+            dist.broadcast(order, src=0)
         # The total stays on the device, because reading a value waits for the GPU.
-        total_loss, start = torch.zeros((), device=args.device), time.perf_counter()
+        total_loss, start = torch.zeros((), device=device), time.perf_counter()
         for done, batch in enumerate(order.split(args.batch_size), start=1):
             optimizer.zero_grad()
-            loss = F.nll_loss(model(as_input(train_images[batch])), train_labels[batch].long())
-            loss.backward()
+            share = batch.tensor_split(ranks)[rank]
+            loss = F.nll_loss(model(as_input(train_images[share])), train_labels[share].long(), reduction="sum")
+            # The ranks' gradients are averaged, so this is the mean over the batch even if the shares differ.
+            (loss * (ranks / len(batch))).backward()
             optimizer.step()
             scheduler.step()
-            total_loss += loss.detach() * len(batch)
-            show_progress(epoch, done, batches)
+            total_loss += loss.detach()
+            if rank == 0:
+                show_progress(epoch, done, batches)
+        if ranks > 1:
+            dist.all_reduce(total_loss)
         mean_loss = total_loss.item() / len(train_images)
         speed = len(train_images) / (time.perf_counter() - start)
-        print(f"epoch {epoch}: loss {mean_loss:.4f}, {speed:.0f} samples/s")
-    print(f"test accuracy: {accuracy(model, test_images, test_labels):.2%}")
+        if rank == 0:
+            print(f"epoch {epoch}: loss {mean_loss:.4f}, {speed:.0f} samples/s")
+    if ranks > 1:
+        dist.destroy_process_group()
+    if rank == 0:
+        print(f"test accuracy: {accuracy(net, test_images, test_labels):.2%}")
 
 
 if __name__ == "__main__":

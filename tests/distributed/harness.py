@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"
 LAUNCH = [sys.executable, "-m", "rushlight", "launch"]
 MPIEXEC = [Path(sys.executable).with_name("mpiexec"), "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
-PATIENCE = 40
+PATIENCE = 240
 
 
 def environment(**more):

@@ -70,7 +70,7 @@ def check_every_dtype_and_reduction():
 
 
 def check_every_size_and_layout():
-    for shape in [(), (0,), (2, 0), (1,), (20_001,), (800_003,)]:
+    for shape in [(), (0,), (2, 0), (1,), (20_001,), (1_600_003,)]:
         dist.all_reduce(x := own(*shape))
         same(x, total(*shape))
     dist.all_reduce(x := own(50_001, dtype=rl.int16), ReduceOp.MAX)

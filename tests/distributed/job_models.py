@@ -176,6 +176,13 @@ def check_frozen_and_thawed_parameters():
     compare_steps(model, plain, squares, 2)
 
 
+def check_replaced_parameters():
+    model, plain = twins(stack)
+    compare_steps(model, plain, squares, 2)
+    model.module.load_state_dict(copy.deepcopy(plain.state_dict()), assign=True)
+    compare_steps(model, plain, squares, 2)
+
+
 def check_a_failed_pass_is_forgotten():
     model, plain = twins(stack)
     compare_steps(model, plain, squares, 1)

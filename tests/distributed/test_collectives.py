@@ -27,6 +27,11 @@ def test_the_example_runs_under_mpiexec():
     assert sorted(output.splitlines()) == SUMS
 
 
+def test_the_digits_are_learnt_by_three_ranks_with_unequal_shares():
+    output = launch(3, EXAMPLES / "mnist.py", "--epochs=1", "--batch-size=100")
+    assert output.count("test accuracy") == 1 and float(output.split()[-1].rstrip("%")) >= 80, output
+
+
 def test_gotorch_spellings_write_a_log_for_each_rank(tmp_path):
     command = shlex.join([sys.executable, str(EXAMPLES / "allreduce.py")])
     (tmp_path / "0.log").write_text("from an earlier run\n")

@@ -98,7 +98,7 @@ def test_bad_command_lines_say_why(arguments, status, message, tmp_path):
 
 
 def script(folder, body):
-    header = "import os, sys\nfrom datetime import timedelta\nimport rushlight.distributed as dist\n"
+    header = "import os, sys, rushlight\nfrom datetime import timedelta\nimport rushlight.distributed as dist\n"
     (folder / "script.py").write_text(header + body)
     return folder / "script.py"
 
@@ -120,10 +120,17 @@ def test_a_rank_that_raises_ends_the_job(tmp_path):
         assert "the loss is not a number" in job.communicate(timeout=120)[0] and job.returncode != 0
 
 
-@pytest.mark.parametrize("leaving", ["sys.exit()", "os._exit(0)"])
-def test_a_rank_that_leaves_early_is_missed(leaving, tmp_path):
-    body = f"dist.init_process_group('gloo')\nif dist.get_rank() == 1:\n    {leaving}\ndist.barrier()"
-    assert "DistBackendError: barrier: rank 1 left the job" in launch(2, script(tmp_path, body), status=1)
+@pytest.mark.parametrize(
+    ("leaving", "waiting", "message"),
+    [
+        ("sys.exit()", "dist.barrier()", "barrier: rank 1 left the job"),
+        ("os._exit(0)", "dist.barrier()", "barrier: rank 1 left the job"),
+        ("os._exit(0)", "dist.recv(rushlight.ones(1))", "recv of float32[1] from any rank: every other rank left"),
+    ],
+)
+def test_a_rank_that_leaves_early_is_missed(leaving, waiting, message, tmp_path):
+    body = f"dist.init_process_group('gloo')\nif dist.get_rank() == 1:\n    {leaving}\n{waiting}"
+    assert f"DistBackendError: {message}" in launch(2, script(tmp_path, body), status=1)
 
 
 def test_a_rank_that_never_arrives_is_named(tmp_path):

@@ -213,6 +213,9 @@ def reduce_scatter_tensor(
     )
 
 
+all_gather_single, reduce_scatter_single = all_gather_into_tensor, reduce_scatter_tensor
+
+
 def _roots_list(name: str, group: ProcessGroup, root: int, tensors: Tensors | None, own: Tensor) -> Tensors:
     check_dense(name, own)
     if group.rank() != root:
@@ -321,7 +324,12 @@ def all_to_all_single(
     return work
 
 
-def barrier(group: Group = None, async_op: bool = False, device_ids: Sequence[int] | None = None) -> Work | None:
+def barrier(
+    group: Group = None,
+    async_op: bool = False,
+    device_ids: Sequence[int] | None = None,
+    timeout: timedelta | None = None,
+) -> Work | None:
     """Wait until every rank has come here, and its GPU has finished the group's earlier collectives."""
     if (found := member_of(group)) is None:
         return None
@@ -329,10 +337,9 @@ def barrier(group: Group = None, async_op: bool = False, device_ids: Sequence[in
         found._drain()
         for lane in found._lanes.values():
             lane.synchronize()
-    return found._run("barrier", lambda *_: None, [], [], async_op)
+    return found._run("barrier", lambda *_: None, [], [], async_op, None if timeout is None else seconds(timeout))
 
 
 def monitored_barrier(group: Group = None, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
     """`barrier` with a time-out of its own."""
-    if (found := member_of(group)) is not None:
-        found._on_host("monitored_barrier", lambda _: None, None if timeout is None else seconds(timeout))
+    barrier(group, timeout=timeout)

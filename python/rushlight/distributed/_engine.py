@@ -37,8 +37,8 @@ _COMBINE_INTO: dict[ReduceOp, Callable[[Tensor, Tensor], object]] = {
 }
 # Up to this many bytes in all, every rank gets everything and combines it itself, which saves a round.
 _SMALL = 128 << 10
-# What a rank combines at a time, from each peer. It bounds the scratch memory, and stays in the cache.
-_SLICE = 1 << 20
+# What a rank combines at a time, from each peer. It bounds the scratch memory.
+_SLICE = 2 << 20
 
 Transfers = Iterable[tuple[int, Tensor]]
 

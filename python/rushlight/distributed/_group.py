@@ -82,13 +82,13 @@ class ProcessGroup:
         if self._idle is not None:
             self._idle.wait()
 
-    def _on_host(self, description: str, job: Callable[[MpiEngine], Any], timeout: float | None = None) -> Any:
+    def _on_host(self, description: str, job: Callable[[MpiEngine], Any]) -> Any:
         """Run a collective that involves none of the user's tensors, on this thread."""
         self._host.check_usable()
         with self._turn:
             self._drain()
             try:
-                self._host.agree(description, timeout)
+                self._host.agree(description)
                 return job(self._host)
             except DistBackendError as error:
                 raise DistBackendError(f"{description}: {error}") from None
@@ -98,7 +98,13 @@ class ProcessGroup:
         return ProcessGroup(self._on_host("a new communicator", lambda host: host.duplicate()), self._backend)
 
     def _run(
-        self, description: str, job: Job, inputs: Sequence[Tensor], outputs: Sequence[Tensor], async_op: bool = False
+        self,
+        description: str,
+        job: Job,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        async_op: bool = False,
+        timeout: float | None = None,
     ) -> Work | None:
         """Run `job` after the collectives before it, once all ranks have come with the same `description`."""
         self._host.check_usable()
@@ -116,7 +122,7 @@ class ProcessGroup:
                 place = list(self._lanes).index(device)
                 description += f" on its GPU number {place + 1}" if place else " on a GPU"
             task: Callable[[], Any] = partial(
-                self._perform, description, job, own_inputs, own_outputs, None if on_host else lane
+                self._perform, description, job, own_inputs, own_outputs, None if on_host else lane, timeout
             )
             if lane is not None:
                 task = lane.ordered(task, own_inputs + own_outputs, in_background=async_op)
@@ -137,11 +143,17 @@ class ProcessGroup:
         return self._lanes[device]
 
     def _perform(
-        self, description: str, job: Job, inputs: list[Tensor], outputs: list[Tensor], nccl_lane: Lane | None
+        self,
+        description: str,
+        job: Job,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        nccl_lane: Lane | None,
+        timeout: float | None,
     ) -> None:
         on_host = nccl_lane is None
         try:
-            self._host.agree(description)
+            self._host.agree(description, timeout)
             engine = self._host if nccl_lane is None else nccl_lane.nccl(description)
             written = [staged(output, on_host) for output in outputs]
             job(engine, [staged(input, on_host) for input in inputs], written)

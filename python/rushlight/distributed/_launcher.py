@@ -146,8 +146,8 @@ class _Launcher:
         self.has_ranks = True
         with Ranks() as ranks:
             for local_rank in range(self.plan.ranks_here):
-                rank = self.first_rank + local_rank
-                ranks.start(rank, self.plan.command, self.environment(local_rank, attempt), self.log(rank, attempt))
+                number = self.first_rank + local_rank
+                ranks.start(number, self.plan.command, self.environment(local_rank, attempt), self.log(number, attempt))
             failed = self.watch(ranks, attempt)
         self.has_ranks = False
         if self.signal is not None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from operator import index
 from typing import Any
 
@@ -58,6 +60,14 @@ class _Transfer(Work):
                 self._error = DistBackendError(f"{self._description}: the message has only {got} bytes")
         return True
 
+    def _poll_while_anyone_is_left(self, start: float) -> bool:
+        host = self._host
+        if self._poll():
+            return True
+        if 0 < len(host.runtime.gone(host.ranks, start)) == host.size - 1:
+            raise DistBackendError("every other rank left the job")
+        return False
+
     def _finishes_within(self, timeout: float | None) -> bool:
         if self._memory is None:
             return True
@@ -65,10 +75,10 @@ class _Transfer(Work):
         try:
             if timeout is None:
                 host.check_usable()
-                # Anyone may send as long as anyone else is left.
-                others = [rank for rank in host.ranks if rank != host.runtime.rank]
-                anyone = others if all(rank in host.runtime.departed for rank in others) else []
-                host.wait(self._poll, self, size, peers=anyone if self._peer is None else [host.ranks[self._peer]])
+                if self._peer is None:
+                    host.wait(partial(self._poll_while_anyone_is_left, time.monotonic()), self, size, peers=())
+                else:
+                    host.wait(self._poll, self, size, peers=[host.ranks[self._peer]])
             else:
                 host.runtime.wait(self._poll, timeout, ())
         except TimeoutError:

@@ -70,7 +70,7 @@ class Runtime:
             gone = self.gone(peers, since=start, grace=0)
             raise DistBackendError(f"{named('rank', gone)} left the job" if gone else f"MPI failed: {error}") from None
 
-    def gone(self, peers: Collection[int], since: float, grace: float) -> list[int]:
+    def gone(self, peers: Collection[int], since: float, grace: float = GRACE) -> list[int]:
         """The peers that have been away for `grace` seconds of a wait."""
         if not self.departed:
             return []

@@ -108,7 +108,7 @@ class DataParallel(Module):
         super().__init__()
         devices = _devices(device_ids)
         self.module, self.dim = module, dim
-        self.device_ids = [device.index if device.type == "cuda" else -1 for device in devices]
+        self.device_ids = [(device.index or 0) if device.type == "cuda" else -1 for device in devices]
         self.output_device = self.device_ids[0] if output_device is None and devices else output_device
         if len(devices) == 1:
             module.to(devices[0])

@@ -38,6 +38,10 @@ def in_buckets(tensors: Sequence[Tensor], order: Iterable[int], capacity: float,
     return buckets
 
 
+def _identities(tensors: Sequence[Tensor]) -> list[object]:
+    return [(id(tensor), tensor.dtype, tensor.device) for tensor in tensors]
+
+
 def _parts(flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
     return [part.view(x.shape) for part, x in zip(flat.split([x.numel() for x in tensors]), tensors, strict=True)]
 
@@ -75,6 +79,7 @@ class Reducer:
         # With a communicator of its own, no collective of the model's can come between the buckets in another order on
         # another rank. Two of NCCL's may block each other, though.
         self._group = group if group._uses_nccl else group._duplicate()
+        self._identities = _identities(parameters)
         self._plan: list[list[int]] = []
         self._bucket_of: dict[int, int] = {}
         self._pass: _Pass | None = None
@@ -84,6 +89,10 @@ class Reducer:
     def __del__(self) -> None:
         for hook in getattr(self, "_hooks", {}).values():
             hook.remove()
+
+    def serves(self, parameters: Sequence[Tensor]) -> bool:
+        """False once the module's parameters have been replaced, added to, moved or cast."""
+        return self._identities == _identities(parameters)
 
     def expect_backward(self, outputs: Iterable[Tensor]) -> None:
         """Average in the next backward pass that reaches a parameter, and in every one that goes through `outputs`."""

@@ -33,7 +33,7 @@ def map_tensors(function: Callable[..., Any], *values: Any) -> Any:
     is_record = dataclasses.is_dataclass(first) and not isinstance(first, type | dict)
     if not is_record and not isinstance(first, tuple | list | dict):
         return first
-    tables = [
+    tables: list[dict[Any, Any]] = [
         {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if is_record
         else (value if isinstance(value, dict) else dict(enumerate(value)))

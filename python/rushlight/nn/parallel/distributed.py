@@ -119,10 +119,11 @@ class DistributedDataParallel(Module):
         if group.size() == 1:
             return self.module(*inputs, **kwargs)
         share_buffers = partial(_share_buffers, self.module, group, self.bucket_bytes_cap)
-        if self._reducer is None:
+        parameters = list(self.module.parameters())
+        if self._reducer is None or not self._reducer.serves(parameters):
             # Sharing buffers after each backward pass too lets any rank evaluate or save alone, with no collective.
             afterwards = share_buffers if self.broadcast_buffers else lambda: None
-            self._reducer = Reducer(list(self.module.parameters()), group, self.bucket_bytes_cap, afterwards)
+            self._reducer = Reducer(parameters, group, self.bucket_bytes_cap, afterwards)
         if self.broadcast_buffers:
             share_buffers()
         output = self.module(*inputs, **kwargs)
