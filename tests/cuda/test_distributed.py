@@ -32,16 +32,17 @@ def test_any_number_of_ranks_trains_the_same_model(backend, ranks, tmp_path):
         assert_trained_alike(kind, results[kind.__name__])
 
 
-@pytest.mark.parametrize("count", [2, 8])
-def test_data_parallel_trains_the_same_model(count):
+def test_data_parallel_trains_the_same_model():
+    counts = [count for count in (1, 2, 4, 8) if os.environ.get("RUSHLIGHT_CUDA_SIM") or count <= cuda.device_count()]
     script = f"""
 from training import *
+rl.backends.cudnn.allow_tf32 = False
 for kind in (Recurrent, Sparse):
-    for count in ({count // 2}, {count}):
+    for count in {counts}:
         assert_trained_alike(kind, trained(kind, nn.DataParallel(made(kind, "cuda:0"), range(count))))
         print("alike")
 """
-    assert run(sys.executable, "-c", script, cwd=HERE, **gpus(count)).count("alike") == 4
+    assert run(sys.executable, "-c", script, cwd=HERE, **gpus(counts[-1])).count("alike") == 2 * len(counts)
 
 
 def test_two_ranks_on_one_gpu_are_told_so(tmp_path):

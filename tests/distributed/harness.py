@@ -18,7 +18,9 @@ PATIENCE = 240
 
 def environment(**more):
     loopback = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", "NCCL_SOCKET_IFNAME": "lo"}
-    inherited = {name: text for name, text in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    # Without cached bytecode, compiling the library would be most of what a job costs.
+    unwanted = ("_NUM_THREADS", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
+    inherited = {name: text for name, text in os.environ.items() if not name.endswith(unwanted)}
     return inherited | loopback | {name: str(value) for name, value in more.items()}
 
 

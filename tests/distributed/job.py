@@ -15,6 +15,7 @@ def join():
     device = rl.device("cpu") if kind == "cpu" else rl.device("cuda", int(os.environ["LOCAL_RANK"]))
     if kind != "cpu":
         rl.cuda.set_device(device)
+        rl.backends.cudnn.allow_tf32 = False
     dist.init_process_group(backend, timeout=timedelta(seconds=120))
     return dist.get_rank(), dist.get_world_size(), device
 

@@ -271,6 +271,14 @@ def check_a_forked_child_is_refused():
     assert device.type == "cuda" or os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 40 + rank
 
 
+def check_a_waiting_rank_sleeps():
+    dist.barrier()
+    time.sleep(rank == 0)
+    before = time.process_time()
+    dist.barrier()
+    assert time.process_time() - before < 0.25
+
+
 def check_a_time_out_ends_the_group_only():
     hasty = dist.new_group(timeout=timedelta(milliseconds=200))
     if rank == 0:

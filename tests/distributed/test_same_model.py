@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 import warnings
 
 import pytest
@@ -63,6 +64,14 @@ def test_two_hosts_train_the_same_bits_as_one(tmp_path):
             run(*LAUNCH, f"--master-port={port}", *job)
             output_of(second)
     assert results_of(tmp_path / "two", 4) == results_of(tmp_path / "one", 4)
+
+
+def test_the_interface_of_an_address_is_found():
+    if not has_namespaces():
+        pytest.skip("network namespaces are refused here")
+    cable = "ip link add near type veth peer name far && ip address add 10.77.0.1/24 dev near"
+    ask = "from rushlight.distributed._network import interface_of as of; print(of('10.77.0.1'), of('10.77.0.2'))"
+    assert run(*ISOLATED, "sh", "-c", f'{cable} && "$@"', "-", sys.executable, "-c", ask) == "near None\n"
 
 
 def test_a_killed_and_restarted_run_ends_with_the_unbroken_runs_bits(tmp_path):

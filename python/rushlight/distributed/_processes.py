@@ -18,7 +18,8 @@ from typing import IO
 _STOP_PATIENCE = 5.0
 _TAIL_BYTES, _TAIL_LINES = 8192, 20
 # A line without an end, such as a prompt, is passed on after this long.
-_LINE_PATIENCE = 0.2
+_LINE_PATIENCE = 0.5
+_OUTPUT_PATIENCE = 1.0
 # Collects process groups, and kills them when its input ends, which it does even if the launcher is killed outright.
 _REAPER = 'while read -r group; do groups="$groups -$group"; done; [ -z "$groups" ] || kill -s KILL -- $groups'
 
@@ -55,10 +56,11 @@ class Rank:
 
     def _relay(self, source: IO[bytes], target: int) -> None:
         """Pass on whole lines, so that the ranks' lines do not run into each other."""
-        unsent = b""
+        unsent, readable = b"", select.poll()
+        readable.register(source, select.POLLIN)
         with source:
             while True:
-                if unsent and not select.select([source], [], [], _LINE_PATIENCE)[0]:
+                if unsent and not readable.poll(_LINE_PATIENCE * 1000):
                     _pass_on(target, unsent)
                     unsent = b""
                 if not (data := os.read(source.fileno(), 65536)):
@@ -78,9 +80,8 @@ class Rank:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, number)
 
-    def finish_output(self, timeout: float | None) -> None:
-        for relay in self._relays:
-            relay.join(timeout)
+    def has_output_left(self) -> bool:
+        return any(relay.is_alive() for relay in self._relays)
 
     def last_lines(self) -> list[str]:
         tail = self._tail
@@ -129,7 +130,8 @@ class Ranks:
             for rank in self.all:
                 rank.process.wait()
         # A child that left its group may hold a pipe open for ever, but a slow reader of our output is waited for.
-        for rank in self.all:
-            rank.finish_output(0.2)
-            while _output_lock.locked():
-                rank.finish_output(0.2)
+        deadline = time.monotonic() + _OUTPUT_PATIENCE
+        while any(rank.has_output_left() for rank in self.all) and time.monotonic() < deadline:
+            time.sleep(0.005)
+            if _output_lock.locked():
+                deadline += 0.005

@@ -23,9 +23,9 @@ from rushlight.distributed._meeting import Meeting
 # How long a wait goes on after a peer has left: its last messages may be on their way, and the launcher should see the
 # rank that failed first fail first.
 GRACE = 2.0
-_SPIN, _LONGEST_NAP = 200e-6, 5e-3
-# A poll that costs this much processor time has moved data.
-_FRUITFUL_POLL = 100e-6
+_SPIN, _LONGEST_NAP = 200e-6, 20e-3
+# A long message moves only while both ends poll. A poll that costs this much processor time has moved some of it.
+_LONG_MESSAGE, _FRUITFUL_POLL = 1 << 20, 100e-6
 _FAST_LINK, _SLOW_LINK = 2e9, 10e6  # bytes a second
 
 
@@ -45,7 +45,7 @@ class Runtime:
 
     def wait(self, is_complete: Callable[[], bool], timeout: float, peers: Collection[int], size: int = 0) -> None:
         """Poll until a transfer of `size` bytes is complete. The longer it takes, the longer the naps in between."""
-        start = time.monotonic()
+        start = last_progress = time.monotonic()
         spin_until = start + min(_SPIN + size / _FAST_LINK, timeout)
         try:
             while time.monotonic() < spin_until:
@@ -61,8 +61,10 @@ class Runtime:
                     raise DistBackendError(f"{named('rank', gone)} left the job")
                 if now - start > timeout:
                     raise TimeoutError
-                if cost < _FRUITFUL_POLL:
-                    time.sleep(min((now - start) / 20, _LONGEST_NAP))
+                if size >= _LONG_MESSAGE and cost >= _FRUITFUL_POLL:
+                    last_progress = now
+                else:
+                    time.sleep(min((now - last_progress) / 20, _LONGEST_NAP))
                 if self.is_exiting and threading.current_thread().daemon:
                     raise DistBackendError("this process is exiting")
         except self.mpi.Exception as error:

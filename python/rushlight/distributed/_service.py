@@ -13,6 +13,7 @@ from __future__ import annotations
 import hmac
 import json
 import os
+import resource
 import selectors
 import socket
 import threading
@@ -78,6 +79,12 @@ def is_another_users(connection: socket.socket, key: str) -> bool:
     return _network.user_at_other_end(connection) not in (None, os.geteuid())
 
 
+def _allow_open_files(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
+
+
 @dataclass(eq=False)
 class _Caller:
     connection: socket.socket
@@ -95,6 +102,7 @@ class Service:
 
     def __init__(self, role: str, size: int, address: str, port: int, key: str) -> None:
         self._role, self._size, self._key = role, size, key
+        _allow_open_files(2 * size + _MOST_STRANGERS + 256)
         self._listener = kept_from_forks(_network.bind(address, port))
         try:
             self._listener.listen(size + _MOST_STRANGERS)
