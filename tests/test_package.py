@@ -62,6 +62,16 @@ def test_errors_name_the_operation_and_the_operands():
         rl.ones(2).narrow(0, 0.5, 1)
 
 
+def test_a_device_is_read_without_calling_str():
+    """That call is where Python raises a pending KeyboardInterrupt, and what makes `Place.CPU` of an enum."""
+
+    class Interrupting(str):
+        def __str__(self):
+            raise KeyboardInterrupt
+
+    assert rl.device(Interrupting("cpu")) == rl.device("cpu")
+
+
 def test_training_gives_the_same_bits_on_any_number_of_threads():
     def train(threads):
         rl.set_num_threads(threads)

@@ -168,10 +168,11 @@ impl PyDevice {
         if let Ok(device) = object.cast::<PyDevice>() {
             return Ok(Some(*device.get()));
         }
+        // Not through `Display`, whose call of `str()` would swallow a pending Ctrl-C.
         let text = match object.cast::<PyString>() {
-            Ok(text) => text.to_string(),
+            Ok(text) => text.to_cow()?.into_owned(),
             Err(_) if object.is_instance_of::<PyInt>() && !object.is_instance_of::<PyBool>() => {
-                format!("cuda:{object}")
+                format!("cuda:{}", object.extract::<i64>()?)
             }
             Err(_) => return Ok(None),
         };
