@@ -6,8 +6,11 @@ import os
 import pickle
 import random
 import signal
+import subprocess
+import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -238,6 +241,11 @@ def test_an_exception_in_the_loop_or_the_sampler_ends_the_workers():
     with pytest.raises(ZeroDivisionError) as caught:
         list(loader_of(100, int, sampler=(1 // n for n in range(6, -1, -1))))
     assert caught.traceback and not multiprocessing.active_children()
+
+
+def test_nothing_grows_over_epochs_of_which_half_are_broken_off():
+    soak = Path(__file__).parent.parent / "benchmarks" / "loader_soak.py"
+    assert subprocess.run([sys.executable, soak, "--epochs=20"]).returncode == 0
 
 
 SCRIPT = """
