@@ -14,9 +14,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import descriptors, is_running, started, wait_until
 
 import rushlight as rl
+from processes import descriptors, is_running, started, wait_until
 from rushlight.utils import data
 from rushlight.utils.data import DataLoader
 

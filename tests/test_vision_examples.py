@@ -5,9 +5,9 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from distributed.harness import launch
 
 import rushlight as rl
+from distributed.harness import launch
 from rushlight import vision
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

@@ -159,7 +159,7 @@ def start_processes(
     """Calls `fn(i, *args)` in each of `nprocs` processes, and waits for them, or with `join=False` returns a context.
 
     When one fails, the others are stopped, and `ProcessRaisedException` or `ProcessExitedException` is raised. They
-    also end when this process does.
+    also end when this process does. Unless they are forked, `fn` must stand at the top level of a module.
     """
     if nprocs < 0:
         raise ValueError(f"nprocs should be 0 or more, not {nprocs}")
@@ -183,13 +183,4 @@ def start_processes(
     return None
 
 
-def spawn(
-    fn: Callable[..., object],
-    args: Iterable[Any] = (),
-    nprocs: int = 1,
-    join: bool = True,
-    daemon: bool = False,
-    start_method: str = "spawn",
-) -> ProcessContext | None:
-    """`start_processes`, by its usual name. `fn` must be importable: a function at the top level of a module."""
-    return start_processes(fn, args, nprocs, join, daemon, start_method)
+spawn = start_processes
