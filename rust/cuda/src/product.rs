@@ -125,9 +125,12 @@ impl Product {
         Product { scale, ..self }
     }
 
-    /// Follows the TF32 switch of convolutions and recurrent layers.
+    /// Follows the TF32 switch of convolutions and recurrent layers. It is on by default, so a product too small to
+    /// outlast its launch keeps its precision.
     pub fn in_layer(self) -> Product {
-        Product { tf32: settings::CONV_TF32.get(), ..self }
+        const LEAST_TERMS: usize = 1 << 22;
+        let terms = self.sizes.iter().fold(self.count, |terms, size| terms.saturating_mul(*size));
+        Product { tf32: terms >= LEAST_TERMS && settings::CONV_TF32.get(), ..self }
     }
 
     /// # Safety
