@@ -99,6 +99,27 @@ def test_a_comparison_of_sizes_fixes_only_its_outcome():
         traced(rl.zeros(2))
 
 
+def test_a_transformer_traced_with_a_causal_mask_takes_any_other():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16), 1).eval()
+    traced = jit.trace(model, (rl.randn(4, 1, 8), nn.Transformer.generate_square_subsequent_mask(4)))
+    for mask in (rl.randn(6, 6), nn.Transformer.generate_square_subsequent_mask(70)):
+        x = rl.randn(len(mask), 2, 8)
+        assert_same_bits(traced(x, mask), model(x, mask))
+
+
+def test_packed_sequences_take_any_lengths():
+    lstm = nn.LSTM(3, 4, bidirectional=True)
+
+    def function(x, lengths):
+        return nn.utils.rnn.pad_packed_sequence(lstm(nn.utils.rnn.pack_padded_sequence(x, lengths))[0])
+
+    traced = reloaded(jit.trace(function, (rl.randn(4, 1, 3), rl.tensor([3]))))
+    x, lengths = rl.randn(9, 3, 3), rl.tensor([8, 8, 1])
+    assert_same_bits(traced(x, lengths), function(x, lengths))
+    with pytest.raises(RuntimeError, match="the trace holds only if"):
+        traced(x, lengths.flip(0))
+
+
 def test_ranks_and_dtypes_are_checked():
     traced = jit.trace(lambda x: x.squeeze() * 2, rl.ones(4, 3, 1))
     assert traced(rl.ones(1, 3, 1)).shape == (3,)
@@ -349,6 +370,12 @@ def test_a_traced_model_can_be_traced_again():
     outer = reloaded(jit.trace(lambda x: inner(x)[0].flatten(1) * inner(x[:, 1:])[1].size(0), words(2, 4)))
     x = words(3, 6)
     assert_same_bits(outer(x), model(x)[0].flatten(1) * 3)
+
+
+def test_a_traced_model_that_writes_can_be_traced_again():
+    inner = jit.trace(lambda x: rl.tensor([1.0, 2.0]).add_(x[:].mul_(2)), rl.ones(2))
+    outer = jit.trace(lambda x: inner(x) + inner(x) + x, rl.ones(2))
+    assert outer(rl.ones(2)).tolist() == [12, 14]
 
 
 def test_threads_run_and_trace_at_once():

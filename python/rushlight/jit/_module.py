@@ -197,9 +197,6 @@ class ScriptModule(Module):
             native, weights, _ = _C.Model.from_bytes(self._to_bytes(True))
         return Verification(*native.verify(weights))
 
-    def _get_name(self) -> str:
-        return "ScriptModule"
-
     def extra_repr(self) -> str:
         return f"original_name={self._trace.notes['name']}" if "_trace" in vars(self) else ""
 

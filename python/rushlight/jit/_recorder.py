@@ -35,6 +35,7 @@ from rushlight.nn import Module
 from rushlight.nn import Parameter as Trained
 
 _OPPOSITES = {"==": "!=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_ABOUT_LAYOUT = ("is_contiguous", "is_coalesced", "can_cast")
 _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 _GUARDED = "The traced model raises an error for an input with which"
 
@@ -122,6 +123,7 @@ class Recorder:
         if memory is not value.memory:
             value.memory = memory
             memory.values.append(value)
+        value.recorded_writes = memory.recorded_writes
 
     def add_weight(self, tensor: Tensor, name: str | None, kind: str) -> Weight:
         if tensor.is_sparse:
@@ -140,7 +142,10 @@ class Recorder:
         """The tensor's value, unless it is a constant that has not been met yet."""
         if id(tensor) in self._known:
             value = self._known[id(tensor)][1]
-            if value.tensor is not None and _C.storage_state(value.tensor)[1] != value.version:
+            assert value.tensor is not None and value.memory is not None
+            if value.recorded_writes != value.memory.recorded_writes:
+                self._locate(value)
+            elif _C.storage_state(value.tensor)[1] != value.version:
                 raise self.refusal(f"a write to {value.text} by another thread, or by what is no tensor operation")
             return value
         memory = self._memories.get(_C.storage_state(tensor)[0])
@@ -190,6 +195,9 @@ class Recorder:
             value.rank_varies |= rank_varies
         if type(result) is int:
             return self._number(step, f"{step.op}()", result, False)
+        if type(result) is bool and step.op not in _ABOUT_LAYOUT:
+            self.fix(self._number(step, f"{step.op}()", result, True))
+            return result
         if not changed or step.op == "batch_norm":
             tensors = (result,) if isinstance(result, Tensor) else result if isinstance(result, tuple) else None
             # What is left answers a question about dtypes or layout, and changes no value.
@@ -241,10 +249,10 @@ class Recorder:
 
     def note_write(self, value: Value, source: Source) -> None:
         assert value.memory is not None
-        for sharer in list(value.memory.values):
-            self._locate(sharer)
-            assert sharer.memory is not None
-            sharer.memory.source = max(sharer.memory.source, source)
+        value.memory.recorded_writes += 1
+        source = max(source, value.memory.source)
+        self._locate(value)  # growing moves it to other memory
+        value.memory.source = source
         # It may have another shape now.
         self._measures.clear()
 

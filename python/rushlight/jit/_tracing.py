@@ -101,11 +101,11 @@ def _record(
         recorder.define(own, printable(name), Source.INPUTS) for name, own in zip(leaves, inputs, strict=True)
     ]
     members = _add_members(recorder, root)
-    given = _trees.build({"items": list(trees.values())}, iter(inputs))
+    args, kwargs = _trees.with_tensors((args, kwargs), iter(inputs))
 
     results: dict[str, Any] = {}
     with recorder.recording():
-        result = function(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
+        result = function(*args, **kwargs)
         output_tree = _trees.flatten(result, "output", results)
         tensors = [_as_tensor(output) for output in results.values()]
     if not tensors:
@@ -196,14 +196,23 @@ def inline(
     with paused():
         graph = json.loads(native.source)
         values = [recorder.value_of(tensor) for tensor in (*inputs, *weights)]
-        given, first = set(values), len(recorder.steps)
+        given, first = list(values), len(recorder.steps)
+        for place, weight in enumerate(graph["weights"], len(inputs)):
+            if weight.get("written"):
+                copying = recorder.step("clone", input=values[place], memory_format=None)
+                values[place] = Value(weight["name"], Source.WEIGHTS)
+                copying.values, copying.results = [values[place]], [[weight["dtype"], weight["shape"]]]
+                recorder.steps.append(copying)
         for step in _graph.steps_of(graph, values):
-            if given.intersection(_graph.changed_values(step)):
-                raise recorder.refusal("a traced model that writes to its inputs or weights: trace the original")
             step.values = [Value(f"{step.op}(...)", Source.INPUTS) for _ in step.results]
             values += step.values
             recorder.steps.append(step)
         outputs = native.run(weights, inputs, device)
+        for value, tensor in zip(given, inputs, strict=False):
+            if _C.storage_state(tensor)[1] != value.version:
+                if value.memory is not None and value.memory.weights:
+                    raise recorder.refusal(f"a traced model that writes to {value.text}: pass it a clone")
+                recorder.note_write(value, Source.INPUTS)
         recorder.has_custom_backward |= bool(graph["notes"]["custom_backward"])
         rank_varies = any(value.rank_varies for value in given) or any(
             step.op.startswith("squeeze") for step in recorder.steps[first:]
@@ -211,5 +220,6 @@ def inline(
         for tensor, port in zip(outputs, graph["outputs"], strict=True):
             step = recorder.step("to", input=values[int(port["value"][1:])], device=None)
             step.add_results([recorder.define(tensor, "a traced model's output", Source.INPUTS, rank_varies)])
+            step.is_view = True
             recorder.steps.append(step)
     return outputs

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import namedtuple
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
+from copy import copy
 from functools import cache
 from typing import Any
 
@@ -60,6 +61,18 @@ def build(tree: Tree, tensors: Iterator[Any]) -> Any:
     if "fields" in tree:
         return _named_tuple(tree["class"], tuple(tree["fields"]))(*items)
     return items if "list" in tree else tuple(items)
+
+
+def with_tensors(value: Any, tensors: Iterator[Tensor]) -> Any:
+    """An example with other tensors, in containers of its own classes."""
+    if isinstance(value, Mapping):
+        result = copy(value) if isinstance(value, MutableMapping) else {}
+        result.update({key: with_tensors(item, tensors) for key, item in value.items()})
+        return result
+    if isinstance(value, tuple | list):
+        items = [with_tensors(item, tensors) for item in value]
+        return getattr(value, "_make", type(value))(items)
+    return next(tensors) if isinstance(value, Tensor) else value
 
 
 def match(tree: Tree, value: Any, name: str, tensors: list[Tensor]) -> None:

@@ -40,6 +40,7 @@ class Memory:
     weights: list[Weight] = field(default_factory=list)
     # Raised by what is written into it.
     source: Source = Source.CONSTANTS
+    recorded_writes: int = 0
 
 
 @dataclass(eq=False)
@@ -52,7 +53,9 @@ class Value:
     # The recorder's own handle, which keeps the memory's identity from being reused. A number has none.
     tensor: Tensor | None = None
     memory: Memory | None = None
+    # The tensor's version when its memory had had this many recorded writes. Any other write shows as a difference.
     version: int = 0
+    recorded_writes: int = 0
     # It comes after a `squeeze`, so other sizes could give it other dimensions.
     rank_varies: bool = False
 

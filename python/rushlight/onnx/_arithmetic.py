@@ -85,7 +85,7 @@ _UNARY: dict[str, Any] = {
         for name in """neg abs sign reciprocal sqrt exp log sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh
         erf sigmoid""".split()
     },
-    **{name: partial(_rounding, name.title()) for name in ("floor", "ceil", "round", "trunc")},
+    **{name: partial(_rounding, name.title()) for name in ("floor", "ceil", "trunc")},
     "relu": lambda g, x: g("Relu", x) if x.is_float else g("Max", x, 0),
     "rsqrt": lambda g, x: g("Reciprocal", g("Sqrt", x)),
     "exp2": lambda g, x: g("Pow", 2, x),
@@ -101,6 +101,14 @@ RULES.update({name: partial(_unary, body) for name, body in _UNARY.items()})
 RULES["leaky_relu"] = lambda g, input, negative_slope: g(
     "LeakyRelu", input, alpha=float(known(negative_slope, "slope"))
 )
+
+
+@rule("round")
+def _round(g: Builder, input: Term, decimals: int = 0) -> Term:
+    if not decimals:
+        return _rounding("Round", g, input)
+    there, back = ("Mul", "Div") if decimals > 0 else ("Div", "Mul")
+    return g(back, g("Round", g(there, input, 10.0 ** abs(decimals))), 10.0 ** abs(decimals))
 
 
 @rule("gelu")
@@ -144,6 +152,13 @@ def _atan2(g: Builder, y: Term, x: Term) -> Term:
     return g("Where", g("Less", x, 0), g("Add", angle, half_turn), angle)
 
 
+def _hypot(g: Builder, a: Term, b: Term) -> Term:
+    # The squares themselves could overflow.
+    large, small = (g(op, g("Abs", a), g("Abs", b)) for op in ("Max", "Min"))
+    ratio = g("Where", g("Equal", large, small), 1, g("Div", small, large))
+    return g("Mul", large, g("Sqrt", g("Add", g("Mul", ratio, ratio), 1)))
+
+
 def _binary(body: Any, on_bools: str | None, g: Builder, input: Any, other: Any, alpha: Any = None) -> Term:
     a, b = g.cast(input, g.dtype), g.cast(other, g.dtype)
     if alpha is not None:
@@ -166,7 +181,7 @@ _BINARY: dict[str, tuple[Any, str | None]] = {
     "floor_divide": (_floor_divide, None),
     "atan2": (_atan2, None),
     "fmod": (lambda g, a, b: g("Mod", a, b, fmod=1), None),
-    "hypot": (lambda g, a, b: g("Sqrt", g("Add", g("Mul", a, a), g("Mul", b, b))), None),
+    "hypot": (_hypot, None),
 }
 RULES.update({name: partial(_binary, *row) for name, row in _BINARY.items()})
 RULES["pow"] = lambda g, input, **exponent: _binary("Pow", None, g, input, *exponent.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,9 @@ from rushlight.onnx._builder import RULES, TYPES, Builder, Term, Unsupported
 
 _KEEP_EVERYTHING = ("to", "detach", "contiguous", "dropout", "feature_dropout")
 _RESHAPE_IN_PLACE = ("squeeze_", "unsqueeze_", "transpose_", "t_")
+_ALONG_A_DIMENSION = frozenset(
+    "softmax log_softmax cumsum topk sort argsort gather scatter scatter_add scatter_combine index_select unfold".split()
+)
 _TEXT = ("what", "operator", "relation")
 
 Axes = Mapping[str, Mapping[int, str]]
@@ -87,8 +91,19 @@ class _Converter:
         g.line, g.traced_count = step.line, len(traced)
         if traced and traced[0]:
             g.dtype, g.traced_shape = traced[0]
+        try:
+            inspect.signature(RULES[name]).bind(g, **arguments)
+        except TypeError:
+            raise Unsupported(f"the arguments {list(arguments)}") from None
+        # These treat a 0-dim tensor as a vector, which ONNX does not.
+        is_lifted = name in _ALONG_A_DIMENSION and not arguments["input"].rank
+        if is_lifted:
+            arguments = {key: _as_vector(g, item) for key, item in arguments.items()}
         results = RULES[name](g, **arguments)
-        return [] if results is None else results if isinstance(results, list) else [results]
+        results = [] if results is None else results if isinstance(results, list) else [results]
+        return (
+            [g.reshape(term, shape) for term, (_, shape) in zip(results, traced, strict=True)] if is_lifted else results
+        )
 
     def reshaped(self, step: Step) -> _Held:
         """What takes the place of a tensor whose shape a step changes."""
@@ -129,6 +144,10 @@ class _Converter:
         (result,) = self._apply(step, arguments, [[target.term.dtype, target.traced_shape]])
         if result is not target.term:
             self.write(target, result)
+
+
+def _as_vector(g: Builder, item: Any) -> Any:
+    return g.reshape(item, [1]) if isinstance(item, Term) and not item.is_number and not item.rank else item
 
 
 def _with_rank(term: Term, rank: int) -> Term:

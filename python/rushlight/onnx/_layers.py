@@ -31,7 +31,8 @@ def _batched(function: Any, rank: int, g: Builder, input: Term, **arguments: Any
     """ONNX's convolutions and pools need a batch dimension."""
     if input.rank == rank + 2:
         return function(rank, g, input, **arguments)
-    return g("Squeeze", function(rank, g, g("Unsqueeze", input, [0]), **arguments), [0])
+    results = function(rank, g, g("Unsqueeze", input, [0]), **arguments)
+    return [g("Squeeze", result, [0]) for result in (results if isinstance(results, list) else [results])]
 
 
 def _convolve(
@@ -77,14 +78,17 @@ def _pool(
     return_indices: bool = False,
     count_include_pad: bool = False,
     divisor_override: int | None = None,
-) -> Term:
-    if return_indices or divisor_override is not None:
-        raise Unsupported("pooling with return_indices or divisor_override")
+) -> Any:
+    if (return_indices and ceil_mode) or divisor_override is not None:
+        raise Unsupported("pooling with divisor_override, or with both return_indices and ceil_mode")
     kernel, pads, gaps = _each(kernel_size, rank), _each(padding, rank), _each(dilation or [1], rank)
     strides = _each(stride, rank) if stride else kernel
     settings: dict[str, Any] = {"kernel_shape": kernel, "strides": strides, "pads": pads * 2}
     if op == "MaxPool":
         settings["dilations"] = gaps
+    if return_indices:
+        values, places = g.many(op, 2, input, **settings)
+        return [values, g("Mod", places, g.cast(g.product(g.sizes(input)[2:]), "int64"))]
     if not ceil_mode:
         return g(op, input, **settings, **({"count_include_pad": 1} if count_include_pad else {}))
     # Runtimes disagree on the last window: whether it may start in the padding, and what it is divided by.

@@ -51,6 +51,12 @@ def _squeeze(g: Builder, input: Term, dim: list[int] | None = None) -> Term:
     """An ONNX value has one rank, so it drops the dimensions that the example dropped."""
     dims = range(input.rank) if dim is None or not input.rank else [own % input.rank for own in dim]
     axes = [own for own in dims if g.example_shapes[input.name][own] == 1]
+    for own in dims if dim is not None else ():
+        if own not in axes:
+            g.require(
+                g.number(">", g.size(input, own), 1) if g.example_shapes[input.name][own] else True,
+                "squeeze drops nothing",
+            )
     return g("Squeeze", input, axes) if axes else input
 
 
@@ -208,6 +214,8 @@ RULES["scatter_add"] = lambda g, input, dim, index, src: _scatter(g, input, dim,
 
 @rule("nonzero")
 def _nonzero(g: Builder, input: Term, as_tuple: bool) -> Any:
+    if not input.rank:
+        raise Unsupported("the positions in a 0-dim tensor")
     rows = replace(g("NonZero", g.cast(input, "bool")), dims=(input.rank, None))
     return (
         [g("Gather", rows, g.constant(dim, "int64")) for dim in range(input.rank)]

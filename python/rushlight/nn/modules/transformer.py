@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn import init
@@ -30,6 +31,8 @@ def _get_clones(module: Module, count: int) -> ModuleList:
 
 def _is_causal(mask: Tensor | None, hint: bool | None) -> bool:
     """The hint, or without one whether `mask` hides just the later positions. Attention then skips half its work."""
+    if _C.recorder() is not None:  # a traced model must take any mask, and the bits are the same either way
+        return bool(hint)
     if hint is not None or mask is None or mask.dim() != 2 or mask.shape[0] != mask.shape[1]:
         return bool(hint)
     hidden = -math.inf if mask.is_floating_point() else 1

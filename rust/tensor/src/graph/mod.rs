@@ -131,7 +131,8 @@ impl Model {
 
     /// Computes the outputs, without gradients, and frees each value after its last use.
     ///
-    /// Sizes may differ from the traced ones. Where the trace depends on one, the error names it.
+    /// Sizes may differ from the traced ones. Where the trace depends on one, the error names it. A model that
+    /// changed an input in place in Python does so here too.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         no_grad(|| self.graph.run(inputs, &self.weights, Device::Cpu, None))
     }

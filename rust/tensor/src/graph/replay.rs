@@ -32,7 +32,7 @@ impl Graph {
         ensure!(weights.len() == self.weights.len(), Runtime, "the model has no weights");
         let mut slots: Vec<Slot> = inputs.iter().map(|input| Slot::Tensor(input.clone().into())).collect();
         for (weight, tensor) in self.weights.iter().zip(weights) {
-            let own = if weight.written { tensor.detach().duplicate(MemoryFormat::Preserve)? } else { tensor.clone() };
+            let own = if weight.written { tensor.duplicate(MemoryFormat::Preserve)? } else { tensor.clone() };
             slots.push(Slot::Tensor(own.to_device(device)?.into()));
         }
         let is_weight = |tensor: &Tensor| weights.iter().any(|weight| weight.shares_storage(tensor));
