@@ -1,11 +1,11 @@
 """Tracing: the same bits at other sizes, and an error or a warning wherever a trace would mislead."""
 
 import copy
+import ctypes
 import io
 import math
 import pickle
 import threading
-import warnings
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
@@ -241,12 +241,18 @@ def _is_written_by_a_thread(x):
         (_assigns_data, r"assignment to \.data"),
         (lambda x: x + rl.rand(2, generator=rl.Generator()), "Generator"),
         (lambda x: x.to_sparse(), "sparse output"),
+        (lambda x: jit.trace(lambda y: x + y, x)(x), "another call of jit.trace"),
     ],
 )
 def test_what_cannot_be_recorded_is_refused(function, message):
     with pytest.raises(RuntimeError, match=f"cannot record.*({message})"):
         jit.trace(function, rl.ones(2))
     assert not jit.is_tracing()
+
+
+def test_an_address_warns():
+    with pytest.warns(jit.TracerWarning, match="data_ptr"):
+        jit.trace(lambda x: x * ctypes.c_float.from_address(x.data_ptr()).value, rl.ones(2))
 
 
 def test_a_write_through_numpy_fails_the_check():
@@ -438,7 +444,7 @@ def test_script_keeps_the_python_code():
         return x if x.sum() > 0 else -x
 
     assert function(-rl.ones(1)).item() == 1
-    with warnings.catch_warnings(), pytest.raises(TypeError, match=r"use jit\.trace"):
+    with pytest.raises(TypeError, match=r"use jit\.trace"):
         jit.script(nn.ReLU()).save(io.BytesIO())
     assert reloaded(jit.script(nn.ReLU(), example_inputs=[(rl.ones(2),)]))(-rl.ones(1)).item() == 0
 

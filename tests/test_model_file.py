@@ -129,7 +129,7 @@ def test_the_self_check_tells_rounding_from_damage_and_says_where():
         found = loaded.verify()
         assert (found.verdict, found.ok, found.tolerance) == (verdict, found.error <= 1e-4, 1e-4)
         assert found.first_difference.startswith("step 2, linear at test_model_file.py")
-        assert found.first_difference.endswith(" in 2") and found.first_difference in str(found)
+        assert found.first_difference.endswith(" in layer 2") and found.first_difference in str(found)
 
 
 def test_the_self_check_passes_with_other_kernels(run_python, tmp_path, monkeypatch):

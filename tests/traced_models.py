@@ -1,6 +1,7 @@
 """Models for the tests of tracing and of ONNX export."""
 
 import math
+from collections import deque
 
 import numpy
 
@@ -180,7 +181,7 @@ def idioms():
         "size arithmetic": lambda x: x * (x.size(0) / 3) + x.size(1) ** 2 - (-x.size(1) // 2) + x.numel() % 7,
         "size on the left": lambda x: x.size(1) * x - (2 - x.size(0)) / (x.abs() + 1),
         "rounded size": lambda x: x[:, : math.ceil(x.size(1) / 2)][:, : round(x.size(1) * 0.3) + 1],
-        "size in a tensor": lambda x: x.sum() + rl.tensor([[x.size(0), 1], [2.5, x.size(1)]]),
+        "size in a tensor": lambda x: x.sum() + rl.tensor([[x.size(0), 1], deque([2.5, x.size(1)])]),
         "factories": lambda x: x.new_ones(x.size(0), 1, 1) + rl.full_like(x, 2) + rl.arange(0.5, x.size(1))[:, None],
         "slices": lambda x: (x[:, 1:], x[..., ::3], x[-1, None, : x.size(1) - 1], x[:, x.size(1) // 2]),
         "tensor indices": lambda x: (x[rl.arange(x.size(0)), x[:, :, 0].argmax(1)], x[[0, -1], :, [1, 2]], x[x > 0.5]),

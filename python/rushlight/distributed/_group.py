@@ -108,6 +108,8 @@ class ProcessGroup:
     ) -> Work | None:
         """Run `job` after the collectives before it, once all ranks have come with the same `description`."""
         self._host.check_usable()
+        if (recorder := _C.recorder()) is not None:
+            recorder.refuse("a collective")
         device = (outputs or inputs)[0].device if outputs or inputs else _C.device("cpu")
         # A sparse result replaces the tensor's parts, so it needs the tensor itself.
         own_outputs = [_C.own_handle(output) if output.is_sparse else held(output) for output in outputs]

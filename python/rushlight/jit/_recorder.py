@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -93,7 +93,7 @@ class Recorder:
         while frame is not None and frame.f_code is not Module.__call__.__code__:
             frame = frame.f_back
         layer = frame and self._layer_names.get(id(frame.f_locals["self"]))
-        return _place_of(user_frame()[0]) + printable(f" in {layer}" if layer else "")
+        return _place_of(user_frame()[0]) + printable(f" in layer {layer}" if layer else "")
 
     def warn(self, message: str) -> None:
         frame, level = user_frame()
@@ -284,7 +284,7 @@ class Recorder:
         if isinstance(data, Tensor):
             with paused(False):
                 return data.to(device, dtype)
-        if isinstance(data, tuple | list | Symbol):
+        if isinstance(data, Sequence | Symbol):
             return self.tensor(data, dtype, device, False)
         return self.constant(_C.as_tensor(data, dtype, device))
 
@@ -423,6 +423,11 @@ class Recorder:
         if (number := self._single_value(tensor)) is not None:
             self.fix(number)
 
+    def read_address(self, tensor: Tensor) -> None:
+        value = self._find(tensor)
+        if value is not None and value.source == Source.INPUTS and not asked_by_a_layer(("",)):
+            self.warn("what is read or written through data_ptr() is not in the trace")
+
     def read(self, tensor: Tensor, how: str) -> None:
         """All of a tensor's values leave for Python."""
         value = self._find(tensor)
@@ -443,7 +448,7 @@ def _follows_inputs(number: Any) -> bool:
 
 
 def _leaves(data: Any) -> Iterator[Any]:
-    if isinstance(data, tuple | list):
+    if isinstance(data, Sequence):
         for item in data:
             yield from _leaves(item)
     else:

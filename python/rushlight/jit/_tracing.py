@@ -171,6 +171,8 @@ def trace(
         raise TypeError(f"jit.trace: expected a module or a function, not {type(func).__name__}")
     if example_inputs is None and example_kwarg_inputs is None:
         raise TypeError("jit.trace: pass an example input, as in jit.trace(model, x)")
+    if (outer := _C.recorder()) is not None:
+        raise outer.refusal("another call of jit.trace: trace the inner model first")
     with paused():
         model, results = record(func, _as_arguments(example_inputs), example_kwarg_inputs or {})
         if not check_trace or model._trace.notes["random"]:

@@ -215,8 +215,9 @@ impl PyTensor {
     }
 
     /// The address of the first element.
-    fn data_ptr(&self) -> PyResult<usize> {
-        Ok(self.load()?.address().or_raise()?.expose_provenance())
+    fn data_ptr(this: &Bound<'_, Self>) -> PyResult<usize> {
+        trace::tell(this.py(), "read_address", (this,))?;
+        Ok(this.get().load()?.address().or_raise()?.expose_provenance())
     }
 
     /// The type of the elements.
