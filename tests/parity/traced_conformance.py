@@ -3,7 +3,7 @@
     python tests/parity/traced_conformance.py [PATTERN ...] [--samples 4] [--dtype float32]
 
 Each trace runs on the sample, on other values, and on a longer first dimension. It may refuse an input, but it must
-never give another answer than Python: that is `WRONG`. The ONNX model has every axis dynamic that the trace leaves free.
+never give another answer than Python: that is `WRONG`. In the ONNX model, first dimensions are dynamic.
 """
 
 import argparse

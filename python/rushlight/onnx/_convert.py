@@ -22,7 +22,8 @@ from rushlight.onnx._builder import RULES, TYPES, Builder, Term, Unsupported
 _KEEP_EVERYTHING = ("to", "detach", "contiguous", "dropout", "feature_dropout")
 _RESHAPE_IN_PLACE = ("squeeze_", "unsqueeze_", "transpose_", "t_")
 _ALONG_A_DIMENSION = frozenset(
-    "softmax log_softmax cumsum topk sort argsort gather scatter scatter_add scatter_combine index_select unfold".split()
+    """softmax log_softmax cumsum topk sort argsort gather scatter scatter_add scatter_combine index_select
+    unfold""".split()
 )
 _TEXT = ("what", "operator", "relation")
 
