@@ -3,7 +3,7 @@ import threading
 import pytest
 
 import rushlight as rl
-from rushlight import _C, nn
+from rushlight import nn
 from rushlight.autograd import Function, grad
 from rushlight.autograd.function import once_differentiable
 from rushlight.testing import assert_close
@@ -256,15 +256,15 @@ def test_detect_anomaly_names_the_forward_line():
     assert not rl.is_anomaly_enabled()
 
 
-def test_checkpoint_gives_the_same_gradients_in_less_memory(no_collector):
+def test_checkpoint_gives_the_same_gradients_in_less_memory(no_collector, device):
     model = nn.Sequential(*(layer for _ in range(8) for layer in (nn.Linear(32, 32), nn.Tanh(), nn.Dropout(0.2))))
     x = rl.randn(512, 32)
 
     def measure(forward):
         rl.manual_seed(0)
-        before = _C.memory_stats()["live_bytes"]
+        before = rl.memory.stats(device)["live_bytes"]
         loss = forward().sum()
-        kept = _C.memory_stats()["live_bytes"] - before
+        kept = rl.memory.stats(device)["live_bytes"] - before
         return grad(loss, list(model.parameters())), kept, rl.rand(1)
 
     plain, plain_bytes, plain_next = measure(lambda: model(x))

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.any_device
 
 
 def live_bytes():
-    return rl._C.memory_stats()["live_bytes"]
+    return rl.memory.stats(rl.get_default_device()).live_bytes
 
 
 def values(model):
@@ -207,6 +207,7 @@ def test_appending_to_a_slice_loses_no_layer():
 
 
 @pytest.mark.parametrize("upper", [1e9, rl.inf])
+@pytest.mark.slow_when_simulated
 def test_a_truncated_normal_can_be_drawn_from_a_long_tail(upper):
     rl.manual_seed(0)
     drawn = nn.init.trunc_normal_(rl.empty(100), a=3.0, b=upper)
@@ -220,10 +221,10 @@ def test_packing_refuses_a_length_beyond_the_input():
 
 @pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM", "RNNCell", "GRUCell", "LSTMCell"])
 @pytest.mark.parametrize("autocast", [False, True])
-def test_default_states_follow_the_input_into_bfloat16(name, autocast):
+def test_default_states_follow_the_input_into_bfloat16(name, autocast, device):
     layer, x = getattr(nn, name)(3, 4), rl.randn(2, 3)
     expected = layer(x)[0]
-    with rl.autocast("cpu", rl.bfloat16, enabled=autocast):
+    with rl.autocast(device.type, rl.bfloat16, enabled=autocast):
         output = (layer if autocast else layer.bfloat16())(x.bfloat16())[0]
     assert output.dtype == rl.bfloat16
     assert (output - expected).abs().max() < 0.03

@@ -231,6 +231,7 @@ def test_a_three_layer_lstm_on_the_second_gpu_makes_its_own_state(options):
     assert (rl.cuda.current_device(), rl.cuda.max_memory_allocated(0)) == (0, before)
 
 
+@pytest.mark.slow_when_simulated
 def test_the_mnist_example_learns(tmp_path):
     """On a few hundred digits, since the simulator is slow."""
     sys.path.insert(0, str(EXAMPLES))
@@ -247,3 +248,31 @@ def test_the_mnist_example_learns(tmp_path):
     done = subprocess.run([sys.executable, EXAMPLES / "mnist.py", *options], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"test accuracy: ([\d.]+)%", done.stdout)[1]) >= 60
+
+
+def on_gpu(*values):
+    return rl.tensor(values, device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("call", "good", "bad", "error", "message"),
+    [
+        (lambda x: F.binary_cross_entropy(x, x.round()), (0.2, 0.9), (0.2, 1.5), RuntimeError, "input must lie from 0"),
+        (lambda x: F.gaussian_nll_loss(x, x, x), (1.0, 2.0), (1.0, -2.0), RuntimeError, "var cannot be negative"),
+        (lambda x: rl.normal(x, x), (1.0, 2.0), (1.0, math.nan), RuntimeError, "std cannot be negative"),
+        (rl.bernoulli, (0.0, 1.0), (0.5, 2.0), RuntimeError, "chance must lie"),
+        (lambda x: rl.multinomial(x, 1), (0.0, 1.0), (0.0, 0.0), RuntimeError, "needs a positive one"),
+        (lambda x: F.one_hot(x, 3), (0, 2), (0, 3), IndexError, "index 3"),
+        (lambda x: F.one_hot(x, 3), (0, 2), (0, -1), IndexError, "index -1"),
+        (lambda x: F.embedding_bag(x[None], x.new_ones(3, 2).float()), (0, 2), (0, 3), IndexError, "index 3"),
+        (lambda x: F.embedding_bag(x * 0, x.new_ones(3, 2).float(), x), (0, 1), (1, 0), RuntimeError, "offsets must"),
+    ],
+)
+def test_a_check_of_values_never_waits_and_raises_at_the_next_wait(call, good, bad, error, message):
+    good, bad = on_gpu(*good), on_gpu(*bad)
+    call(good).cpu()
+    with never_waiting():
+        call(bad)
+    with pytest.raises(error, match=message):
+        rl.cuda.synchronize()
+    assert call(good).isfinite().all()

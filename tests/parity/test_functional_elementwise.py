@@ -7,9 +7,7 @@ import rushlight
 import rushlight.nn.functional as F
 from parity.functional_helpers import assert_same, derivatives, normal, uniform
 
-pytestmark = pytest.mark.any_device
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 KINKS = np.array([-20.0, -6, -3, -1, -0.5, 0, 0.5, 1, 3, 6, 20])
 HUGE = np.array([-1e30, -1e4, -200, -90, -1e-30, 1e-30, 90, 200, 1e4, 1e30], dtype=np.float32)
@@ -165,7 +163,7 @@ def test_gumbel_softmax_draws_each_class_by_its_chance():
     logits = rushlight.tensor([0.1, 0.3, 0.6]).log().requires_grad_()
     hard = F.gumbel_softmax(logits.expand(20_000, 3), tau=0.5, hard=True)
     assert set(hard.flatten().tolist()) == {0, 1}
-    np.testing.assert_allclose(hard.detach().mean(0).numpy(), [0.1, 0.3, 0.6], atol=0.015)
+    np.testing.assert_allclose(hard.detach().mean(0).cpu().numpy(), [0.1, 0.3, 0.6], atol=0.015)
     rushlight.manual_seed(0)
     soft = F.gumbel_softmax(logits.expand(20_000, 3), tau=0.5)
     through_hard, through_soft = (rushlight.autograd.grad(sample[:, 0].sum(), logits)[0] for sample in (hard, soft))
@@ -201,7 +199,7 @@ def test_dropout_drops_whole_channels(name, shape, channel_dims, inplace):
     x = leaf.clone()
     y = getattr(F, name)(x, 0.75, True, inplace)
     y.sum().backward()
-    channels = y.detach().numpy().reshape(np.prod(shape[:channel_dims]), -1)
+    channels = y.detach().cpu().numpy().reshape(np.prod(shape[:channel_dims]), -1)
     assert (channels == channels[:, :1]).all() and set(channels.flat) == {0, 4}
     assert abs(channels.mean() - 1) < 0.15 and (leaf.grad == y).all() and (y is x) == inplace
     assert (getattr(F, name)(leaf, 0.75, False) == 1).all() and (getattr(F, name)(leaf, 1.0) == 0).all()

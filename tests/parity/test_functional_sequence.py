@@ -7,9 +7,7 @@ import rushlight
 import rushlight.nn.functional as F
 from parity.functional_helpers import LIBRARIES, assert_same, normal, tensors, uniform
 
-pytestmark = pytest.mark.any_device
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 IDS = np.array([4, 1, 1, 0, 4, 4, 2, 1])
 
@@ -25,7 +23,7 @@ def test_sparse_gradient_holds_only_the_rows_used(bags, padding_idx):
         assert table.grad.is_sparse
         found.append(table.grad.coalesce())
     assert found[0].indices().tolist() == found[1].indices().tolist()
-    np.testing.assert_allclose(found[0].values().numpy(), found[1].values().numpy())
+    np.testing.assert_allclose(found[0].values().cpu().numpy(), found[1].values().cpu().numpy())
 
 
 @pytest.mark.parametrize("norm_type", [1, 2, np.inf])
@@ -115,10 +113,10 @@ def test_attention_dropout_uses_one_mask_forward_and_backward():
     kept = dropped != 0
     assert abs(kept.double().mean().item() - 0.75) < 0.02
     expected = plain * kept / 0.75
-    np.testing.assert_allclose(dropped.detach().numpy(), expected.detach().numpy())
+    np.testing.assert_allclose(dropped.detach().cpu().numpy(), expected.detach().cpu().numpy())
     grads = (rushlight.autograd.grad(result.sin().sum(), (q, k)) for result in (dropped, expected))
     for actual, wanted in zip(*grads, strict=True):
-        np.testing.assert_allclose(actual.numpy(), wanted.numpy(), atol=1e-10)
+        np.testing.assert_allclose(actual.cpu().numpy(), wanted.cpu().numpy(), atol=1e-10)
 
 
 def multi_head(F, q, k, v, weight, out, *, bias=None, extra=(None, None), zero=False, **options):
@@ -127,19 +125,19 @@ def multi_head(F, q, k, v, weight, out, *, bias=None, extra=(None, None), zero=F
 
 @pytest.mark.parametrize("padded", [False, True])
 @pytest.mark.parametrize("layer", [False, True])
-def test_attention_memory_is_linear_in_the_length(layer, padded):
+def test_attention_memory_is_linear_in_the_length(layer, padded, device):
     def peak(length):
         x, weight = rushlight.randn(length, 1, 8, requires_grad=True), rushlight.randn(24, 8)
         mask = rushlight.arange(length).unsqueeze(0) % 2 == 1 if padded else None
-        rushlight._C.reset_peak()
-        before = rushlight._C.memory_stats()["live_bytes"]
+        rushlight.memory.reset_peak(device)
+        before = rushlight.memory.stats(device)["live_bytes"]
         if layer:
             y, _ = multi_head(F, x, x, x, weight, weight[:8], need_weights=False, key_padding_mask=mask)
         else:
             heads = x.transpose(0, 1)
             y = F.scaled_dot_product_attention(heads, heads, heads, mask, 0.1, is_causal=not padded)
         y.sum().backward()
-        return rushlight._C.memory_stats()["peak_bytes"] - before
+        return rushlight.memory.stats(device)["peak_bytes"] - before
 
     short, long = peak(1024), peak(4096)
     assert long < 4.2 * short and long < 4096 * 4096

@@ -8,9 +8,7 @@ import pytest
 import rushlight
 from parity.functional_helpers import LIBRARIES, assert_same, normal, tensors, uniform
 
-pytestmark = pytest.mark.any_device
-
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 RESIZINGS = [{"size": 1}, {"size": 7}, {"size": 16}, {"scale_factor": 0.45}, {"scale_factor": 1.7}]
 RESIZINGS.append({"scale_factor": 1.7, "recompute_scale_factor": True})
@@ -48,7 +46,7 @@ def test_nearest_picks_the_same_neighbour_at_every_ratio(mode):
 def test_interpolate_bytes_to_within_one_level(mode, antialias):
     image = (uniform(1, 3, 20, 17) * 268).astype(np.uint8)
     ours, theirs = (
-        library.nn.functional.interpolate(library.tensor(image), (9, 30), mode=mode, antialias=antialias).numpy()
+        library.nn.functional.interpolate(library.tensor(image), (9, 30), mode=mode, antialias=antialias).cpu().numpy()
         for library in LIBRARIES
     )
     assert ours.dtype == np.uint8 and np.abs(ours.astype(int) - theirs).max() <= 1

@@ -231,7 +231,6 @@ def test_layer(source, arguments, dtype, tolerance, device):
     compare(run, max(tolerance, 1e-7) if source.startswith(("CELU", "Hardsigmoid")) else tolerance)
 
 
-@pytest.mark.any_device
 @pytest.mark.parametrize(("source", "arguments", "facts"), REFUSED)
 def test_error_has_pytorchs_type_and_names_the_layer_and_the_numbers(source, arguments, facts):
     def error_of(lib):

@@ -321,5 +321,5 @@ def test_differentiable_steps_give_the_usual_weights_and_their_gradient(name, op
     values = [0.3, -1.2, 2.0]
     start = rl.tensor(values, dtype=rl.float64, requires_grad=True)
     expected = descend(torch, torch.tensor(values, dtype=torch.float64), False)
-    np.testing.assert_allclose(descend(rl, start, True).detach().numpy(), expected.numpy(), rtol=1e-6)
+    np.testing.assert_allclose(descend(rl, start, True).tolist(), expected.tolist(), rtol=1e-6)
     assert rl.autograd.gradcheck(lambda start: descend(rl, start, True), start)
