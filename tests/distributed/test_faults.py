@@ -22,6 +22,7 @@ from distributed.harness import (
     run,
     started,
 )
+from rushlight.cli import main
 from rushlight.distributed._meeting import Meeting
 from rushlight.distributed._pmi import process_mapping
 
@@ -83,18 +84,23 @@ def test_ranks_get_torchruns_variables_their_arguments_and_a_share_of_the_cores(
 
 
 @pytest.mark.parametrize(
-    ("arguments", "status", "message"),
+    ("arguments", "message"),
     [
-        (["missing.py"], 2, "no script 'missing.py'"),
-        (["--nproc-per-node=0", "-m", "x"], 2, "whole number from 1"),
-        (["--nnodes=1:4", "-m", "x"], 2, "fixed number of nodes"),
-        (["--node-rank=1", "-m", "x"], 2, "no node 1"),
-        (["-trainingCmd='unclosed"], 2, "quotation"),
-        (["--no-python", "./missing"], 1, "No such file"),
+        (["missing.py"], "no script 'missing.py'"),
+        (["--nproc-per-node=0", "-m", "x"], "whole number from 1"),
+        (["--nnodes=1:4", "-m", "x"], "fixed number of nodes"),
+        (["--node-rank=1", "-m", "x"], "no node 1"),
+        (["-trainingCmd='unclosed"], "quotation"),
     ],
 )
-def test_bad_command_lines_say_why(arguments, status, message, tmp_path):
-    assert message in run(*LAUNCH, *arguments, status=status, cwd=tmp_path)
+def test_bad_command_lines_say_why(arguments, message, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["launch", *arguments])
+    assert message in capsys.readouterr().err
+
+
+def test_a_missing_program_is_reported(tmp_path):
+    assert "No such file" in launch(2, "--no-python", "./missing", status=1, cwd=tmp_path)
 
 
 def script(folder, body):

@@ -78,10 +78,10 @@ def test_a_killed_and_restarted_run_ends_with_the_unbroken_runs_bits(tmp_path):
     results = {}
     for fatal_step in (-1, 6):
         (folder := tmp_path / str(fatal_step)).mkdir()
-        output = launch(4, "--max-restarts=1", HERE / "job_resume.py", "gloo", "cpu", folder, fatal_step)
-        results[fatal_step] = results_of(folder, 4)
+        output = launch(3, "--max-restarts=1", HERE / "job_resume.py", "gloo", "cpu", folder, fatal_step)
+        results[fatal_step] = results_of(folder, 3)
     assert "was killed by SIGKILL" in output and "rank 1 (process" in output
-    assert output.count("resumed after 6 steps") == 4
+    assert output.count("resumed after 6 steps") == 3
     assert results[6] == results[-1]
 
 
