@@ -114,6 +114,18 @@ for reduction in ("none", "mean", "sum"):
 
 case("acosh", _C.acosh, lambda: inside(1.5, 3, 3))
 case("polygamma", lambda x: _C.polygamma(1, x), lambda: inside(0.5, 3, 3))
+for name in ["hardsigmoid", "hardswish", "mish"]:
+    case(name, lambda x, name=name: getattr(_C, name)(x * 4), (9,))
+case("elu", lambda x: _C.elu(x, 1.3, 0.7, 0.5), (9,))
+case("softplus", lambda x: _C.softplus(x, 2, 1), (9,))
+case("huber", lambda x: _C.huber(x, 0.6, 3), (9,))
+case("hardtanh_", lambda x: _C.hardtanh_(x.clone(), -0.4, 0.6), (9,))
+for dim in (0, 1):
+    case(
+        f"resample:{dim}",
+        lambda x, dim=dim: _C.resample(x, dim, rl.tensor([[0, 0, 2, 2], [2, 0, 0, 2]]), rl.arange(8.0).view(2, 4)),
+        (3, 3),
+    )
 case("gelu:tanh", lambda x: _C.gelu(x, "tanh"), (5,))
 case("pow", _C.pow, lambda: inside(0.5, 2, 2, 3), (3,))
 case("pow:numbers", lambda x: (x**3, 2**x, x**0, x**2), lambda: with_zeros(4))

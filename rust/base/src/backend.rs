@@ -86,8 +86,8 @@ pub trait Backend: Send + Sync {
     /// Makes allocations fail that would take `live_bytes` past `bytes`.
     fn set_limit(&self, bytes: Option<usize>);
 
-    /// Whether `run` takes 16-bit floats for this primitive. If not, the caller passes float32 copies.
-    fn takes_half(&self, primitive: &Primitive<'_>) -> bool;
+    /// Whether `run` takes this 16-bit float type for this primitive. If not, the caller passes float32 copies.
+    fn takes_half(&self, primitive: &Primitive<'_>, dtype: DType) -> bool;
 
     /// Runs one primitive. It may finish later, in order with other calls on this back end.
     ///

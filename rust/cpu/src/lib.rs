@@ -18,6 +18,7 @@ mod pool;
 mod random;
 mod recurrent;
 mod reduce;
+mod resample;
 mod scan;
 mod simd;
 mod softmax;
@@ -31,7 +32,7 @@ pub use threads::{num_threads, set_num_threads};
 
 use memory::with_heap;
 use rushlight_base::primitive::Combine;
-use rushlight_base::{Backend, Buffers, MemoryStats, Primitive, Result};
+use rushlight_base::{Backend, Buffers, DType, MemoryStats, Primitive, Result};
 use std::ptr::NonNull;
 
 /// The host's processor and memory.
@@ -67,13 +68,15 @@ impl Backend for Cpu {
     }
 
     #[inline]
-    fn takes_half(&self, primitive: &Primitive<'_>) -> bool {
+    fn takes_half(&self, primitive: &Primitive<'_>, dtype: DType) -> bool {
         use Primitive::*;
         matches!(primitive, Fill(_) | Copy | Arange { .. } | Unary(_) | Binary(..) | Compare(..) | Where)
+            || matches!(primitive, Activate(_) | ActivateBackward(_) | Bound { .. })
             || matches!(primitive, Rectify { .. } | ApplyMask { .. } | Random(..) | Gather { .. })
             // A scattered sum or product has to accumulate in float32.
             || matches!(primitive, Scatter { combine: None | Some(Combine::Max | Combine::Min), .. })
             || matches!(primitive, Reduce { .. } | ArgReduce { .. } | Sort { .. })
+            || (matches!(primitive, MatMul) && dtype == DType::BF16 && gemm::Tiles::of_pairs().is_some())
     }
 
     unsafe fn run(&self, primitive: &Primitive<'_>, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
@@ -89,8 +92,11 @@ impl Backend for Cpu {
                 Binary(op, immediate) => elementwise::binary(op, immediate, inputs, &outputs[0])?,
                 Compare(how, immediate) => elementwise::compare(how, immediate, inputs, &outputs[0]),
                 Where => elementwise::select(inputs, &outputs[0]),
+                Activate(kind) => elementwise::activate(kind, None, &inputs[0], &outputs[0]),
+                ActivateBackward(kind) => elementwise::activate(kind, Some(&inputs[0]), &inputs[1], &outputs[0]),
 
                 Rectify { slope } => masks::rectify(slope, &inputs[0], &outputs[0], &outputs[1]),
+                Bound { low, high } => masks::bound([low, high], &inputs[0], &outputs[0], &outputs[1]),
                 ApplyMask { set, clear } => masks::apply_mask([set, clear], &inputs[0], &inputs[1], &outputs[0]),
                 RandomMask(spec) => masks::random_mask(spec, &outputs[0]),
                 Random(kind, state) => random::random(kind, &mut state.lock(), inputs.optional(0), &outputs[0])?,
@@ -105,6 +111,7 @@ impl Backend for Cpu {
                 WrapIndex { dim, size } => indexing::wrap_index(dim, size, &inputs[0], &outputs[0])?,
                 Gather { dim } => indexing::gather(dim, &inputs[0], &inputs[1], &outputs[0])?,
                 Scatter { dim, combine } => indexing::scatter(dim, combine, &inputs[0], &inputs[1], &outputs[0])?,
+                Resample => resample::resample(inputs, &outputs[0]),
 
                 Qr => linalg::qr(&inputs[0], &outputs[0], &outputs[1])?,
                 Cholesky => linalg::cholesky(&inputs[0], &outputs[0])?,

@@ -1,8 +1,8 @@
-//! Bit masks, which is all that ReLU and dropout keep for their backward pass.
+//! Bit masks, which is all that ReLU, `clamp` and dropout keep for their backward pass.
 //!
 //! All functions here require what their primitive's description says.
 
-use crate::number::{with_copies, with_vectors, working};
+use crate::number::{inlined, with_copies, with_vectors, working};
 use crate::simd::Vector;
 use crate::strided::{Block, GRAIN, STAGE_BYTES, Stage, convert};
 use crate::threads::parallel_for;
@@ -53,38 +53,60 @@ fn for_word<V: Vector>(first: usize, len: usize, mut visit: impl FnMut(usize, us
     }
 }
 
-pub(crate) unsafe fn rectify(slope: f64, x: &Buffer<'_>, y: &Buffer<'_>, mask: &Buffer<'_>) {
-    #[inline(always)]
-    unsafe fn run<V: Vector>(slope: f64, y: *mut V::Elem, x: *const V::Elem, words: *mut Word, len: usize) {
-        let (factor, leaks) = (V::of(slope), V::mask_from_bits(if slope == 0.0 { 0 } else { u32::MAX }));
-        for first in (0..len).step_by(64) {
-            let mut word = 0;
-            // SAFETY: the counts keep every access within the run.
-            unsafe {
-                for_word::<V>(
-                    first,
-                    len,
-                    #[inline(always)]
-                    |bit, count| {
-                        let value = V::load_first(x.add(first + bit), count);
-                        let passes = value.gt(V::zero()) | (value.is_nan() & !leaks);
-                        V::select(passes, value, V::select(leaks, value * factor, V::zero()))
-                            .store_first(y.add(first + bit), count);
-                        word |= u64::from(V::mask_to_bits(passes)) << bit;
-                    },
-                );
-                *words.add(first / 64) = word.to_le_bytes();
-            }
+/// Stores what `function` makes of each vector, and the bits of the mask that it gives.
+#[inline(always)]
+unsafe fn mark<V: Vector>(
+    y: *mut u8,
+    x: *const u8,
+    words: *mut Word,
+    len: usize,
+    function: impl Fn(V) -> (V, V::Mask),
+) {
+    let (y, x) = (y.cast::<V::Elem>(), x.cast::<V::Elem>());
+    for first in (0..len).step_by(64) {
+        let mut word = 0;
+        // SAFETY: the counts keep every access within the run.
+        unsafe {
+            for_word::<V>(
+                first,
+                len,
+                #[inline(always)]
+                |bit, count| {
+                    let (result, passes) = function(V::load_first(x.add(first + bit), count));
+                    result.store_first(y.add(first + bit), count);
+                    word |= u64::from(V::mask_to_bits(passes & V::first(count))) << bit;
+                },
+            );
+            *words.add(first / 64) = word.to_le_bytes();
         }
     }
+}
+
+pub(crate) unsafe fn rectify(slope: f64, x: &Buffer<'_>, y: &Buffer<'_>, mask: &Buffer<'_>) {
     // SAFETY: the caller's promise.
     unsafe {
-        for_runs(
-            x,
-            y,
-            mask,
-            &|y, from, words, len| with_vectors!(working(x.dtype), V => run::<V>(slope, y.cast(), from.cast(), words, len)),
-        )
+        for_runs(x, y, mask, &|y, from, words, len| {
+            with_vectors!(working(x.dtype), V => {
+                let (factor, leaks) = (V::of(slope), V::mask_from_bits(if slope == 0.0 { 0 } else { u32::MAX }));
+                mark::<V>(y, from, words, len, inlined!(|value: V| {
+                    let passes = value.gt(V::zero()) | (value.is_nan() & !leaks);
+                    (V::select(passes, value, V::select(leaks, value * factor, V::zero())), passes)
+                }))
+            })
+        })
+    }
+}
+
+pub(crate) unsafe fn bound([low, high]: [f64; 2], x: &Buffer<'_>, y: &Buffer<'_>, mask: &Buffer<'_>) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        for_runs(x, y, mask, &|y, from, words, len| {
+            with_vectors!(working(x.dtype), V => {
+                let (low, high) = (V::of(low), V::of(high));
+                // The operands' order lets NaN through.
+                mark::<V>(y, from, words, len, inlined!(|value: V| (high.min(low.max(value)), low.lt(value) & value.lt(high))))
+            })
+        })
     }
 }
 

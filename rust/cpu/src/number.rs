@@ -86,8 +86,8 @@ fn to_half(x: f32) -> u16 {
 }
 
 #[inline(always)]
-fn to_brain(x: f32) -> u16 {
-    (if x.is_nan() { (x.to_bits() >> 16) | 0x40 } else { round_off(x.to_bits(), 16) }) as u16
+pub(crate) fn to_brain(x: f32) -> u16 {
+    std::hint::select_unpredictable(x.is_nan(), (x.to_bits() >> 16) | 0x40, round_off(x.to_bits(), 16)) as u16
 }
 
 /// Drops the low `count` bits, rounding to the nearest, and ties to even.

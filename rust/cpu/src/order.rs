@@ -116,16 +116,22 @@ unsafe fn sort_rows<E: Entry>(descending: bool, x: &Buffer<'_>, index: &Buffer<'
     let tasks = rows.div_ceil(batch);
     let workers = num_threads().min(tasks);
     // Workers stay a cache line apart.
-    let workspace = Workspace::<E>::new(workers * (capacity + 8))?;
+    let (counts, room) = (capacity == n && n >= FEWEST_COUNTED, capacity + 8);
+    let workspace = Workspace::<E>::new(workers * room * if counts { 2 } else { 1 })?;
     let scratch = Shared(workspace.ptr());
     parallel_tasks(workers, tasks, &|worker, task| {
         for row in task * batch..rows.min((task + 1) * batch) {
             let values = Block::row_of(x).advanced(row * n);
             // SAFETY: the worker has this scratch to itself, and the task this row.
             unsafe {
-                let entries = std::slice::from_raw_parts_mut(scratch.at(worker * (capacity + 8)), capacity);
-                keep_first(values, n, descending, entries, k);
-                sort_entries(&mut entries[..k], tasks == 1);
+                let part = |place: usize| std::slice::from_raw_parts_mut(scratch.at(place * room), capacity);
+                let mut entries = part(worker);
+                keep_first(values, n, descending, entries, if counts { n } else { k });
+                if counts {
+                    entries = sort_by_digits(entries, part(workers + worker), tasks == 1);
+                } else {
+                    sort_entries(&mut entries[..k], tasks == 1);
+                }
                 for (rank, entry) in entries[..k].iter().enumerate() {
                     *index.ptr::<i64>().add(row * k + rank) = entry.position();
                 }
@@ -135,7 +141,7 @@ unsafe fn sort_rows<E: Entry>(descending: bool, x: &Buffer<'_>, index: &Buffer<'
     Ok(())
 }
 
-/// Leaves the `k` first of `n` values at the start of `entries`, in any order.
+/// Leaves the `k` first of `n` values at the start of `entries`: in order of position if that is all, else in any order.
 unsafe fn keep_first<E: Entry>(values: Block, n: usize, descending: bool, entries: &mut [E], k: usize) {
     const RUN: usize = STAGE_BYTES / 8;
     let (dtype, mut stages) = (working(values.dtype), [Stage::new(), Stage::new()]);
@@ -185,6 +191,33 @@ fn first_bar(keys: &[u64], k: usize) -> Option<u64> {
         minima
     });
     minima.select_nth_unstable(k - 1).1.checked_add(1)
+}
+
+/// Below this, clearing the counts takes longer than comparing.
+const FEWEST_COUNTED: usize = 192;
+
+/// Sorts entries that are in order of position by counting, a byte of the key at a time, and answers the buffer that
+/// then holds them. If more than four bytes vary, comparing is quicker.
+fn sort_by_digits<'a, E: Entry>(mut entries: &'a mut [E], mut spare: &'a mut [E], alone: bool) -> &'a mut [E] {
+    let first = entries[0].key();
+    let varying = entries.iter().fold(0, |bits, entry| bits | (entry.key() ^ first));
+    let shifts = (0..64).step_by(8).filter(|shift| varying >> shift & 0xff != 0);
+    if shifts.clone().count() > 4 {
+        sort_entries(entries, alone);
+        return entries;
+    }
+    for shift in shifts {
+        let (mut places, digit) = ([0usize; 256], |entry: &E| usize::from((entry.key() >> shift) as u8));
+        entries.iter().for_each(|entry| places[digit(entry)] += 1);
+        places.iter_mut().fold(0, |before, place| before + std::mem::replace(place, before));
+        for entry in &*entries {
+            let place = &mut places[digit(entry)];
+            spare[*place] = *entry;
+            *place += 1;
+        }
+        std::mem::swap(&mut entries, &mut spare);
+    }
+    entries
 }
 
 /// With `alone`, a long row is first split at its quantiles, so that all threads can sort a piece.

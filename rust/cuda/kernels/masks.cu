@@ -29,6 +29,20 @@ template <class T> __global__ void rectify(T* y, u8* mask, const T* x, i64 n, i6
     mask[byte] = bits & ((1u << count) - 1);
 }
 
+template <class T> __global__ void bound(T* y, u8* mask, const T* x, i64 n, i64 bytes, u64 low_bits, u64 high_bits) {
+    using W = Work<T>;
+    i64 byte = thread_index();
+    if (byte >= bytes) return;
+    W low = from_bits<W>(low_bits), high = from_bits<W>(high_bits);
+    u32 bits = 0;
+    int count = map_byte(y, x, n, byte, [&](W value, int bit) {
+        bits |= (u32)(low < value && value < high) << bit;
+        W raised = low > value ? low : value;
+        return high < raised ? high : raised;
+    });
+    mask[byte] = bits & ((1u << count) - 1);
+}
+
 template <class T> __global__ void apply_mask(T* y, const T* x, const u8* mask, i64 n, u64 set, u64 clear) {
     using W = Work<T>;
     i64 byte = thread_index();

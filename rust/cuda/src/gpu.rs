@@ -7,7 +7,7 @@ use crate::faults::Faults;
 use crate::stream::StreamPool;
 use cudarc::driver::sys::CUcontext;
 use parking_lot::Mutex;
-use rushlight_base::{Backend, Buffers, MemoryStats, Primitive, Result};
+use rushlight_base::{Backend, Buffers, DType, MemoryStats, Primitive, Result};
 use std::cell::Cell;
 use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
@@ -200,7 +200,7 @@ impl Backend for Gpu {
         self.allocator.lock().limit = bytes;
     }
 
-    fn takes_half(&self, primitive: &Primitive<'_>) -> bool {
+    fn takes_half(&self, primitive: &Primitive<'_>, _: DType) -> bool {
         !crate::linalg::runs_on_host(primitive)
     }
 

@@ -1,6 +1,7 @@
 //! Which family runs which primitive.
 
 use crate::families::conv::{self, Pass};
+use crate::families::{activation, resample};
 use crate::families::{attention, loss, matmul, norm, pool, recurrent, softmax};
 use crate::families::{copy, elementwise, indexing, masks, random, reduce, scan, scatter, sort, update};
 use crate::{Gpu, linalg};
@@ -21,6 +22,9 @@ pub(crate) unsafe fn run(gpu: &Gpu, primitive: &Primitive, inputs: Buffers, outp
             Binary(op, immediate) => elementwise::binary(gpu, op, immediate, inputs, &outputs[0]),
             Compare(how, immediate) => elementwise::compare(gpu, how, immediate, inputs, &outputs[0]),
             Where => elementwise::select(gpu, inputs, &outputs[0]),
+            Activate(kind) => activation::activate(gpu, kind, None, &inputs[0], &outputs[0]),
+            ActivateBackward(kind) => activation::activate(gpu, kind, Some(&inputs[0]), &inputs[1], &outputs[0]),
+            Bound { low, high } => masks::bound(gpu, [low, high], &inputs[0], &outputs[0], &outputs[1]),
             Rectify { slope } => masks::rectify(gpu, slope, &inputs[0], &outputs[0], &outputs[1]),
             ApplyMask { set, clear } => masks::apply_mask(gpu, [set, clear], &inputs[0], &inputs[1], &outputs[0]),
             RandomMask(spec) => masks::random_mask(gpu, spec, &outputs[0]),
@@ -34,6 +38,7 @@ pub(crate) unsafe fn run(gpu: &Gpu, primitive: &Primitive, inputs: Buffers, outp
             WrapIndex { dim, size } => indexing::wrap_index(gpu, dim, size, &inputs[0], &outputs[0]),
             Gather { dim } => indexing::gather(gpu, dim, &inputs[0], &inputs[1], &outputs[0]),
             Scatter { dim, combine } => scatter::scatter(gpu, dim, combine, &inputs[0], &inputs[1], &outputs[0]),
+            Resample => resample::resample(gpu, inputs, &outputs[0]),
             Update(updates) => update::update(gpu, updates, inputs, outputs),
             Qr | Cholesky | SolveTriangular { .. } | Svd => linalg::run_on_host(gpu, primitive, inputs, outputs),
 

@@ -86,7 +86,7 @@ macro_rules! launch {
 pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs: &[Option<Argument>]) -> Result<()> {
     let Some(first) = outputs.iter().flatten().find(|output| output.tensor.numel() > 0) else { return Ok(()) };
     let device = first.tensor.device();
-    let mut has_half = false;
+    let mut half = None;
     let mut buffers: SmallVec<[Option<Buffer>; 8]> = SmallVec::new();
     for argument in inputs.iter().chain(outputs) {
         let Some(Argument { tensor, seen_as }) = argument else {
@@ -94,7 +94,7 @@ pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs
             continue;
         };
         ensure!(tensor.device() == device, Runtime, "{} is on {}, not on {device}", tensor.describe(), tensor.device());
-        has_half |= tensor.dtype().is_half();
+        half = half.or(tensor.dtype().is_half().then(|| tensor.dtype()));
         let (shape, strides) = match seen_as {
             Some((shape, strides)) => (*shape, &strides[..]),
             None => (tensor.shape(), tensor.strides()),
@@ -109,7 +109,7 @@ pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs
         bail!(NotImplemented, "the primitive {primitive:?} has no derivative");
     }
     let backend = backend(device)?;
-    if has_half && !backend.takes_half(primitive) {
+    if half.is_some_and(|dtype| !backend.takes_half(primitive, dtype)) {
         return launch_in_float32(primitive, inputs, outputs);
     }
     let (inputs, outputs) = buffers.split_at(inputs.len());

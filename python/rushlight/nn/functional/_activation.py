@@ -1,5 +1,8 @@
 """Activation functions."""
 
+from collections.abc import Callable
+from math import inf
+
 from rushlight import _C
 from rushlight._C import Tensor, gelu, leaky_relu_, relu_, where
 from rushlight._ops._common import require_float, require_same_dtype, widened, wrap_dim
@@ -90,8 +93,7 @@ def tanh(input: Tensor) -> Tensor:
 
 
 def _scale_negatives(x: Tensor, slopes: Tensor) -> Tensor:
-    positive = x > 0
-    return where(positive, x, where(positive, 0, x) * slopes)
+    return x * where(x > 0, 1, slopes)
 
 
 @operation(autocast="down")
@@ -128,13 +130,6 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     return _delivered(input, input.masked_fill(widened(input) <= limit, value), inplace)
 
 
-def _bounded(x: Tensor, low: float, high: float) -> Tensor:
-    """`clamp` that saves only masks, so that its input may then be overwritten in place."""
-    if not (x.requires_grad and _C.is_grad_enabled()):
-        return x.clamp(low, high)
-    return where(x <= low, low, where(x >= high, high, x))
-
-
 @operation()
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """`x`, held between `min_val` and `max_val`."""
@@ -144,7 +139,9 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
         if input.dtype == _C.bool or (min_val <= -1 and not input.dtype.is_signed):
             raise RuntimeError(f"{input.dtype} cannot be held between {min_val} and {max_val}")
         min_val, max_val = int(min_val), int(max_val)
-    return _delivered(input, _bounded(input, min_val, max_val), inplace)
+    elif inplace:
+        return _C.hardtanh_(input, min_val, max_val)
+    return _delivered(input, input.clamp(min_val, max_val), inplace)
 
 
 @operation()
@@ -153,35 +150,28 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return hardtanh(input, 0, 6, inplace)
 
 
-def _ramp(x: Tensor) -> Tensor:
-    return (_bounded(x, -3, 3) + 3) / 6
+def _fused(function: Callable[..., Tensor], input: Tensor, inplace: bool, *settings: float) -> Tensor:
+    require_float(input)
+    result = function(_source(input, inplace), *settings)
+    return _delivered(input, result, True) if inplace else result
 
 
 @operation()
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`relu6(x + 3) / 6`."""
-    return _delivered(input, _ramp(wide_float(input)), inplace)
+    return _fused(_C.hardsigmoid, input, inplace)
 
 
 @operation()
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * relu6(x + 3) / 6`."""
-    x = wide_float(_source(input, inplace))
-    return _delivered(input, x * _ramp(x), inplace)
-
-
-def _exponential_unit(input: Tensor, alpha: float, width: float = 1.0) -> Tensor:
-    x = wide_float(input)
-    positive = x > 0
-    # Large values must not reach the exponential, whose infinite slope would turn their gradient into NaN.
-    rest = where(positive, 0, x)
-    return where(positive, x, (rest if width == 1 else rest / width).expm1() * alpha)
+    return _fused(_C.hardswish, input, inplace)
 
 
 @operation()
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
-    return _delivered(input, _exponential_unit(input, alpha), inplace)
+    return _fused(_C.elu, input, inplace, alpha, 1, 1)
 
 
 @operation()
@@ -189,40 +179,36 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, else `alpha * (exp(x / alpha) - 1)`."""
     if alpha == 0:
         raise RuntimeError("alpha cannot be 0")
-    return _delivered(input, _exponential_unit(input, alpha, alpha), inplace)
+    return _fused(_C.elu, input, inplace, alpha, 1, 1 / alpha)
 
 
 @operation()
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`1.0507 * elu(x, 1.6733)`, which keeps a mean of 0 and a variance of 1."""
-    return _delivered(input, _exponential_unit(input, SELU_ALPHA) * SELU_SCALE, inplace)
+    return _fused(_C.elu, input, inplace, SELU_ALPHA, SELU_SCALE, 1)
 
 
 def log_one_plus_exp(x: Tensor) -> Tensor:
-    """`log(1 + exp(x))` without overflow. Both branches are smooth, so every derivative is right at 0 too."""
-    positive = x > 0
-    return where(positive, x, 0) + where(positive, -x, x).exp().log1p()
+    """`log(1 + exp(x))` without overflow."""
+    return _C.softplus(x, 1, inf)
 
 
 @operation(out=True)
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above `threshold`."""
-    x = wide_float(input)
-    scaled = x * beta
-    return where(scaled > threshold, x, log_one_plus_exp(scaled) / beta).to(input.dtype)
+    return _fused(_C.softplus, input, False, beta, threshold)
 
 
 @operation(out=True)
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(x))`."""
-    return -log_one_plus_exp(-wide_float(input)).to(input.dtype)
+    return _fused(_C.softplus, input, False, -1, inf)
 
 
 @operation()
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * tanh(softplus(x))`."""
-    x = wide_float(_source(input, inplace))
-    return _delivered(input, x * log_one_plus_exp(x).tanh(), inplace)
+    return _fused(_C.mish, input, inplace)
 
 
 @operation()

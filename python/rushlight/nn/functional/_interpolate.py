@@ -10,7 +10,7 @@ from rushlight._ops._common import count_to, require_float, widened
 from rushlight._ops._define import operation
 from rushlight._tuples import as_integer
 
-from ._shared import Ints, along, warn_caller
+from ._shared import Ints, warn_caller
 
 __all__ = ["interpolate", "upsample", "upsample_bilinear", "upsample_nearest"]
 
@@ -74,19 +74,22 @@ def _resized(
     step = size / length if factor is None else 1 / factor
     if align_corners:
         step = (size - 1) / (length - 1) if length > 1 else 0.0
+    # The taps follow from the sizes alone, so they are made on the CPU, where `resample` reads them.
     if mode.startswith("nearest"):
         # Which neighbour is nearest must not depend on the dtype of the values.
-        places = _C.arange(length, dtype=_C.float32 if max(size, length) < 2**23 else _C.float64, device=x.device)
+        places = _C.arange(length, dtype=_C.float32 if max(size, length) < 2**23 else _C.float64, device="cpu")
         nearest = (places if mode == "nearest" else places + 0.5) * step
-        return x.index_select(dim, nearest.to(_C.int64).clamp(max=size - 1))
-    places = _C.arange(length, dtype=x.dtype, device=x.device)
+        taps = nearest.to(_C.int64).clamp(max=size - 1)
+        if not x.requires_grad:
+            return x.index_select(dim, taps.to(x.device))
+        return _C.resample(x, dim, taps.unsqueeze(0), _C.ones_like(places).unsqueeze(0))
+    places = _C.arange(length, dtype=x.dtype, device="cpu")
     if antialias:
         taps, weights = _smoothing_taps((places + 0.5) * step, step, size, mode)
     else:
         positions = places * step if align_corners else (places + 0.5) * step - 0.5
         taps, weights = taps_around(positions if mode == "bicubic" else positions.clamp(min=0), mode == "bicubic")
-    values = x.index_select(dim, taps.to(_C.int64).clamp(0, size - 1).flatten())
-    return (values * along(weights, dim, x.ndim)).unflatten(dim, taps.shape).sum(dim)
+    return _C.resample(x, dim, taps.to(_C.int64).clamp(0, size - 1), weights)
 
 
 def _for_each(name: str, setting: Any, input: Tensor) -> list[Any]:

@@ -7,7 +7,7 @@ from rushlight._C import Tensor, layer_norm, rms_norm
 from rushlight._ops._common import accumulation_type, widened
 from rushlight._ops._define import operation
 
-from ._shared import along, autocast_up, rounded_like, wide_float
+from ._shared import autocast_up, rounded_like, wide_float
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm", "rms_norm"]
 
@@ -93,10 +93,10 @@ def group_norm(
     if batch * size == 1:
         raise ValueError(f"each of {num_groups} groups needs more than 1 value, not shape {list(input.shape)}")
     result = layer_norm(wide_float(input).reshape(batch, num_groups, size), (size,), eps=eps).view(input.shape)
-    if weight is not None:
-        result = result * along(weight, 1, input.ndim)
-    if bias is not None:
-        result = result + along(bias, 1, input.ndim)
+    if weight is not None or bias is not None:
+        # Batch norm with a mean of 0 and a variance of 1 scales and shifts in one pass, both ways.
+        scale, shift = (None if vector is None else widened(vector) for vector in (weight, bias))
+        result = _C.batch_norm(result, result.new_zeros(channels), result.new_ones(channels), scale, shift, eps=0)
     return result.to(input.dtype)
 
 

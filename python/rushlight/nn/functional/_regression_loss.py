@@ -77,11 +77,6 @@ def l1_loss(
     return loss.to(common_type(input, target)) if loss.is_floating_point() else loss
 
 
-def _huber(errors: Tensor, delta: float) -> Tensor:
-    slopes = wide_float(errors).clamp(-delta, delta)
-    return slopes * (errors - slopes * 0.5)
-
-
 @operation(autocast="up")
 def smooth_l1_loss(
     input: Tensor,
@@ -95,7 +90,7 @@ def smooth_l1_loss(
     if not beta >= 0:
         raise RuntimeError(f"beta must be at least 0, not {beta}")
     errors = _errors(input, target)
-    losses = _huber(errors, beta) / beta if beta else errors.abs()
+    losses = _C.huber(wide_float(errors), beta, 1 / beta) if beta else errors.abs()
     return rounded_like(reduced(losses, reduction, size_average, reduce), input, target)
 
 
@@ -106,7 +101,7 @@ def huber_loss(
     """For the error `e`: `e² / 2` where `|e| < delta`, else `delta * (|e| - delta / 2)`; times `weight`."""
     if not delta > 0:
         raise RuntimeError(f"delta must be positive, not {delta}")
-    losses = _huber(_errors(input, target), delta)
+    losses = _C.huber(wide_float(_errors(input, target)), delta, 1)
     if weight is not None:
         losses = _weighted("huber_loss", losses, input, weight)
     return rounded_like(reduced(losses, reduction), input)

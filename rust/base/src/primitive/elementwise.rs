@@ -94,6 +94,34 @@ pub enum BinaryOp {
     GeluTanhBackward,
 }
 
+/// A function of one float that has settings.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activation {
+    /// `clamp(x + 3, 0, 6) / 6`. Here and in the next, the ramp's slope is 0 at both corners.
+    Hardsigmoid,
+    /// `x` times that.
+    Hardswish,
+    /// `up * x` where `x > 0`, else `down * (exp(rate * x) - 1)`.
+    Elu { up: f64, down: f64, rate: f64 },
+    /// `log(1 + exp(beta * x)) / beta`, or `x` where `beta * x > threshold`.
+    Softplus { beta: f64, threshold: f64 },
+    /// `x * tanh(log(1 + exp(x)))`.
+    Mish,
+    /// `scale` times: `x² / 2` where `|x| < delta`, else `delta * (|x| - delta / 2)`.
+    Huber { delta: f64, scale: f64 },
+}
+
+impl Activation {
+    /// Its fields in order, then zeros.
+    pub fn settings(self) -> [f64; 3] {
+        match self {
+            Activation::Elu { up, down, rate } => [up, down, rate],
+            Activation::Softplus { beta: a, threshold: b } | Activation::Huber { delta: a, scale: b } => [a, b, 0.0],
+            Activation::Hardsigmoid | Activation::Hardswish | Activation::Mish => [0.0; 3],
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
     Eq,

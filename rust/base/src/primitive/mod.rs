@@ -19,7 +19,7 @@ mod network;
 mod random;
 mod update;
 
-pub use elementwise::{BinaryOp, Comparison, Immediate, UnaryOp};
+pub use elementwise::{Activation, BinaryOp, Comparison, Immediate, UnaryOp};
 pub use network::{AttentionSpec, AvgPoolSpec, Cell, ConvSpec, LossSpec, RecurrentSpec, Reduction, Sliding, Window};
 pub use random::{Distribution, MaskSpec};
 pub use update::{Rule, Update};
@@ -69,12 +69,19 @@ pub enum Primitive<'a> {
     Compare(Comparison, Option<Immediate>),
     /// `condition: bool, a, b → y`, any dtype.
     Where,
+    /// `x → y`, float.
+    Activate(Activation),
+    /// `dy, x → dx`, float.
+    ActivateBackward(Activation),
 
     // Bit masks: contiguous uint8 of `n.div_ceil(64) * 8` bytes, element `i` in bit `i % 8` of byte `i / 8`.
     // The other buffers are contiguous floats of `n` elements, and `y` may be `x`.
     /// `x → y, mask`: `y = x > 0 ? x : slope * x`, where a slope of 0 gives exactly 0 for all but NaN. The bit is
     /// set where `x > 0`, and with a slope of 0 also where `x` is NaN.
     Rectify { slope: f64 },
+    /// `x → y, mask`: `y = min(max(x, low), high)`, and the bit is set where `low < x < high`. Neither bound is NaN,
+    /// and both are values of the dtype.
+    Bound { low: f64, high: f64 },
     /// `x, mask → y`: `x * set` or `x * clear`, by the bit. A factor of 0 gives exactly 0, whatever `x` is.
     ApplyMask { set: f64, clear: f64 },
     /// `→ mask`, with every bit from [`MaskSpec::keeps`].
@@ -111,6 +118,11 @@ pub enum Primitive<'a> {
     /// `index, source → y`, which is updated: the reverse of `Gather`. Writes to one place happen in the order of
     /// their position along `dim`; without `combine` the last stays.
     Scatter { dim: usize, combine: Option<Combine> },
+
+    /// `x[outer, n, inner], starts[m + 1], taps, weights → y[outer, m, inner]`, contiguous float: entry `j` is the sum of
+    /// `weights[t] * x[.., taps[t], ..]` for `t` from `starts[j]` up to `starts[j + 1]`. The caller has made the int64
+    /// tables itself, and they are in range. With 16-bit floats the weights are float32.
+    Resample,
 
     // Linear algebra.
     /// `a[.., m, k], b[.., k, n], addend?[.., m, n] → y[.., m, n]`, float or int64: `a @ b + addend`. All have the

@@ -2,9 +2,12 @@
 //!
 //! All functions here require what their primitive's description says.
 
+mod activation;
 mod float;
 mod integer;
 mod map;
+
+pub(crate) use activation::activate;
 
 use crate::number::{self, rounded, with_bits, with_copies, with_real, working};
 use crate::order::with_ordered;

@@ -2,6 +2,7 @@
 
 mod dot;
 mod matrix;
+mod pairs;
 mod prefetch;
 mod product;
 mod tile;
@@ -28,6 +29,11 @@ pub(crate) unsafe fn matmul(inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result
         // SAFETY: the caller promises the primitive's description, and `Wrapping` is transparent.
         unsafe { plain::<Wrapping<i64>>(inputs, y) };
         return Ok(());
+    }
+    if y.dtype == DType::BF16 {
+        let tiles = Tiles::of_pairs().expect("`takes_half` said so");
+        // SAFETY: the caller promises the primitive's description.
+        return unsafe { pairs::matmul(tiles, inputs, y) };
     }
     with_real!(y.dtype, T => {
         let (product, count) = describe::<T>(inputs, y);

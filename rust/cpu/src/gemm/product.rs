@@ -55,10 +55,21 @@ impl<T: Real> Product<T> {
     /// # Safety
     /// As for [`Product::run`], with the outputs one after the other.
     pub unsafe fn run_batch(&self, count: usize, offsets: &(dyn Fn(usize) -> [usize; 3] + Sync)) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_batch_on(Tiles::current(), count, offsets) }
+    }
+
+    /// As [`Product::run_batch`], on the given tiles.
+    pub unsafe fn run_batch_on(
+        &self,
+        tiles: Tiles<T>,
+        count: usize,
+        offsets: &(dyn Fn(usize) -> [usize; 3] + Sync),
+    ) -> Result<()> {
         let size = self.m * self.n;
         let depth = split_depth(count * size, self.k);
         let parts = if depth < self.k { self.k.div_ceil(depth) } else { 1 };
-        let plan = Plan::new(&Product { k: depth, ..*self });
+        let plan = Plan::new(tiles, &Product { k: depth, ..*self });
         let partial = if parts > 1 { Some(Workspace::<T>::new((parts - 1) * count * size)?) } else { None };
         let extra = Shared(partial.as_ref().map_or(std::ptr::null_mut(), Workspace::ptr));
         let member = |index: usize| {
@@ -124,8 +135,7 @@ struct Plan<T: 'static> {
 }
 
 impl<T: Real> Plan<T> {
-    fn new(product: &Product<T>) -> Self {
-        let tiles = Tiles::current();
+    fn new(tiles: Tiles<T>, product: &Product<T>) -> Self {
         let copy = |matrix: Matrix<T>, rows: usize, columns: usize| match (matrix.row, matrix.column) {
             _ if columns == 1 || matrix.column == 1 => 3 * rows * tiles.vectors(columns),
             (1, _) if rows > 2 => 8 * tiles.padded(rows) * tiles.vectors(columns),
@@ -140,6 +150,7 @@ impl<T: Real> Plan<T> {
         let (plain, transposed) = (with_tiles(*product), with_tiles(product.transposed()));
         let gather = |rows: Matrix<T>, count| if rows.column == 1 { 0 } else { copy(rows, count, k) };
         let dots = m * n * (tiles.vectors(k) * 3 / 2 + 8) + gather(a, m) + gather(b.transposed(), n);
+        let dots = if tiles.takes_pairs { usize::MAX } else { dots };
         let cost = plain.min(transposed).min(dots);
         let transposed = cost < plain && cost < dots;
         let Product { m, b, .. } = if transposed { product.transposed() } else { *product };

@@ -5,6 +5,7 @@
 //! table, so its bits do not depend on the tile's shape or on its place in the tile.
 
 use super::{Matrix, Product, Region, prefetch, starts};
+use crate::number::inlined;
 use crate::simd::{Real, Simd, Vector, at_level};
 use std::mem::MaybeUninit;
 
@@ -67,8 +68,33 @@ const fn max_rows(registers: usize, vectors: usize) -> usize {
 #[derive(Clone, Copy)]
 pub(crate) struct Tiles<T: 'static> {
     pub lanes: usize,
+    /// Whether an element of `a` or `b` is two bfloat16 terms.
+    pub takes_pairs: bool,
     registers: usize,
     kernels: &'static [[Kernel<T>; MAX_ROWS]; 4],
+}
+
+/// Every size of a kernel, by vectors and rows.
+macro_rules! table {
+    ($kernel:ident $($argument:ident)*) => { [table!(1, $kernel $($argument)*), table!(2, $kernel $($argument)*),
+        table!(3, $kernel $($argument)*), table!(4, $kernel $($argument)*)] };
+    ($vectors:literal, $kernel:ident $($argument:ident)*) => {
+        [$kernel::<$($argument,)* 1, $vectors>, $kernel::<$($argument,)* 2, $vectors>, $kernel::<$($argument,)* 3, $vectors>,
+         $kernel::<$($argument,)* 4, $vectors>, $kernel::<$($argument,)* 5, $vectors>, $kernel::<$($argument,)* 6, $vectors>,
+         $kernel::<$($argument,)* 7, $vectors>, $kernel::<$($argument,)* 8, $vectors>]
+    };
+}
+
+impl Tiles<f32> {
+    /// The tiles for pairs of bfloat16, if the processor has their dot product and the level allows it.
+    #[inline]
+    pub fn of_pairs() -> Option<Self> {
+        #[cfg(target_arch = "x86_64")]
+        if crate::simd::level() == crate::simd::Level::Avx512 && is_x86_feature_detected!("avx512bf16") {
+            return Some(Tiles { takes_pairs: true, kernels: const { &table!(pair_kernel) }, ..Tiles::current() });
+        }
+        None
+    }
 }
 
 impl<T: Real> Tiles<T> {
@@ -78,11 +104,12 @@ impl<T: Real> Tiles<T> {
     }
 
     fn at<S: Simd>() -> Self {
-        macro_rules! table {
-            ($($vectors:literal)*) => { [$(table!($vectors: 1 2 3 4 5 6 7 8)),*] };
-            ($vectors:literal: $($rows:literal)*) => { [$(kernel::<S, T, $rows, $vectors> as Kernel<T>),*] };
+        Tiles {
+            lanes: T::Vec::<S>::LANES,
+            takes_pairs: false,
+            registers: S::REGISTERS,
+            kernels: const { &table!(kernel S T) },
         }
-        Tiles { lanes: T::Vec::<S>::LANES, registers: S::REGISTERS, kernels: const { &table!(1 2 3 4) } }
     }
 
     /// How many vectors hold `count` elements.
@@ -199,16 +226,38 @@ unsafe fn kernel<S: Simd, T: Real, const ROWS: usize, const VECTORS: usize>(
             move || {
                 for index in 0..tiles {
                     // SAFETY: the caller's promise.
-                    unsafe { tile::<T::Vec<S>, ROWS, VECTORS>(panel, first_row + index * ROWS) }
+                    unsafe {
+                        tile::<T::Vec<S>, ROWS, VECTORS>(
+                            panel,
+                            first_row + index * ROWS,
+                            inlined!(|a: T::Vec<S>, b, sum| a.mul_add(b, sum)),
+                        )
+                    }
                 }
             },
         )
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512bf16,bmi1,bmi2")]
+unsafe fn pair_kernel<const ROWS: usize, const VECTORS: usize>(panel: &Panel<'_, f32>, first_row: usize, tiles: usize) {
+    use crate::simd::avx512::F32x16;
+    if const { ROWS <= max_rows(32, VECTORS) } {
+        for top in (0..tiles).map(|index| first_row + index * ROWS) {
+            // SAFETY: the caller's promise, and `of_pairs` has detected the instruction.
+            unsafe { tile::<F32x16, ROWS, VECTORS>(panel, top, |a, b, sum| a.dot_pairs(b, sum)) }
+        }
+    }
+}
+
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
-unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(panel: &Panel<'_, V::Elem>, top: usize) {
+unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    panel: &Panel<'_, V::Elem>,
+    top: usize,
+    accumulate: impl Fn(V, V, V) -> V,
+) {
     // SAFETY: the caller promises the panel's memory, and that it has these rows. Only `b` is read past `columns`.
     unsafe {
         let mut a = [panel.a; ROWS];
@@ -232,7 +281,7 @@ unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(panel: &Panel
             for row in 0..ROWS {
                 let factor = V::splat(*a[row].add(step.a));
                 for vector in 0..VECTORS {
-                    sums[row][vector] = factor.mul_add(b[vector], sums[row][vector]);
+                    sums[row][vector] = accumulate(factor, b[vector], sums[row][vector]);
                 }
             }
         }

@@ -45,6 +45,15 @@ const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 const DOWN: i32 = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC;
 
 impl F32x16 {
+    /// Adds to each lane of `sum` the dot product of the two bfloat16 values that the lane holds in each factor.
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512bf16")]
+    pub fn dot_pairs(self, other: Self, sum: Self) -> Self {
+        // SAFETY: any 64 bytes are a vector of pairs.
+        let [a, b] = unsafe { std::mem::transmute::<[__m512; 2], [__m512bh; 2]>([self.0, other.0]) };
+        Self(_mm512_dpbf16_ps(sum.0, a, b))
+    }
+
     intrinsics! {
         fn bits(self) -> __m512i = _mm512_castps_si512(self.0);
         fn with_bits(bits: __m512i) -> Self = Self(_mm512_castsi512_ps(bits));

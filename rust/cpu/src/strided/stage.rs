@@ -1,7 +1,7 @@
 //! Contiguous copies of blocks, in the dtype that a kernel works in.
 
 use super::{Block, transfer};
-use crate::number::{BrainHalf, Half, Number, Truth, with_copies, with_number, with_types};
+use crate::number::{BrainHalf, Half, Number, Truth, to_brain, with_copies, with_number, with_types};
 use rushlight_base::DType;
 use std::mem::MaybeUninit;
 
@@ -104,6 +104,18 @@ pub(crate) fn converter(to: DType, from: DType) -> Converter {
         return converter;
     }
     match from {
+        DType::BF16 if to == DType::F32 => |target, source, count| {
+            with_copies!(|target, source, count| for i in 0..count {
+                // SAFETY: both runs hold `count` elements.
+                unsafe { *target.cast::<u32>().add(i) = u32::from(*source.cast::<u16>().add(i)) << 16 }
+            })
+        },
+        DType::F32 if to == DType::BF16 => |target, source, count| {
+            with_copies!(|target, source, count| for i in 0..count {
+                // SAFETY: both runs hold `count` elements.
+                unsafe { *target.cast::<u16>().add(i) = to_brain(*source.cast::<f32>().add(i)) }
+            })
+        },
         DType::F16 | DType::BF16 => {
             with_types!(from, From => with_types!(to, To => run::<To, From>; F32 f32, F64 f64); F16 Half, BF16 BrainHalf)
         }

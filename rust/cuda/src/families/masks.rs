@@ -7,9 +7,10 @@ use rushlight_base::primitive::MaskSpec;
 use rushlight_base::{Buffer, Result};
 
 static RECTIFY: Kernel = Kernel::new(source!("masks"), "rectify", &[&[FLOATS]]);
+static BOUND: Kernel = Kernel::new(source!("masks"), "bound", &[&[FLOATS]]);
 static APPLY_MASK: Kernel = Kernel::new(source!("masks"), "apply_mask", &[&[FLOATS]]);
 static RANDOM_MASK: Kernel = Kernel::new(source!("masks"), "random_mask", &[&[&["u8"]]]);
-pub static KERNELS: &[&Kernel] = &[&RECTIFY, &APPLY_MASK, &RANDOM_MASK];
+pub static KERNELS: &[&Kernel] = &[&RECTIFY, &BOUND, &APPLY_MASK, &RANDOM_MASK];
 
 pub unsafe fn rectify(gpu: &Gpu, slope: f64, x: &Buffer, y: &Buffer, mask: &Buffer) -> Result<()> {
     let (bytes, factor, leaks) = (mask.numel(), working_bits(slope, x.dtype), i32::from(slope != 0.0));
@@ -23,6 +24,13 @@ pub unsafe fn rectify(gpu: &Gpu, slope: f64, x: &Buffer, y: &Buffer, mask: &Buff
             [y.address, mask.address, x.address, x.numel(), bytes, factor, leaks]
         )
     }
+}
+
+pub unsafe fn bound(gpu: &Gpu, limits: [f64; 2], x: &Buffer, y: &Buffer, mask: &Buffer) -> Result<()> {
+    let ([low, high], n, bytes) = (limits.map(|limit| working_bits(limit, x.dtype)), x.numel(), mask.numel());
+    let grid = thread_each(bytes);
+    // SAFETY: the buffers are contiguous, and these are their lengths.
+    unsafe { launch!(gpu, BOUND[c_type(x.dtype)], grid, [y.address, mask.address, x.address, n, bytes, low, high]) }
 }
 
 pub unsafe fn apply_mask(gpu: &Gpu, factors: [f64; 2], x: &Buffer, mask: &Buffer, y: &Buffer) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The host's half of each kernel family: it chooses a method and a grid. The device's half is in `kernels/`.
 
+pub(crate) mod activation;
 pub(crate) mod attention;
 pub(crate) mod conv;
 pub(crate) mod copy;
@@ -14,6 +15,7 @@ pub(crate) mod pool;
 pub(crate) mod random;
 pub(crate) mod recurrent;
 pub(crate) mod reduce;
+pub(crate) mod resample;
 pub(crate) mod scan;
 pub(crate) mod scatter;
 pub(crate) mod softmax;
@@ -25,6 +27,7 @@ use crate::Kernel;
 /// Every kernel, for the check that compiles them all.
 pub static ALL: &[&[&Kernel]] = &[
     // Element-wise, reductions and indexing.
+    activation::KERNELS,
     copy::KERNELS,
     elementwise::KERNELS,
     forbid::KERNELS,
@@ -32,6 +35,7 @@ pub static ALL: &[&[&Kernel]] = &[
     masks::KERNELS,
     random::KERNELS,
     reduce::KERNELS,
+    resample::KERNELS,
     scan::KERNELS,
     scatter::KERNELS,
     sort::KERNELS,

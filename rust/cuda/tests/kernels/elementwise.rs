@@ -1,5 +1,5 @@
 use crate::support::*;
-use rushlight_base::primitive::{BinaryOp, Comparison, Immediate, MaskSpec, UnaryOp};
+use rushlight_base::primitive::{Activation, BinaryOp, Comparison, Immediate, MaskSpec, UnaryOp};
 use rushlight_base::{DType, Primitive, Scalar};
 
 /// One dtype of each size.
@@ -252,9 +252,29 @@ fn masks_have_the_cpus_bits() {
             let x = Array::of(dtype, &[n], extremes(dtype).into_iter().cycle());
             for (x, factor) in [(&x, 0.0), (&x, 0.01), (&x.clone().misaligned(), 0.0)] {
                 check(Primitive::Rectify { slope: factor }, &[x], &[x, &mask], 0.0);
+                check(Primitive::Bound { low: -0.5, high: factor.round() }, &[x], &[x, &mask], 0.0);
                 let bits = Array::uniform(DType::U8, &mask.layout.shape, 11, 0.0, 256.0);
                 check(Primitive::ApplyMask { set: 1.7, clear: factor }, &[x, &bits], &[&like(x)], 0.0);
             }
+        }
+    }
+}
+
+#[test]
+fn activations_and_their_slopes() {
+    require_device!();
+    use Activation::*;
+    let (elu, softplus) = (Elu { up: 1.1, down: 1.7, rate: 0.5 }, Softplus { beta: -2.0, threshold: 5.0 });
+    for dtype in some_of(FLOATS, 0) {
+        let x = Array::of(
+            dtype,
+            &[2, 41],
+            (0..82).map(|step| if step == 7 { f64::NAN } else { f64::from(step - 40) / 4.0 }),
+        );
+        let (dy, y) = (Array::random(dtype, &[2, 41], 1).laid_out(&[1, 0], 1), like(&x));
+        for kind in [Hardsigmoid, Hardswish, elu, softplus, Mish, Huber { delta: 1.5, scale: 2.0 }] {
+            check(Primitive::Activate(kind), &[&x], &[&y], 4.0);
+            check(Primitive::ActivateBackward(kind), &[&dy, &x], &[&y], 4.0);
         }
     }
 }

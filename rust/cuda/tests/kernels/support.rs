@@ -228,7 +228,7 @@ pub fn run(primitive: Primitive, inputs: Arrays, outputs: Arrays) -> Vec<Array> 
 /// The outputs that are present, from the CPU. Where that lacks 16-bit floats it gets float32, which is rounded once.
 pub fn expected(primitive: Primitive, inputs: Arrays, outputs: Arrays) -> Vec<Array> {
     let all: Vec<_> = inputs.iter().chain(outputs).copied().collect();
-    let widened = |array: &Array| match array.dtype.is_half() && !Cpu.takes_half(&primitive) {
+    let widened = |array: &Array| match array.dtype.is_half() && !Cpu.takes_half(&primitive, array.dtype) {
         true => Array { dtype: DType::F32, ..array.clone() },
         false => array.clone(),
     };

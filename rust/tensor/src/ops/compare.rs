@@ -118,6 +118,14 @@ fn clamp(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<Tens
     for bound in operands.iter().filter(|bound| bound.is_number() && !dtype.is_float()) {
         checked_scalar(bound.item()?, dtype)?;
     }
+    if let Some((low, high)) =
+        low.zip(high).filter(|(low, high)| x.dtype().is_float() && low.is_number() && high.is_number())
+    {
+        let (low, high) = (low.item()?.to_f64(), high.item()?.to_f64());
+        if !low.is_nan() && !high.is_nan() {
+            return super::rectify::bound(x, low, high);
+        }
+    }
     let mut call = Call::begin_with([Some(x), low, high]);
     [Some(x), low, high].into_iter().try_for_each(|operand| call.save(operand))?;
     let mut y = x.to_dtype(dtype)?;
@@ -131,18 +139,18 @@ fn clamp(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<Tens
         let (grad, x) = (b.grad()?, b.saved(0)?);
         let (low, high) = (b.saved_optional(1)?, b.saved_optional(2)?);
         // No comparison with an absent bound holds.
-        let holds = |test: fn(&Tensor, &Tensor) -> Result<Tensor>, a: Option<&Tensor>, b: Option<&Tensor>| match a.zip(b) {
-            Some((a, b)) => test(a, b),
-            None => Ok(Tensor::number(false.into())),
-        };
+        let holds =
+            |test: fn(&Tensor, &Tensor) -> Result<Tensor>, a: Option<&Tensor>, b: Option<&Tensor>| match a.zip(b) {
+                Some((a, b)) => test(a, b),
+                None => Ok(Tensor::number(false.into())),
+            };
         let (x, low, high) = (Some(&x), low.as_ref(), high.as_ref());
+        if low.xor(high).is_some_and(Tensor::is_number) {
+            return grads![b; select(&holds(|a, b| a.lt(b), low.or(x), high.or(x))?, &grad, 0)?];
+        }
         let (below, above) = (holds(|a, b| a.lt(b), x, low)?, holds(|a, b| a.gt(b), x, high)?);
         let (at_low, at_high) = (holds(|a, b| a.eq(b), x, low)?, holds(|a, b| a.eq(b), x, high)?);
         let outside = below.bitwise_or(&above)?;
-        if low.into_iter().chain(high).all(Tensor::is_number) {
-            let undefined = holds(|a, b| a.ne(b), x, x)?;
-            return grads![b; select(&outside.bitwise_or(at_low)?.bitwise_or(at_high)?.bitwise_or(undefined)?, 0, &grad)?];
-        }
         // At a bound that is a tensor, the input and that bound share the gradient.
         let (crossed, closed) = (holds(|a, b| a.gt(b), low, high)?, holds(|a, b| a.ge(b), low, high)?);
         let half = select(&closed, 0, grad.mul(0.5)?)?;

@@ -1,5 +1,6 @@
 //! The operations, by family. Each one's checks, type promotion, derivative and registry row stand together.
 
+mod activation;
 mod attention;
 mod binary;
 mod compare;
@@ -20,6 +21,7 @@ pub mod random;
 mod rectify;
 mod recurrent;
 mod reduce;
+mod resample;
 mod reshape;
 mod scan;
 mod slice;
@@ -30,6 +32,7 @@ mod transfer;
 mod unary;
 
 pub(crate) static FAMILIES: &[&[crate::registry::Operation]] = &[
+    activation::OPERATIONS,
     attention::OPERATIONS,
     binary::TABLE,
     binary::OPERATIONS,
@@ -51,6 +54,7 @@ pub(crate) static FAMILIES: &[&[crate::registry::Operation]] = &[
     rectify::OPERATIONS,
     recurrent::OPERATIONS,
     reduce::OPERATIONS,
+    resample::OPERATIONS,
     reshape::OPERATIONS,
     scan::OPERATIONS,
     slice::OPERATIONS,

@@ -1,4 +1,4 @@
-//! ReLU and its leaky form, which keep one bit per element for the backward pass.
+//! ReLU, its leaky form and `clamp` between numbers, which keep one bit per element for the backward pass.
 
 use super::copy::MemoryFormat;
 use crate::autograd::Call;
@@ -14,6 +14,8 @@ operations! {
     [INTERNAL] leaky_relu(input: &Tensor, negative_slope: f64 = 0.01) => input.require_float().and_then(|_| rectify(input, negative_slope));
     /// In-place `leaky_relu`.
     [INTERNAL] leaky_relu_(input: &Tensor, negative_slope: f64 = 0.01) => input.require_float().and_then(|_| rectify_in_place(input, negative_slope));
+    /// In-place `clamp` of floats between two numbers.
+    [INTERNAL] hardtanh_(input: &Tensor, min_val: f64, max_val: f64) => in_place(input, bounds_for(input, min_val, max_val)?);
 }
 
 impl Tensor {
@@ -42,31 +44,73 @@ impl Tensor {
     }
 }
 
-fn run(mut call: Call, x: &Tensor, y: Tensor, slope: f64) -> Result<Tensor> {
-    let node = if slope == 0.0 { "ReluBackward0" } else { "LeakyReluBackward0" };
+/// What becomes of the elements outside the range that passes.
+#[derive(Clone, Copy)]
+enum Outside {
+    /// Below 0, they are multiplied by this.
+    Slope(f64),
+    /// They are moved to the nearer of these.
+    Bounds(f64, f64),
+}
+
+fn run(mut call: Call, x: &Tensor, y: Tensor, outside: Outside) -> Result<Tensor> {
+    let (primitive, node, slope) = match outside {
+        Outside::Slope(0.0) => (Primitive::Rectify { slope: 0.0 }, "ReluBackward0", 0.0),
+        Outside::Slope(slope) => (Primitive::Rectify { slope }, "LeakyReluBackward0", slope),
+        Outside::Bounds(low, high) => (Primitive::Bound { low, high }, "ClampBackward0", 0.0),
+    };
     let mask = x.new_bit_mask()?;
-    launch!(Primitive::Rectify { slope }, [x] => [&y, &mask])?;
+    launch!(primitive, [x] => [&y, &mask])?;
     call.save(&mask)?;
     call.finish(node, y, move |b| grads![b; b.grad()?.apply_mask(node, &b.saved(0)?, 1.0, slope)?])
 }
 
 fn rectify(x: &Tensor, slope: f64) -> Result<Tensor> {
-    if !x.require("numbers", |dtype| dtype != DType::Bool)?.is_float() {
-        return x.maximum(0);
+    if x.require("numbers", |dtype| dtype != DType::Bool)?.is_float() {
+        out_of_place(x, Outside::Slope(slope))
+    } else {
+        x.maximum(0)
     }
+}
+
+/// The bounds as the tensor's dtype holds them.
+fn bounds_for(x: &Tensor, low: f64, high: f64) -> Result<Outside> {
+    ensure!(!low.is_nan() && !high.is_nan(), Runtime, "a bound cannot be NaN");
+    let round = match x.require_float()? {
+        DType::F16 => |bound: f64| half::f16::from_f32(bound as f32).to_f64(),
+        DType::BF16 => |bound: f64| half::bf16::from_f32(bound as f32).to_f64(),
+        _ => |bound: f64| bound,
+    };
+    Ok(Outside::Bounds(round(low), round(high)))
+}
+
+/// `clamp` of floats between two numbers.
+pub(super) fn bound(x: &Tensor, low: f64, high: f64) -> Result<Tensor> {
+    out_of_place(x, bounds_for(x, low, high)?)
+}
+
+fn out_of_place(x: &Tensor, outside: Outside) -> Result<Tensor> {
     if x.is_contiguous() {
-        return run(Call::begin(&[x]), x, x.new_empty(x.shape())?, slope);
+        return run(Call::begin(&[x]), x, x.new_empty(x.shape())?, outside);
     }
     // The result keeps the input's order in memory, as other element-wise results do.
     let order = MemoryFormat::Preserve.layout_for(x)?.memory_order();
     let mut back = super::reshape::signed(&order);
     order.iter().enumerate().for_each(|(place, &dim)| back[dim] = place as i64);
-    rectify(&x.permute(&super::reshape::signed(&order))?.contiguous()?, slope)?.permute(&back)
+    out_of_place(&x.permute(&super::reshape::signed(&order))?.contiguous()?, outside)?.permute(&back)
+}
+
+fn in_place(x: &Tensor, outside: Outside) -> Result<()> {
+    if x.is_contiguous() {
+        return run(Call::begin_in_place(&[x])?, x, x.clone(), outside).map(drop);
+    }
+    x.update_by_copy(false, |x| out_of_place(x, outside))
 }
 
 fn rectify_in_place(x: &Tensor, slope: f64) -> Result<()> {
-    if x.dtype().is_float() && x.is_contiguous() {
-        return run(Call::begin_in_place(&[x])?, x, x.clone(), slope).map(drop);
+    if x.dtype().is_float() {
+        in_place(x, Outside::Slope(slope))
+    } else {
+        x.update_by_copy(false, |x| rectify(x, slope))
     }
-    x.update_by_copy(false, |x| rectify(x, slope))
 }

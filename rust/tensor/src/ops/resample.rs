@@ -1,0 +1,54 @@
+//! Weighted sums of a few entries along one dimension, which every mode of `interpolate` comes to.
+
+use crate::autograd::Call;
+use crate::promotion::accumulation_type;
+use crate::{DType, Result, Tensor};
+use rushlight_base::Primitive;
+use std::sync::Arc;
+
+operations! {
+    /// Along `dim`, entry `j` is the sum over `t` of `weights[t, j]` times the input's entry `taps[t, j]`.
+    [INTERNAL | ANY_DEVICE] resample(input: &Tensor, dim: i64, taps: &Tensor, weights: &Tensor) => resample(input, dim, taps, weights);
+}
+
+/// A sparse matrix, as its entries' row, column and weight.
+struct Entries(Vec<([usize; 2], f64)>);
+
+fn resample(x: &Tensor, dim: i64, taps: &Tensor, weights: &Tensor) -> Result<Tensor> {
+    x.require_float()?;
+    ensure!(x.dim() > 0, Runtime, "the input needs a dimension, but is 0-dim");
+    let dim = x.wrap_dim(dim)?;
+    let fits = taps.dtype() == DType::I64 && taps.dim() == 2 && taps.shape() == weights.shape();
+    ensure!(fits, Runtime, "taps {} and weights {} must be matrices of one shape", taps.describe(), weights.describe());
+    ensure!(!weights.requires_grad(), Runtime, "the weights take no gradient");
+    let (size, outputs) = (x.shape()[dim], taps.shape()[1]);
+    let entries = taps.to_vec::<i64>()?.into_iter().zip(weights.to_vec()?).enumerate().map(|(place, (tap, weight))| {
+        ensure!((0..size as i64).contains(&tap), Index, "tap {tap} is out of range for a dimension of size {size}");
+        Ok(([place % outputs, tap as usize], weight))
+    });
+    apply(x, dim, outputs, Arc::new(Entries(entries.collect::<Result<_>>()?)), 0)
+}
+
+/// Multiplies `dim` by the matrix, or with `side` 1 by its transpose, which is the derivative.
+fn apply(x: &Tensor, dim: usize, outputs: usize, matrix: Arc<Entries>, side: usize) -> Result<Tensor> {
+    let call = Call::begin(&[x]);
+    let y = x.new_empty(&super::slice::resized(x.shape(), dim, outputs))?;
+    if y.numel() > 0 {
+        let mut rows = matrix.0.clone();
+        rows.sort_by_key(|(place, _)| place[side]);
+        let starts: Vec<_> =
+            (0..=outputs).map(|row| rows.partition_point(|(place, _)| place[side] < row) as i64).collect();
+        let (taps, weights): (Vec<_>, Vec<_>) =
+            rows.iter().map(|(place, weight)| (place[1 - side] as i64, *weight)).unzip();
+        let table = |values: &[i64]| Tensor::from_slice(values, &[values.len()])?.to_device(x.device());
+        let weights = Tensor::from_slice(&weights, &[weights.len()])?.to_dtype(accumulation_type(x.dtype()))?;
+        let (source, [from, to]) = (x.contiguous()?, [x, &y].map(|tensor| tensor.shape_around(dim)));
+        let tables = [table(&starts)?, table(&taps)?, weights.to_device(x.device())?];
+        launch!(Primitive::Resample, [source.shaped(&from), &tables[0], &tables[1], &tables[2]] => [y.shaped(&to)])?;
+    }
+    call.finish(
+        "ResampleBackward0",
+        y,
+        move |b| grads![b; apply(&b.grad()?, dim, b.input_shape(0)[dim], matrix.clone(), 1 - side)?],
+    )
+}
