@@ -81,6 +81,7 @@ _LAZY_MODULES = {
     "multiprocessing",
     "safetensors",
     "serialization",
+    "profiler",
     "sparse",
     "special",
     "testing",

@@ -21,6 +21,7 @@ mod model;
 mod nccl;
 mod numpy;
 mod optimizer;
+mod profile;
 mod settings;
 mod shared;
 mod tensor;
@@ -42,6 +43,7 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     nccl::register(module)?;
     gil::register(module)?;
     memory::register(module)?;
+    profile::register(module)?;
     shared::register(module)?;
     vision::register(module)?;
     trace::register(module)?;

@@ -17,6 +17,10 @@ mod absent {
     pub fn copy_bytes(_: &Tensor, _: &Tensor, _: bool) -> Result<()> {
         backend(0).map(drop)
     }
+
+    pub fn live_bytes_when_idle() -> usize {
+        0
+    }
 }
 
 #[cfg(feature = "cuda")]
@@ -31,6 +35,11 @@ mod present {
     #[inline]
     pub fn backend(index: u16) -> Result<&'static dyn Backend> {
         Ok(gpu(index)?)
+    }
+
+    /// Waits for the GPUs in use, and sums their live bytes. An error is left for the next operation to raise.
+    pub fn live_bytes_when_idle() -> usize {
+        rushlight_cuda::started_gpus().inspect(|gpu| _ = gpu.drain()).map(|gpu| gpu.memory_stats().live_bytes).sum()
     }
 
     /// Copies between dense tensors on two devices, which agree in dtype, shape and strides.

@@ -30,6 +30,8 @@ mod graph;
 mod host;
 mod memory;
 mod ops;
+#[doc(hidden)]
+pub mod profile;
 mod promotion;
 mod shared;
 mod storage;

@@ -3,6 +3,7 @@
 use super::mode::{Mode, ModeGuard};
 use super::node::{Action, Edge, Grads, Meta, Node, SavedValues};
 use super::{anomaly, is_grad_enabled};
+use crate::profile::{self, Timer};
 use crate::tensor::Handle;
 use crate::{Result, Tensor};
 use rushlight_base::layout::broadcasts_to;
@@ -269,6 +270,7 @@ fn run(roots: Vec<(Edge, Tensor)>, wanted: Option<&Wanted>, options: &GradOption
                 continue;
             }
         }
+        let _timer = profile::is_on().then(|| Timer::start(node.name, Some(sequence), std::iter::empty()));
         match leaf.map(|leaf| leaf.load()) {
             Some(leaf) if leaf.requires_grad() => grads[0].take().map_or(Ok(()), |grad| accumulate(&leaf, grad))?,
             Some(_) => {}

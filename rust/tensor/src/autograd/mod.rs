@@ -33,7 +33,7 @@ pub(crate) use history::History;
 pub use hooks::{Hook, HookHandle};
 pub(crate) use mode::without_derivative;
 pub use mode::{is_grad_enabled, no_grad, set_grad_enabled};
-pub(crate) use node::Grads;
 pub use node::Node;
+pub(crate) use node::{Grads, next_node_number};
 pub use saved::{Pack, Unpack, set_pack_hook};
 pub(crate) use views::strided_gradient;

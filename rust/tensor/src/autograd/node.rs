@@ -80,6 +80,12 @@ impl Meta {
     }
 }
 
+static NEXT: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) fn next_node_number() -> u64 {
+    NEXT.load(Relaxed)
+}
+
 impl Node {
     pub(super) fn new(
         name: &'static str,
@@ -88,7 +94,6 @@ impl Node {
         saved: SavedValues,
         action: Action,
     ) -> Arc<Node> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
         let origin = if matches!(action, Action::Accumulate(_)) { None } else { anomaly::origin() };
         let outputs = outputs.iter().map(|output| Meta::of(output)).collect();
         let state = Mutex::new(NodeState { saved: Some(saved), hooks: None });

@@ -1,6 +1,6 @@
 //! Every operation by name, and the one entry through which callers outside Rust run them.
 //!
-//! The entry sees only the outermost call, so autocast, `out=` and the name in an error live here.
+//! The entry sees only the outermost call, so autocast, `out=`, profiling and the name in an error live here.
 
 /// One row of the registry. Arguments after the `;` are keyword-only, and defaults are written as in Python.
 macro_rules! operation {
@@ -42,6 +42,7 @@ pub(crate) use value::{FromValue, Named, Sizes, TensorOrNumber};
 pub use value::{Kind, Value};
 
 use crate::ops::copy::MemoryFormat;
+use crate::profile::{self, Timer};
 use crate::promotion::check_cast;
 use crate::{Device, Error, Result, Scalar, Tensor, is_grad_enabled};
 
@@ -157,6 +158,7 @@ impl Operation {
     /// Runs it on one value for each parameter.
     #[inline]
     pub fn call(&self, arguments: &mut [Value], extras: &Extras) -> Result<Value> {
+        let _timer = profile::is_on().then(|| Timer::start(self.name, None, arguments.iter().flat_map(Value::tensors)));
         self.enter(arguments, extras).map_err(|error| error.in_operation(self.name))
     }
 
