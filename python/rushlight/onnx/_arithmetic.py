@@ -109,6 +109,8 @@ def _round(g: Builder, input: Term, decimals: int = 0) -> Term:
         return _rounding("Round", g, input)
     there, back = ("Mul", "Div") if decimals > 0 else ("Div", "Mul")
     return g(back, g("Round", g(there, input, 10.0 ** abs(decimals))), 10.0 ** abs(decimals))
+
+
 def _softplus(g: Builder, x: Term) -> Term:
     return g("Add", g("Relu", x), g("Softplus", g("Neg", g("Abs", x))))
 
