@@ -16,6 +16,7 @@ WORDS = """mean sum none add multiply amax prod floor trunc tanh same valid lstm
     ?""".split()
 ERRORS = (RuntimeError, IndexError, ValueError, TypeError, OverflowError)
 CALLS = 150
+LATE = "in an earlier operation"
 
 
 class Arguments:
@@ -94,6 +95,17 @@ def snapshot(tensors):
     return [repr(tensor.detach().to_dense().tolist()) for tensor in tensors]
 
 
+def failed_later():
+    """A GPU reports a bad value at the next wait, and the operation that met it may have written something."""
+    try:
+        if rl.get_default_device().type == "cuda":
+            rl.cuda.synchronize()
+    except (RuntimeError, IndexError) as error:
+        assert LATE in str(error), error
+        return True
+    return False
+
+
 def try_once(seed, name, is_method, flags, parameters):
     rl.manual_seed(0)
     rng = random.Random(seed)
@@ -111,7 +123,10 @@ def try_once(seed, name, is_method, flags, parameters):
         result = getattr(rl.Tensor if is_method else _C, name)(*receiver, **keywords)
     except ERRORS as error:
         assert "internal error" not in str(error), (receiver, keywords)
+        failed_later()
         assert snapshot(arguments.tensors) == before, (receiver, keywords)
+        return
+    if failed_later():
         return
     for output in result if isinstance(result, tuple) else [result]:
         if isinstance(output, rl.Tensor) and output.requires_grad and output.numel() < 10_000:
@@ -123,6 +138,7 @@ def try_once(seed, name, is_method, flags, parameters):
                 pass
             except RuntimeError as error:
                 assert "inplace operation" in str(error) or "no derivative" in str(error), (error, receiver, keywords)
+    failed_later()
 
 
 ROWS = [row for row in _C.signatures() if not row[0].startswith("__") or row[0].endswith("item__")]

@@ -125,19 +125,20 @@ def multi_head(F, q, k, v, weight, out, *, bias=None, extra=(None, None), zero=F
 
 @pytest.mark.parametrize("padded", [False, True])
 @pytest.mark.parametrize("layer", [False, True])
-def test_attention_memory_is_linear_in_the_length(layer, padded, device):
+@pytest.mark.cpu_only  # On a GPU the scores fill a working space of fixed size, which these lengths do not reach.
+def test_attention_memory_is_linear_in_the_length(layer, padded):
     def peak(length):
         x, weight = rushlight.randn(length, 1, 8, requires_grad=True), rushlight.randn(24, 8)
         mask = rushlight.arange(length).unsqueeze(0) % 2 == 1 if padded else None
-        rushlight.memory.reset_peak(device)
-        before = rushlight.memory.stats(device)["live_bytes"]
+        rushlight.memory.reset_peak()
+        before = rushlight.memory.stats()["live_bytes"]
         if layer:
             y, _ = multi_head(F, x, x, x, weight, weight[:8], need_weights=False, key_padding_mask=mask)
         else:
             heads = x.transpose(0, 1)
             y = F.scaled_dot_product_attention(heads, heads, heads, mask, 0.1, is_causal=not padded)
         y.sum().backward()
-        return rushlight.memory.stats(device)["peak_bytes"] - before
+        return rushlight.memory.stats()["peak_bytes"] - before
 
     short, long = peak(1024), peak(4096)
     assert long < 4.2 * short and long < 4096 * 4096
