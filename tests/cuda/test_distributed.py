@@ -24,7 +24,13 @@ def test_three_gpus_pass_every_check(script):
     assert_every_check_passes(script, 3, "nccl", "cuda", **gpus(3))
 
 
-@pytest.mark.parametrize(("backend", "ranks"), [("nccl", 1), ("nccl", 2), ("nccl", 4), ("nccl", 8), ("gloo", 2)])
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow_when_simulated)
+
+
+@pytest.mark.parametrize(
+    ("backend", "ranks"), [slow("nccl", 1), slow("nccl", 2), slow("nccl", 4), ("nccl", 8), ("gloo", 2)]
+)
 def test_any_number_of_ranks_trains_the_same_model(backend, ranks, tmp_path):
     launch(ranks, HERE / "job_train.py", backend, "cuda", tmp_path, **gpus(ranks))
     results = results_of(tmp_path, ranks)

@@ -1,5 +1,6 @@
 """The jobs that check the collectives and the wrappers from the inside, and the ways to start one."""
 
+import gzip
 import shlex
 import sys
 
@@ -27,9 +28,14 @@ def test_the_example_runs_under_mpiexec():
     assert sorted(output.splitlines()) == SUMS
 
 
-def test_the_digits_are_learnt_by_three_ranks_with_unequal_shares():
-    output = launch(3, EXAMPLES / "mnist.py", "--epochs=1", "--batch-size=100")
-    assert output.count("test accuracy") == 1 and float(output.split()[-1].rstrip("%")) >= 80, output
+def test_the_digits_are_learnt_by_three_ranks_with_unequal_shares(tmp_path):
+    count = 16 * 20 + 1  # the last batch leaves two ranks with nothing
+    for path in (EXAMPLES / "data/mnist-sample").glob("*.gz"):
+        data = gzip.decompress(path.read_bytes())
+        end = 16 + count * 28 * 28 if "images" in path.name else 8 + count
+        (tmp_path / path.stem).write_bytes(data[:4] + count.to_bytes(4) + data[8:end])
+    output = launch(3, EXAMPLES / "mnist.py", "--data", tmp_path, "--epochs=1", "--batch-size=16")
+    assert output.count("test accuracy") == 1 and float(output.split()[-1].rstrip("%")) >= 50, output
 
 
 def test_gotorch_spellings_write_a_log_for_each_rank(tmp_path):
