@@ -13,6 +13,7 @@ _COMMANDS = {
     "info": "show the version, the SIMD level and the number of threads",
     "launch": "run a script once for each rank of a distributed job",
     "recordio": "pack class folders of images into RecordIO shards",
+    "source": "list where an operation is written, down to its kernels",
 }
 
 

@@ -162,7 +162,9 @@ def _sums_by_node(events: Iterable[Event]) -> Callable[[int], tuple[float, int]]
     """The time and bytes of all backward nodes numbered below a given one."""
     numbers: list[int] = []
     totals = [(0.0, 0)]
-    for number, time, size in sorted((e.node, e.cpu_time_total, e.cpu_memory_usage) for e in events if e.node is not None):
+    for number, time, size in sorted(
+        (e.node, e.cpu_time_total, e.cpu_memory_usage) for e in events if e.node is not None
+    ):
         numbers.append(number)
         totals.append((totals[-1][0] + time, totals[-1][1] + size))
     return lambda number: totals[bisect_right(numbers, number - 1)]
