@@ -4,31 +4,11 @@ import math
 from collections import deque
 
 import numpy
+from examples.keyword_spotting.export import KeywordSpotter
 
 import rushlight as rl
 import rushlight.nn.functional as F
 from rushlight import nn
-
-
-class KeywordSpotter(nn.Module):
-    """The narrow, dilated residual network of the `speech_inference` benchmark."""
-
-    def __init__(self, maps=19):
-        super().__init__()
-        self.first = nn.Conv2d(1, maps, 3, padding=1, bias=False)
-        dilations = [2 ** (i // 3) for i in range(13)]
-        self.convs = nn.ModuleList(nn.Conv2d(maps, maps, 3, padding=d, dilation=d, bias=False) for d in dilations)
-        self.norms = nn.ModuleList(nn.BatchNorm2d(maps, affine=False) for _ in dilations)
-        self.output = nn.Linear(maps, 36)
-
-    def forward(self, x):
-        x = skip = F.relu(self.first(x.unsqueeze(1)))
-        for index, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
-            x = F.relu(conv(x))
-            if index % 2:
-                x = skip = x + skip
-            x = norm(x)
-        return self.output(rl.mean(x.view(x.size(0), x.size(1), -1), 2))
 
 
 class Tagger(nn.Module):

@@ -12,6 +12,7 @@ _COMMANDS = {
     "doctor": "show what is found of the CPU and of CUDA, and how to mend what is missing",
     "info": "show the version, the SIMD level and the number of threads",
     "launch": "run a script once for each rank of a distributed job",
+    "model": "inspect, run or verify a traced model",
     "recordio": "pack class folders of images into RecordIO shards",
     "source": "list where an operation is written, down to its kernels",
 }

@@ -18,6 +18,7 @@ mod gil;
 mod handle;
 mod memory;
 mod model;
+mod model_command;
 mod nccl;
 mod numpy;
 mod optimizer;
@@ -47,6 +48,7 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     shared::register(module)?;
     vision::register(module)?;
     trace::register(module)?;
+    add_functions!(module: model_command::model_command);
     add_functions!(module: construct::tensor, construct::as_tensor, numpy::from_numpy);
     add_functions!(module: dlpack::to_capsule, dlpack::from_capsule, optimizer::optimizer_step);
     export::register(module)
