@@ -72,28 +72,6 @@ def test_a_device_is_read_without_calling_str():
     assert rl.device(Interrupting("cpu")) == rl.device("cpu")
 
 
-def test_training_gives_the_same_bits_on_any_number_of_threads():
-    def train(threads):
-        rl.set_num_threads(threads)
-        rl.manual_seed(0)
-        nn = rl.nn
-        model = nn.Sequential(
-            nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Dropout(), nn.Flatten(), nn.Linear(14400, 40)
-        )
-        optimizer = rl.optim.Adam(model.parameters())
-        for _ in range(3):
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(model(rl.randn(24, 3, 32, 32)), rl.randint(40, (24,))).backward()
-            optimizer.step()
-        return [parameter.detach().numpy().tobytes() for parameter in model.parameters()]
-
-    usual = rl.get_num_threads()
-    try:
-        assert train(1) == train(2) == train(3) == train(8)
-    finally:
-        rl.set_num_threads(usual)
-
-
 def test_tensors_past_2_to_the_31_elements(run_python):
     run_python("""
         import rushlight as rl

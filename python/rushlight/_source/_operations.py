@@ -64,6 +64,7 @@ def _callees(code: str, caller: Place) -> Iterator[Place]:
         else:
             # A free function of another file is named with its module, here or in a `use`.
             file = "\n".join(lines_of(caller.path))
+            known = [own for own in known if own.code.lstrip().startswith("pub")]
             yield from (
                 own for own in known if is_method or re.search(rf"{own.path.stem}::(\{{[^}}]*\b)?{name}\b", file)
             )

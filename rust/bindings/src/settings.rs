@@ -8,7 +8,7 @@ use rushlight::internal::{self, autocast};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module: get_default_dtype, set_default_dtype, get_num_threads, set_num_threads, simd_level);
-    add_functions!(module: get_autocast, set_autocast);
+    add_functions!(module: get_autocast, set_autocast, multiply_adds);
     Ok(())
 }
 
@@ -39,6 +39,12 @@ fn set_num_threads(count: i64) -> PyResult<()> {
 #[pyfunction]
 fn simd_level() -> PyResult<&'static str> {
     internal::simd_level().or_raise()
+}
+
+/// Runs at the processor's peak for a moment, and answers how many multiply-adds that was. Benchmarks compare with it.
+#[pyfunction]
+fn multiply_adds() -> usize {
+    internal::multiply_adds()
 }
 
 #[pyfunction]

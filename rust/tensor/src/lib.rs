@@ -81,5 +81,5 @@ pub mod internal {
     pub use rushlight_base::layout::MAX_DIMS;
     pub use rushlight_base::primitive::{Rule, Update};
     pub use rushlight_base::{Dims, bail, ensure, error};
-    pub use rushlight_cpu::simd_level;
+    pub use rushlight_cpu::{peak::multiply_adds, simd_level};
 }

@@ -1,0 +1,30 @@
+site_name: rushlight
+site_description: A deep-learning library with PyTorch's Python API over a Rust core
+strict: true
+theme:
+  name: readthedocs
+  highlightjs: false
+hooks: [tools/write_reference.py]
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - Getting started: index.md
+  - Coming from PyTorch: from-pytorch.md
+  - Differences from PyTorch: differences.md
+  - Memory: memory.md
+  - CUDA: cuda.md
+  - Data:
+      - Loading data: data.md
+      - Images: vision.md
+  - Shipping:
+      - Checkpoints: checkpoints.md
+      - Traced models: shipping.md
+      - Without Python: runtime.md
+      - The model file: model-format.md
+  - Distributed training: distributed.md
+  - Performance: performance.md
+  - Inside:
+      - Architecture: architecture.md
+      - Reading the source: source.md
+      - Testing CUDA: cuda-testing.md

@@ -1,0 +1,55 @@
+"""Training gives the same weights on any number of threads. The models are large enough for their work to be split."""
+
+import pytest
+
+import rushlight as rl
+from rushlight import nn
+
+
+class Outputs(nn.Module):
+    def forward(self, results):
+        return results[0]
+
+
+def cnn():
+    layers = [nn.Conv2d(3, 40, 3), nn.BatchNorm2d(40), nn.ReLU6(), nn.Conv2d(40, 48, 3, padding=1), nn.MaxPool2d(2)]
+    layers += [nn.Upsample(20, mode="bilinear"), nn.Conv2d(48, 48, 3, 2, groups=48), nn.Hardswish(), nn.Dropout()]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(48 * 81, 40)), rl.randn(24, 3, 32, 32)
+
+
+def lstm():
+    # The first is shared out by sequences, and the second by hidden units or by sequences, as the threads allow.
+    small, large = nn.LSTM(20, 40, bidirectional=True, batch_first=True), nn.LSTM(80, 200, batch_first=True)
+    return nn.Sequential(small, Outputs(), large, Outputs(), nn.Flatten(), nn.Linear(1800, 40)), rl.randn(70, 9, 20)
+
+
+def transformer():
+    block = nn.TransformerEncoderLayer(96, 4, 200, activation="gelu", batch_first=True)
+    layers = nn.Embedding(50, 96), block, nn.Flatten(), nn.Linear(96 * 150, 40)
+    return nn.Sequential(*layers), rl.randint(50, (6, 150))
+
+
+@pytest.mark.parametrize(
+    ("build", "autocast"), [(cnn, False), (lstm, False), (transformer, False), (transformer, True)]
+)
+def test_training_gives_the_same_bits_on_any_number_of_threads(build, autocast):
+    def train(threads):
+        rl.set_num_threads(threads)
+        rl.manual_seed(0)
+        model, inputs = build()
+        optimizer = rl.optim.Adam(model.parameters())
+        for _ in range(3):
+            optimizer.zero_grad()
+            with rl.autocast("cpu", enabled=autocast):
+                loss = nn.functional.cross_entropy(model(inputs), rl.randint(40, (len(inputs),)))
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+        assert loss.isfinite()
+        return [tensor.numpy().tobytes() for tensor in model.state_dict().values()]
+
+    usual = rl.get_num_threads()
+    try:
+        assert train(1) == train(2) == train(3) == train(8)
+    finally:
+        rl.set_num_threads(usual)
