@@ -32,9 +32,9 @@ def write_pictures(folder: Path, count: int) -> None:
         if number >= PICTURES:
             path.hardlink_to(path.with_stem(f"{number % PICTURES:06}"))
             continue
-        fields = np.fft.irfft2(np.fft.rfft2(random.normal(size=(4, 375, 500))) / frequency**1.2)
+        fields = np.fft.irfft2(np.fft.rfft2(random.normal(size=(4, 375, 500))) / frequency**1.4)
         pixels = (120 + (fields[:1] + 0.4 * fields[1:]) * 50 / fields.std()).clip(0, 255).astype(np.uint8)
-        Image.fromarray(pixels.transpose(1, 2, 0)).save(path, quality=96, subsampling=number % 2 * 2)
+        Image.fromarray(pixels.transpose(1, 2, 0)).save(path, quality=95, subsampling=number % 2 * 2)
 
 
 def serve(name: str, options: argparse.Namespace) -> None:

@@ -3,11 +3,14 @@
 import gzip
 import io
 import os
+import pickle
 import random
 import shutil
 import signal
 import struct
+import sys
 import tarfile
+import types
 import unicodedata
 import zlib
 from pathlib import Path
@@ -259,6 +262,15 @@ def test_ranks_and_workers_share_out_every_sample_once(stream, ranks, workers, d
         seen += own
     assert len(set(seen)) == len(seen) == (45 if drop_last else 47)
     assert set(seen) <= {(n, n % 3) for n in range(47)}
+
+
+def test_the_rank_is_the_process_groups_even_if_that_starts_later(stream, monkeypatch):
+    dataset = stream()
+    group = types.SimpleNamespace(is_initialized=lambda: True, get_rank=lambda: 1, get_world_size=lambda: 2)
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "rushlight.distributed", group)
+        sent_to_a_worker = pickle.dumps(dataset)
+    assert sorted(numbers(pickle.loads(sent_to_a_worker))) == sorted(numbers(stream(rank=1, world_size=2)))
 
 
 def test_the_order_follows_the_seed_and_changes_each_epoch(stream):

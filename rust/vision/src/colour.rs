@@ -8,59 +8,93 @@ pub(crate) fn luma([r, g, b, _]: [u8; 4]) -> u8 {
     ((u32::from(r) * 19595 + u32::from(g) * 38470 + u32::from(b) * 7471 + 0x8000) >> 16) as u8
 }
 
+/// Rounded down and clamped. Unlike a cast, it becomes vector instructions.
+#[inline(always)]
+fn byte(value: f32) -> u8 {
+    (value.floor().clamp(0.0, 255.0) + (1 << 23) as f32).to_bits() as u8
+}
+
 /// `factor` of the way from `base` to `value`.
 #[inline(always)]
 fn blend(base: u8, value: u8, factor: f32) -> u8 {
-    (f32::from(base) + factor * (f32::from(value) - f32::from(base))) as u8
+    byte(f32::from(base) + factor * (f32::from(value) - f32::from(base)))
 }
 
-fn to_hsv([r, g, b, _]: [u8; 4]) -> [u8; 3] {
+/// Whole numbers from 0 to 255, like those that `from_hsv` takes.
+#[inline(always)]
+fn to_hsv([r, g, b, _]: [u8; 4]) -> [f64; 3] {
     let (most, least) = (r.max(g).max(b), r.min(g).min(b));
-    if most == least {
-        return [0, 0, most];
-    }
-    let spread = f32::from(most - least);
-    let [red, green, blue] = [r, g, b].map(|value| f64::from(f32::from(most - value) / spread));
-    let sixths = match most {
-        _ if most == r => blue - green,
-        _ if most == g => 2.0 + red - blue,
-        _ => 4.0 + green - red,
-    };
+    let below_most = |value: u8| f64::from(f32::from(most - value) / f32::from((most - least).max(1)));
+    let (red, green, blue) = (below_most(r), below_most(g), below_most(b));
+    let cool = if most == g { 2.0 + red - blue } else { 4.0 + green - red };
+    let sixths = if most == r { blue - green } else { cool };
     let turn = f64::from(sixths as f32) / 6.0 + 1.0;
-    let hue = (if turn < 1.0 { turn } else { turn - 1.0 }) as f32;
-    [(f64::from(hue) * 255.0) as u8, (f64::from(spread / f32::from(most)) * 255.0) as u8, most]
+    let (hue, saturation) = ((turn - turn.floor()) as f32, f32::from(most - least) / f32::from(most.max(1)));
+    [(f64::from(hue) * 255.0).floor(), (f64::from(saturation) * 255.0).floor(), most.into()]
 }
 
-fn from_hsv([hue, saturation, value]: [u8; 3]) -> [u8; 4] {
-    let sixths = f64::from(hue) * 6.0 / 255.0;
-    let sector = sixths as u8;
-    let (past, saturation) = ((sixths - f64::from(sector)) as f32, (f64::from(saturation) / 255.0) as f32);
-    let dimmed = |by: f64| (f64::from(value) * (1.0 - by) + 0.5) as u8;
+#[inline(always)]
+fn from_hsv([hue, saturation, value]: [f64; 3]) -> [u8; 4] {
+    let sixths = hue * 6.0 / 255.0;
+    let (past, saturation) = ((sixths - sixths.floor()) as f32, (saturation / 255.0) as f32);
+    let dimmed = |by: f64| (value * (1.0 - by) + 0.5).floor() as f32;
     let (least, falling) = (dimmed(saturation.into()), dimmed((saturation * past).into()));
     let rising = dimmed(f64::from(saturation) * (1.0 - f64::from(past)));
-    match sector % 6 {
-        0 => [value, rising, least, 255],
-        1 => [falling, value, least, 255],
-        2 => [least, value, rising, 255],
-        3 => [least, falling, value, 255],
-        4 => [rising, least, value, 255],
-        _ => [value, least, falling, 255],
+    // Each channel goes through the same six phases, a third of a turn from the next.
+    let channel = |lead: f32| {
+        let phase = sixths.floor() as f32 + lead;
+        let phase = if phase < 6.0 { phase } else { phase - 6.0 };
+        let changing = if phase == 0.0 { falling } else { rising };
+        let steady = if phase < 3.0 { least } else { value as f32 };
+        byte(if (phase == 0.0) | (phase == 3.0) { changing } else { steady })
+    };
+    [channel(5.0), channel(3.0), channel(1.0), 255]
+}
+
+/// Changes each pixel of a colour image, and leaves a grey one alone.
+macro_rules! recolour {
+    ($image:ident, |$colour:ident| $change:expr) => {
+        for y in 0..if $image.depth == 4 { $image.size.height } else { 0 } {
+            for pixel in $image.row_mut(y).as_chunks_mut().0 {
+                // As one word, so that a pixel takes one lane.
+                let word = u32::from_le_bytes(*pixel);
+                let $colour = [word as u8, (word >> 8) as u8, (word >> 16) as u8, 255];
+                let [r, g, b, _] = $change;
+                *pixel = (u32::from(r) | u32::from(g) << 8 | u32::from(b) << 16 | 255 << 24).to_le_bytes();
+            }
+        }
+    };
+}
+
+vectorised! {
+    fn blend_with(image: &mut Image, base: u8, factor: f32) {
+        for y in 0..image.size.height {
+            for value in image.row_mut(y) {
+                *value = blend(base, *value, factor);
+            }
+        }
+    }
+}
+
+vectorised! {
+    fn blend_with_grey(image: &mut Image, factor: f32) {
+        recolour!(image, |colour| {
+            let (grey, [r, g, b, _]) = (luma(colour), colour);
+            [blend(grey, r, factor), blend(grey, g, factor), blend(grey, b, factor), 255]
+        });
+    }
+}
+
+vectorised! {
+    fn shift_hue(image: &mut Image, shift: f64) {
+        recolour!(image, |colour| {
+            let [hue, saturation, value] = to_hsv(colour);
+            from_hsv([if hue + shift < 256.0 { hue + shift } else { hue + shift - 256.0 }, saturation, value])
+        });
     }
 }
 
 impl Image {
-    /// Changes each pixel of a colour image, and leaves a grey one alone.
-    fn recolour(&mut self, change: impl Fn([u8; 4]) -> [u8; 4]) {
-        if self.depth == 4 {
-            self.rows_mut().flat_map(|row| row.as_chunks_mut().0).for_each(|pixel| *pixel = change(*pixel));
-        }
-    }
-
-    fn blend_with(&mut self, base: u8, factor: f32) {
-        let table: [u8; 256] = std::array::from_fn(|value| blend(base, value as u8, factor));
-        self.rows_mut().flatten().for_each(|byte| *byte = table[usize::from(*byte)]);
-    }
-
     pub(crate) fn into_grey(self) -> Result<Image> {
         if self.depth == 1 {
             return Ok(self);
@@ -84,7 +118,7 @@ impl Image {
     }
 
     pub(crate) fn adjust_brightness(&mut self, factor: f32) {
-        self.blend_with(0, factor);
+        blend_with(self, 0, factor);
     }
 
     pub(crate) fn adjust_contrast(&mut self, factor: f32) {
@@ -95,19 +129,15 @@ impl Image {
             }
         };
         let mean = self.rows().map(total).sum::<u64>() as f64 / (self.size.width * self.size.height) as f64;
-        self.blend_with((mean + 0.5) as u8, factor);
+        blend_with(self, (mean + 0.5) as u8, factor);
     }
 
     pub(crate) fn adjust_saturation(&mut self, factor: f32) {
-        self.recolour(|colour| colour.map(|value| blend(luma(colour), value, factor)));
+        blend_with_grey(self, factor);
     }
 
     /// `turns` is a fraction of the colour wheel.
     pub(crate) fn adjust_hue(&mut self, turns: f32) {
-        let shift = (f64::from(turns) * 255.0) as i32 as u8;
-        self.recolour(|colour| {
-            let [hue, saturation, value] = to_hsv(colour);
-            from_hsv([hue.wrapping_add(shift), saturation, value])
-        });
+        shift_hue(self, ((f64::from(turns) * 255.0) as i32 as u8).into());
     }
 }

@@ -12,7 +12,7 @@ use std::io::{Error, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 const END_OF_IMAGE: &[u8] = b"\xff\xd9";
-/// Chroma is interpolated from its neighbours, so a region is decoded with this many more columns on each side.
+/// Chroma is interpolated from its neighbours, so a region is decoded with this many more pixels around it.
 const MARGIN: usize = 8;
 /// The library's `JMSG_LENGTH_MAX`.
 const MESSAGE_BYTES: usize = 200;
@@ -72,8 +72,8 @@ pub fn decode(data: &[u8], region: Region) -> Result<Image> {
         decoder.out_color_space = if is_ink { JCS_CMYK } else { JCS_EXT_RGBA };
         // SAFETY: the header has been read.
         unsafe { jpeg_start_decompress(decoder) };
-        // A file without its last marker may be truncated, which only decoding all of it can tell. Skipping is also
-        // unsound in files of several scans, whose blocks may be smoothed, and gains little there.
+        // A file without its last marker may be truncated, which only decoding all of it can tell. Files of several
+        // scans are decoded whole too: their blocks may be smoothed with their neighbours, and skipping gains little.
         // SAFETY: as above.
         let is_plain = data.ends_with(END_OF_IMAGE) && unsafe { jpeg_has_multiple_scans(decoder) } == 0;
         let mut part = Region::whole(size);
@@ -83,7 +83,7 @@ pub fn decode(data: &[u8], region: Region) -> Result<Image> {
             let mut width = right as JDIMENSION - left;
             // SAFETY: no row has been read, and the columns lie in the image. The call widens them to whole blocks.
             unsafe { jpeg_crop_scanline(decoder, &mut left, &mut width) };
-            // Skipping is exact in whole rows of blocks, if the row before the first one wanted is decoded too.
+            // Whole rows of blocks are skipped, up to a margin above the region.
             let block = 8 * decoder.max_v_samp_factor as usize;
             let top = region.top.saturating_sub(MARGIN) / block * block;
             // SAFETY: fewer rows are skipped than the image has.
