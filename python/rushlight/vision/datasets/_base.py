@@ -89,8 +89,8 @@ class _IndexedThreads(Threads):
         self._labels: list[deque[list[Any]]] = [deque() for _ in seeds]
 
     def submit(self, worker: int, indices: list[int]) -> None:
-        labels = self._dataset._labels(indices)
-        self._workers.submit(worker, self._dataset._sources(indices))
+        labels = self._dataset._labels_at(indices)
+        self._workers.submit(worker, self._dataset._sources_at(indices))
         self._labels[worker].append(labels)
 
     def receive(self, worker: int, timeout: float) -> Any:
@@ -105,34 +105,34 @@ class _IndexedThreads(Threads):
 class IndexedImages(VisionDataset):
     """A dataset that can hand its images to native code, or else to the transform as Pillow images."""
 
-    def _channels(self) -> int | None:
+    def _native_channels(self) -> int | None:
         """How many channels the images have, or None if native code cannot take them."""
         raise NotImplementedError
 
-    def _sources(self, indices: Sequence[int]) -> list[Any]:
+    def _sources_at(self, indices: Sequence[int]) -> list[Any]:
         """The images as `ImagePipeline` takes them."""
         raise NotImplementedError
 
-    def _labels(self, indices: Sequence[int]) -> list[Any]:
+    def _labels_at(self, indices: Sequence[int]) -> list[Any]:
         raise NotImplementedError
 
-    def _image(self, index: int) -> Any:
+    def _image_at(self, index: int) -> Any:
         raise NotImplementedError
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
-        [label], channels = self._labels([index]), self._channels()
+        [label], channels = self._labels_at([index]), self._native_channels()
         if plan := channels and _native.plan(self.transform, channels):
-            image = Compose(plan.rest)(plan.pipeline.single(self._sources([index])[0]))
+            image = Compose(plan.rest)(plan.pipeline.single(self._sources_at([index])[0]))
         else:
-            image = applied(self.transform, self._image(index))
+            image = applied(self.transform, self._image_at(index))
         return image, applied(self.target_transform, label)
 
     def _native_batch(self, indices: list[int]) -> Any:
-        plan = whole_plan(self, self._channels())
-        return plan and [plan.pipeline.batch(self._sources(indices)), default_collate(self._labels(indices))]
+        plan = whole_plan(self, self._native_channels())
+        return plan and [plan.pipeline.batch(self._sources_at(indices)), default_collate(self._labels_at(indices))]
 
     def _native_workers(self, seeds: list[int], batch_size: int | None, drop_last: bool) -> Any:
-        plan = whole_plan(self, self._channels())
+        plan = whole_plan(self, self._native_channels())
         return plan and _IndexedThreads(self, plan, seeds)
 
 
@@ -154,21 +154,21 @@ class ImagesInMemory(IndexedImages):
     def extra_repr(self) -> str:
         return f"Split: {'Train' if self.train else 'Test'}"
 
-    def _channels(self) -> int | None:
+    def _native_channels(self) -> int | None:
         if getattr(self.data, "dtype", None) is not rl.uint8 and getattr(self.data, "dtype", None) != np.uint8:
             return None
         return 1 if self.data.ndim == 3 else 3 if self.data.shape[3:] == (3,) else None
 
-    def _sources(self, indices: Sequence[int]) -> list[Any]:
+    def _sources_at(self, indices: Sequence[int]) -> list[Any]:
         pixels = np.asarray(self.data)
         shape = (*pixels.shape[1:], 1)[:3]
         return [(pixels[index].tobytes(), *shape) for index in indices]
 
-    def _labels(self, indices: Sequence[int]) -> list[Any]:
+    def _labels_at(self, indices: Sequence[int]) -> list[Any]:
         if isinstance(self.targets, rl.Tensor):
             targets = np.asarray(self.targets)
             return [targets[index].tolist() for index in indices]
         return [self.targets[index] for index in indices]
 
-    def _image(self, index: int) -> Any:
+    def _image_at(self, index: int) -> Any:
         return _pillow.require().fromarray(np.asarray(self.data[index]))

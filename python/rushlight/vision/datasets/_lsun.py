@@ -55,17 +55,17 @@ class _Databases(IndexedImages):
         which = bisect.bisect_right(self._starts, position) - 1
         return which, position - self._starts[which]
 
-    def _channels(self) -> int | None:
+    def _native_channels(self) -> int | None:
         return 3
 
-    def _sources(self, indices: Sequence[int]) -> list[Any]:
+    def _sources_at(self, indices: Sequence[int]) -> list[Any]:
         return [self._databases[which].file(position) for which, position in map(self._place, indices)]
 
-    def _labels(self, indices: Sequence[int]) -> list[Any]:
+    def _labels_at(self, indices: Sequence[int]) -> list[Any]:
         return [self._place(index)[0] for index in indices]
 
-    def _image(self, index: int) -> Any:
-        return _reading.read(*self._sources([index])[0])
+    def _image_at(self, index: int) -> Any:
+        return _reading.read(*self._sources_at([index])[0])
 
 
 class LSUNClass(_Databases):
@@ -75,7 +75,7 @@ class LSUNClass(_Databases):
         super().__init__(root, transform=transform, target_transform=target_transform)
         self._open([self.root])
 
-    def _labels(self, indices: Sequence[int]) -> list[Any]:
+    def _labels_at(self, indices: Sequence[int]) -> list[Any]:
         return [None] * len(indices)
 
 

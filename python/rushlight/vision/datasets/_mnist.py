@@ -61,10 +61,11 @@ class MNIST(ImagesInMemory):
 
     def _find(self, file: str) -> Path:
         name = file.removesuffix(".gz")
-        folder = Path(self.raw_folder if os.path.isdir(self.raw_folder) else self.root)
-        if path := _idx.find(folder, name):
+        if path := _idx.find(Path(self.raw_folder), name) or _idx.find(Path(self.root), name):
             return path
-        raise RuntimeError(f"dataset not found: {folder} has no {name} or {file}, which download=True fetches")
+        raise RuntimeError(
+            f"dataset not found: {name} is not in {self.raw_folder} or {self.root}. download=True fetches it"
+        )
 
     def download(self) -> None:
         """Fetches the files that `raw_folder` lacks, and verifies them."""

@@ -124,16 +124,16 @@ class DatasetFolder(IndexedImages):
     def __len__(self) -> int:
         return len(self.samples)
 
-    def _channels(self) -> int | None:
+    def _native_channels(self) -> int | None:
         return 3 if self.loader is default_loader else None
 
-    def _sources(self, indices: Sequence[int]) -> list[Any]:
+    def _sources_at(self, indices: Sequence[int]) -> list[Any]:
         return [self.samples[index][0] for index in indices]
 
-    def _labels(self, indices: Sequence[int]) -> list[Any]:
+    def _labels_at(self, indices: Sequence[int]) -> list[Any]:
         return [self.samples[index][1] for index in indices]
 
-    def _image(self, index: int) -> Any:
+    def _image_at(self, index: int) -> Any:
         return self.loader(self.samples[index][0])
 
 
