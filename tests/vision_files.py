@@ -53,9 +53,9 @@ def every_kind(width, height):
                 image, subsampling=subsampling, quality=88, **options
             )
     # Pillow writes no other samplings. These have as many blocks in a unit, so the relabelled file is valid noise.
-    for name, source, factors in ("440", "plain 422.jpg", 0x12), ("411", "plain 420.jpg", 0x41):
-        data = bytearray(files[source])
-        data[data.index(b"\xff\xc0") + 11] = factors
+    for name, source, factors in ("440", "4:2:2", 0x12), ("411", "4:2:0", 0x41):
+        data = bytearray(encoded(picture(width * 2 + 16, height * 2 + 16), subsampling=source))
+        struct.pack_into(">HHBBB", data, data.index(b"\xff\xc0") + 5, height, width, 3, 1, factors)
         files[f"plain {name}.jpg"] = bytes(data)
     files["rgb.jpg"] = encoded(image, keep_rgb=True)
     files["coarse.jpg"], files["fine.jpg"] = encoded(image, quality=3), encoded(image, quality=100, optimize=True)
