@@ -15,6 +15,9 @@ from vision_files import NATIVE, every_kind, folder_of, picture, write_files
 torch = pytest.importorskip("torch")
 torchvision = pytest.importorskip("torchvision")
 
+# Both come from the oracle.
+pytestmark = pytest.mark.filterwarnings("ignore:Palette images", "ignore:The image decoding")
+
 LIBRARIES = (rl, vision), (torch, torchvision)
 SAMPLE = Path(__file__).parents[2] / "examples" / "data" / "mnist-sample"
 OTHERS = [
