@@ -70,6 +70,24 @@ def test_what_onnx_lacks_is_named_with_its_line(name, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+WITHOUT_A_RULE = """
+    _indices _nnz _values coalesce dense_dim indices is_coalesced sparse_dim sparse_from_parts sparse_mask to_dense
+    to_sparse values as_strided empty_strided graph.storage_offset graph.stride resize write_out sum_to_size
+    can_cast is_contiguous promote_types result_type conv_input_grad conv_weight_grad
+    bernoulli exponential normal poisson random randperm standard_gamma uniform
+    bitwise_left_shift bitwise_right_shift copysign cummax cummin cumprod logcumsumexp digamma erfinv lgamma polygamma
+    linalg_cholesky linalg_qr linalg_solve_triangular linalg_svdvals
+""".split()
+
+
+def test_no_native_operation_is_forgotten():
+    """A function that moves from Python into Rust would otherwise stop exporting."""
+    from rushlight.onnx._convert import RULES
+
+    names = {name if name in RULES else name.removesuffix("_") for name, *_ in rl._C.stored_signatures()}
+    assert names - RULES.keys() == set(WITHOUT_A_RULE)
+
+
 def test_guards_stop_a_run():
     def function(x):
         return x + 1 if x.size(0) > 2 and x.sum() > 0 else x

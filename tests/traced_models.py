@@ -226,6 +226,9 @@ def idioms():
         "more activations": lambda x: (
             F.gelu(x, approximate="tanh"),
             F.leaky_relu(x),
+            F.celu(x, 2),
+            F.softplus(x, 2, 1),
+            F.hardsigmoid(x),
             x.log_softmax(1),
             x.logsumexp(1),
         ),
@@ -274,6 +277,7 @@ def idioms():
         "losses": lambda x: (
             F.cross_entropy(x.mT, codes(x)[..., 0] % 8),
             F.mse_loss(x, x.sin()),
+            F.huber_loss(x, -x, delta=0.7),
             F.l1_loss(x, x.cos()),
         ),
         "attention": lambda x: (

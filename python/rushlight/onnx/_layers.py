@@ -23,6 +23,42 @@ def _linear(g: Builder, input: Term, weight: Term, bias: Term | None) -> Term:
     return product if bias is None else g("Add", product, bias)
 
 
+RULES["hardsigmoid"] = lambda g, input: g("HardSigmoid", input, alpha=1 / 6, beta=0.5)
+RULES["hardswish"] = lambda g, input: g("Mul", input, RULES["hardsigmoid"](g, input))
+RULES["hardtanh"] = lambda g, input, min_val, max_val: RULES["clamp"](g, input, min_val, max_val)
+RULES["mish"] = lambda g, input: g("Mul", input, g("Tanh", g("Softplus", input)))
+
+
+@rule("elu")
+def _elu(g: Builder, input: Term, alpha: float, scale: float, rate: float) -> Term:
+    alpha, scale, rate = map(float, known([alpha, scale, rate], "setting"))
+    if scale == rate == 1:
+        return g("Elu", input, alpha=alpha)
+    below = g("Mul", g("Sub", g("Exp", g("Mul", input, rate)), 1), alpha)
+    return g("Mul", g("Where", g("Greater", input, 0), input, below), scale)
+
+
+@rule("softplus")
+def _softplus(g: Builder, input: Term, beta: Any, threshold: Any) -> Term:
+    beta, threshold = (g.cast(setting, input.dtype) for setting in (beta, threshold))
+    scaled = g("Mul", input, beta)
+    return g("Where", g("Greater", scaled, threshold), input, g("Div", g("Softplus", scaled), beta))
+
+
+@rule("huber")
+def _huber(g: Builder, input: Term, delta: Any, scale: Any) -> Term:
+    distance = g("Abs", input)
+    near = g("Min", distance, g.cast(delta, input.dtype))
+    return g("Mul", g("Mul", near, g("Sub", distance, g("Mul", near, 0.5))), g.cast(scale, input.dtype))
+
+
+@rule("resample")
+def _resample(g: Builder, input: Term, dim: int, taps: Term, weights: Term) -> Term:
+    dim %= input.rank
+    factors = g.reshape(g.cast(weights, input.dtype), g.sizes(weights) + [1] * (input.rank - dim - 1))
+    return g.reduce("ReduceSum", g("Mul", g("Gather", input, taps, axis=dim), factors), [dim], False)
+
+
 def _each(setting: list[int], rank: int) -> list[int]:
     return list(known(setting, "window")) * (rank // len(setting))
 
