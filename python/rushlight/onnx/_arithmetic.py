@@ -186,7 +186,9 @@ def _hypot(g: Builder, a: Term, b: Term) -> Term:
     # The squares themselves could overflow.
     large, small = (g(op, g("Abs", a), g("Abs", b)) for op in ("Max", "Min"))
     ratio = g("Where", g("Equal", large, small), 1, g("Div", small, large))
-    return g("Mul", large, g("Sqrt", g("Add", g("Mul", ratio, ratio), 1)))
+    length = g("Mul", large, g("Sqrt", g("Add", g("Mul", ratio, ratio), 1)))
+    is_infinite = g("Or", *(g("Equal", g("Abs", side), math.inf) for side in (a, b)))
+    return g("Where", is_infinite, math.inf, length)
 
 
 def _binary(body: Any, on_bools: str | None, g: Builder, input: Any, other: Any, alpha: Any = None) -> Term:
