@@ -48,7 +48,7 @@ template <class W> struct Query {
 
 // Turns scores into weights, which may take their place.
 template <class T>
-__global__ void __launch_bounds__(512)
+__global__ void __launch_bounds__(512, sizeof(T) == 8 ? 1 : 2)
     attention_weights(T* weights, Wide<T>* log_sums, const Wide<T>* scores, Block block, int threads) {
     using W = Wide<T>;
     constexpr int N = PACK<W>;
@@ -72,13 +72,15 @@ __global__ void __launch_bounds__(512)
     total.merge(team);
     // With no key taking part the logarithm is +inf, which makes every weight 0 in the backward pass.
     W scale = total.sum == 0 ? W(0) : 1 / total.sum;
-    if (team.lane == 0 && query.n > 0) log_sums[query.number] = total.sum == 0 ? infinity<W>() : total.top + log(total.sum);
+    if (team.lane == 0 && query.n > 0)
+        log_sums[query.number] = total.sum == 0 ? infinity<W>() : total.top + log(total.sum);
     for_packs<N>(team, query.n, [&](int slot, i64 at) {
         Pack<T, N> result = {};
         if (at < query.visible) {
             Pack<W, N> pack = slot < HELD<N> ? row.held[slot] : masked(row.get(slot, at), at);
 #pragma unroll
-            for (int i = 0; i < N; i++) result[i] = narrow<T>(exp(pack[i] - total.shift()) * scale * query.dropout(at + i));
+            for (int i = 0; i < N; i++)
+                result[i] = narrow<T>(exp(pack[i] - total.shift()) * scale * query.dropout(at + i));
         }
         *(Pack<T, N>*)(weights + query.start + at) = result;
     });

@@ -5,8 +5,8 @@
 // Writes a row for each channel and tap, of `count` output pixels from `start` on, and zeros after them. It only moves
 // bits, and each thread has four pixels.
 template <class T>
-__global__ void __launch_bounds__(256)
-    unfold(T* __restrict__ columns, const T* __restrict__ x, Geometry g, int channels, int start, int count, int pitch) {
+__global__ void __launch_bounds__(256) unfold(T* __restrict__ columns, const T* __restrict__ x, Geometry g,
+                                              int channels, int start, int count, int pitch) {
     int first = int(thread_index()) * 4;
     if (first >= pitch) return;
     Point corners[4];

@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(256) conv(T* __restrict__ y, const T* __restri
 
 // A thread for each input. With a `SIDE`, the strides are 1 too, so that every tap has a reader.
 template <class T, int SIDE>
-__global__ void __launch_bounds__(256)
+__global__ void __launch_bounds__(256, 2)
     conv_input_grad(T* __restrict__ dx, const T* __restrict__ dy, const T* __restrict__ weight, Geometry g,
                     Channels channels, i64 count) {
     i64 index = thread_index(), plane = index;
@@ -50,7 +50,8 @@ __global__ void __launch_bounds__(256)
         if constexpr (SIDE > 0) {
 #pragma unroll
             for (int tap = 0; tap < SIDE * SIDE; tap++) {
-                int oz = p.z - g.z.input(0, 0), oy = p.y - g.y.input(0, tap / SIDE), ox = p.x - g.x.input(0, tap % SIDE);
+                int oz = p.z - g.z.input(0, 0);
+                int oy = p.y - g.y.input(0, tap / SIDE), ox = p.x - g.x.input(0, tap % SIDE);
                 if (g.out.holds(oz, oy, ox)) sum += term(dy[g.out.offset(oz, oy, ox)]) * term(weight[tap]);
             }
         } else {

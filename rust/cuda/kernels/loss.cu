@@ -33,8 +33,8 @@ template <class T> DEVICE void finish(T* loss, Wide<T>* total_weight, Totals tot
 
 // A single block finishes the sums itself. Otherwise each leaves its own in `parts`.
 template <class T>
-__global__ void __launch_bounds__(512)
-    nll_loss(T* loss, Wide<T>* total_weight, Totals* parts, const T* x, const T* weights, Targets targets, int reduction) {
+__global__ void __launch_bounds__(512) nll_loss(T* loss, Wide<T>* total_weight, Totals* parts, const T* x,
+                                                const T* weights, Targets targets, int reduction) {
     using W = Wide<T>;
     Totals own{0, 0};
     for (i64 sample = thread_index(); sample < targets.samples; sample += thread_count()) {
@@ -60,8 +60,8 @@ __global__ void __launch_bounds__(512)
 
 // `dx` arrives as zeros.
 template <class T>
-__global__ void __launch_bounds__(256)
-    nll_loss_backward(T* dx, const T* dloss, const T* weights, const Wide<T>* total_weight, Targets targets, int reduction) {
+__global__ void __launch_bounds__(256) nll_loss_backward(T* dx, const T* dloss, const T* weights,
+                                                         const Wide<T>* total_weight, Targets targets, int reduction) {
     for (i64 sample = thread_index(); sample < targets.samples; sample += thread_count()) {
         i64 target = targets.of(sample);
         if (target < 0) continue;

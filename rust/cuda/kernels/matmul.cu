@@ -24,11 +24,12 @@ __global__ void __launch_bounds__(SIDE * SIDE)
     u32 across = (n + TILE - 1) / TILE, down = (m + TILE - 1) / TILE;
     i64 first_column = i64(blockIdx.x % across) * TILE, first_row = i64(blockIdx.x / across % down) * TILE;
     i64 batch = blockIdx.x / across / down;
+    a.start += batch * a.batch + first_row * a.row, b.start += batch * b.batch + first_column * b.column;
     int x = threadIdx.x % SIDE, y = threadIdx.x / SIDE;
     u64 sums[OWN][OWN] = {};
     for (i64 done = 0; done < k; done += TILE) {
-        load_tile(left, a.start + batch * a.batch + first_row * a.row + done * a.column, a, m - first_row, k - done);
-        load_tile(right, b.start + batch * b.batch + done * b.row + first_column * b.column, b, k - done, n - first_column);
+        load_tile(left, a.start + done * a.column, a, m - first_row, k - done);
+        load_tile(right, b.start + done * b.row, b, k - done, n - first_column);
         __syncthreads();
         for (int at = 0; at < TILE; at++)
 #pragma unroll

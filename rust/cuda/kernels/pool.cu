@@ -26,7 +26,8 @@ DEVICE Span span(const Axis& axis, int windows, int output, int inputs, int outp
         return end > start ? min(axis.kernel, int(axis.dilation.quotient(end - start - 1)) + 1) : 0;
     };
     int skipped = taps_before(0), count = taps_before(inputs) - skipped;
-    return {axis.input(output, skipped), count, skipped, windows == SLIDING ? count : taps_before(inputs + axis.padding)};
+    int weight = windows == SLIDING ? count : taps_before(inputs + axis.padding);
+    return {axis.input(output, skipped), count, skipped, weight};
 }
 
 struct Window {
@@ -76,7 +77,8 @@ __global__ void __launch_bounds__(256) max_pool(T* __restrict__ y, u8* taps, i64
     for (int step = team.size / 2; step > 0; step /= 2) {
         W value = shuffle_xor(best, step);
         int rival = shuffle_xor(winner, step);
-        bool wins = value != value ? best == best || rival > winner : value > best || (value == best && u32(rival) < u32(winner));
+        bool wins = value != value ? best == best || rival > winner
+                                   : value > best || (value == best && u32(rival) < u32(winner));
         if (wins) best = value, winner = rival;
     }
     if (team.index >= count || team.lane > 0) return;
@@ -86,8 +88,8 @@ __global__ void __launch_bounds__(256) max_pool(T* __restrict__ y, u8* taps, i64
 }
 
 template <class T>
-__global__ void __launch_bounds__(256)
-    max_pool_backward(T* __restrict__ dx, const T* __restrict__ dy, const u8* __restrict__ taps, Geometry g, i64 count) {
+__global__ void __launch_bounds__(256) max_pool_backward(T* __restrict__ dx, const T* __restrict__ dy,
+                                                         const u8* __restrict__ taps, Geometry g, i64 count) {
     i64 index = thread_index(), plane = index;
     if (index >= count) return;
     Point p = g.in.split(plane);
@@ -128,8 +130,8 @@ DEVICE void for_covers(const Axis& axis, int windows, int input, int inputs, int
 }
 
 template <class T>
-__global__ void __launch_bounds__(256) avg_pool_backward(T* __restrict__ dx, const T* __restrict__ dy, Geometry g,
-                                                         i64 count, i64 divisor, int has_divisor, int windows) {
+__global__ void __launch_bounds__(256, 2) avg_pool_backward(T* __restrict__ dx, const T* __restrict__ dy, Geometry g,
+                                                            i64 count, i64 divisor, int has_divisor, int windows) {
     i64 index = thread_index(), plane = index;
     if (index >= count) return;
     Point p = g.in.split(plane);

@@ -58,7 +58,9 @@ template <class T> struct Backward {
     DEVICE void step(i64 row, i64 sequence, int unit) const {
         using W = Wide<T>;
         auto kept = [&](int run) { return widen(reserve[(row * runs_of(cell) + run) * size + unit]); };
-        auto put = [&](T* gates, int gate, W value) { gates[(row * gates_of(cell) + gate) * size + unit] = narrow<T>(value); };
+        auto put = [&](T* gates, int gate, W value) {
+            gates[(row * gates_of(cell) + gate) * size + unit] = narrow<T>(value);
+        };
         i64 at = sequence * size + unit;
         W gradient = dstate[at] + (dy ? widen(dy[row * size + unit]) : W(0)), bypass = 0;
         if (cell == LSTM) {
@@ -70,7 +72,8 @@ template <class T> struct Backward {
             put(dprojected, 3, gradient * squashed * emit * (1 - emit));
             dcell_state[at] = dmemory * forget;
         } else if (cell == GRU) {
-            W reset = kept(0), update = kept(1), fresh = kept(2), dfresh = gradient * (1 - update) * (1 - fresh * fresh);
+            W reset = kept(0), update = kept(1), fresh = kept(2);
+            W dfresh = gradient * (1 - update) * (1 - fresh * fresh);
             W dreset = dfresh * kept(3) * reset * (1 - reset);
             W dupdate = gradient * (widen(previous[row * size + unit]) - fresh) * update * (1 - update);
             put(dprojected, 0, dreset), put(dprojected, 1, dupdate), put(dprojected, 2, dfresh);

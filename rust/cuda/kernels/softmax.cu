@@ -11,7 +11,8 @@ template <class W> DEVICE W input_gradient(W dy, W y, W sum, bool logarithm) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(512) softmax_rows(T* y, const T* x, i64 rows, i64 length, int threads, int logarithm) {
+__global__ void __launch_bounds__(512)
+    softmax_rows(T* y, const T* x, i64 rows, i64 length, int threads, int logarithm) {
     using W = Wide<T>;
     constexpr int N = PACK<T>;
     Team team(threads);

@@ -33,7 +33,6 @@ impl Array {
 /// What a case is measured in.
 #[derive(Clone, Copy)]
 pub enum Work {
-    #[allow(dead_code)]
     MultiplyAdds(usize),
     /// The bytes of all its arrays.
     Bytes,

@@ -10,6 +10,7 @@ mod indexing;
 mod reduce;
 
 // Products and layers.
+mod layers;
 
 fn main() {
     let bench = match harness::Bench::from_arguments() {
@@ -22,4 +23,5 @@ fn main() {
     indexing::run(&bench);
 
     // Products and layers.
+    layers::run(&bench);
 }

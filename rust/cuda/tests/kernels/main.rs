@@ -13,3 +13,10 @@ mod reductions;
 mod update;
 
 // Products and layers.
+mod attention;
+mod convolution;
+mod norms;
+mod pooling;
+mod products;
+mod recurrent;
+mod softmax;

@@ -221,11 +221,13 @@ impl Descriptors {
 
     /// The best suggestion that repeats, rounds no more than `math` allows, and needs at most `limit` bytes.
     #[rustfmt::skip]
-    unsafe fn choose(&self, handle: cudnnHandle_t, pass: Pass, math: cudnnMathType_t, limit: usize) -> Result<Option<Method>> {
+    unsafe fn choose(
+        &self, handle: cudnnHandle_t, pass: Pass, math: cudnnMathType_t, limit: usize,
+    ) -> Result<Option<Method>> {
         use cudnnMathType_t::*;
         const MOST: i32 = 16;
-        let (Descriptors { x, w, y, conv }, mut suggestions, mut count) = (self, [Suggestion::default(); MOST as usize], 0);
-        let ((x, w, y, conv), list) = ((*x, *w, *y, *conv), suggestions.as_mut_ptr());
+        let (mut suggestions, mut count) = ([Suggestion::default(); MOST as usize], 0);
+        let (&Descriptors { x, w, y, conv }, list) = (self, suggestions.as_mut_ptr());
         // SAFETY: the descriptors are live, and the list has room for `MOST`.
         unsafe {
             call!(cudnn::cudnnSetConvolutionMathType(conv, math))?;
@@ -234,8 +236,8 @@ impl Descriptors {
                     cudnnGetConvolutionForwardAlgorithm_v7(handle, x, w, conv, y, MOST, &mut count, list.cast())),
                 Pass::InputGrad => supported!(
                     cudnnGetConvolutionBackwardDataAlgorithm_v7(handle, w, y, conv, x, MOST, &mut count, list.cast())),
-                Pass::WeightGrad => supported!(
-                    cudnnGetConvolutionBackwardFilterAlgorithm_v7(handle, x, y, conv, w, MOST, &mut count, list.cast())),
+                Pass::WeightGrad => supported!(cudnnGetConvolutionBackwardFilterAlgorithm_v7(
+                    handle, x, y, conv, w, MOST, &mut count, list.cast())),
             }?;
             for suggestion in suggestions.iter().take(if listed { count as usize } else { 0 }) {
                 let math = match (math, suggestion.math) {
@@ -249,7 +251,8 @@ impl Descriptors {
                 let (algorithm, mut bytes) = (suggestion.algorithm as usize, 0);
                 let usable = match pass {
                     Pass::Forward if algorithm < FORWARD.len() => supported!(
-                        cudnnGetConvolutionForwardWorkspaceSize(handle, x, w, conv, y, FORWARD[algorithm], &mut bytes))?,
+                        cudnnGetConvolutionForwardWorkspaceSize(
+                            handle, x, w, conv, y, FORWARD[algorithm], &mut bytes))?,
                     Pass::InputGrad if algorithm < INPUT_GRAD.len() => supported!(
                         cudnnGetConvolutionBackwardDataWorkspaceSize(
                             handle, w, y, conv, x, INPUT_GRAD[algorithm], &mut bytes))?,
@@ -267,7 +270,9 @@ impl Descriptors {
     }
 
     #[rustfmt::skip]
-    unsafe fn convolve(&self, gpu: &Gpu, handle: cudnnHandle_t, layer: &Layer, pass: Pass, method: Method) -> Result<bool> {
+    unsafe fn convolve(
+        &self, gpu: &Gpu, handle: cudnnHandle_t, layer: &Layer, pass: Pass, method: Method,
+    ) -> Result<bool> {
         let (Method { algorithm, math, workspace: bytes }, conv) = (method, self.conv);
         let workspace = gpu.workspace(bytes)?;
         let [x, w, y, room] = [layer.x.address, layer.weight.address, layer.y.address, workspace.address()]
@@ -315,6 +320,7 @@ impl Drop for Descriptors {
 /// Descriptors need no GPU, so the real library can confirm that it reads them as we mean them.
 #[test]
 fn cudnn_derives_our_shapes_from_the_descriptors() {
+    crate::libraries::use_virtual_environment();
     if CUDNN.load().is_err() {
         return eprintln!("skipped: cuDNN was not found");
     }
