@@ -59,7 +59,8 @@ from rushlight.autograd import (
     set_grad_enabled,
 )
 from rushlight._ops import *
-from rushlight._ops._unsupported import missing_attribute as _missing_attribute
+from rushlight._ops import _unsupported
+from rushlight import _missing
 from rushlight.memory._scope import scope
 from rushlight import autograd, memory, nn, optim, random
 
@@ -69,14 +70,17 @@ newaxis = None
 
 # Loaded on first use, to keep the import fast.
 _LAZY_MODULES = {
+    "_dynamo",
     "accelerator",
     "amp",
     "backends",
+    "compiler",
     "cuda",
     "distributed",
     "distributions",
     "jit",
     "linalg",
+    "mps",
     "onnx",
     "multiprocessing",
     "safetensors",
@@ -85,14 +89,19 @@ _LAZY_MODULES = {
     "sparse",
     "special",
     "testing",
+    "types",
     "utils",
+    "version",
     "vision",
+    "xpu",
 }
 _LAZY_NAMES = {
     "GradScaler": "amp",
     "autocast": "amp",
+    "compile": "compiler",
     "get_autocast_dtype": "amp",
     "get_float32_matmul_precision": "backends._switches",
+    "install_as_torch": "_as_torch",
     "is_autocast_enabled": "amp",
     "load": "serialization",
     "save": "serialization",
@@ -106,6 +115,13 @@ _LAZY_NAMES = {
         pixel_shuffle pixel_unshuffle prelu rrelu rrelu_ selu selu_ threshold threshold_""".split(),
         "nn.functional",
     ),
+    **dict.fromkeys(
+        """are_deterministic_algorithms_enabled get_deterministic_debug_mode get_num_interop_threads
+        is_deterministic_algorithms_warn_only_enabled is_warn_always_enabled set_default_tensor_type
+        set_deterministic_debug_mode set_flush_denormal set_num_interop_threads set_warn_always
+        use_deterministic_algorithms""".split(),
+        "_settings",
+    ),
 }
 
 if _typing.TYPE_CHECKING:
@@ -114,6 +130,10 @@ if _typing.TYPE_CHECKING:
     from rushlight._printing import set_printoptions
     from rushlight.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
     from rushlight import jit, onnx
+    from rushlight import compiler, types, version
+    from rushlight._as_torch import install_as_torch
+    from rushlight._settings import *
+    from rushlight.compiler import compile
     from rushlight import safetensors, serialization
     from rushlight.serialization import load, save
 else:
@@ -125,7 +145,10 @@ else:
             return import_module(f"rushlight.{name}")
         if name in _LAZY_NAMES:
             return getattr(import_module(f"rushlight.{_LAZY_NAMES[name]}"), name)
-        raise _missing_attribute(__name__, name)
+        raise _missing.missing_attribute(__name__, name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_LAZY_MODULES, *_LAZY_NAMES})
+
+
+_missing.explain_missing_names(__name__)

@@ -1,6 +1,6 @@
 """`rushlight.cuda` under the names that scripts use for any kind of accelerator."""
 
-from rushlight import _C, cuda
+from rushlight import _C, _missing, cuda
 from rushlight.cuda import (
     current_stream,
     device_count,
@@ -43,3 +43,6 @@ device_index = cuda.device
 def current_accelerator(check_available: bool = False) -> _C.device | None:
     """`device("cuda")` if a GPU can be used, else `None`. It always checks, since one wheel serves every machine."""
     return _C.device("cuda") if is_available() else None
+
+
+_missing.explain_missing_names(__name__)

@@ -1,9 +1,8 @@
 """Norms, products and decompositions of matrices. Leading dimensions are batches."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from rushlight import _C
+from rushlight import _C, _missing
 from rushlight._C import LinAlgError, Tensor, matmul
 from rushlight._C import linalg_cholesky as cholesky
 from rushlight._C import linalg_qr as qr
@@ -12,7 +11,6 @@ from rushlight._C import linalg_svdvals as svdvals
 from rushlight._ops import products
 from rushlight._ops._common import Dims, as_tuple, require_float, require_rank, require_same_dtype, widened
 from rushlight._ops._define import operation
-from rushlight._ops._unsupported import missing_attribute
 from rushlight._ops.norms import matrix_norm, vector_norm
 from rushlight._ops.products import matrix_power
 
@@ -101,7 +99,4 @@ def _chain_product(chain: list[Tensor], best: dict[tuple[int, int], tuple[int, i
     return _chain_product(chain, best, start, cut).mm(_chain_product(chain, best, cut, end))
 
 
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        raise missing_attribute(__name__, name)
+_missing.explain_missing_names(__name__)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import rushlight as rl
-from rushlight import _C
+from rushlight import _C, _missing
 from rushlight._atomic import replacing
 from rushlight._C import Tensor
 from rushlight.serialization._errors import damaged, truncated
@@ -225,3 +225,6 @@ def load_model(
         )
     model.load_state_dict(stored, strict=False)
     return missing, unexpected
+
+
+_missing.explain_missing_names(__name__)

@@ -1,6 +1,6 @@
 """Products and sums of sparse tensors, with gradients only at their stored places."""
 
-from rushlight import _C
+from rushlight import _C, _missing
 from rushlight._C import Tensor, mm
 from rushlight._ops._common import Dims, wrap_dims
 from rushlight._ops._define import operation
@@ -23,3 +23,6 @@ def sum(input: Tensor, dim: Dims | None = None, dtype: _C.dtype | None = None) -
     return _C.sparse_from_parts(
         input.indices()[kept], values.sum(summed, dtype=dtype) if summed else values, shape
     ).coalesce()
+
+
+_missing.explain_missing_names(__name__)

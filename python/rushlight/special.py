@@ -2,7 +2,7 @@
 
 import math
 
-from rushlight import _C
+from rushlight import _C, _missing
 from rushlight._C import (
     Tensor,
     digamma,
@@ -68,3 +68,6 @@ def ndtr(input: Tensor) -> Tensor:
 def xlog1py(input: Operand, other: Operand) -> Tensor:
     """`input * log1p(other)`, and 0 where `input` is 0 unless `other` is NaN."""
     return times_logarithm(input, other, log1p, -1.0)
+
+
+_missing.explain_missing_names(__name__)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import rushlight as rl
+from rushlight import _missing
 from rushlight._C import Tensor
 
 __all__ = ["assert_close"]
@@ -134,3 +135,6 @@ def assert_close(
             _check_values(*sides, pair.path, relative, absolute, equal_nan)
     except AssertionError as failure:
         raise AssertionError(msg(str(failure)) if callable(msg) else msg or str(failure)) from None
+
+
+_missing.explain_missing_names(__name__)

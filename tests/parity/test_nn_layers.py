@@ -247,8 +247,9 @@ def test_error_has_pytorchs_type_and_names_the_layer_and_the_numbers(source, arg
 
 
 def test_no_class_is_missing_or_untested():
-    wanted = {name for name in classes_of(torch) if not name.startswith(("Lazy", "Uninitialized"))} - LEFT_OUT
+    wanted = set(classes_of(torch)) - LEFT_OUT
     assert set(classes_of(rushlight)) == wanted
+    wanted = {name for name in wanted if not name.startswith(("Lazy", "Uninitialized"))}  # see test_lazy_layers.py
     structural = {"Module", "Parameter", "Buffer", "Container", "RNNBase", "RNNCellBase"}
     containers = {"ModuleList", "ModuleDict", "ParameterList", "ParameterDict"}
     assert wanted - {source.partition("(")[0] for source, _ in CASES} == structural | containers

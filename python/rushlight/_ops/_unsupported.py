@@ -1,34 +1,15 @@
-"""Tells a name that is not implemented yet from a misspelt one."""
+"""PyTorch's tensor methods that are not implemented yet, and say so."""
 
 from typing import NoReturn
 
 from rushlight._C import Tensor
+from rushlight._missing import missing_attribute
 
-_COMPLEX = (
-    """angle cdouble cfloat chalf complex complex32 complex64 complex128 imag polar view_as_complex view_as_real"""
+MISSING_METHODS = frozenset(
+    """angle as_strided_scatter cdouble cfloat cholesky_inverse cholesky_solve col_indices crow_indices dequantize det
+    frexp gcd histogram i0 igamma igammac imag int_repr inverse istft lcm logdet lu lu_solve matrix_exp nextafter
+    pinverse slogdet stft storage svd to_mkldnn to_sparse_csc to_sparse_csr triangular_solve untyped_storage""".split()
 )
-_FOURIER = "fft istft stft"
-_DECOMPOSITIONS = """cholesky_ex cholesky_inverse cond det eig eigh eigvals eigvalsh geqrf householder_product inv
-    inv_ex inverse ldl_factor ldl_factor_ex ldl_solve lobpcg logdet lstsq lu lu_factor lu_factor_ex lu_solve lu_unpack
-    matrix_exp matrix_rank orgqr ormqr pca_lowrank pinv pinverse slogdet solve solve_ex svd svd_lowrank tensorinv
-    tensorsolve cholesky_solve triangular_solve"""
-_REASONS = (
-    (_COMPLEX, "complex numbers are"),
-    (_FOURIER, "Fourier transforms are"),
-    (_DECOMPOSITIONS, "decompositions other than linalg.qr, cholesky, solve_triangular and svdvals are"),
-)
-
-
-class NotImplementedYet(NotImplementedError, AttributeError):
-    """A name that PyTorch has and rushlight lacks. `hasattr` answers False for it."""
-
-
-def missing_attribute(module: str, name: str) -> AttributeError:
-    """The error for a module's `__getattr__` to raise."""
-    for names, subject in _REASONS:
-        if name in names.split():
-            return NotImplementedYet(f"{module}.{name}: {subject} not implemented yet")
-    return AttributeError(f"module {module!r} has no attribute {name!r}")
 
 
 class _MissingMethod:
@@ -41,5 +22,5 @@ class _MissingMethod:
         raise missing_attribute("Tensor", self.__name__)
 
 
-for _name in ("angle", "cdouble", "cfloat", "det", "imag", "inverse", "logdet", "pinverse", "slogdet", "stft", "svd"):
+for _name in MISSING_METHODS:
     setattr(Tensor, _name, _MissingMethod(_name))

@@ -1,6 +1,7 @@
 """Questions about a tensor, its derived properties, and Python's protocols."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
 
 from rushlight import _C
@@ -62,6 +63,37 @@ def conj(input: Tensor) -> Tensor:
 def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: _C.memory_format | None = None) -> Tensor:
     """`resize_` to the shape of another tensor."""
     return input.resize_(the_template.shape, memory_format=memory_format)
+
+
+@operation(method=True)
+def set_(
+    input: Tensor,
+    source: Tensor | None = None,
+    storage_offset: int = 0,
+    size: Sequence[int] | None = None,
+    stride: Sequence[int] | None = None,
+) -> Tensor:
+    """Share the memory of `source`, with its layout or the given one. Without a source, the tensor becomes empty."""
+    if source is None:
+        source = input.new_empty(0)
+    if (source.dtype, source.device) != (input.dtype, input.device):
+        raise RuntimeError(f"the source must be {input.dtype} on {input.device}, not {source.dtype} on {source.device}")
+    if _C.is_grad_enabled() and (input.requires_grad or source.requires_grad):
+        raise RuntimeError("it has no derivative, so call it under no_grad()")
+    if size is not None:
+        steps = stride or [math.prod(size[dim + 1 :]) for dim in range(len(size))]
+        source = source.as_strided(size, steps, source.storage_offset() + storage_offset)
+    input.data = source
+    return input
+
+
+@operation(method=True)
+def apply_(input: Tensor, callable: Callable[[Any], Number]) -> Tensor:
+    """Replace each element by the result of a Python function, which is slow."""
+    if input.requires_grad:
+        raise RuntimeError("it has no derivative, so detach() the tensor first")
+    results = [callable(value) for value in input.reshape(-1).tolist()]
+    return input.copy_(_C.tensor(results, dtype=input.dtype).view(input.shape))
 
 
 @operation(method=True)

@@ -1,5 +1,7 @@
 """Mixed precision: `autocast` runs chosen operations in 16 bits, and `GradScaler` keeps their gradients in range."""
 
+from rushlight import _missing
+
 from .autocast_mode import (
     autocast,
     custom_bwd,
@@ -23,3 +25,6 @@ __all__ = [
     "set_autocast_dtype",
     "set_autocast_enabled",
 ]
+
+
+_missing.explain_missing_names(__name__)

@@ -1,6 +1,6 @@
 """Automatic differentiation."""
 
-from rushlight.autograd import function, graph
+from rushlight.autograd import function, functional, graph
 from rushlight.autograd._passes import Variable, backward, grad
 from rushlight.autograd.anomaly_mode import (
     detect_anomaly,
@@ -26,6 +26,7 @@ __all__ = [
     "detect_anomaly",
     "enable_grad",
     "function",
+    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",

@@ -1,8 +1,18 @@
 """Settings of matrix products on a GPU."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 from rushlight.backends import _switches
 
-__all__ = ["is_built", "matmul"]
+__all__ = [
+    "enable_cudnn_sdp",
+    "enable_flash_sdp",
+    "enable_math_sdp",
+    "enable_mem_efficient_sdp",
+    "is_built",
+    "matmul",
+    "sdp_kernel",
+]
 
 
 class _MatMul:
@@ -19,3 +29,17 @@ matmul = _MatMul()
 def is_built() -> bool:
     """Always true: the one wheel has the CUDA back end."""
     return True
+
+
+def enable_flash_sdp(enabled: bool) -> None:
+    """Changes nothing: attention has one implementation on each device."""
+
+
+enable_cudnn_sdp = enable_math_sdp = enable_mem_efficient_sdp = enable_flash_sdp
+
+
+def sdp_kernel(
+    enable_flash: bool = True, enable_math: bool = True, enable_mem_efficient: bool = True, enable_cudnn: bool = True
+) -> AbstractContextManager[None]:
+    """A block that changes nothing: attention has one implementation on each device."""
+    return nullcontext()

@@ -9,11 +9,13 @@ import rushlight
 
 # Each command is the function `main(argv) -> int` of the module `_<command>`, and parses its own arguments.
 _COMMANDS = {
+    "check": "list the names of PyTorch that scripts use and rushlight lacks",
     "doctor": "show what is found of the CPU and of CUDA, and how to mend what is missing",
     "info": "show the version, the SIMD level and the number of threads",
     "launch": "run a script once for each rank of a distributed job",
     "model": "inspect, run or verify a traced model",
     "recordio": "pack class folders of images into RecordIO shards",
+    "run": "run a PyTorch script with rushlight as torch",
     "source": "list where an operation is written, down to its kernels",
 }
 
@@ -22,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a subcommand, and return the exit status."""
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(prog="rushlight", description=rushlight.__doc__)
-    parser.add_argument("--version", action="version", version=f"rushlight {rushlight.__version__}")
+    parser.add_argument("--version", action="version", version=f"rushlight {rushlight._C.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", dest="command")
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary, add_help=False)

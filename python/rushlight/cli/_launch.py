@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import rushlight
+from rushlight._as_torch import alias_in_children
 from rushlight.distributed._launcher import Plan, launch
 from rushlight.distributed._network import LOOPBACK
 
@@ -77,6 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     waiting = "how long to wait for the other nodes (default: 900)"
     option("join-timeout", type=_whole(1, 1 << 20), default=900, metavar="SECONDS", help=waiting)
     option("log-dir", type=Path, metavar="DIR", help="write each rank's output to DIR/RANK.log")
+    option("as-torch", action="store_true", help="give the script rushlight as torch, as rushlight run does")
     option("no-python", action="store_true", help="the script is a program of its own")
     option("training-cmd", "trainingCmd", metavar="COMMAND", help="a whole command line; output goes to RANK.log")
     parser.add_argument("-m", "--module", action="store_true", help="the script is a module's name, as for python -m")
@@ -124,4 +126,6 @@ def main(argv: list[str]) -> int:
         join_timeout=args.join_timeout,
         log_dir=args.log_dir or (None if args.training_cmd is None else Path()),
     )
+    if args.as_torch:
+        alias_in_children()
     return launch(plan)

@@ -4,6 +4,7 @@
 
 import typing as _typing
 
+from rushlight import _missing
 from rushlight._C import OutOfMemoryError
 from rushlight._ops import tensor_types as _tensor_types
 from rushlight.cuda._devices import (
@@ -38,4 +39,7 @@ if not _typing.TYPE_CHECKING:
             from importlib import import_module
 
             return import_module("rushlight.cuda.amp")
-        raise AttributeError(f"module 'rushlight.cuda' has no attribute {name!r}")
+        raise _missing.missing_attribute(__name__, name)
+
+
+_missing.explain_missing_names(__name__)

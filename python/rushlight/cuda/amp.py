@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rushlight import amp
+from rushlight import _missing, amp
 from rushlight._C import dtype, float16
 
 __all__ = ["GradScaler", "autocast"]
@@ -20,3 +20,6 @@ class GradScaler(amp.GradScaler):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("cuda", *args, **kwargs)
+
+
+_missing.explain_missing_names(__name__)

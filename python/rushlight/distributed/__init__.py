@@ -1,5 +1,6 @@
 """Collectives among the processes of a job, on MPI and NCCL. `rushlight launch` starts the processes."""
 
+from rushlight import _missing
 from rushlight.distributed import _environment
 from rushlight.distributed._collectives import (
     all_gather,
@@ -112,3 +113,6 @@ __all__ = [
 ]
 
 _environment.adopt_mpiexec()
+
+
+_missing.explain_missing_names(__name__)

@@ -1,5 +1,7 @@
 """Probability distributions, with sampling, densities and divergences that can be differentiated."""
 
+from rushlight import _missing
+
 from . import constraints, transforms, utils
 from .bernoulli import Bernoulli
 from .beta import Beta
@@ -32,3 +34,6 @@ __all__ = [
     "utils",
 ]
 __all__ += transforms.__all__
+
+
+_missing.explain_missing_names(__name__)

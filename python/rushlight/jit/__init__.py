@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, TypeVar
 
-from rushlight import _C
+from rushlight import _C, _missing
 from rushlight.jit._module import ModelFileError, ScriptModule, Verification, load, save
 from rushlight.jit._module import refuse_to_save as _refuse_to_save
 from rushlight.jit._tracing import TracingCheckError, trace
@@ -93,3 +93,6 @@ def ignore(drop: Any = False, **options: Any) -> Callable[..., Any]:
 def annotate(the_type: Any, the_value: _T) -> _T:
     """The value."""
     return the_value
+
+
+_missing.explain_missing_names(__name__)

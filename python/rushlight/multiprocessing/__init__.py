@@ -8,7 +8,7 @@ import multiprocessing as _standard
 import typing as _typing
 from multiprocessing import *  # noqa: F403
 
-from rushlight import _sharing
+from rushlight import _missing, _sharing
 from rushlight.multiprocessing.spawn import (
     ProcessContext,
     ProcessException,
@@ -62,4 +62,7 @@ if not _typing.TYPE_CHECKING:
 
         if name in ("connection", "context", "managers", "pool", "process", "queues", "reduction", "synchronize"):
             return import_module(f"multiprocessing.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        raise _missing.missing_attribute(__name__, name)
+
+
+_missing.explain_missing_names(__name__)

@@ -2,12 +2,16 @@
 
 import typing as _typing
 
+from rushlight import _missing
+from rushlight.nn import attention as attention
 from rushlight.nn import functional as functional
 from rushlight.nn import grad as grad
 from rushlight.nn import init as init
 from rushlight.nn.modules import *  # noqa: F403
 from rushlight.nn.parameter import Buffer as Buffer
 from rushlight.nn.parameter import Parameter as Parameter
+from rushlight.nn.parameter import UninitializedBuffer as UninitializedBuffer
+from rushlight.nn.parameter import UninitializedParameter as UninitializedParameter
 
 # isort: split
 from rushlight.nn import utils as utils  # it stands on the modules
@@ -20,7 +24,7 @@ else:
     def __getattr__(name: str) -> object:
         # On first use, because they bring `rushlight.distributed` with them.
         if name not in ("parallel", "DataParallel"):
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            raise _missing.missing_attribute(__name__, name)
         from importlib import import_module
 
         parallel = import_module("rushlight.nn.parallel")

@@ -6,6 +6,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import ParamSpec
 
 import rushlight as rl
@@ -19,6 +20,7 @@ _GAINS = {**dict.fromkeys(_LINEAR_MAPS, 1), "sigmoid": 1, "tanh": 5 / 3, "relu":
 # With less of the bell inside the bounds, uniform proposals are accepted more often than normal ones.
 _LEAST_MASS_FOR_NORMAL_PROPOSALS = 0.3
 _MOST_TRIES = 100_000
+_is_skipped = ContextVar("inside skip_init", default=False)
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -55,13 +57,13 @@ def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Draw from U(a, b)."""
     with no_grad():
-        return tensor.uniform_(a, b, generator=generator)
+        return tensor if _is_skipped.get() else tensor.uniform_(a, b, generator=generator)
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Draw from N(mean, std²)."""
     with no_grad():
-        return tensor.normal_(mean, std, generator=generator)
+        return tensor if _is_skipped.get() else tensor.normal_(mean, std, generator=generator)
 
 
 def trunc_normal_(

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, ClassVar, NoReturn, Self
 
 import rushlight as rl
 from rushlight._C import Tensor
+from rushlight.nn.common_types import _Device, _DType
 
-__all__ = ["Buffer", "Parameter"]
+__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
 
 def _wrap(cls: type[Tensor], data: Tensor | None, requires_grad: bool) -> Any:
@@ -50,3 +52,50 @@ class Buffer(Tensor):
 
     def __repr__(self) -> str:
         return _as_plain_text(self)
+
+
+class _Uninitialized(Tensor):
+    """An empty tensor that stands for one whose shape is not known yet."""
+
+    _becomes: ClassVar[type[Tensor]]
+
+    def materialize(self, shape: Sequence[int], device: _Device = None, dtype: _DType = None) -> None:
+        """Take a shape, with unset elements. The object stays the same, so an optimizer that holds it will train it."""
+        self.data = rl.empty(tuple(shape), device=self.device if device is None else device, dtype=dtype or self.dtype)
+        self.__class__ = self._becomes  # type: ignore[assignment]
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ValueError(f"an {type(self).__name__} has no elements yet: call its module on an input first")
+
+    # On an empty tensor these would succeed, and a count or a custom initialisation would be silently wrong.
+    copy_ = fill_ = nelement = normal_ = numel = uniform_ = zero_ = _refuse
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class UninitializedParameter(_Uninitialized, Parameter):
+    """A lazy module's parameter, until the module has seen an input."""
+
+    _becomes = Parameter
+
+    def __new__(cls, requires_grad: bool = True, device: _Device = None, dtype: _DType = None) -> Self:
+        return _wrap(cls, rl.empty(0, device=device, dtype=dtype), requires_grad)
+
+
+class UninitializedBuffer(_Uninitialized, Buffer):
+    """A lazy module's buffer, until the module has seen an input."""
+
+    _becomes = Buffer
+
+    def __new__(
+        cls, requires_grad: bool = False, device: _Device = None, dtype: _DType = None, persistent: bool = True
+    ) -> Self:
+        buffer = _wrap(cls, rl.empty(0, device=device, dtype=dtype), requires_grad)
+        buffer.persistent = persistent
+        return buffer
+
+
+def is_lazy(param: object) -> bool:
+    """Whether it is a parameter or buffer that has no shape yet."""
+    return isinstance(param, _Uninitialized)

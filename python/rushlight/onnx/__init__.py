@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from enum import Enum
 from typing import IO, Any
 
-from rushlight import _frames, jit
+from rushlight import _frames, _missing, jit
 from rushlight._atomic import replacing
 from rushlight.autograd import no_grad
 from rushlight.nn import Module
@@ -165,3 +165,6 @@ def _move_weights_out(model: Any, path: str) -> None:
                 set_external_data(tensor, os.path.basename(path), file.tell(), len(contents))
                 file.write(contents)
                 tensor.ClearField("raw_data")
+
+
+_missing.explain_missing_names(__name__)

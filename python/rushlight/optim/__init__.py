@@ -4,7 +4,7 @@ The options `foreach`, `fused` and `capturable` are accepted and change nothing:
 `maximize=True` climbs the gradient, and `weight_decay` adds that multiple of the weights to it unless it is decoupled.
 """
 
-from . import lr_scheduler
+from . import lr_scheduler, swa_utils
 from .adadelta import Adadelta
 from .adagrad import Adagrad
 from .adam import Adam
@@ -32,4 +32,5 @@ __all__ = [
     "RMSprop",
     "SparseAdam",
     "lr_scheduler",
+    "swa_utils",
 ]

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-from rushlight import _C
+from rushlight import _C, _missing
 from rushlight._atomic import replacing
 
 from . import _legacy, _unpickler, _zip
@@ -198,3 +198,6 @@ def get_unsafe_globals_in_checkpoint(f: _File) -> list[str]:
     with _opened(f) as file:
         survey.run(io.BytesIO(_reader(file, mapped=False).pickled))
     return sorted({".".join(name) for name in survey.names if _unpickler.look_up(*name, allowed) is None})
+
+
+_missing.explain_missing_names(__name__)

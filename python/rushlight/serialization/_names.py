@@ -172,9 +172,3 @@ def known_global(module: str, name: str) -> Any:
     if module == "torch._utils" and name in ("_rebuild_qtensor", "_rebuild_meta_tensor_no_storage"):
         _lacking("quantised tensors" if name == "_rebuild_qtensor" else "tensors on the meta device")
     return TORCH_NAMES.get((module, name), _OTHER_NAMES.get((module, name)))
-
-
-def our_module(module: str) -> str:
-    """The module of ours that has what one of PyTorch's or torchvision's has. Any other stays as it is."""
-    package, dot, rest = module.partition(".")
-    return {"torch": "rushlight", "torchvision": "rushlight.vision"}.get(package, package) + dot + rest

@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 from rushlight import _C, _tuples
+from rushlight._as_torch import our_name
 from rushlight._C import Tensor
 from rushlight._lasting import HoldsState
 from rushlight.nn.modules._tables import Hooks, Members
@@ -110,7 +111,7 @@ def look_up(module: str, name: str, allowed: dict[str, Any]) -> Any:
     ):
         if found is not None:
             return found
-    return allowed.get(f"{_names.our_module(module)}.{name}")
+    return allowed.get(f"{our_name(module)}.{name}")
 
 
 class Restricted(Interpreter):
@@ -191,7 +192,7 @@ def _trusting_type(base: type) -> type:
             found = _names.known_global(module, name)
             if found is not None:
                 return found
-            ours = _names.our_module(module)
+            ours = our_name(module)
             if ours == module:
                 return super().find_class(*modern_name(module, name))
             # Our packages have PyTorch's public names, but not always in a module of the same name.

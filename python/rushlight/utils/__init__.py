@@ -2,16 +2,21 @@
 
 import typing as _typing
 
-__all__ = ["checkpoint", "data", "dlpack", "hooks"]
+from rushlight import _missing
+
+__all__ = ["checkpoint", "data", "dlpack", "hooks", "tensorboard"]
 
 if _typing.TYPE_CHECKING:
-    from rushlight.utils import checkpoint, data, dlpack, hooks
+    from rushlight.utils import checkpoint, data, dlpack, hooks, tensorboard
 else:
 
     def __getattr__(name: str) -> object:
         # On first use: `import rushlight` comes here for `hooks`, and `data` brings NumPy.
         if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            raise _missing.missing_attribute(__name__, name)
         from importlib import import_module
 
         return import_module(f"{__name__}.{name}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rushlight import _C
+from rushlight import _C, _missing
 from rushlight._C import Tensor
 from rushlight.autograd import enable_grad
 from rushlight.autograd.graph import saved_tensors_hooks
@@ -148,3 +148,6 @@ def checkpoint_sequential(
     for start in range(0, last, length):
         input = checkpoint(run, steps[start : start + length], input, preserve_rng_state=preserve_rng_state)
     return run(steps[last:], input)
+
+
+_missing.explain_missing_names(__name__)

@@ -1,5 +1,9 @@
 """Sharing memory with other array libraries."""
 
+from rushlight import _missing
 from rushlight._interop import from_dlpack, to_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]
+
+
+_missing.explain_missing_names(__name__)

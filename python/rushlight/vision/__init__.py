@@ -2,6 +2,8 @@
 
 import typing as _typing
 
+from rushlight import _missing
+
 # Loaded on first use, so that a model does not cost the import of the datasets.
 _MODULES = ("datasets", "io", "models", "transforms", "utils")
 
@@ -12,7 +14,10 @@ if not _typing.TYPE_CHECKING:
 
         if name in _MODULES:
             return import_module(f"{__name__}.{name}")
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        raise _missing.missing_attribute(__name__, name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_MODULES})
+
+
+_missing.explain_missing_names(__name__)

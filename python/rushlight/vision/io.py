@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import rushlight as rl
-from rushlight import _C
+from rushlight import _C, _missing
 from rushlight._C import Tensor
 from rushlight.vision import _pillow, _reading
 from rushlight.vision.transforms.functional import to_pil_image
@@ -148,3 +148,6 @@ def write_jpeg(input: Tensor, filename: _Path, quality: int = 75) -> None:
 def write_png(input: Tensor, filename: _Path, compression_level: int = 6) -> None:
     """Writes a PNG file."""
     write_file(filename, encode_png(input, compression_level))
+
+
+_missing.explain_missing_names(__name__)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import rushlight as rl
-from rushlight import Tensor
+from rushlight import Tensor, _missing
 from rushlight.vision import _pillow
 
 __all__ = ["make_grid", "save_image"]
@@ -97,3 +97,6 @@ def save_image(
         Path(fp).write_bytes(_png(pixels))
     else:
         fp.write(_png(pixels))
+
+
+_missing.explain_missing_names(__name__)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rushlight._C import Tensor
 from rushlight.autograd import no_grad
-from rushlight.nn.parameter import Parameter
+from rushlight.nn.parameter import Parameter, is_lazy
 
 if TYPE_CHECKING:
     from rushlight.nn.modules.module import Module
@@ -54,6 +54,10 @@ def load_tensor(module: Module, name: str, source: Any, metadata: Mapping[str, A
     target = getattr(module, name)
     if not isinstance(source, Tensor):
         return f"it is a {type(source).__name__}, not a tensor"
+    if is_lazy(target):
+        if source.shape == (0,) or metadata.get(CHECK_ONLY):  # it was saved lazy too
+            return None
+        target.materialize(source.shape)
     if target.dim() == 0 and source.shape == (1,):  # old checkpoints had no 0-dim tensors
         source = source[0]
     if source.shape != target.shape:
@@ -109,7 +113,9 @@ def restored_on_failure(root: Module) -> Iterator[None]:
     tables: list[Any] = [
         (table, dict(table)) for module in root.modules() for table in (module._parameters, module._buffers)
     ]
-    values = [(tensor, tensor.detach().clone()) for tensor in (*root.parameters(), *root.buffers())]
+    values = [
+        (tensor, tensor.detach().clone()) for tensor in (*root.parameters(), *root.buffers()) if not is_lazy(tensor)
+    ]
     try:
         yield
     except BaseException:

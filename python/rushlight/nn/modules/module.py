@@ -18,7 +18,7 @@ from rushlight.nn.modules import _loading
 from rushlight.nn.modules._hooks import EVERY_MODULE, Hook, Hookable, _TableOnDemand, call_with_hooks
 from rushlight.nn.modules._loading import _IncompatibleKeys
 from rushlight.nn.modules._tables import Hooks, Members, Table
-from rushlight.nn.parameter import Buffer, Parameter
+from rushlight.nn.parameter import Buffer, Parameter, is_lazy
 
 if TYPE_CHECKING:
     from rushlight.utils.hooks import RemovableHandle
@@ -346,7 +346,10 @@ class Module(Hookable, HoldsState):
                     grad.data = converted
         for name, buffer in self._buffers.items():
             if buffer is not None and not _is_same(converted := fn(buffer), buffer):
-                self._own_table("_buffers")[name] = converted
+                if is_lazy(buffer):
+                    buffer.data = converted
+                else:
+                    self._own_table("_buffers")[name] = converted
         return self
 
     def to(self, *args: Any, **kwargs: Any) -> Self:

@@ -1,5 +1,6 @@
 """Datasets, samplers, and the loader that makes batches of them."""
 
+from rushlight import _missing
 from rushlight.utils.data import dataloader, dataset, distributed, sampler
 from rushlight.utils.data._utils.collate import default_collate, default_convert
 from rushlight.utils.data._worker import get_worker_info
@@ -49,3 +50,6 @@ __all__ = [
     "random_split",
     "sampler",
 ]
+
+
+_missing.explain_missing_names(__name__)

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 
+from rushlight import _missing
 from rushlight.vision.models._builders import WeightsEnum, get_model, get_model_weights, list_models
 from rushlight.vision.models.mobilenetv2 import MobileNet_V2_Weights, MobileNetV2, mobilenet_v2
 from rushlight.vision.models.resnet import (
@@ -44,3 +45,5 @@ from rushlight.vision.models.vgg import (
     vgg19,
     vgg19_bn,
 )
+
+_missing.explain_missing_names(__name__)

@@ -1,0 +1,5 @@
+"""Puts rushlight in its own place as the module `torch`. Only `rushlight run` and its kin put it on the path."""
+
+from rushlight import install_as_torch
+
+install_as_torch()

@@ -1,0 +1,74 @@
+"""What a module says when it is asked for a name that it lacks."""
+
+import sys
+from functools import cache, partial
+from types import ModuleType
+from typing import NoReturn
+
+_COMPLEX = (
+    """angle cdouble cfloat chalf complex complex32 complex64 complex128 imag polar view_as_complex view_as_real"""
+)
+_FOURIER = "fft istft stft"
+_DECOMPOSITIONS = """cholesky_ex cholesky_inverse cond det eig eigh eigvals eigvalsh geqrf householder_product inv
+    inv_ex inverse ldl_factor ldl_factor_ex ldl_solve lobpcg logdet lstsq lu lu_factor lu_factor_ex lu_solve lu_unpack
+    matrix_exp matrix_rank orgqr ormqr pca_lowrank pinv pinverse slogdet solve solve_ex svd svd_lowrank tensorinv
+    tensorsolve cholesky_solve triangular_solve"""
+_REASONS = (
+    (_COMPLEX, "complex numbers are"),
+    (_FOURIER, "Fourier transforms are"),
+    (_DECOMPOSITIONS, "decompositions other than linalg.qr, cholesky, solve_triangular and svdvals are"),
+)
+_OWNERS_OF_MATHEMATICS = ("rushlight", "rushlight.linalg", "Tensor")
+
+
+class NotImplementedYet(NotImplementedError, AttributeError):
+    """A name that PyTorch has and rushlight lacks. `hasattr` answers False for it."""
+
+
+def reason(owner: str, name: str) -> str | None:
+    """The whole family that is missing, if the name belongs to one."""
+    families = _REASONS if owner in _OWNERS_OF_MATHEMATICS else ()
+    return next((f"{subject} not implemented yet" for names, subject in families if name in names.split()), None)
+
+
+def nearest(owner: object, name: str) -> str | None:
+    """The public name of a module or class that is spelled most like `name`, if any is close."""
+    from difflib import get_close_matches
+
+    names = [other for other in dir(owner) if other != name and not other.startswith("_")]
+    # Where two names differ in case alone, the one that starts as `name` does wins.
+    lowered = {other.lower(): other for other in sorted(names, key=lambda other: other[0] == name[:1])}
+    return next((lowered[match] for match in get_close_matches(name.lower(), lowered, n=1)), None)
+
+
+@cache  # scripts ask `hasattr` in loops
+def _message(owner: str, name: str) -> str:
+    if owner not in sys.modules:
+        return f"{owner}.{name} is not implemented in rushlight"
+    text = f"module {owner!r} has no attribute {name!r}: it is not implemented in rushlight"
+    other = nearest(sys.modules[owner], name)
+    return text if other is None else f"{text}. The nearest name is {other!r}"
+
+
+def missing_attribute(owner: str, name: str) -> AttributeError:
+    """The error for a module's `__getattr__` to raise."""
+    if name.startswith("_"):
+        return AttributeError(f"module {owner!r} has no attribute {name!r}")
+    if family := reason(owner, name):
+        return NotImplementedYet(f"{owner}.{name}: {family}")
+    # With `name` given and no `obj`, Python adds no second suggestion.
+    return AttributeError(_message(owner, name), name=name)
+
+
+def _refuse(module: str, name: str) -> NoReturn:
+    raise missing_attribute(module, name)
+
+
+def explain_missing_names(package: str) -> None:
+    """Give a module, and the public ones loaded below it, a `__getattr__` that raises `missing_attribute`.
+
+    It is the last line of each module that `import rushlight` does not load.
+    """
+    for name, module in sys.modules.copy().items():
+        if f"{name}.".startswith(f"{package}.") and "._" not in name and isinstance(module, ModuleType):
+            vars(module).setdefault("__getattr__", partial(_refuse, name))

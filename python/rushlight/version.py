@@ -1,0 +1,13 @@
+"""What this build is made for."""
+
+from rushlight import _missing
+from rushlight._C import __version__ as __version__
+
+# The release whose libraries the CUDA back end loads. `cuda.is_available()` says whether there is a GPU.
+cuda = "13.0"
+hip = None
+xpu = None
+debug = False
+
+
+_missing.explain_missing_names(__name__)

@@ -1,0 +1,122 @@
+"""`rushlight check`."""
+
+import json
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from rushlight.cli import main
+
+TESTS = Path(__file__).parent
+SCRIPT = "import torch.nn as nn\n\nlayer = nn.Conv2D(1, 1, 1)  # café\n"
+FINDING = "a.py:3: torch.nn.Conv2D is not implemented (the nearest name is Conv2d)\n"
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(files, *paths):
+        for name, content in files.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
+        return main(["check", *(paths or files)]), *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SCRIPT.encode(),
+        SCRIPT.encode("utf-8-sig"),
+        SCRIPT.replace("\n", "\r\n").encode(),
+        SCRIPT.replace("\n", "\r").encode(),
+        SCRIPT.rstrip().encode(),
+        ("# coding: latin-1\n" + SCRIPT.replace("\n\n", "\n")).encode("latin-1"),
+        (SCRIPT + "pattern = '\\d'").encode(),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_files_as_people_save_them(content, check):
+    assert check({"a.py": content}) == (1, FINDING + "1 file: rushlight lacks 1 name, in 1 place.\n", "")
+
+
+def test_names_are_followed_through_imports_and_scopes(check):
+    script = """\
+        import numpy as np, torch as th, torch.fx.passes
+        from torch.utils import data
+        from torchvision.datasets import (MNIST,
+            Kinetics)
+        from torch.quantization import *
+        from .torch import anything
+        F = th.nn.functional
+        def uses(x: th.Absent = F.absent_default) -> None:
+            return F.grouped_mm(late.absent_late), x.to_sparse_csr(), np.linalg.svd(x)
+        def shadows(data, *F):
+            return data.size(), F.count(1), [th.real_part for th in data]
+        class Net(th.nn.Module):
+            F = 1
+            def forward(self): return F.absent_inside, th.Tensor.absent_method
+        import torch.optim as late
+        th.backends.cudnn.anything = th.distributed.group.WORLD.size(), th.float32.is_floating_point, th.fft.rfft
+        for data in data.DataLoader([]): data.size()
+        open("ran", "w")
+    """
+    status, output, _ = check({"a.py": script})
+    assert [line.split()[:2] for line in output.splitlines()[:-1]] == [
+        ["a.py:1:", "torch.fx"],
+        ["a.py:4:", "torchvision.datasets.Kinetics"],
+        ["a.py:5:", "torch.quantization"],
+        ["a.py:8:", "torch.Absent"],
+        ["a.py:8:", "torch.nn.functional.absent_default"],
+        ["a.py:9:", "torch.Tensor.to_sparse_csr"],
+        ["a.py:9:", "torch.nn.functional.grouped_mm"],
+        ["a.py:9:", "torch.optim.absent_late"],
+        ["a.py:14:", "torch.Tensor.absent_method"],
+        ["a.py:14:", "torch.nn.functional.absent_inside"],
+        ["a.py:16:", "torch.fft"],
+    ]
+    assert status == 1 and "if this is a tensor" in output and "Fourier" in output and not Path("ran").exists()
+
+
+def test_a_notebook(check):
+    cells = [
+        ("markdown", ["torch.prose"]),
+        ("code", ["!pip install \\\n", "  torch\n", "%matplotlib inline\n", "import torch\n", "torch.first"]),
+        ("code", "%%bash\nls -l torch.shell"),
+        ("code", "%%time\nfor _ in range(2):\n    %time torch.second()\nfiles = !ls\ntorch.ones?\nawait thing"),
+        ("code", "x = (1\n% torch.third)"),
+        ("code", "\nbroken ("),
+    ]
+    notebook = json.dumps({"cells": [{"cell_type": kind, "source": source} for kind, source in cells]})
+    status, output, errors = check({"n.ipynb": notebook.encode("utf-8-sig")})
+    found = [line.partition(" is ")[0] for line in output.splitlines()[:-1]]
+    assert found == ["n.ipynb:cell 2:5: torch.first", "n.ipynb:cell 4:3: torch.second", "n.ipynb:cell 5:2: torch.third"]
+    assert status == 2 and errors.startswith("n.ipynb:cell 6:2: not checked: ")
+
+
+def test_a_folder_is_checked_past_files_that_cannot_be(check):
+    files = {
+        "a.py": SCRIPT,
+        "._a.py": b"\0",
+        "bad/deep.py": "x = " + "-" * 100_000 + "1",
+        "bad/huge.py": b"#" * (9 << 20),
+        "bad/list.ipynb": "[]",
+        "bad/old.py": "import torch\nprint 'hello'",
+        "bad/wide.py": SCRIPT.encode("utf-16"),
+        "long.py": "import torch\nx = " + " + ".join(["torch.e"] * 500),
+        "env/pyvenv.cfg": "",
+        "env/lib/other.py": SCRIPT,
+        ".ipynb_checkpoints/a.py": SCRIPT,
+    }
+    status, output, errors = check(files, ".", "absent.py")
+    assert (status, output) == (2, FINDING + "8 files: rushlight lacks 1 name, in 1 place. 6 could not be checked.\n")
+    places = [line.partition(": not checked: ")[0] for line in errors.splitlines()]
+    assert places == ["bad/deep.py", "bad/huge.py", "bad/list.ipynb", "bad/old.py:2", "bad/wide.py", "absent.py"]
+
+
+def test_scripts_that_run_lack_nothing(check):
+    status, output, _ = check({}, str(TESTS / "scripts"), str(TESTS / "api"))
+    assert (status, output) == (0, "8 files: rushlight lacks no name.\n")
