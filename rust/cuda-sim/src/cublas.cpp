@@ -6,7 +6,14 @@ namespace cublas {
 
 enum Status { SUCCESS, NO_HANDLE, BAD_VALUE = 7, ARCH_MISMATCH, EXECUTION_FAILED = 13, NOT_SUPPORTED = 15 };
 enum Type { F32, F64, F16, BF16 = 14 };
-enum Compute { COMPUTE_16F = 64, COMPUTE_32F = 68, COMPUTE_32F_PEDANTIC, COMPUTE_64F, COMPUTE_64F_PEDANTIC, COMPUTE_32F_FAST_TF32 = 77 };
+enum Compute {
+    COMPUTE_16F = 64,
+    COMPUTE_32F = 68,
+    COMPUTE_32F_PEDANTIC,
+    COMPUTE_64F,
+    COMPUTE_64F_PEDANTIC,
+    COMPUTE_32F_FAST_TF32 = 77
+};
 constexpr int TF32_MATH = 3, DISALLOW_REDUCED_PRECISION = 16, VERSION = 130000;
 
 struct Handle {
@@ -42,13 +49,15 @@ struct Product {
 constexpr i64 TILE_COLUMNS = 6, VECTOR_BYTES = 32;
 
 // Copies `count` lines of `depth` elements into panels of `width` lines, padded with zeros.
-template <class T, class Stored> void pack(T* out, const Stored* in, i64 count, i64 line_step, i64 depth, i64 depth_step, i64 width) {
+template <class T, class Stored>
+void pack(T* out, const Stored* in, i64 count, i64 line_step, i64 depth, i64 depth_step, i64 width) {
     for (i64 first = 0; first < count; first += width)
         for (i64 p = 0; p < depth; p++)
             for (i64 i = first; i < first + width; i++) *out++ = i < count ? T(in[i * line_step + p * depth_step]) : 0;
 }
 
-template <class T, class In, class Out> void multiply(const Product& product) {
+template <class T, class In, class Out>
+void multiply(const Product& product) {
     typedef T Vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(T))));
     constexpr i64 LANES = VECTOR_BYTES / sizeof(T), TILE_ROWS = 2 * LANES;
     const Matrices &a = product.a, &b = product.b, &c = product.c;
@@ -57,12 +66,15 @@ template <class T, class In, class Out> void multiply(const Product& product) {
     std::unique_ptr<T[]> packed(new T[packed_size]());
     T *left = packed.get(), *right = left + left_size, alpha = product.alpha, beta = product.beta;
     for (i64 batch = 0; batch < product.batches; batch++) {
-        pack(left, (const In*)a.at(batch), m, product.transpose_a ? a.leading : 1, k, product.transpose_a ? 1 : a.leading, TILE_ROWS);
-        pack(right, (const In*)b.at(batch), n, product.transpose_b ? 1 : b.leading, k, product.transpose_b ? b.leading : 1, TILE_COLUMNS);
+        pack(left, (const In*)a.at(batch), m, product.transpose_a ? a.leading : 1, k,
+             product.transpose_a ? 1 : a.leading, TILE_ROWS);
+        pack(right, (const In*)b.at(batch), n, product.transpose_b ? 1 : b.leading, k,
+             product.transpose_b ? b.leading : 1, TILE_COLUMNS);
         // TF32 keeps ten bits of each factor.
         if (product.tf32)
             for (size_t i = 0; i < packed_size; i++)
-                if (__builtin_isfinite(left[i])) left[i] = __builtin_bit_cast(float, (__builtin_bit_cast(u32, float(left[i])) + 0x1000) & ~0x1fffu);
+                if (__builtin_isfinite(left[i]))
+                    left[i] = __builtin_bit_cast(float, (__builtin_bit_cast(u32, float(left[i])) + 0x1000) & ~0x1fffu);
         for (i64 row = 0; row < m; row += TILE_ROWS)
             for (i64 column = 0; column < n; column += TILE_COLUMNS) {
                 Vector sums[TILE_COLUMNS][2] = {};
@@ -75,10 +87,12 @@ template <class T, class In, class Out> void multiply(const Product& product) {
                     }
                 T tile[TILE_COLUMNS][TILE_ROWS];
 #pragma GCC unroll 6
-                for (i64 j = 0; j < TILE_COLUMNS; j++) *(Vector*)tile[j] = sums[j][0], *(Vector*)(tile[j] + LANES) = sums[j][1];
+                for (i64 j = 0; j < TILE_COLUMNS; j++)
+                    *(Vector*)tile[j] = sums[j][0], *(Vector*)(tile[j] + LANES) = sums[j][1];
                 for (i64 j = 0; j < TILE_COLUMNS && column + j < n; j++) {
                     Out* out = (Out*)c.at(batch) + (column + j) * c.leading + row;
-                    for (i64 i = 0; i < TILE_ROWS && row + i < m; i++) out[i] = Out(alpha * tile[j][i] + (beta == 0 ? 0 : beta * T(out[i])));
+                    for (i64 i = 0; i < TILE_ROWS && row + i < m; i++)
+                        out[i] = Out(alpha * tile[j][i] + (beta == 0 ? 0 : beta * T(out[i])));
                 }
             }
     }
@@ -88,13 +102,16 @@ template <class T, class In, class Out> void multiply(const Product& product) {
 
 void open_for_product(const Device& device, const char* name, uintptr_t address, size_t bytes) {
     std::string problem = open_range(&device, address, bytes);
-    REQUIRE(problem.empty(), ILLEGAL_ADDRESS, "cuBLAS: %s, %zu bytes at %#zx: %s", name, bytes, address, problem.c_str());
+    REQUIRE(problem.empty(), ILLEGAL_ADDRESS, "cuBLAS: %s, %zu bytes at %#zx: %s", name, bytes, address,
+            problem.c_str());
 }
 
 void run(const Product& product, const Handle& handle) {
     for (auto [name, matrices] : {std::pair{"A", &product.a}, {"B", &product.b}, {"C", &product.c}}) {
-        REQUIRE(!matrices->span() || matrices->address % size_of(matrices->type) == 0, MISALIGNED_ADDRESS, "cuBLAS: %s is misaligned", name);
-        for (i64 batch = 0; batch < product.batches; batch++) open_for_product(*handle.device, name, matrices->at(batch), matrices->span());
+        REQUIRE(!matrices->span() || matrices->address % size_of(matrices->type) == 0, MISALIGNED_ADDRESS,
+                "cuBLAS: %s is misaligned", name);
+        for (i64 batch = 0; batch < product.batches; batch++)
+            open_for_product(*handle.device, name, matrices->at(batch), matrices->span());
     }
     // A product may leave anything in its workspace.
     size_t scribbled = std::min(handle.workspace_bytes, PAGE);
@@ -104,7 +121,8 @@ void run(const Product& product, const Handle& handle) {
     switch (product.a.type) {
         case F64: return multiply<double, double, double>(product);
         case F32: return multiply<float, float, float>(product);
-        case F16: return wide ? multiply<float, _Float16, float>(product) : multiply<float, _Float16, _Float16>(product);
+        case F16:
+            return wide ? multiply<float, _Float16, float>(product) : multiply<float, _Float16, _Float16>(product);
         default: return wide ? multiply<float, BFloat16, float>(product) : multiply<float, BFloat16, BFloat16>(product);
     }
 }
@@ -112,9 +130,11 @@ void run(const Product& product, const Handle& handle) {
 bool is_supported(int compute, int in, int out) {
     switch (compute) {
         case COMPUTE_16F: return in == F16 && out == F16;
-        case COMPUTE_32F: case COMPUTE_32F_PEDANTIC: return (in == F32 || in == F16 || in == BF16) && (out == in || out == F32);
+        case COMPUTE_32F:
+        case COMPUTE_32F_PEDANTIC: return (in == F32 || in == F16 || in == BF16) && (out == in || out == F32);
         case COMPUTE_32F_FAST_TF32: return in == F32 && out == F32;
-        case COMPUTE_64F: case COMPUTE_64F_PEDANTIC: return in == F64 && out == F64;
+        case COMPUTE_64F:
+        case COMPUTE_64F_PEDANTIC: return in == F64 && out == F64;
     }
     return false;
 }
@@ -142,7 +162,11 @@ Handle& handle_of(void* handle) {
 }
 
 // The driver's errors become cuBLAS's.
-int translate(int status) { return status == NOT_INITIALIZED || status == INVALID_CONTEXT ? NO_HANDLE : status > NOT_SUPPORTED ? EXECUTION_FAILED : status; }
+int translate(int status) {
+    return status == NOT_INITIALIZED || status == INVALID_CONTEXT ? NO_HANDLE
+           : status > NOT_SUPPORTED                               ? EXECUTION_FAILED
+                                                                  : status;
+}
 #define BLAS(...) return translate(enter(__func__, [&] __VA_ARGS__))
 
 EXPORT const char* cublasGetStatusString(int status) {
@@ -163,12 +187,18 @@ EXPORT int cublasCreate_v2(void** out) {
         handles[*out] = std::move(handle);
     });
 }
-EXPORT int cublasDestroy_v2(void* handle) { BLAS({ finish(*handle_of(handle).device), handles.erase(handle); }); }
+EXPORT int cublasDestroy_v2(void* handle) {
+    BLAS({ finish(*handle_of(handle).device), handles.erase(handle); });
+}
 EXPORT int cublasGetVersion_v2(void*, int* version) { return *version = VERSION, SUCCESS; }
 EXPORT int cublasGetProperty(int which, int* value) { return *value = which == 0 ? VERSION / 10000 : 0, SUCCESS; }
 // As in cuBLAS, this forgets the workspace.
-EXPORT int cublasSetStream_v2(void* handle, void* stream) { BLAS({ handle_of(handle).stream = stream, handle_of(handle).workspace_bytes = 0; }); }
-EXPORT int cublasGetMathMode(void* handle, int* mode) { BLAS({ *mode = handle_of(handle).math_mode; }); }
+EXPORT int cublasSetStream_v2(void* handle, void* stream) {
+    BLAS({ handle_of(handle).stream = stream, handle_of(handle).workspace_bytes = 0; });
+}
+EXPORT int cublasGetMathMode(void* handle, int* mode) {
+    BLAS({ *mode = handle_of(handle).math_mode; });
+}
 
 EXPORT int cublasSetMathMode(void* handle, int mode) {
     BLAS({
@@ -184,9 +214,10 @@ EXPORT int cublasSetWorkspace_v2(void* handle, uintptr_t workspace, size_t bytes
     });
 }
 
-EXPORT int cublasGemmStridedBatchedEx(void* blas, int op_a, int op_b, int m, int n, int k, const void* alpha, uintptr_t a, int a_type, int lda,
-                                      i64 a_stride, uintptr_t b, int b_type, int ldb, i64 b_stride, const void* beta, uintptr_t c, int c_type,
-                                      int ldc, i64 c_stride, int batches, int compute, int algorithm) {
+EXPORT int cublasGemmStridedBatchedEx(void* blas, int op_a, int op_b, int m, int n, int k, const void* alpha,
+                                      uintptr_t a, int a_type, int lda, i64 a_stride, uintptr_t b, int b_type, int ldb,
+                                      i64 b_stride, const void* beta, uintptr_t c, int c_type, int ldc, i64 c_stride,
+                                      int batches, int compute, int algorithm) {
     BLAS({
         Handle& handle = handle_of(blas);
         Stream& stream = stream_of(handle.stream);
@@ -194,19 +225,28 @@ EXPORT int cublasGemmStridedBatchedEx(void* blas, int op_a, int op_b, int m, int
                 "the handle is of device %d, its stream of device %d, and device %d is current", handle.device->ordinal,
                 device_of(stream).ordinal, current_device().ordinal);
         REQUIRE(unsigned(op_a) <= 2 && unsigned(op_b) <= 2, BAD_VALUE, "unknown operations %d and %d", op_a, op_b);
-        REQUIRE(m >= 0 && n >= 0 && k >= 0 && batches >= 0, BAD_VALUE, "m = %d, n = %d, k = %d, %d batches", m, n, k, batches);
-        REQUIRE(algorithm >= -1 && (algorithm <= 23 || (algorithm >= 99 && algorithm <= 115)), BAD_VALUE, "unknown algorithm %d", algorithm);
-        REQUIRE(a_type == b_type && is_supported(compute, a_type, c_type), NOT_SUPPORTED, "types %d, %d and %d with compute type %d", a_type,
-                b_type, c_type, compute);
+        REQUIRE(m >= 0 && n >= 0 && k >= 0 && batches >= 0, BAD_VALUE, "m = %d, n = %d, k = %d, %d batches", m, n, k,
+                batches);
+        REQUIRE(algorithm >= -1 && (algorithm <= 23 || (algorithm >= 99 && algorithm <= 115)), BAD_VALUE,
+                "unknown algorithm %d", algorithm);
+        REQUIRE(a_type == b_type && is_supported(compute, a_type, c_type), NOT_SUPPORTED,
+                "types %d, %d and %d with compute type %d", a_type, b_type, c_type, compute);
         REQUIRE(a_type != BF16 || hardware.capability >= 80, ARCH_MISMATCH, "bfloat16 needs sm_80");
-        bool tf32 = compute == COMPUTE_32F_FAST_TF32 || (compute == COMPUTE_32F && (handle.math_mode & ~DISALLOW_REDUCED_PRECISION) == TF32_MATH);
+        bool tf32 = compute == COMPUTE_32F_FAST_TF32 ||
+                    (compute == COMPUTE_32F && (handle.math_mode & ~DISALLOW_REDUCED_PRECISION) == TF32_MATH);
         Product product{{a, a_type, op_a ? k : m, op_a ? m : k, lda, a_stride},
                         {b, b_type, op_b ? n : k, op_b ? k : n, ldb, b_stride},
                         {c, c_type, m, n, ldc, c_stride},
-                        op_a != 0, op_b != 0, tf32 && a_type == F32 && hardware.capability >= 80,
-                        k, batches, host_scalar(alpha, compute), host_scalar(beta, compute)};
+                        op_a != 0,
+                        op_b != 0,
+                        tf32 && a_type == F32 && hardware.capability >= 80,
+                        k,
+                        batches,
+                        host_scalar(alpha, compute),
+                        host_scalar(beta, compute)};
         for (auto [name, matrices] : {std::pair{"lda", &product.a}, {"ldb", &product.b}, {"ldc", &product.c}})
-            REQUIRE(matrices->leading >= std::max<i64>(1, matrices->rows), BAD_VALUE, "%s is %ld, for %ld rows", name, matrices->leading, matrices->rows);
+            REQUIRE(matrices->leading >= std::max<i64>(1, matrices->rows), BAD_VALUE, "%s is %ld, for %ld rows", name,
+                    matrices->leading, matrices->rows);
         if (m == 0 || n == 0 || batches == 0) return;
         REQUIRE(!overlaps_itself(product.c, batches), BAD_VALUE, "the matrices of C overlap");
         REQUIRE(k == 0 || (c != a && c != b), BAD_VALUE, "C is also a factor");
@@ -217,9 +257,11 @@ EXPORT int cublasGemmStridedBatchedEx(void* blas, int op_a, int op_b, int m, int
     });
 }
 
-EXPORT int cublasGemmEx(void* handle, int op_a, int op_b, int m, int n, int k, const void* alpha, uintptr_t a, int a_type, int lda, uintptr_t b,
-                        int b_type, int ldb, const void* beta, uintptr_t c, int c_type, int ldc, int compute, int algorithm) {
-    return cublasGemmStridedBatchedEx(handle, op_a, op_b, m, n, k, alpha, a, a_type, lda, 0, b, b_type, ldb, 0, beta, c, c_type, ldc, 0, 1, compute, algorithm);
+EXPORT int cublasGemmEx(void* handle, int op_a, int op_b, int m, int n, int k, const void* alpha, uintptr_t a,
+                        int a_type, int lda, uintptr_t b, int b_type, int ldb, const void* beta, uintptr_t c,
+                        int c_type, int ldc, int compute, int algorithm) {
+    return cublasGemmStridedBatchedEx(handle, op_a, op_b, m, n, k, alpha, a, a_type, lda, 0, b, b_type, ldb, 0, beta, c,
+                                      c_type, ldc, 0, 1, compute, algorithm);
 }
 
 }  // namespace cublas

@@ -33,26 +33,42 @@ Device& device_at(int ordinal) {
 
 int attribute(int which, const Device& device) {
     switch (which) {
-        case 1: case 2: case 3: return MAX_THREADS;  // Threads in a block, and along its x and y.
-        case 4: return 64;                           // Along its z.
-        case 5: return INT32_MAX;                    // Blocks along a grid's x.
-        case 6: case 7: return 65535;                // Along its y and z.
+        case 1:
+        case 2:
+        case 3: return MAX_THREADS;  // Threads in a block, and along its x and y.
+        case 4: return 64;           // Along its z.
+        case 5: return INT32_MAX;    // Blocks along a grid's x.
+        case 6:
+        case 7: return 65535;  // Along its y and z.
         case 8: return DEFAULT_SHARED_LIMIT;
-        case 9: case 12: case 82: return 65536;      // Constant memory, and registers.
-        case 10: return 32;                          // The warp.
-        case 13: case 36: return 1000000;            // Clock rates.
+        case 9:
+        case 12:
+        case 82: return 65536;  // Constant memory, and registers.
+        case 10: return 32;     // The warp.
+        case 13:
+        case 36: return 1000000;  // Clock rates.
         case 16: return hardware.multiprocessors;
-        case 17: case 18: case 20: case 32: case 34: case 50: case 84: return 0;
-        case 19: case 31: case 41: case 78: case 91: return 1;  // Mapped memory, unified addresses, priorities.
-        case 33: return device.physical;             // The PCI bus.
-        case 37: return 256;                         // The memory bus's width.
-        case 38: return 4 << 20;                     // The L2 cache.
+        case 17:
+        case 18:
+        case 20:
+        case 32:
+        case 34:
+        case 50:
+        case 84: return 0;
+        case 19:
+        case 31:
+        case 41:
+        case 78:
+        case 91: return 1;                // Mapped memory, unified addresses, priorities.
+        case 33: return device.physical;  // The PCI bus.
+        case 37: return 256;              // The memory bus's width.
+        case 38: return 4 << 20;          // The L2 cache.
         case 39: return hardware.capability == 75 ? 1024 : 2048;
         case 75: return hardware.capability / 10;
         case 76: return hardware.capability % 10;
         case 81: return hardware.shared_limit + (hardware.capability == 75 ? 0 : 1024);
         case 97: return hardware.shared_limit;
-        case 106: return 16;                         // Blocks on a multiprocessor.
+        case 106: return 16;  // Blocks on a multiprocessor.
     }
     throw Refusal{INVALID_VALUE, format("attribute %d is not simulated", which)};
 }
@@ -91,7 +107,8 @@ Device& device_of(void* context) {
 // For tests: a count since the process began, or -1 for an unknown name.
 EXPORT i64 rushlight_sim_counter(const char* wanted) {
     std::lock_guard guard(driver_lock);
-#define X(name) if (!strcmp(wanted, #name)) return counters.name;
+#define X(name) \
+    if (!strcmp(wanted, #name)) return counters.name;
     COUNTERS(X)
 #undef X
     return -1;
@@ -105,7 +122,10 @@ EXPORT int cuInit(unsigned flags) {
     std::vector<int> visible = visible_devices(std::clamp<long>(setting("RUSHLIGHT_SIM_DEVICES", 2), 0, MAX_DEVICES));
     if (visible.empty()) return NO_DEVICE;
     int capability = setting("RUSHLIGHT_SIM_CAPABILITY", 80);
-    size_t shared_kib = capability < 80 ? 64 : capability == 80 ? 163 : capability == 90 || capability == 100 ? 227 : 99;
+    size_t shared_kib = capability < 80                         ? 64
+                        : capability == 80                      ? 163
+                        : capability == 90 || capability == 100 ? 227
+                                                                : 99;
     hardware = {capability,
                 int(setting("RUSHLIGHT_SIM_MULTIPROCESSORS", 2)),
                 size_t(setting("RUSHLIGHT_SIM_MEMORY_MB", 4096)) << 20,
@@ -130,7 +150,8 @@ EXPORT int cuDriverGetVersion(int* version) {
 
 EXPORT int cuGetErrorName(int status, const char** out) {
     *out = status == 0 ? "CUDA_SUCCESS" : nullptr;
-#define X(name, code, text) if (status == code) *out = "CUDA_ERROR_" #name;
+#define X(name, code, text) \
+    if (status == code) *out = "CUDA_ERROR_" #name;
     DRIVER_ERRORS(X)
 #undef X
     return *out ? 0 : INVALID_VALUE;
@@ -138,19 +159,28 @@ EXPORT int cuGetErrorName(int status, const char** out) {
 
 EXPORT int cuGetErrorString(int status, const char** out) {
     *out = status == 0 ? "no error" : nullptr;
-#define X(name, code, text) if (status == code) *out = text;
+#define X(name, code, text) \
+    if (status == code) *out = text;
     DRIVER_ERRORS(X)
 #undef X
     return *out ? 0 : INVALID_VALUE;
 }
 
-EXPORT int cuDeviceGetCount(int* count) { DRIVER({ *count = devices.size(); }); }
-EXPORT int cuDeviceGet(int* device, int ordinal) { DRIVER({ *device = device_at(ordinal).ordinal; }); }
+EXPORT int cuDeviceGetCount(int* count) {
+    DRIVER({ *count = devices.size(); });
+}
+EXPORT int cuDeviceGet(int* device, int ordinal) {
+    DRIVER({ *device = device_at(ordinal).ordinal; });
+}
 EXPORT int cuDeviceGetName(char* name, int length, int device) {
     DRIVER({ snprintf(name, length, "Simulated GPU %d", device_at(device).ordinal); });
 }
-EXPORT int cuDeviceGetAttribute(int* value, int which, int device) { DRIVER({ *value = attribute(which, device_at(device)); }); }
-EXPORT int cuDeviceTotalMem_v2(size_t* bytes, int device) { DRIVER({ device_at(device), *bytes = hardware.memory; }); }
+EXPORT int cuDeviceGetAttribute(int* value, int which, int device) {
+    DRIVER({ *value = attribute(which, device_at(device)); });
+}
+EXPORT int cuDeviceTotalMem_v2(size_t* bytes, int device) {
+    DRIVER({ device_at(device), *bytes = hardware.memory; });
+}
 
 EXPORT int cuDevicePrimaryCtxRetain(void** context, int ordinal) {
     DRIVER({
@@ -158,12 +188,22 @@ EXPORT int cuDevicePrimaryCtxRetain(void** context, int ordinal) {
         *context = &device_at(ordinal);
     });
 }
-EXPORT int cuDevicePrimaryCtxRelease_v2(int ordinal) { DRIVER({ device_of(&device_at(ordinal)); }); }
+EXPORT int cuDevicePrimaryCtxRelease_v2(int ordinal) {
+    DRIVER({ device_of(&device_at(ordinal)); });
+}
 
-EXPORT int cuCtxGetCurrent(void** context) { DRIVER({ *context = current; }); }
-EXPORT int cuCtxSetCurrent(void* context) { DRIVER({ current = context ? &device_of(context) : nullptr; }); }
-EXPORT int cuCtxGetDevice(int* device) { DRIVER({ *device = current_device().ordinal; }); }
-EXPORT int cuCtxPushCurrent_v2(void* context) { DRIVER({ pushed.push_back(std::exchange(current, &device_of(context))); }); }
+EXPORT int cuCtxGetCurrent(void** context) {
+    DRIVER({ *context = current; });
+}
+EXPORT int cuCtxSetCurrent(void* context) {
+    DRIVER({ current = context ? &device_of(context) : nullptr; });
+}
+EXPORT int cuCtxGetDevice(int* device) {
+    DRIVER({ *device = current_device().ordinal; });
+}
+EXPORT int cuCtxPushCurrent_v2(void* context) {
+    DRIVER({ pushed.push_back(std::exchange(current, &device_of(context))); });
+}
 EXPORT int cuCtxPopCurrent_v2(void** context) {
     DRIVER({
         REQUIRE(current, INVALID_CONTEXT, "this thread has no current context");

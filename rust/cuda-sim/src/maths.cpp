@@ -44,7 +44,10 @@ double sinpi(double x) {
 }
 double cospi(double x) { return sinl(PI * (0.5L - fabs(remainder(x, 2)))); }
 
-template <double (*function)(double)> float single(float x) { return function(x); }
+template <double (*function)(double)>
+float single(float x) {
+    return function(x);
+}
 
 u32 reverse_bits(u32 x) {
     u32 reversed = 0;
@@ -55,10 +58,17 @@ u32 reverse_bits(u32 x) {
 }  // namespace maths
 
 void* maths_symbol(const std::string& name) {
-#define BOTH(function)                                       \
-    if (name == #function) return (void*)maths::function;    \
-    if (name == #function "f") return (void*)maths::single<maths::function>;
-    BOTH(rsqrt) BOTH(normcdf) BOTH(normcdfinv) BOTH(erfcx) BOTH(erfinv) BOTH(erfcinv) BOTH(sinpi) BOTH(cospi)
+#define BOTH(function)                                    \
+    if (name == #function) return (void*)maths::function; \
+    if (name == #function "f") return (void*)maths::single<maths::function>
+    BOTH(rsqrt);
+    BOTH(normcdf);
+    BOTH(normcdfinv);
+    BOTH(erfcx);
+    BOTH(erfinv);
+    BOTH(erfcinv);
+    BOTH(sinpi);
+    BOTH(cospi);
 #undef BOTH
     return name == "__brev" ? (void*)maths::reverse_bits : nullptr;
 }

@@ -31,7 +31,8 @@ size_t whole_pages(size_t bytes) { return (bytes + PAGE - 1) / PAGE * PAGE; }
 bool in_arena(uintptr_t address) { return address - arena < ARENA_BYTES; }
 
 // The block that holds the whole range, or the end.
-template <class Map> auto holding(Map& blocks, uintptr_t address, size_t bytes) {
+template <class Map>
+auto holding(Map& blocks, uintptr_t address, size_t bytes) {
     auto block = blocks.upper_bound(address);
     if (block == blocks.begin()) return blocks.end();
     --block;
@@ -47,10 +48,12 @@ std::string describe_stray(uintptr_t address) {
     if (next != allocations.begin()) {
         auto& [start, allocation] = *std::prev(next);
         if (address - start < allocation.bytes + GUARD / 2)
-            return format("past the end of an allocation of %zu bytes, at offset %zu", allocation.bytes, address - start);
+            return format("past the end of an allocation of %zu bytes, at offset %zu", allocation.bytes,
+                          address - start);
     }
     if (next != allocations.end() && next->first - address <= GUARD / 2)
-        return format("%zu bytes before the start of an allocation of %zu bytes", next->first - address, next->second.bytes);
+        return format("%zu bytes before the start of an allocation of %zu bytes", next->first - address,
+                      next->second.bytes);
     return "device memory that is freed, or was never allocated";
 }
 
@@ -70,8 +73,8 @@ uintptr_t find_room(size_t bytes) {
 }
 
 void require_device_range(uintptr_t address, size_t bytes) {
-    REQUIRE(holding(allocations, address, bytes) != allocations.end() || is_pinned((void*)address, bytes), INVALID_VALUE,
-            "%zu bytes at %#zx: %s", bytes, address, describe_stray(address).c_str());
+    REQUIRE(holding(allocations, address, bytes) != allocations.end() || is_pinned((void*)address, bytes),
+            INVALID_VALUE, "%zu bytes at %#zx: %s", bytes, address, describe_stray(address).c_str());
 }
 
 void* opened(uintptr_t address, size_t bytes) {
@@ -95,7 +98,9 @@ void upload(Stream& stream, uintptr_t to, const void* from, size_t bytes) {
     if (is_pinned(from, bytes)) return queue_copy(stream, to, uintptr_t(from), bytes);
     require_device_range(to, bytes);
     counters.pageable_uploads++;
-    enqueue(stream, [to, staged = std::string((const char*)from, bytes)] { staged.copy((char*)opened(to, staged.size()), staged.size()); });
+    enqueue(stream, [to, staged = std::string((const char*)from, bytes)] {
+        staged.copy((char*)opened(to, staged.size()), staged.size());
+    });
 }
 
 void download(Stream& stream, void* to, uintptr_t from, size_t bytes, bool wait) {
@@ -111,7 +116,8 @@ void download(Stream& stream, void* to, uintptr_t from, size_t bytes, bool wait)
     require_sound(device_of(stream));
 }
 
-template <class T> void queue_fill(Stream& stream, uintptr_t to, T value, size_t count) {
+template <class T>
+void queue_fill(Stream& stream, uintptr_t to, T value, size_t count) {
     if (count == 0) return;
     require_device_range(to, count * sizeof(T));
     REQUIRE(to % sizeof(T) == 0, INVALID_VALUE, "%#zx is misaligned", to);
@@ -160,7 +166,8 @@ std::string open_range(const Device* device, uintptr_t address, size_t bytes) {
         size_t length = std::min(WINDOW, allocation.bytes - window * WINDOW);
         u16* pages = open_bytes + (first - arena) / PAGE;
         if (*pages) continue;
-        if (mprotect((void*)first, whole_pages(length), PROT_READ | PROT_WRITE)) return "the host is out of memory mappings";
+        if (mprotect((void*)first, whole_pages(length), PROT_READ | PROT_WRITE))
+            return "the host is out of memory mappings";
         if (!allocation.window_used[window]) memset((void*)first, POISON, length);
         allocation.window_used[window] = true;
         for (size_t offset = 0; offset < length; offset += PAGE) *pages++ = std::min(PAGE, length - offset);
@@ -226,7 +233,8 @@ EXPORT int cuMemFreeHost(void* address) {
     DRIVER({
         if (!address) return;
         auto found = pinned.find(uintptr_t(address));
-        REQUIRE(found != pinned.end() && found->second.owned, INVALID_VALUE, "%p is not the start of pinned memory", address);
+        REQUIRE(found != pinned.end() && found->second.owned, INVALID_VALUE, "%p is not the start of pinned memory",
+                address);
         finish_everything();
         wait_before_freeing();
         munmap(address, found->second.bytes);
@@ -258,7 +266,8 @@ EXPORT int cuMemHostUnregister(void* address) {
 EXPORT int cuMemHostGetDevicePointer_v2(uintptr_t* device_address, void* address, unsigned flags) {
     DRIVER({
         current_device();
-        REQUIRE(flags == 0 && is_pinned(address, 1), INVALID_VALUE, "%p is not pinned, or the flags are not 0", address);
+        REQUIRE(flags == 0 && is_pinned(address, 1), INVALID_VALUE, "%p is not pinned, or the flags are not 0",
+                address);
         *device_address = uintptr_t(address);
     });
 }
@@ -276,19 +285,28 @@ EXPORT int cuMemcpyHtoD_v2(uintptr_t to, const void* from, size_t bytes) {
 EXPORT int cuMemcpyDtoHAsync_v2(void* to, uintptr_t from, size_t bytes, void* stream) {
     DRIVER({ download(stream_of(stream), to, from, bytes, false); });
 }
-EXPORT int cuMemcpyDtoH_v2(void* to, uintptr_t from, size_t bytes) { DRIVER({ download(stream_of(nullptr), to, from, bytes, true); }); }
+EXPORT int cuMemcpyDtoH_v2(void* to, uintptr_t from, size_t bytes) {
+    DRIVER({ download(stream_of(nullptr), to, from, bytes, true); });
+}
 EXPORT int cuMemcpyDtoDAsync_v2(uintptr_t to, uintptr_t from, size_t bytes, void* stream) {
     DRIVER({ queue_copy(stream_of(stream), to, from, bytes); });
 }
 
-EXPORT int cuMemcpyPeerAsync(uintptr_t to, void* to_context, uintptr_t from, void* from_context, size_t bytes, void* stream) {
+EXPORT int cuMemcpyPeerAsync(uintptr_t to, void* to_context, uintptr_t from, void* from_context, size_t bytes,
+                             void* stream) {
     DRIVER({
-        REQUIRE(bytes == 0 || (owner_of(to) == &device_of(to_context) && owner_of(from) == &device_of(from_context)), INVALID_VALUE,
-                "a pointer is not of the context given for it");
+        REQUIRE(bytes == 0 || (owner_of(to) == &device_of(to_context) && owner_of(from) == &device_of(from_context)),
+                INVALID_VALUE, "a pointer is not of the context given for it");
         queue_copy(stream_of(stream), to, from, bytes);
     });
 }
 
-EXPORT int cuMemsetD8Async(uintptr_t to, u8 value, size_t count, void* stream) { DRIVER({ queue_fill(stream_of(stream), to, value, count); }); }
-EXPORT int cuMemsetD16Async(uintptr_t to, u16 value, size_t count, void* stream) { DRIVER({ queue_fill(stream_of(stream), to, value, count); }); }
-EXPORT int cuMemsetD32Async(uintptr_t to, u32 value, size_t count, void* stream) { DRIVER({ queue_fill(stream_of(stream), to, value, count); }); }
+EXPORT int cuMemsetD8Async(uintptr_t to, u8 value, size_t count, void* stream) {
+    DRIVER({ queue_fill(stream_of(stream), to, value, count); });
+}
+EXPORT int cuMemsetD16Async(uintptr_t to, u16 value, size_t count, void* stream) {
+    DRIVER({ queue_fill(stream_of(stream), to, value, count); });
+}
+EXPORT int cuMemsetD32Async(uintptr_t to, u32 value, size_t count, void* stream) {
+    DRIVER({ queue_fill(stream_of(stream), to, value, count); });
+}

@@ -1,8 +1,8 @@
 // NCCL, between processes or threads of one machine. Each message is a temporary file.
 //
-// An operation is two pieces of work on its stream. The first posts a message to every rank that takes part, as soon as the
-// stream gets there. The second waits for their messages and writes the result, as late as it may. As with NCCL, nothing
-// tells a rank that another has died: it waits until `ncclCommAbort`.
+// An operation is two pieces of work on its stream. The first posts a message to every rank that takes part, as soon as
+// the stream gets there. The second waits for their messages and writes the result, as late as it may. As with NCCL,
+// nothing tells a rank that another has died: it waits until `ncclCommAbort`.
 
 #include <glob.h>
 #include <sys/random.h>
@@ -42,7 +42,9 @@ struct Communicator {
 struct Agreement {
     u64 kind, count, type, reduction, root;
     bool operator==(const Agreement&) const = default;
-    std::string describe() const { return format("%s(count %lu, type %lu, op %lu, root %lu)", KIND_NAMES[kind], count, type, reduction, root); }
+    std::string describe() const {
+        return format("%s(count %lu, type %lu, op %lu, root %lu)", KIND_NAMES[kind], count, type, reduction, root);
+    }
 };
 
 struct Operation {
@@ -64,7 +66,9 @@ struct Operation {
         if (kind == SEND || (kind == REDUCE && root != communicator->rank)) return 0;
         return part_bytes() * (kind == ALL_GATHER ? communicator->size : 1);
     }
-    Agreement agreement() const { return {u64(std::min(kind, SEND)), count, u64(type), u64(reduction), kind >= SEND ? 0 : u64(root)}; }
+    Agreement agreement() const {
+        return {u64(std::min(kind, SEND)), count, u64(type), u64(reduction), kind >= SEND ? 0 : u64(root)};
+    }
 };
 
 auto& communicators = *new std::map<void*, std::shared_ptr<Communicator>>;
@@ -73,7 +77,8 @@ thread_local std::vector<Operation> grouped;
 thread_local std::vector<std::shared_ptr<Communicator>> joining;
 
 void post(const std::string& path, const std::string& bytes) {
-    REQUIRE(write_file(path + ".part", bytes) && !rename((path + ".part").c_str(), path.c_str()), SYSTEM_ERROR, "cannot write %s", path.c_str());
+    REQUIRE(write_file(path + ".part", bytes) && !rename((path + ".part").c_str(), path.c_str()), SYSTEM_ERROR,
+            "cannot write %s", path.c_str());
 }
 bool has_come(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 std::string take(const std::string& path) {
@@ -84,25 +89,38 @@ std::string take(const std::string& path) {
 
 char* opened(const Operation& operation, uintptr_t address, size_t bytes) {
     std::string problem = open_range(operation.communicator->device, address, bytes);
-    REQUIRE(problem.empty(), ILLEGAL_ADDRESS, "nccl%s: %zu bytes at %#zx: %s", KIND_NAMES[operation.kind], bytes, address, problem.c_str());
-    REQUIRE(!bytes || address % TYPE_SIZES[operation.type] == 0, MISALIGNED_ADDRESS, "nccl%s: %#zx is misaligned", KIND_NAMES[operation.kind], address);
+    REQUIRE(problem.empty(), ILLEGAL_ADDRESS, "nccl%s: %zu bytes at %#zx: %s", KIND_NAMES[operation.kind], bytes,
+            address, problem.c_str());
+    REQUIRE(!bytes || address % TYPE_SIZES[operation.type] == 0, MISALIGNED_ADDRESS, "nccl%s: %#zx is misaligned",
+            KIND_NAMES[operation.kind], address);
     return (char*)address;
 }
 
 // As in NCCL, each partial result is rounded to the type.
-template <class T, class Wide = T> void reduce_as(char* output, const std::vector<const char*>& parts, size_t count, int reduction) {
+template <class T, class Wide = T>
+void reduce_as(char* output, const std::vector<const char*>& parts, size_t count, int reduction) {
     for (size_t i = 0; i < count; i++) {
         Wide total = ((const T*)parts[0])[i];
         for (size_t rank = 1; rank < parts.size(); rank++) {
             Wide x = ((const T*)parts[rank])[i];
-            total = T(reduction == PRODUCT ? total * x : reduction == MAXIMUM ? std::max(total, x) : reduction == MINIMUM ? std::min(total, x) : total + x);
+            total = T(reduction == PRODUCT   ? total * x
+                      : reduction == MAXIMUM ? std::max(total, x)
+                      : reduction == MINIMUM ? std::min(total, x)
+                                             : total + x);
         }
         ((T*)output)[i] = T(reduction == AVERAGE ? total / Wide(parts.size()) : total);
     }
 }
-constexpr decltype(&reduce_as<u8>) REDUCERS[] = {
-    reduce_as<int8_t, int>, reduce_as<u8, int>,         reduce_as<int>,   reduce_as<u32>,    reduce_as<i64>,
-    reduce_as<u64>,         reduce_as<_Float16, float>, reduce_as<float>, reduce_as<double>, reduce_as<BFloat16, float>};
+constexpr decltype(&reduce_as<u8>) REDUCERS[] = {reduce_as<int8_t, int>,
+                                                 reduce_as<u8, int>,
+                                                 reduce_as<int>,
+                                                 reduce_as<u32>,
+                                                 reduce_as<i64>,
+                                                 reduce_as<u64>,
+                                                 reduce_as<_Float16, float>,
+                                                 reduce_as<float>,
+                                                 reduce_as<double>,
+                                                 reduce_as<BFloat16, float>};
 
 void start(const Operation& operation) {
     if (operation.communicator->aborted) return;
@@ -121,11 +139,12 @@ void complete(const Operation& operation) {
     for (auto& path : operation.incoming) {
         const char* message = messages.emplace_back(take(path)).data();
         if (auto& theirs = *(const Agreement*)message; theirs != operation.agreement()) {
-            fprintf(stderr, "cuda-sim: rank %d called %s, and another %s. NCCL would hang, or give wrong numbers.\n", communicator.rank,
-                    operation.agreement().describe().c_str(), theirs.describe().c_str());
+            fprintf(stderr, "cuda-sim: rank %d called %s, and another %s. NCCL would hang, or give wrong numbers.\n",
+                    communicator.rank, operation.agreement().describe().c_str(), theirs.describe().c_str());
             communicator.error = BAD_USAGE;
         }
-        parts.push_back(message + sizeof(Agreement) + (operation.kind == REDUCE_SCATTER ? communicator.rank * part : 0));
+        parts.push_back(message + sizeof(Agreement) +
+                        (operation.kind == REDUCE_SCATTER ? communicator.rank * part : 0));
     }
     if (communicator.error || operation.output_bytes() == 0) return;
     char* output = opened(operation, operation.output, operation.output_bytes());
@@ -156,9 +175,12 @@ void end_group() {
         hurry(stream_of(operation.stream));
     }
     for (Operation& operation : operations)
-        enqueue(stream_of(operation.stream), [operation] { complete(operation); }, [operation] {
-            return operation.communicator->aborted || std::all_of(operation.incoming.begin(), operation.incoming.end(), has_come);
-        });
+        enqueue(
+            stream_of(operation.stream), [operation] { complete(operation); },
+            [operation] {
+                return operation.communicator->aborted ||
+                       std::all_of(operation.incoming.begin(), operation.incoming.end(), has_come);
+            });
 }
 
 std::shared_ptr<Communicator> communicator_of(void* handle) {
@@ -177,9 +199,11 @@ void submit(Operation operation, void* handle, void* stream_handle) {
     REQUIRE(unsigned(operation.reduction) <= AVERAGE, BAD_ARGUMENT, "invalid reduction %d", operation.reduction);
     REQUIRE(operation.root >= 0 && operation.root < communicator.size, BAD_ARGUMENT, "no rank %d", operation.root);
     // The buffers are apart, or in the one arrangement that NCCL calls in place.
-    size_t in = operation.input_bytes(), out = operation.output_bytes(), own = communicator.rank * operation.part_bytes();
+    size_t in = operation.input_bytes(), out = operation.output_bytes(),
+           own = communicator.rank * operation.part_bytes();
     REQUIRE(!in || !out || operation.input + in <= operation.output || operation.output + out <= operation.input ||
-                operation.input + (operation.kind == REDUCE_SCATTER ? own : 0) == operation.output + (operation.kind == ALL_GATHER ? own : 0),
+                operation.input + (operation.kind == REDUCE_SCATTER ? own : 0) ==
+                    operation.output + (operation.kind == ALL_GATHER ? own : 0),
             BAD_ARGUMENT, "the buffers overlap");
     if (operation.kind >= SEND) {
         bool sends = operation.kind == SEND;
@@ -214,7 +238,8 @@ int translate(int status) { return status == NOT_INITIALIZED || status > BAD_USA
 EXPORT int ncclGetVersion(int* version) { return *version = VERSION, SUCCESS; }
 EXPORT const char* ncclGetLastError(void*) { return ""; }
 EXPORT const char* ncclGetErrorString(int status) {
-    static const char* const TEXTS[] = {"no error", "unhandled cuda error", "unhandled system error", "internal error", "invalid argument", "invalid usage"};
+    static const char* const TEXTS[] = {"no error",       "unhandled cuda error", "unhandled system error",
+                                        "internal error", "invalid argument",     "invalid usage"};
     return size_t(status) < std::size(TEXTS) ? TEXTS[status] : "unknown result code";
 }
 
@@ -222,7 +247,10 @@ EXPORT int ncclGetUniqueId(UniqueId* id) {
     u64 random;
     *id = {};
     if (getrandom(&random, sizeof random, 0) < 0) return SYSTEM_ERROR;
-    return snprintf(id->prefix, sizeof id->prefix, "%s/cuda-sim-nccl-%016lx", getenv("TMPDIR") ?: "/tmp", random) < int(sizeof id->prefix) ? SUCCESS : SYSTEM_ERROR;
+    return snprintf(id->prefix, sizeof id->prefix, "%s/cuda-sim-nccl-%016lx", getenv("TMPDIR") ?: "/tmp", random) <
+                   int(sizeof id->prefix)
+               ? SUCCESS
+               : SYSTEM_ERROR;
 }
 
 EXPORT int ncclCommInitRank(void** handle, int size, UniqueId id, int rank) {
@@ -231,18 +259,29 @@ EXPORT int ncclCommInitRank(void** handle, int size, UniqueId id, int rank) {
         std::string prefix(id.prefix, strnlen(id.prefix, sizeof id.prefix));
         REQUIRE(prefix.find("/cuda-sim-nccl-") != prefix.npos, BAD_ARGUMENT, "the id is not from ncclGetUniqueId");
         auto communicator = std::make_shared<Communicator>(prefix, rank, size, &current_device());
-        for (int peer = 0; peer < size; peer++) post(communicator->next_message(true, peer, "join"), std::to_string(current_device().physical));
+        for (int peer = 0; peer < size; peer++)
+            post(communicator->next_message(true, peer, "join"), std::to_string(current_device().physical));
         joining.push_back(communicator);
         if (group_depth == 0) end_group();
         communicators[*handle = communicator.get()] = communicator;
     });
 }
 
-EXPORT int ncclCommDestroy(void* handle) { NCCL({ destroy(handle, false); }); }
-EXPORT int ncclCommAbort(void* handle) { NCCL({ destroy(handle, true); }); }
-EXPORT int ncclCommGetAsyncError(void* handle, int* error) { NCCL({ *error = communicator_of(handle)->error; }); }
-EXPORT int ncclCommCount(void* handle, int* size) { NCCL({ *size = communicator_of(handle)->size; }); }
-EXPORT int ncclCommUserRank(void* handle, int* rank) { NCCL({ *rank = communicator_of(handle)->rank; }); }
+EXPORT int ncclCommDestroy(void* handle) {
+    NCCL({ destroy(handle, false); });
+}
+EXPORT int ncclCommAbort(void* handle) {
+    NCCL({ destroy(handle, true); });
+}
+EXPORT int ncclCommGetAsyncError(void* handle, int* error) {
+    NCCL({ *error = communicator_of(handle)->error; });
+}
+EXPORT int ncclCommCount(void* handle, int* size) {
+    NCCL({ *size = communicator_of(handle)->size; });
+}
+EXPORT int ncclCommUserRank(void* handle, int* rank) {
+    NCCL({ *rank = communicator_of(handle)->rank; });
+}
 
 EXPORT int ncclGroupStart() { return group_depth++, SUCCESS; }
 EXPORT int ncclGroupEnd() {
@@ -252,19 +291,22 @@ EXPORT int ncclGroupEnd() {
     });
 }
 
-EXPORT int ncclAllReduce(uintptr_t in, uintptr_t out, size_t count, int type, int reduction, void* handle, void* stream) {
+EXPORT int ncclAllReduce(uintptr_t in, uintptr_t out, size_t count, int type, int reduction, void* handle,
+                         void* stream) {
     NCCL({ submit({ALL_REDUCE, in, out, count, type, reduction, 0}, handle, stream); });
 }
 EXPORT int ncclBroadcast(uintptr_t in, uintptr_t out, size_t count, int type, int root, void* handle, void* stream) {
     NCCL({ submit({BROADCAST, in, out, count, type, SUM, root}, handle, stream); });
 }
-EXPORT int ncclReduce(uintptr_t in, uintptr_t out, size_t count, int type, int reduction, int root, void* handle, void* stream) {
+EXPORT int ncclReduce(uintptr_t in, uintptr_t out, size_t count, int type, int reduction, int root, void* handle,
+                      void* stream) {
     NCCL({ submit({REDUCE, in, out, count, type, reduction, root}, handle, stream); });
 }
 EXPORT int ncclAllGather(uintptr_t in, uintptr_t out, size_t count, int type, void* handle, void* stream) {
     NCCL({ submit({ALL_GATHER, in, out, count, type, SUM, 0}, handle, stream); });
 }
-EXPORT int ncclReduceScatter(uintptr_t in, uintptr_t out, size_t count, int type, int reduction, void* handle, void* stream) {
+EXPORT int ncclReduceScatter(uintptr_t in, uintptr_t out, size_t count, int type, int reduction, void* handle,
+                             void* stream) {
     NCCL({ submit({REDUCE_SCATTER, in, out, count, type, reduction, 0}, handle, stream); });
 }
 EXPORT int ncclSend(uintptr_t in, size_t count, int type, int peer, void* handle, void* stream) {

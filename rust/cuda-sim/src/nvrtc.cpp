@@ -9,18 +9,54 @@
 
 namespace nvrtc {
 
-enum Status { SUCCESS, INVALID_INPUT = 3, INVALID_PROGRAM, INVALID_OPTION, COMPILATION, NAME_AFTER_COMPILATION = 8, NOT_COMPILED, NAME_NOT_VALID, INTERNAL };
+enum Status {
+    SUCCESS,
+    INVALID_INPUT = 3,
+    INVALID_PROGRAM,
+    INVALID_OPTION,
+    COMPILATION,
+    NAME_AFTER_COMPILATION = 8,
+    NOT_COMPILED,
+    NAME_NOT_VALID,
+    INTERNAL
+};
 constexpr int ARCHITECTURES[] = {75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
 
 const char* const COMPILER[] = {
-    "g++", "-c", "-pipe", "-x", "c++", "-std=c++17", "-nostdinc", "-DRUSHLIGHT_SIM", "-O1", "-w", "-fmax-errors=5",
+    "g++",
+    "-c",
+    "-pipe",
+    "-x",
+    "c++",
+    "-std=c++17",
+    "-nostdinc",
+    "-DRUSHLIGHT_SIM",
+    "-O1",
+    "-w",
+    "-fmax-errors=5",
     // What module.cpp can link.
-    "-fPIC", "-fno-plt", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections", "-fno-exceptions", "-fno-rtti",
-    "-fno-threadsafe-statics", "-fno-asynchronous-unwind-tables", "-fno-stack-protector", "-fcf-protection=none",
+    "-fPIC",
+    "-fno-plt",
+    "-fvisibility=hidden",
+    "-ffunction-sections",
+    "-fdata-sections",
+    "-fno-exceptions",
+    "-fno-rtti",
+    "-fno-threadsafe-statics",
+    "-fno-asynchronous-unwind-tables",
+    "-fno-stack-protector",
+    "-fcf-protection=none",
     // Another thread may change a shared variable during any barrier.
-    "-fno-ipa-reference", "-fno-ipa-reference-addressable", "-fno-strict-aliasing", "-fno-math-errno", "-fwrapv", "-march=native",
+    "-fno-ipa-reference",
+    "-fno-ipa-reference-addressable",
+    "-fno-strict-aliasing",
+    "-fno-math-errno",
+    "-fwrapv",
+    "-march=native",
     // The checks that threads.cpp answers.
-    "-fsanitize=thread,alignment,integer-divide-by-zero", "-fno-sanitize-recover=all", "--param=tsan-instrument-func-entry-exit=0",
+    "-fsanitize=thread,alignment,integer-divide-by-zero",
+    "-fno-sanitize-recover=all",
+    "--param=tsan-instrument-func-entry-exit=0",
 };
 
 struct File {
@@ -72,7 +108,8 @@ bool run_in(const Folder& folder, std::vector<std::string> command) {
     posix_spawn_file_actions_destroy(&actions);
     REQUIRE(error == 0, INTERNAL, "cannot run g++: %s", strerror(error));
     int status = -1;
-    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {}
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+    }
     return status == 0;
 }
 
@@ -82,11 +119,13 @@ std::string build_object(const std::vector<File>& files, std::vector<std::string
     REQUIRE(!cache.empty(), INTERNAL, "RUSHLIGHT_SIM_CACHE is not set: use rust/cuda-sim/run");
     for (auto& argument : command) inputs += argument + '\0';
     for (auto& file : files) inputs += file.name + '\0' + file.text + '\0';
-    std::string cached = cache + format("/%016lx%016zx.o", checksum(inputs.data(), inputs.size()), std::hash<std::string>()(inputs));
+    std::string cached =
+        cache + format("/%016lx%016zx.o", checksum(inputs.data(), inputs.size()), std::hash<std::string>()(inputs));
     if (std::string object = read_file(cached); !object.empty()) return object;
 
     Folder folder(cache);
-    for (auto& file : files) REQUIRE(write_file(folder.file(file.name), file.text), INTERNAL, "cannot write %s", file.name.c_str());
+    for (auto& file : files)
+        REQUIRE(write_file(folder.file(file.name), file.text), INTERNAL, "cannot write %s", file.name.c_str());
     command.insert(command.end(), {"-I.", "-include", prelude_path(), files[0].name, "-o", "object"});
     bool succeeded = run_in(folder, command);
     log = read_file(folder.file("log"));
@@ -102,17 +141,20 @@ void compile(Program& program, const std::vector<std::string>& options) {
     program.is_ptx = true;
     for (const std::string& option : options) {
         auto is_any = [&](std::initializer_list<const char*> starts) {
-            return std::any_of(starts.begin(), starts.end(), [&](const char* start) { return option.starts_with(start); });
+            return std::any_of(starts.begin(), starts.end(),
+                               [&](const char* start) { return option.starts_with(start); });
         };
         if (is_any({"--gpu-architecture=", "-arch="})) {
             architecture = atoi(option.c_str() + option.find('_') + 1);
             program.is_ptx = option.find("=sm_") == option.npos;
-            REQUIRE(std::count(std::begin(ARCHITECTURES), std::end(ARCHITECTURES), architecture), INVALID_OPTION, "invalid value in %s", option.c_str());
+            REQUIRE(std::count(std::begin(ARCHITECTURES), std::end(ARCHITECTURES), architecture), INVALID_OPTION,
+                    "invalid value in %s", option.c_str());
         } else if (is_any({"-D"})) {
             command.push_back(option);
         } else {
-            REQUIRE(is_any({"--std=c++17", "-std=c++17", "--fmad=", "-default-device", "--device-as-default-execution-space", "-lineinfo",
-                            "--generate-line-info", "--minimal", "-minimal", "--no-cache", "--extra-device-vectorization", "--restrict"}),
+            REQUIRE(is_any({"--std=c++17", "-std=c++17", "--fmad=", "-default-device",
+                            "--device-as-default-execution-space", "-lineinfo", "--generate-line-info", "--minimal",
+                            "-minimal", "--no-cache", "--extra-device-vectorization", "--restrict"}),
                     INVALID_OPTION, "the option %s is not simulated", option.c_str());
         }
     }
@@ -154,7 +196,8 @@ EXPORT const char* nvrtcGetErrorString(int status) {
     }
 }
 
-EXPORT int nvrtcCreateProgram(Program** out, const char* source, const char* name, int count, const char** headers, const char** names) {
+EXPORT int nvrtcCreateProgram(Program** out, const char* source, const char* name, int count, const char** headers,
+                              const char** names) {
     if (!out || !source || count < 0 || (count && !(headers && names))) return INVALID_INPUT;
     auto last_part = [](const char* path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; };
     *out = new Program;
@@ -190,7 +233,8 @@ EXPORT int nvrtcCompileProgram(Program* program, int count, const char** options
 EXPORT int nvrtcGetLoweredName(Program* program, const char* expression, const char** name) {
     if (!program) return INVALID_PROGRAM;
     if (program->image.empty()) return NOT_COMPILED;
-    size_t index = std::find(program->expressions.begin(), program->expressions.end(), expression) - program->expressions.begin();
+    size_t index =
+        std::find(program->expressions.begin(), program->expressions.end(), expression) - program->expressions.begin();
     if (index == program->expressions.size()) return NAME_NOT_VALID;
     *name = program->lowered_names[index].c_str();
     return SUCCESS;
@@ -199,7 +243,9 @@ EXPORT int nvrtcGetLoweredName(Program* program, const char* expression, const c
 EXPORT int nvrtcGetProgramLogSize(Program* program, size_t* size) {
     return give_size(program, size, [](const Program& p) { return p.log.size() + 1; });
 }
-EXPORT int nvrtcGetProgramLog(Program* program, char* log) { return program ? (strcpy(log, program->log.c_str()), SUCCESS) : INVALID_PROGRAM; }
+EXPORT int nvrtcGetProgramLog(Program* program, char* log) {
+    return program ? (strcpy(log, program->log.c_str()), SUCCESS) : INVALID_PROGRAM;
+}
 
 // A virtual architecture has no binary.
 EXPORT int nvrtcGetCUBINSize(Program* program, size_t* size) {
@@ -208,7 +254,11 @@ EXPORT int nvrtcGetCUBINSize(Program* program, size_t* size) {
 EXPORT int nvrtcGetPTXSize(Program* program, size_t* size) {
     return give_size(program, size, [](const Program& p) { return p.image.size(); });
 }
-EXPORT int nvrtcGetPTX(Program* program, char* out) { return program ? (program->image.copy(out, program->image.size()), SUCCESS) : INVALID_PROGRAM; }
-EXPORT int nvrtcGetCUBIN(Program* program, char* out) { return program && program->is_ptx ? SUCCESS : nvrtcGetPTX(program, out); }
+EXPORT int nvrtcGetPTX(Program* program, char* out) {
+    return program ? (program->image.copy(out, program->image.size()), SUCCESS) : INVALID_PROGRAM;
+}
+EXPORT int nvrtcGetCUBIN(Program* program, char* out) {
+    return program && program->is_ptx ? SUCCESS : nvrtcGetPTX(program, out);
+}
 
 }  // namespace nvrtc

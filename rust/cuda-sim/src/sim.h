@@ -28,25 +28,25 @@ using u32 = uint32_t;
 using u64 = uint64_t;
 using i64 = int64_t;
 
-#define DRIVER_ERRORS(X)                                                                       \
-    X(INVALID_VALUE, 1, "invalid argument")                                                    \
-    X(OUT_OF_MEMORY, 2, "out of memory")                                                       \
-    X(NOT_INITIALIZED, 3, "initialization error")                                              \
-    X(NO_DEVICE, 100, "no CUDA-capable device is detected")                                    \
-    X(INVALID_DEVICE, 101, "invalid device ordinal")                                           \
-    X(INVALID_IMAGE, 200, "device kernel image is invalid")                                    \
-    X(INVALID_CONTEXT, 201, "invalid device context")                                          \
-    X(NO_BINARY_FOR_GPU, 209, "no kernel image is available for execution on the device")      \
-    X(PEER_ACCESS_UNSUPPORTED, 217, "peer access is not supported between these two devices")  \
-    X(INVALID_HANDLE, 400, "invalid resource handle")                                          \
-    X(NOT_FOUND, 500, "named symbol not found")                                                \
-    X(NOT_READY, 600, "device not ready")                                                      \
-    X(ILLEGAL_ADDRESS, 700, "an illegal memory access was encountered")                        \
-    X(LAUNCH_OUT_OF_RESOURCES, 701, "too many resources requested for launch")                 \
-    X(PEER_ACCESS_ALREADY_ENABLED, 704, "peer access is already enabled")                      \
+#define DRIVER_ERRORS(X)                                                                                  \
+    X(INVALID_VALUE, 1, "invalid argument")                                                               \
+    X(OUT_OF_MEMORY, 2, "out of memory")                                                                  \
+    X(NOT_INITIALIZED, 3, "initialization error")                                                         \
+    X(NO_DEVICE, 100, "no CUDA-capable device is detected")                                               \
+    X(INVALID_DEVICE, 101, "invalid device ordinal")                                                      \
+    X(INVALID_IMAGE, 200, "device kernel image is invalid")                                               \
+    X(INVALID_CONTEXT, 201, "invalid device context")                                                     \
+    X(NO_BINARY_FOR_GPU, 209, "no kernel image is available for execution on the device")                 \
+    X(PEER_ACCESS_UNSUPPORTED, 217, "peer access is not supported between these two devices")             \
+    X(INVALID_HANDLE, 400, "invalid resource handle")                                                     \
+    X(NOT_FOUND, 500, "named symbol not found")                                                           \
+    X(NOT_READY, 600, "device not ready")                                                                 \
+    X(ILLEGAL_ADDRESS, 700, "an illegal memory access was encountered")                                   \
+    X(LAUNCH_OUT_OF_RESOURCES, 701, "too many resources requested for launch")                            \
+    X(PEER_ACCESS_ALREADY_ENABLED, 704, "peer access is already enabled")                                 \
     X(HOST_MEMORY_ALREADY_REGISTERED, 712, "part or all of the requested memory range is already mapped") \
     X(HOST_MEMORY_NOT_REGISTERED, 713, "pointer does not correspond to a registered memory region")       \
-    X(MISALIGNED_ADDRESS, 716, "misaligned address")                                           \
+    X(MISALIGNED_ADDRESS, 716, "misaligned address")                                                      \
     X(LAUNCH_FAILED, 719, "unspecified launch failure")
 
 enum DriverError {
@@ -63,13 +63,14 @@ struct Refusal {
 
 std::string format(const char* pattern, ...) __attribute__((format(printf, 1, 2)));
 #define REQUIRE(condition, status, ...) \
-    if (!(condition)) throw Refusal { status, format(__VA_ARGS__) }
+    if (!(condition)) throw Refusal(status, format(__VA_ARGS__))
 
 // A number from the environment.
 long setting(const char* name, long otherwise);
 
-#define COUNTERS(X) \
-    X(synchronizations) X(launches) X(products) X(allocations) X(bytes_to_host) X(bytes_to_device) X(pageable_uploads) X(compilations)
+#define COUNTERS(X)     \
+    X(synchronizations) \
+    X(launches) X(products) X(allocations) X(bytes_to_host) X(bytes_to_device) X(pageable_uploads) X(compilations)
 struct Counters {
 #define X(name) u64 name = 0;
     COUNTERS(X)
@@ -111,7 +112,8 @@ void require_sound(const Device& device);
 struct Body {
     const void* lambda;
     void (*call)(const void*);
-    template <class F> Body(const F& f) : lambda(&f), call([](const void* p) { (*static_cast<const F*>(p))(); }) {}
+    template <class F>
+    Body(const F& f) : lambda(&f), call([](const void* p) { (*static_cast<const F*>(p))(); }) {}
 };
 // Runs an entry point's body under the lock, and turns a refusal into its status.
 int enter(const char* name, Body body);

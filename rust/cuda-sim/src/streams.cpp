@@ -82,7 +82,8 @@ void push(Stream& stream, Stream::Work work) {
     if (stream.blocking) work.after.push_back(default_stream.end());
     if (&stream == &default_stream)
         for (auto& [handle, other] : streams)
-            if (other->device == stream.device && other->blocking && !other->queue.empty()) work.after.push_back(other->end());
+            if (other->device == stream.device && other->blocking && !other->queue.empty())
+                work.after.push_back(other->end());
     stream.queue.push_back(std::move(work));
     if (stream.queue.size() > QUEUE_LIMIT) run_until({stream.shared_from_this(), stream.done + 1});
     if (hardware.launch_blocking) {
@@ -130,7 +131,9 @@ Stream& stream_of(void* handle) {
 }
 
 Device& device_of(Stream& stream) { return *stream.device; }
-void enqueue(Stream& stream, std::function<void()> work, std::function<bool()> ready) { push(stream, {{}, std::move(work), std::move(ready)}); }
+void enqueue(Stream& stream, std::function<void()> work, std::function<bool()> ready) {
+    push(stream, {{}, std::move(work), std::move(ready)});
+}
 void finish(Stream& stream) { run_until(stream.end()); }
 void finish(Device& device) { finish_streams(&device); }
 void finish_everything() { finish_streams(nullptr); }
@@ -159,7 +162,9 @@ EXPORT int cuStreamCreateWithPriority(void** stream, unsigned flags, int priorit
     });
 }
 EXPORT int cuStreamCreate(void** stream, unsigned flags) { return cuStreamCreateWithPriority(stream, flags, 0); }
-EXPORT int cuStreamGetPriority(void* stream, int* priority) { DRIVER({ *priority = stream_of(stream).priority; }); }
+EXPORT int cuStreamGetPriority(void* stream, int* priority) {
+    DRIVER({ *priority = stream_of(stream).priority; });
+}
 
 EXPORT int cuCtxGetStreamPriorityRange(int* least, int* greatest) {
     DRIVER({
@@ -184,7 +189,9 @@ EXPORT int cuStreamSynchronize(void* handle) {
         synchronize(stream.end(), *stream.device);
     });
 }
-EXPORT int cuStreamQuery(void* stream) { DRIVER({ query(stream_of(stream).end(), *stream_of(stream).device); }); }
+EXPORT int cuStreamQuery(void* stream) {
+    DRIVER({ query(stream_of(stream).end(), *stream_of(stream).device); });
+}
 
 EXPORT int cuStreamWaitEvent(void* stream, void* event, unsigned flags) {
     DRIVER({
@@ -201,7 +208,9 @@ EXPORT int cuEventCreate(void** handle, unsigned flags) {
         events[*handle] = std::move(event);
     });
 }
-EXPORT int cuEventDestroy_v2(void* event) { DRIVER({ events.erase(&event_of(event)); }); }
+EXPORT int cuEventDestroy_v2(void* event) {
+    DRIVER({ events.erase(&event_of(event)); });
+}
 
 EXPORT int cuEventRecord(void* handle, void* stream_handle) {
     DRIVER({
@@ -218,8 +227,12 @@ EXPORT int cuEventRecord(void* handle, void* stream_handle) {
         event.mark = stream.end();
     });
 }
-EXPORT int cuEventQuery(void* event) { DRIVER({ query(event_of(event).mark, *event_of(event).device); }); }
-EXPORT int cuEventSynchronize(void* event) { DRIVER({ synchronize(event_of(event).mark, *event_of(event).device); }); }
+EXPORT int cuEventQuery(void* event) {
+    DRIVER({ query(event_of(event).mark, *event_of(event).device); });
+}
+EXPORT int cuEventSynchronize(void* event) {
+    DRIVER({ synchronize(event_of(event).mark, *event_of(event).device); });
+}
 
 EXPORT int cuEventElapsedTime_v2(float* milliseconds, void* first, void* second) {
     DRIVER({
@@ -231,4 +244,6 @@ EXPORT int cuEventElapsedTime_v2(float* milliseconds, void* first, void* second)
         *milliseconds = *end.milliseconds - *start.milliseconds;
     });
 }
-EXPORT int cuEventElapsedTime(float* milliseconds, void* start, void* end) { return cuEventElapsedTime_v2(milliseconds, start, end); }
+EXPORT int cuEventElapsedTime(float* milliseconds, void* start, void* end) {
+    return cuEventElapsedTime_v2(milliseconds, start, end);
+}

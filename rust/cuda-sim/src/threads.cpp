@@ -74,8 +74,9 @@ struct {
 } barrier;
 
 [[noreturn, gnu::cold]] void fail(int status, const std::string& what) {
-    kernel_fault = new Refusal{status, format("%s, block (%u, %u, %u), thread (%u, %u, %u): %s", running->function->entry->name, block_index.x,
-                                              block_index.y, block_index.z, thread_index.x, thread_index.y, thread_index.z, what.c_str())};
+    kernel_fault = new Refusal{
+        status, format("%s, block (%u, %u, %u), thread (%u, %u, %u): %s", running->function->entry->name, block_index.x,
+                       block_index.y, block_index.z, thread_index.x, thread_index.y, thread_index.z, what.c_str())};
     void* abandoned;
     switch_fiber(&abandoned, host_stack_pointer);
     __builtin_unreachable();
@@ -93,17 +94,21 @@ inline bool unordered(u64 access, u64 met_warp_at) {
 }
 
 [[noreturn, gnu::cold]] void fail_race(Access access, const char* done, u64 other) {
-    fail(LAUNCH_FAILED, format("missing barrier: %s of shared memory that thread %u %s", ACCESS_NAMES[access], u32(other % MAX_THREADS), done));
+    fail(LAUNCH_FAILED, format("missing barrier: %s of shared memory that thread %u %s", ACCESS_NAMES[access],
+                               u32(other % MAX_THREADS), done));
 }
 
 [[gnu::noinline]] void check_shared(size_t offset, size_t bytes, Access access) {
     size_t last = offset + bytes - 1;
-    if (last >= shared_bytes || (offset < static_shared_span && !(is_shared_variable[offset] && last < static_shared_span && is_shared_variable[last])))
+    if (last >= shared_bytes ||
+        (offset < static_shared_span &&
+         !(is_shared_variable[offset] && last < static_shared_span && is_shared_variable[last])))
         fail(ILLEGAL_ADDRESS, format("%s of %zu bytes outside the shared variables", ACCESS_NAMES[access], bytes));
     const Fiber& fiber = fibers[thread];
     for (; offset <= last; offset += 4) {
         Shadow& shadow = shadows[offset % 4 * SHADOW_PLANE + offset / 4];
-        // Several threads may write one place, as they do to raise a flag. Only `__syncwarp` makes a write visible to the warp.
+        // Several threads may write one place, as they do to raise a flag. Only `__syncwarp` makes a write visible to
+        // the warp.
         if (access != WRITE && unordered(shadow.write, fiber.synced_at)) fail_race(access, "wrote", shadow.write);
         bool read_by_another = unordered(shadow.read, fiber.met_at);
         if (access != READ && read_by_another) fail_race(access, "read", shadow.read);
@@ -118,7 +123,9 @@ inline bool unordered(u64 access, u64 met_warp_at) {
     if (address - shared_start < module.mapping_bytes - (module.shared - module.mapping))
         fail(ILLEGAL_ADDRESS, format("%s of %zu bytes past the end of shared memory", ACCESS_NAMES[access], bytes));
     std::string problem = open_range(module.device, address, bytes);
-    if (!problem.empty()) fail(ILLEGAL_ADDRESS, format("%s of %zu bytes at %#zx: %s", ACCESS_NAMES[access], bytes, address, problem.c_str()));
+    if (!problem.empty())
+        fail(ILLEGAL_ADDRESS,
+             format("%s of %zu bytes at %#zx: %s", ACCESS_NAMES[access], bytes, address, problem.c_str()));
 }
 
 [[gnu::always_inline]] inline void check(uintptr_t address, size_t bytes, Access access) {
@@ -129,8 +136,12 @@ inline bool unordered(u64 access, u64 met_warp_at) {
     check_elsewhere(address, bytes, access);
 }
 
-template <Access access, size_t bytes> void check_sized(uintptr_t address) { check(address, bytes, access); }
-template <Access access> void check_range(uintptr_t address, size_t bytes) {
+template <Access access, size_t bytes>
+void check_sized(uintptr_t address) {
+    check(address, bytes, access);
+}
+template <Access access>
+void check_range(uintptr_t address, size_t bytes) {
     if (bytes) check(address, bytes, access);
 }
 
@@ -159,7 +170,9 @@ struct SourceLine {
 void misaligned(const SourceLine* at, uintptr_t address) {
     fail(MISALIGNED_ADDRESS, format("%s:%u: a misaligned access at %#zx", at->file, at->line, address));
 }
-void bad_division(const SourceLine* at) { fail(LAUNCH_FAILED, format("%s:%u: an integer division by zero", at->file, at->line)); }
+void bad_division(const SourceLine* at) {
+    fail(LAUNCH_FAILED, format("%s:%u: an integer division by zero", at->file, at->line));
+}
 void trap() { fail(LAUNCH_FAILED, "a trap"); }
 void* dynamic_shared() { return (char*)shared_start + static_shared_span; }
 
@@ -167,7 +180,8 @@ void* dynamic_shared() { return (char*)shared_start + static_shared_span; }
 
 void release_barrier() {
     if (barrier.arrived != thread_count)
-        fail(LAUNCH_FAILED, format("divergent barrier: only %u of %u threads reach the one on line %d", barrier.arrived, thread_count, barrier.line));
+        fail(LAUNCH_FAILED, format("divergent barrier: only %u of %u threads reach the one on line %d", barrier.arrived,
+                                   thread_count, barrier.line));
     barrier = {0, 0, 0, barrier.count};
     block_synced_at = now += MAX_THREADS;
     for (u32 warp = 0; warp * 32 < thread_count; warp++) warps[warp].ready = ~warps[warp].gone;
@@ -178,7 +192,8 @@ inline void switch_from(void** from) {
     u32 warp = thread / 32;
     while (!warps[warp].ready) {
         if (warps[warp].waiting)
-            fail(LAUNCH_FAILED, format("divergent warp: lanes %#x of warp %u wait for lanes that never come", warps[warp].waiting, warp));
+            fail(LAUNCH_FAILED, format("divergent warp: lanes %#x of warp %u wait for lanes that never come",
+                                       warps[warp].waiting, warp));
         if (++warp * 32 < thread_count) continue;
         if (!barrier.arrived) return switch_fiber(from, host_stack_pointer);
         release_barrier();
@@ -211,19 +226,21 @@ int source_lane(int lane, int description) {
     }
 }
 
-#define FOR_LANES(lane, set) for (u32 rest_##lane = (set), lane; rest_##lane && (lane = __builtin_ctz(rest_##lane), true); rest_##lane &= rest_##lane - 1)
+#define FOR_LANES(lane, set)                                                                      \
+    for (u32 rest_##lane = (set), lane; rest_##lane && (lane = __builtin_ctz(rest_##lane), true); \
+         rest_##lane &= rest_##lane - 1)
 
 // Ends the warp function that `caller` waits in, if every living lane of its mask has come.
 void complete_collective(Warp& warp, const Fiber& caller) {
     Fiber* lanes = fibers + thread / 32 * 32;
     u32 members = caller.mask & ~warp.gone, ballot = 0;
     if (members & ~warp.waiting) return;
-    FOR_LANES(lane, members) {
+    FOR_LANES (lane, members) {
         if (lanes[lane].mask != caller.mask || lanes[lane].kind != caller.kind) return;
         ballot |= u32(lanes[lane].value & 1) << lane;
     }
     now += MAX_THREADS;
-    FOR_LANES(lane, members) {
+    FOR_LANES (lane, members) {
         Fiber& fiber = lanes[lane];
         fiber.met_at = now;
         switch (caller.kind) {
@@ -232,7 +249,7 @@ void complete_collective(Warp& warp, const Fiber& caller) {
             case BALLOT: fiber.result = ballot; break;
             default:
                 fiber.result = 0;
-                FOR_LANES(other, members) fiber.result |= u64(lanes[other].value == fiber.value) << other;
+                FOR_LANES (other, members) fiber.result |= u64(lanes[other].value == fiber.value) << other;
         }
     }
     warp.waiting &= ~members;
@@ -243,7 +260,8 @@ u64 join_collective(int kind, u32 mask, u64 value, int description) {
     Fiber& fiber = fibers[thread];
     Warp& warp = warps[thread / 32];
     u32 lane = thread % 32;
-    if (!(mask >> lane & 1)) fail(LAUNCH_FAILED, format("a warp function's mask %#x leaves out the lane that calls it", mask));
+    if (!(mask >> lane & 1))
+        fail(LAUNCH_FAILED, format("a warp function's mask %#x leaves out the lane that calls it", mask));
     fiber.mask = mask, fiber.kind = kind, fiber.value = value;
     if (kind == SHUFFLE) fiber.source = source_lane(lane, description);
     warp.waiting |= 1u << lane;
@@ -256,7 +274,8 @@ void run_one_thread() {
     running->function->entry->enter(parameters);
     Warp& warp = warps[thread / 32];
     warp.gone |= 1u << thread % 32;
-    FOR_LANES(lane, warp.waiting) if (warp.waiting >> lane & 1) complete_collective(warp, fibers[thread / 32 * 32 + lane]);
+    FOR_LANES (lane, warp.waiting)
+        if (warp.waiting >> lane & 1) complete_collective(warp, fibers[thread / 32 * 32 + lane]);
     switch_from(&fibers[thread].stack_pointer);
 }
 
@@ -328,21 +347,31 @@ void run_kernel(const Launch& launch) {
 }
 
 void* runtime_symbol(const std::string& name) {
-#define SIZED(bytes) {"__tsan_read" #bytes, (void*)check_sized<READ, bytes>}, {"__tsan_write" #bytes, (void*)check_sized<WRITE, bytes>}
+#define SIZED(bytes) \
+    {"__tsan_read" #bytes, (void*)check_sized<READ, bytes>}, { "__tsan_write" #bytes, (void*)check_sized<WRITE, bytes> }
     static const std::pair<const char*, void*> SYMBOLS[] = {
-        SIZED(1), SIZED(2), SIZED(4), SIZED(8), SIZED(16),
+        SIZED(1),
+        SIZED(2),
+        SIZED(4),
+        SIZED(8),
+        SIZED(16),
         {"__tsan_read_range", (void*)check_range<READ>},
         {"__tsan_write_range", (void*)check_range<WRITE>},
         {"__tsan_init", (void*)trap},  // Named by a constructor that never runs.
         {"__ubsan_handle_type_mismatch_v1_abort", (void*)misaligned},
         {"__ubsan_handle_divrem_overflow_abort", (void*)bad_division},
         {"__trap", (void*)trap},
-        {"threadIdx", &thread_index}, {"blockIdx", &block_index}, {"blockDim", &block_size}, {"gridDim", &grid_size},
+        {"threadIdx", &thread_index},
+        {"blockIdx", &block_index},
+        {"blockDim", &block_size},
+        {"gridDim", &grid_size},
         {"sim_barrier", (void*)wait_at_barrier},
         {"sim_collective", (void*)join_collective},
         {"sim_atomic", (void*)check_atomic},
         {"sim_dynamic_shared", (void*)dynamic_shared},
-        {"memcpy", (void*)checked_copy}, {"memmove", (void*)checked_copy}, {"memset", (void*)checked_fill},
+        {"memcpy", (void*)checked_copy},
+        {"memmove", (void*)checked_copy},
+        {"memset", (void*)checked_fill},
     };
 #undef SIZED
     for (auto [known, address] : SYMBOLS)
