@@ -3,6 +3,7 @@
 import ast
 import os
 import subprocess
+import sys
 import sysconfig
 import venv
 from functools import reduce
@@ -54,7 +55,10 @@ def run_without_pytorch(tmp_path_factory):
     for entry in Path(sysconfig.get_path("purelib")).iterdir():
         if not entry.name.startswith(("torch", "functorch")):
             (packages / entry.name).symlink_to(entry)
-    python, environment = folder / "bin" / "python", {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    for library in Path(sys.prefix, "lib").glob("*mpi*"):  # which the MPICH wheel puts outside site-packages
+        (folder / "lib" / library.name).symlink_to(library)
+    loopback = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+    python, environment = folder / "bin" / "python", {**os.environ, **loopback, "CUDA_VISIBLE_DEVICES": ""}
     assert b"No module named 'torch'" in subprocess.run([python, "-c", "import torch"], capture_output=True).stderr
 
     def run(script, cwd):

@@ -13,23 +13,30 @@ from rushlight._ops._common import Dims, as_tuple, require_float, require_rank, 
 from rushlight._ops._define import operation
 from rushlight._ops.norms import matrix_norm, vector_norm
 from rushlight._ops.products import matrix_power
+from rushlight._ops.square_systems import det, inverse, slogdet, solve
 
 __all__ = [
     "LinAlgError",
     "cholesky",
     "cross",
+    "det",
     "diagonal",
+    "inv",
     "matmul",
     "matrix_norm",
     "matrix_power",
     "multi_dot",
     "norm",
     "qr",
+    "slogdet",
+    "solve",
     "solve_triangular",
     "svdvals",
     "vecdot",
     "vector_norm",
 ]
+
+inv = inverse
 
 
 @operation(out="exact")

@@ -3,6 +3,7 @@
 import hashlib
 import importlib.metadata
 import pickle
+import socket
 import struct
 from pathlib import Path
 
@@ -37,7 +38,9 @@ def processes(model):
 
 def a_job_of_one(model, x):
     backend = dist.get_default_backend_for_device("cpu")
-    dist.init_process_group(backend, "tcp://127.0.0.1:0", rank=0, world_size=1)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    dist.init_process_group(backend, f"tcp://127.0.0.1:{port}", rank=0, world_size=1)
     assert (dist.get_backend(), dist.get_rank(), dist.get_world_size()) == (backend, 0, 1)
     total = x.clone()
     dist.all_reduce(total, dist.ReduceOp.SUM)

@@ -23,6 +23,7 @@ BEYOND_CORE = conformance.select(
     linalg.norm.subgradients_at_zero linalg.qr linalg.cholesky linalg.solve_triangular linalg.svdvals linalg.vecdot
     log_normal mode mvlgamma.* nanquantile norm.nuc put real renorm resize_as_ resolve_* select_scatter slice_scatter
     special.entr special.ndtr special.xlog1py trapezoid trapz
+    linalg.det linalg.inv linalg.matrix_power linalg.slogdet linalg.solve logdet
     """.split()
 )
 DTYPES = [torch.float32, torch.int64, torch.bool, torch.float64, torch.bfloat16]

@@ -58,6 +58,15 @@ CASES = {
     "bernoulli of logits": lambda d, x: d.Bernoulli(logits=x(-3, 3, 3)),
     "categorical": lambda d, x: d.Categorical(x(0, 3, 2, 3, 4)),
     "categorical of logits": lambda d, x: d.Categorical(logits=x(-3, 3, 4)),
+    "exponential": lambda d, x: d.Exponential(x(0.5, 2, 2, 3)),
+    "laplace": lambda d, x: d.Laplace(x(-1, 1, 2, 3), x(0.5, 2, 3)),
+    "named log-normal": lambda d, x: d.LogNormal(x(-1, 1, 2, 3), x(0.5, 1, 3)),
+    "poisson": lambda d, x: d.Poisson(x(0.5, 20, 2, 3)),
+    "dirichlet": lambda d, x: d.Dirichlet(x(1.1, 4, 2, 3)),
+    "one-hot": lambda d, x: d.OneHotCategorical(x(0, 3, 2, 3, 4)),
+    "straight through": lambda d, x: d.OneHotCategoricalStraightThrough(logits=x(-3, 3, 4)),
+    "mixture": lambda d, x: d.MixtureSameFamily(d.Categorical(x(0, 1, 2, 3)), normal(d, x)),
+    "mixture of vectors": lambda d, x: d.MixtureSameFamily(d.Categorical(x(0, 1, 2)), d.Independent(normal(d, x), 1)),
     "by covariance": lambda d, x: d.MultivariateNormal(x(-1, 1, 2, 3, 3), x.spread(2, 1)),
     "by precision": lambda d, x: d.MultivariateNormal(x(-1, 1, 3), precision_matrix=x.spread(3)),
     "by factor": lambda d, x: d.MultivariateNormal(x(-1, 1, 3), scale_tril=x(0.5, 1, 3, 3).tril()),
@@ -104,7 +113,7 @@ def test_everything_that_a_distribution_tells(name, expanded):
     assert_agree(run)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in ("gamma", "beta")])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ("gamma", "beta", "dirichlet")])
 def test_a_seed_gives_pytorchs_draws(name):
     def run(library):
         leaves = Leaves(library)

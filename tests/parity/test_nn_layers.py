@@ -9,7 +9,7 @@ from parity.nn_twins import Inputs, compare, exercise, seeded_run, torch
 
 LEFT_OUT = {
     *("FractionalMaxPool2d", "FractionalMaxPool3d", "MultiMarginLoss", "MultiLabelMarginLoss"),
-    *("LinearCrossEntropyLoss", "LinearCrossEntropyOptions", "DataParallel", "SyncBatchNorm"),
+    *("LinearCrossEntropyLoss", "LinearCrossEntropyOptions", "DataParallel"),
 }
 IMAGES = {1: "x(2, 4, 9)", 2: "x(2, 4, 7, 8)", 3: "x(2, 4, 5, 6, 7)"}
 SINGLE = {1: "x(4, 9)", 2: "x(4, 7, 8)", 3: "x(4, 5, 6, 7)"}
@@ -249,7 +249,7 @@ def test_error_has_pytorchs_type_and_names_the_layer_and_the_numbers(source, arg
 def test_no_class_is_missing_or_untested():
     wanted = set(classes_of(torch)) - LEFT_OUT
     assert set(classes_of(rushlight)) == wanted
-    wanted = {name for name in wanted if not name.startswith(("Lazy", "Uninitialized"))}  # see test_lazy_layers.py
+    wanted = {name for name in wanted if not name.startswith(("Lazy", "Uninitialized", "Sync"))}  # tested apart
     structural = {"Module", "Parameter", "Buffer", "Container", "RNNBase", "RNNCellBase"}
     containers = {"ModuleList", "ModuleDict", "ParameterList", "ParameterDict"}
     assert wanted - {source.partition("(")[0] for source, _ in CASES} == structural | containers

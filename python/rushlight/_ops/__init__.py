@@ -194,6 +194,7 @@ from .shapes import (
     vsplit,
     vstack,
 )
+from .square_systems import det, inverse, logdet, slogdet
 from .statistics import (
     aminmax,
     bincount,
@@ -222,6 +223,7 @@ from .tensor_types import (
     LongTensor,
     ShortTensor,
 )
+from .windows import bartlett_window, blackman_window, hamming_window, hann_window
 
 __all__ = [
     "BFloat16Tensor",
@@ -257,8 +259,10 @@ __all__ = [
     "atleast_2d",
     "atleast_3d",
     "baddbmm",
+    "bartlett_window",
     "bernoulli",
     "bincount",
+    "blackman_window",
     "block_diag",
     "broadcast_shapes",
     "broadcast_tensors",
@@ -284,6 +288,7 @@ __all__ = [
     "cumulative_trapezoid",
     "deg2rad",
     "deg2rad_",
+    "det",
     "diag",
     "diag_embed",
     "diagflat",
@@ -312,6 +317,8 @@ __all__ = [
     "get_device",
     "greater",
     "greater_equal",
+    "hamming_window",
+    "hann_window",
     "heaviside",
     "histc",
     "hsplit",
@@ -322,6 +329,7 @@ __all__ = [
     "index_fill",
     "index_reduce",
     "inner",
+    "inverse",
     "is_complex",
     "is_floating_point",
     "is_nonzero",
@@ -344,6 +352,7 @@ __all__ = [
     "linspace",
     "logaddexp",
     "logaddexp2",
+    "logdet",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -404,6 +413,7 @@ __all__ = [
     "sinc",
     "sinc_",
     "slice_scatter",
+    "slogdet",
     "sparse_coo_tensor",
     "spmm",
     "square",

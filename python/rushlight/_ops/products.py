@@ -158,7 +158,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
     if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
         raise RuntimeError(f"expected square matrices, not shape {list(input.shape)}")
     if as_integer(n) < 0:
-        raise NotImplementedError("negative powers need the inverse, which is not implemented yet")
+        input, n = input.inverse(), -n
     result = input.clone()
     if n == 0:
         result.zero_().diagonal(0, -2, -1).fill_(1)

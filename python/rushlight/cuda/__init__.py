@@ -7,6 +7,7 @@ import typing as _typing
 from rushlight import _missing
 from rushlight._C import OutOfMemoryError
 from rushlight._ops import tensor_types as _tensor_types
+from rushlight.cuda import nvtx
 from rushlight.cuda._devices import (
     can_device_access_peer,
     current_device,

@@ -14,11 +14,16 @@ from rushlight._C import Tensor
 from .bernoulli import Bernoulli
 from .beta import Beta
 from .categorical import Categorical
+from .dirichlet import Dirichlet
 from .distribution import Distribution
+from .exponential import Exponential
 from .gamma import Gamma
 from .independent import Independent
+from .laplace import Laplace
 from .multivariate_normal import MultivariateNormal, _solve_lower
 from .normal import Normal
+from .one_hot_categorical import OneHotCategorical
+from .poisson import Poisson
 from .transformed_distribution import TransformedDistribution
 from .transforms import _softplus
 from .uniform import Uniform
@@ -90,6 +95,33 @@ def _multivariate_normal(p: MultivariateNormal, q: MultivariateNormal) -> Tensor
         raise ValueError(f"kl_divergence: the event shapes {list(p.event_shape)} and {list(q.event_shape)} differ")
     trace = (_solve_lower(q._unbroadcasted_scale_tril, p._unbroadcasted_scale_tril) ** 2).sum((-2, -1))
     return (trace + q._squared_distance(p.loc) - p.event_shape[0]) / 2 + (q._log_normalizer() - p._log_normalizer())
+
+
+@register_kl(OneHotCategorical, OneHotCategorical)
+def _one_hot(p: OneHotCategorical, q: OneHotCategorical) -> Tensor:
+    return _categorical(p._categorical, q._categorical)
+
+
+@register_kl(Dirichlet, Dirichlet)
+def _dirichlet(p: Dirichlet, q: Dirichlet) -> Tensor:
+    return p._cross_entropy(q) - p.entropy()
+
+
+@register_kl(Exponential, Exponential)
+def _exponential(p: Exponential, q: Exponential) -> Tensor:
+    ratio = q.rate / p.rate
+    return ratio - 1 - ratio.log()
+
+
+@register_kl(Laplace, Laplace)
+def _laplace(p: Laplace, q: Laplace) -> Tensor:
+    gap = (p.loc - q.loc).abs()
+    return (gap + p.scale * (-gap / p.scale).exp()) / q.scale - 1 + (q.scale / p.scale).log()
+
+
+@register_kl(Poisson, Poisson)
+def _poisson(p: Poisson, q: Poisson) -> Tensor:
+    return rl.xlogy(p.rate, p.rate) - rl.xlogy(p.rate, q.rate) + q.rate - p.rate
 
 
 @register_kl(Independent, Independent)

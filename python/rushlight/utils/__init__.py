@@ -4,10 +4,10 @@ import typing as _typing
 
 from rushlight import _missing
 
-__all__ = ["checkpoint", "data", "dlpack", "hooks", "tensorboard"]
+__all__ = ["checkpoint", "data", "dlpack", "hooks", "model_zoo", "tensorboard"]
 
 if _typing.TYPE_CHECKING:
-    from rushlight.utils import checkpoint, data, dlpack, hooks, tensorboard
+    from rushlight.utils import checkpoint, data, dlpack, hooks, model_zoo, tensorboard
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,10 +1,12 @@
 """`SummaryWriter`."""
 
 import json
+import multiprocessing
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from importlib import import_module
 from typing import Any
@@ -45,10 +47,22 @@ def _plain(value: Any) -> Any:
     return {key: _plain(each) for key, each in value.items()} if isinstance(value, dict) else value
 
 
+@contextmanager
+def _leaving_the_start_method_open() -> Iterator[None]:
+    """Each new file's queue settles it, and the script's own `set_start_method` would then fail."""
+    was_open = multiprocessing.get_start_method(allow_none=True) is None
+    try:
+        yield
+    finally:
+        if was_open:
+            multiprocessing.set_start_method(None, force=True)
+
+
 def _taking_tensors(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return method(self, *_plain(args), **_plain(kwargs))
+        with _leaving_the_start_method_open():
+            return method(self, *_plain(args), **_plain(kwargs))
 
     return call
 
@@ -67,6 +81,10 @@ class SummaryWriter(_Base):
     ) -> None:
         super().__init__(log_dir and os.fspath(log_dir), comment, purge_step, max_queue, flush_secs, filename_suffix)
         self.log_dir: str = self.logdir
+
+    @_leaving_the_start_method_open()
+    def _get_file_writer(self) -> Any:
+        return super()._get_file_writer()
 
     def get_logdir(self) -> str:
         """The folder of the event files."""
@@ -98,6 +116,7 @@ class SummaryWriter(_Base):
             dataformats = "N" + dataformats.upper().removeprefix("N")
         super().add_images(tag, _plain(img_tensor), _plain(global_step), walltime, dataformats)
 
+    @_leaving_the_start_method_open()
     def add_hparams(
         self,
         hparam_dict: dict[str, Any],

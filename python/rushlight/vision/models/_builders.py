@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import enum
-import os
 import sys
 from collections.abc import Callable
 from fnmatch import fnmatch
 from importlib import import_module
-from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import rushlight as rl
@@ -28,14 +26,7 @@ class WeightsEnum(enum.Enum):
 
     def get_state_dict(self, progress: bool = True, check_hash: bool = False) -> dict[str, rl.Tensor]:
         """Reads the file from where PyTorch keeps its downloads. Nothing is downloaded."""
-        cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-        path = Path(os.environ.get("TORCH_HOME") or f"{cache}/torch", "hub", "checkpoints", self.value).expanduser()
-        if not path.is_file():
-            raise FileNotFoundError(
-                f"rushlight does not download pretrained weights. Save {self.url} as {path} and run this again, or"
-                " build the model without weights and call model.load_state_dict(rushlight.load(FILE))"
-            )
-        return rl.load(path)
+        return rl.hub.load_state_dict_from_url(self.url)
 
     def transforms(self) -> Callable[[Any], rl.Tensor]:
         """What prepares a Pillow image for these weights."""

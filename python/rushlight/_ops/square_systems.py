@@ -1,0 +1,141 @@
+"""Inverses, solutions and determinants, by Gaussian elimination in float64. Python takes one step for each column."""
+
+from typing import Any
+
+from rushlight import _C
+from rushlight._C import LinAlgError, Tensor
+from rushlight._tuples import NamedResult, named_result
+from rushlight.autograd import Function
+
+from ._common import count_to, require_float, require_same_dtype
+from ._define import operation
+from .shapes import broadcast_tensors
+
+# Stands for a pivot of 0 in a determinant's gradient, which is continuous there.
+_ALMOST_ZERO = 1e-60
+
+
+class _Factors:
+    """`A[rows] = L @ U`, with both triangles in `packed`. `sign` is the determinant of the exchanges."""
+
+    def __init__(self, A: Tensor) -> None:
+        size = A.shape[-1]
+        places = count_to(size, A)
+        packed, self.rows = A.detach().to(_C.float64, copy=True), places.expand(A.shape[:-1])
+        self.sign = packed.new_ones(A.shape[:-2])
+        for column in range(size - 1):
+            best = packed[..., column:, column].abs().argmax(-1, keepdim=True) + column
+            pair = _C.cat([_C.full_like(best, column), best], -1)
+            whole_rows = pair.unsqueeze(-1).expand(*pair.shape, size)
+            packed.scatter_(-2, whole_rows, packed.gather(-2, whole_rows.flip(-2)))
+            self.rows = self.rows.scatter(-1, pair, self.rows.gather(-1, pair.flip(-1)))
+            self.sign = _C.where(best.squeeze(-1) == column, self.sign, -self.sign)
+            pivot, below = packed[..., column, column, None, None], packed[..., column + 1 :, column, None]
+            below.div_(pivot.masked_fill(pivot == 0, 1))
+            packed[..., column + 1 :, column + 1 :].sub_(below * packed[..., column, None, column + 1 :])
+        self.packed, self.pivots = packed, packed.diagonal(0, -2, -1)
+
+    def determinant(self) -> Tensor:
+        return self.sign * self.pivots.prod(-1) + 0.0  # which turns -0 into 0
+
+    def solve(self, B: Tensor) -> Tensor:
+        B, rows = broadcast_tensors(B.to(_C.float64), self.rows.unsqueeze(-1))
+        ordered = B.gather(-2, rows)
+        halfway = _C.linalg_solve_triangular(self.packed, ordered, upper=False, unitriangular=True)
+        return _C.linalg_solve_triangular(self.packed, halfway, upper=True)
+
+
+def _identity_like(A: Tensor) -> Tensor:
+    places = count_to(A.shape[-1], A)
+    return (places == places.unsqueeze(1)).to(A.dtype).expand(A.shape)
+
+
+class _Solve(Function):
+    @staticmethod
+    def forward(ctx: Any, A: Tensor, B: Tensor) -> Tensor:
+        factors = _Factors(A)
+        if (factors.pivots == 0).any():
+            raise LinAlgError("the matrix is singular" if A.ndim == 2 else "one of the matrices is singular")
+        solution = factors.solve(B).to(A.dtype)
+        ctx.save_for_backward(A, solution)
+        return solution
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        A, solution = ctx.saved_tensors
+        of_B = _Solve.apply(A.mT, grad)
+        return -of_B @ solution.mT, of_B
+
+
+class _Determinant(Function):
+    @staticmethod
+    def forward(ctx: Any, A: Tensor) -> Tensor:
+        ctx.save_for_backward(A)
+        return _Factors(A).determinant().to(A.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        (A,) = ctx.saved_tensors
+        if _C.is_grad_enabled():
+            return (grad * det(A))[..., None, None] * inverse(A).mT
+        factors = _Factors(A)
+        factors.pivots.masked_fill_(factors.pivots == 0, _ALMOST_ZERO)
+        return ((grad * factors.determinant())[..., None, None] * factors.solve(_identity_like(A)).mT).to(A.dtype)
+
+
+class _LogDeterminant(Function):
+    @staticmethod
+    def forward(ctx: Any, A: Tensor) -> tuple[Tensor, Tensor]:
+        factors = _Factors(A)
+        sign = (factors.sign * factors.pivots.sign().prod(-1) + 0.0).to(A.dtype)
+        ctx.save_for_backward(A)
+        ctx.mark_non_differentiable(sign)
+        return sign, factors.pivots.abs().log().sum(-1).to(A.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor, grad: Tensor) -> Tensor:
+        return grad[..., None, None] * inverse(ctx.saved_tensors[0]).mT
+
+
+def _square(A: Tensor) -> Tensor:
+    require_float(A, RuntimeError)
+    if A.ndim < 2 or A.shape[-1] != A.shape[-2]:
+        raise RuntimeError(f"expected square matrices, not shape {list(A.shape)}")
+    return A
+
+
+@operation(method=True, out="exact", autocast="up")
+def inverse(input: Tensor) -> Tensor:
+    """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`."""
+    return _Solve.apply(_square(input), _identity_like(input))
+
+
+@operation(out="exact", autocast="up")
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """The `X` with `A @ X = B`, or `X @ A = B` if not `left`. `B` may be one vector, or one for each matrix."""
+    require_same_dtype(_square(A), B)
+    is_vector = B.ndim == 1 or B.shape == A.shape[:-1]
+    if B.ndim == 0 or (is_vector and not left) or B.shape[-1 if is_vector or not left else -2] != A.shape[-1]:
+        raise RuntimeError(f"shapes {list(A.shape)} and {list(B.shape)} do not make a system of equations")
+    if is_vector:
+        return _Solve.apply(A, B.unsqueeze(-1)).squeeze(-1)
+    return _Solve.apply(A, B) if left else _Solve.apply(A.mT, B.mT).mT
+
+
+@operation(method=True, out="exact", autocast="up")
+def det(input: Tensor) -> Tensor:
+    """The determinant of each square matrix."""
+    return _Determinant.apply(_square(input))
+
+
+@operation(method=True, out="exact", autocast="up")
+def slogdet(input: Tensor) -> NamedResult:
+    """The `sign` of each determinant and `logabsdet`, the logarithm of its size, which does not overflow."""
+    return named_result("slogdet", ("sign", "logabsdet"), _LogDeterminant.apply(_square(input)))
+
+
+@operation(method=True, autocast="up")
+def logdet(input: Tensor) -> Tensor:
+    """The logarithm of each determinant: NaN if that is negative."""
+    sign, size = slogdet(input)
+    return size + _C.zeros_like(sign).masked_fill(sign < 0, float("nan"))

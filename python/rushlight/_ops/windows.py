@@ -1,0 +1,45 @@
+"""Windows for signals. A `periodic` one is the next longer symmetric one without its last point."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from rushlight import _C
+from rushlight._C import Tensor
+
+from ._define import operation
+
+
+def _window(length: int, periodic: bool, shape: Callable[[Tensor], Tensor], options: dict[str, Any]) -> Tensor:
+    """`shape` takes angles from 0 to 2 pi."""
+    needs_grad, window = options.pop("requires_grad", False), _C.empty(length, **options)
+    if not window.is_floating_point():
+        raise RuntimeError(f"expected a floating-point dtype, not {window.dtype}")
+    angles = _C.arange(length, dtype=_C.float64, device=window.device) * (math.tau / max(length - (not periodic), 1))
+    return (window.fill_(1) if length == 1 else window.copy_(shape(angles))).requires_grad_(needs_grad)
+
+
+@operation()
+def hann_window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
+    """`0.5 - 0.5 cos(t)`. The options are those of `empty`."""
+    return _window(window_length, periodic, lambda t: 0.5 - 0.5 * t.cos(), options)
+
+
+@operation()
+def hamming_window(
+    window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, **options: Any
+) -> Tensor:
+    """`alpha - beta cos(t)`. The options are those of `empty`."""
+    return _window(window_length, periodic, lambda t: alpha - beta * t.cos(), options)
+
+
+@operation()
+def blackman_window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
+    """`0.42 - 0.5 cos(t) + 0.08 cos(2 t)`. The options are those of `empty`."""
+    return _window(window_length, periodic, lambda t: 0.42 - 0.5 * t.cos() + 0.08 * (2 * t).cos(), options)
+
+
+@operation()
+def bartlett_window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
+    """A triangle. The options are those of `empty`."""
+    return _window(window_length, periodic, lambda t: 1 - (t / math.pi - 1).abs(), options)

@@ -1,0 +1,24 @@
+"""Marks for NVIDIA's profilers. They are accepted, and none is made."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+__all__ = ["mark", "range", "range_pop", "range_push"]
+
+
+def mark(msg: str) -> None:
+    """Does nothing."""
+
+
+range_push = mark
+
+
+def range_pop() -> None:
+    """Does nothing."""
+
+
+@contextmanager
+def range(msg: str, *args: Any, **kwargs: Any) -> Iterator[None]:
+    """A block or decorator that changes nothing."""
+    yield
