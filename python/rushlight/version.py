@@ -3,6 +3,8 @@
 from rushlight import _missing
 from rushlight._C import __version__ as __version__
 
+__all__ = ["cuda", "debug", "hip", "xpu"]
+
 # The release whose libraries the CUDA back end loads. `cuda.is_available()` says whether there is a GPU.
 cuda = "13.0"
 hip = None

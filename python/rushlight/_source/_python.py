@@ -56,7 +56,7 @@ def resolve(name: str) -> Any:
     spaces = (rushlight, nn.functional, nn, Tensor, rushlight.optim, rushlight.linalg, rushlight.special)
     for space in spaces if parts else ():
         try:
-            found = reduce(getattr, parts, space)
+            found: Any = reduce(getattr, parts, space)
         except AttributeError:
             continue
         if _is_native(found) or _place_of(inspect.unwrap(found)):
@@ -87,7 +87,7 @@ def _definitions(path: Path) -> dict[int | str, ast.FunctionDef | ast.ClassDef]:
     found: dict[int | str, ast.FunctionDef | ast.ClassDef] = {}
     for node in ast.walk(_tree(path)):
         if isinstance(node, ast.FunctionDef):
-            found[min(part.lineno for part in (node, *node.decorator_list))] = node
+            found[node.decorator_list[0].lineno if node.decorator_list else node.lineno] = node
         elif isinstance(node, ast.ClassDef):
             found[node.name] = node
     return found

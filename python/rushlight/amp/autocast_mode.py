@@ -11,6 +11,17 @@ from typing import Any, ParamSpec, Self, TypeVar
 from rushlight import _C, cuda
 from rushlight._C import Tensor
 
+__all__ = [
+    "autocast",
+    "custom_bwd",
+    "custom_fwd",
+    "get_autocast_dtype",
+    "is_autocast_available",
+    "is_autocast_enabled",
+    "set_autocast_dtype",
+    "set_autocast_enabled",
+]
+
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 

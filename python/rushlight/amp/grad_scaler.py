@@ -12,6 +12,8 @@ from rushlight._C import Tensor
 from rushlight._lasting import HoldsState
 from rushlight.optim import Optimizer
 
+__all__ = ["GradScaler"]
+
 _SAVED = {
     key: "_" + key.lstrip("_")
     for key in ("scale", "growth_factor", "backoff_factor", "growth_interval", "_growth_tracker")

@@ -2,6 +2,8 @@
 
 from rushlight import _C
 
+__all__ = ["detect_anomaly", "is_anomaly_check_nan_enabled", "is_anomaly_enabled", "set_detect_anomaly"]
+
 
 def is_anomaly_enabled() -> bool:
     """Whether anomaly detection is on."""

@@ -12,6 +12,8 @@ from rushlight._C import Node, Tensor
 from rushlight.autograd.grad_mode import no_grad
 from rushlight.memory._scope import disown
 
+__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+
 
 class FunctionCtx:
     """What one call of a `Function` carries from `forward` to `backward`. It takes any attribute."""

@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 
 from rushlight import _C
 
+__all__ = ["enable_grad", "inference_mode", "is_inference_mode_enabled", "no_grad", "set_grad_enabled"]
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _GENERATOR_FLAG = 0x20  # inspect.CO_GENERATOR, without the cost of importing inspect
 

@@ -11,6 +11,8 @@ from rushlight._C import Tensor
 from rushlight.autograd._passes import grad
 from rushlight.autograd.grad_mode import enable_grad
 
+__all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
+
 
 class GradcheckError(RuntimeError):
     """A derivative differs from the finite differences."""

@@ -13,6 +13,20 @@ from types import ModuleType
 from rushlight import _C
 from rushlight.backends import _switches
 
+__all__ = [  # noqa: F822 (two are properties of `_Module`)
+    "allow_tf32",
+    "benchmark",
+    "conv",
+    "deterministic",
+    "enabled",
+    "flags",
+    "fp32_precision",
+    "is_available",
+    "opt_in",
+    "rnn",
+    "version",
+]
+
 benchmark = False
 deterministic = False
 enabled = True

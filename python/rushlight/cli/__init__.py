@@ -7,6 +7,8 @@ from importlib import import_module
 
 import rushlight
 
+__all__ = ["main"]
+
 # Each command is the function `main(argv) -> int` of the module `_<command>`, and parses its own arguments.
 _COMMANDS = {
     "check": "list the names of PyTorch that scripts use and rushlight lacks",

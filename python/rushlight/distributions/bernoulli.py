@@ -13,6 +13,8 @@ from . import constraints
 from ._discrete import Discrete
 from .utils import broadcast_all
 
+__all__ = ["Bernoulli"]
+
 
 class Bernoulli(Discrete):
     """1 with probability `probs`, which is `sigmoid(logits)`, and otherwise 0."""

@@ -13,6 +13,8 @@ from ._standard_gamma import log_standard_gamma
 from .distribution import Distribution
 from .utils import broadcast_all
 
+__all__ = ["Beta"]
+
 
 class Beta(Distribution):
     """The density is `x^(a - 1) * (1 - x)^(b - 1) / B(a, b)`, where `a` is `concentration1` and `b` the other."""

@@ -12,6 +12,8 @@ from rushlight._C import Tensor
 from . import constraints
 from ._discrete import Discrete
 
+__all__ = ["Categorical"]
+
 
 class Categorical(Discrete):
     """An index into the last dimension of `probs` or `logits`, which are normalized along it."""

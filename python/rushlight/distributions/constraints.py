@@ -122,6 +122,8 @@ class _OneHot(_Boolean):
 
 
 class _GreaterThan(Constraint):
+    """Values above `lower_bound`."""
+
     def __init__(self, lower_bound: Tensor | float) -> None:
         self.lower_bound = lower_bound
 
@@ -130,6 +132,8 @@ class _GreaterThan(Constraint):
 
 
 class _GreaterThanEq(_GreaterThan):
+    """Values from `lower_bound` on."""
+
     def check(self, value: Tensor) -> Tensor:
         return value >= self.lower_bound
 
@@ -142,6 +146,8 @@ class _IntegerGreaterThan(_GreaterThanEq):
 
 
 class _LessThan(Constraint):
+    """Values below `upper_bound`."""
+
     def __init__(self, upper_bound: Tensor | float) -> None:
         self.upper_bound = upper_bound
 
@@ -150,6 +156,8 @@ class _LessThan(Constraint):
 
 
 class _Interval(Constraint):
+    """Values between the bounds, both included."""
+
     def __init__(self, lower_bound: Tensor | float, upper_bound: Tensor | float) -> None:
         self.lower_bound, self.upper_bound = lower_bound, upper_bound
 
@@ -158,11 +166,15 @@ class _Interval(Constraint):
 
 
 class _HalfOpenInterval(_Interval):
+    """Values from `lower_bound` up to, but not including, `upper_bound`."""
+
     def check(self, value: Tensor) -> Tensor:
         return (value >= self.lower_bound) & (value < self.upper_bound)
 
 
 class _IntegerInterval(_Interval):
+    """Whole numbers between the bounds, both included."""
+
     is_discrete = True
 
     def check(self, value: Tensor) -> Tensor:

@@ -11,6 +11,8 @@ from rushlight._C import Size, Tensor
 from . import constraints
 from .utils import lazy_property
 
+__all__ = ["Distribution"]
+
 
 class Distribution:
     """A batch, of `batch_shape`, of distributions over tensors of `event_shape`.

@@ -13,6 +13,8 @@ from ._standard_gamma import standard_gamma, standard_gamma_cdf
 from .distribution import Distribution
 from .utils import broadcast_all
 
+__all__ = ["Gamma"]
+
 
 class Gamma(Distribution):
     """With `a` for `concentration`, the density is `rate^a * x^(a - 1) * exp(-rate * x) / Γ(a)`."""

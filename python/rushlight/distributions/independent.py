@@ -11,6 +11,8 @@ from . import constraints
 from .distribution import Distribution
 from .utils import _sum_rightmost
 
+__all__ = ["Independent"]
+
 
 class Independent(Distribution):
     """The base with its last `reinterpreted_batch_ndims` batch dimensions as one event, whose `log_prob` is a sum."""

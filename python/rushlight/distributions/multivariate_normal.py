@@ -13,6 +13,8 @@ from . import constraints
 from .distribution import Distribution
 from .utils import lazy_property
 
+__all__ = ["MultivariateNormal"]
+
 
 def _solve_lower(factor: Tensor, right: Tensor) -> Tensor:
     return rl.linalg.solve_triangular(factor, right, upper=False)

@@ -13,6 +13,8 @@ from . import constraints
 from .distribution import Distribution
 from .utils import broadcast_all
 
+__all__ = ["Normal"]
+
 _HALF_LOG_TAU = math.log(math.tau) / 2
 
 

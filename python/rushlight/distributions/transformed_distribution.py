@@ -14,6 +14,8 @@ from .independent import Independent
 from .transforms import ComposeTransform, Transform, _widened
 from .utils import _sum_rightmost
 
+__all__ = ["TransformedDistribution"]
+
 
 class TransformedDistribution(Distribution):
     """The distribution of `y = f(x)`, for `x` from the base and `f` the transforms in order.

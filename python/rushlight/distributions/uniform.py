@@ -13,6 +13,8 @@ from . import constraints
 from .distribution import Distribution
 from .utils import broadcast_all
 
+__all__ = ["Uniform"]
+
 
 class Uniform(Distribution):
     """Equal density from `low` up to, but not including, `high`."""

@@ -7,6 +7,8 @@ from typing import TypeAlias
 
 from rushlight import _C
 
+__all__: list[str] = []
+
 _Device: TypeAlias = _C.device | str | int | None
 _DType: TypeAlias = _C.dtype | None
 # One number for every dimension, or one each.

@@ -7,6 +7,8 @@ from typing import Any
 from ._fused import FusedOptimizer, Group, Rate
 from .optimizer import ParamsT
 
+__all__ = ["Adadelta"]
+
 
 class Adadelta(FusedOptimizer):
     """Scales the gradient by the ratio of recent steps' size to recent gradients' size.

@@ -10,6 +10,8 @@ from rushlight._C import Tensor
 from ._fused import Commits, FusedOptimizer, Group, Rate, State, host_number
 from .optimizer import ParamsT
 
+__all__ = ["Adagrad"]
+
 
 class Adagrad(FusedOptimizer):
     """Slows each weight by all the gradients that it has seen. Takes sparse gradients.

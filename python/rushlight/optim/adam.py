@@ -7,6 +7,8 @@ from typing import Any
 from ._fused import FusedOptimizer, Group, Rate
 from .optimizer import ParamsT
 
+__all__ = ["Adam"]
+
 
 class Adam(FusedOptimizer):
     """Steps along the gradient's running mean, scaled by its running root mean square.

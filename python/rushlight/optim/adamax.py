@@ -7,6 +7,8 @@ from typing import Any
 from ._fused import FusedOptimizer, Group, Rate
 from .optimizer import ParamsT
 
+__all__ = ["Adamax"]
+
 
 class Adamax(FusedOptimizer):
     """Adam with a decaying maximum in place of the root mean square.

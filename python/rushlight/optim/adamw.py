@@ -8,6 +8,8 @@ from ._fused import Rate
 from .adam import Adam
 from .optimizer import ParamsT
 
+__all__ = ["AdamW"]
+
 
 class AdamW(Adam):
     """Adam whose weight decay bypasses the running means: `p *= 1 - lr * weight_decay` before each update."""

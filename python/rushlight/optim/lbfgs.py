@@ -13,6 +13,8 @@ from ._fused import Group, Rate, State, check_options
 from ._line_search import Point, strong_wolfe
 from .optimizer import Optimizer, ParamsT
 
+__all__ = ["LBFGS"]
+
 
 def _largest(vector: Tensor) -> float:
     return vector.abs().max().item()

@@ -9,6 +9,8 @@ from rushlight._C import Tensor
 from ._fused import Commits, FusedOptimizer, Group, Progress, Rate, State, host_number
 from .optimizer import ParamsT
 
+__all__ = ["NAdam"]
+
 
 def _momentum_at(group: Group, step: float) -> float:
     return float(group["betas"][0]) * (1 - 0.5 * 0.96 ** (step * group["momentum_decay"]))

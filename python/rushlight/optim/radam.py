@@ -7,6 +7,8 @@ from typing import Any
 from ._fused import FusedOptimizer, Group, Rate
 from .optimizer import ParamsT
 
+__all__ = ["RAdam"]
+
 
 class RAdam(FusedOptimizer):
     """Adam that holds back its scaling while `v` rests on few gradients. With Adam's `m` and `v`:

@@ -7,6 +7,8 @@ from typing import Any
 from ._fused import FusedOptimizer, Group, Rate
 from .optimizer import ParamsT
 
+__all__ = ["RMSprop"]
+
 
 class RMSprop(FusedOptimizer):
     """Divides the gradient by its running root mean square, or, if `centered`, by its running deviation.

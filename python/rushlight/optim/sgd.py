@@ -12,6 +12,8 @@ from rushlight._C import Tensor
 from ._fused import Commits, FusedOptimizer, Group, Progress, Rate, State, check_fit
 from .optimizer import ParamsT
 
+__all__ = ["SGD"]
+
 
 class SGD(FusedOptimizer):
     """Gradient descent, with optional momentum. Takes sparse gradients.

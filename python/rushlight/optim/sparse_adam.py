@@ -9,6 +9,8 @@ from rushlight._C import Tensor
 from ._fused import Commits, FusedOptimizer, Group, Progress, Rate, State
 from .optimizer import ParamsT
 
+__all__ = ["SparseAdam"]
+
 
 class SparseAdam(FusedOptimizer):
     """Adam that touches only the rows which a sparse gradient holds, in the weights and in `m` and `v` alike.

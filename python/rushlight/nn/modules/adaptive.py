@@ -13,6 +13,8 @@ from rushlight.nn.modules._layer import Layer
 from rushlight.nn.modules.container import ModuleList, Sequential
 from rushlight.nn.modules.linear import Linear
 
+__all__ = ["AdaptiveLogSoftmaxWithLoss"]
+
 
 class _ASMoutput(NamedTuple):
     """Each target's log-probability, and minus their mean."""

@@ -15,6 +15,8 @@ from rushlight.nn.modules.module import Module
 if TYPE_CHECKING:
     from rushlight.distributed import ProcessGroup
 
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
+
 
 class _NormBase(Layer):
     """A norm with a scale, a shift and running statistics for each channel."""

@@ -6,6 +6,8 @@ from rushlight._C import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.modules._layer import Layer
 
+__all__ = ["ChannelShuffle"]
+
 
 class ChannelShuffle(Layer):
     """Interleaves the channels of `groups` equal groups."""

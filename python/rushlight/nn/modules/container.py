@@ -13,6 +13,8 @@ from rushlight._C import Tensor
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 
+__all__ = ["Container", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
+
 
 def _place(container: Any, index: int, room: int = 0) -> int:
     """`index` counted from the front. `room` allows places past the end."""

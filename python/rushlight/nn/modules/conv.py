@@ -12,6 +12,8 @@ from rushlight.nn.common_types import _Device, _DType, _size_any_t
 from rushlight.nn.modules._layer import Layer, fill_within_fan
 from rushlight.nn.modules.utils import _repeated
 
+__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
+
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 

@@ -9,6 +9,8 @@ from rushlight._C import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.modules._layer import Layer
 
+__all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]
+
 
 class _DropoutNd(Layer):
     _function: ClassVar[Callable[..., Tensor]]

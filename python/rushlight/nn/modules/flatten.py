@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from rushlight._C import Tensor
 from rushlight.nn.modules._layer import Layer
 
+__all__ = ["Flatten", "Unflatten"]
+
 
 class Flatten(Layer):
     """Merges the dimensions from `start_dim` to `end_dim` into one."""

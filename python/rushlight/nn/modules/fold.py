@@ -7,6 +7,8 @@ from rushlight.nn import functional as F
 from rushlight.nn.common_types import _size_any_t
 from rushlight.nn.modules._layer import Layer
 
+__all__ = ["Fold", "Unfold"]
+
 
 class _Windows(Layer):
     _shown = "kernel_size={kernel_size}, dilation={dilation}, padding={padding}, stride={stride}"

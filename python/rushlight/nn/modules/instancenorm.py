@@ -9,6 +9,8 @@ from rushlight.nn import functional as F
 from rushlight.nn.common_types import _Device, _DType
 from rushlight.nn.modules.batchnorm import _NormBase
 
+__all__ = ["InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d"]
+
 
 class _InstanceNorm(_NormBase):
     def __init__(

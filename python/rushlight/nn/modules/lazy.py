@@ -9,6 +9,23 @@ from rushlight.nn.modules import batchnorm, conv, instancenorm, linear
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
 
+__all__ = [
+    "LazyBatchNorm1d",
+    "LazyBatchNorm2d",
+    "LazyBatchNorm3d",
+    "LazyConv1d",
+    "LazyConv2d",
+    "LazyConv3d",
+    "LazyConvTranspose1d",
+    "LazyConvTranspose2d",
+    "LazyConvTranspose3d",
+    "LazyInstanceNorm1d",
+    "LazyInstanceNorm2d",
+    "LazyInstanceNorm3d",
+    "LazyLinear",
+    "LazyModuleMixin",
+]
+
 
 class LazyModuleMixin(Module):
     """Calls `initialize_parameters` with the first call's arguments, and then turns into `cls_to_become`, if any."""

@@ -10,6 +10,8 @@ from rushlight.nn.common_types import _Device, _DType
 from rushlight.nn.modules._layer import Layer, fill_within_fan
 from rushlight.nn.modules.module import Module
 
+__all__ = ["Bilinear", "Identity", "Linear", "NonDynamicallyQuantizableLinear"]
+
 
 class Identity(Module):
     """Returns its input, and ignores its own arguments: a stand-in for any layer."""

@@ -23,6 +23,18 @@ from rushlight.nn.parameter import Buffer, Parameter, is_lazy
 if TYPE_CHECKING:
     from rushlight.utils.hooks import RemovableHandle
 
+__all__ = [
+    "Module",
+    "register_module_backward_hook",
+    "register_module_buffer_registration_hook",
+    "register_module_forward_hook",
+    "register_module_forward_pre_hook",
+    "register_module_full_backward_hook",
+    "register_module_full_backward_pre_hook",
+    "register_module_module_registration_hook",
+    "register_module_parameter_registration_hook",
+]
+
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 _TABLE_TYPES: dict[str, type[Table]] = {
     **dict.fromkeys(_MEMBER_TABLES, Members),

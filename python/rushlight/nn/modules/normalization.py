@@ -8,6 +8,8 @@ from rushlight.nn.common_types import _Device, _DType, _size_any_t
 from rushlight.nn.modules._layer import Layer, reset_affine, wrong_dims
 from rushlight.nn.modules.utils import _single
 
+__all__ = ["CrossMapLRN2d", "GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
+
 
 class _Affine(Layer):
     def reset_parameters(self) -> None:

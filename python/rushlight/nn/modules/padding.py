@@ -10,6 +10,24 @@ from rushlight.nn.common_types import _size_any_t
 from rushlight.nn.modules._layer import Layer, wrong_dims
 from rushlight.nn.modules.utils import _repeated
 
+__all__ = [
+    "CircularPad1d",
+    "CircularPad2d",
+    "CircularPad3d",
+    "ConstantPad1d",
+    "ConstantPad2d",
+    "ConstantPad3d",
+    "ReflectionPad1d",
+    "ReflectionPad2d",
+    "ReflectionPad3d",
+    "ReplicationPad1d",
+    "ReplicationPad2d",
+    "ReplicationPad3d",
+    "ZeroPad1d",
+    "ZeroPad2d",
+    "ZeroPad3d",
+]
+
 
 class _Pad(Layer):
     _rank: ClassVar[int]

@@ -6,6 +6,8 @@ from rushlight._C import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.modules._layer import Layer
 
+__all__ = ["PixelShuffle", "PixelUnshuffle"]
+
 
 class PixelShuffle(Layer):
     """Rearranges `(..., C * r², H, W)` into `(..., C, H * r, W * r)`."""

@@ -15,6 +15,8 @@ from rushlight.nn.modules._layer import Layer, fill_within_fan, wrong_dims
 from rushlight.nn.parameter import Parameter
 from rushlight.nn.utils.rnn import PackedSequence
 
+__all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
+
 _CELLS = {"RNN_TANH": "tanh", "RNN_RELU": "relu", "GRU": "gru", "LSTM": "lstm"}
 _GATES = {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4}
 

@@ -11,6 +11,8 @@ from rushlight.nn.common_types import _Device, _DType
 from rushlight.nn.modules._layer import Layer
 from rushlight.nn.parameter import Parameter
 
+__all__ = ["Embedding", "EmbeddingBag"]
+
 _LOOKUP_OPTIONS = (("max_norm", None), ("norm_type", 2), ("scale_grad_by_freq", False))
 
 

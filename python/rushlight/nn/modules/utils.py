@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
+__all__ = ["consume_prefix_in_state_dict_if_present"]
+
 
 def _repeated(value: Any, count: int) -> tuple[Any, ...]:
     """A tuple of `count` times one number, or of the numbers that were given."""

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 import rushlight as rl
 from rushlight._C import Tensor
 
+__all__ = ["parameters_to_vector", "vector_to_parameters"]
+
 
 def _on_one_device(parameters: Iterable[Tensor]) -> list[Tensor]:
     parameters = list(parameters)

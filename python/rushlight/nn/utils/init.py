@@ -7,6 +7,8 @@ from rushlight.nn import init
 from rushlight.nn.modules.module import Module
 from rushlight.random import fork_rng
 
+__all__ = ["skip_init"]
+
 _Layer = TypeVar("_Layer", bound=Module)
 
 

@@ -10,6 +10,8 @@ from rushlight.nn.modules.module import Module
 from rushlight.nn.utils import _norms
 from rushlight.nn.utils.parametrize import _M, register_parametrization
 
+__all__ = ["spectral_norm", "weight_norm"]
+
 # Power iterations at the start, so that even the first estimate of the largest singular value is close.
 _FIRST_ITERATIONS = 15
 

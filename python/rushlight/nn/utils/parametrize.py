@@ -14,6 +14,15 @@ from rushlight.nn.modules.container import ModuleDict, ModuleList
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 
+__all__ = [
+    "ParametrizationList",
+    "cached",
+    "is_parametrized",
+    "register_parametrization",
+    "remove_parametrizations",
+    "type_before_parametrizations",
+]
+
 _M = TypeVar("_M", bound=Module)
 
 _cache: ContextVar[dict[ParametrizationList, Tensor] | None] = ContextVar("cache", default=None)

@@ -9,6 +9,17 @@ import rushlight as rl
 from rushlight._C import Tensor, int64
 from rushlight._ops._common import int_item
 
+__all__ = [
+    "PackedSequence",
+    "invert_permutation",
+    "pack_padded_sequence",
+    "pack_sequence",
+    "pad_packed_sequence",
+    "pad_sequence",
+    "unpack_sequence",
+    "unpad_sequence",
+]
+
 
 class _PackedFields(NamedTuple):
     data: Tensor

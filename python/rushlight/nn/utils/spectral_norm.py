@@ -10,6 +10,8 @@ from rushlight.nn.utils import _norms
 from rushlight.nn.utils._recompute import Recompute
 from rushlight.nn.utils.parametrize import _M
 
+__all__ = ["SpectralNorm", "remove_spectral_norm", "spectral_norm"]
+
 
 class SpectralNorm(Recompute):
     """The hook of `spectral_norm`."""

@@ -9,6 +9,8 @@ from rushlight.nn.utils import _norms
 from rushlight.nn.utils._recompute import Recompute
 from rushlight.nn.utils.parametrize import _M
 
+__all__ = ["WeightNorm", "remove_weight_norm", "weight_norm"]
+
 
 class WeightNorm(Recompute):
     """The hook of `weight_norm`."""

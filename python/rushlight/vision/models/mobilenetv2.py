@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from rushlight import Tensor, nn
 from rushlight.vision.models._builders import builder, initialise, weights_of
 
+__all__ = ["InvertedResidual", "MobileNetV2", "MobileNet_V2_Weights", "mobilenet_v2"]
+
 _Norm = Callable[[int], nn.Module]
 
 # The paper's table: each stage's expansion, channels, number of blocks, and first stride.
