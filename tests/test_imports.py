@@ -1,0 +1,74 @@
+"""Imports point one way, between the crates and between the Python packages."""
+
+import ast
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "python" / "rushlight"
+
+# Each name may use those on earlier lines only.
+CRATES = """
+    rushlight-base rushlight-vision
+    rushlight-cpu
+    rushlight-cuda
+    rushlight
+    rushlight-model rushlight-runtime
+    rushlight-bindings
+"""
+PACKAGES = """
+    _C _atomic _frames _memory_files _missing _tuples
+    _interop _lasting _printing _settings _sharing backends compiler mps random testing types version
+    _as_torch _dynamo _ops memory xpu
+    autograd cuda linalg multiprocessing sparse special
+    accelerator distributed distributions utils
+    nn
+    _source jit optim profiler serialization
+    amp hub onnx safetensors
+    vision
+    cli
+    __init__ __main__
+"""
+# PyTorch's names that stand below what they are made of. Their packages load them on first use.
+OUT_OF_PLACE = {"cuda/amp.py": "amp", "utils/model_zoo.py": "hub"}
+
+
+def levels(table):
+    return {name: level for level, line in enumerate(table.splitlines()) for name in line.split()}
+
+
+def test_crates_use_only_those_below_them():
+    level = levels(CRATES)
+    manifests = [tomllib.loads(path.read_text()) for path in ROOT.glob("rust/*/Cargo.toml")]
+    assert {manifest["package"]["name"] for manifest in manifests} == set(level)
+    for manifest in manifests:
+        name = manifest["package"]["name"]
+        tables = [manifest, *manifest.get("target", {}).values()]
+        used = {other for table in tables for kind in table if kind.endswith("dependencies") for other in table[kind]}
+        assert [other for other in used if level.get(other, -1) >= level[name]] == [], name
+        assert "pyo3" not in used or name == "rushlight-bindings"
+
+
+def imported_on_loading(path):
+    """The parts of rushlight that a file imports, outside its functions and its blocks for type checkers."""
+    for node in ast.parse(path.read_text(encoding="utf-8")).body:
+        if isinstance(node, ast.Import):
+            names = [alias.name.split(".") for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            start = path.relative_to(PACKAGE.parent).parts[: -node.level] if node.level else ()
+            names = [[*start, *(node.module.split(".") if node.module else ()), alias.name] for alias in node.names]
+        else:
+            continue
+        yield from (name[1] for name in names if name[0] == "rushlight" and len(name) > 1)
+
+
+def test_python_packages_import_only_those_below_them():
+    level, upwards = levels(PACKAGES), []
+    for path in sorted(PACKAGE.rglob("*.py")):
+        file = path.relative_to(PACKAGE)
+        own = file.parts[0].removesuffix(".py")
+        assert own in level, f"{own} needs a place in PACKAGES"
+        allowed = (own, OUT_OF_PLACE.get(file.as_posix()))
+        used = {other for other in imported_on_loading(path) if other not in allowed}
+        upwards += [f"{file} imports {other}" for other in used if level.get(other, -1) >= level[own]]
+    assert upwards == []
