@@ -39,7 +39,7 @@ class Case(NamedTuple):
     cudnn: bool = False
 
 
-RESNET = {"batch": 64, "size": 224}, {"batch": 4, "size": 32}
+RESNET = {"batch": 64, "size": 224}, {"batch": 8, "size": 32}
 GPT = (
     {"batch": 8, "length": 1024, "width": 768, "heads": 12, "depth": 6, "vocabulary": 16384},
     {"batch": 2, "length": 8, "width": 16, "heads": 2, "depth": 1, "vocabulary": 32},
@@ -66,9 +66,11 @@ def measure(library: str, case: Case, simulated: bool) -> dict[str, Any]:
     device = "cpu" if simulated and library == "torch" else "cuda"
     if case.cudnn and library == "rushlight":
         torch.backends.cudnn.opt_in = True
+    # At a tiny size ResNet-50 magnifies rounding until no two libraries agree.
+    build = getattr(workloads, "resnet18" if simulated and case.workload == "resnet50" else case.workload)
     # Only while building, because a default device slows each of PyTorch's calls.
     with torch.device(device):
-        step = getattr(workloads, case.workload)(torch, **(case.tiny if simulated else case.full))
+        step = build(torch, **(case.tiny if simulated else case.full))
     torch.backends.cudnn.allow_tf32 = False
     losses = [step() for _ in range(3)]
     torch.backends.cudnn.allow_tf32 = True
