@@ -19,8 +19,10 @@ CRATES = """
 PACKAGES = """
     _C _atomic _frames _memory_files _missing _tuples
     _interop _lasting _printing _settings _sharing backends compiler mps random testing types version
-    _as_torch _dynamo _ops memory xpu
-    autograd cuda linalg multiprocessing sparse special
+    _as_torch _dynamo memory xpu
+    autograd
+    _ops
+    cuda linalg multiprocessing sparse special
     accelerator distributed distributions utils
     nn
     _source jit optim profiler serialization

@@ -114,7 +114,7 @@ def test_the_aliases_are_the_modules_themselves(run_python):
 def public_modules(package):
     yield package
     for found in pkgutil.iter_modules(getattr(package, "__path__", ())):
-        if not found.name.startswith("_") and found.name != "cli":
+        if not found.name.startswith("_"):
             yield from public_modules(importlib.import_module(f"{package.__name__}.{found.name}"))
 
 

@@ -1,4 +1,4 @@
-"""What a module says when it is asked for a name that it lacks."""
+"""What a public module says that it has, and what it says when it is asked for a name that it lacks."""
 
 import sys
 from functools import cache, partial
@@ -63,11 +63,21 @@ def _refuse(module: str, name: str) -> NoReturn:
     raise missing_attribute(module, name)
 
 
+def _listed(module: str) -> list[str]:
+    """A module's names, less the public-looking ones that it only imports or keeps for itself."""
+    own = vars(sys.modules[module])
+    hidden_anyway = [name for name in own if name.startswith("_")]
+    below = [name for name in own if f"{module}.{name}" in sys.modules]
+    return list({*own.get("__all__", own), *hidden_anyway, *below})
+
+
 def explain_missing_names(package: str) -> None:
     """Give a module, and the public ones loaded below it, a `__getattr__` that raises `missing_attribute`.
 
+    They also get a `__dir__` that follows their `__all__`, so that neither completion nor that error offers a helper.
     It is the last line of each module that `import rushlight` does not load.
     """
     for name, module in sys.modules.copy().items():
         if f"{name}.".startswith(f"{package}.") and "._" not in name and isinstance(module, ModuleType):
             vars(module).setdefault("__getattr__", partial(_refuse, name))
+            vars(module).setdefault("__dir__", partial(_listed, name))

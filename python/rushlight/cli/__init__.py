@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import rushlight
+from rushlight import _missing
 
 __all__ = ["main"]
 
@@ -36,3 +37,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     status: int = import_module(f"rushlight.cli._{command}").main(list(argv[1:]))
     return status
+
+
+_missing.explain_missing_names(__name__)

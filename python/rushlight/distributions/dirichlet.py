@@ -12,6 +12,8 @@ from . import constraints
 from ._standard_gamma import log_standard_gamma
 from .distribution import Distribution
 
+__all__ = ["Dirichlet"]
+
 
 class Dirichlet(Distribution):
     """Shares that sum to 1 along the last dimension, with a density proportional to `prod(x ^ (concentration - 1))`."""

@@ -12,6 +12,8 @@ from . import constraints
 from .distribution import Distribution
 from .utils import broadcast_all
 
+__all__ = ["Exponential"]
+
 
 class Exponential(Distribution):
     """The density is `rate * exp(-rate * x)`."""

@@ -12,6 +12,8 @@ from . import constraints
 from .distribution import Distribution
 from .utils import broadcast_all
 
+__all__ = ["Laplace"]
+
 
 class Laplace(Distribution):
     """The density is `exp(-|x - loc| / scale) / (2 * scale)`."""

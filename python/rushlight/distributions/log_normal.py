@@ -12,6 +12,8 @@ from .normal import Normal
 from .transformed_distribution import TransformedDistribution
 from .transforms import ExpTransform
 
+__all__ = ["LogNormal"]
+
 
 class LogNormal(TransformedDistribution):
     """The distribution of `exp(x)`, for `x` from `Normal(loc, scale)`."""

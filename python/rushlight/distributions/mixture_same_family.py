@@ -12,6 +12,8 @@ from . import constraints
 from .categorical import Categorical
 from .distribution import Distribution
 
+__all__ = ["MixtureSameFamily"]
+
 
 class MixtureSameFamily(Distribution):
     """A draw from the component that `mixture_distribution` picks. Components lie along the last batch dimension."""

@@ -12,6 +12,8 @@ from . import constraints
 from .categorical import Categorical
 from .distribution import Distribution
 
+__all__ = ["OneHotCategorical", "OneHotCategoricalStraightThrough"]
+
 
 class OneHotCategorical(Distribution):
     """`Categorical`, whose outcome is a vector of zeros with a 1 at the index."""

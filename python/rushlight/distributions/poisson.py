@@ -12,6 +12,8 @@ from . import constraints
 from .distribution import Distribution
 from .utils import broadcast_all
 
+__all__ = ["Poisson"]
+
 
 class Poisson(Distribution):
     """A count `k` has the probability `rate^k * exp(-rate) / k!`."""

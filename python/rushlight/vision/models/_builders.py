@@ -44,7 +44,9 @@ class WeightsEnum(enum.Enum):
 def weights_of(enum_name: str, model: str, *hashes: str) -> Any:
     files = {f"IMAGENET1K_V{version}": f"{model}-{start}.pth" for version, start in enumerate(hashes, start=1)}
     members = {**files, "DEFAULT": [*files.values()][-1]}
-    return WeightsEnum(enum_name, members, module=sys._getframe(1).f_globals["__name__"])  # type: ignore[call-arg]
+    choices = WeightsEnum(enum_name, members, module=sys._getframe(1).f_globals["__name__"])  # type: ignore[call-arg]
+    choices.__doc__ = f"The published weights of `{model}`: {', '.join(members)}."
+    return choices
 
 
 class Builder(Protocol[_Model]):
