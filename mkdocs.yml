@@ -24,6 +24,7 @@ nav:
       - The model file: model-format.md
   - Distributed training: distributed.md
   - Performance: performance.md
+  - Profiling: profiling.md
   - Inside:
       - Architecture: architecture.md
       - Reading the source: source.md

@@ -15,7 +15,8 @@ PAGES = """rushlight Tensor nn nn.functional nn.init nn.utils nn.utils.rnn nn.pa
     optim.swa_utils autograd.functional compiler hub
     amp linalg special sparse distributions memory cuda accelerator utils.data utils.checkpoint multiprocessing
     vision.transforms vision.transforms.functional vision.datasets vision.io vision.models vision.utils serialization
-    safetensors jit onnx distributed profiler testing""".split()
+    safetensors jit onnx distributed profiler testing autograd.functional optim.swa_utils backends.cuda backends.cudnn
+    utils.tensorboard hub random""".split()
 
 
 def signature_of(value: Any) -> str:
