@@ -6,7 +6,7 @@ import builtins
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import rushlight as rl
 from rushlight import _C
@@ -15,13 +15,20 @@ from rushlight._lasting import HoldsState, tensors_in
 from rushlight.autograd import no_grad
 from rushlight.nn.common_types import _Device
 from rushlight.nn.modules import _loading
-from rushlight.nn.modules._hooks import EVERY_MODULE, Hook, Hookable, _TableOnDemand, call_with_hooks
+from rushlight.nn.modules._global_hooks import (
+    register_module_backward_hook,
+    register_module_buffer_registration_hook,
+    register_module_forward_hook,
+    register_module_forward_pre_hook,
+    register_module_full_backward_hook,
+    register_module_full_backward_pre_hook,
+    register_module_module_registration_hook,
+    register_module_parameter_registration_hook,
+)
+from rushlight.nn.modules._hooks import EVERY_MODULE, Hookable, _TableOnDemand, call_with_hooks
 from rushlight.nn.modules._loading import _IncompatibleKeys
 from rushlight.nn.modules._tables import Hooks, Members, Table
 from rushlight.nn.parameter import Buffer, Parameter, is_lazy
-
-if TYPE_CHECKING:
-    from rushlight.utils.hooks import RemovableHandle
 
 __all__ = [
     "Module",
@@ -566,43 +573,3 @@ def _name_the_layer(module: Module, error: Exception) -> None:
         settings = module.extra_repr()
     if not error.args[0].startswith(name):
         error.args = (f"{name}({settings}): {error.args[0]}" if settings else f"{name}: {error.args[0]}",)
-
-
-def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
-    """`Module.register_forward_pre_hook` for every module."""
-    return EVERY_MODULE.register_forward_pre_hook(hook)
-
-
-def register_module_forward_hook(
-    hook: Hook, *, with_kwargs: bool = False, always_call: bool = False
-) -> RemovableHandle:
-    """`Module.register_forward_hook` for every module."""
-    return EVERY_MODULE.register_forward_hook(hook, with_kwargs=with_kwargs, always_call=always_call)
-
-
-def register_module_full_backward_pre_hook(hook: Hook) -> RemovableHandle:
-    """`Module.register_full_backward_pre_hook` for every module."""
-    return EVERY_MODULE.register_full_backward_pre_hook(hook)
-
-
-def register_module_full_backward_hook(hook: Hook) -> RemovableHandle:
-    """`Module.register_full_backward_hook` for every module."""
-    return EVERY_MODULE.register_full_backward_hook(hook)
-
-
-register_module_backward_hook = register_module_full_backward_hook
-
-
-def register_module_parameter_registration_hook(hook: Hook) -> RemovableHandle:
-    """Call `hook(module, name, parameter)` whenever one is registered. It may return another to use."""
-    return EVERY_MODULE._put_hook_in("_parameters_hooks", hook)
-
-
-def register_module_buffer_registration_hook(hook: Hook) -> RemovableHandle:
-    """Call `hook(module, name, buffer)` whenever one is registered. It may return another to use."""
-    return EVERY_MODULE._put_hook_in("_buffers_hooks", hook)
-
-
-def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
-    """Call `hook(module, name, child)` whenever one is registered. It may return another to use."""
-    return EVERY_MODULE._put_hook_in("_modules_hooks", hook)
