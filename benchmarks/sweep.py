@@ -15,21 +15,16 @@ import math
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
+from speed import step_milliseconds
 from sweep_cases import CASES
 
 
 def measure(torch, build, seconds=0.12):
     step = build(torch)
     sizes = [result.detach().double().abs().mean().item() for result in step()]
-    times, deadline = [], time.perf_counter() + seconds
-    while len(times) < 4 or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    return {"ms": sorted(times)[len(times) // 4] * 1e3, "sizes": sizes}
+    return {"ms": step_milliseconds(step, seconds, fewest=4), "sizes": sizes}
 
 
 def in_fresh_process(library, words):
