@@ -16,6 +16,7 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 def test_the_examples_run(page, tmp_path, monkeypatch):
     for name, value in {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}.items():
         monkeypatch.setenv(name, value)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")  # for its sample data, as in a checkout
     (tmp_path / "page.py").write_text("\n".join(BLOCK.findall(page.read_text())))
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr

@@ -25,7 +25,7 @@ PACKAGES = """
     cuda linalg multiprocessing sparse special
     accelerator distributed distributions utils
     nn
-    _source jit optim profiler serialization
+    _source func jit optim profiler serialization
     amp hub onnx safetensors
     vision
     cli
