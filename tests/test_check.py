@@ -62,6 +62,7 @@ def test_names_are_followed_through_imports_and_scopes(check):
         import torch.optim as late
         th.backends.cudnn.anything = th.distributed.group.WORLD.size(), th.float32.is_floating_point, th.fft.rfft
         for data in data.DataLoader([]): data.size()
+        from torchvision.datasets.mnist import MNIST
         open("ran", "w")
     """
     status, output, _ = check({"a.py": script})
@@ -78,7 +79,9 @@ def test_names_are_followed_through_imports_and_scopes(check):
         ["a.py:14:", "torch.nn.functional.absent_inside"],
         ["a.py:16:", "torch.fft"],
     ]
-    assert status == 1 and "if this is a tensor" in output and "Fourier" in output and not Path("ran").exists()
+    assert (
+        status == 1 and "to_sparse), if this is a tensor" in output and "Fourier" in output and not Path("ran").exists()
+    )
 
 
 def test_a_notebook(check):

@@ -32,7 +32,7 @@ PACKAGES = """
     __init__ __main__
 """
 # PyTorch's names that stand below what they are made of. Their packages load them on first use.
-OUT_OF_PLACE = {"cuda/amp.py": "amp", "utils/model_zoo.py": "hub"}
+OUT_OF_PLACE = {"autograd/profiler.py": "profiler", "cuda/amp.py": "amp", "utils/model_zoo.py": "hub"}
 
 
 def levels(table):

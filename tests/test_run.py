@@ -101,6 +101,13 @@ def test_the_aliases_are_the_modules_themselves(run_python):
         import torch.autograd.gradcheck, torch.multiprocessing.spawn, torch.nn.utils.weight_norm
         assert all(map(callable, (torch.autograd.gradcheck, torch.multiprocessing.spawn, torch.nn.utils.weight_norm)))
 
+        from torch.cuda.amp.autocast_mode import autocast
+        from torch.nn.parallel.data_parallel import DataParallel
+        import torchvision
+        from torchvision.transforms import transforms
+        assert (autocast, DataParallel) == (torch.cuda.amp.autocast, torch.nn.DataParallel)
+        assert transforms is torchvision.transforms and callable(torch.nn.parallel.data_parallel)
+
         from torch.multiprocessing.pool import Pool
         with pytest.raises(ModuleNotFoundError, match="'torch.fx': it is not implemented"):
             import torch.fx.passes

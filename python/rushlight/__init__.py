@@ -78,6 +78,7 @@ _LAZY_MODULES = {
     "cuda",
     "distributed",
     "distributions",
+    "func",
     "hub",
     "jit",
     "linalg",
@@ -131,7 +132,7 @@ if _typing.TYPE_CHECKING:
     from rushlight._printing import set_printoptions
     from rushlight.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
     from rushlight import jit, onnx
-    from rushlight import compiler, hub, types, version
+    from rushlight import compiler, func, hub, types, version
     from rushlight._as_torch import install_as_torch
     from rushlight._settings import *
     from rushlight.compiler import compile

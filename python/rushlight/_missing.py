@@ -35,9 +35,12 @@ def nearest(owner: object, name: str) -> str | None:
     from difflib import get_close_matches
 
     names = [other for other in dir(owner) if other != name and not other.startswith("_")]
+    if isinstance(owner, type):  # `Tensor` lists its missing methods too
+        names = [other for other in names if hasattr(owner, other)]
     # Where two names differ in case alone, the one that starts as `name` does wins.
     lowered = {other.lower(): other for other in sorted(names, key=lambda other: other[0] == name[:1])}
-    return next((lowered[match] for match in get_close_matches(name.lower(), lowered, n=1)), None)
+    close = get_close_matches(name.lower(), lowered)
+    return lowered[min(close, key=lambda other: other[0] != name[0].lower())] if close else None
 
 
 @cache  # scripts ask `hasattr` in loops

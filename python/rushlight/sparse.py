@@ -1,12 +1,14 @@
 """Products and sums of sparse tensors, with gradients only at their stored places."""
 
-from rushlight import _C, _missing
+from collections.abc import Sequence
+
+from rushlight import _C, _missing, sparse_coo_tensor
 from rushlight._C import Tensor, mm
 from rushlight._ops._common import Dims, wrap_dims
 from rushlight._ops._define import operation
 from rushlight._ops.products import addmm
 
-__all__ = ["addmm", "mm", "sum"]
+__all__ = ["DoubleTensor", "FloatTensor", "LongTensor", "addmm", "mm", "sum"]
 
 
 @operation()
@@ -23,6 +25,14 @@ def sum(input: Tensor, dim: Dims | None = None, dtype: _C.dtype | None = None) -
     return _C.sparse_from_parts(
         input.indices()[kept], values.sum(summed, dtype=dtype) if summed else values, shape
     ).coalesce()
+
+
+def FloatTensor(indices: Tensor, values: Tensor, size: Sequence[int] | None = None) -> Tensor:
+    """The older spelling of `sparse_coo_tensor`. The result has the dtype of `values`."""
+    return sparse_coo_tensor(indices, values, size)
+
+
+DoubleTensor = LongTensor = FloatTensor
 
 
 _missing.explain_missing_names(__name__)

@@ -60,6 +60,7 @@ def test_functional_derivatives(source, graph):
         "A.vjp(lib.exp, x)",
         "A.jvp(lib.exp, x, y)",
         "x.detach().set_(lib.ones(2))",
+        "lib.func.functional_call(lib.nn.Linear(3, 2), {'weight': x}, y, strict=True)",
         "lib.use_deterministic_algorithms(1)",
         "lib.tensor([[1.0, 2], [2, 4]]).inverse()",
         "lib.linalg.solve(x @ x.T, y)",
@@ -83,6 +84,7 @@ def test_refusals(source):
         "(z := lib.zeros(1).double(), z.set_(x.detach()).mul_(2), x.detach())",
         "y.detach().clone().set_(x.detach().view(-1), 1, (2, 2), (1, 2))",
         "y.detach().clone().set_()",
+        "lib.sparse.FloatTensor(lib.tensor([[0, 2, 2], [1, 0, 1]]), y.detach(), (3, 2))",
         "x.detach().apply_(lambda value: value * value)",
         "[lib.hann_window(n, periodic, dtype=lib.float64) for n in (0, 1, 2, 7) for periodic in (False, True)]",
         "[window(6, dtype=lib.float64) for window in (lib.hamming_window, lib.blackman_window, lib.bartlett_window)]",
@@ -134,6 +136,38 @@ def test_the_determinant_has_its_true_gradient_at_a_singular_matrix():
     """PyTorch gives zeros here."""
     singular = rl.tensor([[1, 2, 3], [2, 4, 6], [0, 1, 5]], dtype=rl.float64, requires_grad=True)
     assert rl.autograd.gradcheck(rl.det, (singular,))
+
+
+def test_a_functional_call_differentiates_through_an_update():
+    def run(library):
+        nn, x = library.nn, names(library)["x"]
+        model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Linear(3, 3), nn.GRU(3, 2)).double()
+        model[2].weight = model[0].weight
+        own, mean = dict(model.named_parameters()), {"1.running_mean": x.new_ones(3)}
+        slopes = library.autograd.grad(model(x)[0].sum(), own.values(), create_graph=True)
+        stepped = {name: weight - 0.1 * slope for (name, weight), slope in zip(own.items(), slopes, strict=True)}
+        loss = library.func.functional_call(model, (stepped, mean), x)[0].sin().sum()
+        assert all(own[name] is weight for name, weight in model.named_parameters())
+        return library.autograd.grad(loss, own.values()), mean, model[1].running_mean
+
+    assert_agree(run, atol=1e-7)
+
+
+def test_the_older_profiler_and_autocast_decorators():
+    class Twice(rl.autograd.Function):
+        forward = staticmethod(rl.cuda.amp.custom_fwd(cast_inputs=rl.float32)(lambda ctx, x: x * 2))
+        backward = staticmethod(rl.cuda.amp.custom_bwd(lambda ctx, grad: grad * 2))
+
+    x = rl.ones(1, requires_grad=True)
+    older = rl.autograd.profiler
+    with (
+        older.profile(enabled=False) as nothing,
+        older.profile(use_cuda=False) as profile,
+        older.record_function("a step"),
+        rl.cuda.nvtx.range("a mark"),
+    ):
+        Twice.apply(x).backward()
+    assert (nothing, x.grad) == (None, 2) and "a step" in profile.key_averages().table()
 
 
 def test_settings_are_read_back():

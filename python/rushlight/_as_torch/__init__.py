@@ -14,6 +14,15 @@ from rushlight._as_torch._version import TORCH_VERSION, TORCHVISION_VERSION
 PACKAGES = {"torch": "rushlight", "torchvision": "rushlight.vision"}
 # Its `torch.py` and `torchvision.py` call `install_as_torch`. So a child process pays nothing until it imports one.
 _SHIMS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "path")
+# Modules of PyTorch's that scripts import from, whose names rushlight has only in the module above.
+_FLATTENED = {
+    "torch": "_tensor functional",
+    "torch.autograd": "variable",
+    "torch.cuda.amp": "autocast_mode grad_scaler",
+    "torch.nn.parallel": "data_parallel parallel_apply replicate scatter_gather",
+    "torchvision.datasets": "cifar fakedata lsun mnist vision",
+    "torchvision.transforms": "transforms",
+}
 
 
 def our_name(module: str) -> str:
@@ -29,6 +38,8 @@ def our_module(name: str) -> ModuleType | None:
         return import_module(our_name(name))
     if (parent := our_module(parent_name)) is None:
         return None
+    if child in _FLATTENED.get(parent_name, "").split():
+        return parent
     full_name = f"{parent.__name__}.{child}"
     if full_name in sys.modules or (hasattr(parent, "__path__") and find_spec(full_name)):
         return import_module(full_name)
@@ -45,7 +56,11 @@ def _alias_loaded_modules(package: str) -> None:
     ours = our_name(package)
     for name, module in sys.modules.copy().items():
         if f"{name}.".startswith(f"{ours}."):
-            sys.modules[package + name.removeprefix(ours)] = module
+            alias = package + name.removeprefix(ours)
+            sys.modules[alias] = module
+            for child in _FLATTENED.get(alias, "").split():
+                sys.modules[f"{alias}.{child}"] = module
+                vars(module).setdefault(child, module)
 
 
 class _Importer:

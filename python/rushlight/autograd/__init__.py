@@ -1,5 +1,8 @@
 """Automatic differentiation."""
 
+import typing as _typing
+
+from rushlight import _missing
 from rushlight.autograd import function, functional, graph
 from rushlight.autograd._passes import Variable, backward, grad
 from rushlight.autograd.anomaly_mode import (
@@ -39,3 +42,13 @@ __all__ = [
     "set_detect_anomaly",
     "set_grad_enabled",
 ]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # On first use, because the profiler stands on `nn`.
+        if name != "profiler":
+            raise _missing.missing_attribute(__name__, name)
+        from importlib import import_module
+
+        return import_module(f"{__name__}.{name}")

@@ -1,11 +1,15 @@
 """The older spellings of mixed precision."""
 
+from functools import partial
 from typing import Any
 
 from rushlight import _missing, amp
 from rushlight._C import dtype, float16
 
-__all__ = ["GradScaler", "autocast"]
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
+
+custom_fwd = partial(amp.custom_fwd, device_type="cuda")
+custom_bwd = partial(amp.custom_bwd, device_type="cuda")
 
 
 class autocast(amp.autocast):

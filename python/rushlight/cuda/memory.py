@@ -5,6 +5,7 @@ from rushlight.cuda._devices import Device, get_device_properties, index_of
 
 __all__ = [
     "empty_cache",
+    "ipc_collect",
     "max_memory_allocated",
     "max_memory_reserved",
     "mem_get_info",
@@ -64,6 +65,10 @@ def reset_peak_memory_stats(device: Device = None) -> None:
 
 
 reset_max_memory_allocated = reset_peak_memory_stats
+
+
+def ipc_collect() -> None:
+    """Does nothing, since no GPU memory is shared between processes."""
 
 
 def empty_cache() -> None:

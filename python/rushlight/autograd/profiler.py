@@ -1,0 +1,24 @@
+"""The older interface of `rushlight.profiler`."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from rushlight import _missing, profiler
+from rushlight.profiler import record_function
+
+__all__ = ["emit_nvtx", "profile", "record_function"]
+
+
+def profile(
+    enabled: bool = True, *, use_cuda: bool = False, use_device: str | None = None, **options: Any
+) -> AbstractContextManager[Any]:
+    """`profiler.profile(**options)`, or if not `enabled` a block that gives `None`."""
+    return profiler.profile(**options) if enabled else nullcontext()
+
+
+def emit_nvtx(enabled: bool = True, record_shapes: bool = False) -> AbstractContextManager[None]:
+    """A block that changes nothing: no marks are made for NVIDIA's profilers."""
+    return nullcontext()
+
+
+_missing.explain_missing_names(__name__)
