@@ -3,7 +3,7 @@
 use super::compare::select;
 use crate::autograd::Call;
 use crate::promotion::accumulation_type;
-use crate::{DType, Result, Tensor, is_grad_enabled};
+use crate::{DType, Device, Result, Tensor, is_grad_enabled};
 use rushlight_base::layout::{broadcast_shapes, broadcasts_to};
 use rushlight_base::primitive::{AttentionSpec, Combine};
 use rushlight_base::{Layout, Primitive};
@@ -74,9 +74,10 @@ fn attention(
         dropout: super::dropout::check(dropout)?.then(|| super::dropout::draw_mask(dropout, q.device())),
     };
     let (heads, outer) = batch.split_last().map_or((1, 1), |(heads, outer)| (*heads, outer.iter().product()));
-    let four_dims = |tensor: &Tensor, rows: usize, columns: usize| {
-        let tensor =
-            tensor.to_dtype(if tensor.dtype() == DType::Bool { DType::Bool } else { accumulation_type(dtype) })?;
+    // A GPU's tensor cores take 16-bit floats as they are.
+    let (wide, is_on_cpu) = (accumulation_type(dtype), q.device() == Device::Cpu);
+    let four_dims = |tensor: &Tensor, dtype: DType, rows: usize, columns: usize| {
+        let tensor = tensor.to_dtype(if tensor.dtype() == DType::Bool { DType::Bool } else { dtype })?;
         let shape = [outer, heads, rows, columns];
         if tensor.shape() == shape && batch.len() == 2 {
             Ok(tensor)
@@ -84,9 +85,10 @@ fn attention(
             tensor.expand_to(&whole(rows, columns))?.reshape_to(&shape)
         }
     };
-    let (q, k, v) =
-        (four_dims(q, *queries, *features)?, four_dims(&k, *keys, *features)?, four_dims(&v, *keys, *width)?);
-    let mask = mask.map(|mask| four_dims(mask, *queries, *keys)).transpose()?;
+    let operand =
+        |tensor: &Tensor, rows, columns| four_dims(tensor, if is_on_cpu { wide } else { dtype }, rows, columns);
+    let (q, k, v) = (operand(q, *queries, *features)?, operand(&k, *keys, *features)?, operand(&v, *keys, *width)?);
+    let mask = mask.map(|mask| four_dims(mask, wide, *queries, *keys)).transpose()?;
     let learns_mask = is_grad_enabled() && mask.as_ref().is_some_and(Tensor::requires_grad);
     let blockwise = !learns_mask && [&q, &k, &v].iter().all(|tensor| tensor.numel() > 0);
     let y =
@@ -103,8 +105,8 @@ fn attention(
 
 fn fused(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>, spec: AttentionSpec) -> Result<Tensor> {
     let mut call = Call::begin(&[q, k, v]);
-    let (y, log_sum) =
-        (q.new_empty(&super::slice::resized(q.shape(), 3, v.shape()[3]))?, q.new_empty(&q.shape()[..3])?);
+    let y = q.new_empty(&super::slice::resized(q.shape(), 3, v.shape()[3]))?;
+    let log_sum = q.empty_as(&q.shape()[..3], accumulation_type(q.dtype()))?;
     launch!(Primitive::Attention(spec), [q, k, v, mask] => [&y, &log_sum])?;
     [Some(q), Some(k), Some(v), mask, Some(&log_sum)].into_iter().try_for_each(|tensor| call.save(tensor))?;
     call.save_output(0);
@@ -125,6 +127,10 @@ fn fused(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>, spec: Attent
 }
 
 fn composite(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>, spec: AttentionSpec) -> Result<Tensor> {
+    if q.dtype().is_half() {
+        let wide = |tensor: &Tensor| tensor.to_dtype(DType::F32);
+        return composite(&wide(q)?, &wide(k)?, &wide(v)?, mask, spec)?.to_dtype(q.dtype());
+    }
     let mut scores = q.matmul(&k.mt()?)?.mul(spec.scale)?;
     if scores.numel() == 0 {
         return scores.matmul(v);
