@@ -92,12 +92,14 @@ def group_norm(
         raise RuntimeError(f"only the batch may be empty, not shape {list(input.shape)}")
     if batch * size == 1:
         raise ValueError(f"each of {num_groups} groups needs more than 1 value, not shape {list(input.shape)}")
-    result = layer_norm(wide_float(input).reshape(batch, num_groups, size), (size,), eps=eps).view(input.shape)
+    result = layer_norm(wide_float(input).reshape(batch, num_groups, size), (size,), eps=eps)
     if weight is not None or bias is not None:
         # Batch norm with a mean of 0 and a variance of 1 scales and shifts in one pass, both ways.
-        scale, shift = (None if vector is None else widened(vector) for vector in (weight, bias))
-        result = _C.batch_norm(result, result.new_zeros(channels), result.new_ones(channels), scale, shift, eps=0)
-    return result.to(input.dtype)
+        # With each sample's channels apart, a thread meets the part that it has just normalised.
+        scale, shift = (None if vector is None else widened(vector).repeat(batch) for vector in (weight, bias))
+        planes, zeros = result.view(1, batch * channels, prod(plane)), result.new_zeros(batch * channels)
+        result = _C.batch_norm(planes, zeros, zeros + 1, scale, shift, eps=0)
+    return result.view(input.shape).to(input.dtype)
 
 
 @operation()
