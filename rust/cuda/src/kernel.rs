@@ -1,8 +1,5 @@
 //! Kernel templates, their instances, and launching them.
 
-// Each family uses a part of the type lists.
-#![allow(dead_code, unused_macros)]
-
 use crate::Gpu;
 use crate::settings::LAUNCH_BLOCKING;
 use cudarc::driver::sys::{CUfunc_st, CUfunction, CUfunction_attribute};
