@@ -73,6 +73,7 @@ def devices(model, x):
     assert torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.allow_tf32
     assert torch.backends.cudnn.benchmark and torch.backends.cudnn.deterministic
     assert torch.equal(torch.cuda.amp.GradScaler().scale(model(x)), expected)
+    assert torch.equal(torch.compile(model)(x), expected)
     assert torch.equal(torch.nn.parallel.data_parallel(model, x), expected)
 
 

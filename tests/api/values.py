@@ -128,7 +128,7 @@ model, visited = Net(), []
 model.apply(visited.append)
 show(len(visited), len(list(model.children())), len(list(model.modules())), [p for _, p in model.named_parameters()])
 show(model.eval().training, model.train().training, model.forward(x), model.double()(x.double()), model.to(x)(x))
-show(torch.compile(model, disable=True)(x), nn.DataParallel(model)(x))
+show(nn.DataParallel(model)(x))
 file = io.BytesIO()
 torch.save({"weights": model.state_dict(), "net": Net}, file)
 file.seek(0)
