@@ -24,7 +24,7 @@ pub fn reserve_device() -> Option<MutexGuard<'static, ()>> {
     if let Err(error) = rushlight_cuda::gpu(0) {
         assert!(std::env::var_os("RUSHLIGHT_CUDA_SIM").is_none(), "the simulator has no device: {error}");
         // The test harness would hide `eprintln!`.
-        writeln!(std::io::stderr(), "skipped: there is no CUDA device, and rust/cuda-sim/run simulates one").unwrap();
+        let _ = writeln!(std::io::stderr(), "skipped: there is no CUDA device, and rust/cuda-sim/run simulates one");
         return None;
     }
     Some(DEVICE.lock().unwrap_or_else(PoisonError::into_inner))
