@@ -23,7 +23,7 @@ SHORT_FORMS = {
     "find_a_leak.py": "",
     "generate.py": "--tokens 5",
     "gpt.py": TEXT,
-    "keyword_spotting/trace.py": "keywords.rlm",
+    "keyword_spotting/export.py": "keywords",
     "mnist.py": "--epochs 1",
     "resnet.py": "--epochs 1 --steps 2",
 }
@@ -64,6 +64,7 @@ def main() -> int:
             "install",
             "--disable-pip-version-check",
             f"{wheel}[vision,safetensors{',distributed' * has_mpi}]",
+            "tokenizers",
         )
         run("-m", "rushlight", "doctor")
         run("-m", "rushlight", "source", "nn.LSTM", "--show")

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes THIRD-PARTY.txt, which the wheel carries: the licences of the crates built into it. Run it when they change."""
+"""Writes THIRD-PARTY.txt, the licences of the crates that are built into the wheel. Rerun it as they change."""
 
 import json
 import subprocess
