@@ -3,7 +3,7 @@
 use crate::Gpu;
 use cudarc::cublas::sys::{cublasHandle_t, cublasMath_t};
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
-use rushlight_base::{Backend, ErrorKind, Result};
+use rushlight_base::{Backend, Result};
 use std::cell::RefCell;
 
 /// Pairs of a stream and its handle.
@@ -29,11 +29,10 @@ impl Gpu {
             // SAFETY: the context is current, and neither the handle nor the stream is ever destroyed.
             unsafe {
                 let mut create = || call!(cublas::cublasCreate_v2(&mut handle));
-                create().or_else(|error| {
-                    // cuBLAS takes its memory from the driver, not from our cache.
-                    if error.kind() == ErrorKind::OutOfMemory {
-                        self.empty_cache();
-                    }
+                create().or_else(|_| {
+                    // cuBLAS takes its memory from the driver, not from our cache. A lack of it can also show as
+                    // CUBLAS_STATUS_NOT_INITIALIZED.
+                    self.empty_cache();
                     create()
                 })?;
                 call!(cublas::cublasSetStream_v2(handle, stream.cast()))?;
