@@ -397,7 +397,7 @@ impl PyTensor {
     fn numpy<'py>(this: &Bound<'py, Self>, force: bool) -> PyResult<Bound<'py, PyAny>> {
         let (py, tensor) = (this.py(), this.get().load()?);
         trace::tell(py, "read", (this, "numpy()"))?;
-        numpy::to_array(py, if force { tensor.detach().to(Device::Cpu, tensor.dtype()).or_raise()? } else { tensor })
+        numpy::to_array(py, if force { on_host(py, tensor.detach())? } else { tensor })
     }
 
     fn __len__(this: &Bound<'_, Self>) -> PyResult<usize> {
