@@ -60,8 +60,9 @@ rl.distributed.all_reduce(rl.ones(1).cuda())
     assert "each rank needs a GPU of its own" in launch(2, script, status=1)
 
 
-def test_a_collective_that_a_gpu_never_finishes_ends_the_process(tmp_path):
-    (script := tmp_path / "script.py").write_text("""
+@pytest.mark.parametrize("wait", ["x.item()", "x.nonzero()"], ids=["without the GIL", "holding the GIL"])
+def test_a_collective_that_a_gpu_never_finishes_ends_the_process(tmp_path, wait):
+    (script := tmp_path / "script.py").write_text(f"""
 import time
 import rushlight as rl
 dist = rl.distributed
@@ -75,7 +76,7 @@ dist.barrier()
 if dist.get_rank() == 0:
     group._host.timeout = 2
 dist.all_reduce(x, group=group)
-print("result", x.item())
+print("result", {wait})
 """)
     output = launch(2, script, status=1, **gpus(2))
     assert "timed out after" in output and "result" not in output.partition("Traceback")[0]

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from rushlight.distributed._mpi import MpiEngine
 
 _WATCH_INTERVAL = 0.2
+# How much later the core's own watch acts, so that only one of the two speaks.
+_WATCH_PRECEDENCE = 1.0
 # A peer may have done its part and left while this GPU is still busy with earlier work.
 _DEPARTURE_GRACE = 30.0
 
@@ -125,13 +127,27 @@ class Lane:
                 finally:
                     self._last = stream.record_event()
                     if self._unfinished is not None:
-                        self._unfinished.end, self._unfinished = self._last, None
+                        self._mark_end(self._unfinished)
                 for tensor in tensors if in_background else ():
                     if tensor.is_sparse:  # its new parts were made on this stream
                         _record_use(tensor, origin)
             return Queued(self._device, self._last)
 
         return run
+
+    def _mark_end(self, watched: _Watched) -> None:
+        watched.end, self._unfinished = self._last, None
+        # `_watch` cannot run while a thread that holds the GIL is stalled by the GPU.
+        if self._engine is not None:
+            last_words = self._last_words(watched, self._lateness())
+            self._engine.communicator.set_deadline(self._host.timeout + _WATCH_PRECEDENCE, last_words)
+
+    def _lateness(self) -> str:
+        return f"timed out after {self._host.timeout:g} s"
+
+    def _last_words(self, watched: _Watched, problem: str) -> str:
+        where = f"{watched.description}, on {self._device} of rank {self._host.runtime.rank}"
+        return f"rushlight.distributed: {where}: {problem}. Ending the process."
 
     def nccl(self, description: str) -> NcclEngine:
         """The engine for a collective that all ranks have agreed on. The first one makes the communicator."""
@@ -169,7 +185,7 @@ class Lane:
         if gone := host.runtime.gone(host.ranks, oldest.start, _DEPARTURE_GRACE):
             return f"{named('rank', gone)} left the job"
         if time.monotonic() - oldest.start > host.timeout:
-            return f"timed out after {host.timeout:g} s"
+            return self._lateness()
         return None
 
     def _watch(self) -> None:
@@ -180,8 +196,7 @@ class Lane:
             except RuntimeError as error:
                 problem = str(error)
             if problem is not None and not self._closed.is_set():
-                where = f"{self._watched[0].description}, on {self._device} of rank {self._host.runtime.rank}"
-                print(f"rushlight.distributed: {where}: {problem}. Ending the process.", file=sys.stderr, flush=True)
+                print(self._last_words(self._watched[0], problem), file=sys.stderr, flush=True)
                 os._exit(1)
 
     def synchronize(self) -> None:

@@ -100,6 +100,10 @@ impl NcclCommunicator {
         self.run(py, Collective::Exchange { sends: &held.spans(sends)?, receives: &held.spans(receives)? })
     }
 
+    fn set_deadline(&self, seconds: f64, last_words: String) -> PyResult<()> {
+        self.0.set_deadline(seconds, last_words).or_raise()
+    }
+
     fn check_health(&self) -> PyResult<()> {
         self.0.check_health().or_raise()
     }

@@ -14,6 +14,7 @@ mod allocator;
 mod blas;
 mod cache;
 pub mod compile;
+mod deadlines;
 mod driver;
 pub mod families;
 mod faults;

@@ -1,5 +1,6 @@
 //! Collectives between GPUs. Each is queued on the calling thread's current stream.
 
+use crate::deadlines::Deadlines;
 use crate::driver::is_forked;
 use crate::foreign::string;
 use crate::libraries::NCCL;
@@ -111,18 +112,19 @@ pub struct Communicator {
     size: usize,
     /// NCCL lets one thread at a time use a communicator. `None` once it is closed.
     handle: Mutex<Option<usize>>,
+    deadlines: Deadlines,
 }
 
 impl Communicator {
     /// Waits for all ranks.
     pub fn join(device: u16, id: UniqueId, rank: u16, size: u16) -> Result<Communicator> {
         ensure!(rank < size, Value, "there is no rank {rank} among {size}");
-        let (gpu, mut handle) = (gpu(device)?, null_mut());
+        let (gpu, deadlines, mut handle) = (gpu(device)?, Deadlines::start()?, null_mut());
         let id = ncclUniqueId { internal: id.map(|byte| c_char::from_ne_bytes([byte])) };
         let _entered = gpu.enter()?;
         // SAFETY: NCCL takes the device from the current context.
         explained(unsafe { call!(nccl::ncclCommInitRank(&mut handle, size.into(), id, rank.into())) })?;
-        Ok(Communicator { gpu, size: size.into(), handle: Mutex::new(Some(handle as usize)) })
+        Ok(Communicator { gpu, size: size.into(), handle: Mutex::new(Some(handle as usize)), deadlines })
     }
 
     fn peer(&self, rank: usize) -> Result<c_int> {
@@ -205,6 +207,12 @@ impl Communicator {
         }
     }
 
+    /// Prints `last_words` and ends the process, unless the work so far on the current stream is done in `seconds`.
+    pub fn set_deadline(&self, seconds: f64, last_words: String) -> Result<()> {
+        self.deadlines.add(self.gpu.current_stream().mark()?, seconds, last_words);
+        Ok(())
+    }
+
     /// Raises what went wrong after a collective was queued, such as a lost connection. It never waits.
     pub fn check_health(&self) -> Result<()> {
         let lock = self.handle.try_lock();
@@ -220,6 +228,7 @@ impl Communicator {
         if is_forked() {
             return Ok(());
         }
+        self.deadlines.clear();
         let lock = if abort { self.handle.try_lock() } else { Some(self.handle.lock()) };
         let Some(handle) = lock.and_then(|mut handle| handle.take()) else { return Ok(()) };
         let (_entered, handle) = (self.gpu.enter()?, handle as ncclComm_t);
