@@ -130,6 +130,6 @@ DEVICE void report(Faults* faults, Fault kind, i64 value = 0, i64 size = 0, i64 
     faults->value = value;
     faults->size = size;
     faults->dim = dim;
-    __threadfence();
+    __threadfence_system();
     faults->kind = kind;
 }

@@ -88,9 +88,9 @@ impl Allocator {
 
     fn free_segment(&mut self, address: usize) {
         self.heap.remove_idle_segment(address);
-        // SAFETY: no block of it is in use, and the driver waits for work that is still queued. It fails only on a
-        // context that is already lost, which the next operation reports.
-        let _ = unsafe { call!(driver::cuMemFree_v2(address as u64)) };
+        // SAFETY: no block of it is in use, once the queued work is done. These fail only on a context that is already
+        // lost, which the next operation reports.
+        let _ = unsafe { call!(driver::cuCtxSynchronize()).and(call!(driver::cuMemFree_v2(address as u64))) };
     }
 
     pub fn release(&mut self, gpu: &Gpu, address: NonNull<u8>, bytes: usize) {

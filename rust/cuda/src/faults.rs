@@ -46,6 +46,7 @@ impl Faults {
             if (&raw const (*record).kind).read_volatile() == 0 {
                 return Ok(());
             }
+            std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
             let found = record.read_volatile();
             (&raw mut (*record).kind).write_volatile(0);
             (&raw mut (*record).claimed).write_volatile(0);

@@ -2,7 +2,7 @@
 
 use crate::Gpu;
 use crate::settings::LAUNCH_BLOCKING;
-use cudarc::driver::sys::{CUfunc_st, CUfunction, CUfunction_attribute};
+use cudarc::driver::sys::{CUfunc_st, CUfunction};
 use rushlight_base::{DType, Result};
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
@@ -139,8 +139,6 @@ impl Kernel {
         grid: Grid,
         parameters: &mut Parameters,
     ) -> Result<()> {
-        // 48 KiB is free, but a kernel's static arrays count towards it.
-        const SHARED_WITHOUT_ASKING: usize = 32 << 10;
         if grid.blocks.contains(&0) {
             return Ok(());
         }
@@ -154,14 +152,7 @@ impl Kernel {
             [tag(1), parameters.bytes.as_mut_ptr().cast(), tag(2), (&raw mut parameters.length).cast(), tag(0)];
         // SAFETY: the caller vouches for the parameters, which the driver copies before it returns.
         unsafe {
-            // The limit belongs to the function, so no other thread may lower it before this launch.
-            static RAISING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-            let raising = (grid.shared_bytes > SHARED_WITHOUT_ASKING).then(|| RAISING.lock());
-            if raising.is_some() {
-                let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-                call!(driver::cuFuncSetAttribute(function, attribute, grid.shared_bytes as i32))?;
-            }
-            let (shared, stream, unpacked) = (grid.shared_bytes as u32, gpu.stream(), std::ptr::null_mut());
+            let (shared, stream, unpacked) = (0, gpu.stream(), std::ptr::null_mut());
             call!(driver::cuLaunchKernel(
                 function,
                 x,
@@ -186,7 +177,6 @@ impl Kernel {
 pub struct Grid {
     pub blocks: [usize; 3],
     pub threads: [usize; 3],
-    pub shared_bytes: usize,
 }
 
 impl Grid {
@@ -195,17 +185,13 @@ impl Grid {
     }
 
     pub fn of(blocks: [usize; 3], threads: [usize; 3]) -> Grid {
-        Grid { blocks, threads, shared_bytes: 0 }
+        Grid { blocks, threads }
     }
 
     /// A thread for each item, up to a limit, so the kernel must loop by `thread_count()`.
     pub fn over(items: usize) -> Grid {
         let threads = items.next_multiple_of(32).clamp(32, 256);
         Grid::new(items.div_ceil(threads).min(1 << 20), threads)
-    }
-
-    pub fn with_shared(self, shared_bytes: usize) -> Grid {
-        Grid { shared_bytes, ..self }
     }
 }
 
