@@ -161,7 +161,11 @@ def test_dropout_follows_the_seed():
 
 
 OPTIMIZERS = [
-    *((perceptron, name, {}) for name in rl.optim.__all__ if name not in ("Optimizer", "SparseAdam", "lr_scheduler")),
+    *(
+        (perceptron, name, {})
+        for name in rl.optim.__all__
+        if name not in ("Optimizer", "SparseAdam", "lr_scheduler", "swa_utils")
+    ),
     (perceptron, "SGD", {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1}),
     (perceptron, "Adam", {"amsgrad": True, "maximize": True}),
     (perceptron, "RMSprop", {"centered": True, "momentum": 0.5}),

@@ -21,7 +21,10 @@ operations! {
     /// `x * tanh(softplus(x))`.
     [INTERNAL] mish(input: &Tensor) => activate("MishBackward0", Activation::Mish, input);
     /// `scale` times: `x² / 2` where `|x| < delta`, else `delta * (|x| - delta / 2)`.
-    [INTERNAL] huber(input: &Tensor, delta: f64, scale: f64) => activate("HuberBackward0", Activation::Huber { delta, scale }, input);
+    [INTERNAL] huber(input: &Tensor, delta: f64, scale: f64) => {
+        ensure!(delta > 0.0, Runtime, "delta must be positive, not {delta}");
+        activate("HuberBackward0", Activation::Huber { delta, scale }, input)
+    };
 }
 
 fn activate(node: &'static str, activation: Activation, x: &Tensor) -> Result<Tensor> {
