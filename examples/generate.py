@@ -1,6 +1,6 @@
 """Continue a text with a GPT-2 model from the Hugging Face hub or from a folder.
 
-It needs `pip install safetensors tokenizers`, which brings the hub's client too.
+It needs `pip install safetensors 'tokenizers<1'`, which brings the hub's client too.
 """
 
 import argparse
@@ -98,6 +98,8 @@ def load(name: str):
     """The model and its tokenizer."""
     from tokenizers import Tokenizer
 
+    if not hasattr(Tokenizer, "encode"):
+        raise ImportError("tokenizers has another interface from version 1.0 on")
     config_file, tokenizer_file, weights_file = find_files(name)
     config = json.loads(config_file.read_bytes())
     for setting, usual in USUAL.items():
@@ -129,7 +131,7 @@ def main() -> None:
     try:
         model, tokenizer = load(args.model)
     except ImportError as error:
-        sys.exit(f"{error}. This example needs: pip install safetensors tokenizers")
+        sys.exit(f"{error}. This example needs: pip install safetensors 'tokenizers<1'")
     except KeyError as error:
         sys.exit(f"cannot load {args.model}: its config.json has no {error}")
     except (OSError, RuntimeError, ValueError) as error:

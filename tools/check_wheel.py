@@ -64,7 +64,7 @@ def main() -> int:
             "install",
             "--disable-pip-version-check",
             f"{wheel}[vision,safetensors{',distributed' * has_mpi}]",
-            "tokenizers",
+            "tokenizers<1",
         )
         run("-m", "rushlight", "doctor")
         run("-m", "rushlight", "source", "nn.LSTM", "--show")
