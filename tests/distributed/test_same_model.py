@@ -25,18 +25,21 @@ def test_any_number_of_ranks(ranks, tmp_path):
 
 
 # Runs in a namespace that has no way out, makes a second one, and joins the two by a virtual cable.
+# A link is reported as running up to a second after it carries traffic, and MPI passes over it until then.
 TWO_HOSTS = """
 set -e
 ip link set lo up
 unshare --net sh -c '
     until ip link show far >/dev/null 2>&1; do sleep 0.05; done
     ip link set lo up && ip address add 10.77.0.2/24 dev far && ip link set far up
+    until ip link show far | grep -q "state UP"; do sleep 0.05; done
     PET_NODE_RANK=1 FI_TCP_IFACE=far exec "$@"' - "$@" &
 second=$!
 until [ "$(readlink /proc/$second/ns/net)" != "$(readlink /proc/self/ns/net)" ]; do sleep 0.05; done
 exec 3</proc/$second/ns/net  # keeps the cable, and its counters
 ip link add near type veth peer name far netns $second
 ip address add 10.77.0.1/24 dev near && ip link set near up
+until ip link show near | grep -q "state UP"; do sleep 0.05; done
 FI_TCP_IFACE=near "$@"
 wait $second
 echo "crossed: $(awk '/near:/ { print $2 }' /proc/net/dev)"
