@@ -1,5 +1,6 @@
 """Downloads from a local server, the datasets in memory, and the loader's native threads."""
 
+import contextlib
 import hashlib
 import io
 import os
@@ -7,6 +8,7 @@ import pickle
 import shutil
 import tarfile
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -160,18 +162,29 @@ def test_the_native_path_changes_no_batch(tmp_path, source, workers):
     assert results[0] == results[1]
 
 
+def settles_at(threads):
+    """The kernel lists a thread for a moment after it has been joined, and a new one takes a moment to name itself."""
+    deadline = time.monotonic() + 5
+    while time.monotonic() < deadline:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if loader_threads() == threads:
+                return True
+        time.sleep(0.001)
+    return False
+
+
 def test_threads_end_with_their_loop_and_free_their_batches(tmp_path, no_collector):
     loader = DataLoader(datasets.ImageFolder(write_files(tmp_path, numbered(40)), T.ToTensor()), 2, num_workers=2)
     before, descriptors = rl.memory.stats().live_bytes, len(os.listdir("/proc/self/fd"))
     for epoch in range(200):
         for step, _ in enumerate(loader):
             if step == 2:
-                assert loader_threads() == 2
+                assert settles_at(2)
                 if epoch % 2:
                     break
         del _
     assert rl.memory.stats().live_bytes == before and len(os.listdir("/proc/self/fd")) == descriptors
-    assert loader_threads() == 0
+    assert settles_at(0)
 
 
 @pytest.mark.parametrize(
