@@ -40,6 +40,29 @@ def test_gradients_accumulate_in_one_object():
     assert x.grad.tolist() == [2.5, 3.5]
 
 
+def test_a_new_gradient_is_kept_without_a_copy():
+    x, addresses = leaf(1, 2), []
+    x.register_hook(lambda gradient: addresses.append(gradient.data_ptr()))
+    (x * 3).sum().backward()
+    assert addresses == [x.grad.data_ptr()]
+
+
+@pytest.mark.parametrize("make", [lambda: leaf(5, 6), lambda: leaf(5, 6) * 1])
+def test_a_gradient_from_a_hook_brings_no_history(make):
+    x = leaf(1, 2)
+    x.register_hook(lambda _: rl.enable_grad()(make)())
+    (x * 3).sum().backward()
+    assert x.grad.tolist() == [5, 6]
+    assert not x.grad.requires_grad
+
+
+def test_a_given_gradient_stays_the_callers():
+    x, given = leaf(1, 2), leaf(3, 4).detach()
+    for _ in range(2):
+        x.view(2).backward(given)
+    assert (given.tolist(), x.grad.tolist()) == ([3, 4], [6, 8])
+
+
 def test_two_leaves_never_share_a_gradient():
     a, b, weights = leaf(1, 2), leaf(3, 4), rl.ones(2, dtype=rl.float64)
     (a + b).backward(weights)

@@ -185,7 +185,8 @@ impl Tensor {
     pub(super) fn accumulate_grad(&self, grad: Tensor) -> Result<()> {
         let mismatch = grad.shape() != self.shape();
         ensure!(!mismatch, Runtime, "the gradient {grad:?} no longer fits {self:?}, whose data was replaced");
-        let mut grad = grad.to(self.device(), self.dtype())?;
+        // The argument must not stay behind as a second owner.
+        let mut grad = { grad }.to(self.device(), self.dtype())?;
         let Some(total) = self.grad() else {
             // Optimizers want the gradient laid out as its parameter is, and nobody else may see it change.
             if grad.is_sparse() || self.is_sparse() {
@@ -193,7 +194,7 @@ impl Tensor {
             } else {
                 let layout = MemoryFormat::Preserve.layout_for(self)?;
                 let alike = layout.strides[..] == *grad.strides() || (layout.is_contiguous() && grad.is_contiguous());
-                if is_grad_enabled() || !alike || !grad.is_sole_owner() {
+                if is_grad_enabled() || !alike || !grad.is_sole_owner() || grad.requires_grad() {
                     grad = grad.copy_to_layout(layout, grad.dtype(), grad.device())?;
                 }
             }
