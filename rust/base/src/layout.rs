@@ -1,13 +1,33 @@
 //! Shapes and strides.
 
 use crate::{Result, bail, ensure};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 /// One number per dimension.
 pub type Dims = SmallVec<[usize; 5]>;
 
 /// The most dimensions that a tensor may have.
 pub const MAX_DIMS: usize = 64;
+
+/// `Dims::from_slice` without its call to `memcpy`, which would show in a small operation.
+#[inline]
+pub fn dims(values: &[usize]) -> Dims {
+    let inline = match *values {
+        [] => [0; 5],
+        [a] => [a, 0, 0, 0, 0],
+        [a, b] => [a, b, 0, 0, 0],
+        [a, b, c] => [a, b, c, 0, 0],
+        [a, b, c, d] => [a, b, c, d, 0],
+        _ => return Dims::from_slice(values),
+    };
+    Dims::from_buf_and_len(inline, values.len())
+}
+
+/// `a == b` without its call to `memcmp`.
+#[inline]
+pub fn same_dims(a: &[usize], b: &[usize]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b)
+}
 
 /// Where a tensor's elements lie in its storage, counted in elements.
 #[derive(Debug, PartialEq, Eq)]
@@ -20,7 +40,7 @@ pub struct Layout {
 impl Clone for Layout {
     #[inline]
     fn clone(&self) -> Self {
-        Layout { shape: Dims::from_slice(&self.shape), strides: Dims::from_slice(&self.strides), offset: self.offset }
+        Layout { shape: dims(&self.shape), strides: dims(&self.strides), offset: self.offset }
     }
 }
 
@@ -28,24 +48,24 @@ impl Layout {
     /// Row-major order.
     #[inline]
     pub fn contiguous(shape: &[usize]) -> Layout {
-        let mut strides = Dims::from_slice(shape);
+        let mut strides = dims(shape);
         let mut step = 1usize;
         for stride in strides.iter_mut().rev() {
             let size = std::mem::replace(stride, step);
             step = step.wrapping_mul(size.max(1));
         }
-        Layout { shape: Dims::from_slice(shape), strides, offset: 0 }
+        Layout { shape: dims(shape), strides, offset: 0 }
     }
 
     /// A gapless layout whose dimensions lie in memory in `order`, outermost first.
     pub fn in_order(shape: &[usize], order: &[usize]) -> Layout {
-        let mut strides: Dims = smallvec![0; shape.len()];
+        let mut strides = dims(shape);
         let mut step = 1usize;
         for &dim in order.iter().rev() {
             strides[dim] = step;
             step = step.wrapping_mul(shape[dim].max(1));
         }
-        Layout { shape: Dims::from_slice(shape), strides, offset: 0 }
+        Layout { shape: dims(shape), strides, offset: 0 }
     }
 
     #[inline]
@@ -59,19 +79,34 @@ impl Layout {
     }
 
     /// The number of storage elements from the first element to the last, both included.
+    #[inline]
     pub fn span(&self) -> usize {
-        if self.shape.contains(&0) {
-            return 0;
+        let mut span = 1usize;
+        for (&size, &stride) in self.shape.iter().zip(&self.strides) {
+            let Some(steps) = size.checked_sub(1) else { return 0 };
+            span = span.saturating_add(steps.saturating_mul(stride));
         }
-        let reach = self.shape.iter().zip(&self.strides).map(|(size, stride)| (size - 1).saturating_mul(*stride));
-        reach.fold(1, usize::saturating_add)
+        span
     }
 
     /// The dimensions from the largest stride to the smallest.
     pub fn memory_order(&self) -> Dims {
-        let mut order: Dims = (0..self.shape.len()).collect();
-        order.sort_by_key(|&dim| std::cmp::Reverse((self.strides[dim], self.shape[dim] > 1)));
+        let (mut order, shape, strides) = (dims(&self.shape), &self.shape[..], &self.strides[..]);
+        let (sorted, key) = (&mut order[..], |dim: usize| (strides[dim], shape[dim] > 1));
+        for dim in 0..sorted.len() {
+            let mut place = dim;
+            while place > 0 && key(sorted[place - 1]) < key(dim) {
+                (sorted[place], place) = (sorted[place - 1], place - 1);
+            }
+            sorted[place] = dim;
+        }
         order
+    }
+
+    /// Whether it is the transpose of a contiguous matrix, which is the commonest of the other layouts.
+    #[inline]
+    pub fn is_column_major(&self) -> bool {
+        matches!((&self.shape[..], &self.strides[..]), (&[rows, columns], &[1, stride]) if stride == rows && rows.min(columns) > 1)
     }
 
     /// Whether some dimension repeats one element.
@@ -82,7 +117,7 @@ impl Layout {
 
     /// False only if all elements are sure to have addresses of their own.
     pub fn may_overlap_itself(&self) -> bool {
-        if self.is_contiguous() {
+        if self.is_contiguous() || self.is_column_major() {
             return false;
         }
         let mut reach = 0;
@@ -95,18 +130,15 @@ impl Layout {
 
     /// Whether the elements fill their span, each address once, in whatever order.
     pub fn is_dense(&self) -> bool {
-        self.is_contiguous() || (self.span() == self.numel() && !self.may_overlap_itself())
+        self.is_contiguous() || self.is_column_major() || (self.span() == self.numel() && !self.may_overlap_itself())
     }
 
     /// The strides that show this layout with `shape`, into which it must broadcast.
     #[inline]
     pub fn broadcast_strides(&self, shape: &[usize]) -> Dims {
-        let added = shape.len() - self.shape.len();
-        let mut strides: Dims = smallvec![0; shape.len()];
-        for (dim, (&size, &stride)) in self.shape.iter().zip(&self.strides).enumerate() {
-            if size == shape[added + dim] {
-                strides[added + dim] = stride;
-            }
+        let (mut strides, mut own) = (dims(shape), self.shape.iter().zip(&self.strides).rev());
+        for place in strides.iter_mut().rev() {
+            *place = own.next().filter(|(size, _)| *size == place).map_or(0, |(_, &stride)| stride);
         }
         strides
     }
@@ -163,7 +195,7 @@ pub fn checked_numel(shape: &[usize]) -> Result<usize> {
 /// The shape that both broadcast to.
 pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Dims> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = Dims::from_slice(long);
+    let mut shape = dims(long);
     let added = long.len() - short.len();
     for (dim, &size) in short.iter().enumerate().rev() {
         let merged = &mut shape[added + dim];

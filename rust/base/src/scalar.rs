@@ -57,6 +57,7 @@ impl fmt::Display for Scalar {
 macro_rules! from_number {
     ($($type:ty => $variant:ident),*) => {$(
         impl From<$type> for Scalar {
+            #[inline]
             fn from(value: $type) -> Self {
                 Scalar::$variant(value.into())
             }

@@ -137,8 +137,11 @@ unsafe fn enter(
             let names = Borrowed::from_ptr_or_opt(py, names).map(|names| names.cast_unchecked::<PyTuple>());
             (Borrowed::from_ptr(py, receiver), names, |place: usize| Borrowed::from_ptr(py, *arguments.add(place)))
         };
-        let mut positional: SmallVec<[_; 8]> =
-            entry.is_method.then_some(receiver).into_iter().chain((0..count).map(argument)).collect();
+        let mut positional = SmallVec::<[_; 8]>::new();
+        if entry.is_method {
+            positional.push(receiver);
+        }
+        (0..count).for_each(|place| positional.push(argument(place)));
         if entry.reflected {
             positional.reverse();
         }

@@ -2,8 +2,8 @@
 
 use crate::autograd::is_grad_enabled;
 use crate::{DType, Device, Result, Tensor};
+use rushlight_base::layout::same_dims;
 use rushlight_base::{Backend, Buffer, Buffers, Dims, Layout, Primitive};
-use smallvec::SmallVec;
 
 /// The back end that serves `device`.
 #[inline]
@@ -26,7 +26,7 @@ impl Tensor {
     /// This tensor repeated to `shape`, into which it broadcasts.
     #[inline]
     pub(crate) fn spread<'a>(&'a self, shape: &'a [usize]) -> Option<Argument<'a>> {
-        let seen_as = (self.shape() != shape).then(|| (shape, self.layout().broadcast_strides(shape)));
+        let seen_as = (!same_dims(self.shape(), shape)).then(|| (shape, self.layout().broadcast_strides(shape)));
         Some(Argument { tensor: self, seen_as })
     }
 
@@ -84,22 +84,26 @@ macro_rules! launch {
 
 /// Runs a primitive. The calling operation has checked all that the primitive's description asks for.
 pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs: &[Option<Argument>]) -> Result<()> {
-    let Some(first) = outputs.iter().flatten().find(|output| output.tensor.numel() > 0) else { return Ok(()) };
+    let Some(first) = outputs.iter().flatten().find(|output| output.tensor.shape().iter().all(|&size| size > 0)) else {
+        return Ok(());
+    };
     let device = first.tensor.device();
-    let mut half = None;
-    let mut buffers: SmallVec<[Option<Buffer>; 8]> = SmallVec::new();
-    for argument in inputs.iter().chain(outputs) {
-        let Some(Argument { tensor, seen_as }) = argument else {
-            buffers.push(None);
-            continue;
-        };
+    let (mut half, count) = (None, inputs.len() + outputs.len());
+    let (mut few, mut many) = ([None; 8], Vec::new());
+    let buffers = few.get_mut(..count).unwrap_or_else(|| {
+        many.resize(count, None);
+        &mut many
+    });
+    for (place, buffer) in buffers.iter_mut().enumerate() {
+        let argument = inputs.get(place).unwrap_or_else(|| &outputs[place - inputs.len()]);
+        let Some(Argument { tensor, seen_as }) = argument else { continue };
         ensure!(tensor.device() == device, Runtime, "{} is on {}, not on {device}", tensor.describe(), tensor.device());
         half = half.or(tensor.dtype().is_half().then(|| tensor.dtype()));
         let (shape, strides) = match seen_as {
             Some((shape, strides)) => (*shape, &strides[..]),
             None => (tensor.shape(), tensor.strides()),
         };
-        buffers.push(Some(Buffer { address: tensor.address()?, dtype: tensor.dtype(), shape, strides }));
+        *buffer = Some(Buffer { address: tensor.address()?, dtype: tensor.dtype(), shape, strides });
     }
     // Inside a `Call` recording is off. Anywhere else, this launch would cut the graph in silence.
     if is_grad_enabled()

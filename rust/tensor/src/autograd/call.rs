@@ -7,6 +7,7 @@ use super::saved::{Saved, Source};
 use crate::ops::copy::MemoryFormat;
 use crate::{Result, Tensor};
 use smallvec::SmallVec;
+use std::mem::take;
 
 /// One differentiable operation in progress. Until it is finished, nothing else is recorded.
 ///
@@ -39,7 +40,9 @@ impl<'a> Call<'a> {
         let outer = ModeGuard::enter(Mode::Internal);
         let mut edges = Edges::new();
         if outer.0 == Mode::Recording {
-            edges.extend(inputs.into_iter().map(|input| input?.edge()));
+            for input in inputs {
+                edges.push(input.and_then(Tensor::edge));
+            }
             if edges.iter().all(Option::is_none) {
                 edges.clear();
             }
@@ -109,7 +112,7 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
-    pub fn finish_many<F>(self, name: &'static str, outputs: &[&Tensor], derivative: F) -> Result<()>
+    pub fn finish_many<F>(mut self, name: &'static str, outputs: &[&Tensor], derivative: F) -> Result<()>
     where
         F: Fn(&mut Backward) -> Result<Grads> + Send + Sync + 'static,
     {
@@ -119,14 +122,14 @@ impl<'a> Call<'a> {
         if self.is_recording() { self.record(name, outputs, Action::Derivative(Box::new(derivative))) } else { Ok(()) }
     }
 
-    fn record(mut self, name: &'static str, outputs: &[&Tensor], action: Action) -> Result<()> {
+    fn record(&mut self, name: &'static str, outputs: &[&Tensor], action: Action) -> Result<()> {
         if !outputs.iter().any(|output| output.dtype().is_float()) {
             return Ok(());
         }
         for &(slot, output) in &self.saved_outputs {
             self.saved[slot] = Some(Saved::new(outputs[output], Source::Output(output))?);
         }
-        let node = Node::new(name, self.edges, outputs, self.saved, action);
+        let node = Node::new(name, take(&mut self.edges), outputs, take(&mut self.saved), action);
         for (output, tensor) in outputs.iter().enumerate() {
             let edge = Edge { node: node.clone(), output };
             if self.target.is_some() { tensor.rewrite_history(edge) } else { tensor.set_edge(edge) }

@@ -1,13 +1,12 @@
 //! The backward pass.
 
 use super::mode::{Mode, ModeGuard};
-use super::node::{Action, Edge, Grads, Meta, Node, SavedValues};
+use super::node::{Action, Edge, Grads, Node, SavedValues};
+use super::pending::{Outputs, Pending};
 use super::{anomaly, is_grad_enabled};
 use crate::profile::{self, Timer};
 use crate::tensor::Handle;
 use crate::{Result, Tensor};
-use rushlight_base::layout::broadcasts_to;
-use smallvec::{SmallVec, smallvec};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -18,7 +17,7 @@ pub struct GradOptions<'a> {
     pub retain_graph: bool,
     /// Records the pass itself, for higher derivatives.
     pub create_graph: bool,
-    /// Called between nodes; an error from it stops the pass.
+    /// Called between nodes, at least at every sixteenth; an error from it stops the pass.
     pub interrupt: Option<&'a (dyn Fn() -> Result<()> + Sync)>,
 }
 
@@ -30,7 +29,8 @@ pub(crate) struct Backward<'a> {
     wanted: Option<&'a Wanted>,
 }
 
-type Outputs = SmallVec<[Option<Tensor>; 1]>;
+/// How many elements of gradient pass between two calls of the interrupt, which costs as much as a tenth of a small node.
+const UNWATCHED_ELEMENTS: usize = 4096;
 
 impl Backward<'_> {
     /// Takes the gradient of the only output.
@@ -177,59 +177,6 @@ fn enter(options: &GradOptions) -> ModeGuard {
     ModeGuard::enter(if options.create_graph { Mode::Recording } else { Mode::Internal })
 }
 
-/// The nodes that have got a gradient. The newest is always ready, since whatever feeds a node is newer than it.
-#[derive(Default)]
-struct Pending {
-    /// By turn, and then by number.
-    nodes: BTreeMap<(u64, u64), (Arc<Node>, Outputs)>,
-    /// For a leaf's accumulator, the oldest node that feeds it. Its turn comes right after that node's.
-    turns: HashMap<u64, u64>,
-}
-
-impl Pending {
-    /// While an earlier step's graph lives, the accumulators are older than this whole graph, and would all run last.
-    /// That matters only to hooks that start work on each finished gradient, so only they pay for this walk.
-    fn with_prompt_accumulators(roots: &[(Edge, Tensor)]) -> Pending {
-        let (mut pending, mut seen) = (Pending::default(), HashSet::new());
-        for (root, _) in roots {
-            root.node.walk(&mut seen, &mut |node| {
-                let inputs = node.inputs.iter().flatten();
-                for edge in inputs.filter(|edge| matches!(edge.node.action, Action::Accumulate(_))) {
-                    let turn = pending.turns.entry(edge.node.sequence).or_insert(u64::MAX);
-                    *turn = node.sequence.min(*turn);
-                }
-            });
-        }
-        pending
-    }
-
-    fn deliver(&mut self, edge: &Edge, grad: Tensor) -> Result<()> {
-        let grad = fitted(grad, edge.meta())?;
-        let waiting = || (edge.node.clone(), smallvec![None; edge.node.outputs.len()]);
-        let sequence = edge.node.sequence;
-        let turn = self.turns.get(&sequence).copied().unwrap_or(sequence);
-        let slot = &mut self.nodes.entry((turn, sequence)).or_insert_with(waiting).1[edge.output];
-        *slot = Some(match slot.take() {
-            None => grad,
-            Some(total) if is_grad_enabled() => total.add(grad)?,
-            Some(total) if total.is_sole_owner() => total.add_(grad).map(|()| total)?,
-            Some(total) if grad.is_sole_owner() => grad.add_(total).map(|()| grad)?,
-            Some(total) => total.add(grad)?,
-        });
-        Ok(())
-    }
-}
-
-/// Undoes broadcasting and type promotion, so that no derivative has to.
-fn fitted(grad: Tensor, meta: &Meta) -> Result<Tensor> {
-    if meta.fits(&grad) {
-        return Ok(grad);
-    }
-    let shape = &meta.shape;
-    ensure!(broadcasts_to(shape, grad.shape()), Runtime, "got the gradient {grad:?} for an input of shape {shape:?}");
-    grad.sum_to(shape)?.to(meta.device, meta.dtype)
-}
-
 /// Derivatives pass on repeated values without copying them, but the user's code expects to view or change a gradient.
 pub(super) fn for_the_user(grad: Tensor) -> Result<Tensor> {
     if grad.layout().is_broadcast() { grad.contiguous() } else { Ok(grad) }
@@ -244,14 +191,20 @@ fn accumulate(leaf: &Tensor, grad: Tensor) -> Result<()> {
 fn run(roots: Vec<(Edge, Tensor)>, wanted: Option<&Wanted>, options: &GradOptions) -> Result<Vec<Option<Tensor>>> {
     let _mode = enter(options);
     let mut found = vec![None; wanted.map_or(0, |wanted| wanted.targets.values().map(Vec::len).sum())];
+    let mut unwatched = 0;
     let prompt = wanted.is_none() && super::hooks::accumulation_is_watched();
     let mut pending = if prompt { Pending::with_prompt_accumulators(&roots) } else { Pending::default() };
     super::chain::count_pass();
     for (edge, grad) in roots {
         pending.deliver(&edge, grad)?;
     }
-    while let Some(((_, sequence), (node, mut grads))) = pending.nodes.pop_last() {
-        options.interrupt.map_or(Ok(()), |interrupt| interrupt())?;
+    while let Some((node, mut grads)) = pending.take_next() {
+        let sequence = node.sequence;
+        unwatched += UNWATCHED_ELEMENTS / 16 + grads.iter().flatten().map(Tensor::numel).max().unwrap_or(0);
+        if unwatched >= UNWATCHED_ELEMENTS {
+            unwatched = 0;
+            options.interrupt.map_or(Ok(()), |interrupt| interrupt())?;
+        }
         let leaf = if let Action::Accumulate(leaf) = &node.action { leaf.upgrade().map(Handle) } else { None };
         let hooks = match &leaf {
             Some(leaf) => leaf.0.state.lock().history.hooks.clone(),
@@ -291,7 +244,8 @@ fn step(
     pending: &mut Pending,
 ) -> Result<()> {
     let saved = match &mut node.state.lock().saved {
-        saved if options.retain_graph || saved.as_ref().is_some_and(|saved| saved.is_empty()) => saved.clone(),
+        Some(saved) if saved.is_empty() => Some(SavedValues::new()),
+        saved if options.retain_graph => saved.clone(),
         saved => saved.take(),
     };
     let Some(saved) = saved else {
@@ -305,14 +259,14 @@ fn step(
     // A pass that is itself recorded is meant to be followed by another.
     node.age.has_run.store(!options.create_graph, std::sync::atomic::Ordering::Relaxed);
     let mut backward = Backward { node, grads, saved, wanted };
-    let results = match &node.action {
+    let mut results = match &node.action {
         Action::Derivative(derivative) => derivative(&mut backward)?,
         Action::Custom(custom) => backward.run_custom(&**custom)?,
         Action::Accumulate(_) => return Ok(()),
     };
     drop(backward);
-    for (input, (edge, grad)) in node.inputs.iter().zip(results).enumerate() {
-        if let (Some(edge), Some(grad)) = (edge, grad)
+    for (input, (edge, grad)) in node.inputs.iter().zip(&mut results).enumerate() {
+        if let (Some(edge), Some(grad)) = (edge, grad.take())
             && wanted.is_none_or(|wanted| wanted.includes(edge))
         {
             anomaly::check(node, input, &grad)?;

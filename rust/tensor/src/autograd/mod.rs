@@ -21,6 +21,7 @@ mod history;
 mod hooks;
 mod mode;
 mod node;
+mod pending;
 mod saved;
 mod views;
 

@@ -9,6 +9,7 @@ use crate::tensor::{Data, TensorImpl};
 use crate::{DType, Device, Result, Tensor};
 use parking_lot::Mutex;
 use rushlight_base::Dims;
+use rushlight_base::layout::{dims, same_dims};
 use smallvec::SmallVec;
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -71,12 +72,14 @@ impl Edge {
 }
 
 impl Meta {
+    #[inline]
     pub fn of(tensor: &Tensor) -> Meta {
-        Meta { shape: Dims::from_slice(tensor.shape()), dtype: tensor.dtype(), device: tensor.device() }
+        Meta { shape: dims(tensor.shape()), dtype: tensor.dtype(), device: tensor.device() }
     }
 
+    #[inline]
     pub fn fits(&self, tensor: &Tensor) -> bool {
-        self.shape[..] == *tensor.shape() && self.dtype == tensor.dtype() && self.device == tensor.device()
+        same_dims(&self.shape, tensor.shape()) && self.dtype == tensor.dtype() && self.device == tensor.device()
     }
 }
 
@@ -87,6 +90,7 @@ pub(crate) fn next_node_number() -> u64 {
 }
 
 impl Node {
+    #[inline]
     pub(super) fn new(
         name: &'static str,
         inputs: Edges,
@@ -95,7 +99,10 @@ impl Node {
         action: Action,
     ) -> Arc<Node> {
         let origin = if matches!(action, Action::Accumulate(_)) { None } else { anomaly::origin() };
-        let outputs = outputs.iter().map(|output| Meta::of(output)).collect();
+        let outputs = match outputs {
+            [only] => SmallVec::from_buf([Meta::of(only)]),
+            _ => outputs.iter().map(|output| Meta::of(output)).collect(),
+        };
         let state = Mutex::new(NodeState { saved: Some(saved), hooks: None });
         Arc::new(Node {
             sequence: NEXT.fetch_add(1, Relaxed),
@@ -136,9 +143,16 @@ impl Node {
 
     /// Moves out every reference to another node.
     fn unlink(&mut self, into: &mut SmallVec<[Arc<Node>; 8]>) {
-        into.extend(self.inputs.drain(..).flatten().map(|edge| edge.node));
-        let saved = self.state.get_mut().saved.take();
-        into.extend(saved.into_iter().flatten().flatten().filter_map(Saved::into_node));
+        while let Some(input) = self.inputs.pop() {
+            if let Some(edge) = input {
+                into.push(edge.node);
+            }
+        }
+        while let Some(saved) = self.state.get_mut().saved.as_mut().and_then(SmallVec::pop) {
+            if let Some(node) = saved.and_then(Saved::into_node) {
+                into.push(node);
+            }
+        }
     }
 }
 
@@ -147,8 +161,11 @@ impl Drop for Node {
     fn drop(&mut self) {
         let mut orphans = SmallVec::new();
         self.unlink(&mut orphans);
-        while let Some(node) = orphans.pop() {
-            if let Some(mut node) = Arc::into_inner(node) {
+        while let Some(mut node) = orphans.pop() {
+            // The second way covers the first, but moves the whole node.
+            if let Some(node) = Arc::get_mut(&mut node) {
+                node.unlink(&mut orphans);
+            } else if let Some(mut node) = Arc::into_inner(node) {
                 node.unlink(&mut orphans);
             }
         }

@@ -6,9 +6,9 @@ use crate::autograd::{Backward, Call, Grads};
 use crate::promotion::{check_cast, float_or_default, result_type};
 use crate::registry::{Operation, TensorOrNumber};
 use crate::{DType, Device, Operand, Result, Scalar, Tensor, is_grad_enabled};
+use rushlight_base::Primitive;
 use rushlight_base::layout::{broadcast_shapes, broadcasts_to};
 use rushlight_base::primitive::{BinaryOp, Immediate};
-use rushlight_base::{Dims, Primitive};
 
 /// Which dtypes an operation takes.
 #[derive(Clone, Copy)]
@@ -266,9 +266,11 @@ pub(super) fn is_portable(tensor: &Tensor) -> bool {
 /// An uninitialised tensor for the element-wise result of two operands.
 #[inline]
 pub(super) fn result_for(a: &Tensor, b: &Tensor, dtype: DType) -> Result<Tensor> {
-    let shape =
-        if a.shape() == b.shape() { Dims::from_slice(a.shape()) } else { broadcast_shapes(a.shape(), b.shape())? };
-    Tensor::allocate(result_layout(&shape, &[a, b]), dtype, if is_portable(a) { b.device() } else { a.device() })
+    let layout = match broadcasts_to(b.shape(), a.shape()) {
+        true => result_layout(a.shape(), &[a, b]),
+        false => result_layout(&broadcast_shapes(a.shape(), b.shape())?, &[a, b]),
+    };
+    Tensor::allocate(layout, dtype, if is_portable(a) { b.device() } else { a.device() })
 }
 
 /// Launches a primitive of two operands in `dtype`, passing one as a number where it is one.
@@ -342,7 +344,7 @@ fn apply_in_place(row: &Row, a: &Tensor, b: &Tensor) -> Result<()> {
     }
     let mut call = Call::begin_in_place(&[a, b])?;
     save_operands(&mut call, row, a, b)?;
-    compute(row.op, a, &b.safe_from(a)?, a)?;
+    if b.may_overlap(a) { compute(row.op, a, &b.safe_from(a)?, a) } else { compute(row.op, a, b, a) }?;
     let Row { op, derivative, .. } = *row;
     call.finish_many(row.node, &[a], move |b| derivative(b, op))
 }

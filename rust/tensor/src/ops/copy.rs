@@ -5,7 +5,7 @@ use crate::autograd::Call;
 use crate::promotion::{check_cast, checked_scalar};
 use crate::registry::{Sizes, TensorOrNumber};
 use crate::{DType, Device, Operand, Result, Scalar, Tensor, is_grad_enabled};
-use rushlight_base::layout::broadcasts_to;
+use rushlight_base::layout::{broadcasts_to, same_dims};
 use rushlight_base::{Dims, Layout, Primitive};
 
 operations! {
@@ -104,6 +104,9 @@ pub(super) fn result_layout(shape: &[usize], operands: &[&Tensor]) -> Layout {
         tensor.shape().iter().zip(tensor.strides()).filter(|(size, stride)| **size > 1 && **stride > 0).count() > 1
     };
     match operands.iter().find(|operand| has_order(operand)) {
+        Some(model) if model.layout().is_column_major() && same_dims(model.shape(), shape) => {
+            Layout { offset: 0, ..model.layout().clone() }
+        }
         Some(model) if !model.is_contiguous() && model.shape() == shape && !model.layout().is_broadcast() => {
             Layout::in_order(shape, &model.layout().memory_order())
         }
