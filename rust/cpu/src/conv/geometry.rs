@@ -46,7 +46,7 @@ impl Axis {
     }
 
     /// Whether each output reads just the input in its own place.
-    fn is_identity(&self) -> bool {
+    pub fn is_identity(&self) -> bool {
         matches!(self.taps[..], [Tap { shift: 0, .. }])
             && (self.stride == 1 || self.outputs == 1)
             && self.inputs == self.outputs

@@ -6,6 +6,7 @@ mod integer;
 mod patch;
 mod planar;
 mod spread;
+mod stencil;
 mod transposer;
 mod wide;
 mod winograd;
@@ -21,6 +22,7 @@ use planar::Planar;
 use rushlight_base::primitive::ConvSpec;
 use rushlight_base::{Buffer, Buffers, DType, Result};
 use spread::Spread;
+use stencil::Stencil;
 use wide::{Wide, WideWeightGrad};
 use winograd::Winograd;
 
@@ -102,6 +104,7 @@ enum Method<'a, T: 'static> {
     Linear,
     /// A matrix product for each image and group.
     Pointwise,
+    Stencil(Stencil),
     Depthwise(Depthwise),
     Planar(Planar<'a, T>),
     Wide(Wide<'a, T>),
@@ -112,7 +115,9 @@ impl<'a, T: Real> Method<'a, T> {
     /// The best method and its cost for one group, which is given as 0 if no other need be considered.
     fn choose(pass: &'a Pass) -> (Self, usize) {
         let pixels = pass.pixels();
-        if let Some(depthwise) = Depthwise::new::<T>(pass) {
+        if let Some(stencil) = Stencil::new::<T>(pass) {
+            return (Method::Stencil(stencil), 0);
+        } else if let Some(depthwise) = Depthwise::new::<T>(pass) {
             return (Method::Depthwise(depthwise), 0);
         } else if pass.is_linear() {
             return (Method::Linear, 0);
@@ -148,6 +153,10 @@ impl<'a, T: Real> Method<'a, T> {
                         [group * pass.group_weights(), index * k * pixels, group * pass.outputs]
                     })
                 }
+                Method::Stencil(stencil) => {
+                    stencil.run(operands);
+                    Ok(())
+                }
                 Method::Depthwise(depthwise) => depthwise.run(operands),
                 Method::Planar(planar) => planar.run(operands),
                 Method::Wide(wide) => match packed {
@@ -161,6 +170,11 @@ impl<'a, T: Real> Method<'a, T> {
 }
 
 unsafe fn float_input_grad<T: Real>(forward: &Pass, operands: &Operands<T>) -> Result<()> {
+    if let Some(stencil) = Stencil::new::<T>(forward) {
+        // SAFETY: the caller's promise.
+        unsafe { stencil.input_grad(operands) };
+        return Ok(());
+    }
     let (phases, spread, mut packed) = (forward.phases(), Spread::new(forward), None);
     let methods: Vec<_> = phases.iter().map(Method::choose).collect();
     let total = |&(_, cost): &(_, usize)| if cost == 0 { 0 } else { forward.groups * cost + PHASE_COST };
@@ -181,7 +195,9 @@ unsafe fn float_input_grad<T: Real>(forward: &Pass, operands: &Operands<T>) -> R
 unsafe fn float_weight_grad<T: Real>(pass: &Pass, operands: &Operands<T>) -> Result<()> {
     // SAFETY: the caller promises that the pass describes the operands.
     unsafe {
-        if let Some(depthwise) = Depthwise::new::<T>(pass) {
+        if let Some(stencil) = Stencil::new::<T>(pass) {
+            return stencil.weight_grad(operands);
+        } else if let Some(depthwise) = Depthwise::new::<T>(pass) {
             return depthwise.weight_grad(operands);
         } else if pass.is_linear() {
             let (m, n) = (pass.outputs, pass.inputs);

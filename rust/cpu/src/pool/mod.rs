@@ -1,14 +1,17 @@
 //! Pooling. Bands of several planes are transposed so that each lane pools one plane: vectors are then full for any
 //! window, stride and width.
 
+mod halving;
 mod reduce;
 mod windows;
 
 use crate::gemm::{Matrix, TASK_COST};
 use crate::memory::Workspace;
+use crate::number::with_real;
 use crate::simd::scalar::Portable;
 use crate::simd::{Real, Vector, at_level, with_simd};
 use crate::threads::{parallel_for, parallel_with};
+use halving::Halving;
 use reduce::{Band, Integer, Kernel, Lanes, Pooling};
 use rushlight_base::primitive::{AvgPoolSpec, Window};
 use rushlight_base::{Buffer, Buffers, DType, Result, bail, ensure};
@@ -23,6 +26,10 @@ const MAX_BAND_PIXELS: usize = 1 << 16;
 /// Runs `Primitive::MaxPool`.
 pub(crate) unsafe fn max_pool(window: &Window, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
     let (x, y, position) = (&inputs[0], &outputs[0], outputs.optional(1));
+    if let Some(halving) = Halving::new(window, x, y, position) {
+        // SAFETY: the caller promises the primitive's description.
+        return with_real!(x.dtype, T => unsafe { halving.forward::<T>(x, y, position) });
+    }
     let kernel = match (window, position) {
         (Window::Sliding(sliding), Some(Buffer { dtype: DType::U8, .. })) => Some(sliding.kernel),
         _ => None,
@@ -151,6 +158,9 @@ pub(crate) unsafe fn max_pool_backward(window: &Window, inputs: Buffers<'_>, out
     let (dy, position, dx) = (&inputs[0], &inputs[1], &outputs[0]);
     // SAFETY: the caller promises the primitive's description.
     unsafe {
+        if let Some(halving) = Halving::new(window, dx, dy, Some(position)) {
+            return with_real!(dx.dtype, T => halving.backward::<T>(dy, position, dx));
+        }
         match dx.dtype {
             DType::F32 => route::<<f32 as Real>::Vec<Portable>>(window, dy, position, dx),
             DType::F64 => route::<<f64 as Real>::Vec<Portable>>(window, dy, position, dx),

@@ -1,4 +1,4 @@
-use crate::support::{Array, Random, check, indices};
+use crate::support::{Array, Random, check, check_within, indices};
 use rushlight_base::primitive::ConvSpec;
 use rushlight_base::{DType, Primitive};
 
@@ -129,5 +129,40 @@ fn layers_of_several_blocks() {
     for layer in layers {
         layer.check(&mut random, DType::F32);
         layer.check(&mut random, DType::F64);
+    }
+}
+
+#[test]
+fn depthwise_layers_of_three_by_three() {
+    let mut random = Random(9);
+    for case in 0..60 {
+        let (stride, padding) = (random.between(1, 2), random.pick(&[0, 1, 1, 1, 2, 3, 20]));
+        let size = [
+            random.pick(&[3, 4, 9, 10]) + if case % 10 == 0 { 130 } else { 0 },
+            stride * random.between(11, 36) + case % 2,
+        ];
+        let mut layer = Layer::square(random.between(2, 3), 1, 1, size, 3, stride, padding);
+        (layer.spec.groups, layer.spec.padding[1]) = (random.between(8, 9), random.between(0, 3));
+        layer.check(&mut random, if case % 3 == 0 { DType::F64 } else { DType::F32 });
+    }
+}
+
+#[test]
+fn a_depthwise_weight_meets_only_the_inputs_under_it() {
+    for (stride, width, outputs) in [(1, 13, 11), (2, 24, 11)] {
+        let spec = ConvSpec { stride: [1, stride, stride], padding: [0; 3], dilation: [1; 3], groups: 16 };
+        // At stride 1 the last column is under the last tap alone, and at stride 2 under none.
+        let column = |at: usize| if at % width == width - 1 { f64::INFINITY } else { 1.0 };
+        let x = Array::of(DType::F32, &[1, 16, 1, 3, width], (0..).map(column));
+        let dy = Array::of(DType::F32, &[1, 16, 1, 1, outputs], std::iter::repeat(1.0));
+        let sum = |at: usize| if stride == 1 && at % 3 == 2 { f64::INFINITY } else { outputs as f64 };
+        let dweight = Array::of(DType::F32, &[16, 1, 1, 3, 3], (0..).map(sum));
+        check_within(
+            Primitive::ConvWeightGrad(spec),
+            &[Some(&dy), Some(&x)],
+            &[Some(&dweight)],
+            &[&dweight.values],
+            0.0,
+        );
     }
 }

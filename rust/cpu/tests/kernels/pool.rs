@@ -29,6 +29,13 @@ impl Layer {
         Layer { window, planes: random.pick(&[1, 2, 5, 16, 37]), size, result }
     }
 
+    fn halving(random: &mut Random) -> Layer {
+        let window =
+            Window::Sliding(Sliding { kernel: [1, 2, 2], stride: [1, 2, 2], padding: [0; 3], dilation: [1; 3] });
+        let size @ [depth, height, width] = [random.between(1, 2), random.between(2, 21), random.between(7, 70)];
+        Layer { window, planes: random.pick(&[1, 5, 37]), size, result: [depth, height / 2, width / 2] }
+    }
+
     fn shape(&self, [z, y, x]: [usize; 3]) -> [usize; 5] {
         [1, self.planes, z, y, x]
     }
@@ -68,14 +75,15 @@ const DTYPES: [DType; 4] = [DType::F32, DType::F32, DType::F64, DType::I64];
 #[test]
 fn maxima_and_their_gradients() {
     let mut random = Random(5);
-    for _ in 0..200 {
-        let (layer, dtype) = (Layer::random(&mut random, 3), random.pick(&DTYPES));
+    for case in 0..260 {
+        let layer = if case < 200 { Layer::random(&mut random, 3) } else { Layer::halving(&mut random) };
+        let dtype = random.pick(&DTYPES);
         let (mut x, dy) =
             (random.array(dtype, &layer.shape(layer.size)), random.array(dtype, &layer.shape(layer.result)));
         for value in x.values.iter_mut().filter(|_| dtype.is_float()) {
             *value = random.pick(&[f64::NAN, f64::NEG_INFINITY, 0.5, 0.5, *value, *value, *value, *value, *value]);
         }
-        let by_tap = layer.window != Window::Adaptive && random.between(0, 1) == 1;
+        let by_tap = case >= 200 || (layer.window != Window::Adaptive && random.between(0, 1) == 1);
         let (mut y, mut dx) = (Array::zeros(dtype, &dy.shape), Array::zeros(dtype, &x.shape));
         let mut position = Array::zeros(if by_tap { DType::U8 } else { DType::I64 }, &dy.shape);
         layer.each_window(|at, first, taps| {

@@ -1,0 +1,300 @@
+//! Depthwise 3×3 convolution at stride 1 or 2, with pixels in the lanes and no copy.
+//!
+//! A window slides down a strip of the plane that is one vector wide, so each input row is read once for all its taps.
+
+use super::Operands;
+use super::geometry::{Axis, Pass};
+use crate::gemm::{TASK_COST, Tiles};
+use crate::memory::Workspace;
+use crate::number::inlined;
+use crate::simd::{Real, Vector, with_simd};
+use crate::threads::{Shared, parallel_for};
+use rushlight_base::Result;
+
+/// The rows of a strip: few enough that the next strip finds them in the first cache, and that their sum is accurate.
+const BAND: usize = 64;
+/// With fewer planes there would be too few tasks.
+const FEWEST_PLANES: usize = 16;
+
+type Square<V> = [[V; 3]; 3];
+
+#[derive(Clone, Copy)]
+pub(super) struct Stencil {
+    planes: usize,
+    groups: usize,
+    /// These three are by row and by column.
+    inputs: [usize; 2],
+    outputs: [usize; 2],
+    padding: [isize; 2],
+    stride: usize,
+}
+
+impl Stencil {
+    /// None unless this is a forward pass that the method applies to, with rows that fill most lanes.
+    pub fn new<T: Real>(pass: &Pass) -> Option<Self> {
+        let ([depth, row, column], planes) = (&pass.axes, pass.images * pass.groups);
+        let slides = |axis: &Axis| {
+            matches!(axis.taps[..], [first, _, last] if last.shift == first.shift + 2) && axis.stride == column.stride
+        };
+        let is_flat = depth.inputs == 1 && depth.is_identity() && pass.kernel == 9 && !pass.transposed;
+        let applies = pass.inputs == 1 && pass.outputs == 1 && is_flat && slides(row) && slides(column);
+        let pays = planes >= FEWEST_PLANES && 2 * column.outputs > Tiles::<T>::current().lanes.max(2);
+        (applies && pays && column.stride <= 2).then(|| Stencil {
+            planes,
+            groups: pass.groups,
+            inputs: [row.inputs, column.inputs],
+            outputs: [row.outputs, column.outputs],
+            padding: [row, column].map(|axis| -axis.taps[0].shift),
+            stride: column.stride,
+        })
+    }
+
+    fn grain(&self) -> usize {
+        TASK_COST / (self.outputs[0] * (self.outputs[1] + 16) * self.stride + 100)
+    }
+
+    /// An input plane's size, and an output plane's.
+    fn sizes(&self) -> [usize; 2] {
+        [self.inputs[0] * self.inputs[1], self.outputs[0] * self.outputs[1]]
+    }
+
+    /// # Safety
+    /// The operands are those of the pass.
+    pub unsafe fn run<T: Real>(&self, operands: &Operands<T>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.filter_planes(operands, false) }
+    }
+
+    /// # Safety
+    /// The operands are the output's gradient, the weights, and the input's gradient.
+    pub unsafe fn input_grad<T: Real>(&self, operands: &Operands<T>) {
+        if self.stride == 1 {
+            let padding = self.padding.map(|padding| 2 - padding);
+            let reversed = Stencil { inputs: self.outputs, outputs: self.inputs, padding, ..*self };
+            // SAFETY: the caller's promise.
+            return unsafe { reversed.filter_planes(operands, true) };
+        }
+        let [input, output] = self.sizes();
+        parallel_for(self.planes, self.grain(), |planes| {
+            with_simd!(S => for plane in planes {
+                // SAFETY: each task writes its own planes.
+                unsafe {
+                    let weights = kernel(operands.weight.at(plane % self.groups * 9), false);
+                    self.spread::<T::Vec<S>>(operands.source.at(plane * output), &weights, operands.target.at(plane * input));
+                }
+            })
+        });
+    }
+
+    /// # Safety
+    /// The operands are those of the pass, whose target holds the output's gradient. It writes the weights.
+    pub unsafe fn weight_grad<T: Real>(&self, operands: &Operands<T>) -> Result<()> {
+        let ([input, output], sums) = (self.sizes(), Workspace::<Square<f64>>::new(self.planes)?);
+        let of_planes = Shared(sums.ptr());
+        parallel_for(self.planes, self.grain(), |planes| {
+            with_simd!(S => for plane in planes {
+                let (x, dy) = (operands.source.at(plane * input), operands.target.at(plane * output));
+                // SAFETY: each task writes its own planes' sums.
+                unsafe {
+                    *of_planes.at(plane) = match self.stride {
+                        1 => self.correlate::<T::Vec<S>, 1>(x, dy),
+                        _ => self.correlate::<T::Vec<S>, 2>(x, dy),
+                    }
+                }
+            })
+        });
+        for group in 0..self.groups {
+            for tap in 0..9 {
+                let total = sums[group..].iter().step_by(self.groups).map(|sums| sums.as_flattened()[tap]).sum();
+                // SAFETY: each group has nine weights.
+                unsafe { *operands.weight.at(9 * group + tap) = T::of(total) };
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn filter_planes<T: Real>(&self, operands: &Operands<T>, flipped: bool) {
+        let [input, output] = self.sizes();
+        parallel_for(self.planes, self.grain(), |planes| {
+            with_simd!(S => for plane in planes {
+                let (x, y, group) = (operands.source.at(plane * input), operands.target.at(plane * output), plane % self.groups);
+                // SAFETY: the caller promises the operands, and each task writes its own planes.
+                unsafe {
+                    let weights = kernel::<T::Vec<S>>(operands.weight.at(group * 9), flipped);
+                    let bias = Vector::splat(operands.bias.map_or(T::ZERO, |bias| *bias.at(group)));
+                    match self.stride {
+                        1 => self.filter::<_, 1>(x, &weights, bias, y),
+                        _ => self.filter::<_, 2>(x, &weights, bias, y),
+                    }
+                }
+            })
+        });
+    }
+
+    #[inline(always)]
+    unsafe fn filter<V: Vector, const STRIDE: usize>(
+        self,
+        x: *const V::Elem,
+        weights: &Square<V>,
+        bias: V,
+        y: *mut V::Elem,
+    ) {
+        for top in (0..self.outputs[0]).step_by(BAND) {
+            // SAFETY: the caller promises the planes, and the places are those of outputs.
+            unsafe {
+                self.slide::<V, STRIDE>(
+                    x,
+                    top,
+                    inlined!(|place, count, window: &Square<V>| {
+                        let mut sum = bias;
+                        for (inputs, weights) in window.iter().zip(weights) {
+                            for tap in 0..3 {
+                                sum = inputs[tap].mul_add(weights[tap], sum);
+                            }
+                        }
+                        sum.store_first(y.add(place), count);
+                    }),
+                )
+            }
+        }
+    }
+
+    /// Each tap's sum of products with the gradient.
+    #[inline(always)]
+    unsafe fn correlate<V: Vector, const STRIDE: usize>(self, x: *const V::Elem, dy: *const V::Elem) -> Square<f64> {
+        let mut totals = [[0.0; 3]; 3];
+        for top in (0..self.outputs[0]).step_by(BAND) {
+            let mut sums = [[V::zero(); 3]; 3];
+            // SAFETY: the caller promises the planes, and the places are those of outputs.
+            unsafe {
+                self.slide::<V, STRIDE>(
+                    x,
+                    top,
+                    inlined!(|place, count, window: &Square<V>| {
+                        let gradient = V::load_first(dy.add(place), count);
+                        for (inputs, sums) in window.iter().zip(&mut sums) {
+                            for tap in 0..3 {
+                                sums[tap] = inputs[tap].mul_add(gradient, sums[tap]);
+                            }
+                        }
+                    }),
+                )
+            }
+            for (total, sum) in totals.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
+                *total += sum.sum().to_f64();
+            }
+        }
+        totals
+    }
+
+    /// Calls `visit(place, count, window)` for each vector of outputs in the band from row `top`. Padding, and the lanes
+    /// past `count`, are zero.
+    #[inline(always)]
+    unsafe fn slide<V: Vector, const STRIDE: usize>(
+        self,
+        x: *const V::Elem,
+        top: usize,
+        mut visit: impl FnMut(usize, usize, &Square<V>),
+    ) {
+        let (Stencil { inputs: [height, width], outputs: [rows, columns], padding, .. }, lanes) =
+            (self, V::LANES as isize);
+        for left in (0..columns).step_by(V::LANES) {
+            let (count, first) = (V::LANES.min(columns - left), (left * STRIDE) as isize - padding[1]);
+            // Each load's first column, and the end of the columns that its outputs read.
+            let loads = match (STRIDE, (count * STRIDE) as isize) {
+                (1, reach) => [(0, reach), (1, reach + 1), (2, reach + 2), (0, 0)],
+                (_, reach) => [(0, reach), (lanes, reach), (2, reach + 1), (lanes + 2, reach + 1)],
+            };
+            let mut masks = [V::first(0); 4];
+            for (mask, (start, end)) in masks.iter_mut().zip(loads) {
+                *mask = within::<V>(first + start, (first + end).min(width as isize));
+            }
+            let taps = inlined!(|row: isize| {
+                if row as usize >= height {
+                    return [V::zero(); 3];
+                }
+                let line = x.wrapping_offset(row * width as isize + first);
+                // SAFETY: the row lies in the plane, and the masks keep to its columns.
+                let load = inlined!(|index: usize| unsafe {
+                    V::load_masked(line.wrapping_offset(loads[index].0), masks[index])
+                });
+                if STRIDE == 1 {
+                    return [load(0), load(1), load(2)];
+                }
+                let (even, odd) = load(0).deinterleave(load(1));
+                [even, odd, load(2).deinterleave(load(3)).0]
+            });
+            let mut next = (top * STRIDE) as isize - padding[0];
+            let mut window = match STRIDE {
+                1 => [[V::zero(); 3], taps(next), taps(next + 1)],
+                _ => [[V::zero(); 3], [V::zero(); 3], taps(next)],
+            };
+            for row in top..rows.min(top + BAND) {
+                window = match STRIDE {
+                    1 => [window[1], window[2], taps(next + 2)],
+                    _ => [window[2], taps(next + 1), taps(next + 2)],
+                };
+                next += STRIDE as isize;
+                visit(row * columns + left, count, &window);
+            }
+        }
+    }
+
+    /// The input's gradient at stride 2. Counted from the start of the padding, the inputs in rows `2i` and `2i + 1` and
+    /// columns `2j` and `2j + 1` are read by the outputs in rows `i - 1` and `i` and columns `j - 1` and `j`.
+    #[inline(always)]
+    unsafe fn spread<V: Vector>(self, dy: *const V::Elem, weights: &Square<V>, dx: *mut V::Elem) {
+        let ([height, width], [rows, columns]) =
+            (self.inputs.map(|size| size as isize), self.outputs.map(|size| size as isize));
+        let ([above, before], lanes) = (self.padding, V::LANES as isize);
+        let end = (height + above + 1) / 2;
+        for top in (above / 2..end).step_by(BAND) {
+            for j in (before / 2..(width + before + 1) / 2).step_by(V::LANES) {
+                let (reads, first) = ([within::<V>(j, columns), within::<V>(j - 1, columns)], 2 * j - before);
+                let writes = [within::<V>(first, width), within::<V>(first + lanes, width)];
+                let gradients = inlined!(|i: isize| match (0..rows).contains(&i) {
+                    // SAFETY: the row lies in the plane, and the masks keep to its columns.
+                    true => unsafe {
+                        let own = dy.wrapping_offset(i * columns + j);
+                        [V::load_masked(own, reads[0]), V::load_masked(own.wrapping_sub(1), reads[1])]
+                    },
+                    false => [V::zero(); 2],
+                });
+                let add = inlined!(|[own, left]: [V; 2], weights: &[V; 3], [even, odd]: [V; 2]| {
+                    [own.mul_add(weights[0], left.mul_add(weights[2], even)), own.mul_add(weights[1], odd)]
+                });
+                let store = inlined!(|row: isize, [even, odd]: [V; 2]| if (0..height).contains(&row) {
+                    let ((low, high), line) = (even.interleave(odd), dx.wrapping_offset(row * width + first));
+                    // SAFETY: as for the gradients.
+                    unsafe {
+                        low.store_masked(line, writes[0]);
+                        high.store_masked(line.wrapping_offset(lanes), writes[1]);
+                    }
+                });
+                let mut upper = gradients(top - 1);
+                for i in top..end.min(top + BAND as isize) {
+                    let (lower, zeros) = (gradients(i), [V::zero(); 2]);
+                    store(2 * i - above, add(lower, &weights[0], add(upper, &weights[2], zeros)));
+                    store(2 * i + 1 - above, add(lower, &weights[1], zeros));
+                    upper = lower;
+                }
+            }
+        }
+    }
+}
+
+/// The lanes of a vector at `start` that lie in `0..end`.
+#[inline(always)]
+fn within<V: Vector>(start: isize, end: isize) -> V::Mask {
+    V::first((end - start).max(0) as usize) & !V::first((-start).max(0) as usize)
+}
+
+#[inline(always)]
+unsafe fn kernel<V: Vector>(weights: *const V::Elem, flipped: bool) -> Square<V> {
+    let mut square = [[V::zero(); 3]; 3];
+    for (tap, weight) in square.as_flattened_mut().iter_mut().enumerate() {
+        // SAFETY: the caller promises nine weights.
+        *weight = V::splat(unsafe { *weights.add(if flipped { 8 - tap } else { tap }) });
+    }
+    square
+}
