@@ -84,6 +84,8 @@ struct Table {
 
 /// How many rows ahead a table's row is fetched. Indices defeat the processor's own prefetching.
 const LOOKAHEAD: usize = 16;
+/// How many lines with the same indices go through them together.
+const LINES: usize = 4;
 
 #[inline(always)]
 fn prefetch<T>(address: *const T) {
@@ -116,7 +118,7 @@ unsafe fn gather_tile<T: Copy>(&Tile { rows, cols, blocks: [y, index, x, _] }: &
                 None
             }
         };
-        let singly = inlined!(|steps: [usize; 3]| for row in 0..rows {
+        let singly = inlined!(|top: usize, steps: [usize; 3]| for row in top..rows {
             let (y, index, x) = (y.at::<T>(row, 0), index.at::<i64>(row, 0), x.at::<T>(row, 0));
             for col in 0..cols {
                 if let Some(offset) = offset(index.add(col * steps[1])) {
@@ -137,8 +139,19 @@ unsafe fn gather_tile<T: Copy>(&Tile { rows, cols, blocks: [y, index, x, _] }: &
             [1, 1, 0] => {
                 let flips = index.row == 0 && table.stride == 1;
                 let Some(last) = flips.then(|| counts_down(index.at(0, 0), cols, table.size)).flatten() else {
+                    // Lines that have the same indices share the reading and checking of each.
+                    let together = if index.row == 0 { rows - rows % LINES } else { 0 };
+                    for row in (0..together).step_by(LINES) {
+                        let (to, from, index) = (y.at::<T>(row, 0), x.at::<T>(row, 0), index.at::<i64>(0, 0));
+                        for col in 0..cols {
+                            if let Some(offset) = offset(index.add(col)) {
+                                (0..LINES)
+                                    .for_each(|line| *to.add(line * y.row + col) = *from.add(line * x.row + offset));
+                            }
+                        }
+                    }
                     // The usual case along the last dimension gets a loop with constant steps.
-                    return singly([1, 1, 0]);
+                    return singly(together, [1, 1, 0]);
                 };
                 with_copies!(|y, x, rows, cols, last| for row in 0..rows {
                     let (to, from) = (y.at::<T>(row, 0), x.at::<T>(row, 0));
@@ -147,7 +160,7 @@ unsafe fn gather_tile<T: Copy>(&Tile { rows, cols, blocks: [y, index, x, _] }: &
                     }
                 })
             }
-            steps => singly(steps),
+            steps => singly(0, steps),
         }
     }
 }
@@ -213,7 +226,7 @@ pub(crate) unsafe fn scatter(
             run(part * share..size.min((part + 1) * share), usize::MAX, usize::MAX)
         });
     } else {
-        run(0..size, grain.max(if plane.blocks[0].col == 1 { 128 } else { 1 }), grain);
+        run(0..size, grain.max(if plane.blocks[0].col == 1 { 128 } else { 1 }).next_multiple_of(LINES), grain);
     }
     Ok(())
 }
@@ -268,7 +281,20 @@ unsafe fn scatter_tile<T: Copy>(tile: &Tile, lines: &Lines, merge: impl Fn(T, T)
         for row in 0..rows {
             let (y_row, indices, sources) = (y.at::<T>(row, 0), index.at::<usize>(row, 0), source.at::<T>(row, 0));
             if cols < 4 || (y_step < y.col && len >= 4) {
-                for col in 0..cols {
+                let together = if index.col == 0 { cols - cols % LINES } else { 0 };
+                for col in (0..together).step_by(LINES) {
+                    let (to, from) = (y.at::<T>(row, col), source.at::<T>(row, col));
+                    for i in 0..len {
+                        let chosen = *indices.add(i * index_step);
+                        if chosen.wrapping_sub(places.start) < places.len() {
+                            for line in 0..LINES {
+                                let target = to.add(line * y.col + chosen * y_step);
+                                *target = merge(*target, *from.add(line * source.col + i * source_step));
+                            }
+                        }
+                    }
+                }
+                for col in together..cols {
                     singly(y.at(row, col), index.at(row, col), source.at(row, col), len, [0, index_step, source_step]);
                 }
             } else if index.col == 0 && y.col == 1 && source.col == 1 {

@@ -11,6 +11,8 @@ use std::hint::select_unpredictable;
 
 /// How many neighbouring lines are scanned side by side.
 const LINES: usize = 256;
+/// How many contiguous lines are.
+const CHAINS: usize = 4;
 
 /// # Safety
 /// The buffers are as `Primitive::Scan` describes.
@@ -54,7 +56,7 @@ unsafe fn run<In: Copy, State: Copy + Sync, Out>(
     let (outer, n, inner) = (x.shape[0], x.shape[1], x.shape[2]);
     let bundles = inner.div_ceil(LINES);
     parallel_for(outer * bundles, (GRAIN / 4).div_ceil(n * inner.min(LINES)), |tasks| {
-        let (x, y) = (x.ptr::<In>(), y.ptr::<Out>());
+        let (x, y, n) = (x.ptr::<In>(), y.ptr::<Out>(), n);
         let advance = |state: &mut State, at: usize, place: usize| {
             // SAFETY: the buffers are contiguous, and each task has its lines to itself.
             unsafe {
@@ -62,12 +64,22 @@ unsafe fn run<In: Copy, State: Copy + Sync, Out>(
                 *y.add(at) = result(*state);
             }
         };
-        for task in tasks {
-            if inner == 1 {
-                let mut state = start;
-                (0..n).for_each(|place| advance(&mut state, task * n + place, place));
-                continue;
+        if inner == 1 {
+            // Several lines advance together, since each step of one waits for the step before.
+            let together = tasks.start + tasks.len() / CHAINS * CHAINS;
+            for first in (tasks.start..together).step_by(CHAINS) {
+                let mut states = [start; CHAINS];
+                for place in 0..n {
+                    (0..CHAINS).for_each(|line| advance(&mut states[line], (first + line) * n + place, place));
+                }
             }
+            for line in together..tasks.end {
+                let mut state = start;
+                (0..n).for_each(|place| advance(&mut state, line * n + place, place));
+            }
+            return;
+        }
+        for task in tasks {
             let (first, mut states) = (task % bundles * LINES, [start; LINES]);
             let origin = task / bundles * n * inner + first;
             for place in 0..n {

@@ -1,7 +1,7 @@
 //! Moving a block's elements unchanged.
 
 use super::Block;
-use crate::number::with_bits;
+use crate::number::{for_vectors, with_bits};
 use crate::simd::{MAX_LANES, Simd, Vector, with_simd};
 
 /// Copies between blocks of one element size and any strides.
@@ -9,13 +9,18 @@ use crate::simd::{MAX_LANES, Simd, Vector, with_simd};
 /// # Safety
 /// Both hold `rows` by `cols` elements, and are the same array or do not overlap.
 pub(crate) unsafe fn transfer(mut target: Block, mut source: Block, mut rows: usize, mut cols: usize) {
+    let size = target.dtype.size();
+    if rows > 1 && target.col == 1 && source.col == 1 && size >= 4 && (16..=128).contains(&(cols * size)) {
+        // SAFETY: the caller's promise.
+        return with_simd!(S => unsafe { short_rows::<<S as Simd>::F32>(&target, &source, rows, cols * size / 4) });
+    }
     if rows > 1 && (if cols < 8 { rows > cols } else { target.col != 1 && target.row == 1 && rows >= 8 }) {
         (target, source, rows, cols) = (target.transposed(), source.transposed(), cols, rows);
     }
     let square = target.col == 1 && source.row == 1 && source.col > 1 && rows >= 8 && cols >= 8;
     // SAFETY: the caller's promise, and each kernel gets the strides that it asks for.
     unsafe {
-        match target.dtype.size() {
+        match size {
             4 if square => with_simd!(S => transpose::<<S as Simd>::F32>(&target, &source, rows, cols)),
             8 if square => with_simd!(S => transpose::<<S as Simd>::F64>(&target, &source, rows, cols)),
             _ if target.col == 1 && source.col == 0 => {
@@ -42,6 +47,22 @@ unsafe fn by_rows<T: Copy>(target: &Block, source: &Block, rows: usize, cols: us
             }
         }
     }
+}
+
+/// Copies contiguous rows of `len` lanes, which would not repay a call each.
+#[inline(always)]
+unsafe fn short_rows<V: Vector>(target: &Block, source: &Block, rows: usize, len: usize) {
+    let [(to, to_step), (from, from_step)] =
+        [target, source].map(|block| (block.address, block.row * block.dtype.size()));
+    for_vectors!(V, len, |at, count| {
+        for row in 0..rows {
+            // SAFETY: the row lies in both blocks.
+            unsafe {
+                let lanes = V::load_first(from.add(row * from_step).cast::<V::Elem>().add(at), count);
+                lanes.store_first(to.add(row * to_step).cast::<V::Elem>().add(at), count);
+            }
+        }
+    });
 }
 
 /// Fills each contiguous row with one element.

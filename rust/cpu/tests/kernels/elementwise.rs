@@ -6,7 +6,8 @@ use rushlight_base::primitive::{BinaryOp, Combine, Comparison, Immediate, MaskSp
 use rushlight_base::{Backend, Buffer, Buffers, DType, ErrorKind, Primitive, Scalar};
 use rushlight_cpu::Cpu;
 
-const SHAPES: [&[usize]; 8] = [&[], &[1, 17], &[4, 4], &[3, 5, 2, 2], &[700, 3], &[3, 700], &[2, 37, 41], &[131, 259]];
+const SHAPES: [&[usize]; 9] =
+    [&[], &[1, 17], &[4, 4], &[9, 21], &[3, 5, 2, 2], &[700, 3], &[3, 700], &[2, 37, 41], &[131, 259]];
 
 #[test]
 fn copies_and_fills_reach_every_element_of_any_layout() {
@@ -49,6 +50,22 @@ fn sixteen_bit_floats_round_to_nearest_even() {
         let y = Array::of(dtype, &x.shape, x.values.clone());
         check_within(Primitive::Copy, &[Some(&x)], &[Some(&y)], &[&y.values], 0.0);
         check_within(Primitive::Copy, &[Some(&y)], &[Some(&x)], &[&y.values], 0.0);
+    }
+}
+
+#[test]
+fn bfloat16_arithmetic_rounds_once() {
+    let table: [(_, OfTwo); 3] =
+        [(BinaryOp::Add, |a, b| a + b), (BinaryOp::Sub, |a, b| a - b), (BinaryOp::Mul, |a, b| a * b)];
+    // Every number, with a neighbour, a tie for it, and one far off.
+    for offset in [1, 0xfc00, 0x9e37] {
+        let numbers = |offset: u16| (0..=u16::MAX).map(move |bits| bf16::from_bits(bits.wrapping_add(offset)).to_f64());
+        let [a, b] = [0, offset].map(|offset| Array::of(DType::BF16, &[65_531], numbers(offset)));
+        for (op, exact) in table {
+            let round = |(&a, &b): (&f64, &f64)| bf16::from_f32(exact(a, b) as f32).to_f64();
+            let expected: Vec<_> = a.values.iter().zip(&b.values).map(round).collect();
+            check_within(Primitive::Binary(op, None), &[Some(&a), Some(&b)], &[Some(&a)], &[&expected], 0.0);
+        }
     }
 }
 
