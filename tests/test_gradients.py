@@ -178,6 +178,8 @@ case("conv_input_grad", lambda w, g: _C.conv_input_grad((1, 2, 5), w, g, 2), (2,
 case("conv_weight_grad", lambda x, g: _C.conv_weight_grad(x, (2, 2, 2), g, 2), (1, 2, 5), (1, 2, 2))
 case("batch_norm", lambda x, w, b: _C.batch_norm(x, None, None, w, b, True), (3, 2, 2), (2,), (2,))
 case("batch_norm:eval", seeded(lambda *a: _C.batch_norm(a[0], randn(2), inside(1, 2, 2), *a[1:])), (3, 2), (2,), (2,))
+case("group_norm", lambda x, w, b: _C.group_norm(x, 2, w, b), (2, 4, 3), (4,), (4,))
+case("group_norm:plain", lambda x: _C.group_norm(x, 1), (2, 3))
 case("layer_norm", lambda x, w, b: _C.layer_norm(x, (2, 2), w, b), (2, 2, 2), (2, 2), (2, 2))
 case("layer_norm:shared", lambda x: _C.layer_norm(x, (3,), x * 2, x), (3,))
 case("rms_norm", lambda x, w: _C.rms_norm(x, (3,), w, 1e-3), (2, 3), (3,))

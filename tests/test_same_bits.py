@@ -13,12 +13,13 @@ class Outputs(nn.Module):
 
 def cnn():
     layers = [nn.Conv2d(3, 40, 3), nn.BatchNorm2d(40), nn.ReLU6(), nn.Conv2d(40, 48, 3, padding=1), nn.MaxPool2d(2)]
-    layers += [nn.Upsample(20, mode="bilinear"), nn.Conv2d(48, 48, 3, 2, groups=48), nn.Hardswish(), nn.Dropout()]
+    layers += [nn.Upsample(20, mode="bilinear"), nn.Conv2d(48, 48, 3, 2, groups=48), nn.GroupNorm(4, 48)]
+    layers += [nn.Hardswish(), nn.Dropout()]
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(48 * 81, 40)), rl.randn(24, 3, 32, 32)
 
 
 def lstm():
-    # The first is shared out by sequences, and the second by hidden units or by sequences, as the threads allow.
+    # The first runs whole in groups of sequences, and the second by hidden units or sequences, as the threads allow.
     small, large = nn.LSTM(20, 40, bidirectional=True, batch_first=True), nn.LSTM(80, 200, batch_first=True)
     return nn.Sequential(small, Outputs(), large, Outputs(), nn.Flatten(), nn.Linear(1800, 40)), rl.randn(70, 9, 20)
 

@@ -207,6 +207,17 @@ def _batch_norm(
     return g("BatchNormalization", input, weight, bias, running_mean, running_var, epsilon=float(known(eps, "eps")))
 
 
+@rule("group_norm")
+def _group_norm(g: Builder, input: Term, num_groups: Any, weight: Term | None, bias: Term | None, eps: Any) -> Term:
+    sizes = g.sizes(input)
+    groups = g.reshape(input, [sizes[0], num_groups, -1])
+    result = g.reshape(_normalised(g, groups, [2], eps, None, None), sizes)
+    for op, vector in (("Mul", weight), ("Add", bias)):
+        if vector is not None:
+            result = g(op, result, g.cast(g.reshape(vector, [-1] + [1] * (input.rank - 2)), input.dtype))
+    return result
+
+
 @rule("layer_norm")
 def _layer_norm(
     g: Builder, input: Term, normalized_shape: list[Any], weight: Term | None, bias: Term | None, eps: Any

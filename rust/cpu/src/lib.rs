@@ -31,7 +31,7 @@ pub use simd::{Level, simd_level, with_level};
 pub use threads::{num_threads, set_num_threads};
 
 use memory::with_heap;
-use rushlight_base::primitive::Combine;
+use rushlight_base::primitive::{Combine, RecurrentSpec};
 use rushlight_base::{Backend, Buffers, DType, MemoryStats, Primitive, Result};
 use std::ptr::NonNull;
 
@@ -77,6 +77,10 @@ impl Backend for Cpu {
             || matches!(primitive, Scatter { combine: None | Some(Combine::Max | Combine::Min), .. })
             || matches!(primitive, Reduce { .. } | ArgReduce { .. } | Sort { .. })
             || (matches!(primitive, MatMul) && dtype == DType::BF16 && gemm::Tiles::of_pairs().is_some())
+    }
+
+    fn takes_whole_recurrence(&self, spec: &RecurrentSpec<'_>, size: usize, features: usize) -> bool {
+        recurrent::takes_whole(spec, size, features)
     }
 
     unsafe fn run(&self, primitive: &Primitive<'_>, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
@@ -126,9 +130,7 @@ impl Backend for Cpu {
                 NllLossBackward(spec) => loss::nll_loss_backward(spec, inputs, &outputs[0])?,
                 ChannelStats => norm::channel_stats(&inputs[0], outputs)?,
                 ChannelNorm { eps } => norm::channel_norm(eps, inputs, &outputs[0]),
-                ChannelNormBackward { eps, batch_stats } => {
-                    norm::channel_norm_backward(eps, batch_stats, inputs, outputs)?
-                }
+                ChannelNormBackward { eps, own_stats } => norm::channel_norm_backward(eps, own_stats, inputs, outputs)?,
                 RowNorm { eps, centered } => norm::row_norm(eps, centered, inputs, outputs),
                 RowNormBackward { centered } => norm::row_norm_backward(centered, inputs, outputs)?,
                 Update(updates) => update::update(updates, inputs, outputs),

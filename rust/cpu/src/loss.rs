@@ -6,23 +6,31 @@ use crate::simd::Real;
 use rushlight_base::primitive::{LossSpec, Reduction};
 use rushlight_base::{Buffer, Buffers, Result, Scalar, ensure};
 
-/// Calls `visit(sample, place, weight)` for each sample that counts, where `place` is its target's in `[n, classes]`.
+/// Calls `visit(sample, place, weight)` for each sample that counts, where `place` is its target's in `shape`.
 #[inline(always)]
 unsafe fn for_targets<T: Real>(
     spec: LossSpec,
     inputs: Buffers<'_>,
-    classes: usize,
+    shape: &[usize],
     mut visit: impl FnMut(usize, usize, T),
 ) -> Result<()> {
     let (targets, weights) = (inputs[1].ptr::<i64>(), inputs.optional(2).map(Buffer::ptr::<T>));
-    for sample in 0..inputs[1].numel() {
-        // SAFETY: there is a target for each sample.
-        let target = unsafe { *targets.add(sample) };
-        if target != spec.ignore_index {
-            ensure!((target as u64) < classes as u64, Index, "target {target} is out of range for {classes} classes");
-            // SAFETY: there is a weight for each class.
-            let weight = weights.map_or(T::ONE, |weights| unsafe { *weights.add(target as usize) });
-            visit(sample, sample * classes + target as usize, weight);
+    let (classes, inner) = (shape[1], shape[2..].iter().product());
+    for outer in 0..shape[0] {
+        for column in 0..inner {
+            let sample = outer * inner + column;
+            // SAFETY: there is a target for each sample.
+            let target = unsafe { *targets.add(sample) };
+            if target != spec.ignore_index {
+                ensure!(
+                    (target as u64) < classes as u64,
+                    Index,
+                    "target {target} is out of range for {classes} classes"
+                );
+                // SAFETY: there is a weight for each class.
+                let weight = weights.map_or(T::ONE, |weights| unsafe { *weights.add(target as usize) });
+                visit(sample, (outer * classes + target as usize) * inner + column, weight);
+            }
         }
     }
     Ok(())
@@ -35,7 +43,7 @@ pub(crate) unsafe fn nll_loss(spec: LossSpec, inputs: Buffers<'_>, outputs: Buff
         if spec.reduction == Reduction::None {
             fill(Scalar::Float(0.0), loss);
         }
-        for_targets::<T>(spec, inputs, x.shape[1], |sample, place, weight| {
+        for_targets::<T>(spec, inputs, x.shape, |sample, place, weight| {
             let term = -*x.ptr::<T>().add(place) * weight;
             if spec.reduction == Reduction::None {
                 *loss.ptr::<T>().add(sample) = term;
@@ -56,7 +64,7 @@ pub(crate) unsafe fn nll_loss_backward(spec: LossSpec, inputs: Buffers<'_>, dx: 
     with_real!(dx.dtype, T => unsafe {
         fill(Scalar::Float(0.0), dx);
         let divisor = if spec.reduction == Reduction::Mean { *inputs[3].ptr() } else { T::ONE };
-        for_targets::<T>(spec, inputs, dx.shape[1], |sample, place, weight| {
+        for_targets::<T>(spec, inputs, dx.shape, |sample, place, weight| {
             *dx.ptr::<T>().add(place) = -*inputs[0].ptr::<T>().add(sample * step) / divisor * weight;
         })
     })

@@ -9,26 +9,36 @@ use rushlight_base::primitive::{Rule, Update};
 use rushlight_base::{Buffer, Buffers};
 use std::ops::Range;
 
+/// A parameter is cut at multiples of this many elements.
+const UNIT: usize = 2048;
+
 /// # Safety
 /// The buffers are as [`Update`] describes.
 pub(crate) unsafe fn update(updates: &[Update], inputs: Buffers<'_>, outputs: Buffers<'_>) {
-    // The parameters lie end to end, each rounded up to whole vectors.
-    let extent = |i: usize| inputs[i].numel().next_multiple_of(64);
+    let slices = |members: Range<usize>| members.map(|i| inputs[i].numel()).sum::<usize>().div_ceil(GRAIN / 4);
     let run = |members: Range<usize>| {
-        parallel_for(members.clone().map(extent).sum(), GRAIN / 2, |range| {
-            let mut start = 0;
+        let slices = slices(members.clone());
+        // A thread takes the same part of every parameter, as it does in the products that make and use them. They
+        // then stay in its cache.
+        parallel_for(slices, 2, |range| {
             for i in members.clone() {
-                let own = range.start.saturating_sub(start)..range.end.saturating_sub(start).min(inputs[i].numel());
+                // Each parameter rounds its bounds differently, which deals out the small ones.
+                let (len, rounding) =
+                    (inputs[i].numel(), i.reverse_bits() as u128 * slices as u128 / (1 << usize::BITS));
+                let bound = |slice: usize| {
+                    let units = (slice as u128 * len.div_ceil(UNIT) as u128 + rounding) / slices.max(1) as u128;
+                    len.min(units as usize * UNIT)
+                };
+                let own = if range.len() == slices { 0..len } else { bound(range.start)..bound(range.end) };
                 if !own.is_empty() {
                     let state = [0, 1, 2, 3].map(|slot| outputs.optional(4 * i + slot));
                     // SAFETY: the caller's promise, and no other task has these elements.
                     with_vectors!(inputs[i].dtype, V => unsafe { step::<V>(&updates[i], &inputs[i], state, own) });
                 }
-                start += extent(i);
             }
         })
     };
-    if (0..updates.len()).map(extent).sum::<usize>() >= GRAIN && share_memory(outputs, updates.len()) {
+    if slices(0..updates.len()) >= 4 && share_memory(outputs, updates.len()) {
         (0..updates.len()).for_each(|i| run(i..i + 1));
     } else {
         run(0..updates.len());

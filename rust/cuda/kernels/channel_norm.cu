@@ -98,20 +98,30 @@ template <class W> struct __align__(16) Line {
     W shift, slope, gain, offset;
 };
 
-// The parameters' gradients, and each channel's line for `dx`.
+// The parameters' gradients, and each channel's line for `dx`. Each run of `sharing` channels has statistics of its
+// own, and 0 means that they were fixed.
 template <class W>
 __global__ void __launch_bounds__(256)
     channel_gradients(Line<W>* lines, W* dweight, W* dbias, const Sums* parts, const W* mean, const W* variance,
-                      const W* weight, i64 count, i64 c, double values, double eps, int batch_stats, int threads) {
+                      const W* weight, i64 count, i64 c, double values, double eps, i64 sharing, int threads) {
     Team team(threads);
     i64 channel = team.index;
     Sums sums = total(team, parts, min(channel, c - 1), count);
+    Sums shared{0, 0};
+    i64 first = sharing ? min(channel, c - 1) / sharing * sharing : 0;
+    for (i64 part = team.lane; part < sharing * count; part += team.size) {
+        double factor = weight ? weight[first + part / count] : 1;
+        Sums term = parts[first * count + part];
+        shared.plain += factor * term.plain, shared.product += factor * term.product;
+    }
+    shared = {team.reduce(shared.plain, Plus()), team.reduce(shared.product, Plus())};
     if (channel >= c || team.lane > 0) return;
     double scale = 1 / sqrt(variance[channel] + eps), gain = weight ? scale * weight[channel] : scale;
     if (dweight) dweight[channel] = W(sums.product * scale);
     if (dbias) dbias[channel] = W(sums.plain);
-    W slope = W(-gain * scale * scale * sums.product / values), offset = W(-gain * sums.plain / values);
-    lines[channel] = batch_stats ? Line<W>{mean[channel], slope, W(gain), offset} : Line<W>{0, W(gain), 0, 0};
+    double pull = -scale / (values * sharing);
+    W slope = W(pull * scale * scale * shared.product), offset = W(pull * shared.plain);
+    lines[channel] = sharing ? Line<W>{mean[channel], slope, W(gain), offset} : Line<W>{0, W(gain), 0, 0};
 }
 
 // A thread for each pack of the whole array, which may straddle channels. `line_of(channel)` gives a `Line`.

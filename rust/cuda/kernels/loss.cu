@@ -6,7 +6,13 @@ enum Reduction { NONE, MEAN, SUM };
 struct Targets {
     const i64* classes;
     Faults* faults;
-    i64 samples, class_count, ignored;
+    i64 samples, class_count, inner, ignored;
+
+    // Where a sample's class lies in `[n, class_count, inner]`.
+    DEVICE i64 place(i64 sample, i64 target) const {
+        i64 outer = inner == 1 ? sample : sample / inner;
+        return sample + (outer * (class_count - 1) + target) * inner;
+    }
 
     // A sample's class, or -1 if it does not count.
     DEVICE i64 of(i64 sample) const {
@@ -40,7 +46,7 @@ __global__ void __launch_bounds__(512) nll_loss(T* loss, Wide<T>* total_weight, 
     for (i64 sample = thread_index(); sample < targets.samples; sample += thread_count()) {
         i64 target = targets.of(sample);
         W weight = target < 0 ? W(0) : weights ? widen(weights[target]) : W(1);
-        W value = target < 0 ? W(0) : -widen(x[sample * targets.class_count + target]) * weight;
+        W value = target < 0 ? W(0) : -widen(x[targets.place(sample, target)]) * weight;
         if (reduction == NONE) loss[sample] = narrow<T>(value);
         own.loss += value, own.weight += weight;
     }
@@ -67,6 +73,6 @@ __global__ void __launch_bounds__(256) nll_loss_backward(T* dx, const T* dloss, 
         if (target < 0) continue;
         Wide<T> gradient = -widen(dloss[reduction == NONE ? sample : 0]);
         if (reduction == MEAN) gradient /= *total_weight;
-        dx[sample * targets.class_count + target] = narrow<T>(weights ? gradient * widen(weights[target]) : gradient);
+        dx[targets.place(sample, target)] = narrow<T>(weights ? gradient * widen(weights[target]) : gradient);
     }
 }

@@ -57,9 +57,7 @@ pub(crate) unsafe fn run(gpu: &Gpu, primitive: &Primitive, inputs: Buffers, outp
             NllLossBackward(spec) => loss::nll_loss_backward(gpu, spec, inputs, &outputs[0]),
             ChannelStats => norm::channel_stats(gpu, &inputs[0], outputs),
             ChannelNorm { eps } => norm::channel_norm(gpu, eps, inputs, &outputs[0]),
-            ChannelNormBackward { eps, batch_stats } => {
-                norm::channel_norm_backward(gpu, eps, batch_stats, inputs, outputs)
-            }
+            ChannelNormBackward { eps, own_stats } => norm::channel_norm_backward(gpu, eps, own_stats, inputs, outputs),
             RowNorm { eps, centered } => norm::row_norm(gpu, eps, centered, inputs, outputs),
             RowNormBackward { centered } => norm::row_norm_backward(gpu, centered, inputs, outputs),
             Recurrent(ref spec) => recurrent::recurrent(gpu, spec, inputs, outputs),

@@ -84,22 +84,10 @@ def group_norm(
 ) -> Tensor:
     """Normalises each sample's groups of channels, then scales by `weight` and shifts by `bias`, channel by channel."""
     _check_per_channel(input, weight=weight, bias=bias)
-    batch, channels, *plane = input.shape
-    if num_groups <= 0 or channels % num_groups:
-        raise RuntimeError(f"{channels} channels do not divide into {num_groups} groups")
-    size = channels // num_groups * prod(plane)
-    if size == 0:
-        raise RuntimeError(f"only the batch may be empty, not shape {list(input.shape)}")
-    if batch * size == 1:
+    if input.numel() == num_groups == input.shape[1]:
         raise ValueError(f"each of {num_groups} groups needs more than 1 value, not shape {list(input.shape)}")
-    result = layer_norm(wide_float(input).reshape(batch, num_groups, size), (size,), eps=eps)
-    if weight is not None or bias is not None:
-        # Batch norm with a mean of 0 and a variance of 1 scales and shifts in one pass, both ways.
-        # With each sample's channels apart, a thread meets the part that it has just normalised.
-        scale, shift = (None if vector is None else widened(vector).repeat(batch) for vector in (weight, bias))
-        planes, zeros = result.view(1, batch * channels, prod(plane)), result.new_zeros(batch * channels)
-        result = _C.batch_norm(planes, zeros, zeros + 1, scale, shift, eps=0)
-    return result.view(input.shape).to(input.dtype)
+    scale, shift = (None if vector is None else widened(vector) for vector in (weight, bias))
+    return _C.group_norm(wide_float(input), num_groups, scale, shift, eps).to(input.dtype)
 
 
 @operation()

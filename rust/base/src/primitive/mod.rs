@@ -164,18 +164,19 @@ pub enum Primitive<'a> {
     Softmax { log: bool },
     /// `dy, y → dx`, shaped as for `Softmax`. `dx` may be `dy`.
     SoftmaxBackward { log: bool },
-    /// `x[n, classes], target[n]: int64, weight?[classes] → loss, total_weight[]`. `loss` is `[n]`, or `[]` when
-    /// reduced. A target out of range is an `ErrorKind::Index`.
+    /// `x[n, classes, ..], target[samples]: int64, weight?[classes] → loss, total_weight[]`, where the samples are all
+    /// places in the other dimensions. `loss` is `[samples]`, or `[]` when reduced. For 16-bit floats, `total_weight`
+    /// is float32, as are the norms' parameters and statistics. A target out of range is an `ErrorKind::Index`.
     NllLoss(LossSpec),
-    /// `dloss, target, weight?, total_weight → dx[n, classes]`. It checks the targets too.
+    /// `dloss, target, weight?, total_weight → dx[n, classes, ..]`. It checks the targets too.
     NllLossBackward(LossSpec),
     /// `x[n, c, l] → mean[c], variance[c]`, biased, and accurate when the mean dwarfs the spread.
     ChannelStats,
     /// `x[n, c, l], mean[c], variance[c], weight?[c], bias?[c] → y`.
     ChannelNorm { eps: f64 },
-    /// `dy, x, mean, variance, weight? → dx?, dweight?, dbias?`. With `batch_stats`, the statistics were `x`'s own.
-    /// `dx` may be `dy`.
-    ChannelNormBackward { eps: f64, batch_stats: bool },
+    /// `dy, x, mean, variance, weight? → dx?, dweight?, dbias?`. With `own_stats`, the statistics were `x`'s own, each
+    /// over that many neighbouring channels, which divides `c`. `dx` may be `dy`.
+    ChannelNormBackward { eps: f64, own_stats: Option<usize> },
     /// `x[rows, n], weight?[n], bias?[n] → y, mean[rows], inverse_std[rows]`. Without `centered` the mean is taken
     /// as 0, which is RMS norm.
     RowNorm { eps: f64, centered: bool },

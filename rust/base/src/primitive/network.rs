@@ -66,6 +66,7 @@ pub enum Cell {
 }
 
 impl Cell {
+    #[inline]
     pub fn gates(self) -> usize {
         match self {
             Cell::Tanh | Cell::Relu => 1,
@@ -75,6 +76,7 @@ impl Cell {
     }
 
     /// How many values per hidden unit and row the forward pass may keep for the backward pass.
+    #[inline]
     pub fn reserve(self) -> usize {
         match self {
             Cell::Tanh | Cell::Relu => 1,
@@ -96,6 +98,10 @@ impl Cell {
 /// started from, and `reserve` is laid out as the back end likes; both are absent when no gradient is wanted.
 /// `dhidden` is the gradient of the hidden state's share, and is present only for the GRU: elsewhere it equals
 /// `dprojected`. An absent gradient is zero.
+///
+/// A back end may [take a layer whole](crate::Backend::takes_whole_recurrence). Forward then has `x[rows, features]` in
+/// place of `projected`, and the further inputs `w_ih, b_ih?`. Backward has the further input `x`, and the further
+/// outputs `dw_ih?, dw_hh?, db_ih?, db_hh?`. Both have `w_hh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecurrentSpec<'a> {
     pub cell: Cell,

@@ -21,7 +21,7 @@ pub fn run(bench: &Bench) {
             &[&x, &mean, &variance, &weight, &weight],
             &[&y],
         );
-        let backward = Primitive::ChannelNormBackward { eps: 1.0, batch_stats: true };
+        let backward = Primitive::ChannelNormBackward { eps: 1.0, own_stats: Some(1) };
         bench.stream(&name("backward"), backward, &[&dy, &x, &mean, &variance, &weight], &[&y, &dweight, &dbias]);
     }
     for shape in [[8192, 32], [1024, 256], [256, 4096]] {

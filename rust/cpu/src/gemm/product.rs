@@ -6,7 +6,7 @@
 use super::{DEPTH, DOT_LENGTH, Dots, Matrix, Panel, Region, Rows, Step, Tiles, add_parts, chain_length, starts};
 use crate::memory::Workspace;
 use crate::simd::Real;
-use crate::threads::{Shared, num_threads, parallel_with};
+use crate::threads::{Shared, parallel_on, threads_for};
 use rushlight_base::Result;
 use smallvec::SmallVec;
 
@@ -86,7 +86,9 @@ impl<T: Real> Product<T> {
             })
         };
         let first = member(0);
-        let (height, width) = plan.cut(&first, count * parts);
+        let worth = (count * parts).saturating_mul(plan.cost) / TASK_COST;
+        let threads = threads_for(worth);
+        let (height, width) = plan.cut(&first, count * parts, worth, threads);
         if count * parts == 1 && height == first.m && width == first.n {
             let scratch = plan.scratch(&first)?;
             // SAFETY: the caller's promise.
@@ -96,7 +98,7 @@ impl<T: Real> Product<T> {
         let (down, across) = (first.m.div_ceil(height), first.n.div_ceil(width));
         let (blocks, largest) = (down * across, first.block(0, height, 0, width));
         let grain = TASK_COST / (plan.cost / blocks + 1);
-        parallel_with(count * parts * blocks, grain, &|| plan.scratch(&largest), &|scratch, item| {
+        parallel_on(threads, count * parts * blocks, grain, &|| plan.scratch(&largest), &|scratch, item| {
             let block = match blocks {
                 1 => member(item),
                 _ => member(item / blocks).block(item % blocks / across * height, height, item % across * width, width),
@@ -166,15 +168,14 @@ impl<T: Real> Plan<T> {
         product
     }
 
-    /// The height and width of the blocks that tasks take, when there are `count` products.
-    fn cut(&self, product: &Product<T>, count: usize) -> (usize, usize) {
+    /// The height and width of the blocks that tasks take, when `count` products are `worth` so many tasks.
+    fn cut(&self, product: &Product<T>, count: usize, worth: usize, threads: usize) -> (usize, usize) {
         let Product { m, k, n, a, c, .. } = *product;
         let widest = (PACKED_BYTES / size_of::<T>()) >> k.clamp(DEPTH / 4, DEPTH).next_power_of_two().ilog2();
         // A transposed output is collected in scratch memory.
         let (tallest, widest) =
             if self.dots { (64, 64) } else { (if c.column == 1 { 4096 } else { 4 * STRIP }, widest) };
         let widest = if self.streams { 4 * widest } else { widest };
-        let (worth, threads) = (count.saturating_mul(self.cost) / TASK_COST, num_threads());
         if worth < 2 && m <= tallest && n <= widest {
             return (m, n);
         }
@@ -190,7 +191,9 @@ impl<T: Real> Plan<T> {
         // A cut across the rows repeats the packing of `b`. One across the columns repeats that of `a`, if any.
         let bias = if self.dots || packs_a(a, m, k) { 1 } else { 2 };
         while count * down * across < wanted {
-            if across < units && n / across * bias >= m / down {
+            // Whole rows are what a thread has of `a` from the kernel before, and will have of `c` in the next.
+            let keeps_rows = c.column == 1 && count * down < threads && m / down >= 2 * STRIP;
+            if !keeps_rows && across < units && n / across * bias >= m / down {
                 across = units.min(2 * across);
             } else if m / down >= 12 {
                 down *= 2;
@@ -237,8 +240,10 @@ impl<T: Real> Plan<T> {
         let out = if c.column == 1 { c } else { Matrix::by_rows(c_copy, tiles.padded(n)) };
         let (depth, width) = (if self.streams { k.min(16) } else { chain_length(k) }, tiles.panel_width(n));
         let height = if m <= STRIP { m } else { m.div_ceil(m.div_ceil(STRIP)).next_multiple_of(48) };
-        // A row of `b` can be read in place if it is read once, or if all of them stay in the first cache.
-        let b_in_place = b.column == 1 && (m <= 8 || depth * b.row * size_of::<T>() <= 1 << 15);
+        // A row of `b` can be read in place if it is read once, if all of them stay in the first cache, or if they are
+        // close together and read a few times.
+        let row_bytes = b.row * size_of::<T>();
+        let b_in_place = b.column == 1 && (m <= 8 || depth * row_bytes <= 1 << 15 || (m <= 48 && row_bytes < 1024));
         let (pack_a, fetches) = (packs_a(a, m, k), m > 6 && (m + n) * k * size_of::<T>() > 1 << 17);
         let region = |matrix: Matrix<T>, [top, height, rows]: [usize; 3], [left, width, columns]: [usize; 3]| {
             if !fetches || top >= rows || left >= columns {
@@ -268,7 +273,9 @@ impl<T: Real> Plan<T> {
                         [region(a, [next_top, height, m], [next_first, depth, k]).spread_over(panels), Region::NONE];
                     for left in starts(n, width) {
                         let (columns, mut panel) = (width.min(n - left), b.from(first, left));
-                        if !b_in_place || tiles.padded(columns) != columns {
+                        // A row's last vector may run on into the next row, if there is one.
+                        let overrun = tiles.padded(columns) - columns;
+                        if !b_in_place || overrun > if first + terms < k { b.row } else { 0 } {
                             let slot = b_copy.add(if m > STRIP { left * depth } else { 0 });
                             if top == 0 {
                                 panel.pack(terms, columns, slot, width);

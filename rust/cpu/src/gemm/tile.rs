@@ -182,11 +182,16 @@ impl<T: Real> Tiles<T> {
     /// stride is 0 or 1.
     pub unsafe fn multiply(&self, product: &Product<T>) {
         // SAFETY: the caller's promise.
-        unsafe { self.multiply_fetching(product, &|_, _| [Region::NONE; 2]) }
+        unsafe { self.multiply_fetching(product, &mut [], &mut |_, _| ()) }
     }
 
-    /// As [`Tiles::multiply`]. `ahead` gives what to fetch during the panel at a row and column of `b`.
-    pub unsafe fn multiply_fetching(&self, product: &Product<T>, ahead: &dyn Fn(usize, usize) -> [Region; 2]) {
+    /// As [`Tiles::multiply`]. It fetches `ahead`, which `before_chain` may change, given a chain's first term.
+    pub unsafe fn multiply_fetching(
+        &self,
+        product: &Product<T>,
+        ahead: &mut [Region],
+        before_chain: &mut dyn FnMut(usize, &mut [Region]),
+    ) {
         let &Product { m, k, n, a, b, mut addend, c } = product;
         let (depth, width) = (chain_length(k), self.panel_width(n));
         let mut table = [const { MaybeUninit::uninit() }; DEPTH];
@@ -197,12 +202,13 @@ impl<T: Real> Tiles<T> {
         for first in starts(k, depth) {
             // SAFETY: `depth` steps were written.
             let steps = unsafe { std::slice::from_raw_parts(table.as_ptr().cast(), depth.min(k - first)) };
+            before_chain(first, ahead);
             for left in starts(n, width) {
                 let (a, b, out) = (a.from(0, first).start, b.from(first, left).start, c.from(0, left).start.cast_mut());
                 let (columns, addend) = (width.min(n - left), addend.map(|addend| addend.from(0, left)));
                 let panel = Panel { rows: m, columns, steps, a, a_rows, b, addend, c: out, c_stride: c.row };
                 // SAFETY: the caller's promise.
-                unsafe { self.run_fetching(panel, &mut ahead(first, left)) };
+                unsafe { self.run_fetching(panel, ahead) };
             }
             addend = Some(c);
         }

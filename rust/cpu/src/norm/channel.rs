@@ -1,4 +1,4 @@
-//! Batch norm, and the statistics of any `[n, c, l]`.
+//! Batch and group norm, and the statistics of any `[n, c, l]`.
 //!
 //! Every pass is one of two kernels: [`sums`] or [`affine`]. Tasks take groups of channels, so that the backward
 //! pass's second reading comes from the cache. Only a shape with few groups is split further.
@@ -38,11 +38,15 @@ struct Plan {
 }
 
 impl Plan {
-    fn new(shape: &[usize]) -> Plan {
+    /// Where it can, it keeps each run of `together` channels in one group.
+    fn new(shape: &[usize], together: usize) -> Plan {
         let (n, c, l) = (shape[0], shape[1], shape[2]);
-        let group = if l < SHORT { COLUMNS / l } else { 512usize.div_ceil(l).min(32) }.min(c);
+        let group =
+            if l < SHORT { COLUMNS / l } else { 512usize.div_ceil(l).min(32).next_multiple_of(together) }.min(c);
         let groups = c.div_ceil(group);
-        let parts = if groups < FEW_GROUPS { (n * group * l / GRAIN).clamp(1, 64 / groups) } else { 1 };
+        // A region also pays for each of its channels, which shows when they are many and short.
+        let least = if l < SHORT { 4 * GRAIN } else { GRAIN };
+        let parts = if groups < FEW_GROUPS { (n * group * l / least).clamp(1, 64 / groups) } else { 1 };
         let span = if l < SHORT { l } else { l.div_ceil(parts.div_ceil(n)) };
         let extent = [n.div_ceil(parts), group, span];
         Plan { shape: [n, c, l], extent, counts: [0, 1, 2].map(|dim| shape[dim].div_ceil(extent[dim])) }
@@ -226,7 +230,7 @@ unsafe fn set(buffer: Option<&Buffer<'_>>, channel: usize, value: f64) {
 }
 
 pub(crate) unsafe fn channel_stats(x: &Buffer<'_>, outputs: Buffers<'_>) -> Result<()> {
-    let (plan, c, count) = (Plan::new(x.shape), x.shape[1], x.shape[0] * x.shape[2]);
+    let (plan, c, count) = (Plan::new(x.shape, 1), x.shape[1], x.shape[0] * x.shape[2]);
     // SAFETY: the regions lie in `x`, and the outputs have a number for each channel.
     unsafe {
         let mut shifts = Workspace::filled(c, 0.0)?;
@@ -256,7 +260,7 @@ pub(crate) unsafe fn channel_stats(x: &Buffer<'_>, outputs: Buffers<'_>) -> Resu
 }
 
 pub(crate) unsafe fn channel_norm(eps: f64, inputs: Buffers<'_>, y: &Buffer<'_>) {
-    let plan = Plan::new(y.shape);
+    let plan = Plan::new(y.shape, 1);
     // SAFETY: the regions lie in the buffers, which have a number for each channel.
     plan.for_regions(&|_, region| unsafe {
         let line = |channel| {
@@ -270,39 +274,49 @@ pub(crate) unsafe fn channel_norm(eps: f64, inputs: Buffers<'_>, y: &Buffer<'_>)
 
 pub(crate) unsafe fn channel_norm_backward(
     eps: f64,
-    batch_stats: bool,
+    own_stats: Option<usize>,
     inputs: Buffers<'_>,
     outputs: Buffers<'_>,
 ) -> Result<()> {
-    let (dy, x) = (&inputs[0], &inputs[1]);
-    let (plan, count) = (Plan::new(x.shape), (x.shape[0] * x.shape[2]) as f64);
-    let summed = batch_stats || outputs.optional(1).is_some() || outputs.optional(2).is_some();
+    let (dy, x, sharing) = (&inputs[0], &inputs[1], own_stats.unwrap_or(1));
+    let (plan, count) = (Plan::new(x.shape, sharing), (x.shape[0] * x.shape[2] * sharing) as f64);
+    let summed = own_stats.is_some() || outputs.optional(1).is_some() || outputs.optional(2).is_some();
     // SAFETY: the regions lie in the buffers, which have a number for each channel.
     unsafe {
-        let mean = |channel| get(inputs.optional(2), channel, 0.0);
+        let (mean, weight) = (|at| get(inputs.optional(2), at, 0.0), |at| get(inputs.optional(4), at, 1.0));
         let measure = |region: &Region| match summed {
             true => sums(&plan, region, x, Some(dy), &region.channels.clone().map(mean).collect::<PerChannel<_>>()),
             false => smallvec![[0.0; 2]; region.channels.len()],
         };
-        let merged = if plan.parts() > 1 { Some(plan.totals(&measure)?) } else { None };
+        let is_self_contained = plan.parts() == 1 && plan.extent[1].is_multiple_of(sharing);
+        let merged = if is_self_contained { None } else { Some(plan.totals(&measure)?) };
         plan.for_regions(&|part, region| {
-            let totals = merged.as_ref().map_or_else(|| measure(region), |all| all[region.channels.clone()].into());
-            let line = |(channel, [sum, dot]): (usize, [f64; 2])| {
-                let scale = 1.0 / (get(inputs.optional(3), channel, 1.0) + eps).sqrt();
+            let measured = if merged.is_none() { measure(region) } else { PerChannel::new() };
+            let totals =
+                |at: usize| merged.as_ref().map_or_else(|| measured[at - region.channels.start], |all| all[at]);
+            // The channels that share statistics, and the sum of their weighted totals.
+            let (mut run, mut shared) = (0..0, [0.0; 2]);
+            let line = |channel| {
+                let (scale, [sum, dot]) = (1.0 / (get(inputs.optional(3), channel, 1.0) + eps).sqrt(), totals(channel));
                 if part == 0 {
                     set(outputs.optional(1), channel, dot * scale);
                     set(outputs.optional(2), channel, sum);
                 }
-                let gain = scale * get(inputs.optional(4), channel, 1.0);
-                match batch_stats {
-                    true => [mean(channel), -gain * scale * scale * dot / count, gain, -gain * sum / count],
-                    false => [0.0, gain, 0.0, 0.0],
+                if own_stats.is_none() {
+                    return [0.0, scale * weight(channel), 0.0, 0.0];
                 }
+                if !run.contains(&channel) {
+                    let first = if sharing == 1 { channel } else { channel - channel % sharing };
+                    run = first..first + sharing;
+                    shared = [0, 1].map(|which| run.clone().map(|at| weight(at) * totals(at)[which]).sum());
+                }
+                let pull = -scale / count;
+                [mean(channel), pull * scale * scale * shared[1], scale * weight(channel), pull * shared[0]]
             };
-            let lines: PerChannel<_> = region.channels.clone().zip(totals).map(line).collect();
+            let lines: PerChannel<_> = region.channels.clone().map(line).collect();
             if let Some(dx) = outputs.optional(0) {
                 // With fixed statistics, the gradient is only scaled, and `x` plays no part.
-                let (scaled, added) = if batch_stats { (x, Some(dy)) } else { (dy, None) };
+                let (scaled, added) = if own_stats.is_some() { (x, Some(dy)) } else { (dy, None) };
                 affine(&plan, region, scaled, added, dx, &lines);
             }
         });

@@ -10,8 +10,9 @@ use rushlight_base::primitive::Cell;
 
 /// Every pointer is at the first of the units.
 pub(super) struct Forward<T> {
-    pub projected: *const T,
-    /// The hidden state's share of the gates, and the distance between gates.
+    /// The input's share of the gates, and the distance between gates.
+    pub projected: (*const T, usize),
+    /// The same for the hidden state's share.
     pub share: Option<(*const T, usize)>,
     pub state: *const T,
     pub cell_state: *mut T,
@@ -29,7 +30,8 @@ impl<T: Copy> Forward<T> {
         // SAFETY: the caller's promise.
         unsafe {
             for_vectors!(V, units, |at, count| {
-                let input = inlined!(|gate: usize| V::load_first(self.projected.add(gate * size + at), count));
+                let input =
+                    inlined!(|gate: usize| V::load_first(self.projected.0.add(gate * self.projected.1 + at), count));
                 let hidden = inlined!(|gate: usize| match self.share {
                     Some((share, stride)) => V::load_first(share.add(gate * stride + at), count),
                     None => V::zero(),

@@ -2,15 +2,20 @@
 //! product and its gates in one visit.
 
 mod cells;
+mod layer;
+mod whole;
 
-use crate::gemm::{Matrix, Product, Region, TASK_COST, Tiles, chain_length};
+pub(crate) use whole::takes_whole;
+
+use crate::gemm::{DEPTH, Matrix, Product, Region};
 use crate::memory::Workspace;
 use crate::number::with_real;
 use crate::simd::{Real, with_simd};
-use crate::threads::{Shared, num_threads, parallel_for, parallel_with, share};
+use crate::threads::Shared;
+use layer::{Layer, Visit};
 use rushlight_base::primitive::RecurrentSpec;
 use rushlight_base::{Buffer, Buffers, Result};
-use std::ops::Range;
+use whole::{Projection, WeightGradients};
 
 /// Runs `Primitive::Recurrent`.
 pub(crate) unsafe fn recurrent(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
@@ -26,110 +31,6 @@ pub(crate) unsafe fn recurrent_backward(
 ) -> Result<()> {
     // SAFETY: the caller promises the primitive's description.
     with_real!(outputs[0].dtype, T => unsafe { backward::<T>(spec, inputs, outputs) })
-}
-
-/// Visits a step for some sequences and a block of hidden units, with scratch memory.
-type Visit<'a, T> = dyn Fn(usize, Range<usize>, usize, *mut T) + Sync + 'a;
-
-struct Layer<T: 'static> {
-    tiles: Tiles<T>,
-    /// Each step's first row and number of sequences, in the order that they are visited.
-    steps: Vec<(usize, usize)>,
-    batch: usize,
-    size: usize,
-    gates: usize,
-    /// The hidden units of one block.
-    width: usize,
-}
-
-impl<T: Real> Layer<T> {
-    fn new(spec: &RecurrentSpec<'_>, size: usize, backwards: bool) -> Self {
-        let place = |row: &mut usize, &count: &usize| Some((std::mem::replace(row, *row + count), count));
-        let (tiles, mut steps) = (Tiles::current(), spec.batch_sizes.iter().scan(0, place).collect::<Vec<_>>());
-        if backwards {
-            steps.reverse();
-        }
-        Layer {
-            tiles,
-            steps,
-            batch: spec.batch_sizes[0],
-            size,
-            gates: spec.cell.gates(),
-            width: tiles.panel_width(size),
-        }
-    }
-
-    fn blocks(&self) -> usize {
-        self.size.div_ceil(self.width)
-    }
-
-    fn units(&self, block: usize) -> Range<usize> {
-        block * self.width..self.size.min((block + 1) * self.width)
-    }
-
-    /// Those of `sequences` that have this step, which may be past the last, and the step's first row.
-    fn active(&self, step: usize, sequences: &Range<usize>) -> (Range<usize>, usize) {
-        let (row, count) = self.steps.get(step).copied().unwrap_or_default();
-        (sequences.start..sequences.end.min(count), row)
-    }
-
-    /// The weights as `[blocks, gates, size, width]`, where a gate's square is transposed or not.
-    unsafe fn pack(&self, weight: &Buffer<'_>, transpose: bool) -> Result<Workspace<T>> {
-        let panel = self.size * self.width;
-        let packed = Workspace::<T>::new(self.blocks() * self.gates * panel)?;
-        parallel_for(self.blocks() * self.gates, TASK_COST / panel, |panels| {
-            for index in panels {
-                let square = Matrix::by_rows(weight.ptr::<T>(), self.size).from(index % self.gates * self.size, 0);
-                let (square, units) =
-                    (if transpose { square.transposed() } else { square }, self.units(index / self.gates));
-                // SAFETY: the caller promises the weights, and each panel has its own part of the workspace.
-                unsafe {
-                    square.from(0, units.start).pack(
-                        self.size,
-                        units.len(),
-                        packed.ptr().add(index * panel),
-                        self.width,
-                    )
-                };
-            }
-        });
-        Ok(packed)
-    }
-
-    /// Computes a product with packed weights, which are fetched one chain ahead if they do not stay in cache.
-    unsafe fn multiply(&self, product: &Product<T>) {
-        let streams = product.m > 6 && self.gates * self.size * self.size * size_of::<T>() > 1 << 20;
-        let (depth, b) = (chain_length(product.k), product.b);
-        let next = |first| if streams { Region::of(b.from(first + depth, 0), depth, self.width) } else { Region::NONE };
-        // SAFETY: the caller's promise.
-        unsafe { self.tiles.multiply_fetching(product, &|first, _| [next(first), Region::NONE]) }
-    }
-
-    /// Visits `steps` in order. Sequences are independent, so threads share them out and never meet, unless each would
-    /// then stream large weights for a few rows. In that case they share out the blocks of each step.
-    fn schedule(&self, steps: usize, multiplies: bool, visit: &Visit<'_, T>) -> Result<()> {
-        let (blocks, terms) = (self.blocks(), if multiplies { self.size } else { 0 });
-        // Reading the weights takes as long as several rows' products.
-        let cost = (self.batch + 4) * self.gates * self.tiles.vectors(self.width) * (terms + 30);
-        let weights_are_small = self.gates * self.size * terms * size_of::<T>() <= 1 << 18;
-        if weights_are_small || self.batch >= 32 * num_threads().min(blocks) {
-            let groups = (steps * blocks * cost / TASK_COST).clamp(1, num_threads()).min(self.batch);
-            let groups = groups * self.batch.div_ceil(128 * groups);
-            let make = || Workspace::<T>::new(self.batch.div_ceil(groups) * self.gates * self.width);
-            return parallel_with(groups, 1, &make, &|scratch, group| {
-                for step in 0..steps {
-                    (0..blocks).for_each(|block| visit(step, share(self.batch, groups, group), block, scratch.ptr()));
-                }
-            });
-        }
-        let make = || Workspace::<T>::new(self.batch * self.gates * self.width);
-        let visit_step = |step| {
-            parallel_with(blocks, TASK_COST / cost, &make, &|scratch, block| {
-                visit(step, 0..self.batch, block, scratch.ptr())
-            })
-        };
-        (0..steps).try_for_each(visit_step)
-    }
 }
 
 fn pointer<T>(buffers: Buffers<'_>, position: usize) -> Option<Shared<T>> {
@@ -175,18 +76,40 @@ unsafe fn forward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, output
         }
         start_from::<T>(outputs.optional(2), inputs.optional(4))
     };
-    layer.schedule(layer.steps.len(), packed.is_some(), &|step, sequences, block, scratch| {
+    // SAFETY: as above.
+    let projection = inputs.optional(5).map(|_| unsafe { Projection::new(&layer, inputs) }).transpose()?;
+    let visit: &Visit<'_, T> = &|step, sequences, block, scratch| {
         let ((active, first_row), units) = (layer.active(step, &sequences), layer.units(block));
+        if active.is_empty() {
+            return;
+        }
+        let rows = first_row + active.start..first_row + active.end;
+        let (input_share, between_gates) = match &projection {
+            // SAFETY: the second half of the scratch memory has room for these rows.
+            Some(projection) => {
+                (unsafe { projection.run(rows, block, scratch.add(active.len() * gates * width)) }, width)
+            }
+            None => (Matrix::by_rows(projected.0, gates * size).from(rows.start, units.start), size),
+        };
         let [state, next_state] = [step, step + 1].map(|step| states.ptr().wrapping_add(step % 2 * batch * size));
         let mut share = unpacked_share.map(|share| (share.from(active.start, units.start), size));
-        if let Some(packed) = packed.as_ref().filter(|_| !active.is_empty()) {
+        if let Some(packed) = &packed {
             let (a, results) =
                 (Matrix::by_rows(state, size).from(active.start, 0), Matrix::by_rows(scratch, gates * width));
+            let reserve = saved.map(|(_, reserve)| (reserve, spec.cell.reserve()));
+            let mut ahead = [projection.is_none().then_some((projected, gates)), reserve].map(|array| {
+                array.map_or(Region::NONE, |(array, runs)| {
+                    let start = array.at((first_row + active.start) * runs * size + units.start);
+                    layer.region(start, active.len(), runs, &units).spread_over(gates * size.div_ceil(DEPTH))
+                })
+            });
             for gate in 0..gates {
                 let b = Matrix::by_rows(packed[(block * gates + gate) * size * width..].as_ptr(), width);
                 let (addend, c) = (share.map(|(bias, _)| bias.from(0, gate * size)), results.from(0, gate * width));
                 // SAFETY: the scratch memory has room for these rows, and nobody writes this copy of the state now.
-                unsafe { layer.multiply(&Product { m: active.len(), k: size, n: units.len(), a, b, addend, c }) };
+                unsafe {
+                    layer.multiply(&Product { m: active.len(), k: size, n: units.len(), a, b, addend, c }, &mut ahead)
+                };
             }
             share = Some((results, width));
         }
@@ -195,7 +118,7 @@ unsafe fn forward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, output
             let (row, at) = (first_row + sequence, sequence * size + units.start);
             let place = |runs: usize| row * runs * size + units.start;
             let cell = cells::Forward {
-                projected: projected.at(place(gates)),
+                projected: (input_share.from(sequence - active.start, 0).start, between_gates),
                 share: share.map(|(share, stride)| (share.from(sequence - active.start, 0).start, stride)),
                 state: state.wrapping_add(at),
                 cell_state: cell_state.at(at),
@@ -206,7 +129,13 @@ unsafe fn forward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, output
             // SAFETY: these units of this sequence are this visit's alone.
             unsafe { cell.step::<T::Vec<S>>(spec.cell, size, units.len()) }
         })
-    })
+    };
+    match inputs.optional(5) {
+        Some(weight) => {
+            layer.for_groups(whole::groups(spec), layer.steps.len(), size + weight.shape[1], visit, &|_| ())
+        }
+        None => layer.schedule(layer.steps.len(), packed.is_some(), visit),
+    }
 }
 
 unsafe fn backward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
@@ -220,18 +149,25 @@ unsafe fn backward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, outpu
         (packed, [1, 2].map(|state| start_from::<T>(outputs.optional(state + 1), inputs.optional(state))))
     };
     // A visit first sends the step before through the weights, which needs all of that step's blocks.
-    layer.schedule(layer.steps.len() + 1, packed.is_some(), &|step, sequences, block, _| {
+    let visit: &Visit<'_, T> = &|step, sequences, block, _| {
         let ((sent, sent_row), units) = (layer.active(step.wrapping_sub(1), &sequences), layer.units(block));
+        let (active, first_row) = layer.active(step, &sequences);
         if let Some(packed) = packed.as_ref().filter(|_| !sent.is_empty()) {
+            let mut ahead = [(dprojected, gates), (reserve, spec.cell.reserve())].map(|(array, runs)| {
+                let start = array.at((first_row + active.start) * runs * size + units.start);
+                layer.region(start, active.len(), runs, &units).spread_over((gates * size).div_ceil(DEPTH))
+            });
             let a = Matrix::by_rows(dhidden.0, gates * size).from(sent_row + sent.start, 0);
             let b = Matrix::by_rows(packed[block * gates * size * width..].as_ptr(), width);
             let c = Matrix::by_rows(dstate.0, size).from(sent.start, units.start);
             // SAFETY: that step is complete, and these units of these sequences are this visit's alone.
             unsafe {
-                layer.multiply(&Product { m: sent.len(), k: gates * size, n: units.len(), a, b, addend: Some(c), c })
+                layer.multiply(
+                    &Product { m: sent.len(), k: gates * size, n: units.len(), a, b, addend: Some(c), c },
+                    &mut ahead,
+                )
             };
         }
-        let (active, first_row) = layer.active(step, &sequences);
         with_simd!(S => for sequence in active.clone() {
             let place = |runs: usize| (first_row + sequence) * runs * size + units.start;
             let cell = cells::Backward {
@@ -246,5 +182,15 @@ unsafe fn backward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, outpu
             // SAFETY: as above.
             unsafe { cell.step::<T::Vec<S>>(spec.cell, size, units.len()) }
         })
-    })
+    };
+    let steps = layer.steps.len() + 1;
+    let Some(x) = inputs.optional(6) else { return layer.schedule(steps, packed.is_some(), visit) };
+    let (groups, terms) = (whole::groups(spec), 2 * size + x.shape[1]);
+    let gradients = WeightGradients::new(&layer, groups, inputs, outputs)?;
+    // SAFETY: a group's steps are complete when it is added up, and all groups when the totals are stored.
+    unsafe {
+        layer.for_groups(groups, steps, terms, visit, &|group| gradients.add_up(group))?;
+        gradients.store();
+    }
+    Ok(())
 }

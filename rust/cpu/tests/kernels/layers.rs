@@ -156,17 +156,36 @@ fn channel_norm_follows_its_formulas() {
             &[&y],
             tolerance(dtype),
         );
-        let (inputs, backward) = ([&dy, &x, &mean, &variance, &weight].map(Some), |batch_stats| {
-            Primitive::ChannelNormBackward { eps: EPS, batch_stats }
+        let (inputs, backward) = ([&dy, &x, &mean, &variance, &weight].map(Some), |own_stats| {
+            Primitive::ChannelNormBackward { eps: EPS, own_stats }
         });
         check_within(
-            backward(true),
+            backward(Some(1)),
             &inputs,
             &[&x, &bias, &bias].map(Some),
             &[&dx, &dweight, &dbias],
             20.0 * tolerance(dtype),
         );
-        check_within(backward(false), &inputs, &[Some(&x), None, None], &[&scaled], tolerance(dtype));
+        check_within(backward(None), &inputs, &[Some(&x), None, None], &[&scaled], tolerance(dtype));
+    }
+}
+
+#[test]
+fn channels_that_share_statistics_share_their_gradient() {
+    for (c, l, sharing) in [(12, 1, 3), (700, 3, 7), (90, 49, 5), (120, 700, 6), (4, 20_001, 2), (600, 9, 600)] {
+        for dtype in REALS {
+            let Norm { inputs: [x, dy, weight, bias], mean, variance, gradients: [dx, dweight, dbias], .. } =
+                Norm::new(dtype, &[1, c, l], true, |i| i / l / sharing, |i| i / l);
+            let [mean, variance] =
+                [mean, variance].map(|values| Array::of(dtype, &[c], (0..c).map(|at| values[at / sharing])));
+            check_within(
+                Primitive::ChannelNormBackward { eps: EPS, own_stats: Some(sharing) },
+                &[&dy, &x, &mean, &variance, &weight].map(Some),
+                &[&x, &bias, &bias].map(Some),
+                &[&dx, &dweight, &dbias],
+                20.0 * tolerance(dtype),
+            );
+        }
     }
 }
 

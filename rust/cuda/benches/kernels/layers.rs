@@ -98,7 +98,7 @@ fn norms(bench: &Bench, dtype: DType) {
         let name = |what: &str| format!("batch norm{what} {shape:?} {dtype}");
         bench.stream(&name(" statistics"), Primitive::ChannelStats, &[&x], &[&mean, &variance]);
         bench.stream(&name(""), Primitive::ChannelNorm { eps }, &[&x, &mean, &variance, &weight, &bias], &[&y]);
-        let backward = Primitive::ChannelNormBackward { eps, batch_stats: true };
+        let backward = Primitive::ChannelNormBackward { eps, own_stats: Some(1) };
         bench.stream(&name(" backward"), backward, &[&y, &x, &mean, &variance], &[&dx, &weight, &bias]);
     }
     for shape @ [rows, n] in [[bench.many(1 << 16), 768], [bench.many(1 << 13), 8192]] {

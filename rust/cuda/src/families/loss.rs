@@ -1,5 +1,4 @@
-//! The negative log-likelihood. All functions here require what their primitive's description says, but
-//! `total_weight` has the wide type.
+//! The negative log-likelihood. All functions here require what their primitive's description says.
 
 use crate::kernel::{FLOATS, c_type};
 use crate::teams::address;
@@ -19,6 +18,7 @@ struct Targets {
     faults: u64,
     samples: usize,
     class_count: usize,
+    inner: usize,
     ignored: i64,
 }
 
@@ -30,7 +30,8 @@ fn describe(gpu: &Gpu, spec: LossSpec, target: &Buffer, shape: &[usize]) -> (Tar
         Reduction::Mean => 1,
         _ => 2,
     };
-    (Targets { classes, faults, samples: shape[0], class_count: shape[1], ignored }, reduction)
+    let inner = shape[2..].iter().product();
+    (Targets { classes, faults, samples: shape[0] * inner, class_count: shape[1], inner, ignored }, reduction)
 }
 
 pub unsafe fn nll_loss(gpu: &Gpu, spec: LossSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {

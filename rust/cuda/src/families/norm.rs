@@ -1,5 +1,4 @@
-//! Batch, layer and RMS norm. All functions here require what their primitive's description says, but parameters,
-//! statistics and their gradients have the wide type.
+//! Batch, layer and RMS norm. All functions here require what their primitive's description says.
 
 use crate::kernel::{FLOATS, c_type};
 use crate::teams::{FULL_DEVICE, Size, Teams, add_parts, address, bands, columns, wide};
@@ -105,7 +104,7 @@ pub unsafe fn channel_norm(gpu: &Gpu, eps: f64, inputs: Buffers, y: &Buffer) -> 
 pub unsafe fn channel_norm_backward(
     gpu: &Gpu,
     eps: f64,
-    batch_stats: bool,
+    own_stats: Option<usize>,
     inputs: Buffers,
     outputs: Buffers,
 ) -> Result<()> {
@@ -115,16 +114,17 @@ pub unsafe fn channel_norm_backward(
     // SAFETY: the parameters and `lines` have an entry for each channel. The last kernel alone writes `dx`, and each
     // of its threads only what it has read, so `dx` may be `dy`.
     unsafe {
-        let (parts, count) = match batch_stats || gradients != [null_mut(); 2] {
+        let (parts, count) = match own_stats.is_some() || gradients != [null_mut(); 2] {
             true => channel_sums(gpu, x, [dy.address, given[0]])?,
             false => (gpu.workspace(0)?, 0),
         };
-        let (Teams { grid, threads }, numbers) = (adders(c, count), [(x.numel() / c) as f64, eps]);
-        let (lines, parts, own) = (lines.address(), parts.address(), i32::from(batch_stats));
+        let (Teams { grid, threads }, numbers) =
+            (adders(c, count * own_stats.unwrap_or(1)), [(x.numel() / c) as f64, eps]);
+        let (lines, parts, own) = (lines.address(), parts.address(), own_stats.unwrap_or(0));
         launch!(gpu, GRADIENTS[c_type(wide)], grid, [lines, gradients, parts, given, count, c, numbers, own, threads])?;
         let Some(dx) = outputs.optional(0) else { return Ok(()) };
         // With fixed statistics the gradient is only scaled, and `x` plays no part.
-        let terms = if batch_stats { [x.address, dy.address] } else { [dy.address, null_mut()] };
+        let terms = if own_stats.is_some() { [x.address, dy.address] } else { [dy.address, null_mut()] };
         let (grid, sizes) =
             (thread_each((x.numel() * x.dtype.size()).div_ceil(16)), [Size::new(c)?, Size::new(x.shape[2])?]);
         launch!(gpu, CHANNEL_BACKWARD[c_type(x.dtype)], grid, [dx.address, terms, lines, x.numel(), sizes])

@@ -43,7 +43,7 @@ fn channel_norms_agree_with_the_cpu() {
     require_device!();
     for dtype in some_of(FLOATS, 1) {
         // Short runs, in one band and in several, and then long ones.
-        for shape @ [n, c, l] in [[1, 1, 1], [6, 37, 1], [300, 3, 5], [3, 5, 49], [2, 3, 64], [3, 2, 6001]] {
+        for shape @ [n, c, l] in [[1, 1, 1], [6, 37, 1], [300, 3, 5], [3, 5, 49], [2, 6, 64], [3, 2, 6001]] {
             let (x, dy) = (Array::uniform(dtype, &shape, 1, -1.0, 3.0), Array::random(dtype, &shape, 2));
             let [weight, bias] = [3, 4].map(|seed| Array::random(wide(dtype), &[c], seed));
             let ([mean, variance], y) =
@@ -53,10 +53,12 @@ fn channel_norms_agree_with_the_cpu() {
             let (mean, variance, eps) = (&saved[0], &saved[1], 1e-2);
             check(Primitive::ChannelNorm { eps }, &[&x, mean, variance, &weight, &bias], &[&y], 1.0);
             check(Primitive::ChannelNorm { eps }, &[&x.clone().misaligned(), mean, variance], &[&y], 1.0);
-            for (batch_stats, weight, dx) in [(true, Some(&weight), &dy), (true, None, &y), (false, Some(&weight), &y)]
+            let (given, half) = (Some(&weight), if c % 2 == 0 { c / 2 } else { c });
+            for (own_stats, weight, dx) in
+                [(Some(1), given, &dy), (Some(1), None, &y), (None, given, &y), (Some(half), given, &y)]
             {
                 let inputs = [Some(&dy), Some(&x), Some(mean), Some(variance), weight];
-                check_gradients(Primitive::ChannelNormBackward { eps, batch_stats }, &inputs, dx, n * l);
+                check_gradients(Primitive::ChannelNormBackward { eps, own_stats }, &inputs, dx, n * l);
             }
         }
     }

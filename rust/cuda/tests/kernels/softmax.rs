@@ -55,9 +55,9 @@ fn results_do_not_depend_on_alignment() {
 fn losses_weigh_and_ignore_classes() {
     require_device!();
     for dtype in some_of(FLOATS, 2) {
-        for (samples, classes) in [(1, 1), (45, 7), (9000, 3)] {
-            let (x, weight) =
-                (Array::random(dtype, &[samples, classes], 1), Array::uniform(dtype, &[classes], 2, 0.5, 2.0));
+        for scores @ [outer, classes, inner] in [[1, 1, 1], [45, 7, 1], [9000, 3, 1], [3, 5, 37]] {
+            let samples = outer * inner;
+            let (x, weight) = (Array::random(dtype, &scores, 1), Array::uniform(dtype, &[classes], 2, 0.5, 2.0));
             let target = Array::uniform(DType::I64, &[samples], 3, 0.0, classes as f64);
             for reduction in [Reduction::None, Reduction::Mean, Reduction::Sum] {
                 for (weight, ignore_index) in [(None, -100), (Some(&weight), 0)] {
@@ -69,7 +69,7 @@ fn losses_weigh_and_ignore_classes() {
                     let (total, dloss) =
                         (&expected(Primitive::NllLoss(spec), &inputs, &outputs)[1], Array::random(dtype, &shape, 4));
                     let (inputs, dx) =
-                        ([Some(&dloss), Some(&target), weight, Some(total)], Array::blank(dtype, &[samples, classes]));
+                        ([Some(&dloss), Some(&target), weight, Some(total)], Array::blank(dtype, &scores));
                     check_by(Primitive::NllLossBackward(spec), &inputs, &[Some(&dx)], |dtype, wanted| {
                         tolerance(dtype) * (wanted.abs() + 1e-4)
                     });

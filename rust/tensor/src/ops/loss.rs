@@ -112,7 +112,7 @@ fn nll_loss(x: &Tensor, target: &Tensor, weight: Option<&Tensor>, spec: LossSpec
         Runtime,
         "class weights take no gradient"
     );
-    let rows = x.move_dimension(dim, x.dim() - 1)?.as_rows()?;
+    let rows = if dim == 1 && x.is_contiguous() { x.clone() } else { x.move_dimension(dim, x.dim() - 1)?.as_rows()? };
     let flat = target.to_dtype(DType::I64)?.flatten(0, -1)?.contiguous()?;
     let loss = pick_classes(&rows, &flat, weight.map(Tensor::contiguous).transpose()?.as_ref(), spec)?;
     if spec.reduction == Reduction::None && x.dim() != 2 {
@@ -122,7 +122,7 @@ fn nll_loss(x: &Tensor, target: &Tensor, weight: Option<&Tensor>, spec: LossSpec
     }
 }
 
-/// The loss is linear in `rows`, so it and `spread_classes` are each other's derivatives.
+/// `rows` has the classes along dimension 1. The loss is linear in it, so it and `spread_classes` are each other's derivatives.
 fn pick_classes(rows: &Tensor, target: &Tensor, weight: Option<&Tensor>, spec: LossSpec) -> Result<Tensor> {
     let mut call = Call::begin(&[rows]);
     let mut loss = rows.new_empty(if spec.reduction == Reduction::None { target.shape() } else { &[] })?;

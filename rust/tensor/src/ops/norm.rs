@@ -1,4 +1,4 @@
-//! Batch, layer and RMS normalisation. Statistics of 16-bit floats are kept in float32.
+//! Batch, group, layer and RMS normalisation. Statistics of 16-bit floats are kept in float32.
 
 use super::copy::MemoryFormat;
 use crate::autograd::{Backward, Call, without_derivative};
@@ -12,6 +12,9 @@ operations! {
     /// are the batch's own, and the running ones move towards them by `momentum`.
     [INTERNAL] batch_norm(input: &Tensor, running_mean: Option<&Tensor>, running_var: Option<&Tensor>, weight: Option<&Tensor> = None, bias: Option<&Tensor> = None, training: bool = False, momentum: f64 = 0.1, eps: f64 = 1e-5)
         => batch_norm(input, [running_mean, running_var], weight, bias, training, momentum, eps);
+    /// `batch_norm` with statistics of each sample's own, each over one of `num_groups` runs of channels.
+    [INTERNAL] group_norm(input: &Tensor, num_groups: i64, weight: Option<&Tensor> = None, bias: Option<&Tensor> = None, eps: f64 = 1e-5)
+        => group_norm(input, num_groups, weight, bias, eps);
     /// `(input - mean) / sqrt(variance + eps) * weight + bias` over the last dimensions, whose sizes are `normalized_shape`.
     [FUNCTION] layer_norm(input: &Tensor, normalized_shape: &[i64], weight: Option<&Tensor> = None, bias: Option<&Tensor> = None, eps: f64 = 1e-5)
         => row_norm(input, &Sizes(normalized_shape).to_shape()?, weight, bias, eps, true);
@@ -132,12 +135,58 @@ fn batch_norm(
             return empty_gradients(b);
         }
         if !is_grad_enabled() {
-            return fused_backward(b, Primitive::ChannelNormBackward { eps, batch_stats: training }, &shape, true);
+            return fused_backward(
+                b,
+                Primitive::ChannelNormBackward { eps, own_stats: training.then_some(1) },
+                &shape,
+                true,
+            );
         }
         let fixed = [b.saved(3)?.unsqueeze(1)?, b.saved(4)?.unsqueeze(1)?];
         b.through_twin(|inputs| {
             normalize(inputs, &shape, |x| if training { own_statistics(x, &[0, 2], true) } else { Ok(fixed) }, eps)
         })
+    })
+}
+
+/// To the kernels, the input is one sample that has all samples' channels.
+fn group_norm(x: &Tensor, groups: i64, weight: Option<&Tensor>, bias: Option<&Tensor>, eps: f64) -> Result<Tensor> {
+    ensure!(x.dim() >= 2, Runtime, "expected a batch and a channel dimension, not shape {:?}", x.shape());
+    let dtype = accumulation_type(x.require_float()?);
+    let [batch, channels, length] = x.shape_around(1);
+    let Some(groups) = usize::try_from(groups).ok().filter(|&groups| groups > 0 && channels % groups == 0) else {
+        bail!(Runtime, "{channels} channels do not divide into {groups} groups")
+    };
+    ensure!(channels * length > 0, Runtime, "only the batch may be empty, not shape {:?}", x.shape());
+    let (sharing, planes) = (channels / groups, [1, batch * channels, length]);
+    let for_each_sample = |name, vector| {
+        let repeat = |vector: Tensor| vector.expand_to(&[batch, channels])?.contiguous()?.flatten(0, -1);
+        parameter(x, name, vector, &[channels])?.map(repeat).transpose()
+    };
+    let for_each_channel = move |statistic: Tensor| {
+        statistic.reshape_to(&[batch * groups, 1])?.expand_to(&[batch * groups, sharing])?.contiguous()?.flatten(0, -1)
+    };
+    let (weight, bias) = (for_each_sample("weight", weight)?, for_each_sample("bias", bias)?);
+    let (inputs, by_group) = ([Some(x), weight.as_ref(), bias.as_ref()], [1, batch * groups, sharing * length]);
+    let mut call = Call::begin_with(inputs);
+    let (dense, y) = (x.contiguous()?, x.new_empty(x.shape())?);
+    let (mean, variance) = (x.empty_as(&[batch * groups], dtype)?, x.empty_as(&[batch * groups], dtype)?);
+    launch!(Primitive::ChannelStats, [dense.shaped(&by_group)] => [&mean, &variance])?;
+    let (mean, variance) = (for_each_channel(mean)?, for_each_channel(variance)?);
+    launch!(Primitive::ChannelNorm { eps }, [dense.shaped(&planes), &mean, &variance, &weight, &bias] => [y.shaped(&planes)])?;
+    inputs.into_iter().chain([Some(&mean), Some(&variance)]).try_for_each(|tensor| call.save(tensor))?;
+    call.finish("NativeGroupNormBackward0", y, move |b| {
+        if batch == 0 {
+            return empty_gradients(b);
+        }
+        if !is_grad_enabled() {
+            return fused_backward(b, Primitive::ChannelNormBackward { eps, own_stats: Some(sharing) }, &planes, true);
+        }
+        let statistics = |x: &Tensor| {
+            let [mean, variance] = own_statistics(&x.reshape_to(&by_group)?, &[2], true)?;
+            Ok([for_each_channel(mean)?.unsqueeze(1)?, for_each_channel(variance)?.unsqueeze(1)?])
+        };
+        b.through_twin(|inputs| normalize(inputs, &planes, statistics, eps))
     })
 }
 
