@@ -85,8 +85,8 @@ impl Halving {
             rows,
             #[inline(always)]
             |input, output, _| {
-                // SAFETY: the counts keep every access within the rows, and `winners` has a vector to spare.
                 for_vectors!(V, self.width / 2, |at, count| {
+                    // SAFETY: the counts keep every access within the rows, and `winners` has a vector to spare.
                     unsafe {
                         let (first, second) = pairs::<V>(x.add(input + 2 * at), count);
                         let (third, fourth) = pairs::<V>(x.add(input + self.width + 2 * at), count);

@@ -85,8 +85,8 @@ unsafe fn forward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, output
         }
         let rows = first_row + active.start..first_row + active.end;
         let (input_share, between_gates) = match &projection {
-            // SAFETY: the second half of the scratch memory has room for these rows.
             Some(projection) => {
+                // SAFETY: the second half of the scratch memory has room for these rows.
                 (unsafe { projection.run(rows, block, scratch.add(active.len() * gates * width)) }, width)
             }
             None => (Matrix::by_rows(projected.0, gates * size).from(rows.start, units.start), size),
