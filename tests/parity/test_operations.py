@@ -108,6 +108,8 @@ def test_reductions_over_nan_and_infinity(source):
 
 @programs(
     "lib.randint(3, (40, 7)).unique(dim=0, return_inverse=True, return_counts=True)",
+    "(lib.randint(-90, 90, (40, 70)) * 3).t().unique(return_inverse=True, return_counts=True)",
+    "lib.randint(9, (2000,)).int().unique(), (lib.randint(9, (2000,)) << 61).unique(return_counts=True)",
     "lib.randint(2, (3, 30, 1)).unique(dim=1, return_inverse=True)",
     "lib.einsum('...ii,j...->...j', lib.rand(2, 1, 3, 3), lib.rand(5, 4))",
     "lib.einsum('ij,jk,kl', [lib.rand(2, 1), lib.rand(3, 4), lib.rand(4, 0)])",

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from rushlight import _C
-from rushlight._C import Tensor
+from rushlight._C import Tensor, recorder
 from rushlight._tuples import NamedResult, as_integer, named_result
 
 from ._common import (
@@ -224,6 +224,19 @@ def _distinct(input: Tensor, dim: int | None, sort: bool, return_inverse: bool, 
     return tuple(results) if len(results) > 1 else results[0]
 
 
+def _distinct_by_counting(input: Tensor, low: int, high: int, return_inverse: bool, return_counts: bool) -> Any:
+    """For integers of a narrow range, such as labels, which need no sorting."""
+    places = input.reshape(-1).to(_C.int64) - low
+    counts = places.new_zeros(high - low + 1).scatter_add_(0, places, places.new_ones(()).expand(places.shape))
+    (found,) = counts.nonzero(as_tuple=True)
+    results = [(found + low).to(input.dtype)]
+    if return_inverse:
+        results.append(((counts > 0).cumsum(0) - 1).index_select(0, places).view(input.shape))
+    if return_counts:
+        results.append(counts.index_select(0, found))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
 @operation(method=True)
 def unique(
     input: Tensor,
@@ -233,6 +246,11 @@ def unique(
     dim: int | None = None,
 ) -> Any:
     """The distinct elements, or entries of `dim`, always sorted. On request, also where each went and their counts."""
+    # A trace must not depend on the range of its example's values.
+    if dim is None and input.dtype in (_C.int32, _C.int64) and recorder() is None and input.numel() >= 1024:
+        low, high = int(input.min()), int(input.max())
+        if high - low < input.numel():
+            return _distinct_by_counting(input, low, high, return_inverse, return_counts)
     return _distinct(input, dim, True, return_inverse, return_counts)
 
 

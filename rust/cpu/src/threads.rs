@@ -20,13 +20,6 @@ const MAX_THREADS: usize = 1024;
 /// How long an idle helper stays awake: enough to span the serial work between two kernels of a training step.
 const WATCH: Duration = Duration::from_micros(1000);
 
-/// The grains of work from which a loop repays waking a helper, and moving its data to another core's cache and back.
-const LARGE_LOOP: usize = 8;
-/// How many smaller loops after a large one are shared out too, since their data is then in several caches already.
-const SMALL_LOOPS_SHARED: usize = 64;
-
-/// How many more small loops will be shared out.
-static SMALL_LOOPS_LEFT: AtomicUsize = AtomicUsize::new(0);
 /// Zero until first asked for or set.
 static THREADS: AtomicUsize = AtomicUsize::new(0);
 
@@ -43,7 +36,6 @@ pub fn num_threads() -> usize {
 /// Sets how many threads a kernel may use. Results do not depend on it.
 pub fn set_num_threads(count: usize) {
     THREADS.store(count.clamp(1, MAX_THREADS), Relaxed);
-    SMALL_LOOPS_LEFT.store(SMALL_LOOPS_SHARED, Relaxed);
     // The end of a lease, this one or one in progress, retires a pool of another size.
     drop(Lease::take());
 }
@@ -54,23 +46,6 @@ fn default_threads() -> usize {
     let from = |name| std::env::var(name).ok()?.split(',').next()?.trim().parse().ok().filter(|&count| count > 0);
     let available = || std::thread::available_parallelism().map_or(1, usize::from);
     from("RUSHLIGHT_NUM_THREADS").or_else(|| from("OMP_NUM_THREADS")).unwrap_or_else(available).min(MAX_THREADS)
-}
-
-/// How many threads should share a loop of `grains` times a few microseconds. A program of nothing but small loops stays
-/// on one core.
-pub fn threads_for(grains: usize) -> usize {
-    // A race between callers only miscounts.
-    match SMALL_LOOPS_LEFT.load(Relaxed) {
-        _ if grains >= LARGE_LOOP => SMALL_LOOPS_LEFT.store(SMALL_LOOPS_SHARED, Relaxed),
-        left if left > 0 && grains >= 2 => SMALL_LOOPS_LEFT.store(left - 1, Relaxed),
-        _ => return 1,
-    }
-    num_threads()
-}
-
-/// How many grains `items` are. An item that is a grain by itself may be any amount of work.
-fn grains(items: usize, grain: usize) -> usize {
-    if grain <= 1 && items > 1 { usize::MAX } else { items / grain.max(1) }
 }
 
 /// A pointer that tasks may share. Each keeps to its own part of what it points to.
@@ -103,7 +78,7 @@ pub fn parallel_for(len: usize, grain: usize, body: impl Fn(Range<usize>) + Sync
     if len / 2 < grain {
         return body(0..len);
     }
-    let workers = threads_for(grains(len, grain));
+    let workers = num_threads();
     let chunk = if workers == 1 { len } else { (len / grain).div_ceil(8 * workers) * grain };
     parallel_tasks(workers, len.div_ceil(chunk), &|_, task| body(task * chunk..len.min((task + 1) * chunk)));
 }
@@ -116,19 +91,8 @@ pub fn parallel_with<S: Send>(
     make: &dyn Fn() -> Result<S>,
     body: &(dyn Fn(&mut S, usize) + Sync),
 ) -> Result<()> {
-    parallel_on(threads_for(grains(items, grain)), items, grain, make, body)
-}
-
-/// As [`parallel_with`], for a caller that has asked [`threads_for`] itself.
-pub fn parallel_on<S: Send>(
-    threads: usize,
-    items: usize,
-    grain: usize,
-    make: &dyn Fn() -> Result<S>,
-    body: &(dyn Fn(&mut S, usize) + Sync),
-) -> Result<()> {
     let most = items / grain.max(1);
-    let workers = threads.min(most);
+    let workers = num_threads().min(most);
     if workers <= 1 {
         let mut state = make()?;
         (0..items).for_each(|item| body(&mut state, item));

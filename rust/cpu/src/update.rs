@@ -15,12 +15,12 @@ const UNIT: usize = 2048;
 /// # Safety
 /// The buffers are as [`Update`] describes.
 pub(crate) unsafe fn update(updates: &[Update], inputs: Buffers<'_>, outputs: Buffers<'_>) {
-    let slices = |members: Range<usize>| members.map(|i| inputs[i].numel()).sum::<usize>().div_ceil(GRAIN / 4);
+    let slices = |members: Range<usize>| members.map(|i| inputs[i].numel()).sum::<usize>() / (GRAIN / 2);
     let run = |members: Range<usize>| {
         let slices = slices(members.clone());
         // A thread takes the same part of every parameter, as it does in the products that make and use them. They
         // then stay in its cache.
-        parallel_for(slices, 2, |range| {
+        parallel_for(slices, 1, |range| {
             for i in members.clone() {
                 // Each parameter rounds its bounds differently, which deals out the small ones.
                 let (len, rounding) =
@@ -38,7 +38,7 @@ pub(crate) unsafe fn update(updates: &[Update], inputs: Buffers<'_>, outputs: Bu
             }
         })
     };
-    if slices(0..updates.len()) >= 4 && share_memory(outputs, updates.len()) {
+    if slices(0..updates.len()) > 1 && share_memory(outputs, updates.len()) {
         (0..updates.len()).for_each(|i| run(i..i + 1));
     } else {
         run(0..updates.len());

@@ -1,5 +1,6 @@
 //! Strided matrices, and copies that make them row-major.
 
+use crate::number::for_vectors;
 use crate::simd::{MAX_LANES, Real, Vector, with_simd};
 use crate::threads::{Shared, parallel_for};
 
@@ -57,6 +58,24 @@ impl<T: Real> Matrix<T> {
     pub unsafe fn pack(self, rows: usize, columns: usize, target: *mut T, stride: usize) {
         // SAFETY: the caller's promise.
         unsafe { self.write(rows, columns, target, stride, true) }
+    }
+
+    /// Copies a column-major matrix in bands of as many rows as a vector has lanes. They are `stride` apart, and hold a
+    /// vector for each column.
+    ///
+    /// # Safety
+    /// As for [`Matrix::copy_to`].
+    pub unsafe fn pack_bands(self, rows: usize, columns: usize, target: *mut T, stride: usize) {
+        with_simd!(S => {
+            let (source, lanes, target, stride) = (self, T::Vec::<S>::LANES, target, stride);
+            for column in 0..columns {
+                let (from, to) = (source.from(0, column).start, target.wrapping_add(column * lanes));
+                for_vectors!(T::Vec<S>, rows, |row, count| {
+                    // SAFETY: the caller's promise.
+                    unsafe { T::Vec::<S>::load_first(from.add(row), count).store(to.add(row / lanes * stride)) }
+                });
+            }
+        })
     }
 
     #[inline(never)]

@@ -6,7 +6,7 @@
 use super::{DEPTH, DOT_LENGTH, Dots, Matrix, Panel, Region, Rows, Step, Tiles, add_parts, chain_length, starts};
 use crate::memory::Workspace;
 use crate::simd::Real;
-use crate::threads::{Shared, parallel_on, threads_for};
+use crate::threads::{Shared, num_threads, parallel_with};
 use rushlight_base::Result;
 use smallvec::SmallVec;
 
@@ -86,9 +86,7 @@ impl<T: Real> Product<T> {
             })
         };
         let first = member(0);
-        let worth = (count * parts).saturating_mul(plan.cost) / TASK_COST;
-        let threads = threads_for(worth);
-        let (height, width) = plan.cut(&first, count * parts, worth, threads);
+        let (height, width) = plan.cut(&first, count * parts);
         if count * parts == 1 && height == first.m && width == first.n {
             let scratch = plan.scratch(&first)?;
             // SAFETY: the caller's promise.
@@ -98,7 +96,7 @@ impl<T: Real> Product<T> {
         let (down, across) = (first.m.div_ceil(height), first.n.div_ceil(width));
         let (blocks, largest) = (down * across, first.block(0, height, 0, width));
         let grain = TASK_COST / (plan.cost / blocks + 1);
-        parallel_on(threads, count * parts * blocks, grain, &|| plan.scratch(&largest), &|scratch, item| {
+        parallel_with(count * parts * blocks, grain, &|| plan.scratch(&largest), &|scratch, item| {
             let block = match blocks {
                 1 => member(item),
                 _ => member(item / blocks).block(item % blocks / across * height, height, item % across * width, width),
@@ -168,14 +166,15 @@ impl<T: Real> Plan<T> {
         product
     }
 
-    /// The height and width of the blocks that tasks take, when `count` products are `worth` so many tasks.
-    fn cut(&self, product: &Product<T>, count: usize, worth: usize, threads: usize) -> (usize, usize) {
+    /// The height and width of the blocks that tasks take, when there are `count` products.
+    fn cut(&self, product: &Product<T>, count: usize) -> (usize, usize) {
         let Product { m, k, n, a, c, .. } = *product;
         let widest = (PACKED_BYTES / size_of::<T>()) >> k.clamp(DEPTH / 4, DEPTH).next_power_of_two().ilog2();
         // A transposed output is collected in scratch memory.
         let (tallest, widest) =
             if self.dots { (64, 64) } else { (if c.column == 1 { 4096 } else { 4 * STRIP }, widest) };
         let widest = if self.streams { 4 * widest } else { widest };
+        let (worth, threads) = (count.saturating_mul(self.cost) / TASK_COST, num_threads());
         if worth < 2 && m <= tallest && n <= widest {
             return (m, n);
         }
@@ -211,7 +210,7 @@ impl<T: Real> Plan<T> {
             [if a.column == 1 { 0 } else { m * length }, if b.row == 1 { 0 } else { n * length }, 0]
         } else {
             let (depth, columns) = (self.tiles.padded(DEPTH.min(*k)), self.tiles.padded(*n));
-            let a = if packs_a(*a, *m, *k) { STRIP.min(*m) * depth } else { 0 };
+            let a = if packs_a(*a, *m, *k) { self.tiles.padded(STRIP.min(*m)) * (depth + 1) } else { 0 };
             let widest_panel = 4 * self.tiles.lanes;
             let b = depth * if *m > STRIP { columns + widest_panel } else { columns.min(widest_panel) };
             [a, b, if c.column == 1 { 0 } else { m * columns }]
@@ -245,6 +244,12 @@ impl<T: Real> Plan<T> {
         let row_bytes = b.row * size_of::<T>();
         let b_in_place = b.column == 1 && (m <= 8 || depth * row_bytes <= 1 << 15 || (m <= 48 && row_bytes < 1024));
         let (pack_a, fetches) = (packs_a(a, m, k), m > 6 && (m + n) * k * size_of::<T>() > 1 << 17);
+        // A column-major `a` is not transposed, but copied in bands of one vector's rows, which the tiles read by table.
+        let (in_bands, band) = (pack_a && a.row == 1, (depth + 1) * tiles.lanes);
+        let mut band_rows = SmallVec::<[usize; STRIP]>::new();
+        if in_bands {
+            band_rows.extend((0..height).map(|row| (tiles.vectors(row + 1) - 1) * band + (row & (tiles.lanes - 1))));
+        }
         let region = |matrix: Matrix<T>, [top, height, rows]: [usize; 3], [left, width, columns]: [usize; 3]| {
             if !fetches || top >= rows || left >= columns {
                 return Region::NONE;
@@ -263,7 +268,10 @@ impl<T: Real> Plan<T> {
                 let terms = depth.min(k - first);
                 for top in starts(m, height) {
                     let (rows, mut strip) = (height.min(m - top), a.from(top, first));
-                    if pack_a {
+                    if in_bands {
+                        strip.pack_bands(rows, terms, a_copy, band);
+                        strip = Matrix { start: a_copy, row: 1, column: tiles.lanes };
+                    } else if pack_a {
                         strip.pack(rows, terms, a_copy, tiles.padded(terms));
                         strip = Matrix::by_rows(a_copy, tiles.padded(terms));
                     }
@@ -296,7 +304,7 @@ impl<T: Real> Plan<T> {
                             columns,
                             steps: &steps[..terms],
                             a: strip.start,
-                            a_rows: Rows::Every(strip.row),
+                            a_rows: if in_bands { Rows::At(&band_rows) } else { Rows::Every(strip.row) },
                             b: panel.start,
                             addend: addend.map(|addend| addend.from(top, left)),
                             c: out.from(top, left).start.cast_mut(),

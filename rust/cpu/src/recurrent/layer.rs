@@ -3,7 +3,7 @@
 use crate::gemm::{Matrix, Product, Region, TASK_COST, Tiles, chain_length};
 use crate::memory::Workspace;
 use crate::simd::Real;
-use crate::threads::{num_threads, parallel_for, parallel_on, share, threads_for};
+use crate::threads::{num_threads, parallel_for, parallel_with, share};
 use rushlight_base::primitive::RecurrentSpec;
 use rushlight_base::{Buffer, Result};
 use std::ops::Range;
@@ -119,7 +119,7 @@ impl<T: Real> Layer<T> {
         finish: &(dyn Fn(usize) + Sync),
     ) -> Result<()> {
         let make = || Workspace::<T>::new(2 * self.batch.div_ceil(groups) * self.gates * self.width);
-        parallel_on(threads_for(self.worth(steps, terms)), groups, 1, &make, &|scratch, group| {
+        parallel_with(groups, groups.div_ceil(self.worth(steps, terms).max(1)), &make, &|scratch, group| {
             for step in 0..steps {
                 (0..self.blocks())
                     .for_each(|block| visit(step, share(self.batch, groups, group), block, scratch.ptr()));
@@ -138,11 +138,11 @@ impl<T: Real> Layer<T> {
             return self.for_groups(groups * self.batch.div_ceil(128 * groups), steps, terms, visit, &|_| ());
         }
         let make = || Workspace::<T>::new(self.batch * self.gates * self.width);
-        let workers = threads_for(worth).min(blocks);
+        let workers = num_threads().min(blocks);
         // Every other step, each thread takes its blocks backwards, and so begins with the weights still in its cache.
         let backwards: Vec<_> = (0..workers).flat_map(|worker| share(blocks, workers, worker).rev()).collect();
         let visit_step = |step| {
-            parallel_on(workers, blocks, steps * blocks / worth.max(1), &make, &|scratch, item| {
+            parallel_with(blocks, steps * blocks / worth.max(1), &make, &|scratch, item| {
                 visit(step, 0..self.batch, if step % 2 == 1 { backwards[item] } else { item }, scratch.ptr())
             })
         };

@@ -7,7 +7,7 @@ pub(crate) use arg::arg_reduce;
 
 use crate::memory::Workspace;
 use crate::strided::{Axes, Axis, Block, GRAIN, STAGE_BYTES, Stage, convert, merged_axes, offsets};
-use crate::threads::{Shared, parallel_for, parallel_tasks, threads_for};
+use crate::threads::{Shared, parallel_for};
 use fold::Fold;
 use rushlight_base::primitive::Combine;
 use rushlight_base::{Buffer, DType, Result};
@@ -159,9 +159,11 @@ pub(crate) unsafe fn reduce(op: Combine, divisor: f64, x: &Buffer<'_>, y: &Buffe
         let workspace = Workspace::<u64>::new(groups * parts * width)?;
         let partial = Shared(workspace.ptr());
         // Parts are outermost, as they are in memory when `x` has a batch dimension.
-        parallel_tasks(threads_for(x.numel() / GRAIN), groups * parts, &|_, task| {
-            let first = task / groups * part;
-            accumulate(task % groups, first..steps.min(first + part), partial.at(task * width));
+        parallel_for(groups * parts, 1, |range| {
+            for task in range {
+                let first = task / groups * part;
+                accumulate(task % groups, first..steps.min(first + part), partial.at(task * width));
+            }
         });
         let merge = Fold::new(op, fold.total).across;
         finish(GRAIN.div_ceil(parts * width), &|group, totals| {
