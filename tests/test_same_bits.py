@@ -54,3 +54,24 @@ def test_training_gives_the_same_bits_on_any_number_of_threads(build, autocast):
         assert train(1) == train(2) == train(3) == train(8)
     finally:
         rl.set_num_threads(usual)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(200, 790, 130), (390, 1300, 70), (230, 200, 600)])
+@pytest.mark.parametrize("dtype", [rl.float32, rl.float64, rl.bfloat16])
+def test_a_product_has_the_same_bits_whether_threads_get_tall_blocks_or_short_ones(m, k, n, dtype):
+    rl.manual_seed(0)
+    a, b = rl.randn(m, k).to(dtype), rl.randn(k, n).to(dtype)
+    exact = a.double().numpy() @ b.double().numpy()
+
+    def product(threads, a, b):
+        rl.set_num_threads(threads)
+        result = (a @ b).double().numpy()
+        assert abs(result - exact).max() < 8 * rl.finfo(dtype).eps * abs(exact).max()
+        return result.tobytes()
+
+    usual = rl.get_num_threads()
+    try:
+        for operands in (a, b), (a.t().contiguous().t(), b), (a, b.t().contiguous().t()):
+            assert len({product(threads, *operands) for threads in (1, 2, 3, 8, 64)}) == 1
+    finally:
+        rl.set_num_threads(usual)

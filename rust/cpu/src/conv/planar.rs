@@ -5,7 +5,7 @@
 
 use super::geometry::{Block, Grid, Pass, Strips};
 use super::{Operands, WeightParts};
-use crate::gemm::{Dots, Matrix, Panel, Rows, Step, TASK_COST, Tiles};
+use crate::gemm::{Dots, Matrix, Panel, Rows, Step, Steps, TASK_COST, Tiles};
 use crate::memory::Workspace;
 use crate::simd::{MAX_LANES, Real, Vector, with_simd};
 use crate::threads::{parallel_with, share};
@@ -174,7 +174,7 @@ impl<'a, T: Real> Planar<'a, T> {
                     self.tiles.run(Panel {
                         rows: pass.outputs,
                         columns: width.min(block.pixels() - left),
-                        steps: &steps,
+                        steps: Steps::At(&steps),
                         a: operands.weight.at(group * pass.group_weights()),
                         a_rows: Rows::Every(pass.weight_strides().0),
                         b: stage.copy.ptr().add(left),

@@ -4,7 +4,7 @@ use super::geometry::Pass;
 use super::patch::{Patch, PatchLayout};
 use super::transposer::Transposer;
 use super::{Operands, WeightParts};
-use crate::gemm::{Matrix, Panel, Region, Rows, Step, TASK_COST, Tiles, chain_length};
+use crate::gemm::{Matrix, Panel, Region, Rows, Step, Steps, TASK_COST, Tiles, chain_length};
 use crate::memory::Workspace;
 use crate::simd::{MAX_LANES, Real};
 use crate::threads::{Shared, num_threads, parallel_for, parallel_with, share};
@@ -153,7 +153,7 @@ impl<'a, T: Real> Wide<'a, T> {
                 let product = Panel {
                     rows: patch.pixels(),
                     columns,
-                    steps: &steps,
+                    steps: Steps::At(&steps),
                     a: patch.copy.ptr(),
                     a_rows: Rows::At(corners),
                     b,
@@ -249,7 +249,7 @@ impl<'a, T: Real> WideWeightGrad<'a, T> {
                             let product = Panel {
                                 rows,
                                 columns: width.min(columns.len() - left),
-                                steps: &steps[..patch.pixels()],
+                                steps: Steps::At(&steps[..patch.pixels()]),
                                 a,
                                 a_rows: Rows::Every(pass.target_plane()),
                                 b: patch.copy.ptr().add(offset + left),

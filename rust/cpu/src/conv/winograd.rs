@@ -9,7 +9,7 @@ use super::patch::{Patch, PatchLayout};
 use super::transposer::Transposer;
 use super::wide::{WeightPacker, row_cost};
 use super::{Operands, WeightParts};
-use crate::gemm::{Matrix, Panel, Region, Rows, Step, TASK_COST, Tiles};
+use crate::gemm::{Matrix, Panel, Region, Rows, Step, Steps, TASK_COST, Tiles};
 use crate::memory::Workspace;
 use crate::simd::{Real, Vector, with_simd};
 use crate::threads::{parallel_with, share};
@@ -228,7 +228,6 @@ impl<'a, T: Real> Winograd<'a, T> {
             [layout.pixels() * depth, depth * width, layout.pixels() * width].map(point_stride);
         let weights = WeightTransform::new(self, operands, depth, width);
         let shared = if is_shared { Some(weights.all(panels, slices)?) } else { None };
-        let steps: Vec<_> = (0..depth).map(|input| Step { a: input, b: input * width }).collect();
         let make = || {
             let own = if is_shared { 0 } else { weights.scratch_size() + 16 * weight_point };
             let arrays = [slices * 16 * input_point, 16 * sum_point, 4 * layout.pixels() * width, own];
@@ -283,7 +282,7 @@ impl<'a, T: Real> Winograd<'a, T> {
                         let panel = Panel {
                             rows: source.patch.pixels(),
                             columns: self.tiles.padded(columns),
-                            steps: &steps[..channels.len()],
+                            steps: Steps::Every(channels.len(), Step { a: 1, b: width }),
                             a: a.add(point * input_point),
                             a_rows: Rows::Every(depth),
                             b,
@@ -339,7 +338,6 @@ impl<'a, T: Real> Winograd<'a, T> {
         let parts = WeightParts::new(pass, operands, wanted)?;
         let points @ [input_point, gradient_point, sum_point] =
             [squares * width, squares * height, height * width].map(point_stride);
-        let steps: Vec<_> = (0..squares).map(|square| Step { a: square * height, b: square * width }).collect();
         let (panel_width, mut output) = (self.tiles.panel_width(width), Transposer::new(lanes));
         (0..9).for_each(|tap| output.push(tap, tap * width));
         let make = || {
@@ -392,7 +390,7 @@ impl<'a, T: Real> Winograd<'a, T> {
                             let product = Panel {
                                 rows,
                                 columns: self.tiles.padded(panel_width.min(columns - left)),
-                                steps: &steps[..count],
+                                steps: Steps::Every(count, Step { a: height, b: width }),
                                 a: gradients.add(point * gradient_point),
                                 a_rows: Rows::Every(1),
                                 b: inputs.add(point * input_point + left),

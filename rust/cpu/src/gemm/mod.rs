@@ -1,17 +1,20 @@
 //! The matrix product, and the pieces of it that other kernels build on.
 
 mod dot;
+mod kernel;
 mod matrix;
 mod pairs;
+mod panel;
 mod prefetch;
 mod product;
 mod tile;
 
 pub(crate) use dot::{DOT_LENGTH, Dots};
 pub(crate) use matrix::{Matrix, add_parts};
+pub(crate) use panel::{Panel, Rows, Step, Steps};
 pub(crate) use prefetch::{Region, prefetch};
 pub(crate) use product::{Product, TASK_COST};
-pub(crate) use tile::{DEPTH, Panel, Rows, Step, Tiles, chain_length};
+pub(crate) use tile::{DEPTH, Tiles, chain_length};
 
 use crate::number::with_real;
 use crate::threads::parallel_for;

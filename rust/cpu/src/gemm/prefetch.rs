@@ -2,9 +2,13 @@
 //!
 //! A tile reads short runs from many places, which the processor's own prefetcher does not foresee.
 
-use super::Matrix;
+use super::{DEPTH, Matrix};
+use std::mem::MaybeUninit;
 
 const LINE: usize = 64;
+
+/// Any address in a cache line.
+pub(super) type Line = *const u8;
 
 /// Asks for a cache line. Any address will do.
 #[inline(always)]
@@ -59,7 +63,7 @@ impl Region {
         Region { panels, ..self }
     }
 
-    /// How many lines to fetch before each of the next panel's tiles.
+    /// How many lines to fetch during each of the next panel's tiles.
     #[inline]
     pub(super) fn next_share(&mut self, tiles: usize) -> usize {
         if self.runs == 0 {
@@ -70,16 +74,64 @@ impl Region {
         (self.runs * self.lines - self.fetched).div_ceil(panels * tiles)
     }
 
-    /// Fetches the next `count` lines.
-    #[inline]
-    pub(super) fn fetch(&mut self, mut count: usize) {
+    /// Adds a new region's lines to a list.
+    #[inline(always)]
+    pub(super) fn take_all(self, list: &mut Lines) {
+        (0..self.runs).for_each(|run| list.push(self.run.wrapping_add(run * self.stride), self.lines));
+    }
+
+    /// Moves the next `count` lines to a list.
+    #[inline(always)]
+    pub(super) fn take(&mut self, mut count: usize, list: &mut Lines) {
         while count > 0 && self.runs > 0 {
             let end = self.lines.min(self.fetched + count);
-            (self.fetched..end).for_each(|line| prefetch(self.run.wrapping_add(line * LINE)));
+            list.push(self.run.wrapping_add(self.fetched * LINE), end - self.fetched);
             (count, self.fetched) = (count - (end - self.fetched), end);
             if end == self.lines {
                 (self.run, self.runs, self.fetched) = (self.run.wrapping_add(self.stride), self.runs - 1, 0);
             }
         }
+    }
+}
+
+/// The lines that one tile will fetch.
+pub(super) struct Lines {
+    lines: [MaybeUninit<Line>; DEPTH + Lines::BATCH],
+    count: usize,
+    room: usize,
+}
+
+impl Lines {
+    /// Addresses are written this many at a time, which is a few instructions.
+    const BATCH: usize = 4;
+
+    #[inline(always)]
+    pub fn new() -> Self {
+        Lines { lines: [MaybeUninit::uninit(); _], count: 0, room: 0 }
+    }
+
+    /// Empties the list, for a tile that can fetch `room` lines.
+    #[inline(always)]
+    pub fn start(&mut self, room: usize) {
+        (self.count, self.room) = (0, room.min(DEPTH));
+    }
+
+    /// Adds consecutive lines. Those that find no room are fetched at once.
+    #[inline(always)]
+    fn push(&mut self, first: Line, count: usize) {
+        let kept = count.min(self.room - self.count);
+        for done in super::starts(kept, Self::BATCH) {
+            for (line, slot) in self.lines[self.count + done..][..Self::BATCH].iter_mut().enumerate() {
+                slot.write(first.wrapping_add((done + line) * LINE));
+            }
+        }
+        self.count += kept;
+        (kept..count).for_each(|line| prefetch(first.wrapping_add(line * LINE)));
+    }
+
+    #[inline(always)]
+    pub fn as_slice(&self) -> &[Line] {
+        // SAFETY: `push` has written the first `count`.
+        unsafe { std::slice::from_raw_parts(self.lines.as_ptr().cast(), self.count) }
     }
 }

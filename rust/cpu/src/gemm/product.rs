@@ -3,14 +3,17 @@
 //! A task packs for itself what it needs, so tasks never wait for each other. The method, and the order of every sum,
 //! follow from shapes and strides alone. Only the cut through the outputs depends on the thread count.
 
-use super::{DEPTH, DOT_LENGTH, Dots, Matrix, Panel, Region, Rows, Step, Tiles, add_parts, chain_length, starts};
+use super::{
+    DEPTH, DOT_LENGTH, Dots, Matrix, Panel, Region, Rows, Step, Steps, Tiles, add_parts, chain_length, starts,
+};
 use crate::memory::Workspace;
 use crate::simd::Real;
 use crate::threads::{Shared, num_threads, parallel_with};
 use rushlight_base::Result;
 use smallvec::SmallVec;
+use std::sync::LazyLock;
 
-/// The most bytes of `b` that a task keeps packed: a part of the second cache.
+/// The bytes of `b` that a task keeps packed: a part of the second cache. [`packing_factor`] may double it.
 const PACKED_BYTES: usize = 256 << 10;
 /// The most rows of `a` that go through all of those panels together.
 const STRIP: usize = 96;
@@ -173,7 +176,15 @@ impl<T: Real> Plan<T> {
         // A transposed output is collected in scratch memory.
         let (tallest, widest) =
             if self.dots { (64, 64) } else { (if c.column == 1 { 4096 } else { 4 * STRIP }, widest) };
-        let widest = if self.streams { 4 * widest } else { widest };
+        // Extra room takes a second chain of the sum if there is one, and more columns otherwise.
+        let widest = widest
+            * if self.streams {
+                4
+            } else if self.dots || k > DEPTH {
+                1
+            } else {
+                packing_factor(m)
+            };
         let (worth, threads) = (count.saturating_mul(self.cost) / TASK_COST, num_threads());
         if worth < 2 && m <= tallest && n <= widest {
             return (m, n);
@@ -209,7 +220,7 @@ impl<T: Real> Plan<T> {
             let length = DOT_LENGTH.min(*k);
             [if a.column == 1 { 0 } else { m * length }, if b.row == 1 { 0 } else { n * length }, 0]
         } else {
-            let (depth, columns) = (self.tiles.padded(DEPTH.min(*k)), self.tiles.padded(*n));
+            let (depth, columns) = (self.tiles.padded((packing_factor(*m) * DEPTH).min(*k)), self.tiles.padded(*n));
             let a = if packs_a(*a, *m, *k) { self.tiles.padded(STRIP.min(*m)) * (depth + 1) } else { 0 };
             let widest_panel = 4 * self.tiles.lanes;
             let b = depth * if *m > STRIP { columns + widest_panel } else { columns.min(widest_panel) };
@@ -233,11 +244,12 @@ impl<T: Real> Plan<T> {
         }
     }
 
-    /// For each chain of the sum, strips of `a` pass over all panels of `b`, which the first strip packs.
+    /// For each chain or two of the sum, strips of `a` pass over all panels of `b`, which the first strip packs.
     unsafe fn run_tiles(&self, product: &Product<T>, [a_copy, b_copy, c_copy]: [*mut T; 3]) {
         let (&Product { m, k, n, a, b, mut addend, c }, tiles) = (product, &self.tiles);
         let out = if c.column == 1 { c } else { Matrix::by_rows(c_copy, tiles.padded(n)) };
-        let (depth, width) = (if self.streams { k.min(16) } else { chain_length(k) }, tiles.panel_width(n));
+        let (chain, width) = (if self.streams { k.min(16) } else { chain_length(k) }, tiles.panel_width(n));
+        let depth = k.min(packing_factor(m) * chain);
         let height = if m <= STRIP { m } else { m.div_ceil(m.div_ceil(STRIP)).next_multiple_of(48) };
         // A row of `b` can be read in place if it is read once, if all of them stay in the first cache, or if they are
         // close together and read a few times.
@@ -256,8 +268,7 @@ impl<T: Real> Plan<T> {
             }
             Region::of(matrix.from(top, left), height.min(rows - top), width.min(columns - left))
         };
-        let (mut steps, mut b_stride, panels) =
-            (SmallVec::<[Step; DEPTH]>::new(), None, if fetches { n.div_ceil(width) } else { 1 });
+        let panels = if fetches { n.div_ceil(width) } else { 1 };
         // SAFETY: the copies have the sizes that `copies` gives, and `b` is packed wherever a vector would overrun it.
         unsafe {
             if let Some(strided) = addend.filter(|addend| addend.column > 1) {
@@ -279,6 +290,22 @@ impl<T: Real> Plan<T> {
                     let (next_top, next_first) = if is_last { (0, first + depth) } else { (top + height, first) };
                     let mut ahead =
                         [region(a, [next_top, height, m], [next_first, depth, k]).spread_over(panels), Region::NONE];
+                    let a_rows = if in_bands { Rows::At(&band_rows) } else { Rows::Every(strip.row) };
+                    if top > 0 && !b_in_place && fetches {
+                        let whole = Panel {
+                            rows,
+                            columns: n,
+                            steps: Steps::Every(terms, Step { a: strip.column, b: width }),
+                            a: strip.start,
+                            a_rows,
+                            b: b_copy,
+                            addend: addend.map(|addend| addend.from(top, 0)),
+                            c: out.from(top, 0).start.cast_mut(),
+                            c_stride: out.row,
+                        };
+                        tiles.run_across(whole, [width, width * depth, chain], &mut ahead[0].spread_over(1));
+                        continue;
+                    }
                     for left in starts(n, width) {
                         let (columns, mut panel) = (width.min(n - left), b.from(first, left));
                         // A row's last vector may run on into the next row, if there is one.
@@ -290,10 +317,6 @@ impl<T: Real> Plan<T> {
                             }
                             panel = Matrix::by_rows(slot, width);
                         }
-                        if b_stride.replace(panel.row) != Some(panel.row) {
-                            steps.clear();
-                            steps.extend((0..depth).map(|term| Step { a: term * strip.column, b: term * panel.row }));
-                        }
                         ahead[1] = match left + width < n {
                             true if top == 0 => region(b, [first, depth, k], [left + width, width, n]),
                             false if is_last => region(b, [next_first, depth, k], [0, width, n]),
@@ -302,15 +325,15 @@ impl<T: Real> Plan<T> {
                         let panel = Panel {
                             rows,
                             columns,
-                            steps: &steps[..terms],
+                            steps: Steps::Every(terms, Step { a: strip.column, b: panel.row }),
                             a: strip.start,
-                            a_rows: if in_bands { Rows::At(&band_rows) } else { Rows::Every(strip.row) },
+                            a_rows,
                             b: panel.start,
                             addend: addend.map(|addend| addend.from(top, left)),
                             c: out.from(top, left).start.cast_mut(),
                             c_stride: out.row,
                         };
-                        tiles.run_fetching(panel, &mut ahead);
+                        tiles.run_in_chains(panel, chain, &mut ahead);
                     }
                 }
                 addend = Some(out);
@@ -320,6 +343,20 @@ impl<T: Real> Plan<T> {
             }
         }
     }
+}
+
+/// How many times [`PACKED_BYTES`] of `b` to pack for `m` rows. More means fewer passes over `a` or `c`, and the same bits.
+fn packing_factor(m: usize) -> usize {
+    static CACHE_BYTES: LazyLock<usize> = LazyLock::new(second_cache_bytes);
+    if m > STRIP && *CACHE_BYTES >= 4 * PACKED_BYTES { 2 } else { 1 }
+}
+
+/// The size of a core's second cache, or 0 if it is unknown.
+fn second_cache_bytes() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    return (std::arch::x86_64::__cpuid(0x8000_0006).ecx as usize >> 16) << 10;
+    #[cfg(not(target_arch = "x86_64"))]
+    0
 }
 
 /// Whether `a` must be made row-major: otherwise each step of a tile would fetch a cache line for a few elements.

@@ -4,7 +4,7 @@
 //! cores' caches would then take longer than the products.
 
 use super::layer::Layer;
-use crate::gemm::{DEPTH, Matrix, Panel, Product, Rows, Step, add_parts};
+use crate::gemm::{DEPTH, Matrix, Panel, Product, Rows, Step, Steps, add_parts};
 use crate::memory::Workspace;
 use crate::simd::{MAX_LANES, Real};
 use crate::threads::share;
@@ -146,7 +146,7 @@ impl<'a, T: Real> WeightGradients<'a, T> {
                     let panel = Panel {
                         rows: sum.terms,
                         columns: count,
-                        steps: &steps,
+                        steps: Steps::At(&steps),
                         a,
                         a_rows,
                         b,

@@ -52,6 +52,16 @@ fn products_of_several_blocks() {
 }
 
 #[test]
+fn tall_products_of_an_odd_number_of_chains() {
+    let mut random = Random(3);
+    for [m, k, n] in [[403, 530, 70], [199, 1030, 83], [401, 70, 150]] {
+        for dtype in [DType::F32, DType::F32, DType::F64] {
+            check_product(&mut random, dtype, [1, 1, m, k, n]);
+        }
+    }
+}
+
+#[test]
 fn a_long_sum_keeps_its_precision() {
     let k = 1 << 21;
     let tenths = |shape: &[usize]| Array::new(DType::F32, shape, vec![0.1; k]);
