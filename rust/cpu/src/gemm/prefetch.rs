@@ -77,7 +77,15 @@ impl Region {
     /// Adds a new region's lines to a list.
     #[inline(always)]
     pub(super) fn take_all(self, list: &mut Lines) {
-        (0..self.runs).for_each(|run| list.push(self.run.wrapping_add(run * self.stride), self.lines));
+        let runs = (0..self.runs).map(|run| self.run.wrapping_add(run * self.stride));
+        if self.lines > 1 || self.runs > list.room - list.count {
+            return runs.for_each(|first| list.push(first, self.lines));
+        }
+        // Rows of a single line belong to a small tile, beside which a batch of stores for each would show.
+        for (slot, line) in list.lines[list.count..][..self.runs].iter_mut().zip(runs) {
+            slot.write(line);
+        }
+        list.count += self.runs;
     }
 
     /// Moves the next `count` lines to a list.
@@ -131,7 +139,7 @@ impl Lines {
 
     #[inline(always)]
     pub fn as_slice(&self) -> &[Line] {
-        // SAFETY: `push` has written the first `count`.
+        // SAFETY: `count` only grows over lines that have been written.
         unsafe { std::slice::from_raw_parts(self.lines.as_ptr().cast(), self.count) }
     }
 }

@@ -146,23 +146,26 @@ impl<T: Real> Tiles<T> {
         let tiles = whole.rows.div_ceil(max_rows(self.registers, self.vectors(width)));
         let (height, taller, terms) = (whole.rows / tiles, whole.rows % tiles, whole.steps.count());
         let share = ahead.next_share(tiles * whole.columns.div_ceil(width) * terms.div_ceil(chain));
-        let mut lines = Lines::new();
+        let (mut panel, mut lines) = (whole, Lines::new());
         for tile in 0..tiles {
             let (top, rows) = (tile * height + tile.min(taller), height + usize::from(tile < taller));
             for (index, left) in starts(whole.columns, width).enumerate() {
                 let c = Matrix::by_rows(whole.c, whole.c_stride).from(0, left);
-                let (columns, b) = (width.min(whole.columns - left), whole.b.wrapping_add(index * apart));
-                let mut addend = whole.addend.map(|addend| addend.from(0, left));
+                (panel.columns, panel.c) = (width.min(whole.columns - left), c.start.cast_mut());
+                panel.addend = whole.addend.map(|addend| addend.from(0, left));
+                let kernel = self.kernels[self.vectors(panel.columns) - 1][rows - 1];
                 for first in starts(terms, chain) {
-                    let panel = Panel { columns, b, addend, c: c.start.cast_mut(), ..whole }.with_terms(first, chain);
-                    lines.start(panel.steps.count());
+                    let part = whole.with_terms(first, chain);
+                    (panel.steps, panel.a, panel.b) = (part.steps, part.a, part.b.wrapping_add(index * apart));
+                    lines.start(part.steps.count());
                     if first == 0 {
-                        Region::of(c.from(top, 0), rows, columns).take_all(&mut lines);
+                        Region::of(c.from(top, 0), rows, panel.columns).take_all(&mut lines);
+                    } else {
+                        panel.addend = Some(c);
                     }
                     ahead.take(share, &mut lines);
                     // SAFETY: the caller's promise, and the tiles cover the rows exactly.
-                    unsafe { self.kernels[self.vectors(columns) - 1][rows - 1](&panel, top, 1, lines.as_slice()) };
-                    addend = Some(c);
+                    unsafe { kernel(&panel, top, 1, lines.as_slice()) };
                 }
             }
         }
