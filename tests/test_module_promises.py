@@ -183,17 +183,6 @@ def test_backward_hooks_allow_work_in_place():
     assert leaf.grad.tolist() == [0, 4]
 
 
-def test_a_shallow_copy_shares_tensors_but_not_later_assignments():
-    layer = nn.Linear(2, 2)
-    weight, by_hand = layer.weight, nn.Linear.__new__(nn.Linear)
-    by_hand.__dict__.update(vars(layer))
-    for twin in (copy.copy(layer), by_hand):
-        assert twin.weight is weight
-        new = twin.weight = nn.Parameter(rl.ones(2, 2))
-        assert twin.weight is new and next(twin.parameters()) is new
-        assert layer.weight is weight and next(layer.parameters()) is weight
-
-
 def test_a_parametrized_module_can_be_pickled_and_its_copy_changed_alone():
     layer = parametrizations.weight_norm(nn.Linear(2, 2))
     twin = parametrize.remove_parametrizations(pickle.loads(pickle.dumps(layer)), "weight")

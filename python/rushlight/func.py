@@ -43,10 +43,9 @@ def functional_call(
     try:
         for path, tensor in given.items():
             owner, name = module._owner_and_name(path)
-            if name not in vars(owner):
+            places: tuple[dict[str, Any], ...] = (owner._parameters, owner._buffers, vars(owner))
+            if (table := next((place for place in places if name in place), None)) is None:
                 continue
-            kinds = map(owner._own_table, ("_parameters", "_buffers"))
-            table = next((members for members in kinds if name in members), vars(owner))
             replaced.append((table, name, table[name]))
             table[name] = tensor
         return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))

@@ -126,7 +126,7 @@ class ScriptModule(Module):
             module: Module = self
             for child in children:
                 module = module._modules[child]
-            yield vars(module)[name]
+            yield module._parameters[name] if name in module._parameters else module._buffers[name]
 
     def _inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
         trees: dict[str, Any] = self._trace.notes["inputs"]
@@ -203,9 +203,10 @@ class ScriptModule(Module):
 
 def _put(module: Module, table: str, name: str, member: Any) -> None:
     """Adds a member, also under the name of a method, but never over what the module needs."""
-    if not name or name in vars(module) or name == "forward" or (name[0] == "_" and hasattr(type(module), name)):
+    taken = any(name in names for names in (vars(module), module._parameters, module._buffers, module._modules))
+    if not name or taken or name == "forward" or (name[0] == "_" and hasattr(type(module), name)):
         raise ValueError(f"a weight's name cannot have the part {name!r}, which is empty or in use")
-    module._own_table(table)[name] = member
+    getattr(module, table)[name] = member
 
 
 def save(m: ScriptModule, f: File, _extra_files: Mapping[str, str | bytes] | None = None, **options: bool) -> None:

@@ -123,7 +123,7 @@ def _record(
     source, weights = _graph.as_json(recorder, examples, outputs, notes)
     used = {value for step in recorder.steps for value in _graph.values_in(step.args)}
     for _, module, name, tensor, weight in members:
-        if weight.value in used and vars(module).get(name) is not tensor:
+        if weight.value in used and (module._parameters | module._buffers | vars(module)).get(name) is not tensor:
             recorder.warn_of_state(weight)
     return ScriptModule._of(_C.Model(source), weights, examples), tensors
 

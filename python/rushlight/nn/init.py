@@ -83,16 +83,36 @@ def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     return _calculate_fan_in_and_fan_out(tensor)[mode.lower() == "fan_out"]
 
 
-def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
-    """Draw from U(a, b)."""
+# The public initialisers call these and never each other, so that patching one of them changes only that one.
+
+
+def _no_grad_uniform_(tensor: Tensor, a: float, b: float, generator: Generator | None = None) -> Tensor:
     with no_grad():
         return tensor if _is_skipped.get() else tensor.uniform_(a, b, generator=generator)
 
 
-def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Tensor:
-    """Draw from N(mean, std²)."""
+def _no_grad_normal_(tensor: Tensor, mean: float, std: float, generator: Generator | None = None) -> Tensor:
     with no_grad():
         return tensor if _is_skipped.get() else tensor.normal_(mean, std, generator=generator)
+
+
+def _no_grad_fill_(tensor: Tensor, val: float) -> Tensor:
+    with no_grad():
+        return tensor.fill_(val)
+
+
+def _no_grad_zero_(tensor: Tensor) -> Tensor:
+    return _no_grad_fill_(tensor, 0)
+
+
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Draw from U(a, b)."""
+    return _no_grad_uniform_(tensor, a, b, generator)
+
+
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Draw from N(mean, std²)."""
+    return _no_grad_normal_(tensor, mean, std, generator)
 
 
 def trunc_normal_(
@@ -104,6 +124,14 @@ def trunc_normal_(
     generator: Generator | None = None,
 ) -> Tensor:
     """Draw from N(mean, std²) within [a, b], by rejection."""
+    return _no_grad_trunc_normal_(tensor, mean, std, a, b, generator)
+
+
+def _no_grad_trunc_normal_(
+    tensor: Tensor, mean: float, std: float, a: float, b: float, generator: Generator | None = None
+) -> Tensor:
+    if tensor.device.type == "meta":
+        return tensor
     if not (a <= b and 0 < std < math.inf and math.isfinite(mean)):
         raise RuntimeError(f"trunc_normal_ needs a <= b and a finite bell, not {a=}, {b=}, {mean=}, {std=}")
     low, high = (a - mean) / std, (b - mean) / std
@@ -134,24 +162,23 @@ def trunc_normal_(
 
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fill with `val`."""
-    with no_grad():
-        return tensor.fill_(val)
+    return _no_grad_fill_(tensor, val)
 
 
 def ones_(tensor: Tensor) -> Tensor:
     """Fill with 1."""
-    return constant_(tensor, 1)
+    return _no_grad_fill_(tensor, 1)
 
 
 def zeros_(tensor: Tensor) -> Tensor:
     """Fill with 0."""
-    return constant_(tensor, 0)
+    return _no_grad_zero_(tensor)
 
 
 def eye_(tensor: Tensor) -> Tensor:
     """Make a matrix the identity."""
     _require_dims("eye_", tensor, 2, 2)
-    ones_(zeros_(tensor).detach().diagonal())
+    _no_grad_zero_(tensor).detach().diagonal().fill_(1)
     return tensor
 
 
@@ -161,8 +188,8 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     outputs, _, *kernel = tensor.shape
     if groups < 1 or outputs % groups:
         raise ValueError(f"dirac_: {outputs} output channels do not divide into {groups} groups")
-    centre = zeros_(tensor).detach()[(..., *(size // 2 for size in kernel))]
-    ones_(centre.unflatten(0, (groups, outputs // groups)).diagonal(0, 1, 2))
+    centre = _no_grad_zero_(tensor).detach()[(..., *(size // 2 for size in kernel))]
+    centre.unflatten(0, (groups, outputs // groups)).diagonal(0, 1, 2).fill_(1)
     return tensor
 
 
@@ -173,12 +200,12 @@ def _xavier_std(tensor: Tensor, gain: float) -> float:
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Draw from U(-b, b) with b = gain * sqrt(6 / (fan_in + fan_out))."""
     bound = math.sqrt(3) * _xavier_std(tensor, gain)
-    return uniform_(tensor, -bound, bound, generator)
+    return _no_grad_uniform_(tensor, -bound, bound, generator)
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Draw from N(0, std²) with std = gain * sqrt(2 / (fan_in + fan_out))."""
-    return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
+    return _no_grad_normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
 
 
 def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
@@ -194,7 +221,7 @@ def kaiming_uniform_(
 ) -> Tensor:
     """Draw from U(-b, b) with b = gain * sqrt(3 / fan). `a` is a leaky ReLU's slope."""
     bound = math.sqrt(3) * _kaiming_std(tensor, a, mode, nonlinearity)
-    return uniform_(tensor, -bound, bound, generator)
+    return _no_grad_uniform_(tensor, -bound, bound, generator)
 
 
 def kaiming_normal_(
@@ -205,13 +232,13 @@ def kaiming_normal_(
     generator: Generator | None = None,
 ) -> Tensor:
     """Draw from N(0, std²) with std = gain / sqrt(fan). `a` is a leaky ReLU's slope."""
-    return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
+    return _no_grad_normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """Fill with `gain` times a random (semi-)orthogonal matrix. Dimensions after the first count as columns."""
     _require_dims("orthogonal_", tensor, 2)
-    if not tensor.numel():
+    if not tensor.numel() or tensor.device.type == "meta":
         return tensor
     noise = rl.randn(tensor.flatten(1).shape, generator=generator, dtype=tensor.dtype, device=tensor.device)
     wide = noise.shape[0] < noise.shape[1]
@@ -225,7 +252,7 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Gener
     """Draw a matrix from N(0, std²), then zero the fraction `sparsity` of each column."""
     _require_dims("sparse_", tensor, 2, 2)
     rows = tensor.shape[0]
-    for column in normal_(tensor, 0.0, std, generator).detach().unbind(1):
+    for column in _no_grad_normal_(tensor, 0.0, std, generator).detach().unbind(1):
         column[rl.randperm(rows)[: math.ceil(sparsity * rows)].to(tensor.device)] = 0
     return tensor
 

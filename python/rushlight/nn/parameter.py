@@ -53,6 +53,11 @@ class Buffer(Tensor):
     def __repr__(self) -> str:
         return _as_plain_text(self)
 
+    def __format__(self, format_spec: str) -> str:
+        return (
+            format(self.item(), format_spec) if not self.closed and self.dim() == 0 else super().__format__(format_spec)
+        )
+
 
 class _Uninitialized(Tensor):
     """An empty tensor that stands for one whose shape is not known yet."""
@@ -69,6 +74,19 @@ class _Uninitialized(Tensor):
 
     # On an empty tensor these would succeed, and a count or a custom initialisation would be silently wrong.
     copy_ = fill_ = nelement = normal_ = numel = uniform_ = zero_ = _refuse
+
+    @property
+    def shape(self) -> NoReturn:
+        """Not known yet."""
+        raise RuntimeError(f"an {type(self).__name__} has no shape yet: call its module on an input first")
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return type(self), (self.requires_grad, self.device, self.dtype), vars(self) or None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = _wrap(type(self), self.detach().clone(), self.requires_grad)
+        vars(twin).update(vars(self))
+        return twin
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"

@@ -6,7 +6,7 @@ from rushlight._C import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.common_types import _Device, _DType
-from rushlight.nn.modules._layer import Layer
+from rushlight.nn.modules._layer import Layer, members
 from rushlight.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 
@@ -55,14 +55,15 @@ class MultiheadAttention(Layer):
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:
-        for fill, tensors in (
-            (init.xavier_uniform_, (self.in_proj_weight, self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)),
-            (init.zeros_, (self.in_proj_bias, self.out_proj.bias)),
-            (init.xavier_normal_, (self.bias_k, self.bias_v)),
-        ):
-            for tensor in tensors:
-                if tensor is not None:
-                    fill(tensor)
+        for weight in (self.in_proj_weight, self.q_proj_weight, self.k_proj_weight, self.v_proj_weight):
+            if weight is not None:
+                init.xavier_uniform_(weight)
+        for bias in (self.in_proj_bias, self.out_proj.bias):
+            if bias is not None:
+                init.constant_(bias, 0.0)
+        for row in (self.bias_k, self.bias_v):
+            if row is not None:
+                init.xavier_normal_(row)
 
     def forward(
         self,
@@ -79,28 +80,31 @@ class MultiheadAttention(Layer):
         if turn:  # inputs that are one tensor stay one, so that they are projected together
             turned = {id(tensor): tensor.transpose(0, 1) for tensor in (query, key, value)}
             query, key, value = turned[id(query)], turned[id(key)], turned[id(value)]
+        q_weight, k_weight, v_weight = members(self, "q_proj_weight", "k_proj_weight", "v_proj_weight")
+        stacked, bias, bias_k, bias_v = members(self, "in_proj_weight", "in_proj_bias", "bias_k", "bias_v")
+        out_proj = self.out_proj
         output, weights = F.multi_head_attention_forward(
             query,
             key,
             value,
             self.embed_dim,
             self.num_heads,
-            self.in_proj_weight,
-            self.in_proj_bias,
-            self.bias_k,
-            self.bias_v,
+            stacked,
+            bias,
+            bias_k,
+            bias_v,
             self.add_zero_attn,
             self.dropout,
-            self.out_proj.weight,
-            self.out_proj.bias,
+            out_proj.weight,
+            out_proj.bias,
             training=self.training,
             key_padding_mask=key_padding_mask,
             need_weights=need_weights,
             attn_mask=attn_mask,
             use_separate_proj_weight=not self._qkv_same_embed_dim,
-            q_proj_weight=self.q_proj_weight,
-            k_proj_weight=self.k_proj_weight,
-            v_proj_weight=self.v_proj_weight,
+            q_proj_weight=q_weight,
+            k_proj_weight=k_weight,
+            v_proj_weight=v_weight,
             average_attn_weights=average_attn_weights,
             is_causal=is_causal,
         )

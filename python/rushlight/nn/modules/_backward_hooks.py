@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from weakref import ref
 
@@ -44,6 +44,13 @@ def _tapped(values: Sequence[Any], edit: Callable[[_Gradients], _Gradients]) -> 
     return tuple(copy_at.get(place, value) for place, value in enumerate(values))
 
 
+def _first_tensor(output: Any) -> Tensor | None:
+    if isinstance(output, Mapping | list | tuple):
+        parts = output.values() if isinstance(output, Mapping) else output
+        return next((found for part in parts if (found := _first_tensor(part)) is not None), None)
+    return output if isinstance(output, Tensor) and output.requires_grad else None
+
+
 class GradientTaps:
     """The backward hooks of one call. The graph holds this, so it holds the module weakly and no input or output."""
 
@@ -51,6 +58,7 @@ class GradientTaps:
         self._module, self._layer = ref(module), type(module).__name__
         self._pre_hooks, self._hooks = pre_hooks, hooks
         self._grad_output: _Gradients | None = None
+        self._is_legacy = module._is_full_backward_hook is False
 
     def on_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """The arguments to give to `forward`."""
@@ -62,10 +70,13 @@ class GradientTaps:
 
     def on_output(self, output: Any, originals: tuple[Any, ...], args: tuple[Any, ...]) -> Any:
         """The result to give to the caller, who passed `originals` where `forward` got `args`."""
-        if not isinstance(output, Tensor | tuple):
-            kind = type(output).__name__
-            warnings.warn(f"{self._layer} returned a {kind}: backward hooks need a tensor or a tuple", stacklevel=4)
         outputs = output if isinstance(output, tuple) else (output,)
+        if self._is_legacy and not _places_with_gradient(outputs):
+            if (first := _first_tensor(output)) is not None:
+                first.register_hook(lambda grad: self._outputs_reached((grad,))[0])
+        elif not isinstance(output, Tensor | tuple):
+            kind = type(output).__name__
+            warnings.warn(f"{self._layer} returned a {kind}: backward hooks need a tensor or a tuple", stacklevel=5)
         tapped = _tapped(outputs, self._outputs_reached)
         for place, version in self._versions.items():
             copy = args[place]

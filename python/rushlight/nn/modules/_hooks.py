@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from types import MethodType
-from typing import TYPE_CHECKING, Any
-from weakref import WeakMethod
+from typing import Any
+from weakref import WeakMethod, ref
 
 from rushlight._C import is_grad_enabled
+from rushlight.nn.modules import _global_hooks as everywhere
 from rushlight.nn.modules._backward_hooks import GradientTaps
-from rushlight.nn.modules._tables import Hooks
+from rushlight.nn.modules._global_hooks import Hook, HookTable, add_hook
+from rushlight.nn.modules._tables import HookKey
+from rushlight.utils.hooks import RemovableHandle
 
-if TYPE_CHECKING:
-    from rushlight.utils.hooks import RemovableHandle
-
-Hook = Callable[..., Any]
-
-_AROUND_A_CALL = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
-
-
-class _Key:
-    """A hook's key in its table, which says how to call it."""
-
-    def __init__(self, with_kwargs: bool, always_call: bool) -> None:
-        self.with_kwargs, self.always_call = with_kwargs, always_call
+_Key = HookKey  # its name in pickles
 
 
 class _OwnMethod:
@@ -37,62 +27,66 @@ class _OwnMethod:
             raise RuntimeError("a module was dropped before its hook, one of its own methods, could run")
         return method(*args)
 
+    def __eq__(self, other: object) -> bool:
+        return self._method() == other
+
+    def __hash__(self) -> int:
+        return hash(self._method)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._method(),)
 
 
-class _TableOnDemand:
-    """Makes a table of hooks when it is first read: most modules never need one."""
+class _WrappedHook:
+    """An entry of `_load_state_dict_pre_hooks`. Given a module, it holds that weakly and passes it to `hook` first."""
 
-    def __set_name__(self, cls: type, name: str) -> None:
-        self._name = name
+    def __init__(self, hook: Hook, module: Any = None) -> None:
+        self.__setstate__({"hook": hook, "with_module": module is not None, "module": module})
 
-    def __get__(self, host: Any, cls: type) -> Any:
-        return self if host is None else host.__dict__.setdefault(self._name, Hooks(host))
+    def __call__(self, *args: Any) -> Any:
+        if not self.with_module:
+            return self.hook(*args)
+        if (module := self.module()) is None:
+            raise RuntimeError("a module was dropped before its load_state_dict hook could run")
+        return self.hook(module, *args)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "module": self.module() if self.with_module else None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.hook, self.with_module = state["hook"], state.get("module") is not None
+        if self.with_module:
+            self.module = ref(state["module"])
+
+
+class _WithoutModule:
+    """How release 0.1 pickled a hook that does not take the module as its first argument."""
+
+    _hook: Hook
+
+    def __call__(self, module: Hookable, *args: Any) -> Any:
+        return self._hook(*args)
 
 
 class Hookable:
     """The part of `Module` that keeps hooks. Each `register_` method returns a handle that removes the hook."""
 
-    # True on a module that has hooks around its call, and on this class while every module has.
-    _has_call_hooks = False
-
-    _forward_pre_hooks = _TableOnDemand()
-    _forward_hooks = _TableOnDemand()
-    _backward_pre_hooks = _TableOnDemand()
-    _backward_hooks = _TableOnDemand()
-    _state_dict_pre_hooks = _TableOnDemand()
-    _state_dict_hooks = _TableOnDemand()
-    _load_state_dict_pre_hooks = _TableOnDemand()
-    _load_state_dict_post_hooks = _TableOnDemand()
-
-    def _hooks_changed(self) -> None:
-        if any(map(self.__dict__.get, _AROUND_A_CALL)):
-            self.__dict__["_has_call_hooks"] = True
-        else:
-            self.__dict__.pop("_has_call_hooks", None)
-
-    def _hooks_in(self, table: str) -> list[Hook]:
-        """A copy, since a hook may remove itself."""
-        return list(self.__dict__.get(table, {}).values())
+    _forward_pre_hooks: HookTable
+    _forward_hooks: HookTable
+    _backward_pre_hooks: HookTable
+    _backward_hooks: HookTable
+    _state_dict_pre_hooks: HookTable
+    _state_dict_hooks: HookTable
+    _load_state_dict_pre_hooks: HookTable
+    _load_state_dict_post_hooks: HookTable
+    # The ids of the hooks that were registered with these options.
+    _forward_pre_hooks_with_kwargs: HookTable
+    _forward_hooks_with_kwargs: HookTable
+    _forward_hooks_always_called: HookTable
+    _is_full_backward_hook: bool | None
 
     def _without_cycle(self, hook: Hook) -> Hook:
         return _OwnMethod(hook) if isinstance(hook, MethodType) and hook.__self__ is self else hook
-
-    def _put_hook_in(
-        self, table: str, hook: Hook, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
-    ) -> RemovableHandle:
-        from rushlight.nn.modules._handle import ModuleHookHandle
-
-        if not callable(hook):
-            raise TypeError(f"{type(self).__name__}: a hook must be callable, and a {type(hook).__name__} is not")
-        hooks, key = getattr(self, table), _Key(with_kwargs, always_call)
-        earlier = list(hooks) if prepend else []
-        hooks[key] = self._without_cycle(hook)
-        for other in earlier:
-            hooks[other] = hooks.pop(other)
-        self._hooks_changed()
-        return ModuleHookHandle(hooks, key)
 
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
@@ -101,7 +95,8 @@ class Hookable:
 
         `with_kwargs` makes that `hook(module, args, kwargs)`, which may return a new `(args, kwargs)`.
         """
-        return self._put_hook_in("_forward_pre_hooks", hook, prepend, with_kwargs)
+        option = self._forward_pre_hooks_with_kwargs, with_kwargs
+        return add_hook(self._forward_pre_hooks, self._without_cycle(hook), prepend, option)
 
     def register_forward_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
@@ -110,27 +105,30 @@ class Hookable:
 
         `with_kwargs` passes `kwargs` after `args`. With `always_call` the hook also runs when the call raises.
         """
-        return self._put_hook_in("_forward_hooks", hook, prepend, with_kwargs, always_call)
+        options = (self._forward_hooks_with_kwargs, with_kwargs), (self._forward_hooks_always_called, always_call)
+        return add_hook(self._forward_hooks, self._without_cycle(hook), prepend, *options)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_output)` when the outputs' gradients are known. It may return new ones."""
-        return self._put_hook_in("_backward_pre_hooks", hook, prepend)
+        return add_hook(self._backward_pre_hooks, self._without_cycle(hook), prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)` when the inputs' gradients are known. It may return new ones."""
-        return self._put_hook_in("_backward_hooks", hook, prepend)
+        self._is_full_backward_hook = True
+        return add_hook(self._backward_hooks, self._without_cycle(hook), prepend)
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
-        """An older name of `register_full_backward_hook`."""
-        return self.register_full_backward_hook(hook)
+        """The older `register_full_backward_hook`. Of a dictionary or list as output, it watches the first tensor."""
+        self._is_full_backward_hook = False
+        return add_hook(self._backward_hooks, self._without_cycle(hook))
 
     def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, prefix, keep_vars)` before `state_dict` reads this module."""
-        return self._put_hook_in("_state_dict_pre_hooks", hook)
+        return add_hook(self._state_dict_pre_hooks, self._without_cycle(hook))
 
     def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, local_metadata)`, which may edit the dictionary, after it is made."""
-        return self._put_hook_in("_state_dict_hooks", hook)
+        return add_hook(self._state_dict_hooks, self._without_cycle(hook))
 
     _register_state_dict_hook = register_state_dict_post_hook
 
@@ -139,65 +137,49 @@ class Hookable:
 
         Its arguments: `module, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs`.
         """
-        return self._put_hook_in("_load_state_dict_pre_hooks", hook)
+        return self._register_load_state_dict_pre_hook(hook, with_module=True)
 
     def _register_load_state_dict_pre_hook(self, hook: Hook, with_module: bool = False) -> RemovableHandle:
-        return self.register_load_state_dict_pre_hook(
-            hook if with_module else _WithoutModule(self._without_cycle(hook))
-        )
+        wrapped = _WrappedHook(self._without_cycle(hook), self if with_module else None)
+        return add_hook(self._load_state_dict_pre_hooks, wrapped if callable(hook) else hook)
 
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, incompatible_keys)`, which may edit the two lists, after this module is loaded."""
-        return self._put_hook_in("_load_state_dict_post_hooks", hook)
+        return add_hook(self._load_state_dict_post_hooks, self._without_cycle(hook))
 
 
-class _WithoutModule:
-    """Adapts a hook that does not take the module as its first argument."""
-
-    def __init__(self, hook: Hook) -> None:
-        self._hook = hook
-
-    def __call__(self, module: Hookable, *args: Any) -> Any:
-        return self._hook(*args)
+HOOK_TABLES = tuple(name for name in Hookable.__annotations__ if name != "_is_full_backward_hook")
 
 
-class _EveryModule(Hookable):
-    """Keeps the hooks that apply to all modules."""
-
-    _parameters_hooks = _TableOnDemand()
-    _buffers_hooks = _TableOnDemand()
-    _modules_hooks = _TableOnDemand()
-
-    def _hooks_changed(self) -> None:
-        Hookable._has_call_hooks = any(map(self.__dict__.get, _AROUND_A_CALL))
-
-
-EVERY_MODULE = _EveryModule()
-
-
-def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_with_hooks(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Run `module.forward` amid the hooks for all modules and, after those, its own."""
-    before, after, before_backward, after_backward = (
-        [*vars(EVERY_MODULE).get(table, {}).items(), *vars(module).get(table, {}).items()] for table in _AROUND_A_CALL
-    )
     output = taps = None
+    after: list[tuple[Any, Hook]] | None = None
+
+    def hooks_after() -> list[tuple[Any, Hook]]:
+        # Read late, since a pre-hook or `forward` may add or remove some.
+        return [*everywhere._global_forward_hooks.items(), *module._forward_hooks.items()]
 
     def run_after(key: object, hook: Hook) -> Any:
-        result = hook(module, args, *([kwargs] if getattr(key, "with_kwargs", False) else []), output)
+        with_kwargs = key in module._forward_hooks_with_kwargs or key in everywhere._global_forward_hooks_with_kwargs
+        result = hook(module, args, kwargs, output) if with_kwargs else hook(module, args, output)
         return output if result is None else result
 
+    before_backward = [*everywhere._global_backward_pre_hooks.values(), *module._backward_pre_hooks.values()]
+    after_backward = [*everywhere._global_backward_hooks.values(), *module._backward_hooks.values()]
     try:
-        for key, hook in before:
+        for key, hook in [*everywhere._global_forward_pre_hooks.items(), *module._forward_pre_hooks.items()]:
             args, kwargs = _run_before(module, key, hook, args, kwargs)
         if (before_backward or after_backward) and is_grad_enabled():
-            taps = GradientTaps(module, [hook for _, hook in before_backward], [hook for _, hook in after_backward])
+            taps = GradientTaps(module, before_backward, after_backward)
             originals, args = args, taps.on_inputs(args)
         output = module.forward(*args, **kwargs)
+        after = hooks_after()
         while after:
             output = run_after(*after.pop(0))
     except Exception as error:
-        for key, hook in after:
-            if getattr(key, "always_call", False):
+        for key, hook in hooks_after() if after is None else after:
+            if key in module._forward_hooks_always_called or key in everywhere._global_forward_hooks_always_called:
                 try:
                     run_after(key, hook)
                 except Exception as second:
@@ -207,7 +189,7 @@ def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 
 def _run_before(module: Any, key: object, hook: Hook, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    if not getattr(key, "with_kwargs", False):
+    if key not in module._forward_pre_hooks_with_kwargs:
         result = hook(module, args)
         return args if result is None else result if isinstance(result, tuple) else (result,), kwargs
     result = hook(module, args, kwargs)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import rushlight as rl
 from rushlight._C import Tensor
+from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.common_types import _Device, _DType
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
+
+_PLAIN_LOOKUP = Module.__getattr__
 
 
 class Layer(Module):
@@ -21,6 +24,11 @@ class Layer(Module):
     _shown: ClassVar[str] = ""
     # Settings that follow it only when they differ from the value beside them.
     _shown_unless: ClassVar[tuple[tuple[str, Any], ...]] = ()
+    _is_built_in: ClassVar[bool] = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._is_built_in = cls.__module__.startswith(f"{__package__}.")
 
     def extra_repr(self) -> str:
         settings = _Settings(self)
@@ -39,7 +47,10 @@ class Layer(Module):
     def _add_parameters(self, device: _Device, dtype: _DType, **shapes: Sequence[int] | None) -> None:
         """Register an uninitialised parameter of each shape. A shape of None only reserves the name."""
         for name, shape in shapes.items():
-            self.register_parameter(name, None if shape is None else Parameter(self._empty(name, shape, device, dtype)))
+            if shape is None:
+                self.register_parameter(name, None)
+            else:
+                setattr(self, name, Parameter(self._empty(name, shape, device, dtype)))
 
     def _empty(self, name: str, shape: Sequence[int], device: _Device, dtype: _DType) -> Tensor:
         whole = all(hasattr(size, "__index__") for size in shape)
@@ -57,12 +68,38 @@ class _Settings:
         return isinstance(value, Tensor) or bool(value) if name == "bias" else value
 
 
+def members(layer: Layer, *names: str) -> list[Any]:
+    """The attributes `names`, which are expected to be parameters or buffers.
+
+    Python 3.11 builds an `AttributeError` before each call of `__getattr__`, which costs as much as a small operation.
+    So where nothing can have changed the lookup, this reads the tables.
+    """
+    kind, state = type(layer), layer.__dict__
+    plain = kind._is_built_in and kind.__getattr__ is _PLAIN_LOOKUP
+    parameters, buffers, found = state["_parameters"], state["_buffers"], []
+    for name in names:
+        table = parameters if name in parameters else buffers
+        found.append(table[name] if plain and name in table and name not in state else getattr(layer, name))
+    return found
+
+
+def functional(name: str) -> Callable[..., Any]:
+    """A class attribute that is `nn.functional`'s `name` at the time of each call, since libraries patch those."""
+    return property(lambda layer: getattr(F, name))  # type: ignore[return-value]
+
+
 def fill_within_fan(fan: int, *tensors: Tensor | None) -> None:
     """Draw each tensor from U(-b, b) with b = 1 / sqrt(fan), the usual start of a weight with `fan` inputs."""
     bound = 1 / math.sqrt(fan) if fan else 0.0
     for tensor in tensors:
         if tensor is not None:
             init.uniform_(tensor, -bound, bound)
+
+
+def reset_linear_map(weight: Tensor, bias: Tensor | None) -> None:
+    """`fill_within_fan` for a weight `(out, in, *kernel)` and its bias, through the initialisers that PyTorch calls."""
+    init.kaiming_uniform_(weight, a=math.sqrt(5))
+    fill_within_fan(math.prod(weight.shape[1:]), bias)
 
 
 def reset_affine(weight: Tensor | None, bias: Tensor | None) -> None:

@@ -18,6 +18,8 @@ EXTRA_STATE = "_extra_state"
 # Keys of a module's `local_metadata`, the one argument that reaches through an overridden `_load_from_state_dict`.
 ASSIGN = "assign_to_params_buffers"
 CHECK_ONLY = "check_only"
+# The child under which a model that PyTorch has compiled keeps the original.
+_COMPILED = "_orig_mod"
 
 
 class _IncompatibleKeys(NamedTuple):
@@ -51,11 +53,11 @@ def _overwrite(target: Tensor, source: Tensor) -> None:
 
 def load_tensor(module: Module, name: str, source: Any, metadata: Mapping[str, Any]) -> str | None:
     """Load one parameter or buffer, or say why `source` does not fit it."""
-    target = getattr(module, name)
+    target: Any = module._parameters[name] if name in module._parameters else module._buffers[name]
     if not isinstance(source, Tensor):
         return f"it is a {type(source).__name__}, not a tensor"
     if is_lazy(target):
-        if source.shape == (0,) or metadata.get(CHECK_ONLY):  # it was saved lazy too
+        if is_lazy(source) or source.shape == (0,) or metadata.get(CHECK_ONLY):  # it was saved lazy too
             return None
         target.materialize(source.shape)
     if target.dim() == 0 and source.shape == (1,):  # old checkpoints had no 0-dim tensors
@@ -80,23 +82,51 @@ def load_tensor(module: Module, name: str, source: Any, metadata: Mapping[str, A
     return None
 
 
+def without_compiled_prefix(root: Module, state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`state` with each `_orig_mod` taken out of its keys, since `compile` makes no wrapper of that name here."""
+    if not any(_COMPILED in key for key in state) or any(_COMPILED in module._modules for module in root.modules()):
+        return state
+
+    def shortened(key: str) -> str:
+        return ".".join(part for part in key.split(".") if part != _COMPILED)
+
+    renamed: Any = OrderedDict()
+    for key, value in state.items():
+        short = shortened(key)
+        renamed[key if short in state or short in renamed else short] = value  # a second candidate stays unexpected
+    # A child's entry comes after its wrapper's, and so replaces it.
+    renamed._metadata = {shortened(key): value for key, value in (getattr(state, "_metadata", None) or {}).items()}
+    return renamed
+
+
+def _parts_for_children(module: Module, prefix: str, state: Mapping[str, Any]) -> list[tuple[Module, str, Any]]:
+    """Each child with its prefix and its entries, found in one pass over the keys."""
+    groups: dict[str, list[str]] = {}
+    for key in state if module._modules else ():
+        groups.setdefault(key[len(prefix) :].partition(".")[0], []).append(key)
+    parts = []
+    for name, child in module._modules.items():
+        if child is not None:
+            start, keys = f"{prefix}{name}.", groups.get(name.partition(".")[0], ())
+            parts.append((child, start, OrderedDict((key, state[key]) for key in keys if key.startswith(start))))
+    return parts
+
+
 def load_tree(root: Module, state: Mapping[str, Any], strict: bool, options: dict[str, bool]) -> _IncompatibleKeys:
     """Offer each module its part of `state`, and raise one error that lists everything that did not fit."""
     metadata = getattr(state, "_metadata", None) or {}
     keys, errors = _IncompatibleKeys([], []), list[str]()
-    pending: list[tuple[Module, str, Mapping[str, Any] | None]] = [(root, "", state)]
+    # Each part is a copy, since hooks edit it.
+    pending: list[tuple[Module, str, Any]] = [(root, "", OrderedDict(state))]
+    pending[0][2]._metadata = metadata
     while pending:
-        module, prefix, source = pending.pop()
-        if source is None:
-            for hook in module._hooks_in("_load_state_dict_post_hooks"):
+        module, prefix, part = pending.pop()
+        if part is None:
+            for hook in list(module._load_state_dict_post_hooks.values()):
                 hook(module, keys)
             continue
-        # A copy, since hooks edit it.
-        part = OrderedDict((key, value) for key, value in source.items() if key.startswith(prefix))
         module._load_from_state_dict(part, prefix, {**metadata.get(prefix[:-1], {}), **options}, True, *keys, errors)
-        pending.append((module, prefix, None))
-        children = reversed(module._modules.items())
-        pending += [(child, f"{prefix}{name}.", part) for name, child in children if child is not None]
+        pending += [(module, prefix, None), *reversed(_parts_for_children(module, prefix, part))]
     if strict:
         for kind, names in zip(("Missing", "Unexpected"), keys, strict=True):
             errors += [f"{kind} keys: {', '.join(map(repr, names))}"] if names else []

@@ -1,78 +1,44 @@
-"""Dictionaries that keep their module up to date, so that reading `self.weight` or calling it needs no search."""
+"""Opens modules that release 0.1 pickled. Such files name `Members` and `Hooks` here, and `_Key` and the handle."""
 
 from __future__ import annotations
 
-from collections.abc import MutableMapping
-from typing import Any, Self
-from weakref import ref
+from collections import OrderedDict
+from typing import Any
 
 
-class Table(dict[Any, Any]):
-    """A dictionary that tells its owner of each write. It holds the owner weakly, so the two form no cycle."""
-
-    __slots__ = ("__weakref__", "owner")
-
-    def __init__(self, owner: Any) -> None:
-        self.owner = ref(owner)
-
-    def report(self, owner: Any, key: Any) -> None:
-        """Bring `owner` up to date after `key` was set or removed."""
-        raise NotImplementedError
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        dict.__setitem__(self, key, value)
-        if (owner := self.owner()) is not None:
-            self.report(owner, key)
-
-    def __delitem__(self, key: Any) -> None:
-        dict.__delitem__(self, key)
-        if (owner := self.owner()) is not None:
-            self.report(owner, key)
-
-    # dict's own versions of the methods below would bypass the two above.
-    update = MutableMapping.update
-    setdefault = MutableMapping.setdefault
-    clear = MutableMapping.clear
-
-    def pop(self, key: Any, *default: Any) -> Any:
-        if key not in self:
-            return dict.pop(self, key, *default)
-        value = self[key]
-        del self[key]
-        return value
-
-    def popitem(self) -> tuple[Any, Any]:
-        if not self:
-            raise KeyError("the dictionary is empty")
-        key = next(reversed(self))
-        return key, self.pop(key)
-
-    def __ior__(self, other: Any) -> Self:  # type: ignore[misc]
-        self.update(other)
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        owner = self.owner()
-        maker = (dict, ()) if owner is None else (type(self), (owner,))
-        return *maker, None, None, iter(self.items())
+def Members(owner: Any) -> dict[str, Any]:
+    """A table of parameters, buffers or children, for the unpickler to fill."""
+    return {}
 
 
-class Members(Table):
-    """A module's parameters, buffers or children. Each is also a plain attribute of the module."""
-
-    __slots__ = ()
-
-    def report(self, owner: Any, key: str) -> None:
-        if key in self:
-            owner.__dict__[key] = self[key]
-        else:
-            owner.__dict__.pop(key, None)
+def Hooks(owner: Any) -> OrderedDict[Any, Any]:
+    """A table of hooks, for the unpickler to fill."""
+    return OrderedDict()
 
 
-class Hooks(Table):
-    """A module's hooks of one kind, in the order in which they run."""
+class HookKey:
+    """A hook's key in its table, which says how to call it."""
 
-    __slots__ = ()
+    with_kwargs: bool
+    always_call: bool
 
-    def report(self, owner: Any, key: Any) -> None:
-        owner._hooks_changed()
+
+def upgrade(module: Any) -> None:
+    """Give an unpickled module today's layout. One that has it is left alone."""
+    from rushlight.nn.modules._hooks import _WrappedHook
+
+    state = vars(module)
+    if "_forward_hooks_with_kwargs" in state or "_non_persistent_buffers_set" not in state:
+        return
+    state.pop("_has_call_hooks", None)
+    for table in ("_parameters", "_buffers", "_modules"):
+        for name in state.get(table, ()):
+            state.pop(name, None)  # each member was an attribute too
+    for flags, table, option in (
+        ("_forward_pre_hooks_with_kwargs", "_forward_pre_hooks", "with_kwargs"),
+        ("_forward_hooks_with_kwargs", "_forward_hooks", "with_kwargs"),
+        ("_forward_hooks_always_called", "_forward_hooks", "always_call"),
+    ):
+        state[flags] = OrderedDict((key, True) for key in state.get(table, ()) if getattr(key, option, False))
+    loading = state.get("_load_state_dict_pre_hooks", {})
+    loading.update({key: _WrappedHook(hook, module) for key, hook in loading.items() if isinstance(key, HookKey)})

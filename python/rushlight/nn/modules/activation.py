@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 from rushlight._C import Tensor
 from rushlight.nn import functional as F
+from rushlight.nn import init as initialisers
 from rushlight.nn.common_types import _Device, _DType
-from rushlight.nn.init import constant_
 from rushlight.nn.modules._attention import MultiheadAttention as MultiheadAttention
-from rushlight.nn.modules._layer import Layer, wrong_dims
+from rushlight.nn.modules._layer import Layer, functional, wrong_dims
 from rushlight.nn.modules.module import Module
 
 __all__ = [
@@ -60,7 +60,7 @@ class ReLU(_MaybeInPlace):
     """max(x, 0)."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.relu(input, True) if self.inplace else input.relu()
+        return F.relu(input, self.inplace)
 
 
 class SELU(_MaybeInPlace):
@@ -305,7 +305,7 @@ class PReLU(Layer):
 
     def reset_parameters(self) -> None:
         """Set the slopes to `init`."""
-        constant_(self.weight, self.init)
+        initialisers.constant_(self.weight, self.init)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.prelu(input, self.weight)
@@ -326,19 +326,19 @@ class _OverDim(Layer):
 class Softmax(_OverDim):
     """exp(x) / sum(exp(x)) along `dim`."""
 
-    _function = staticmethod(F.softmax)
+    _function = functional("softmax")
 
 
 class Softmin(_OverDim):
     """softmax(-x) along `dim`."""
 
-    _function = staticmethod(F.softmin)
+    _function = functional("softmin")
 
 
 class LogSoftmax(_OverDim):
     """x - log(sum(exp(x))) along `dim`."""
 
-    _function = staticmethod(F.log_softmax)
+    _function = functional("log_softmax")
 
 
 class Softmax2d(Module):
@@ -347,4 +347,4 @@ class Softmax2d(Module):
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() not in (3, 4):
             raise wrong_dims(input, (3, 4))
-        return input.softmax(-3)
+        return F.softmax(input, -3)

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 from rushlight._C import Tensor, int64
 from rushlight.nn import functional as F
-from rushlight.nn import init
 from rushlight.nn.common_types import _Device, _DType
-from rushlight.nn.modules._layer import Layer, reset_affine, wrong_dims
+from rushlight.nn.modules._layer import Layer, members, reset_affine, wrong_dims
 from rushlight.nn.modules.module import Module
 
 if TYPE_CHECKING:
@@ -61,9 +60,10 @@ class _NormBase(Layer):
     def reset_running_stats(self) -> None:
         """Forget the batches seen so far."""
         if self.track_running_stats:
-            init.zeros_(self.running_mean)
-            init.ones_(self.running_var)
-            init.zeros_(self.num_batches_tracked)
+            # Not through `init`, which libraries patch to skip the weights.
+            self.running_mean.zero_()
+            self.running_var.fill_(1)
+            self.num_batches_tracked.zero_()
 
     def reset_parameters(self) -> None:
         """Return to the state of a new layer."""
@@ -78,15 +78,15 @@ class _NormBase(Layer):
 class _BatchNorm(_NormBase):
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
-        mean, var = self.running_mean, self.running_var
+        mean, var, weight, bias = members(self, "running_mean", "running_var", "weight", "bias")
         if not self.training:
-            return F.batch_norm(input, mean, var, self.weight, self.bias, mean is None and var is None, 0.0, self.eps)
+            return F.batch_norm(input, mean, var, weight, bias, mean is None and var is None, 0.0, self.eps)
         if not self.track_running_stats:
-            return F.batch_norm(input, None, None, self.weight, self.bias, True, 0.0, self.eps)
-        count, momentum = self.num_batches_tracked, self.momentum
+            return F.batch_norm(input, None, None, weight, bias, True, 0.0, self.eps)
+        (count,), momentum = members(self, "num_batches_tracked"), self.momentum
         if momentum is None:
             momentum = 0.0 if count is None else 1 / (count.item() + 1)
-        output = F.batch_norm(input, mean, var, self.weight, self.bias, True, momentum, self.eps)
+        output = F.batch_norm(input, mean, var, weight, bias, True, momentum, self.eps)
         if count is not None:
             count.add_(1)  # last, so that a refused input changes nothing
         return output

@@ -6,7 +6,7 @@ import operator
 import warnings
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, KeysView, Mapping
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any, Self
 
 from rushlight._C import Tensor
@@ -58,8 +58,14 @@ class _ModuleSequence(Module):
     def __getitem__(self, idx: int | slice) -> Any:
         raise NotImplementedError
 
+    def _get_item_by_idx(self, iterator: Iterable[Any], idx: int) -> Any:
+        return next(islice(iterator, _place(self, idx), None))
+
+    def _get_abs_string_index(self, idx: int) -> str:
+        return str(_place(self, idx))
+
     def _name_at(self, index: int) -> str:
-        return list(self._modules)[_place(self, index)]
+        return self._get_item_by_idx(self._modules, index)
 
     def _renumber(self, modules: list[Module]) -> None:
         self._modules = {}
@@ -118,7 +124,7 @@ class Sequential(_ModuleSequence):
             self.add_module(str(name), module)  # type: ignore[arg-type]
 
     def forward(self, input: Any) -> Any:
-        for module in self._modules.values():
+        for module in self:
             input = module(input)
         return input
 
@@ -154,7 +160,7 @@ class ModuleList(_ModuleSequence):
     def __getitem__(self, idx: int | slice) -> Any:
         if isinstance(idx, slice):
             return type(self)(list(self)[idx])
-        return self._modules[str(_place(self, idx))]
+        return self._modules[self._get_abs_string_index(idx)]
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
@@ -207,7 +213,7 @@ class ModuleDict(_Keyed):
         self.add_module(key, module)
 
     def __delitem__(self, key: str) -> None:
-        del self._own_table("_modules")[key]
+        del self._modules[key]
 
     def keys(self) -> KeysView[str]:
         """The names, in order."""

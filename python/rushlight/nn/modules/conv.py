@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from rushlight._C import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _Device, _DType, _size_any_t
-from rushlight.nn.modules._layer import Layer, fill_within_fan
+from rushlight.nn.modules._layer import Layer, functional, members, reset_linear_map
 from rushlight.nn.modules.utils import _repeated
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
@@ -71,7 +70,7 @@ class _ConvNd(Layer):
 
     def reset_parameters(self) -> None:
         """Draw the weights anew."""
-        fill_within_fan(math.prod(self.weight.shape[1:]), self.weight, self.bias)
+        reset_linear_map(self.weight, self.bias)
 
 
 class _Conv(_ConvNd):
@@ -114,25 +113,25 @@ class _Conv(_ConvNd):
         return self._function(padded, weight, bias, self.stride, 0, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Tensor:
-        return self._conv_forward(input, self.weight, self.bias)
+        return self._conv_forward(input, *members(self, "weight", "bias"))
 
 
 class Conv1d(_Conv):
     """Cross-correlation of `(batch, in_channels, length)` with learned kernels. The batch is optional."""
 
-    _rank, _function = 1, staticmethod(F.conv1d)
+    _rank, _function = 1, functional("conv1d")
 
 
 class Conv2d(_Conv):
     """Cross-correlation of `(batch, in_channels, height, width)` with learned kernels. The batch is optional."""
 
-    _rank, _function = 2, staticmethod(F.conv2d)
+    _rank, _function = 2, functional("conv2d")
 
 
 class Conv3d(_Conv):
     """Cross-correlation of `(batch, in_channels, depth, height, width)` with learned kernels. The batch is optional."""
 
-    _rank, _function = 3, staticmethod(F.conv3d)
+    _rank, _function = 3, functional("conv3d")
 
 
 class _ConvTransposeNd(_ConvNd):
@@ -170,14 +169,25 @@ class _ConvTransposeNd(_ConvNd):
             dtype,
         )
 
-    def _padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> list[int]:
+    def _output_padding(
+        self,
+        input: Tensor,
+        output_size: Sequence[int] | None,
+        stride: Sequence[int],
+        padding: Any,
+        kernel_size: Sequence[int],
+        num_spatial_dims: int,
+        dilation: Sequence[int] | None = None,
+    ) -> Sequence[int]:
         """The `output_padding` that gives `output_size`, among the `stride` sizes that a convolution maps alike."""
-        if len(output_size) not in (self._rank, input.dim()):
-            raise ValueError(f"output_size must hold {self._rank} or {input.dim()} sizes, not {len(output_size)}")
+        if output_size is None:
+            return self.output_padding
+        if len(output_size) not in (num_spatial_dims, input.dim()):
+            raise ValueError(f"output_size must hold {num_spatial_dims} or {input.dim()} sizes, not {len(output_size)}")
         extra = []
-        for dim in range(-self._rank, 0):
-            step, span = self.stride[dim], self.dilation[dim] * (self.kernel_size[dim] - 1) + 1
-            least = (input.shape[dim] - 1) * step - 2 * int(self.padding[dim]) + span
+        for dim in range(-num_spatial_dims, 0):
+            step, span = stride[dim], (dilation[dim] if dilation else 1) * (kernel_size[dim] - 1) + 1
+            least = (input.shape[dim] - 1) * step - 2 * int(padding[dim]) + span
             if not least <= output_size[dim] < least + step:
                 raise ValueError(
                     f"an input of shape {list(input.shape)} gives a size from {least} to {least + step - 1} "
@@ -187,25 +197,26 @@ class _ConvTransposeNd(_ConvNd):
         return extra
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        extra = self.output_padding if output_size is None else self._padding_to_reach(input, output_size)
-        return self._function(
-            input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
+        extra = self._output_padding(
+            input, output_size, self.stride, self.padding, self.kernel_size, self._rank, self.dilation
         )
+        weight, bias = members(self, "weight", "bias")
+        return self._function(input, weight, bias, self.stride, self.padding, extra, self.groups, self.dilation)
 
 
 class ConvTranspose1d(_ConvTransposeNd):
     """The input gradient of `Conv1d` as a layer: a stride makes the output longer."""
 
-    _rank, _function = 1, staticmethod(F.conv_transpose1d)
+    _rank, _function = 1, functional("conv_transpose1d")
 
 
 class ConvTranspose2d(_ConvTransposeNd):
     """The input gradient of `Conv2d` as a layer: a stride makes the image larger."""
 
-    _rank, _function = 2, staticmethod(F.conv_transpose2d)
+    _rank, _function = 2, functional("conv_transpose2d")
 
 
 class ConvTranspose3d(_ConvTransposeNd):
     """The input gradient of `Conv3d` as a layer: a stride makes the volume larger."""
 
-    _rank, _function = 3, staticmethod(F.conv_transpose3d)
+    _rank, _function = 3, functional("conv_transpose3d")

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from rushlight._C import Tensor
-from rushlight.nn import functional as F
-from rushlight.nn.modules._layer import Layer
+from rushlight.nn.modules._layer import Layer, functional
 
 __all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]
 
@@ -28,34 +27,34 @@ class _DropoutNd(Layer):
 class Dropout(_DropoutNd):
     """Zeroes each element with probability p, and scales the rest by 1 / (1 - p)."""
 
-    _function = staticmethod(F.dropout)
+    _function = functional("dropout")
 
 
 class Dropout1d(_DropoutNd):
     """Dropout of whole channels of `(batch, channels, length)`."""
 
-    _function = staticmethod(F.dropout1d)
+    _function = functional("dropout1d")
 
 
 class Dropout2d(_DropoutNd):
     """Dropout of whole channels of `(batch, channels, height, width)`."""
 
-    _function = staticmethod(F.dropout2d)
+    _function = functional("dropout2d")
 
 
 class Dropout3d(_DropoutNd):
     """Dropout of whole channels of `(batch, channels, depth, height, width)`."""
 
-    _function = staticmethod(F.dropout3d)
+    _function = functional("dropout3d")
 
 
 class AlphaDropout(_DropoutNd):
     """Dropout that keeps the zero mean and unit variance of `SELU`'s output."""
 
-    _function = staticmethod(F.alpha_dropout)
+    _function = functional("alpha_dropout")
 
 
 class FeatureAlphaDropout(_DropoutNd):
     """`AlphaDropout` of whole channels."""
 
-    _function = staticmethod(F.feature_alpha_dropout)
+    _function = functional("feature_alpha_dropout")

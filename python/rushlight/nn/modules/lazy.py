@@ -61,8 +61,8 @@ class _LazyLayer(LazyModuleMixin):
     _size_dim: ClassVar[int]
     _shapes_are_known = False
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
         if cls.__module__ == __name__ and cls.__name__.startswith("Lazy"):
             cls.cls_to_become = cls.__bases__[-1]
 

@@ -7,7 +7,7 @@ from typing import Any
 from rushlight._C import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _Device, _DType
-from rushlight.nn.modules._layer import Layer, fill_within_fan
+from rushlight.nn.modules._layer import Layer, fill_within_fan, members, reset_linear_map
 from rushlight.nn.modules.module import Module
 
 __all__ = ["Bilinear", "Identity", "Linear", "NonDynamicallyQuantizableLinear"]
@@ -23,13 +23,7 @@ class Identity(Module):
         return input
 
 
-class _Dense(Layer):
-    def reset_parameters(self) -> None:
-        """Draw the weights anew."""
-        fill_within_fan(self.weight.shape[1], self.weight, self.bias)
-
-
-class Linear(_Dense):
+class Linear(Layer):
     """y = x Wᵀ + b, over the last dimension."""
 
     _shown = "in_features={in_features}, out_features={out_features}, bias={bias}"
@@ -42,15 +36,20 @@ class Linear(_Dense):
         self._add_parameters(device, dtype, weight=(out_features, in_features), bias=(out_features,) if bias else None)
         self.reset_parameters()
 
+    def reset_parameters(self) -> None:
+        """Draw the weights anew."""
+        reset_linear_map(self.weight, self.bias)
+
     def forward(self, input: Tensor) -> Tensor:
-        return F.linear(input, self.weight, self.bias)
+        weight, bias = members(self, "weight", "bias")
+        return F.linear(input, weight, bias)
 
 
 class NonDynamicallyQuantizableLinear(Linear):
     """A `Linear`, under the name that PyTorch prints for attention's output projection."""
 
 
-class Bilinear(_Dense):
+class Bilinear(Layer):
     """y[k] = x1ᵀ W[k] x2 + b[k]."""
 
     _shown = "in1_features={in1_features}, in2_features={in2_features}, out_features={out_features}, bias={bias}"
@@ -70,6 +69,10 @@ class Bilinear(_Dense):
         shape = (out_features, in1_features, in2_features)
         self._add_parameters(device, dtype, weight=shape, bias=(out_features,) if bias else None)
         self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw the weights anew."""
+        fill_within_fan(self.weight.shape[1], self.weight, self.bias)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return F.bilinear(input1, input2, self.weight, self.bias)

@@ -14,8 +14,17 @@ from rushlight._C import Tensor
 from rushlight._lasting import HoldsState, tensors_in
 from rushlight.autograd import no_grad
 from rushlight.nn.common_types import _Device
-from rushlight.nn.modules import _loading
+from rushlight.nn.modules import _loading, _tables
 from rushlight.nn.modules._global_hooks import (
+    _global_backward_hooks,
+    _global_backward_pre_hooks,
+    _global_buffer_registration_hooks,
+    _global_forward_hooks,
+    _global_forward_hooks_always_called,  # noqa: F401
+    _global_forward_hooks_with_kwargs,  # noqa: F401
+    _global_forward_pre_hooks,
+    _global_module_registration_hooks,
+    _global_parameter_registration_hooks,
     register_module_backward_hook,
     register_module_buffer_registration_hook,
     register_module_forward_hook,
@@ -24,10 +33,10 @@ from rushlight.nn.modules._global_hooks import (
     register_module_full_backward_pre_hook,
     register_module_module_registration_hook,
     register_module_parameter_registration_hook,
+    replaced_by_hooks,
 )
-from rushlight.nn.modules._hooks import EVERY_MODULE, Hookable, _TableOnDemand, call_with_hooks
+from rushlight.nn.modules._hooks import HOOK_TABLES, Hookable, _WrappedHook, call_with_hooks  # noqa: F401
 from rushlight.nn.modules._loading import _IncompatibleKeys
-from rushlight.nn.modules._tables import Hooks, Members, Table
 from rushlight.nn.parameter import Buffer, Parameter, is_lazy
 
 __all__ = [
@@ -43,10 +52,7 @@ __all__ = [
 ]
 
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
-_TABLE_TYPES: dict[str, type[Table]] = {
-    **dict.fromkeys(_MEMBER_TABLES, Members),
-    **{name: Hooks for name, value in vars(Hookable).items() if isinstance(value, _TableOnDemand)},
-}
+_EXTRA_STATE_KEY_SUFFIX = _loading.EXTRA_STATE
 
 
 class Module(Hookable, HoldsState):
@@ -60,6 +66,9 @@ class Module(Hookable, HoldsState):
 
     # Set by a class that mixes in another with an `__init__` of its own.
     call_super_init = False
+    dump_patches = False
+    # What a call runs in place of `_call_impl`, if anything.
+    _compiled_call_impl: Callable[..., Any] | None = None
     # Saved with a `state_dict`. A member that came with a later version may be missing from it.
     _version = 1
     _added_in_version: ClassVar[Mapping[str, int]] = {}
@@ -67,9 +76,7 @@ class Module(Hookable, HoldsState):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if (args or kwargs) and not self.call_super_init:
             raise TypeError(f"{type(self).__name__}() takes no arguments, and got {len(args) + len(kwargs)}")
-        for table in _MEMBER_TABLES:
-            self._replace_table(table, {})
-        self.__dict__.update(training=True, _non_persistent_buffers_set=set())
+        self.__dict__.update(_empty_state())
         if self.call_super_init:
             super().__init__(*args, **kwargs)
 
@@ -82,8 +89,21 @@ class Module(Hookable, HoldsState):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            if self._has_call_hooks:
-                return call_with_hooks(self, args, kwargs)
+            state = self.__dict__
+            if (
+                state.get("_forward_hooks", True)  # without `__init__` it is missing, which the long way reports
+                or state["_forward_pre_hooks"]
+                or state["_backward_hooks"]
+                or state["_backward_pre_hooks"]
+                or _global_forward_hooks
+                or _global_forward_pre_hooks
+                or _global_backward_hooks
+                or _global_backward_pre_hooks
+                or type(self)._call_impl is not call_with_hooks
+                or "_call_impl" in state
+                or "_compiled_call_impl" in state
+            ):
+                return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
             if kwargs or len(args) != 1:
                 return self.forward(*args, **kwargs)
             return self.forward(args[0])  # the interpreter inlines a plain call
@@ -91,102 +111,97 @@ class Module(Hookable, HoldsState):
             _name_the_layer(self, error)
             raise
 
+    _wrapped_call_impl = __call__
+    _call_impl = call_with_hooks
+
     # Members
 
     def __getattr__(self, name: str) -> Any:
-        # Members are found before this runs. It serves subclasses that extend it.
+        state = self.__dict__
         for table in _MEMBER_TABLES:
-            if name in self.__dict__.get(table, ()):
-                return self.__dict__[table][name]
-        hint = " (call super().__init__() first)" if name in _MEMBER_TABLES else ""
+            if table in state and name in state[table]:
+                return state[table][name]
+        hint = ""
+        if name in _MEMBER_TABLES or name in HOOK_TABLES:
+            hint = " (call super().__init__() first)"
+        elif name == "_orig_mod":
+            hint = " (compile returns the model itself, so use that)"
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        attributes = self.__dict__
-        if isinstance(value, Parameter) or name in attributes.get("_parameters", ()):
-            self._assign_member("_parameters", name, value, Parameter)
-        elif isinstance(value, Module) or name in attributes.get("_modules", ()):
-            self._assign_member("_modules", name, value, Module)
-        elif isinstance(value, Buffer):
-            self._assign_member("_buffers", name, value, Tensor)
-            self._set_persistent(name, value.persistent)
-        elif name in attributes.get("_buffers", ()):
-            self._assign_member("_buffers", name, value, Tensor)
-        elif name in _TABLE_TYPES:
-            self._replace_table(name, value)
+        state = self.__dict__
+        if isinstance(value, Parameter) or name in state.get("_parameters", ()):
+            self._require_kind(name, value, Parameter)
+            self._free_name(name, "_parameters")
+            self.register_parameter(name, value)
+        elif isinstance(value, Module) or name in state.get("_modules", ()):
+            self._require_kind(name, value, Module)
+            self._free_name(name, "_modules")
+            self._modules[name] = replaced_by_hooks(_global_module_registration_hooks, self, name, value)
+        elif isinstance(value, Buffer) or name in state.get("_buffers", ()):
+            self._require_kind(name, value, Tensor)
+            persistent = value.persistent if isinstance(value, Buffer) else name not in self._non_persistent_buffers_set
+            self._free_name(name, "_buffers")
+            # An override from before `persistent` existed takes two arguments.
+            self.register_buffer(name, value) if persistent else self.register_buffer(name, value, persistent=False)
         else:
             super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
         for table in _MEMBER_TABLES:
             if name in self.__dict__.get(table, ()):
-                del self._own_table(table)[name]
+                del self.__dict__[table][name]
                 self._non_persistent_buffers_set.discard(name)
                 return
         super().__delattr__(name)
 
     def _lasting_tensors(self) -> Iterable[Tensor]:
-        # Members are in `__dict__` too. Lists and dictionaries are left out, since they are how leaks begin.
-        return tensors_in(self.__dict__.values(), tuple)
+        # Other dictionaries and lists are left out, since they are how leaks begin.
+        state = self.__dict__
+        members = [*state.get("_parameters", {}).values(), *state.get("_buffers", {}).values()]
+        return tensors_in([*members, *state.values()], tuple)
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(self.__dict__)
+        return {name: value for name, value in self.__dict__.items() if name != "_compiled_call_impl"}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        self.__dict__.update(state, _non_persistent_buffers_set=set(state.get("_non_persistent_buffers_set", ())))
-        for table in _TABLE_TYPES.keys() & state.keys():
-            self._own_table(table)
+        self.__dict__.update(state)
+        _tables.upgrade(self)
+        for name, empty in _empty_state().items():  # older files lack the later tables
+            self.__dict__.setdefault(name, empty)
 
     def __dir__(self) -> list[str]:
-        return [name for name in super().__dir__() if not name[:1].isdigit()]
+        members = (name for table in _MEMBER_TABLES for name in self.__dict__.get(table, ()))
+        return [name for name in {*super().__dir__(), *members} if not name[:1].isdigit()]
 
-    def _replace_table(self, name: str, items: Mapping[Any, Any]) -> None:
-        items = dict(items)
-        table = self.__dict__.get(name)
-        if isinstance(table, Table) and table.owner() is self:
-            for key in table if name in _MEMBER_TABLES else ():
-                self.__dict__.pop(key, None)
-            table.owner = lambda: None  # type: ignore[assignment]  # whoever kept it has a plain dictionary now
-        table = self.__dict__[name] = _TABLE_TYPES[name](self)
-        if items:
-            table.update(items)
-        elif name not in _MEMBER_TABLES:
-            self._hooks_changed()
+    def _replicate_for_data_parallel(self) -> Self:
+        """A shallow copy with tables of its own, and no parameters."""
+        replica = type(self).__new__(type(self))
+        tables = {"_parameters": {}, "_buffers": dict(self._buffers), "_modules": dict(self._modules)}
+        replica.__dict__.update(self.__dict__, **tables, _is_replica=True)
+        return replica
 
-    def _own_table(self, name: str) -> Table:
-        """The table `name`, copied first if it came from another module along with the rest of its `__dict__`."""
-        table = getattr(self, name)
-        if not (isinstance(table, Table) and table.owner() is self):
-            self._replace_table(name, table)
-        return self.__dict__[name]
-
-    def _assign_member(self, table: str, name: str, value: Any, kind: builtins.type) -> None:
-        """Make `value` the member `name`, in place of whatever had that name."""
-        members = self._own_table(table)
+    def _require_kind(self, name: str, value: Any, kind: builtins.type) -> None:
         if value is not None and not isinstance(value, kind):
             raise TypeError(
                 f"{type(self).__name__}.{name} must be a {kind.__name__} or None, not a {type(value).__name__}"
             )
-        if table == "_parameters" and isinstance(value, Parameter) and value.grad_fn is not None:
-            raise ValueError(
-                f"{type(self).__name__}.{name} must be a leaf: wrap the computed tensor in a new Parameter"
-            )
-        if isinstance(getattr(type(self), name, None), property) and name not in members:
-            raise KeyError(f"{type(self).__name__} already has a property {name!r}")
-        for hook in EVERY_MODULE._hooks_in(table + "_hooks") if value is not None or table != "_parameters" else ():
-            value = value if (replacement := hook(self, name, value)) is None else replacement
-        if name in self.__dict__ and name not in members:
-            Module.__delattr__(self, name)
-        members[name] = value
 
-    def _register_member(self, table: str, name: str, value: Any, kind: builtins.type) -> None:
+    def _free_name(self, name: str, table: str) -> None:
+        """Drop whatever has this name outside `table`."""
+        for other in _MEMBER_TABLES:
+            if other != table and name in getattr(self, other):
+                Module.__delattr__(self, name)
+        self.__dict__.pop(name, None)
+
+    def _check_new_member(self, table: str, name: str, value: Any, kind: builtins.type) -> None:
         if not isinstance(name, str):
             raise TypeError(f"{type(self).__name__}: a member's name must be a str, not {name!r}")
         if not name or "." in name:
             raise KeyError(f"{type(self).__name__}: a member's name must not be empty or hold a dot, as {name!r} does")
-        if name not in getattr(self, table) and (name in self.__dict__ or hasattr(type(self), name)):
+        if name not in getattr(self, table) and hasattr(self, name):
             raise KeyError(f"{type(self).__name__} already has an attribute {name!r}")
-        self._assign_member(table, name, value, kind)
+        self._require_kind(name, value, kind)
 
     def _set_persistent(self, name: str, persistent: bool) -> None:
         if persistent:
@@ -196,16 +211,25 @@ class Module(Hookable, HoldsState):
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter. None reserves the name."""
-        self._register_member("_parameters", name, param, Parameter)
+        self._check_new_member("_parameters", name, param, Parameter)
+        if param is not None:
+            if param.grad_fn is not None:
+                raise ValueError(
+                    f"{type(self).__name__}.{name} must be a leaf: wrap the computed tensor in a new Parameter"
+                )
+            param = replaced_by_hooks(_global_parameter_registration_hooks, self, name, param)
+        self._parameters[name] = param
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that moves with the module and is not trained. A `persistent` one is in the `state_dict`."""
-        self._register_member("_buffers", name, tensor, Tensor)
+        self._check_new_member("_buffers", name, tensor, Tensor)
+        self._buffers[name] = replaced_by_hooks(_global_buffer_registration_hooks, self, name, tensor)
         self._set_persistent(name, persistent)
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child."""
-        self._register_member("_modules", name, module, Module)
+        self._check_new_member("_modules", name, module, Module)
+        self._modules[name] = replaced_by_hooks(_global_module_registration_hooks, self, name, module)
 
     def register_module(self, name: str, module: Module | None) -> None:
         """The same as `add_module`."""
@@ -351,24 +375,15 @@ class Module(Hookable, HoldsState):
     # Devices and dtypes
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Convert every tensor. Parameters keep their identity, so optimizers and tied weights stay valid."""
+        """Convert every tensor. Parameters keep their identity, except on the way to or from the meta device."""
         for child in self.children() if recurse else ():
             child._apply(fn)
-        with no_grad():
-            for parameter in self._parameters.values():
-                if parameter is None:
-                    continue
-                grad, converted = parameter.grad, fn(parameter)
-                if not _is_same(converted, parameter):
-                    parameter.data = converted
-                if grad is not None and not _is_same(converted := fn(grad), grad):
-                    grad.data = converted
-        for name, buffer in self._buffers.items():
+        for name, parameter in list(self._parameters.items()):
+            if parameter is not None:
+                self._parameters[name] = _converted_parameter(parameter, fn)
+        for name, buffer in list(self._buffers.items()):
             if buffer is not None and not _is_same(converted := fn(buffer), buffer):
-                if is_lazy(buffer):
-                    buffer.data = converted
-                else:
-                    self._own_table("_buffers")[name] = converted
+                self._buffers[name] = _with_data(buffer, converted) if is_lazy(buffer) else converted
         return self
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
@@ -398,15 +413,16 @@ class Module(Hookable, HoldsState):
         return self._apply(lambda tensor: rl.empty_like(tensor, device=device), recurse)
 
     def share_memory(self) -> Self:
-        """Move the parameters and buffers to memory that other processes can share. Gradients stay private."""
+        """Move the parameters, their present gradients and the buffers to memory that other processes can share."""
         from rushlight._sharing import share
 
-        share([*self.parameters(), *self.buffers()])
-        return self
+        grads = [grad for each in self.parameters() if (grad := each.grad) is not None and not grad.is_sparse]
+        share([*self.parameters(), *grads, *self.buffers()])  # together, they need one file descriptor
+        return self._apply(lambda tensor: tensor if tensor.is_sparse else tensor.share_memory_())
 
     def cpu(self) -> Self:
         """Move to the CPU."""
-        return self.to("cpu")
+        return self._apply(lambda tensor: tensor.cpu())
 
     def cuda(self, device: _Device = None) -> Self:
         """Move to a GPU."""
@@ -418,19 +434,19 @@ class Module(Hookable, HoldsState):
 
     def double(self) -> Self:
         """Cast the floating-point tensors to float64."""
-        return self.to(_C.float64)
+        return self._apply(_float_cast(_C.float64))
 
     def float(self) -> Self:
         """Cast the floating-point tensors to float32."""
-        return self.to(_C.float32)
+        return self._apply(_float_cast(_C.float32))
 
     def half(self) -> Self:
         """Cast the floating-point tensors to float16."""
-        return self.to(_C.float16)
+        return self._apply(_float_cast(_C.float16))
 
     def bfloat16(self) -> Self:
         """Cast the floating-point tensors to bfloat16."""
-        return self.to(_C.bfloat16)
+        return self._apply(_float_cast(_C.bfloat16))
 
     # Saving and loading
 
@@ -446,8 +462,8 @@ class Module(Hookable, HoldsState):
         return getattr(type(self), method) is not getattr(Module, method)
 
     def _persistent_members(self) -> dict[str, Tensor]:
-        members = {**self._parameters, **self._buffers}
-        return {k: v for k, v in members.items() if v is not None and k not in self._non_persistent_buffers_set}
+        buffers = {name: each for name, each in self._buffers.items() if name not in self._non_persistent_buffers_set}
+        return {name: each for name, each in {**self._parameters, **buffers}.items() if each is not None}
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         """Add this module's own entries."""
@@ -462,13 +478,13 @@ class Module(Hookable, HoldsState):
             destination = OrderedDict()
             destination._metadata = OrderedDict()
         metadata = getattr(destination, "_metadata", {})[prefix[:-1]] = {"version": self._version}
-        for hook in self._hooks_in("_state_dict_pre_hooks"):
+        for hook in list(self._state_dict_pre_hooks.values()):
             hook(self, prefix, keep_vars)
         self._save_to_state_dict(destination, prefix, keep_vars)
         for name, child in self._modules.items():
             if child is not None:
                 child.state_dict(destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        for hook in self._hooks_in("_state_dict_hooks"):
+        for hook in list(self._state_dict_hooks.values()):
             destination = destination if (edited := hook(self, destination, prefix, metadata)) is None else edited
         return destination
 
@@ -483,12 +499,11 @@ class Module(Hookable, HoldsState):
         error_msgs: list[str],
     ) -> None:
         """Load this module's own entries, and add what does not fit to the three lists."""
-        for hook in self._hooks_in("_load_state_dict_pre_hooks"):
-            hook(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
-        names = [
-            *self._persistent_members(),
-            *([_loading.EXTRA_STATE] if self._class_overrides("set_extra_state") else []),
-        ]
+        for hook in list(self._load_state_dict_pre_hooks.values()):
+            hook(state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
+        names = dict.fromkeys(self._persistent_members())
+        if self._class_overrides("set_extra_state"):
+            names[_loading.EXTRA_STATE] = None
         for name in names:
             if (key := prefix + name) not in state_dict:
                 if strict and (local_metadata.get("version") or 1) >= self._added_in_version.get(name, 0):
@@ -503,21 +518,25 @@ class Module(Hookable, HoldsState):
                 unexpected_keys.append(key)
 
     def _loads_plainly(self) -> bool:
-        hooks = self._hooks_in("_load_state_dict_pre_hooks") + self._hooks_in("_load_state_dict_post_hooks")
-        return not (hooks or self._class_overrides("_load_from_state_dict") or self._class_overrides("set_extra_state"))
+        """Whether loading this module runs none of the user's code."""
+        hooked = self._load_state_dict_pre_hooks or self._load_state_dict_post_hooks
+        loader = getattr(self._load_from_state_dict, "__func__", None)
+        return not hooked and loader is _PLAIN_LOADER and not self._class_overrides("set_extra_state")
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> _IncompatibleKeys:
         """Copy in the tensors of `state_dict`, or with `assign` adopt them. If it raises, the weights are as they were.
 
-        Without `strict`, missing and unexpected keys are only reported in the result.
+        Without `strict`, missing and unexpected keys are only reported in the result. The `_orig_mod.` that
+        PyTorch's `compile` puts in keys is passed over.
         """
         if not isinstance(state_dict, Mapping) or not all(isinstance(key, str) for key in state_dict):
             raise TypeError(
                 f"load_state_dict takes a mapping from names to tensors, not this {type(state_dict).__name__}"
             )
-        options = {_loading.ASSIGN: assign}
+        state_dict = _loading.without_compiled_prefix(self, state_dict)
+        options = {_loading.ASSIGN: True} if assign else {}
         if all(module._loads_plainly() for module in self.modules()):
             _loading.load_tree(self, state_dict, strict, {**options, _loading.CHECK_ONLY: True})
             return _loading.load_tree(self, state_dict, strict, options)
@@ -545,12 +564,51 @@ class Module(Hookable, HoldsState):
         return self._get_name() + "(\n  " + body.replace("\n", "\n  ") + "\n)"
 
 
+_PLAIN_LOADER = Module._load_from_state_dict
+
+
+def _empty_state() -> dict[str, Any]:
+    return {
+        "training": True,
+        **{table: {} for table in _MEMBER_TABLES},
+        "_non_persistent_buffers_set": set(),
+        **{table: OrderedDict() for table in HOOK_TABLES},
+        "_is_full_backward_hook": None,
+    }
+
+
+def _float_cast(dtype: _C.dtype) -> Callable[[Tensor], Tensor]:
+    return lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor
+
+
+def _with_data(tensor: Any, data: Tensor) -> Any:
+    """`tensor` with the elements of `data`. A change to or from the meta device needs a new tensor."""
+    if (tensor.device.type == "meta") == (data.device.type == "meta"):
+        if not _is_same(data, tensor):
+            tensor.data = data
+        return tensor
+    twin = Tensor._make_subclass(type(tensor), data, tensor.requires_grad)
+    vars(twin).update(vars(tensor))
+    return twin
+
+
+def _converted_parameter(parameter: Parameter, fn: Callable[[Tensor], Tensor]) -> Parameter:
+    with no_grad():
+        grad = parameter.grad if parameter.is_leaf else None
+        result = _with_data(parameter, fn(parameter))
+        if grad is not None:
+            grad = _with_data(grad, fn(grad))
+            if result is not parameter:
+                result.grad = grad
+    return result
+
+
 def _is_same(new: Tensor, old: Tensor) -> bool:
     """Whether a conversion had nothing to do, and gave another handle to the same tensor."""
-    if (new.dtype, new.device, new.shape, new.is_sparse, old.is_sparse) != (
+    if (new.dtype, new.device, new.size(), new.is_sparse, old.is_sparse) != (
         old.dtype,
         old.device,
-        old.shape,
+        old.size(),
         False,
         False,
     ):

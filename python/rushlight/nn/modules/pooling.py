@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from rushlight._C import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _size_any_opt_t, _size_any_t
-from rushlight.nn.modules._layer import Layer
+from rushlight.nn.modules._layer import Layer, functional
 from rushlight.nn.modules.utils import _repeated
 
 __all__ = [
@@ -71,19 +71,19 @@ class _MaxPoolNd(_Pool):
 class MaxPool1d(_MaxPoolNd):
     """The largest value of each window over the last dimension."""
 
-    _function = staticmethod(F.max_pool1d)
+    _function = functional("max_pool1d")
 
 
 class MaxPool2d(_MaxPoolNd):
     """The largest value of each window over the last two dimensions."""
 
-    _function = staticmethod(F.max_pool2d)
+    _function = functional("max_pool2d")
 
 
 class MaxPool3d(_MaxPoolNd):
     """The largest value of each window over the last three dimensions."""
 
-    _function = staticmethod(F.max_pool3d)
+    _function = functional("max_pool3d")
 
 
 class _MaxUnpoolNd(_Pool):
@@ -100,19 +100,19 @@ class _MaxUnpoolNd(_Pool):
 class MaxUnpool1d(_MaxUnpoolNd):
     """Puts the maxima back among zeros, where max pooling over the last dimension found them."""
 
-    _rank, _function = 1, staticmethod(F.max_unpool1d)
+    _rank, _function = 1, functional("max_unpool1d")
 
 
 class MaxUnpool2d(_MaxUnpoolNd):
     """Puts the maxima back among zeros, where max pooling over the last two dimensions found them."""
 
-    _rank, _function = 2, staticmethod(F.max_unpool2d)
+    _rank, _function = 2, functional("max_unpool2d")
 
 
 class MaxUnpool3d(_MaxUnpoolNd):
     """Puts the maxima back among zeros, where max pooling over the last three dimensions found them."""
 
-    _rank, _function = 3, staticmethod(F.max_unpool3d)
+    _rank, _function = 3, functional("max_unpool3d")
 
 
 class _AvgPoolNd(_Pool):
@@ -154,13 +154,13 @@ class AvgPool1d(_AvgPoolNd):
 class AvgPool2d(_AvgPoolNd):
     """The mean of each window over the last two dimensions."""
 
-    _function = staticmethod(F.avg_pool2d)
+    _function = functional("avg_pool2d")
 
 
 class AvgPool3d(_AvgPoolNd):
     """The mean of each window over the last three dimensions."""
 
-    _function = staticmethod(F.avg_pool3d)
+    _function = functional("avg_pool3d")
 
 
 class _LPPoolNd(Layer):
@@ -180,19 +180,19 @@ class _LPPoolNd(Layer):
 class LPPool1d(_LPPoolNd):
     """sum(x^p)^(1/p) of each window over the last dimension, with p = `norm_type`."""
 
-    _function = staticmethod(F.lp_pool1d)
+    _function = functional("lp_pool1d")
 
 
 class LPPool2d(_LPPoolNd):
     """sum(x^p)^(1/p) of each window over the last two dimensions, with p = `norm_type`."""
 
-    _function = staticmethod(F.lp_pool2d)
+    _function = functional("lp_pool2d")
 
 
 class LPPool3d(_LPPoolNd):
     """sum(x^p)^(1/p) of each window over the last three dimensions, with p = `norm_type`."""
 
-    _function = staticmethod(F.lp_pool3d)
+    _function = functional("lp_pool3d")
 
 
 class _AdaptiveAvgPoolNd(Layer):
@@ -210,19 +210,19 @@ class _AdaptiveAvgPoolNd(Layer):
 class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd):
     """The means of `output_size` windows that cover the last dimension."""
 
-    _function = staticmethod(F.adaptive_avg_pool1d)
+    _function = functional("adaptive_avg_pool1d")
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd):
     """The means of `output_size` windows that cover the last two dimensions."""
 
-    _function = staticmethod(F.adaptive_avg_pool2d)
+    _function = functional("adaptive_avg_pool2d")
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd):
     """The means of `output_size` windows that cover the last three dimensions."""
 
-    _function = staticmethod(F.adaptive_avg_pool3d)
+    _function = functional("adaptive_avg_pool3d")
 
 
 class _AdaptiveMaxPoolNd(Layer):
@@ -240,16 +240,16 @@ class _AdaptiveMaxPoolNd(Layer):
 class AdaptiveMaxPool1d(_AdaptiveMaxPoolNd):
     """The largest values of `output_size` windows that cover the last dimension."""
 
-    _function = staticmethod(F.adaptive_max_pool1d)
+    _function = functional("adaptive_max_pool1d")
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd):
     """The largest values of `output_size` windows that cover the last two dimensions."""
 
-    _function = staticmethod(F.adaptive_max_pool2d)
+    _function = functional("adaptive_max_pool2d")
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
     """The largest values of `output_size` windows that cover the last three dimensions."""
 
-    _function = staticmethod(F.adaptive_max_pool3d)
+    _function = functional("adaptive_max_pool3d")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import rushlight as rl
@@ -11,7 +13,7 @@ from rushlight._C import Tensor, get_autocast, recorder, recurrent
 from rushlight._ops._common import int_item
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _Device, _DType
-from rushlight.nn.modules._layer import Layer, fill_within_fan, wrong_dims
+from rushlight.nn.modules._layer import Layer, fill_within_fan, members, wrong_dims
 from rushlight.nn.parameter import Parameter
 from rushlight.nn.utils.rnn import PackedSequence
 
@@ -120,7 +122,44 @@ class RNNBase(_Recurrent):
     @property
     def all_weights(self) -> list[list[Parameter]]:
         """The weights of each layer and direction."""
-        return [[getattr(self, name) for name in names] for names in self._all_weights]
+        return [members(self, *names) for names in self._all_weights]
+
+    @cached_property
+    def _flat_weights_names(self) -> list[str]:
+        return [name for names in self._all_weights for name in names]
+
+    @property
+    def _flat_weights(self) -> list[Any]:
+        """The weights that a call uses. What is written here holds until one of the named weights is replaced."""
+        named = [getattr(self, name, None) for name in self._flat_weights_names]
+        before, flat = self.__dict__.get("_flat_state", ((), None))
+        if flat is None or len(before) != len(named) or any(map(operator.is_not, before, named)):
+            flat = list(named)
+            self.__dict__["_flat_state"] = named, flat
+        return flat
+
+    @_flat_weights.setter
+    def _flat_weights(self, weights: list[Any]) -> None:
+        self.__dict__["_flat_state"] = [getattr(self, name, None) for name in self._flat_weights_names], weights
+
+    def _init_flat_weights(self) -> None:
+        self.__dict__.pop("_flat_state", None)
+
+    def _weights_in_use(self) -> list[list[Any]]:
+        if "_flat_state" not in self.__dict__ and "_flat_weights_names" not in self.__dict__:
+            return self.all_weights
+        flat, each = self._flat_weights, len(self._all_weights[0])
+        if len(flat) != each * len(self._all_weights) or any(weight is None for weight in flat):
+            raise RuntimeError(f"_flat_weights must hold {each * len(self._all_weights)} tensors")
+        return [flat[start : start + each] for start in range(0, len(flat), each)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_flat_state"}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        # PyTorch's files hold these, which follow from the rest.
+        derived = ("_flat_weights", "_flat_weights_names", "_flat_weight_refs", "_flat_state")
+        super().__setstate__({name: value for name, value in state.items() if name not in derived})
 
     def flatten_parameters(self) -> None:
         """Accepted for PyTorch scripts. The kernels read the weights wherever they lie, so it changes nothing."""
@@ -152,7 +191,7 @@ class RNNBase(_Recurrent):
         return _initial_states(input, given, (len(self._all_weights), *batch), sizes)
 
     def _run(self, x: Tensor, batch_sizes: list[int] | None, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        cell, directions, weights = _CELLS[self.mode], 1 + bool(self.bidirectional), self.all_weights
+        cell, directions, weights = _CELLS[self.mode], 1 + bool(self.bidirectional), self._weights_in_use()
         if x.dtype != weights[0][0].dtype and get_autocast(x.device.type) is None:
             raise ValueError(f"the input is {x.dtype}, and the weights are {weights[0][0].dtype}")
         hidden, memory = states[0].unbind(), states[1].unbind() if cell == "lstm" else [None] * len(weights)
@@ -261,7 +300,7 @@ class RNNCellBase(_Recurrent):
         batched = input.dim() == 2
         if not batched:
             input, states = input.unsqueeze(0), [state.unsqueeze(0) for state in states]
-        weights = (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
+        weights = members(self, "weight_ih", "weight_hh", "bias_ih", "bias_hh")
         _, *new = recurrent(cell, input.unsqueeze(0), None, states[0], states[1] if cell == "lstm" else None, *weights)
         return new if batched else [state.squeeze(0) for state in new]
 

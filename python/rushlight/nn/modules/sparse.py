@@ -51,8 +51,11 @@ class _Table(Layer):
     def reset_parameters(self) -> None:
         """Draw the table from N(0, 1), and zero the padding's row."""
         init.normal_(self.weight)
+        self._fill_padding_idx_with_zero()
+
+    def _fill_padding_idx_with_zero(self) -> None:
         if self.padding_idx is not None:
-            init.zeros_(self.weight.detach()[self.padding_idx])
+            self.weight.detach()[self.padding_idx].zero_()
 
     @classmethod
     def _around(cls, embeddings: Tensor, freeze: bool, **settings: Any) -> Self:
