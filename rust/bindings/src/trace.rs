@@ -30,7 +30,7 @@ thread_local! {
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    add_functions!(module: set_recorder, recorder, pause_recorder, storage_state, stored_signatures);
+    add_functions!(module: set_recorder, recorder, _get_tracing_state, pause_recorder, storage_state, stored_signatures);
     module.add_class::<crate::model::PyModel>()
 }
 
@@ -48,6 +48,12 @@ fn is_on_this_thread() -> bool {
 #[pyfunction]
 fn recorder(py: Python<'_>) -> Option<Py<PyAny>> {
     is_on().then(|| RECORDER.with_borrow(|recorder| recorder.as_ref().map(|recorder| recorder.clone_ref(py))))?
+}
+
+/// PyTorch's name for [`recorder`], which models test for truth.
+#[pyfunction]
+fn _get_tracing_state(py: Python<'_>) -> Option<Py<PyAny>> {
+    recorder(py)
 }
 
 /// Answers the one that it replaces.

@@ -67,6 +67,8 @@ fn binary(operator: &str, a: Scalar, b: Scalar) -> Result<Scalar> {
             "*" => i.checked_mul(j),
             "//" => remainder().and_then(|rest| i.checked_sub(rest)?.checked_div(j)),
             "%" => remainder(),
+            "min" => Some(i.min(j)),
+            "max" => Some(i.max(j)),
             "**" => u32::try_from(j).ok().and_then(|j| i.checked_pow(j)),
             _ => bail!(NotImplemented, "there is no operator {operator:?} for integers"),
         };
@@ -77,6 +79,10 @@ fn binary(operator: &str, a: Scalar, b: Scalar) -> Result<Scalar> {
         "-" => x - y,
         "*" => x * y,
         "/" => x / y,
+        // As in Python, a NaN counts only in first place.
+        "min" if y < x => y,
+        "max" if y > x => y,
+        "min" | "max" => x,
         "**" => {
             let is_real = (x >= 0.0 || y.fract() == 0.0 || x.is_nan()) && (x != 0.0 || y >= 0.0);
             ensure!(is_real, Runtime, "{a} ** {b} is not a real number");

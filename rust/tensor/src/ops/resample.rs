@@ -1,6 +1,7 @@
 //! Weighted sums of a few entries along one dimension, which every mode of `interpolate` comes to.
 
 use crate::autograd::Call;
+use crate::ops::copy::MemoryFormat;
 use crate::promotion::accumulation_type;
 use crate::{DType, Result, Tensor};
 use rushlight_base::Primitive;
@@ -9,6 +10,34 @@ use std::sync::Arc;
 operations! {
     /// Along `dim`, entry `j` is the sum over `t` of `weights[t, j]` times the input's entry `taps[t, j]`.
     [INTERNAL | ANY_DEVICE] resample(input: &Tensor, dim: i64, taps: &Tensor, weights: &Tensor) => resample(input, dim, taps, weights);
+    /// `resample` along each of the rising `dims`. With `skip_equal`, one that would keep its size is left alone.
+    [INTERNAL | ANY_DEVICE] resample_dims(input: &Tensor, dims: &[i64], taps: &[Tensor], weights: &[Tensor], skip_equal: bool) => {
+        resample_dims(input, dims, taps, weights, skip_equal)
+    };
+}
+
+/// The choices that follow from sizes are made here, so that a trace does not fix them.
+fn resample_dims(x: &Tensor, dims: &[i64], taps: &[Tensor], weights: &[Tensor], skip_equal: bool) -> Result<Tensor> {
+    let fits = x.dim() > 0 && dims.len() == taps.len() && dims.len() == weights.len();
+    ensure!(
+        fits && taps.iter().all(|taps| taps.dim() == 2),
+        Runtime,
+        "each dimension needs a matrix of taps and of weights"
+    );
+    let (mut passes, mut growth) = (Vec::new(), 1.0);
+    for ((&dim, taps), weights) in dims.iter().zip(taps).zip(weights) {
+        let (size, length) = (x.shape()[x.wrap_dim(dim)?], taps.shape()[1]);
+        if !skip_equal || size != length {
+            passes.push((dim, taps, weights));
+            growth *= length as f64 / size as f64;
+        }
+    }
+    // The last dimension is the dearest to resize, so its turn comes when the tensor is smallest.
+    if growth >= 1.0 {
+        passes.reverse();
+    }
+    let Some((&(dim, taps, weights), rest)) = passes.split_first() else { return x.duplicate(MemoryFormat::Preserve) };
+    rest.iter().try_fold(resample(x, dim, taps, weights)?, |y, &(dim, taps, weights)| resample(&y, dim, taps, weights))
 }
 
 /// A sparse matrix, as its entries' row, column and weight.
