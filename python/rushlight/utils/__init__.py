@@ -12,7 +12,7 @@ else:
 
     def __getattr__(name: str) -> object:
         # On first use: `import rushlight` comes here for `hooks`, and `data` brings NumPy.
-        if name not in __all__:
+        if name not in (*__all__, "_pytree"):
             raise _missing.missing_attribute(__name__, name)
         from importlib import import_module
 
