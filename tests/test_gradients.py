@@ -126,6 +126,11 @@ for dim in (0, 1):
         lambda x, dim=dim: _C.resample(x, dim, rl.tensor([[0, 0, 2, 2], [2, 0, 0, 2]]), rl.arange(8.0).view(2, 4)),
         (3, 3),
     )
+case(
+    "resample_dims",
+    lambda x: _C.resample_dims(x, [0, 1], [rl.tensor([[0, 2], [1, 1]])] * 2, [rl.arange(4.0).view(2, 2)] * 2, True),
+    (3, 3),
+)
 case("gelu:tanh", lambda x: _C.gelu(x, "tanh"), (5,))
 case("pow", _C.pow, lambda: inside(0.5, 2, 2, 3), (3,))
 case("pow:numbers", lambda x: (x**3, 2**x, x**0, x**2), lambda: with_zeros(4))

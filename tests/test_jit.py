@@ -200,11 +200,13 @@ class Counter(nn.Module):
 
 
 @pytest.mark.parametrize("in_place", [True, False])
-def test_state_warns_and_every_call_starts_afresh(in_place):
+def test_state_warns_and_lasts_if_it_is_written_in_place(in_place):
     with pytest.warns(jit.TracerWarning, match="the model changes total"):
         traced = jit.trace(Counter(in_place), rl.ones(2))
-    for model in (traced, traced, reloaded(traced)):
-        assert model(rl.ones(2) * 2).tolist() == [3, 3]
+    totals = [traced(rl.ones(2) * 2)[0].item() for _ in range(2)]
+    loaded = reloaded(traced)
+    assert loaded.verify().ok
+    assert [*totals, loaded(rl.ones(2) * 2)[0].item()] == ([3, 5, 7] if in_place else [3, 3, 3])
 
 
 def in_a_thread(function):

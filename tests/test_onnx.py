@@ -14,7 +14,7 @@ runtime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings("error")
 
 IDIOMS = idioms()
-REFUSED = ("projected lstm", "packed lstm", "out", "strides", "sparse inside")
+REFUSED = ("projected lstm", "out", "strides", "sparse inside")
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Tensor operations composed in Python from the native ones. Importing this adds their methods to `Tensor`."""
 
+from ._sizes import sym_max, sym_min
 from .aliases import (
     absolute,
     arccos,
@@ -422,6 +423,8 @@ __all__ = [
     "subtract",
     "swapaxes",
     "swapdims",
+    "sym_max",
+    "sym_min",
     "take",
     "take_along_dim",
     "tensor_split",

@@ -93,6 +93,11 @@ def int_item(input: Tensor) -> int:
     return trunc(input.item())
 
 
+def answer(flag: Tensor) -> bool:
+    """A flag that an operation returns to its caller. Unlike a check, it makes a trace warn that it is fixed."""
+    return int(flag) != 0
+
+
 def as_tuple(values: Dims) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
     return tuple(values) if isinstance(values, (tuple, list)) else (as_integer(values),)  # type: ignore[arg-type]

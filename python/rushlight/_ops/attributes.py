@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import Number, Operand, unchanged
+from ._common import Number, Operand, answer, unchanged
 from ._define import operation
 from .shapes import adjoint
 
@@ -99,7 +99,7 @@ def apply_(input: Tensor, callable: Callable[[Any], Number]) -> Tensor:
 @operation(method=True)
 def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
     """Sets the elements whose indices are all equal. With `wrap`, a tall matrix's diagonal restarts after a gap."""
-    if input.ndim < 2 or (input.ndim > 2 and len(set(input.shape)) > 1):
+    if input.ndim < 2 or (input.ndim > 2 and any(size != input.shape[0] for size in input.shape)):
         raise RuntimeError(f"expected a matrix, or more dimensions of one size, not shape {list(input.shape)}")
     if wrap and input.ndim == 2:
         rows = _C.arange(input.shape[0], device=input.device).unsqueeze(1) % (input.shape[1] + 1)
@@ -116,7 +116,7 @@ def __contains__(input: Tensor, element: Operand) -> bool:
     """Whether any element equals `element`."""
     if not isinstance(element, (Tensor, int, float)) and not hasattr(element, "__float__"):
         raise RuntimeError(f"a tensor can only contain a tensor or a number, not {type(element).__name__}")
-    return bool(input.eq(element).any())
+    return answer(input.eq(element).any())
 
 
 @operation(method=True)

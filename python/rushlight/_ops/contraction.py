@@ -8,6 +8,7 @@ from rushlight._C import Tensor
 
 from ._common import unpacked
 from ._define import operation
+from ._sizes import always_equal, sym_max, sym_min
 
 Labels = Sequence[Hashable]
 
@@ -66,19 +67,24 @@ def contract(operands: Sequence[Tensor], labels: Sequence[Labels], result: Label
     terms = [_without_repeats(operand, list(term)) for operand, term in zip(operands, labels, strict=True)]
     for operand, term in terms:
         for label, size in zip(term, operand.shape, strict=True):
-            # Asking only of unequal sizes whether they are 1 leaves a traced batch size free.
-            if sizes.setdefault(label, size) == size:
+            known = sizes.setdefault(label, size)
+            if always_equal(known, size) or always_equal(size, 1):
                 continue
-            if sizes[label] == 1:
-                sizes[label] = size
-            elif size != 1:
+            # As one product, since in a trace each comparison of its own would leave a guard.
+            if (known - 1) * (size - 1) * (known - size) != 0:
                 shapes = " and ".join(str(list(part.shape)) for part in operands)
-                raise RuntimeError(f"sizes {sizes[label]} and {size} must agree in shapes {shapes}")
+                raise RuntimeError(f"sizes {known} and {size} must agree in shapes {shapes}")
+            sizes[label] = size if always_equal(known, 1) else sym_max(known, size) * sym_min(known * size, 1)
     for place, (operand, term) in enumerate(terms):
         # An operand is constant along a dimension that it broadcasts, so it needs no such label.
-        kept = [label for label, size in zip(term, operand.shape, strict=True) if size == sizes[label]]
+        own_sizes = dict(zip(term, operand.shape, strict=True))
+        kept = [label for label in term if not always_equal(own_sizes[label], 1) or always_equal(sizes[label], 1)]
         if len(kept) < len(term):
-            terms[place] = operand.reshape([sizes[label] for label in kept]), kept
+            operand = operand.reshape([own_sizes[label] for label in kept])
+        # A trace does not know which other dimensions will broadcast.
+        if not all(always_equal(own_sizes[label], sizes[label]) for label in kept):
+            operand = operand.expand([sizes[label] for label in kept])
+        terms[place] = operand, kept
 
     total, own = terms[0]
     for place, (operand, term) in enumerate(terms[1:], 2):

@@ -1,6 +1,7 @@
 """New tensors. `options` are those of `empty`: `dtype`, `device`, `requires_grad`, `layout` and `pin_memory`."""
 
 from collections.abc import Sequence
+from math import trunc
 from typing import Any
 
 from rushlight import _C
@@ -9,6 +10,7 @@ from rushlight._tuples import as_integer
 
 from ._common import Device, Dims, Number, Operand, count_to, unchanged
 from ._define import operation
+from ._sizes import is_symbol, sym_max
 
 
 @operation(out="dtype")
@@ -25,6 +27,12 @@ def scalar_tensor(s: Number, *, dtype: _C.dtype | None = None, **options: Any) -
     return _C.full((), s, dtype=dtype or _C.get_default_dtype(), **options)
 
 
+def _bound(bound: Operand, whole: bool) -> float:
+    # Unlike `float` and `int`, these leave a number free in a trace.
+    number = bound.item() if isinstance(bound, Tensor) else bound if is_symbol(bound) else float(bound)
+    return (trunc(number) if whole else number) * 1.0
+
+
 def _spaced(start: Operand, end: Operand, steps: int, base: float | None, options: dict[str, Any]) -> Tensor:
     if any(isinstance(bound, Tensor) and bound.ndim for bound in (start, end)):
         raise RuntimeError("start and end must be numbers or 0-dim tensors")
@@ -34,10 +42,10 @@ def _spaced(start: Operand, end: Operand, steps: int, base: float | None, option
     if result.dtype == _C.bool and steps > 1:
         raise NotImplementedError("a range cannot have dtype bool")
     whole = not result.is_floating_point() and (base is None or steps > 1)
-    first, last = (float(int(bound) if whole else bound) for bound in (start, end))
-    step, position = (last - first) / max(steps - 1, 1), count_to(steps, result).to(_C.float64)
+    first, last = (_bound(bound, whole) for bound in (start, end))
+    step, position = (last - first) / sym_max(steps - 1, 1), count_to(steps, result).to(_C.float64)
     # Counting each half from its own end makes both ends exact.
-    values = _C.where(position < max(steps // 2, 1), first + position * step, last - (steps - 1 - position) * step)
+    values = _C.where(position < sym_max(steps // 2, 1), first + position * step, last - (steps - 1 - position) * step)
     result.detach().copy_(values if base is None else _C.pow(base, values))
     return result
 

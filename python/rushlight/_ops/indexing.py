@@ -12,6 +12,7 @@ from ._common import (
     Operand,
     as_tuple,
     count_to,
+    int_item,
     require_same_dtype,
     value_range,
     vector_if_scalar,
@@ -227,7 +228,7 @@ def _repeated_positions(counts: Tensor) -> Tensor:
         raise NotImplementedError(f"repeats must be int64 or int32, not {counts.dtype}")
     if (counts < 0).any():
         raise RuntimeError("repeats cannot be negative")
-    return _C.searchsorted(counts.cumsum(0), count_to(int(counts.sum()), counts), True).to(counts.dtype)
+    return _C.searchsorted(counts.cumsum(0), count_to(int_item(counts.sum()), counts), True).to(counts.dtype)
 
 
 @operation(method=True)

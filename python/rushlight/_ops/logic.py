@@ -5,7 +5,7 @@ import math
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import floating, require_same_dtype, widened
+from ._common import answer, floating, require_same_dtype, widened
 from ._define import operation
 
 logical = operation(method=True, in_place=True, out=True)
@@ -92,16 +92,16 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-
 @operation(method=True)
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
     """Whether `isclose` holds everywhere."""
-    return bool(isclose(input, other, rtol, atol, equal_nan).all())
+    return answer(isclose(input, other, rtol, atol, equal_nan).all())
 
 
 @operation(method=True)
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the shapes and all values agree. NaN equals nothing."""
-    return input.size() == other.size() and bool(input.eq(other).all())
+    return input.size() == other.size() and answer(input.eq(other).all())
 
 
 @operation(method=True)
 def is_nonzero(input: Tensor) -> bool:
     """Whether the only element is not 0."""
-    return bool(input.detach())
+    return answer(input.detach() != 0) if input.numel() == 1 else bool(input.detach())

@@ -71,7 +71,7 @@ def _median(name: str, input: Tensor, dim: int | None, keepdim: bool) -> Any:
 
 
 def _overall_median(name: str, values: Tensor) -> Tensor:
-    if not len(values):
+    if not values.shape[0]:
         return (
             values.sum() + math.nan if values.is_floating_point() else values.new_full((), value_range(values.dtype)[0])
         )
@@ -187,9 +187,9 @@ def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = Fal
     values, known = tensors_in(common_type(elements, test_elements), elements, test_elements)
     known = known.detach().reshape(-1)
     known = known[known == known].sort()[0]
-    if not len(known):
+    if not known.shape[0]:
         return _C.full_like(values, invert, dtype=_C.bool)
-    nearest = known.take(_C.searchsorted(known, values).clamp(max=len(known) - 1))
+    nearest = known.take(_C.searchsorted(known, values).clamp(max=known.shape[0] - 1))
     return nearest != values if invert else nearest == values
 
 

@@ -22,6 +22,7 @@ from ._common import (
     wrap_dims,
 )
 from ._define import operation
+from ._sizes import one_if_positive, sym_max, sym_min
 
 
 @operation()
@@ -40,7 +41,7 @@ def broadcast_shapes(*shapes: Dims) -> Size:
             # Arithmetic, since in a trace a comparison with 1 would tie the model to its example's batch size.
             if (known - 1) * (size - 1) * (known - size) != 0:
                 raise RuntimeError(f"shapes {' and '.join(map(str, listed))} do not broadcast")
-            result[dim] = (known + size + abs(known - size)) // 2 if known * size else 0
+            result[dim] = sym_max(known, size) * sym_min(known * size, 1)
     return Size(result)
 
 
@@ -176,7 +177,7 @@ def tensor_split(input: Tensor, indices_or_sections: Dims | Tensor, dim: int = 0
         if as_integer(cuts) <= 0:
             raise RuntimeError(f"the number of sections must be positive, not {cuts}")
         length, longer = divmod(input.shape[dim], cuts)
-        cuts = list(accumulate(length + (section < longer) for section in range(cuts - 1)))
+        cuts = list(accumulate(length + one_if_positive(longer - section) for section in range(cuts - 1)))
     before = (slice(None),) * dim
     bounds = [0, *map(as_integer, cuts), input.shape[dim]]
     return tuple(input[(*before, slice(start, end))] for start, end in pairwise(bounds))
@@ -248,7 +249,7 @@ def roll(input: Tensor, shifts: Dims, dims: Dims = ()) -> Tensor:
         raise RuntimeError(f"expected one shift for each dimension, not shifts {list(shifts)} for dims {list(dims)}")
     for shift, dim in zip(shifts, dims, strict=True):
         size = input.size(dim)
-        moved = shift % max(size, 1)
+        moved = shift % sym_max(size, 1)
         input = _C.cat(input.split([size - moved, moved], dim)[::-1], dim)
     return input
 

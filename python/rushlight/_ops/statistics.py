@@ -6,8 +6,9 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._tuples import NamedResult, as_integer, named_result
 
-from ._common import Dims, Number, require_float, widened, wrap_dim
+from ._common import Dims, Number, int_item, require_float, widened, wrap_dim
 from ._define import operation
+from ._sizes import is_symbol, needs_empty_case, sym_max
 from .arithmetic import in_floats
 from .shapes import with_rank
 
@@ -39,7 +40,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
 
     def formula(x: Tensor) -> Tensor:
-        if not x.numel():
+        if needs_empty_case(x.numel()):
             return x.sum(dim, keepdim).log()
         peak = x.detach().amax(dim, True)
         peak = peak.masked_fill(peak.abs() == math.inf, 0)
@@ -135,7 +136,7 @@ def corrcoef(input: Tensor) -> Tensor:
 def _neighbours(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """All entries of `dim` but the last, and all but the first."""
     size = input.size(dim)
-    count = max(size - 1, 0)
+    count = sym_max(size - 1, 0)
     return input.narrow(dim, 0, count), input.narrow(dim, size - count, count)
 
 
@@ -151,7 +152,7 @@ def diff(
         return input.clone()
     if prepend is not None or append is not None:
         input = _C.cat([part for part in (prepend, input, append) if part is not None], dim)
-    for _ in range(min(n, input.shape[dim] + 1)):
+    for _ in range(n if is_symbol(input.shape[dim]) else min(n, input.shape[dim] + 1)):
         earlier, later = _neighbours(input, dim)
         input = later ^ earlier if input.dtype == _C.bool else later - earlier
     return input
@@ -167,9 +168,9 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Ten
     if x is None:
         return heights if dx is None else heights * dx
     if x.ndim == 1:
-        if len(x) != y.shape[dim]:
+        if x.shape[0] != y.shape[dim]:
             raise RuntimeError(f"there are {len(x)} points for {y.shape[dim]} values")
-        x = x.reshape(len(x), *[1] * (-dim - 1))
+        x = x.reshape(x.shape[0], *[1] * (-dim - 1))
     return heights * diff(x.reshape(*[1] * (y.ndim - x.ndim), *x.shape), dim=dim)
 
 
@@ -194,7 +195,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         raise RuntimeError("expected a vector with no negative element")
     if minlength < 0:
         raise RuntimeError(f"minlength cannot be negative, but is {minlength}")
-    if not len(input):
+    if not input.shape[0]:
         return input.new_zeros(minlength, dtype=_C.int64)
     if weights is None:
         weights = input.new_ones((), dtype=_C.int64).expand(input.shape)
@@ -202,7 +203,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         raise RuntimeError(f"the weights must have shape {list(input.shape)}, not {list(weights.shape)}")
     elif weights.dtype != _C.float32:
         weights = weights.to(_C.float64)
-    return weights.new_zeros(max(int(input.max()) + 1, minlength)).scatter_add_(0, input.to(_C.int64), weights)
+    return weights.new_zeros(sym_max(int_item(input.max()) + 1, minlength)).scatter_add_(0, input.to(_C.int64), weights)
 
 
 @operation(method=True, out="exact")
@@ -212,8 +213,8 @@ def histc(input: Tensor, bins: int = 100, min: Number = 0, max: Number = 0) -> T
     if as_integer(bins) <= 0:
         raise RuntimeError(f"bins must be positive, not {bins}")
     values, low, high = widened(input.detach()).reshape(-1), float(min), float(max)
-    if low == high and len(values):
-        low, high = float(values.min()), float(values.max())
+    if low == high and values.shape[0]:
+        low, high = values.min().item(), values.max().item()
     if low == high:
         low, high = low - 1, high + 1
     if not -math.inf < low <= high < math.inf:

@@ -8,6 +8,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 
 from ._define import operation
+from ._sizes import one_if_equal, sym_max
 
 
 def _window(length: int, periodic: bool, shape: Callable[[Tensor], Tensor], options: dict[str, Any]) -> Tensor:
@@ -15,8 +16,12 @@ def _window(length: int, periodic: bool, shape: Callable[[Tensor], Tensor], opti
     needs_grad, window = options.pop("requires_grad", False), _C.empty(length, **options)
     if not window.is_floating_point():
         raise RuntimeError(f"expected a floating-point dtype, not {window.dtype}")
-    angles = _C.arange(length, dtype=_C.float64, device=window.device) * (math.tau / max(length - (not periodic), 1))
-    return (window.fill_(1) if length == 1 else window.copy_(shape(angles))).requires_grad_(needs_grad)
+    angles = _C.arange(length, dtype=_C.float64, device=window.device) * (
+        math.tau / sym_max(length - (not periodic), 1)
+    )
+    window.copy_(shape(angles))
+    window[: one_if_equal(length, 1)] = 1
+    return window.requires_grad_(needs_grad)
 
 
 @operation()

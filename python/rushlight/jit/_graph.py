@@ -118,9 +118,15 @@ def as_json(
         "notes": {
             **notes,
             "weights": [
-                {"kind": weight.kind, "requires_grad": weight.tensor.requires_grad, "other_names": weight.other_names}
+                {
+                    "kind": weight.kind,
+                    "requires_grad": weight.tensor.requires_grad,
+                    "other_names": weight.other_names,
+                    "is_state": weight.written and not weight.is_local,
+                }
                 for weight in weights
             ],
+            "escaped_names": True,
             "custom_backward": recorder.has_custom_backward,
             "random": any(map(is_random, steps)),
             "rushlight": _C.__version__,

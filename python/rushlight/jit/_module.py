@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import repeat
 from typing import IO, Any
 
@@ -15,7 +16,7 @@ from rushlight._atomic import replacing
 from rushlight._C import Tensor
 from rushlight.autograd import Function, no_grad
 from rushlight.jit import _trees
-from rushlight.jit._values import TracerWarning, paused
+from rushlight.jit._values import TracerWarning, paused, unescaped
 from rushlight.nn import Module, Parameter
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -71,7 +72,17 @@ class _Trace:
         graph = json.loads(native.source)
         self.notes = graph["notes"]
         self.names: list[str] = [weight["name"] for weight in graph["weights"]]
+        self.state_places = [place for place, note in enumerate(self.notes["weights"]) if note.get("is_state")]
         self.port_names: list[list[str]] = [[port["name"] for port in graph[side]] for side in ("inputs", "outputs")]
+
+    @cached_property
+    def with_state(self) -> _C.Model:
+        """The graph, with the last values of its state as further outputs. A run writes only to copies of weights."""
+        graph = json.loads(self.native.source)
+        for place in self.state_places:
+            port = {key: graph["weights"][place][key] for key in ("name", "dtype", "shape")}
+            graph["outputs"].append({**port, "value": f"%{len(graph['inputs']) + place}"})
+        return _C.Model(json.dumps(graph, separators=(",", ":")))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self.native.source, self.examples)
@@ -95,12 +106,13 @@ class ScriptModule(Module):
     def _of(cls, native: _C.Model, weights: list[Tensor], examples: list[Tensor] | None) -> ScriptModule:
         model, trace = cls(), _Trace(native, examples)
         vars(model).update(_trace=trace, _places=[], training=bool(trace.notes["training"]))
+        original = unescaped if trace.notes.get("escaped_names") else str
         for path in trace.notes["modules"]:  # in the original's order
-            model._child_at(path.split("."))
+            model._child_at(original(path).split("."))
         for name, note, tensor in zip(trace.names, trace.notes["weights"], weights, strict=True):
             if note["kind"] == "parameter" and not isinstance(tensor, Parameter):
                 tensor = Parameter(tensor, bool(note["requires_grad"]))
-            places = [model._attach(path, tensor, note["kind"]) for path in (name, *note["other_names"])]
+            places = [model._attach(original(path), tensor, note["kind"]) for path in (name, *note["other_names"])]
             model._places.append(places[0])
         return model
 
@@ -139,15 +151,20 @@ class ScriptModule(Module):
             _trees.match(tree, given[name] if name in given else kwargs[name], name, tensors)
         return tensors
 
-    def _run(self, inputs: list[Tensor]) -> list[Tensor]:
-        weights, native = list(self._weights()), self._trace.native
+    def _state(self) -> list[Tensor]:
+        """The weights that a call writes to."""
+        weights = list(self._weights())
+        return [weights[place] for place in self._trace.state_places]
+
+    def _run(self, inputs: list[Tensor], native: _C.Model | None = None) -> list[Tensor]:
+        weights, native = list(self._weights()), native or self._trace.native
         notes = self._trace.notes["weights"]
         own = (weight for weight, note in zip(weights, notes, strict=True) if note["kind"] != "constant")
         device = next((tensor.device for group in (own, inputs, weights) for tensor in group), "cpu")
         if (recorder := _C.recorder()) is not None:
             from rushlight.jit._tracing import inline
 
-            return inline(recorder, self._trace.native, weights, inputs, device)
+            return inline(recorder, native, weights, inputs, device)
         if not (self._trace.notes["custom_backward"] and _C.is_grad_enabled()):
             return native.run(weights, inputs, device)
         with no_grad():
@@ -156,7 +173,13 @@ class ScriptModule(Module):
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the graph."""
-        return _trees.build(self._trace.notes["outputs"], iter(self._run(self._inputs(args, kwargs))))
+        trace = self._trace
+        outputs = self._run(self._inputs(args, kwargs), trace.with_state if trace.state_places else None)
+        if trace.state_places:
+            with no_grad():
+                for tensor, last in zip(self._state(), outputs[-len(trace.state_places) :], strict=True):
+                    tensor.copy_(last)
+        return _trees.build(trace.notes["outputs"], iter(outputs))
 
     @property
     def graph(self) -> str:
@@ -235,7 +258,7 @@ def _check_notes(trace: _Trace) -> None:
     notes = trace.notes
     for trees, names in zip((list(notes["inputs"].values()), [notes["outputs"]]), trace.port_names, strict=True):
         leaves = repeat(_Placeholder(), len(names))
-        _trees.build({"items": trees}, leaves)
+        _trees.build({"items": trees}, leaves, registered=False)
         if next(leaves, None) is not None:
             raise ValueError("they leave out a tensor")
     if not {"name", "random", "custom_backward"} <= notes.keys():

@@ -13,6 +13,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Size, Tensor
+from rushlight.autograd import no_grad
 from rushlight.jit import _arguments
 from rushlight.jit._arguments import Parameter, values_in
 from rushlight.jit._graph import Step, changed_values, is_random, uses_dropout
@@ -24,8 +25,9 @@ from rushlight.jit._values import (
     TracerWarning,
     Value,
     Weight,
-    asked_by_a_layer,
+    asked_by_the_user,
     dtype_name,
+    escaped,
     lasting_copy,
     paused,
     printable,
@@ -89,10 +91,7 @@ class Recorder:
 
     def line(self) -> str:
         """The user's line, without its folder, and the layer that is running."""
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_code is not Module.__call__.__code__:
-            frame = frame.f_back
-        layer = frame and self._layer_names.get(id(frame.f_locals["self"]))
+        layer = self._layer_names.get(id(_running_layer()))
         return _place_of(user_frame()[0]) + printable(f" in layer {layer}" if layer else "")
 
     def warn(self, message: str) -> None:
@@ -128,7 +127,7 @@ class Recorder:
     def add_weight(self, tensor: Tensor, name: str | None, kind: str) -> Weight:
         if tensor.is_sparse:
             raise self.refusal("a sparse weight or constant: store its indices and values, or call to_dense()")
-        name = printable(name or f"_constant{len(self.weights)}")
+        name = escaped(name or f"_constant{len(self.weights)}")
         # A parameter stays the module's own, so that training either model trains both.
         is_shared = kind != "constant" or isinstance(tensor, Trained)
         value = self.define(tensor, name, Source.WEIGHTS if is_shared else Source.CONSTANTS)
@@ -224,7 +223,7 @@ class Recorder:
         advice = "Call model.eval() before tracing"
         if uses_dropout(step):
             self.warn(f"dropout is in training mode, so the traced model gives random results. {advice}")
-        elif is_random(step) and asked_by_a_layer(("nn/",)):
+        elif is_random(step) and not asked_by_the_user() and getattr(_running_layer(), "training", False):
             self.warn(f"a layer draws random numbers, as dropout does in training mode. {advice}")
         elif step.op == "batch_norm" and step.args["training"] and step.args["running_mean"] is not None:
             self.warn(f"batch norm is in training mode, so a sample's result depends on its batch. {advice}")
@@ -237,15 +236,23 @@ class Recorder:
         for weight in value.memory.weights:
             if not weight.written:
                 weight.written = True
-                weight.tensor = lasting_copy(weight.tensor).requires_grad_(weight.tensor.requires_grad)
+                weight.before = lasting_copy(weight.tensor).requires_grad_(weight.tensor.requires_grad)
                 if not weight.is_local and not weight.name.endswith(_STATISTICS):
-                    self.warn_of_state(weight)
+                    self.warn(
+                        f"the model changes {weight.name}. In Python the traced model does so too, but in ONNX and in "
+                        "the runtime each call starts from the saved value. There, pass state in and out"
+                    )
 
-    def warn_of_state(self, weight: Weight) -> None:
-        self.warn(
-            f"the model changes {weight.name}. A traced model keeps no state, so each call starts from the value "
-            "before the trace. Pass state in as an input, and return the new state"
-        )
+    def undo_writes(self) -> None:
+        """Gives the weights that the model wrote to their values from before the trace."""
+        for weight in self.weights:
+            if weight.before is None:
+                continue
+            if weight.tensor.shape == weight.before.shape and not weight.is_local:
+                with no_grad():
+                    weight.tensor.copy_(weight.before)
+            else:
+                weight.tensor, weight.is_local = weight.before, True
 
     def note_write(self, value: Value, source: Source) -> None:
         assert value.memory is not None
@@ -366,7 +373,8 @@ class Recorder:
     def arithmetic(self, operator: str, result: Any, *operands: Any) -> Symbol:
         stored = {name: _arguments.number(self, operand) for name, operand in zip("ab", operands, strict=False)}
         step = self.step("graph.binary" if len(operands) == 2 else "graph.unary", operator=operator, **stored)
-        text = f"{'' if len(operands) == 2 else operator}({f' {operator} '.join(map(self._text, operands))})"
+        texts = map(self._text, operands)
+        text = f"{operator}({', '.join(texts)})" if operator.isalpha() else f"({f' {operator} '.join(texts)})"
         from_values = any(isinstance(operand, Symbol) and operand._from_values for operand in operands)
         return self._number(step, text, result, from_values)
 
@@ -383,8 +391,8 @@ class Recorder:
         self.steps.append(self.step("graph.require", a=a._value, relation=relation, b=other, holds=holds, what=what))
         if relation == "==" and holds and not isinstance(other, Value) and a._value in self._size_of:
             self.fixed_sizes.add(self._size_of[a._value])
-        # A layer branches on values only to refuse bad ones, and so does the guard.
-        if warn and (_follows_inputs(a) or _follows_inputs(b)) and not asked_by_a_layer():
+        # The library branches on values only to refuse bad ones, and so does the guard.
+        if warn and (_follows_inputs(a) or _follows_inputs(b)) and asked_by_the_user():
             self.warn(f"a branch on a tensor's value is fixed in the trace. {_GUARDED} it goes the other way")
 
     def fix(self, number: Symbol) -> None:
@@ -425,7 +433,7 @@ class Recorder:
 
     def read_address(self, tensor: Tensor) -> None:
         value = self._find(tensor)
-        if value is not None and value.source == Source.INPUTS and not asked_by_a_layer(("",)):
+        if value is not None and value.source == Source.INPUTS and asked_by_the_user():
             self.warn("what is read or written through data_ptr() is not in the trace")
 
     def read(self, tensor: Tensor, how: str) -> None:
@@ -437,6 +445,13 @@ class Recorder:
         self.steps.append(self.step("graph.require_values", input=value, expected=expected, what=value.text))
         if value.source == Source.INPUTS:
             self.warn(f"{how} reads a tensor's values, so they are fixed in the trace. {_GUARDED} they differ")
+
+
+def _running_layer() -> Module | None:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code is not Module.__call__.__code__:
+        frame = frame.f_back
+    return None if frame is None else frame.f_locals["self"]
 
 
 def _place_of(frame: FrameType) -> str:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
+import sys
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -43,6 +44,15 @@ class Symbol:
             recorder.fix(self)
         return self._number
 
+    def _extreme(self, name: str, a: Any, b: Any) -> Any:
+        """`min(a, b)` or `max(a, b)`, of which this is one."""
+        function, recorder = min if name == "min" else max, self._active()
+        if recorder is None or not (_is_recordable(a) and _is_recordable(b)):
+            return function(a, b)
+        result = function(plain(a), plain(b))
+        is_float = isinstance(a, float) or isinstance(b, float)
+        return recorder.arithmetic(name, float(result) if is_float else int(result), a, b)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self._number, name):
             raise AttributeError(f"{type(self._number).__name__!r} object has no attribute {name!r}")
@@ -58,6 +68,9 @@ class Symbol:
         return float(self._fixed())
 
     def __hash__(self) -> int:
+        # einops keeps its plans by shape, and does without them for sizes that have no hash.
+        if self._active() and sys._getframe(1).f_globals.get("__name__") == "einops.einops":
+            raise TypeError("a size has no hash in a trace")
         return hash(self._fixed())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:

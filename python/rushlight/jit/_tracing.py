@@ -14,7 +14,7 @@ from rushlight.jit import _graph, _trees
 from rushlight.jit._module import ScriptModule
 from rushlight.jit._recorder import Recorder
 from rushlight.jit._symbols import Symbol, plain
-from rushlight.jit._values import Source, Value, Weight, lasting_copy, paused, printable
+from rushlight.jit._values import Source, Value, Weight, escaped, lasting_copy, paused, printable
 from rushlight.nn import Module
 
 
@@ -39,12 +39,15 @@ def _argument_names(function: Callable[..., Any], count: int, taken: Iterable[st
     return names + [next(spare) for _ in range(count - len(names))]
 
 
+def _tensors_of(module: Module) -> dict[str, Any]:
+    return {**module._parameters, **module._buffers, **vars(module)}
+
+
 def _add_members(recorder: Recorder, root: Module) -> list[tuple[str, Module, str, Tensor, Weight]]:
     """Gives the recorder the names of a module's tensors, and answers where each one is."""
     members, seen = [], dict[int, Weight]()
     for prefix, module in root.named_modules(remove_duplicate=False):
-        tensors = {**module._parameters, **module._buffers, **vars(module)}
-        for name, tensor in tensors.items():
+        for name, tensor in _tensors_of(module).items():
             if not isinstance(tensor, Tensor) or tensor.closed or tensor.is_sparse:
                 continue
             is_buffer = name in module._buffers and name not in module._non_persistent_buffers_set
@@ -55,10 +58,10 @@ def _add_members(recorder: Recorder, root: Module) -> list[tuple[str, Module, st
             elif kind != "constant":
                 weight = seen[id(tensor)]
                 if weight.kind == "constant":
-                    weight.name, weight.kind, weight.tensor = printable(path), kind, tensor
+                    weight.name, weight.kind, weight.tensor = escaped(path), kind, tensor
                 else:
-                    weight.other_names.append(printable(path))
-            members.append((printable(prefix), module, name, tensor, seen[id(tensor)]))
+                    weight.other_names.append(escaped(path))
+            members.append((escaped(prefix), module, name, tensor, seen[id(tensor)]))
     return members
 
 
@@ -113,6 +116,9 @@ def _record(
     if any(tensor.is_sparse for tensor in tensors):
         raise recorder.refusal("a sparse output: call to_dense()")
     outputs = {printable(name): recorder.value_of(tensor) for name, tensor in zip(results, tensors, strict=True)}
+    if any(weight.written for weight in recorder.weights):
+        tensors = _copies(tensors)  # one may be a view of what is put back
+        recorder.undo_writes()
     notes = {
         "name": getattr(function, "__name__", type(function).__name__),
         "training": root.training,
@@ -123,8 +129,11 @@ def _record(
     source, weights = _graph.as_json(recorder, examples, outputs, notes)
     used = {value for step in recorder.steps for value in _graph.values_in(step.args)}
     for _, module, name, tensor, weight in members:
-        if weight.value in used and (module._parameters | module._buffers | vars(module)).get(name) is not tensor:
-            recorder.warn_of_state(weight)
+        if weight.value in used and not weight.written and _tensors_of(module).get(name) is not tensor:
+            recorder.warn(
+                f"the model changes {weight.name} by assigning another tensor, which a trace leaves out. Write to it "
+                "in place, or pass state in as an input and return the new state"
+            )
     return ScriptModule._of(_C.Model(source), weights, examples), tensors
 
 
@@ -184,10 +193,14 @@ def trace(
                 args, kwargs = ((), dict(other)) if by_name else (_as_arguments(other), {})
                 found = model._run(_copies(model._inputs(args, kwargs)))
                 wanted: dict[str, Any] = {}
+                state = model._state()
+                before = _copies(state)
                 _trees.flatten(func(*args, **kwargs), "output", wanted)
                 traced: dict[str, Any] = {}
                 _trees.flatten(_trees.build(model._trace.notes["outputs"], iter(found)), "output", traced)
                 _compare(list(traced.values()), list(wanted.values()), check_tolerance, f"check_inputs[{place}]")
+                for tensor, values in zip(state, before, strict=True):
+                    tensor.copy_(values)
     return model
 
 

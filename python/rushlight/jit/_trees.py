@@ -4,17 +4,59 @@ from __future__ import annotations
 
 from collections import namedtuple
 from collections.abc import Iterator, Mapping, MutableMapping
+from contextlib import suppress
 from copy import copy
 from functools import cache
 from typing import Any
 
 from rushlight._C import Tensor
 from rushlight.jit._symbols import Symbol
+from rushlight.utils import _pytree
+from rushlight.utils._pytree._spec import dumped_node, loaded_node
 
 # "tensor", "number" (a 0-dim tensor that Python gets as a number), or an object with one of the keys below.
 Tree = Any
 
 _DEEPEST = 24
+
+
+def _like_mapping(items: Any, model: Any) -> Any:
+    result = copy(model) if isinstance(model, MutableMapping) else {}
+    result.update(zip(model, items, strict=True))
+    return result
+
+
+# Tracing also opens the mappings and sequences that nobody registered.
+_MAPPING = _pytree.NodeDef(Mapping, lambda node: (list(node.values()), node), _like_mapping, None)
+_SEQUENCE = _pytree.NodeDef(tuple, lambda node: (list(node), type(node)), lambda items, cls: cls(items), None)
+
+
+def _node_of(value: Any) -> _pytree.NodeDef | None:
+    other = _MAPPING if isinstance(value, Mapping) else _SEQUENCE if isinstance(value, tuple | list) else None
+    return _pytree.SUPPORTED_NODES.get(_pytree._get_node_type(value), other)
+
+
+def _opened(value: Any, node: _pytree.NodeDef) -> tuple[dict[str, Any], list[Any], list[Any]]:
+    """What a tree says of a container, its children's names, and its children."""
+    items, context = node.flatten_fn(value)
+    keys: list[Any] = list(range(len(items)))
+    tree: dict[str, Any]
+    if isinstance(value, Mapping) and len(value) == len(items) and all(type(key) in (str, int) for key in value):
+        keys = list(value)
+        tree = {"keys": keys}
+    elif isinstance(value, tuple | list) and not hasattr(value, "_fields"):
+        tree = {"list": True} if isinstance(value, list) else {}
+    else:
+        if node.flatten_with_keys_fn is not None:
+            keys = [str(key).strip(".[]'") for key, _ in node.flatten_with_keys_fn(value)[0]]
+        tree = {"fields": [str(key) for key in keys], "class": type(value).__name__}
+        if not isinstance(value, tuple):
+            tree["fixed"] = repr(context)
+    if node.type is type(value) and node.type not in (tuple, list, dict):
+        # A class that cannot be stored comes back as a dictionary or a named tuple.
+        with suppress(NotImplementedError, TypeError):
+            tree["node"] = dumped_node(node.type, context)
+    return tree, keys, items
 
 
 def flatten(value: Any, name: str, leaves: dict[str, Any], depth: int = 0) -> Tree:
@@ -28,18 +70,13 @@ def flatten(value: Any, name: str, leaves: dict[str, Any], depth: int = 0) -> Tr
         return {"float": repr(float(value))} if isinstance(value, float) else {"value": value}
     if depth == _DEEPEST:
         raise ValueError(f"jit.trace: the inputs and outputs may be nested {_DEEPEST} deep at most")
-    if isinstance(value, Mapping) and all(type(key) in (str, int) for key in value):
-        keys, items = list(value), list(value.values())
-        tree: Tree = {"keys": keys}
-    elif isinstance(value, tuple | list):
-        keys, items = list(getattr(value, "_fields", range(len(value)))), list(value)
-        tree = {"fields": keys, "class": type(value).__name__} if hasattr(value, "_fields") else {}
-        tree |= {"list": True} if isinstance(value, list) else {}
-    else:
+    node = _node_of(value)
+    if node is None or (isinstance(value, Mapping) and not all(type(key) in (str, int) for key in value)):
         raise TypeError(
             f"jit.trace: {name} is a {type(value).__name__}. Inputs and outputs are tensors, numbers, text and None, "
-            "in tuples, lists and dictionaries"
+            "in tuples, lists, dictionaries and the classes that utils._pytree knows"
         )
+    tree, keys, items = _opened(value, node)
     parts = [flatten(item, f"{name}.{key}", leaves, depth + 1) for key, item in zip(keys, items, strict=True)]
     return {**tree, "items": parts}
 
@@ -49,13 +86,16 @@ def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
     return namedtuple(name if name.isidentifier() else "Result", fields, rename=True)
 
 
-def build(tree: Tree, tensors: Iterator[Any]) -> Any:
-    """The opposite of `flatten`."""
+def build(tree: Tree, tensors: Iterator[Any], registered: bool = True) -> Any:
+    """The opposite of `flatten`. Without `registered`, it makes only Python's own containers."""
     if isinstance(tree, str):
         return next(tensors) if tree == "tensor" else next(tensors).item()
     if "items" not in tree:
         return float(tree["float"]) if "float" in tree else tree["value"]
-    items = [build(item, tensors) for item in tree["items"]]
+    items = [build(item, tensors, registered) for item in tree["items"]]
+    if registered and "node" in tree and tree["node"]["type"] in _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
+        kind, context = loaded_node(tree["node"])
+        return _pytree.SUPPORTED_NODES[kind].unflatten_fn(items, context)
     if "keys" in tree:
         return dict(zip(tree["keys"], items, strict=True))
     if "fields" in tree:
@@ -65,14 +105,10 @@ def build(tree: Tree, tensors: Iterator[Any]) -> Any:
 
 def with_tensors(value: Any, tensors: Iterator[Tensor]) -> Any:
     """An example with other tensors, in containers of its own classes."""
-    if isinstance(value, Mapping):
-        result = copy(value) if isinstance(value, MutableMapping) else {}
-        result.update({key: with_tensors(item, tensors) for key, item in value.items()})
-        return result
-    if isinstance(value, tuple | list):
-        items = [with_tensors(item, tensors) for item in value]
-        return getattr(value, "_make", type(value))(items)
-    return next(tensors) if isinstance(value, Tensor) else value
+    if (node := _node_of(value)) is None:
+        return next(tensors) if isinstance(value, Tensor) else value
+    items, context = node.flatten_fn(value)
+    return node.unflatten_fn([with_tensors(item, tensors) for item in items], context)
 
 
 def match(tree: Tree, value: Any, name: str, tensors: list[Tensor]) -> None:
@@ -86,6 +122,13 @@ def match(tree: Tree, value: Any, name: str, tensors: list[Tensor]) -> None:
         if not isinstance(value, type(traced)) or (value != traced and repr(value) != repr(traced)):
             found = "a tensor" if isinstance(value, Tensor) else repr(value)
             raise RuntimeError(f"the trace fixed the input '{name}' at {traced!r}, and it is {found}")
+    elif "fixed" in tree:
+        node = _node_of(value)
+        items, context = ([], None) if node is None else node.flatten_fn(value)
+        if (type(value).__name__, repr(context), len(items)) != (tree["class"], tree["fixed"], len(tree["items"])):
+            raise TypeError(f"the input '{name}' must be a {tree['class']} of {tree['fields']}, like the example")
+        for key, part, item in zip(tree["fields"], tree["items"], items, strict=True):
+            match(part, item, f"{name}.{key}", tensors)
     else:
         keys = tree.get("keys", range(len(tree["items"])))
         if "keys" in tree and not (isinstance(value, Mapping) and set(value) == set(keys)):

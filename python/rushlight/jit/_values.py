@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import re
 import sys
 import weakref
 from collections.abc import Iterator
@@ -14,8 +14,8 @@ from types import FrameType
 from rushlight import _C
 from rushlight._C import Tensor
 
-_OWN_FOLDER = os.path.dirname(__file__) + os.sep
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+# What a graph's text cannot hold, and the backslash that stands for it.
+_NEEDS_ESCAPE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\\]")
 
 
 class TracerWarning(UserWarning):
@@ -76,6 +76,8 @@ class Weight:
     value: Value
     other_names: list[str] = field(default_factory=list)
     written: bool = False
+    # Its values before the first write.
+    before: Tensor | None = None
     # The traced code makes it anew in each call.
     is_local: bool = False
 
@@ -100,13 +102,12 @@ def paused(wanted: bool = True) -> Iterator[None]:
         _C.pause_recorder(before)
 
 
-def asked_by_a_layer(places: tuple[str, ...] = ("nn/", "distributions/", "_ops/_common.py")) -> bool:
-    """Whether the code that called into the recorder is one of this library's layers, or their checks."""
+def asked_by_the_user() -> bool:
+    """Whether the user's own line called into the recorder. It decides on warnings, and never on what is recorded."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename.startswith(_OWN_FOLDER):
+    while frame is not None and str(frame.f_globals.get("__name__")).startswith("rushlight.jit."):
         frame = frame.f_back
-    folders = tuple(os.path.join(_PACKAGE, *place.split("/")) for place in places)
-    return frame is not None and frame.f_code.co_filename.startswith(folders)
+    return frame is None or not str(frame.f_globals.get("__name__")).startswith("rushlight.")
 
 
 def user_frame() -> tuple[FrameType, int]:
@@ -125,6 +126,15 @@ def lasting_copy(tensor: Tensor) -> Tensor:
 def printable(text: str) -> str:
     """The text as a graph may hold it."""
     return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def escaped(name: str) -> str:
+    """A weight's or a module's name as a graph holds it."""
+    return _NEEDS_ESCAPE.sub(lambda found: f"\\u{ord(found[0]):04x}", name)
+
+
+def unescaped(name: str) -> str:
+    return re.sub(r"\\u([0-9a-f]{4})", lambda found: chr(int(found[1], 16)), name)
 
 
 def dtype_name(dtype: _C.dtype) -> str:

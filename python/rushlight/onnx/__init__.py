@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from enum import Enum
+from enum import Enum, IntEnum
 from typing import IO, Any
 
 from rushlight import _frames, _missing, jit
@@ -14,14 +14,14 @@ from rushlight._atomic import replacing
 from rushlight.autograd import no_grad
 from rushlight.nn import Module
 
-__all__ = ["TrainingMode", "export", "is_in_onnx_export"]
+__all__ = ["OperatorExportTypes", "TensorProtoDataType", "TrainingMode", "export", "is_in_onnx_export"]
 
 _OLDEST_OPSET, _USUAL_OPSET = 14, 18
 # Protocol buffers end at 2 GiB.
 _LARGEST_WEIGHTS = (2 << 30) - (64 << 20)
 # PyTorch's options that choose among its own exporters and passes.
 _WITHOUT_EFFECT = frozenset(
-    """do_constant_folding dynamo optimize report profile fallback keep_initializers_as_inputs operator_export_type
+    """do_constant_folding dynamo optimize report profile fallback operator_export_type custom_opsets
     export_modules_as_functions autograd_inlining external_data dump_exported_program artifacts_dir""".split()
 )
 _thread = threading.local()
@@ -33,6 +33,23 @@ class TrainingMode(Enum):
     EVAL = 0
     PRESERVE = 1
     TRAINING = 2
+
+
+class OperatorExportTypes(Enum):
+    """PyTorch's choices for operations that ONNX lacks. `export` takes each, and writes only ONNX's own operators."""
+
+    ONNX = 0
+    ONNX_ATEN = 1
+    ONNX_ATEN_FALLBACK = 2
+    ONNX_FALLTHROUGH = 3
+
+
+class TensorProtoDataType(IntEnum):
+    """ONNX's numbers for dtypes."""
+
+    UNDEFINED, FLOAT, UINT8, INT8, UINT16, INT16, INT32, INT64, STRING, BOOL, FLOAT16, DOUBLE = range(12)
+    UINT32, UINT64, COMPLEX64, COMPLEX128, BFLOAT16 = range(12, 17)
+    FLOAT8E4M3FN, FLOAT8E4M3FNUZ, FLOAT8E5M2, FLOAT8E5M2FNUZ = range(17, 21)
 
 
 def is_in_onnx_export() -> bool:
@@ -55,9 +72,9 @@ def _exporting(model: object, mode: TrainingMode) -> Iterator[None]:
             module.training = training
 
 
-def _names(given: Sequence[str] | None, own: list[str], what: str) -> list[str]:
-    if isinstance(given, str) or len(given or ()) > len(own):
-        raise ValueError(f"onnx.export: {what} must be a list of at most {len(own)} names, not {given!r}")
+def _names(given: Sequence[str] | None, own: list[str], what: str, spare: int = 0) -> list[str]:
+    if isinstance(given, str) or len(given or ()) > len(own) + spare:
+        raise ValueError(f"onnx.export: {what} must be a list of at most {len(own) + spare} names, not {given!r}")
     return [*(given or ()), *own[len(given or ()) :]]
 
 
@@ -71,7 +88,7 @@ def _labels(name: str, axes: Any) -> dict[int, str]:
 
 def _axes_of_shapes(shapes: Any, own_names: list[str], names: list[str]) -> dict[str, Any]:
     """`dynamic_shapes`, which goes by the model's arguments and has None for a static axis, as `dynamic_axes`."""
-    renamed = dict(zip(own_names, names, strict=True))
+    renamed = dict(zip(own_names, names, strict=False))
     pairs = shapes.items() if isinstance(shapes, Mapping) else zip(names, shapes, strict=False)
     axes = {}
     for name, dims in pairs:
@@ -95,13 +112,15 @@ def export(
     opset_version: int | None = None,
     dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
     dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
-    training: TrainingMode = TrainingMode.EVAL,
+    training: TrainingMode | bool | None = TrainingMode.EVAL,
+    keep_initializers_as_inputs: bool | None = None,
     **options: Any,
 ) -> Any:
     """Traces `model` on `args`, in eval mode, writes it to the path or file `f`, and returns the `onnx.ModelProto`.
 
     Sizes are those of the example, except for `dynamic_axes`, such as `{"x": {0: "batch"}}`. Inputs are named after
-    the model's arguments and outputs `output`, unless `input_names` and `output_names` say otherwise.
+    the model's arguments and outputs `output`, unless `input_names` and `output_names` say otherwise. Further
+    `input_names` go to the weights.
     """
     try:
         import onnx
@@ -124,18 +143,21 @@ def export(
     args = args if isinstance(args, tuple) else (args,)
     if kwargs is None and len(args) > 1 and isinstance(args[-1], dict):
         args, kwargs = args[:-1], args[-1]
+    if not isinstance(training, TrainingMode):
+        training = TrainingMode.TRAINING if training else TrainingMode.EVAL
     with _exporting(model, training):
         traced = jit.trace(model, args, example_kwarg_inputs=kwargs)
 
     own_inputs, own_outputs = traced._trace.port_names
-    inputs, outputs = _names(input_names, own_inputs, "input_names"), _names(output_names, own_outputs, "output_names")
+    inputs = _names(input_names, own_inputs, "input_names", spare=len(traced.state_dict()))
+    outputs = _names(output_names, own_outputs, "output_names")
     if len({*inputs, *outputs}) < len(inputs + outputs):
         raise ValueError(f"onnx.export: the inputs {inputs} and the outputs {outputs} must have different names")
     wanted = {**_axes_of_shapes(dynamic_shapes or (), own_inputs, inputs), **(dynamic_axes or {})}
     if unknown := wanted.keys() - {*inputs, *outputs}:
         raise ValueError(f"onnx.export: {min(unknown)!r} is to have dynamic axes, but is not among {inputs + outputs}")
     axes = {name: _labels(name, own) for name, own in wanted.items()}
-    result = convert(traced, inputs, outputs, axes, opset, export_params)
+    result = convert(traced, inputs, outputs, axes, opset, export_params, bool(keep_initializers_as_inputs))
     if verbose:
         print(traced.graph)
     if f is not None:

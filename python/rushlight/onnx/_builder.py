@@ -34,6 +34,8 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "//": operator.floordiv,
     "%": operator.mod,
     "**": operator.pow,
+    "min": min,
+    "max": max,
     "==": operator.eq,
     "<": operator.lt,
     "<=": operator.le,
@@ -41,7 +43,7 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
 }
 _NODES = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div", "**": "Pow", "==": "Equal", "<": "Less", ">": "Greater"}
-_NODES |= {"<=": "LessOrEqual", ">=": "GreaterOrEqual"}
+_NODES |= {"<=": "LessOrEqual", ">=": "GreaterOrEqual", "min": "Min", "max": "Max"}
 
 
 class Unsupported(Exception):
@@ -109,8 +111,8 @@ class Builder:
         self._taken.add(name)
         return name
 
-    def array(self, values: numpy.ndarray[Any, Any], dtype: str, name: str) -> Term:
-        name = self.fresh_name(name)
+    def array(self, values: numpy.ndarray[Any, Any], dtype: str, name: str, is_reserved: bool = False) -> Term:
+        name = name if is_reserved else self.fresh_name(name)
         self.constants[name] = numpy_helper.from_array(values, name)
         return Term(name, dtype, values.shape)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +16,9 @@ from onnx import helper
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.jit import ScriptModule
+from rushlight.jit._arguments import values_in
 from rushlight.jit._graph import Step, changed_values, steps_of
+from rushlight.jit._values import Source, Value
 from rushlight.onnx import _arithmetic, _layers, _shapes  # noqa: F401  # they fill RULES
 from rushlight.onnx._builder import RULES, TYPES, Builder, Term, Unsupported
 
@@ -25,6 +28,15 @@ _ALONG_A_DIMENSION = frozenset(
     """softmax log_softmax cumsum topk sort argsort gather scatter scatter_add scatter_combine index_select
     unfold""".split()
 )
+# The kernels compute on 16-bit floats in float32, and round once. So does every rule except those of `_shapes`, which
+# move values, plain arithmetic on two tensors, and these, which are exact or which runtimes sum in float32.
+_STAY_IN_16_BITS = re.compile(
+    r"""graph\..*|(max|adaptive_max)_pool.d|conv(_transpose)?.d|linear|matmul|b?mm|recurrent|relu|neg|abs|eq|ne|[lg][te]
+    |where|masked_fill|(arg|a)?(max|min)|topk|(arg)?sort|searchsorted|any|all|(feature_)?dropout|embedding|write_back
+    |(empty|zeros|ones|full|randn?)(_like)?|zero|fill|copy|arange""",
+    re.VERBOSE,
+)
+_HALF_TYPES = ("float16", "bfloat16")
 _TEXT = ("what", "operator", "relation")
 
 Axes = Mapping[str, Mapping[int, str]]
@@ -100,6 +112,9 @@ class _Converter:
         is_lifted = name in _ALONG_A_DIMENSION and not arguments["input"].rank
         if is_lifted:
             arguments = {key: _as_vector(g, item) for key, item in arguments.items()}
+        if _needs_float32(name, arguments):
+            arguments = {key: _widened(g, item) for key, item in arguments.items()}
+            g.dtype = "float32" if g.dtype in _HALF_TYPES else g.dtype
         results = RULES[name](g, **arguments)
         results = [] if results is None else results if isinstance(results, list) else [results]
         return (
@@ -147,6 +162,24 @@ class _Converter:
             self.write(target, result)
 
 
+def _needs_float32(name: str, arguments: dict[str, Any]) -> bool:
+    if name in ("add", "sub", "mul", "div", "maximum", "minimum"):
+        a, b, *settings = arguments.values()
+        are_alike = isinstance(a, Term) and isinstance(b, Term) and a.dtype == b.dtype
+        return not are_alike or any(setting is not None for setting in settings)
+    if getattr(RULES[name], "func", RULES[name]).__module__ == _shapes.__name__:
+        return bool(name == "scatter_add" or arguments.get("reduce") or arguments.get("accumulate"))
+    return not _STAY_IN_16_BITS.fullmatch(name)
+
+
+def _widened(g: Builder, item: Any) -> Any:
+    if not isinstance(item, Term) or item.dtype not in _HALF_TYPES:
+        return item
+    wide = replace(g.cast(item, "float32"), dims=item.dims)
+    g.example_shapes[wide.name] = g.example_shapes.get(item.name, [])
+    return wide
+
+
 def _as_vector(g: Builder, item: Any) -> Any:
     return g.reshape(item, [1]) if isinstance(item, Term) and not item.is_number and not item.rank else item
 
@@ -178,17 +211,36 @@ def _value_info(term: Term) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(term.name, TYPES[term.dtype], term.dims)
 
 
+def _read_members(graph: dict[str, Any]) -> list[int]:
+    """The places of the parameters and buffers that some step reads."""
+    values = [Value("", Source.WEIGHTS) for _ in graph["inputs"] + graph["weights"]]
+    weights, read = values[len(graph["inputs"]) :], set[Value]()
+    for step in steps_of(graph, values):
+        read.update(values_in(step.args))
+        values += [Value("", Source.INPUTS) for _ in step.results]
+    notes = graph["notes"]["weights"]
+    return [place for place, value in enumerate(weights) if value in read and notes[place]["kind"] != "constant"]
+
+
 def convert(
-    traced: ScriptModule, input_names: list[str], output_names: list[str], axes: Axes, opset: int, with_weights: bool
+    traced: ScriptModule,
+    input_names: list[str],
+    output_names: list[str],
+    axes: Axes,
+    opset: int,
+    with_weights: bool,
+    weights_are_inputs: bool,
 ) -> onnx.ModelProto:
+    """Names beyond the inputs' go to the weights that the graph reads, in the order of the `state_dict`."""
     graph, g = json.loads(traced._trace.native.source), Builder(opset, input_names + output_names)
     converter = _Converter(g)
     inputs = [
-        _declared(name, port, port["shape"], axes) for name, port in zip(input_names, graph["inputs"], strict=True)
+        _declared(name, port, port["shape"], axes) for name, port in zip(input_names, graph["inputs"], strict=False)
     ]
+    given_names = dict(zip(_read_members(graph), input_names[len(inputs) :], strict=False))
     weights = [
-        g.array(_array(tensor), port["dtype"], port["name"])
-        for port, tensor in zip(graph["weights"], traced._weights(), strict=True)
+        g.array(_array(tensor), port["dtype"], given_names.get(place, port["name"]), is_reserved=place in given_names)
+        for place, (port, tensor) in enumerate(zip(graph["weights"], traced._weights(), strict=True))
     ]
     ports = graph["inputs"] + graph["weights"]
     values: list[Any] = [_Held(term, port["shape"]) for term, port in zip(inputs + weights, ports, strict=True)]
@@ -217,7 +269,7 @@ def convert(
         if needed.intersection(node.output):
             needed.update(node.input)
             nodes.append(node)
-    if not with_weights:
+    if weights_are_inputs or not with_weights:
         notes = graph["notes"]["weights"]
         given = [
             term
@@ -225,7 +277,8 @@ def convert(
             if note["kind"] != "constant" and term.name in needed
         ]
         inputs += given
-        needed -= {term.name for term in given}
+        if not with_weights:
+            needed -= {term.name for term in given}
     made = helper.make_graph(
         nodes[::-1], graph["notes"]["name"], [*map(_value_info, inputs)], [*map(_value_info, outputs)]
     )

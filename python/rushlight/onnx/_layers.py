@@ -59,6 +59,24 @@ def _resample(g: Builder, input: Term, dim: int, taps: Term, weights: Term) -> T
     return g.reduce("ReduceSum", g("Mul", g("Gather", input, taps, axis=dim), factors), [dim], False)
 
 
+@rule("resample_dims")
+def _resample_dims(
+    g: Builder, input: Term, dims: list[int], taps: list[Term], weights: list[Term], skip_equal: bool
+) -> Term:
+    x, passes = input, list(zip(dims, taps, weights, strict=True))
+    shrinks = math.prod(g.traced_shape) < math.prod(g.example_shapes[input.name])
+    for dim, own_taps, own_weights in passes if shrinks else passes[::-1]:
+        count, length = g.sizes(own_taps)
+        skips = skip_equal and g.number("==", g.size(x, dim), length)
+        if isinstance(skips, Term):
+            first = g.cast(g("Equal", g("Unsqueeze", g.count_to(count), [1]), 0), own_weights.dtype)
+            own_taps = replace(g("Where", skips, g.count_to(length), own_taps), dims=own_taps.dims)
+            own_weights = replace(g("Where", skips, first, own_weights), dims=own_weights.dims)
+        if skips is not True:
+            x = _resample(g, x, dim, own_taps, own_weights)
+    return x
+
+
 def _each(setting: list[int], rank: int) -> list[int]:
     return list(known(setting, "window")) * (rank // len(setting))
 
@@ -98,7 +116,15 @@ def _convolve(
     operands = [input, weight] if bias is None else [input, weight, bias]
     if output_padding is None:
         return g("Conv", *operands, **settings)
-    return g("ConvTranspose", *operands, output_padding=_each(output_padding, rank), **settings)
+    if not any(isinstance(extra, Term) for extra in output_padding):
+        return g("ConvTranspose", *operands, output_padding=_each(output_padding, rank), **settings)
+    # ONNX takes only a fixed amount, so this adds the most that a stride allows, and cuts off the rest.
+    most = [step - 1 for step in settings["strides"]]
+    result = g("ConvTranspose", *operands, output_padding=most, **settings)
+    for dim, (extra, added) in enumerate(zip(output_padding * (rank // len(output_padding)), most, strict=True), 2):
+        g.require(g.number("<=", extra, added), "output_padding is less than the stride")
+        result = g.slice(result, dim, 0, g.number("+", g.size(result, dim), g.number("-", extra, added)))
+    return result
 
 
 def _pool(
@@ -117,8 +143,20 @@ def _pool(
 ) -> Any:
     if (return_indices and ceil_mode) or divisor_override is not None:
         raise Unsupported("pooling with divisor_override, or with both return_indices and ceil_mode")
-    kernel, pads, gaps = _each(kernel_size, rank), _each(padding, rank), _each(dilation or [1], rank)
-    strides = _each(stride, rank) if stride else kernel
+    pads, gaps = _each(padding, rank), _each(dilation or [1], rank)
+    kernel = kernel_size * (rank // len(kernel_size))
+    strides = stride * (rank // len(stride)) if stride else list(kernel)
+    # A window that follows a dynamic size, as in `avg_pool2d(x, x.shape[2:])`, is a reduction if it spans the input.
+    for dim, taps in enumerate(kernel):
+        if (
+            isinstance(taps, Term)
+            and not (pads[dim] or gaps[dim] > 1 or return_indices)
+            and g.traced_shape[dim - rank] == 1
+        ):
+            g.require(g.number("==", taps, g.size(input, dim + 2)), "a window of dynamic size spans its input")
+            input = g.reduce("ReduceMax" if op == "MaxPool" else "ReduceMean", input, [dim + 2], True)
+            kernel[dim] = strides[dim] = 1
+    kernel, strides = _each(kernel, rank), _each(strides, rank)
     settings: dict[str, Any] = {"kernel_shape": kernel, "strides": strides, "pads": pads * 2}
     if op == "MaxPool":
         settings["dilations"] = gaps
@@ -141,8 +179,8 @@ def _adaptive_pool(
     op: str, rank: int, g: Builder, input: Term, output_size: list[Any], return_indices: bool = False
 ) -> Term:
     lengths = output_size * (rank // len(output_size))
-    if return_indices:
-        raise Unsupported("pooling with return_indices")
+    if return_indices or 0 in lengths:
+        raise Unsupported("pooling with return_indices, or to nothing")
     if lengths == [1] * rank:
         return g(f"Global{op}", input)
     sizes = g.sizes(input)[2:]
@@ -299,8 +337,17 @@ def _recurrent(
     w_hr: Term | None,
     reverse: bool,
 ) -> list[Term]:
-    if batch_sizes is not None or w_hr is not None:
-        raise Unsupported("a packed sequence, or an LSTM with proj_size")
+    if w_hr is not None:
+        raise Unsupported("an LSTM with proj_size")
+    lengths = None
+    if batch_sizes is not None:
+        # ONNX takes a padded batch and its lengths. The padding is never read, so any row may stand there.
+        counts = batch_sizes if isinstance(batch_sizes, Term) else g.ints(batch_sizes)
+        filled = g("Less", g.count_to(g.size(h0, 0)), g("Unsqueeze", counts, [1]))
+        ones = g.cast(filled, "int64")
+        rows = g("Sub", g("CumSum", g.reshape(ones, [-1]), 0), 1)
+        input = g("Gather", input, g.reshape(rows, g.sizes(filled)), axis=0)
+        lengths = g.cast(g.reduce("ReduceSum", ones, [0], False), "int32")
     op, gates, settings = _CELLS[cell]
     hidden = known(g.size(w_hh, 1), "hidden size")
 
@@ -313,9 +360,12 @@ def _recurrent(
     states = [g("Unsqueeze", state, [0]) for state in (h0, c0) if state is not None]
     direction = "reverse" if reverse else "forward"
     output, *last = g.many(
-        op, 1 + len(states), input, *weights, None, *states, hidden_size=hidden, direction=direction, **settings
+        op, 1 + len(states), input, *weights, lengths, *states, hidden_size=hidden, direction=direction, **settings
     )
-    return [g("Squeeze", output, [1]), *(g("Squeeze", state, [0]) for state in last)]
+    output = g("Squeeze", output, [1])
+    if batch_sizes is not None:
+        output = g("Compress", g.reshape(output, [-1, hidden]), g.reshape(filled, [-1]), axis=0)
+    return [output, *(g("Squeeze", state, [0]) for state in last)]
 
 
 def _loss(

@@ -188,15 +188,6 @@ def _index_select(g: Builder, input: Term, dim: int, index: Term) -> Term:
     return g("Gather", input, index if index.rank else g.reshape(index, [1]), axis=dim)
 
 
-@rule("resample")
-def _resample(g: Builder, input: Term, dim: int, taps: Term, weights: Term) -> Term:
-    dim %= input.rank
-    factors = g.cast(weights, input.dtype)
-    if trailing := list(range(2, input.rank - dim + 1)):
-        factors = g("Unsqueeze", factors, trailing)
-    return g.reduce("ReduceSum", g("Mul", g("Gather", input, taps, axis=dim), factors), [dim], False)
-
-
 RULES["embedding"] = lambda g, input, weight, **_: g("Gather", weight, input)
 RULES["gather"] = lambda g, input, dim, index, **_: g("GatherElements", input, index, axis=dim)
 _COMBINATIONS = {"add": "add", "sum": "add", "multiply": "mul", "prod": "mul", "amax": "max", "amin": "min"}

@@ -5,6 +5,7 @@ from rushlight import _C
 from rushlight._C import Tensor, where
 from rushlight._ops._common import count_to, found_now, int_item, require_same_dtype, widened
 from rushlight._ops._define import operation
+from rushlight._ops._sizes import sym_max, sym_min
 
 from ._shared import warn_caller
 
@@ -27,7 +28,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if tensor.numel() == 0 and num_classes <= 0:
         raise RuntimeError("an empty tensor needs a positive num_classes")
     if num_classes == -1:
-        num_classes = max(int_item(tensor.max()), 0) + 1
+        num_classes = sym_max(int_item(tensor.max()), 0) + 1
     if (wrong := _outside(tensor, num_classes)) is not None:
         raise RuntimeError(f"class {wrong} is not among {num_classes} classes")
     result = _C.zeros((*tensor.shape, num_classes), dtype=_C.int64, device=tensor.device)
@@ -56,8 +57,8 @@ def embedding(
     Row `padding_idx` gets no gradient. Rows whose norm is above `max_norm` are first shrunk to it, in `weight` itself.
     `scale_grad_by_freq` divides a row's gradient by its count in `input`; a `sparse` gradient holds only the rows used.
     """
-    if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
-        raise AssertionError(f"embedding: padding_idx {padding_idx} is not among {len(weight)} rows")
+    if padding_idx is not None and not -weight.size(0) <= padding_idx < weight.size(0):
+        raise AssertionError(f"embedding: padding_idx {padding_idx} is not among {weight.size(0)} rows")
     if max_norm is not None:
         _limit_norms(input, weight, max_norm, norm_type)
     return _C.embedding(input, weight, padding_idx, scale_grad_by_freq, sparse)
@@ -134,19 +135,19 @@ def embedding_bag(
         if mode != "sum":
             raise NotImplementedError(f'per_sample_weights need mode "sum", not {mode!r}')
         require_same_dtype(weight, per_sample_weights)
-    if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
-        raise RuntimeError(f"padding_idx {padding_idx} is not among {len(weight)} rows")
+    if padding_idx is not None and not -weight.size(0) <= padding_idx < weight.size(0):
+        raise RuntimeError(f"padding_idx {padding_idx} is not among {weight.size(0)} rows")
     edges = _bag_edges(input, offsets, include_last_offset)
     if max_norm is not None:
         _limit_norms(input, weight, max_norm, norm_type)
-    if (wrong := _outside(input, len(weight))) is not None:
-        raise RuntimeError(f"index {wrong} is not among {len(weight)} rows")
+    if (wrong := _outside(input, weight.size(0))) is not None:
+        raise RuntimeError(f"index {wrong} is not among {weight.size(0)} rows")
 
     ids = input.flatten()
     ends_early = offsets is not None and (include_last_offset or offsets.shape[0] == 0)
-    used = count_to(min(max(int_item(edges[-1]), 0), ids.shape[0]) if ends_early else ids.shape[0], input)
+    used = count_to(sym_min(sym_max(int_item(edges[-1]), 0), ids.shape[0]) if ends_early else ids.shape[0], input)
     if padding_idx is not None:
-        used = used[ids[: used.shape[0]] != padding_idx % len(weight)]
+        used = used[ids[: used.shape[0]] != padding_idx % weight.size(0)]
     rows = widened(_C.embedding(ids.index_select(0, used), weight, None, scale_grad_by_freq, sparse))
     if per_sample_weights is not None:
         rows = rows * per_sample_weights.flatten().index_select(0, used).unsqueeze(1)

@@ -7,6 +7,7 @@ from rushlight import _C
 from rushlight._C import Tensor, where
 from rushlight._ops._common import accumulation_type, require_float, require_same_dtype, widened
 from rushlight._ops._define import operation
+from rushlight._ops._sizes import sym_max
 
 from ._interpolate import taps_around
 from ._shared import along, warn_caller, wide_float
@@ -26,8 +27,8 @@ def _aligns_corners(align_corners: bool | None) -> bool:
 def _brought_inside(positions: Tensor, size: int, padding_mode: str, align_corners: bool) -> Tensor:
     if padding_mode == "zeros":
         return positions
-    if padding_mode == "reflection" and size > 1:
-        edge, span = (0.0, size - 1) if align_corners else (-0.5, size)
+    if padding_mode == "reflection":
+        edge, span = (0.0, sym_max(size - 1, 1)) if align_corners else (-0.5, size)
         phase = (positions - edge).abs().fmod(2 * span)
         positions = where(phase > span, 2 * span - phase, phase) + edge
     # Unlike a clamp, this sends NaN to the first pixel.
@@ -91,7 +92,7 @@ def grid_sample(
 
     # A zero in front of each plane stands for all that lies outside.
     planes = _C.constant_pad_nd(widened(input).flatten(2), (1, 0))
-    count = len(offsets)
+    count = offsets.shape[0]
     index = (offsets + 1).transpose(0, 1).reshape(batch, 1, count * points).expand(-1, channels, -1)
     values = planes.gather(2, index).view(batch, channels, count, points)
     result = (values * weights.transpose(0, 1).unsqueeze(1)).sum(2)
@@ -108,7 +109,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     rank = len(lengths)
     if theta.shape[1:] != (rank, rank + 1):
         raise ValueError(f"size {list(size)} needs {rank} by {rank + 1} matrices, not shape {list(theta.shape)}")
-    if min(size) <= 0:
+    if any(length <= 0 for length in size):
         raise ValueError(f"every size must be positive, not {list(size)}")
     if theta.shape[0] != batch:
         raise RuntimeError(f"a batch of {batch} needs as many matrices, not {theta.shape[0]}")
@@ -117,6 +118,6 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     axes = [_C.ones(lengths, dtype=dtype, device=theta.device)]
     for dim, length in enumerate(lengths):
         centred = _C.arange(1 - length, length, 2, dtype=dtype, device=theta.device)
-        axes.append(along(centred / max(length - aligned, 1), dim, rank).expand(lengths))
+        axes.append(along(centred / sym_max(length - aligned, 1), dim, rank).expand(lengths))
     points = _C.stack(axes[::-1], -1).view(-1, rank + 1).to(theta.dtype)
     return (points @ theta.transpose(1, 2)).unflatten(1, lengths).contiguous()

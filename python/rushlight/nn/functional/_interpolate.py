@@ -8,6 +8,15 @@ from rushlight import _C
 from rushlight._C import Tensor, where
 from rushlight._ops._common import count_to, require_float, widened
 from rushlight._ops._define import operation
+from rushlight._ops._sizes import (
+    always_equal,
+    example_sizes,
+    is_symbol,
+    one_if_equal,
+    one_if_positive,
+    sym_max,
+    sym_min,
+)
 from rushlight._tuples import as_integer
 
 from ._shared import Ints, warn_caller
@@ -15,6 +24,8 @@ from ._shared import Ints, warn_caller
 __all__ = ["interpolate", "upsample", "upsample_bilinear", "upsample_nearest"]
 
 Factors = float | Sequence[float]
+# A dimension, its new size, and its scale factor if one was given.
+_Change = tuple[int, int, float | None]
 
 _ANY_RANK = ("nearest", "nearest-exact", "area")
 _RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
@@ -56,40 +67,70 @@ _FILTERS: dict[str, tuple[int, Callable[[Tensor], Tensor]]] = {
 def _smoothing_taps(centres: Tensor, step: float, size: int, mode: str) -> tuple[Tensor, Tensor]:
     """The taps of a filter that is stretched when shrinking, so that every input counts."""
     radius, weight_at = _FILTERS[mode]
-    stretch = max(step, 1.0)
+    stretch = sym_max(step, 1.0)
     reach = radius * stretch
     first = (centres - reach + 0.5).floor().clamp(min=0)
     last = (centres + reach - 0.5).floor().clamp(max=size - 1)
-    taps = first + count_to(min(ceil(2 * reach) + 1, size), centres).unsqueeze(1)
+    taps = first + count_to(sym_min(ceil(2 * reach) + 1, size), centres).unsqueeze(1)
     distances = (taps + 0.5 - centres).abs() / stretch
     weights = where((taps <= last) & (distances < radius), weight_at(distances), 0)
     total = weights.sum(0)
     return taps.minimum(last), weights / where(total == 0, 1, total)
 
 
-def _resized(
+def _weighted_taps(
     x: Tensor, dim: int, length: int, factor: float | None, mode: str, align_corners: bool, antialias: bool
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     size = x.shape[dim]
     step = size / length if factor is None else 1 / factor
     if align_corners:
-        step = (size - 1) / (length - 1) if length > 1 else 0.0
+        step = (size - 1) * one_if_positive(length - 1) / sym_max(length - 1, 1)
     # The taps follow from the sizes alone, so they are made on the CPU, where `resample` reads them.
-    if mode.startswith("nearest"):
-        # Which neighbour is nearest must not depend on the dtype of the values.
-        places = _C.arange(length, dtype=_C.float32 if max(size, length) < 2**23 else _C.float64, device="cpu")
-        nearest = (places if mode == "nearest" else places + 0.5) * step
-        taps = nearest.to(_C.int64).clamp(max=size - 1)
-        if not x.requires_grad:
-            return x.index_select(dim, taps.to(x.device))
-        return _C.resample(x, dim, taps.unsqueeze(0), _C.ones_like(places).unsqueeze(0))
     places = _C.arange(length, dtype=x.dtype, device="cpu")
     if antialias:
         taps, weights = _smoothing_taps((places + 0.5) * step, step, size, mode)
     else:
         positions = places * step if align_corners else (places + 0.5) * step - 0.5
         taps, weights = taps_around(positions if mode == "bicubic" else positions.clamp(min=0), mode == "bicubic")
-    return _C.resample(x, dim, taps.to(_C.int64).clamp(0, size - 1), weights)
+    return taps.to(_C.int64).clamp(0, size - 1), weights
+
+
+def _nearest_taps(x: Tensor, dim: int, length: int, factor: float | None, exact: bool, small: int) -> Tensor:
+    """The input that each output copies. Rounding decides ties, so it follows PyTorch's on the CPU, step by step.
+
+    PyTorch rounds in another way for an image whose output is `small`, which is 1 or 0.
+    """
+    size = x.shape[dim]
+    step = size / length if factor is None else 1 / factor
+    if factor is not None and not exact and not always_equal(small, 0) and not always_equal(factor, 2):
+        same, doubled = small * one_if_equal(length, size), small * one_if_equal(length, 2 * size)
+        step = step * (1 - same - doubled) + same + doubled / 2
+    places = _C.arange(length, dtype=_C.float32, device="cpu")
+    if exact:
+        places = places + 0.5
+    positions = places * step
+    if (exact or x.dtype == _C.float64) and not always_equal(small, 1):
+        if x.dtype == _C.float64:
+            large = (places.double() * step).float()
+        else:  # a fused multiply-add
+            large = (places.double() * _C.full((), step, dtype=_C.float32, device="cpu") - 0.5).float() + 0.5
+        positions = positions * small + large * (1 - small) if is_symbol(small) else large
+    return positions.to(_C.int64).clamp(max=size - 1)
+
+
+def _copy_nearest(input: Tensor, changing: list[_Change], lengths: list[int], exact: bool) -> Tensor:
+    small = one_if_positive(129 - sum(lengths)) if len(lengths) == 2 else 0
+    dims = [dim for dim, _, _ in changing]
+    taps = [_nearest_taps(input, *change, exact, small) for change in changing]
+    if input.requires_grad:
+        rows = [row.unsqueeze(0) for row in taps]
+        ones = [_C.ones_like(row, dtype=_C.float32) for row in rows]
+        return _C.resample_dims(widened(input), dims, rows, ones, False).to(input.dtype)
+    # The last dimension is the dearest to resize, so its turn comes when the tensor is smallest.
+    shrinks = prod(example_sizes(lengths)) < prod(example_sizes(input.shape[2:]))
+    for dim, row in list(zip(dims, taps, strict=True))[:: 1 if shrinks else -1]:
+        input = input.index_select(dim, row.to(input.device))
+    return input
 
 
 def _for_each(name: str, setting: Any, input: Tensor) -> list[Any]:
@@ -142,32 +183,35 @@ def interpolate(
             raise ValueError("recompute_scale_factor does not apply when size is given")
         lengths = [as_integer(length) for length in _for_each("size", size, input)]
     else:
-        given = [float(factor) for factor in _for_each("scale_factor", scale_factor, input)]
+        given = [n if is_symbol(n) else float(n) for n in _for_each("scale_factor", scale_factor, input)]
         lengths = [trunc(length * factor) for length, factor in zip(input.shape[2:], given, strict=True)]
         factors = factors if recompute_scale_factor else given
     if mode == "area":
         return (_C.adaptive_avg_pool1d, _C.adaptive_avg_pool2d, _C.adaptive_avg_pool3d)[input.ndim - 3](input, lengths)
-    if min(*lengths, *input.shape[1:]) <= 0:
+    if any(length <= 0 for length in (*lengths, *input.shape[1:])):
         raise RuntimeError(f"only the batch may be empty, but shape {list(input.shape)} would be resized to {lengths}")
 
-    copies = mode.startswith("nearest")
-    are_bytes = input.dtype == _C.uint8 and not copies
-    x = input.to(_C.float32) if are_bytes else input if copies and not input.requires_grad else widened(input)
     # These modes leave a dimension alone when its size stays, whatever the factor.
-    keeps_equal_sizes = antialias or mode.endswith("linear")
+    skip_equal = antialias or mode.endswith("linear") or factors[0] is None
     changing = [
         (dim, length, factor)
         for dim, (length, factor) in enumerate(zip(lengths, factors, strict=True), 2)
-        if length != input.shape[dim] or not (keeps_equal_sizes or factor in (None, 1))
+        if not (always_equal(length, input.shape[dim]) if skip_equal else always_equal(factor or 0, 1))
     ]
-    # The last dimension is the dearest to resize, so its turn comes when the tensor is smallest.
+    if not changing:
+        return input.clone()
+    if mode.startswith("nearest"):
+        return _copy_nearest(input, changing, lengths, mode == "nearest-exact")
+    x = input.to(_C.float32) if input.dtype == _C.uint8 else widened(input)
+    dims = [dim for dim, _, _ in changing]
+    tables = [_weighted_taps(x, *change, mode, bool(align_corners), antialias) for change in changing]
+    if input.dtype != _C.uint8:
+        taps, weights = zip(*tables, strict=True)
+        return _C.resample_dims(x, dims, taps, weights, skip_equal).to(input.dtype)
     # Bytes are rounded after each pass, which fixes their order.
-    shrinks = prod(lengths) < prod(input.shape[2:]) and not are_bytes
-    for dim, length, factor in changing if shrinks else reversed(changing):
-        x = _resized(x, dim, length, factor, mode, bool(align_corners), antialias)
-        if are_bytes:
-            x = (x + 0.5).floor().clamp(0, 255)
-    return x.to(input.dtype, copy=not changing)
+    for dim, (own_taps, own_weights) in zip(dims[::-1], tables[::-1], strict=True):
+        x = (_C.resample_dims(x, [dim], [own_taps], [own_weights], skip_equal) + 0.5).floor().clamp(0, 255)
+    return x.to(input.dtype)
 
 
 def upsample(

@@ -6,6 +6,7 @@ from rushlight import _C
 from rushlight._C import Tensor, layer_norm, rms_norm
 from rushlight._ops._common import accumulation_type, widened
 from rushlight._ops._define import operation
+from rushlight._ops._sizes import needs_empty_case
 
 from ._shared import autocast_up, rounded_like, wide_float
 
@@ -84,7 +85,7 @@ def group_norm(
 ) -> Tensor:
     """Normalises each sample's groups of channels, then scales by `weight` and shifts by `bias`, channel by channel."""
     _check_per_channel(input, weight=weight, bias=bias)
-    if input.numel() == num_groups == input.shape[1]:
+    if abs(input.numel() - num_groups) + abs(input.shape[1] - num_groups) == 0:
         raise ValueError(f"each of {num_groups} groups needs more than 1 value, not shape {list(input.shape)}")
     scale, shift = (None if vector is None else widened(vector) for vector in (weight, bias))
     return _C.group_norm(wide_float(input), num_groups, scale, shift, eps).to(input.dtype)
@@ -97,11 +98,11 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
         raise ValueError(f"expected at least 3 dimensions, not shape {list(input.shape)}")
     if size <= 0:
         raise RuntimeError(f"size must be positive, not {size}")
-    if input.numel() == 0:
+    if needs_empty_case(input.numel()):
         return input.clone()
     if input.ndim > 3:
         input = autocast_up(input)
     x = widened(input)
     squares = _C.constant_pad_nd((x * x).flatten(2), (0, 0, size // 2, (size - 1) // 2))
-    means = _C.avg_pool2d(squares, (size, 1), 1).view(input.shape)
+    means = _C.avg_pool2d(squares.unsqueeze(1), (size, 1), 1).view(input.shape)
     return rounded_like(x / (means * alpha + k).pow(beta), input)

@@ -161,7 +161,7 @@ def _max_unpool(rank: int) -> Callable[..., Tensor]:
                 f"not {indices.dtype} of shape {list(indices.shape)}"
             )
         size = _unpooled_size(input.shape[-rank:], kernel_size, stride, padding, output_size)
-        if min(size) < 0:
+        if any(length < 0 for length in size):
             raise ValueError(f"the output's size {list(size)} cannot be negative")
         result = _C.zeros((*input.shape[:-rank], *size), dtype=input.dtype, device=input.device)
         result.flatten(-rank).scatter_(-1, indices.flatten(-rank), input.flatten(-rank))

@@ -7,6 +7,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._ops._common import count_to, widened
 from rushlight._ops._define import operation
+from rushlight._ops._sizes import sym_max, sym_min
 from rushlight._tuples import as_integer
 
 from ._shared import Ints, autocast_up, per_dimension
@@ -17,16 +18,17 @@ __all__ = ["channel_shuffle", "fold", "native_channel_shuffle", "pad", "pixel_sh
 def _padded_positions(input: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
     """For each index of a padded dimension, the index of the input that it copies."""
     size = input.shape[dim]
-    kept = size + min(before, 0) + min(after, 0)
+    added, cropped = sym_max(before, 0), -sym_min(before, 0)
+    kept = size - cropped + sym_min(after, 0)
     # Only circular padding crops first, and wraps what is left.
     widest = {"reflect": size - 1, "circular": kept}.get(mode)
-    if widest is not None and max(before, after, 0) > widest:
+    if widest is not None and sym_max(added, after) > widest:
         raise RuntimeError(f"{mode} padding ({before}, {after}) is too wide for a dimension of size {size}")
     if mode != "circular" and size + before + after < 1:
         raise RuntimeError(f"padding ({before}, {after}) leaves nothing of a dimension of size {size}")
     positions = count_to(size + before + after, input)
     if mode == "circular":
-        return (positions - max(before, 0)) % max(kept, 1) - min(before, 0)
+        return (positions - added) % sym_max(kept, 1) + cropped
     if mode == "replicate":
         return (positions - before).clamp(0, size - 1)
     return size - 1 - (size - 1 - (positions - before).abs()).abs()

@@ -6,6 +6,7 @@ from rushlight import _C
 from rushlight._C import Tensor, where
 from rushlight._ops._common import common_type, found_now, widened
 from rushlight._ops._define import operation
+from rushlight._ops._sizes import shapes_differ
 
 from ._shared import older_reduction, reduced, rounded_like, warn_caller, wide_float
 
@@ -21,7 +22,7 @@ def _warn_of_broadcast(input: Tensor, target: Tensor) -> None:
 
 def _errors(input: Tensor, target: Tensor) -> Tensor:
     errors = widened(input) - widened(target)
-    if input.shape != target.shape:
+    if shapes_differ(input, target):
         _warn_of_broadcast(input, target)
     return errors
 
@@ -55,7 +56,7 @@ def mse_loss(
     if weight is not None:
         return _weighted_loss("mse_loss", _errors(input, target).pow(2), input, target, weight, reduction)
     loss = _C.mse_loss(input, target, reduction)
-    if input.shape != target.shape:
+    if shapes_differ(input, target):
         _warn_of_broadcast(input, target)
     return loss
 

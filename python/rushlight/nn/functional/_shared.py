@@ -47,7 +47,7 @@ def per_dimension(name: str, setting: Ints, rank: int, least: int) -> tuple[int,
     values = tuple(map(as_integer, setting if isinstance(setting, Sequence) else (setting,)))
     if len(values) not in (1, rank):
         raise RuntimeError(f"{name} must be one number or {rank}, not {list(values)}")
-    if min(values) < least:
+    if any(value < least for value in values):
         raise RuntimeError(f"{name} must be at least {least}, not {list(values)}")
     return values * (rank // len(values))
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any, NamedTuple, Self
 
 import rushlight as rl
 from rushlight._C import Tensor, int64
 from rushlight._ops._common import int_item
+from rushlight._ops._sizes import sym_max
 
 __all__ = [
     "PackedSequence",
@@ -151,9 +153,9 @@ def pad_sequence(
         if sequence.dim() == 0 or sequence.shape[1:] != first.shape[1:]:
             shapes = f"{list(first.shape)} and {list(sequence.shape)}"
             raise RuntimeError(f"pad_sequence: sequences may differ only in their first size, unlike {shapes}")
-    longest = max(map(len, sequences))
+    longest = reduce(sym_max, (sequence.shape[0] for sequence in sequences))
     filler = rl.full((longest, *first.shape[1:]), padding_value, dtype=first.dtype, device=first.device)
-    parts = [(sequence.to(first), filler[len(sequence) :]) for sequence in sequences]
+    parts = [(sequence.to(first), filler[sequence.shape[0] :]) for sequence in sequences]
     joined = rl.cat([part for pair in parts for part in (pair if padding_side == "right" else pair[::-1])])
     padded = joined.unflatten(0, (len(sequences), longest))
     return padded if batch_first else padded.transpose(0, 1).contiguous()
@@ -162,12 +164,15 @@ def pad_sequence(
 def unpad_sequence(padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False) -> list[Tensor]:
     """The sequences of a padded batch, each cut to its length."""
     rows = padded_sequences.unbind(0 if batch_first else 1)
-    return [row[:length].clone() for row, length in zip(rows, rl.as_tensor(lengths).tolist(), strict=True)]
+    return [
+        row[:length].clone() for row, length in zip(rows, map(int_item, rl.as_tensor(lengths).unbind()), strict=True)
+    ]
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
     """Pack a list of tensors `(length, ...)`."""
-    return pack_padded_sequence(pad_sequence(sequences, True), list(map(len, sequences)), True, enforce_sorted)
+    lengths = [sequence.shape[0] for sequence in sequences]
+    return pack_padded_sequence(pad_sequence(sequences, True), lengths, True, enforce_sorted)
 
 
 def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
