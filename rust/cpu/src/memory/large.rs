@@ -4,9 +4,11 @@
 //! Free pages are *warm* while memory backs them, and *cold* when they are only addresses. Where a block goes does not
 //! depend on that, so a step that repeats its requests gets the same pages again.
 
+use super::idle::Usage;
 use super::os;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::time::Instant;
 
 const HUGE_PAGE: usize = 2 << 20;
 const RESERVATION: usize = if usize::BITS > 32 { 8 << 30 } else { SCARCE_RESERVATION };
@@ -71,6 +73,21 @@ struct Reservation {
     bytes: usize,
     /// Nothing from this address on has ever been handed out.
     untouched: usize,
+    /// For each huge page that has addresses below `untouched`.
+    usage: Vec<Usage>,
+}
+
+impl Reservation {
+    fn holding(all: &mut [Reservation], address: usize) -> &mut Reservation {
+        let home = all.iter_mut().find(|home| (home.start..home.start + home.bytes).contains(&address));
+        home.expect("every block lies in a reservation")
+    }
+
+    /// The numbers of the huge pages that a block lies in.
+    fn huge_pages(&self, block: &Range<usize>) -> Range<usize> {
+        let first = self.start / HUGE_PAGE;
+        block.start / HUGE_PAGE - first..block.end.div_ceil(HUGE_PAGE) - first
+    }
 }
 
 pub(super) struct LargeBlocks {
@@ -115,6 +132,38 @@ impl LargeBlocks {
         let bytes = bytes.next_multiple_of(self.page);
         self.used -= bytes;
         self.free.add(start..start + bytes);
+        let home = Reservation::holding(&mut self.reservations, start);
+        let pages = home.huge_pages(&(start..start + bytes));
+        home.usage[pages].iter_mut().for_each(Usage::note_use);
+    }
+
+    /// Gives the warm pages that have been idle for long enough back to the system.
+    pub fn review(&mut self, now: Instant) {
+        let mut idle = Ranges::new();
+        for home in &mut self.reservations {
+            for (start, usage) in (home.start / HUGE_PAGE * HUGE_PAGE..).step_by(HUGE_PAGE).zip(&mut home.usage) {
+                if usage.review(now) {
+                    idle.add(start.max(home.start)..(start + HUGE_PAGE).min(home.start + home.bytes));
+                }
+            }
+        }
+        if idle.total == 0 {
+            return;
+        }
+        for mut warm in self.warm_ranges() {
+            while let Some(part) = idle.last_within(&warm).filter(|_| !warm.is_empty()) {
+                let part = part.start.max(warm.start)..part.end.min(warm.end);
+                warm.end = part.start;
+                self.discard(part);
+            }
+        }
+    }
+
+    /// The pages are free and warm.
+    fn discard(&mut self, pages: Range<usize>) {
+        // SAFETY: nobody needs the content of free pages.
+        unsafe { os::discard(pages.start, pages.len()) };
+        self.cold.add(pages);
     }
 
     pub fn empty(&mut self) {
@@ -136,8 +185,7 @@ impl LargeBlocks {
     /// Warms a free block. Answers whether that is growth, rather than a return to old ground.
     #[cold]
     fn back_with_memory(&mut self, block: &Range<usize>) -> Option<bool> {
-        let home =
-            self.reservations.iter_mut().find(|home| (home.start..home.start + home.bytes).contains(&block.start))?;
+        let home = Reservation::holding(&mut self.reservations, block.start);
         // A huge page is only used where all of it is committed at the first touch.
         let rounding = if cfg!(target_os = "linux") { HUGE_PAGE } else { self.page };
         let end = block.end.next_multiple_of(rounding).min(home.start + home.bytes);
@@ -148,6 +196,7 @@ impl LargeBlocks {
         self.cold.remove(block);
         let grew = block.end > home.untouched || self.used + block.len() > self.peak;
         home.untouched = home.untouched.max(block.end);
+        home.usage.resize(home.huge_pages(&(home.start..home.untouched)).end, Usage::NONE);
         Some(grew)
     }
 
@@ -160,7 +209,7 @@ impl LargeBlocks {
             // SAFETY: the pages were just reserved.
             unsafe { os::prefer_huge_pages(start + SMALL_PAGED, bytes - SMALL_PAGED) };
         }
-        self.reservations.push(Reservation { start, bytes, untouched: start });
+        self.reservations.push(Reservation { start, bytes, untouched: start, usage: Vec::new() });
         self.free.add(start..start + bytes - self.page);
         self.cold.add(start..start + bytes - self.page);
         Some(start)
@@ -178,9 +227,7 @@ impl LargeBlocks {
                 let end = warm.end / granule * granule;
                 let start = end.saturating_sub(excess).max(warm.start.next_multiple_of(granule));
                 if start < end {
-                    // SAFETY: the pages are free.
-                    unsafe { os::discard(start, end - start) };
-                    self.cold.add(start..end);
+                    self.discard(start..end);
                 }
             }
         }

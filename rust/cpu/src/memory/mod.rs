@@ -1,5 +1,10 @@
 //! The caching allocator. A step that repeats makes no system call and no page fault.
+//!
+//! Blocks of up to 32 KiB are kept in lists by size class, and larger ones split and merge within reserved address
+//! ranges. Memory goes back to the system when the heap has to grow past it, and when it has been idle for a while.
+//! Kernels take their working space from here too.
 
+mod idle;
 mod large;
 mod os;
 mod small;
@@ -16,8 +21,15 @@ use std::alloc::{Layout, alloc, dealloc};
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 const ALIGNMENT: usize = 64;
+/// A cache of this size or less is kept however long it is idle.
+const KEPT: usize = 32 << 20;
+/// After how many allocations the cache is reviewed.
+const REVIEW_INTERVAL: usize = 4096;
+/// A heap of this size gets a thread that reviews it while the program does nothing.
+const WATCHED: usize = 256 << 20;
 
 /// `CACHES` is false for a memory checker, which must see each block's bounds and the end of its life.
 pub(crate) struct Heap<const CACHES: bool = { !cfg!(feature = "uncached") }> {
@@ -26,11 +38,22 @@ pub(crate) struct Heap<const CACHES: bool = { !cfg!(feature = "uncached") }> {
     live: usize,
     peak: usize,
     limit: usize,
+    until_review: usize,
+    /// Whether this is the process's heap, and no thread watches it.
+    lacks_watcher: bool,
 }
 
 impl<const CACHES: bool> Heap<CACHES> {
     const fn new() -> Self {
-        Heap { small: SmallBlocks::new(), large: LargeBlocks::new(), live: 0, peak: 0, limit: usize::MAX }
+        Heap {
+            small: SmallBlocks::new(),
+            large: LargeBlocks::new(),
+            live: 0,
+            peak: 0,
+            limit: usize::MAX,
+            until_review: REVIEW_INTERVAL,
+            lacks_watcher: false,
+        }
     }
 
     #[inline]
@@ -44,6 +67,10 @@ impl<const CACHES: bool> Heap<CACHES> {
         };
         self.live += bytes;
         self.peak = self.peak.max(self.live);
+        self.until_review -= 1;
+        if self.until_review == 0 {
+            self.review(Instant::now());
+        }
         Ok(NonNull::new(start as *mut u8).expect("no block starts at 0"))
     }
 
@@ -90,7 +117,26 @@ impl<const CACHES: bool> Heap<CACHES> {
                 (!start.is_null()).then_some(start as usize)
             }
             1..=small::LIMIT => self.small.allocate(bytes),
-            _ => self.large.allocate(bytes),
+            _ => self.large.allocate(bytes).inspect(|_| self.watch_if_large(bytes)),
+        }
+    }
+
+    /// Gives memory that has been idle for long enough back to the system.
+    #[cold]
+    fn review(&mut self, now: Instant) {
+        self.until_review = REVIEW_INTERVAL;
+        self.watch_if_large(0);
+        self.small.review(now);
+        if self.large.cached() > KEPT {
+            self.large.review(now);
+        }
+    }
+
+    fn watch_if_large(&mut self, more: usize) {
+        if CACHES && self.lacks_watcher && self.live + more + self.stats().cached_bytes >= WATCHED {
+            self.lacks_watcher = false;
+            // If the system refuses a thread, allocations still bring reviews about.
+            let _ = std::thread::Builder::new().name("rushlight-cache".into()).stack_size(256 << 10).spawn(watch);
         }
     }
 
@@ -111,6 +157,21 @@ impl<const CACHES: bool> Heap<CACHES> {
     }
 }
 
+/// Reviews the process's heap once a second, until it is small and has nothing to give back.
+fn watch() {
+    loop {
+        std::thread::sleep(Duration::from_secs(1));
+        let is_done = with_heap(|heap| {
+            heap.review(Instant::now());
+            heap.lacks_watcher = heap.live < WATCHED / 2 && heap.small.cached.max(heap.large.cached()) <= KEPT;
+            heap.lacks_watcher
+        });
+        if is_done {
+            return;
+        }
+    }
+}
+
 /// A spin lock: it is held for nanoseconds, costs one atomic exchange, and has no queue that a fork could tear.
 struct SharedHeap {
     locked: AtomicBool,
@@ -124,7 +185,11 @@ unsafe impl Sync for SharedHeap {}
 static SHARED: SharedHeap = SharedHeap {
     locked: AtomicBool::new(false),
     guards_forks: AtomicBool::new(false),
-    heap: UnsafeCell::new(Heap::new()),
+    heap: UnsafeCell::new({
+        let mut heap = Heap::new();
+        heap.lacks_watcher = true;
+        heap
+    }),
 };
 
 #[inline]
@@ -150,6 +215,12 @@ extern "C" fn unlock() {
     SHARED.locked.store(false, Ordering::Release);
 }
 
+extern "C" fn unlock_in_child() {
+    // SAFETY: the lock was taken for the fork.
+    unsafe { (*SHARED.heap.get()).lacks_watcher = true };
+    unlock();
+}
+
 /// Runs `action` on the process's heap.
 #[inline]
 pub(crate) fn with_heap<R>(action: impl FnOnce(&mut Heap) -> R) -> R {
@@ -163,7 +234,7 @@ pub(crate) fn with_heap<R>(action: impl FnOnce(&mut Heap) -> R) -> R {
 
     if !SHARED.guards_forks.load(Ordering::Relaxed) && !SHARED.guards_forks.swap(true, Ordering::Relaxed) {
         // A child has only the thread that forked, so no other may hold the lock at that moment.
-        os::around_fork(lock, unlock);
+        os::around_fork(lock, unlock, unlock_in_child);
     }
     lock();
     let _unlock = Unlock;

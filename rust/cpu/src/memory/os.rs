@@ -57,10 +57,19 @@ mod platform {
         unsafe { libc::munmap(start as *mut c_void, bytes) };
     }
 
-    /// Has `before` called ahead of every fork, and `after` in both processes behind it.
-    pub fn around_fork(before: unsafe extern "C" fn(), after: unsafe extern "C" fn()) {
+    /// glibc keeps freed memory that lies below a block in use, until it is asked to give it back.
+    pub fn trim_system_allocator() {
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        // SAFETY: it touches only memory that is free.
+        unsafe {
+            libc::malloc_trim(0)
+        };
+    }
+
+    /// Has `before` called ahead of every fork, and one of the others in each process behind it.
+    pub fn around_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
         // SAFETY: function pointers live as long as the library does.
-        unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     }
 }
 
@@ -108,5 +117,7 @@ mod platform {
         unsafe { VirtualFree(start, 0, MEM_RELEASE) };
     }
 
-    pub fn around_fork(_before: unsafe extern "C" fn(), _after: unsafe extern "C" fn()) {}
+    pub fn trim_system_allocator() {}
+
+    pub fn around_fork(_before: extern "C" fn(), _in_parent: extern "C" fn(), _in_child: extern "C" fn()) {}
 }

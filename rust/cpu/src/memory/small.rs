@@ -1,7 +1,9 @@
 //! Small blocks: from the system's allocator, and kept for reuse in one linked list per size class.
 
-use super::ALIGNMENT;
+use super::idle::Usage;
+use super::{ALIGNMENT, KEPT, os};
 use std::alloc::{Layout, alloc, dealloc};
+use std::time::Instant;
 
 /// The largest small block.
 pub(super) const LIMIT: usize = 32 << 10;
@@ -34,11 +36,14 @@ pub(super) struct SmallBlocks {
     held: usize,
     peak: usize,
     pub cached: usize,
+    /// The least that was cached since `usage` last noted a use.
+    least_cached: usize,
+    usage: Usage,
 }
 
 impl SmallBlocks {
     pub const fn new() -> Self {
-        SmallBlocks { heads: [0; CLASSES], held: 0, peak: 0, cached: 0 }
+        SmallBlocks { heads: [0; CLASSES], held: 0, peak: 0, cached: 0, least_cached: 0, usage: Usage::NONE }
     }
 
     #[inline]
@@ -61,6 +66,21 @@ impl SmallBlocks {
     pub fn empty(&mut self) {
         self.trim(0);
         self.peak = self.held;
+        os::trim_system_allocator();
+    }
+
+    /// Empties the cache if most of it has been idle for long enough.
+    pub fn review(&mut self, now: Instant) {
+        if self.cached <= KEPT {
+            return;
+        }
+        if self.least_cached < self.cached / 2 {
+            self.least_cached = self.cached;
+            self.usage.note_use();
+        }
+        if self.usage.review(now) {
+            self.empty();
+        }
     }
 
     #[inline]
@@ -69,6 +89,7 @@ impl SmallBlocks {
         // SAFETY: `release` wrote the link, and nobody else has the block.
         self.heads[class] = unsafe { (start as *const usize).read() };
         self.cached -= class_bytes(class);
+        self.least_cached = self.least_cached.min(self.cached);
         Some(start)
     }
 

@@ -47,6 +47,24 @@ impl Arena {
         }
     }
 
+    /// Uses 128 MiB in blocks of this size, and answers whether all came from the cache.
+    fn step(&mut self, bytes: usize) -> bool {
+        let was_cached = self.heap.stats().cached_bytes >= 128 * MIB;
+        self.heap.until_review = usize::MAX;
+        (0..128 * MIB / bytes).for_each(|_| self.allocate(bytes));
+        self.release_all();
+        was_cached
+    }
+
+    /// Reviews the cache once a second, and answers what is left of it.
+    fn wait(&mut self, now: &mut Instant, seconds: usize) -> usize {
+        for _ in 0..seconds {
+            *now += Duration::from_secs(1);
+            self.heap.review(*now);
+        }
+        self.heap.stats().cached_bytes
+    }
+
     fn held_over_peak(&self) -> f64 {
         let stats = self.heap.stats();
         (stats.live_bytes + stats.cached_bytes) as f64 / stats.peak_bytes as f64
@@ -122,6 +140,25 @@ fn holes_that_are_too_small_go_back_to_the_system() {
         arena.allocate(size * MIB);
         arena.release(0);
         assert!(arena.held_over_peak() < 1.1);
+    }
+}
+
+#[test]
+fn a_single_peak_goes_back_from_around_the_blocks_in_use() {
+    let mut arena = Arena::new();
+    (0..9).for_each(|index| arena.allocate(if index % 2 == 0 { 40 * MIB } else { 50_000 }));
+    (0..5).for_each(|position| arena.release(position));
+    assert_eq!(arena.wait(&mut Instant::now(), 4), 0);
+}
+
+#[test]
+fn a_loop_keeps_its_memory_through_pauses_that_it_has_made_before() {
+    for bytes in [small::LIMIT, 16 * MIB] {
+        let (mut arena, mut now) = (Arena::new(), Instant::now());
+        let pauses = [1, 1, 1, 1, 8, 1, 100, 1, 100, 1, 150];
+        let cached = pauses.map(|pause| (arena.step(bytes), arena.wait(&mut now, pause)).0);
+        assert_eq!(cached, [false, true, true, true, true, true, true, false, true, true, true]);
+        assert_eq!(arena.wait(&mut now, 60), 0);
     }
 }
 
