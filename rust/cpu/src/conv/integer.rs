@@ -6,7 +6,7 @@ use crate::gemm::TASK_COST;
 use crate::threads::parallel_for;
 
 /// Calls `visit(weight, source, target)` with the offsets of each product between one pair of planes.
-fn each_product(pass: &Pass, mut visit: impl FnMut(usize, usize, usize)) {
+pub(super) fn each_product(pass: &Pass, mut visit: impl FnMut(usize, usize, usize)) {
     let [_, row, column] = &pass.axes;
     let reached = |dim: usize| {
         let axis = &pass.axes[dim];

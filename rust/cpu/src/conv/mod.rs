@@ -10,6 +10,7 @@ mod stencil;
 mod transposer;
 mod wide;
 mod winograd;
+mod winograd_guard;
 
 use crate::gemm::{Matrix, Product, TASK_COST, Tiles, add_parts};
 use crate::memory::Workspace;
@@ -30,6 +31,7 @@ use winograd::Winograd;
 const PHASE_COST: usize = 10_000;
 
 /// The arrays of a [`Pass`].
+#[derive(Clone, Copy)]
 struct Operands<T> {
     source: Shared<T>,
     weight: Shared<T>,
@@ -124,13 +126,18 @@ impl<'a, T: Real> Method<'a, T> {
         } else if pass.is_pointwise() && pixels >= 64 && 20 * Tiles::<T>::current().padded(pixels) <= 21 * pixels {
             return (Method::Pointwise, 0);
         }
+        let (direct, direct_cost) = Method::direct(pass);
+        match Winograd::new(pass).map(|winograd| (winograd.cost(), winograd)) {
+            Some((cost, winograd)) if cost < direct_cost => (Method::Winograd(winograd), cost),
+            _ => (direct, direct_cost),
+        }
+    }
+
+    /// The cheaper of the two methods that take any shape, and add up each product as it is.
+    fn direct(pass: &'a Pass) -> (Self, usize) {
         let (planar, wide) = (Planar::new(pass), Wide::new(pass));
         let (planar_cost, wide_cost) = (planar.cost(), wide.cost());
-        match Winograd::new(pass).map(|winograd| (winograd.cost(), winograd)) {
-            Some((cost, winograd)) if cost < planar_cost.min(wide_cost) => (Method::Winograd(winograd), cost),
-            _ if planar_cost <= wide_cost => (Method::Planar(planar), planar_cost),
-            _ => (Method::Wide(wide), wide_cost),
-        }
+        if planar_cost <= wide_cost { (Method::Planar(planar), planar_cost) } else { (Method::Wide(wide), wide_cost) }
     }
 
     /// `packed` keeps the weights of the wide method from one phase to the next.
@@ -163,7 +170,7 @@ impl<'a, T: Real> Method<'a, T> {
                     Some(packed) => wide.run(operands, packed),
                     None => wide.run(operands, packed.insert(wide::pack_weights(pass, operands.weight)?)),
                 },
-                Method::Winograd(winograd) => winograd.run(operands),
+                Method::Winograd(winograd) => winograd_guard::convolve(winograd, operands),
             }
         }
     }
@@ -207,13 +214,13 @@ unsafe fn float_weight_grad<T: Real>(pass: &Pass, operands: &Operands<T>) -> Res
         }
         let (planar, wide) = (Planar::new(pass), WideWeightGrad::new(pass));
         let (planar_cost, wide_cost) = (planar.weight_grad_cost(), wide.cost());
-        match Winograd::new(pass) {
-            Some(winograd) if winograd.weight_grad_cost() < planar_cost.min(wide_cost) => {
-                winograd.weight_grad(operands)
-            }
-            _ if planar_cost <= wide_cost => planar.weight_grad(operands),
-            _ => wide.run(operands),
+        if let Some(winograd) = Winograd::new(pass)
+            && winograd.weight_grad_cost() < planar_cost.min(wide_cost)
+            && winograd_guard::try_weight_grad(&winograd, operands)?
+        {
+            return Ok(());
         }
+        if planar_cost <= wide_cost { planar.weight_grad(operands) } else { wide.run(operands) }
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! With `d` a square's 4×4 inputs and `g` a kernel, the outputs are `Aᵀ (G g Gᵀ ⊙ Bᵀ d B) A`, and the sum over channels
 //! makes a matrix product of each of the 16 points. The transforms only add and halve, so it is about as accurate as
-//! the direct method, though an infinite input may give NaN. Larger squares would save more, but lose a digit.
+//! the direct method, but its terms cancel only to rounding: `winograd_guard.rs` keeps it from the cases where that
+//! would show. Larger squares would save more, but lose a digit.
 
 use super::geometry::{Pass, Tap};
 use super::patch::{Patch, PatchLayout};
@@ -16,6 +17,7 @@ use crate::threads::{parallel_with, share};
 use rushlight_base::Result;
 use std::array::from_fn;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The most channels of one product's operand.
 const SLICE: usize = 64;
@@ -67,7 +69,8 @@ impl<T> Squares<'_, T> {
     }
 }
 
-/// Transforms `count` squares, and adds `bias` to every element.
+/// Transforms `count` squares, and adds `bias` to every element. A transform to results answers false if one of them
+/// may not be finite.
 ///
 /// # Safety
 /// The squares are valid for `channels` in whole vectors, and the bias for exactly that many.
@@ -79,12 +82,13 @@ unsafe fn transform<T: Real, M: Transform<FROM, TO>, const FROM: usize, const TO
     target: Squares<'_, T>,
     [count, channels]: [usize; 2],
     bias: Option<*const T>,
-) {
+) -> bool {
     let reads: [[usize; FROM]; FROM] = from_fn(|row| from_fn(|column| source.elements.offset(row * FROM + column)));
     let writes: [[usize; TO]; TO] = from_fn(|row| from_fn(|column| target.elements.offset(row * TO + column)));
     // SAFETY: the caller's promise.
     with_simd!(S => unsafe {
         let zero = T::Vec::<S>::zero();
+        let mut total = zero;
         for square in 0..count {
             let from = source.start.add(source.squares.offset(square));
             let to = target.start.add(target.squares.offset(square));
@@ -101,6 +105,7 @@ unsafe fn transform<T: Real, M: Transform<FROM, TO>, const FROM: usize, const TO
                         halfway[row][column] = values[row];
                     }
                 }
+                let mut sum = zero;
                 for row in 0..TO {
                     let values = M::apply(halfway[row]);
                     for column in 0..TO {
@@ -109,11 +114,16 @@ unsafe fn transform<T: Real, M: Transform<FROM, TO>, const FROM: usize, const TO
                             _ => values[column],
                         };
                         value.store(to.add(at + writes[row][column]));
+                        sum = sum + value;
                     }
+                }
+                if TO < FROM {
+                    total = total + Vector::select(T::Vec::<S>::first(channels - at), sum, zero);
                 }
                 at += T::Vec::<S>::LANES;
             }
         }
+        total.sum().to_f64().is_finite()
     })
 }
 
@@ -154,7 +164,7 @@ impl<T: Real> SquarePatch<T> {
 }
 
 pub(super) struct Winograd<'a, T: 'static> {
-    pass: &'a Pass,
+    pub pass: &'a Pass,
     tiles: Tiles<T>,
     /// A pass with one output for each square, whose taps are the square's inputs.
     squares: Pass,
@@ -214,10 +224,12 @@ impl<'a, T: Real> Winograd<'a, T> {
         self.pass.taps(|_, _| 0).into_iter().map(|(weight, _)| weight).collect()
     }
 
+    /// Answers false if a result may not be finite.
+    ///
     /// # Safety
     /// The operands are those of the pass.
-    pub unsafe fn run(&self, operands: &Operands<T>) -> Result<()> {
-        let (pass, lanes) = (self.pass, self.tiles.lanes);
+    pub unsafe fn run(&self, operands: &Operands<T>) -> Result<bool> {
+        let (pass, lanes, is_finite) = (self.pass, self.tiles.lanes, AtomicBool::new(true));
         let (width, depth) = (self.tiles.panel_width(pass.outputs), self.slice(pass.inputs));
         let (panels, slices) = (pass.outputs.div_ceil(width), pass.inputs.div_ceil(depth));
         // Transformed weights are larger than the weights. With few squares, fetching them costs more than making them.
@@ -296,19 +308,17 @@ impl<'a, T: Real> Winograd<'a, T> {
                 let patch = &source.patch;
                 let target = Squares { start: results, squares: Rows::Every(4 * width), elements: Rows::Every(width) };
                 let bias = operands.bias(group * pass.outputs + first).map(|bias| bias.start);
-                transform(
-                    Outputs,
-                    Squares::by_element(sums, sum_point, width),
-                    target,
-                    [patch.pixels(), columns],
-                    bias,
-                );
+                let source = Squares::by_element(sums, sum_point, width);
+                if !transform(Outputs, source, target, [patch.pixels(), columns], bias) {
+                    is_finite.store(false, Relaxed);
+                }
                 if is_new {
                     self.plan_output(patch, width, output);
                 }
                 patch.store(layout, output, results, 4 * width, operands.target.0, group, first..first + columns);
             }
-        })
+        })?;
+        Ok(is_finite.into_inner())
     }
 
     /// Pairs the outputs of one image's squares with their results, which are `[squares, 4, width]`.
@@ -324,10 +334,12 @@ impl<'a, T: Real> Winograd<'a, T> {
         }
     }
 
+    /// Answers false if a result may not be finite.
+    ///
     /// # Safety
     /// The operands are those of the pass, whose target holds the output's gradient. It writes the weights.
-    pub unsafe fn weight_grad(&self, operands: &Operands<T>) -> Result<()> {
-        let (pass, lanes) = (self.pass, self.tiles.lanes);
+    pub unsafe fn weight_grad(&self, operands: &Operands<T>) -> Result<bool> {
+        let (pass, lanes, is_finite) = (self.pass, self.tiles.lanes, AtomicBool::new(true));
         let (width, height, gradient_squares) =
             (self.slice(pass.inputs), self.slice(pass.outputs), by_squares(&pass.over_target(), 2));
         let layouts = [(&self.squares, width), (&gradient_squares, height)]
@@ -403,7 +415,10 @@ impl<'a, T: Real> Winograd<'a, T> {
                     }
                     for row in 0..rows {
                         let source = Squares::by_element(sums.add(row * width), sum_point, 0);
-                        transform(WeightGradients, source, Squares::by_element(kernels, width, 0), [1, columns], None);
+                        let target = Squares::by_element(kernels, width, 0);
+                        if !transform(WeightGradients, source, target, [1, columns], None) {
+                            is_finite.store(false, Relaxed);
+                        }
                         output.to_planes(kernels, weights.add(row * stride), 9, columns);
                     }
                 }
@@ -411,7 +426,7 @@ impl<'a, T: Real> Winograd<'a, T> {
         )?;
         // SAFETY: every part has been written.
         unsafe { parts.add_up() };
-        Ok(())
+        Ok(is_finite.into_inner())
     }
 }
 

@@ -1,6 +1,8 @@
 //! Convolution on cuDNN 9, for those who opt in.
 //!
 //! Methods come from cuDNN's heuristics, never from timing, and only repeatable ones are taken. So runs still repeat.
+//! Winograd's and the FFT methods are left out: they let an input leak through a zero weight, and can change the sign of
+//! a sum of non-negative terms. The host could not tell where that matters without waiting for the device.
 
 use super::{Layer, Outcome, Pass, probe};
 use crate::Gpu;
@@ -71,17 +73,11 @@ macro_rules! in_order {
 
 in_order!(FORWARD: cudnnConvolutionFwdAlgo_t =
     CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM
-    CUDNN_CONVOLUTION_FWD_ALGO_GEMM CUDNN_CONVOLUTION_FWD_ALGO_DIRECT CUDNN_CONVOLUTION_FWD_ALGO_FFT
-    CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD
-    CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED);
+    CUDNN_CONVOLUTION_FWD_ALGO_GEMM CUDNN_CONVOLUTION_FWD_ALGO_DIRECT);
 in_order!(INPUT_GRAD: cudnnConvolutionBwdDataAlgo_t =
-    CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 CUDNN_CONVOLUTION_BWD_DATA_ALGO_1 CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT
-    CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD
-    CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED);
+    CUDNN_CONVOLUTION_BWD_DATA_ALGO_0 CUDNN_CONVOLUTION_BWD_DATA_ALGO_1);
 in_order!(WEIGHT_GRAD: cudnnConvolutionBwdFilterAlgo_t =
-    CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0 CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT
-    CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3 CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD
-    CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING);
+    CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0 CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1);
 
 /// As `call!`, but answers false for the statuses that mean "not supported".
 macro_rules! supported {

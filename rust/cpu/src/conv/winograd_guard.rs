@@ -1,0 +1,148 @@
+//! Keeps Winograd's method to the cases in which it differs from the direct one by ordinary rounding alone.
+//!
+//! It adds neighbouring inputs and taps before it multiplies them, and the surplus terms cancel only to rounding. That
+//! would show in three ways:
+//!
+//! - An input would leak through a tap that is zero. So a masked or pruned layer takes the direct method. If only a few
+//!   kernels have such a tap, as happens by chance in a large layer, those alone are summed directly.
+//! - A sum of terms of one sign could have the other. So a layer that has a filter of one sign takes the direct method.
+//! - An infinite input would give NaN. So results that are not finite are replaced by the direct method's.
+//!
+//! The choice rests on the weights and the shape, and the repair on each result's own inputs. So an image's result
+//! depends neither on the values of the other images, nor on the number of threads.
+
+use super::geometry::Pass;
+use super::integer::each_product;
+use super::winograd::Winograd;
+use super::{Method, Operands};
+use crate::gemm::TASK_COST;
+use crate::memory::Workspace;
+use crate::number::for_vectors;
+use crate::simd::{Real, Vector, with_simd};
+use crate::threads::{Shared, parallel_for};
+use parking_lot::Mutex;
+use rushlight_base::Result;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+/// Kernels are summed one by one if at most one in this many needs it.
+const RARE: usize = 4096;
+/// How many kernels are searched for a zero at once.
+const RUN: usize = 64;
+
+type Kernel<T> = [T; 9];
+
+/// # Safety
+/// The operands are those of the method's pass.
+pub(super) unsafe fn convolve<T: Real>(winograd: &Winograd<'_, T>, operands: &Operands<T>) -> Result<()> {
+    let pass = winograd.pass;
+    // SAFETY: the caller's promise, and the stand-ins for operands have their sizes.
+    unsafe {
+        let direct = |operands: &Operands<T>| Method::direct(pass).0.run(pass, operands, &mut None);
+        let kernels = from_raw_parts(operands.weight.0.cast::<Kernel<T>>(), pass.groups * pass.inputs * pass.outputs);
+        let Some(masked) = few_masked_kernels(kernels).filter(|_| !has_filter_of_one_sign(pass, kernels)) else {
+            return direct(operands);
+        };
+        let is_finite = if masked.is_empty() {
+            winograd.run(operands)?
+        } else {
+            let mut others = Workspace::<Kernel<T>>::new(kernels.len())?;
+            others.copy_from_slice(kernels);
+            masked.iter().for_each(|&index| others[index] = [T::ZERO; 9]);
+            let is_finite = winograd.run(&Operands { weight: Shared(others.ptr().cast()), ..*operands })?;
+            add_kernels(pass, operands, &masked);
+            is_finite
+        };
+        if !is_finite {
+            let exact = Workspace::<T>::filled(pass.target_offset(pass.images, 0), T::ZERO)?;
+            direct(&Operands { target: Shared(exact.ptr()), ..*operands })?;
+            let results = from_raw_parts_mut(operands.target.0, exact.len()).iter_mut().zip(exact.iter());
+            results.filter(|(result, _)| !result.to_f64().is_finite()).for_each(|(result, exact)| *result = *exact);
+        }
+    }
+    Ok(())
+}
+
+/// Answers false if the direct method has to compute the gradient instead.
+///
+/// # Safety
+/// As for [`Winograd::weight_grad`].
+pub(super) unsafe fn try_weight_grad<T: Real>(winograd: &Winograd<'_, T>, operands: &Operands<T>) -> Result<bool> {
+    let pass = winograd.pass;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let dy = from_raw_parts(operands.target.0, pass.target_offset(pass.images, 0));
+        let x = from_raw_parts(operands.source.0, pass.source_offset(pass.images, 0));
+        Ok(!(has_one_sign(dy) && has_one_sign(x)) && winograd.weight_grad(operands)?)
+    }
+}
+
+/// Whether there are positive values or negative ones, but not both. Ordinary data is settled by its first few.
+fn has_one_sign<'a, T: Real>(values: impl IntoIterator<Item = &'a T>) -> bool {
+    let mut signs = values.into_iter().filter(|&&value| value != T::ZERO).map(|&value| value > T::ZERO);
+    signs.next().is_some_and(|first| signs.all(|sign| sign == first))
+}
+
+fn has_filter_of_one_sign<T: Real>(pass: &Pass, kernels: &[Kernel<T>]) -> bool {
+    let (output_stride, input_stride) = pass.weight_strides();
+    kernels.chunks(pass.inputs * pass.outputs).any(|group| {
+        (0..pass.outputs).any(|output| {
+            has_one_sign((0..pass.inputs).flat_map(|input| &group[(output * output_stride + input * input_stride) / 9]))
+        })
+    })
+}
+
+/// The rising positions of the kernels in which some taps are zero and others are not, unless there are many. A kernel
+/// of zeros alone stays exactly zero under the transform.
+fn few_masked_kernels<T: Real>(kernels: &[Kernel<T>]) -> Option<Vec<usize>> {
+    let (most, found) = (kernels.len() / RARE, Mutex::new(Vec::new()));
+    let is_masked = |&index: &usize| kernels[index].contains(&T::ZERO) && kernels[index] != [T::ZERO; 9];
+    parallel_for(kernels.len(), TASK_COST / 4, |range| {
+        for first in range.clone().step_by(RUN) {
+            let run = first..range.end.min(first + RUN);
+            if with_simd!(S => has_zero::<T::Vec<S>>(kernels[run.clone()].as_flattened())) {
+                let mut found = found.lock();
+                found.extend(run.filter(is_masked));
+                if found.len() > most {
+                    return;
+                }
+            }
+        }
+    });
+    let mut found = found.into_inner();
+    found.sort_unstable();
+    (found.len() <= most).then_some(found)
+}
+
+#[inline(always)]
+fn has_zero<V: Vector>(values: &[V::Elem]) -> bool {
+    let mut zeros = V::first(0);
+    for_vectors!(V, values.len(), |at, count| {
+        // SAFETY: the count keeps the load within the slice.
+        let is_zero = unsafe { V::load_first(values.as_ptr().add(at), count) }.eq(V::zero());
+        zeros = zeros | if count == V::LANES { is_zero } else { is_zero & V::first(count) };
+    });
+    V::mask_to_bits(zeros) != 0
+}
+
+/// Adds the products of the kernels at these positions to the target.
+///
+/// # Safety
+/// The operands are those of the pass.
+unsafe fn add_kernels<T: Real>(pass: &Pass, operands: &Operands<T>, positions: &[usize]) {
+    let (output_stride, input_stride) = pass.weight_strides();
+    parallel_for(pass.images, TASK_COST / (36 * positions.len() * pass.pixels()), |images| {
+        for (image, start) in images.flat_map(|image| positions.iter().map(move |position| (image, 9 * position))) {
+            let (group, output, input) = (
+                start / pass.group_weights(),
+                start / output_stride % pass.outputs,
+                start / input_stride % pass.inputs,
+            );
+            let x = operands.source.at(pass.source_offset(image, group) + input * pass.source_plane());
+            let y = operands.target.at(pass.target_offset(image, group) + output * pass.target_plane());
+            // SAFETY: the offsets lie within the kernel and the planes, and the image is this task's alone.
+            each_product(pass, |tap, from, to| unsafe {
+                *y.add(to) += *operands.weight.at(start + tap) * *x.add(from)
+            });
+        }
+    });
+}
