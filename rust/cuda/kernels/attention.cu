@@ -49,7 +49,7 @@ template <class W> struct Query {
 // Turns scores into weights, which may take their place.
 template <class T>
 __global__ void __launch_bounds__(512, sizeof(T) == 8 ? 1 : 2)
-    attention_weights(T* weights, Wide<T>* log_sums, const Wide<T>* scores, Block block, int threads) {
+    attention_weights(T* weights, Wide<T>* statistics, const Wide<T>* scores, Block block, int threads) {
     using W = Wide<T>;
     constexpr int N = PACK<W>;
     Team team(threads);
@@ -70,10 +70,10 @@ __global__ void __launch_bounds__(512, sizeof(T) == 8 ? 1 : 2)
         total.add(values);
     });
     total.merge(team);
-    // With no key taking part the logarithm is +inf, which makes every weight 0 in the backward pass.
+    // With no key taking part the factor is 0, which makes every weight 0 in the backward pass.
     W scale = total.sum == 0 ? W(0) : 1 / total.sum;
     if (team.lane == 0 && query.n > 0)
-        log_sums[query.number] = total.sum == 0 ? infinity<W>() : total.top + log(total.sum);
+        statistics[2 * query.number] = total.shift(), statistics[2 * query.number + 1] = scale;
     for_packs<N>(team, query.n, [&](int slot, i64 at) {
         Pack<T, N> result = {};
         if (at < query.visible) {
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(512, sizeof(T) == 8 ? 1 : 2)
 template <class T>
 __global__ void __launch_bounds__(512)
     attention_weights_backward(T* weights, T* dscores, const Wide<T>* scores, const Wide<T>* dweights,
-                               const Wide<T>* log_sums, const T* y, const T* dy, i64 dy_step, i64 dy_pitch,
+                               const Wide<T>* statistics, const T* y, const T* dy, i64 dy_step, i64 dy_pitch,
                                i64 dy_stride, i64 features, Block block, int threads) {
     using W = Wide<T>;
     constexpr int N = PACK<W>;
@@ -102,7 +102,8 @@ __global__ void __launch_bounds__(512)
     for (i64 at = team.lane; at < features && query.n > 0; at += team.size)
         mean += widen(dy[at * dy_stride]) * widen(y[query.number * features + at]);
     mean = team.reduce(mean, Plus());
-    W log_sum = query.n > 0 ? log_sums[query.number] : W(0);
+    W shift = 0, scale = 0;
+    if (query.n > 0) shift = statistics[2 * query.number], scale = statistics[2 * query.number + 1];
     for (i64 at = team.lane * N; at < query.n; at += team.size * N) {
         Pack<T, N> weight = {}, dscore = {};
         if (at < query.visible) {
@@ -111,7 +112,7 @@ __global__ void __launch_bounds__(512)
 #pragma unroll
             for (int i = 0; i < N; i++) {
                 if (at + i >= query.visible) break;
-                W chance = exp(query.masked(score[i], at + i) - log_sum), factor = query.dropout(at + i);
+                W chance = exp(query.masked(score[i], at + i) - shift) * scale, factor = query.dropout(at + i);
                 weight[i] = narrow<T>(chance * factor), dscore[i] = narrow<T>(chance * (dweight[i] * factor - mean));
             }
         }

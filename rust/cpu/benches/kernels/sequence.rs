@@ -40,13 +40,13 @@ pub fn attention(bench: &Bench) {
             .map(|part| format!("attention {batch} x {heads} x {queries}x{keys} causal={causal} {part}"));
         let array = |rows| Array::floats(&[batch, heads, rows, 64]);
         let [q, k, v] = [queries, keys, keys].map(|rows| array(rows).in_order(&[0, 2, 1, 3]));
-        let ([y, dy, dq, dk, dv], log_sum) =
-            ([queries, queries, queries, keys, keys].map(array), Array::floats(&[batch, heads, queries]));
+        let ([y, dy, dq, dk, dv], statistics) =
+            ([queries, queries, queries, keys, keys].map(array), Array::floats(&[batch, heads, queries, 2]));
         let (spec, product) = (
             AttentionSpec { scale: 0.125, causal, dropout: None },
             (batch * heads * queries * keys * 64) >> u8::from(causal),
         );
-        let inputs = [Some(&dy), Some(&q), Some(&k), Some(&v), None, Some(&y), Some(&log_sum)];
+        let inputs = [Some(&dy), Some(&q), Some(&k), Some(&v), None, Some(&y), Some(&statistics)];
         bench.time(&names[0], Work::MultiplyAdds(2 * product), Primitive::Attention(spec), &inputs[1..4], &inputs[5..]);
         bench.time(
             &names[1],

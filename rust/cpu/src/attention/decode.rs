@@ -48,8 +48,8 @@ impl<T: Real> Heads<'_, T> {
                 }
                 .run();
                 for query in 0..queries {
-                    let log_sum = with_simd!(S => softmax::<T::Vec<S>>(scores.add(query * keys), keys));
-                    *outputs[1].ptr::<T>().add(head * queries + query) = log_sum;
+                    let statistics = with_simd!(S => softmax::<T::Vec<S>>(scores.add(query * keys), keys));
+                    *outputs[1].ptr::<[T; 2]>().add(head * queries + query) = statistics;
                 }
                 let c = Matrix::by_rows(outputs[0].ptr::<T>(), value_size).from(head * queries, 0);
                 let (a, b) = (Matrix::by_rows(scores, keys), head_matrix(self.v, head));
@@ -59,9 +59,9 @@ impl<T: Real> Heads<'_, T> {
     }
 }
 
-/// Turns a row of scores into weights, and returns the logarithm of their denominator, as `Sheet::normalize` does.
+/// Turns a row of scores into weights, and returns their shift and factor, as `Sheet::normalize` does.
 #[inline(always)]
-unsafe fn softmax<V: Vector>(scores: *mut V::Elem, keys: usize) -> V::Elem {
+unsafe fn softmax<V: Vector>(scores: *mut V::Elem, keys: usize) -> [V::Elem; 2] {
     let hidden = V::splat(-V::Elem::INFINITY);
     let (mut highest, mut total) = (hidden, 0.0);
     // SAFETY: the caller promises the row.
@@ -78,11 +78,11 @@ unsafe fn softmax<V: Vector>(scores: *mut V::Elem, keys: usize) -> V::Elem {
             total += weights.sum().to_f64();
         });
         if total == 0.0 {
-            return V::Elem::INFINITY;
+            return [V::Elem::ZERO; 2];
         }
         for_vectors!(V, keys, |at, count| {
             (V::load_first(scores.add(at), count) * V::of(1.0 / total)).store_first(scores.add(at), count);
         });
-        highest + Real::of(libm::log(total))
+        [shift, Real::of(1.0 / total)]
     }
 }

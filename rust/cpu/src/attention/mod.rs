@@ -187,17 +187,18 @@ impl<'a, T: Real> Heads<'a, T> {
             // SAFETY: the caller's promise.
             return unsafe { self.decode(outputs) };
         }
-        let sizes = [self.key_size, self.value_size, KEYS, KEYS, 1, 1].map(|rows| rows * self.width);
+        let sizes = [self.key_size, self.value_size, KEYS, KEYS, 2].map(|rows| rows * self.width);
         let (blocks, make) = (self.blocks(), || Workspace::<T>::new(sizes.iter().sum()));
         parallel_with(self.count * blocks, TASK_COST / self.block_cost(), &make, &|scratch, item| {
-            let [queries, sums, scores, spare, highest, totals] = carve(scratch, sizes);
+            let [queries, sums, scores, spare, statistics] = carve(scratch, sizes);
             let block = &self.block(item / blocks, item % blocks);
             // SAFETY: the scratch arrays have the sizes of their sheets, and each item writes its own queries' rows.
             unsafe {
                 let (queries, sums) = (self.gather(self.q, block, queries), self.sheet(block, sums, self.value_size));
                 self.scale(queries);
-                std::slice::from_raw_parts_mut(highest, self.width).fill(-T::INFINITY);
-                totals.write_bytes(0, self.width);
+                let (highest, totals) = (statistics, statistics.add(sums.width));
+                std::slice::from_raw_parts_mut(highest, sums.width).fill(-T::INFINITY);
+                totals.write_bytes(0, sums.width);
                 for keys in self.key_blocks(block) {
                     let (scores, is_first) = (self.sheet(block, scores, keys.len()), keys.start == 0);
                     self.score(block, &keys, queries, scores, spare);
@@ -209,7 +210,7 @@ impl<'a, T: Real> Heads<'a, T> {
                 }
                 with_simd!(S => sums.normalize::<T::Vec<S>>(highest, totals));
                 self.scatter(sums, block, &outputs[0]);
-                self.scatter(self.sheet(block, highest, 1), block, &outputs[1]);
+                self.scatter(self.sheet(block, statistics, 2), block, &outputs[1]);
             }
         })
     }
@@ -222,7 +223,7 @@ impl<'a, T: Real> Heads<'a, T> {
         let others = [Workspace::<T>::new((parts - 1) * key_part)?, Workspace::new((parts - 1) * value_part)?];
         let (key_size, value_size) = (self.tiles.padded(self.key_size), self.tiles.padded(self.value_size));
         let sizes =
-            [key_size, key_size, key_size, value_size, value_size, KEYS, KEYS, 1, 1].map(|rows| rows * self.width);
+            [key_size, key_size, key_size, value_size, value_size, KEYS, KEYS, 2, 1].map(|rows| rows * self.width);
         let grain = TASK_COST * parts / (self.blocks() * self.block_cost());
         parallel_with(self.count * parts, grain, &|| Workspace::<T>::new(sizes.iter().sum()), &|scratch, item| {
             let (head, part) = (item / parts, item % parts);
@@ -258,14 +259,14 @@ impl<'a, T: Real> Heads<'a, T> {
         [dk, dv]: [Matrix<T>; 2],
         scratch: [*mut T; 9],
     ) {
-        let [queries, query_rows, dqueries, dy, dy_rows, scores, gradients, log_sums, means] = scratch;
-        let (count, first) = (block.queries.len(), block.head * self.queries + block.queries.start);
+        let [queries, query_rows, dqueries, dy, dy_rows, scores, gradients, statistics, means] = scratch;
+        let count = block.queries.len();
         // SAFETY: the scratch arrays have the sizes of their sheets, and the block lies within the buffers.
         unsafe {
             let (queries, dy) = (self.gather(self.q, block, queries), self.gather(&inputs[0], block, dy));
             let y = self.gather(&inputs[5], block, dy_rows);
             with_simd!(S => dy.dot::<T::Vec<S>>(y.start, means));
-            Matrix::by_rows(inputs[6].ptr::<T>().add(first), 0).pack(1, count, log_sums, 0);
+            self.gather(&inputs[6], block, statistics);
             let [query_rows, dy_rows] = [(self.q, query_rows), (&inputs[0], dy_rows)].map(|(buffer, start)| {
                 let sheet = Sheet { start, rows: count, width: self.tiles.padded(buffer.shape[3]) };
                 head_matrix::<T>(buffer, block.head).from(block.queries.start, 0).pack(
@@ -284,7 +285,7 @@ impl<'a, T: Real> Heads<'a, T> {
                 self.score(block, &keys, queries, scores, gradients.start);
                 self.multiply(head_matrix(self.v, block.head).from(keys.start, 0), dy, None, gradients);
                 self.drop_out(block, &keys, gradients);
-                with_simd!(S => scores.differentiate::<T::Vec<S>>(gradients.start, log_sums, means));
+                with_simd!(S => scores.differentiate::<T::Vec<S>>(gradients.start, statistics, means));
                 self.drop_out(block, &keys, scores);
                 for (weights, rows, sums) in [(scores, dy_rows, dv), (gradients, query_rows, dk)] {
                     let (a, b, c) = (matrix(weights), matrix(rows), sums.from(keys.start, 0));

@@ -1,6 +1,6 @@
 //! The element-wise steps of attention, on arrays with a row of `width` queries for each key or feature.
 
-use crate::math::{exp, log};
+use crate::math::exp;
 use crate::simd::{Real, Vector};
 use rushlight_base::primitive::MaskSpec;
 
@@ -69,18 +69,18 @@ impl<T: Real> Sheet<T> {
         }
     }
 
-    /// Divides sums by the totals, and turns `highest` into the logarithm of each query's denominator. That of a query
-    /// without keys is infinite, which gives all of its weights as 0 in the backward pass.
+    /// Divides sums by the totals, and turns `highest` and `totals` into each query's shift and factor. Both are 0 for a
+    /// query without keys.
     #[inline(always)]
-    pub unsafe fn normalize<V: Vector<Elem = T>>(self, highest: *mut T, totals: *const T) {
+    pub unsafe fn normalize<V: Vector<Elem = T>>(self, highest: *mut T, totals: *mut T) {
         for at in (0..self.width).step_by(V::LANES) {
             // SAFETY: the caller's promise.
             unsafe {
                 let total = V::load(totals.add(at));
                 let is_empty = total.eq(V::zero());
-                V::select(is_empty, V::splat(T::INFINITY), V::load(highest.add(at)) + log(total))
-                    .store(highest.add(at));
+                V::select(is_empty, V::zero(), V::load(highest.add(at))).store(highest.add(at));
                 let factor = V::select(is_empty, V::zero(), V::of(1.0) / total);
+                factor.store(totals.add(at));
                 for sum in self.column(at) {
                     (V::load(sum) * factor).store(sum);
                 }
@@ -105,13 +105,14 @@ impl<T: Real> Sheet<T> {
 
     /// Turns scores into weights, and the weights' gradients in `gradients` into those of the scores.
     #[inline(always)]
-    pub unsafe fn differentiate<V: Vector<Elem = T>>(self, gradients: *mut T, log_sums: *const T, means: *const T) {
+    pub unsafe fn differentiate<V: Vector<Elem = T>>(self, gradients: *mut T, statistics: *const T, means: *const T) {
         for at in (0..self.width).step_by(V::LANES) {
             // SAFETY: the caller's promise.
             unsafe {
-                let (log_sum, mean) = (V::load(log_sums.add(at)), V::load(means.add(at)));
+                let (shift, factor) = (V::load(statistics.add(at)), V::load(statistics.add(self.width + at)));
+                let mean = V::load(means.add(at));
                 for (score, gradient) in self.column(at).zip(Sheet { start: gradients, ..self }.column(at)) {
-                    let weight = exp(V::load(score) - log_sum);
+                    let weight = exp(V::load(score) - shift) * factor;
                     weight.store(score);
                     (weight * (V::load(gradient) - mean)).store(gradient);
                 }

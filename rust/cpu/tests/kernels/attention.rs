@@ -58,11 +58,11 @@ fn attention_and_its_gradients() {
                 add_scaled(&mut dk.values[at(key, e)], dscore, &q.values[at_q.clone()]);
             }
         }
-        let (inputs, mut log_sum) =
-            ([Some(&q), Some(&k), Some(&v), mask.as_ref()], Array::zeros(dtype, &[batch, heads, l]));
-        log_sum.values.clear();
-        check(Primitive::Attention(spec), &inputs, &[Some(&y), Some(&log_sum)]);
-        let saved = run(Primitive::Attention(spec), &inputs, &[Some(&y), Some(&log_sum)]).unwrap();
+        let (inputs, mut statistics) =
+            ([Some(&q), Some(&k), Some(&v), mask.as_ref()], Array::zeros(dtype, &[batch, heads, l, 2]));
+        statistics.values.clear();
+        check(Primitive::Attention(spec), &inputs, &[Some(&y), Some(&statistics)]);
+        let saved = run(Primitive::Attention(spec), &inputs, &[Some(&y), Some(&statistics)]).unwrap();
         let inputs = [&[Some(&dy)], &inputs[..], &[Some(&saved[0]), Some(&saved[1])]].concat();
         check(Primitive::AttentionBackward(spec), &inputs, &[Some(&dq), Some(&dk), Some(&dv)]);
     }

@@ -139,12 +139,12 @@ fn attention(bench: &Bench, dtype: DType) {
     for (batch, length, causal) in [(32, 512, false), (4, 4096, true)] {
         let (shape, spec) =
             ([batch, 12, bench.many(length), 64], AttentionSpec { scale: 0.125, causal, dropout: None });
-        let ([q, k, v, y, dy, dq, dk, dv], log_sum) =
-            ([(); 8].map(|()| bench.array(dtype, &shape)), bench.floats(&shape[..3]));
+        let ([q, k, v, y, dy, dq, dk, dv], statistics) =
+            ([(); 8].map(|()| bench.array(dtype, &shape)), bench.floats(&[batch, 12, shape[2], 2]));
         let name = |what: &str| format!("attention{what} {shape:?}{} {dtype}", if causal { " causal" } else { "" });
         let product = shape.iter().product::<usize>() * shape[2] / (1 + usize::from(causal));
-        multiplies(bench, &name(""), 2 * product, Primitive::Attention(spec), &[&q, &k, &v], &[&y, &log_sum]);
-        let inputs = [Some(&dy), Some(&q), Some(&k), Some(&v), None, Some(&y), Some(&log_sum)];
+        multiplies(bench, &name(""), 2 * product, Primitive::Attention(spec), &[&q, &k, &v], &[&y, &statistics]);
+        let inputs = [Some(&dy), Some(&q), Some(&k), Some(&v), None, Some(&y), Some(&statistics)];
         let (work, backward) = (Work::MultiplyAdds(5 * product), Primitive::AttentionBackward(spec));
         bench.time(&name(" backward"), work, backward, &inputs, &[&dq, &dk, &dv].map(Some));
     }

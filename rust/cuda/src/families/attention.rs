@@ -1,7 +1,7 @@
 //! Attention, one block of queries at a time: cuBLAS makes the products, and one kernel does all that lies between.
 //!
 //! A block has the scores of its queries for all the keys that they may see, within the limit on scratch memory, so
-//! memory grows with the length, not with its square. `log_sum` and a float mask have the wide type.
+//! memory grows with the length, not with its square. `statistics` and a float mask have the wide type.
 
 use crate::kernel::{FLOATS, c_type};
 use crate::product::{Matrices, Product, copy};
@@ -145,7 +145,7 @@ fn contiguous(buffer: &Buffer) -> Matrices {
 }
 
 pub unsafe fn attention(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
-    let (y, log_sum, dtype) = (&outputs[0], outputs[1].address, outputs[0].dtype);
+    let (y, statistics, dtype) = (&outputs[0], outputs[1].address, outputs[0].dtype);
     let (key_size, value_size) = (inputs[0].shape[3], y.shape[3]);
     let largest = Block::largest(spec, &inputs[0], &inputs[1], inputs.optional(3), Sheet::bytes_per_score(dtype));
     // SAFETY: the caller promises the primitive's description, and the sheet has room for every block.
@@ -157,7 +157,7 @@ pub unsafe fn attention(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, output
             let [scores, weights] = sheet.wide_and_rounded(&block);
             let Teams { grid, threads } = Teams::for_rows(block.rows, block.keys, wide(dtype));
             block.dots(q, k, key_size, scores).scaled(spec.scale).run(gpu)?;
-            launch!(gpu, WEIGHTS[c_type(dtype)], grid, [weights.address, log_sum, scores.address, block, threads])?;
+            launch!(gpu, WEIGHTS[c_type(dtype)], grid, [weights.address, statistics, scores.address, block, threads])?;
             block.sum_over_keys(weights, v, value_size, contiguous(y)).run(gpu)?;
         }
     }

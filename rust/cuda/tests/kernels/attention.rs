@@ -14,8 +14,8 @@ fn arrays(dtype: DType, [b, h, l, s, e, f]: [usize; 6]) -> [Array; 4] {
 
 fn check_attention(spec: AttentionSpec, [dy, q, k, v]: &[Array; 4], mask: Option<&Array>) {
     let blank = |like: &Array| Array::blank(like.dtype, &like.layout.shape);
-    let (y, log_sum) = (blank(dy), Array::blank(wide(q.dtype), &q.layout.shape[..3]));
-    let (inputs, outputs) = ([Some(q), Some(k), Some(v), mask], [Some(&y), Some(&log_sum)]);
+    let (y, statistics) = (blank(dy), Array::blank(wide(q.dtype), &[&q.layout.shape[..3], &[2]].concat()));
+    let (inputs, outputs) = ([Some(q), Some(k), Some(v), mask], [Some(&y), Some(&statistics)]);
     // Tensor cores take the weights in 16 bits.
     let slack = 2.0;
     check_within(Primitive::Attention(spec), &inputs, &outputs, slack);

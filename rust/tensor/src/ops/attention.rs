@@ -106,9 +106,9 @@ fn attention(
 fn fused(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>, spec: AttentionSpec) -> Result<Tensor> {
     let mut call = Call::begin(&[q, k, v]);
     let y = q.new_empty(&super::slice::resized(q.shape(), 3, v.shape()[3]))?;
-    let log_sum = q.empty_as(&q.shape()[..3], accumulation_type(q.dtype()))?;
-    launch!(Primitive::Attention(spec), [q, k, v, mask] => [&y, &log_sum])?;
-    [Some(q), Some(k), Some(v), mask, Some(&log_sum)].into_iter().try_for_each(|tensor| call.save(tensor))?;
+    let statistics = q.empty_as(&super::slice::resized(q.shape(), 3, 2), accumulation_type(q.dtype()))?;
+    launch!(Primitive::Attention(spec), [q, k, v, mask] => [&y, &statistics])?;
+    [Some(q), Some(k), Some(v), mask, Some(&statistics)].into_iter().try_for_each(|tensor| call.save(tensor))?;
     call.save_output(0);
     call.finish("ScaledDotProductAttentionBackward0", y, move |b| {
         let mask = b.saved_optional(3)?;
@@ -118,10 +118,10 @@ fn fused(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>, spec: Attent
                 _ => bail!(Runtime, "the inputs of attention were not saved"),
             });
         }
-        let (q, k, v, log_sum, y) =
+        let (q, k, v, statistics, y) =
             (b.saved(0)?, b.saved(1)?, b.saved(2)?, b.saved(4)?.contiguous()?, b.saved(5)?.contiguous()?);
         let (dq, dk, dv) = (q.new_empty(q.shape())?, k.new_empty(k.shape())?, v.new_empty(v.shape())?);
-        launch!(Primitive::AttentionBackward(spec), [&b.grad()?, &q, &k, &v, &mask, &y, &log_sum] => [&dq, &dk, &dv])?;
+        launch!(Primitive::AttentionBackward(spec), [&b.grad()?, &q, &k, &v, &mask, &y, &statistics] => [&dq, &dk, &dv])?;
         grads![b; dq, dk, dv]
     })
 }
