@@ -158,7 +158,7 @@ SKIPPED = (
     r"|bucketize|searchsorted|tensor_split|diagflat|kron"
 )
 # The number of their steps follows a size or the values.
-LOOPS = r"(rl\.)?(linalg\.)?(inverse|inv|det|logdet|slogdet|solve|unique|unique_consecutive|cdist|.*ctc_loss)"
+LOOPS = r"(rl\.)?(linalg\.)?(inverse|inv|det|logdet|slogdet|solve|cdist|.*ctc_loss)"
 
 
 def leaves(result):
@@ -234,6 +234,7 @@ def public(module, names):
 
 
 FUNCTIONS = [*public("F", dir(F)), *public("rl", _ops.__all__), *public("rl.linalg", rl.linalg.__all__)]
+FUNCTIONS += public("rl.special", rl.special.__all__)
 CLASSES = [name for name in public("nn", dir(nn)) if isinstance(eval(name), type)]
 
 

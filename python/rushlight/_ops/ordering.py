@@ -1,6 +1,7 @@
 """Order statistics, searches and distinct values."""
 
 import math
+from math import prod
 from typing import Any
 
 from rushlight import _C
@@ -200,7 +201,7 @@ def _lexical_order(rows: Tensor) -> Tensor:
     while len(keys) > 1:
         ranks = _C.searchsorted(keys.sort()[0], keys)
         ranks = _C.constant_pad_nd(ranks, (0, 0, 0, len(ranks) % 2))
-        keys = ranks[::2] * (len(rows) + 1) + ranks[1::2]
+        keys = ranks[::2] * (rows.shape[0] + 1) + ranks[1::2]
     return keys[0].argsort()
 
 
@@ -209,7 +210,8 @@ def _distinct(input: Tensor, dim: int | None, sort: bool, return_inverse: bool, 
         raise RuntimeError(f"shape {list(input.shape)} is empty outside dimension {dim}")
     entries, axis = (input.reshape(-1), 0) if dim is None else (input, dim)
     count = entries.size(axis)
-    rows = movedim(entries.detach(), axis, 0).reshape(count, -1 if count else 1)
+    rows = movedim(entries.detach(), axis, 0)
+    rows = rows.reshape(count, prod(rows.shape[1:]))
     order = _lexical_order(rows) if sort else count_to(count, input)
     rows = rows.index_select(0, order)
     starts_run = input.new_ones(count, dtype=_C.bool)

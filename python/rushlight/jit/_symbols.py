@@ -44,14 +44,14 @@ class Symbol:
             recorder.fix(self)
         return self._number
 
-    def _extreme(self, name: str, a: Any, b: Any) -> Any:
+    def _extreme(self, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         """`min(a, b)` or `max(a, b)`, of which this is one."""
-        function, recorder = min if name == "min" else max, self._active()
+        recorder = self._active()
         if recorder is None or not (_is_recordable(a) and _is_recordable(b)):
             return function(a, b)
         result = function(plain(a), plain(b))
         is_float = isinstance(a, float) or isinstance(b, float)
-        return recorder.arithmetic(name, float(result) if is_float else int(result), a, b)
+        return recorder.arithmetic(function.__name__, float(result) if is_float else int(result), a, b)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self._number, name):

@@ -111,36 +111,6 @@ def _round(g: Builder, input: Term, decimals: int = 0) -> Term:
     return g(back, g("Round", g(there, input, 10.0 ** abs(decimals))), 10.0 ** abs(decimals))
 
 
-def _softplus(g: Builder, x: Term) -> Term:
-    return g("Add", g("Relu", x), g("Softplus", g("Neg", g("Abs", x))))
-
-
-RULES["hardsigmoid"] = lambda g, input: g("HardSigmoid", input, alpha=1 / 6)
-RULES["hardswish"] = lambda g, input: g("HardSwish", input)
-RULES["hardtanh"] = lambda g, input, min_val, max_val: g("Clip", input, min_val, max_val)
-RULES["mish"] = lambda g, input: g("Mul", input, g("Tanh", _softplus(g, input)))
-
-
-@rule("elu")
-def _elu(g: Builder, input: Term, alpha: float, scale: float, rate: float) -> Term:
-    if rate == 1:
-        return g("Selu", input, alpha=float(known(alpha, "factor")), gamma=float(known(scale, "factor")))
-    below = g("Mul", _expm1(g, g("Mul", input, rate)), alpha)
-    return g("Mul", g.where(g("Greater", input, 0), input, below), scale)
-
-
-@rule("softplus")
-def _scaled_softplus(g: Builder, input: Term, beta: float, threshold: float) -> Term:
-    scaled = g("Mul", input, beta)
-    return g.where(g("Greater", scaled, threshold), input, g("Div", _softplus(g, scaled), beta))
-
-
-@rule("huber")
-def _huber(g: Builder, input: Term, delta: float, scale: float) -> Term:
-    slope = g("Clip", input, -known(delta, "threshold"), delta)
-    return g("Mul", g("Mul", slope, g("Sub", input, g("Mul", slope, 0.5))), scale)
-
-
 @rule("gelu")
 def _gelu(g: Builder, input: Term, approximate: str) -> Term:
     if g.opset >= 20:

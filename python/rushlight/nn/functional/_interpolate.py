@@ -1,6 +1,7 @@
 """Resizing, one dimension at a time: each output is a weighted sum of a few inputs, its taps."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from math import ceil, pi, prod, trunc
 from typing import Any
 
@@ -10,7 +11,7 @@ from rushlight._ops._common import count_to, require_float, widened
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import (
     always_equal,
-    example_sizes,
+    example_size,
     is_symbol,
     one_if_equal,
     one_if_positive,
@@ -102,7 +103,7 @@ def _nearest_taps(x: Tensor, dim: int, length: int, factor: float | None, exact:
     """
     size = x.shape[dim]
     step = size / length if factor is None else 1 / factor
-    if factor is not None and not exact and not always_equal(small, 0) and not always_equal(factor, 2):
+    if factor is not None and not exact and (is_symbol(factor) or factor % 1):
         same, doubled = small * one_if_equal(length, size), small * one_if_equal(length, 2 * size)
         step = step * (1 - same - doubled) + same + doubled / 2
     places = _C.arange(length, dtype=_C.float32, device="cpu")
@@ -120,16 +121,15 @@ def _nearest_taps(x: Tensor, dim: int, length: int, factor: float | None, exact:
 
 def _copy_nearest(input: Tensor, changing: list[_Change], lengths: list[int], exact: bool) -> Tensor:
     small = one_if_positive(129 - sum(lengths)) if len(lengths) == 2 else 0
-    dims = [dim for dim, _, _ in changing]
-    taps = [_nearest_taps(input, *change, exact, small) for change in changing]
     if input.requires_grad:
-        rows = [row.unsqueeze(0) for row in taps]
+        dims = [dim for dim, _, _ in changing]
+        rows = [_nearest_taps(input, *change, exact, small).unsqueeze(0) for change in changing]
         ones = [_C.ones_like(row, dtype=_C.float32) for row in rows]
         return _C.resample_dims(widened(input), dims, rows, ones, False).to(input.dtype)
     # The last dimension is the dearest to resize, so its turn comes when the tensor is smallest.
-    shrinks = prod(example_sizes(lengths)) < prod(example_sizes(input.shape[2:]))
-    for dim, row in list(zip(dims, taps, strict=True))[:: 1 if shrinks else -1]:
-        input = input.index_select(dim, row.to(input.device))
+    shrinks = example_size(prod(lengths)) < example_size(prod(input.shape[2:]))
+    for dim, length, factor in changing if shrinks else reversed(changing):
+        input = input.index_select(dim, _nearest_taps(input, dim, length, factor, exact, small).to(input.device))
     return input
 
 
@@ -188,7 +188,7 @@ def interpolate(
         factors = factors if recompute_scale_factor else given
     if mode == "area":
         return (_C.adaptive_avg_pool1d, _C.adaptive_avg_pool2d, _C.adaptive_avg_pool3d)[input.ndim - 3](input, lengths)
-    if any(length <= 0 for length in (*lengths, *input.shape[1:])):
+    if prod(input.shape[1:]) == 0 or reduce(sym_min, lengths) <= 0:
         raise RuntimeError(f"only the batch may be empty, but shape {list(input.shape)} would be resized to {lengths}")
 
     # These modes leave a dimension alone when its size stays, whatever the factor.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 
 from rushlight._C import Tensor
-from rushlight._ops._sizes import example_sizes
+from rushlight._ops._sizes import example_size
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _Device, _DType
 from rushlight.nn.modules.batchnorm import _NormBase
@@ -32,7 +32,7 @@ class _InstanceNorm(_NormBase):
         self._check_input_dim(input)
         batched = input.dim() == self._input_dims[1]
         batch = input if batched else input.unsqueeze(0)
-        if example_sizes(batch.shape)[1] != self.num_features:
+        if example_size(batch.shape[1]) != self.num_features:
             problem = f"the input has {batch.shape[1]} channels, and num_features is {self.num_features}"
             if self.affine:
                 raise ValueError(problem)
