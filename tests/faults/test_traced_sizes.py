@@ -10,6 +10,7 @@ import rushlight as rl
 from rushlight import _ops, jit, nn
 from rushlight.nn import functional as F
 from rushlight.nn.utils import rnn
+from rushlight.vision.transforms import functional as TF  # noqa: F401  # for CASES
 
 # Landscape, portrait, square, smaller, larger than PyTorch's "small" images, and sizes that equal the channels'.
 SHAPES = [(2, 4, 8, 12), (3, 4, 12, 8), (1, 4, 10, 10), (4, 4, 4, 6), (7, 4, 6, 4), (1, 4, 30, 40)]
@@ -131,6 +132,12 @@ CASES = [
     "rl.bucketize(x, vector(x).sort()[0]), rl.diagflat(vector(x)), rl.kron(matrix(x), rows(x))",
     "rl.quantile(x, 0.3, 3), rl.histc(x, 4, 0, 1)",
     "rl.sym_max(x.shape[2], x.shape[3]) * x / rl.sym_min(x.shape[2] / 7, 1)",
+    "TF.normalize(TF.center_crop(TF.resize(x, 9), 7), [0.5] * 4, [2] * 4), TF.resize(x, 9, max_size=11)",
+    "TF.resize(x, [10, 10]), TF.resize(x, x.mT.shape[2:]), TF.center_crop(x, 11), TF.hflip(x)",
+    *(
+        f"TF.pad(x, [1, 7, x.shape[3] % 3 - 1, 0], 0, '{mode}')"
+        for mode in ("constant", "edge", "reflect", "symmetric")
+    ),
     "rnn.pad_sequence([matrix(x).T[:, :2], matrix(x)[:, :2]])",
 ]
 LAYERS = {

@@ -64,18 +64,20 @@ def _labels(term: str, unnamed: int) -> list[Hashable]:
 def contract(operands: Sequence[Tensor], labels: Sequence[Labels], result: Labels) -> Tensor:
     """Multiplies the operands, lining up equal labels, and sums over the labels that `result` lacks."""
     sizes: dict[Hashable, int] = {}
+    may_broadcast = False
     terms = [_without_repeats(operand, list(term)) for operand, term in zip(operands, labels, strict=True)]
     for operand, term in terms:
         for label, size in zip(term, operand.shape, strict=True):
             known = sizes.setdefault(label, size)
-            if always_equal(known, size) or always_equal(size, 1):
+            if known is size or always_equal(known, size):
                 continue
+            may_broadcast = True
             # As one product, since in a trace each comparison of its own would leave a guard.
             if (known - 1) * (size - 1) * (known - size) != 0:
                 shapes = " and ".join(str(list(part.shape)) for part in operands)
                 raise RuntimeError(f"sizes {known} and {size} must agree in shapes {shapes}")
-            sizes[label] = size if always_equal(known, 1) else sym_max(known, size) * sym_min(known * size, 1)
-    for place, (operand, term) in enumerate(terms):
+            sizes[label] = sym_max(known, size) * sym_min(known * size, 1)
+    for place, (operand, term) in enumerate(terms if may_broadcast else ()):
         # An operand is constant along a dimension that it broadcasts, so it needs no such label.
         own_sizes = dict(zip(term, operand.shape, strict=True))
         kept = [label for label in term if not always_equal(own_sizes[label], 1) or always_equal(sizes[label], 1)]

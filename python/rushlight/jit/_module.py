@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from rushlight import _C, _frames
 from rushlight._atomic import replacing
@@ -138,7 +138,7 @@ class ScriptModule(Module):
             module: Module = self
             for child in children:
                 module = module._modules[child]
-            yield module._parameters[name] if name in module._parameters else module._buffers[name]
+            yield cast(Tensor, (module._parameters if name in module._parameters else module._buffers)[name])
 
     def _inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
         trees: dict[str, Any] = self._trace.notes["inputs"]

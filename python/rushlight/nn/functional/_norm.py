@@ -85,7 +85,7 @@ def group_norm(
 ) -> Tensor:
     """Normalises each sample's groups of channels, then scales by `weight` and shifts by `bias`, channel by channel."""
     _check_per_channel(input, weight=weight, bias=bias)
-    if abs(input.numel() - num_groups) + abs(input.shape[1] - num_groups) == 0:
+    if input.numel() == num_groups == input.shape[1]:
         raise ValueError(f"each of {num_groups} groups needs more than 1 value, not shape {list(input.shape)}")
     scale, shift = (None if vector is None else widened(vector) for vector in (weight, bias))
     return _C.group_norm(wide_float(input), num_groups, scale, shift, eps).to(input.dtype)

@@ -1,12 +1,13 @@
 """Reading the transforms' settings, which come in many forms."""
 
 import numbers
-import operator
 from collections.abc import Sequence
 from enum import Enum
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from rushlight._tuples import as_integer
 
 # A Pillow image, or a tensor whose last dimensions are channels, height and width.
 Picture: TypeAlias = Any
@@ -55,7 +56,7 @@ def as_list(values: Any) -> list[Any]:
 
 def whole_numbers(name: str, values: Any, counts: tuple[int, ...]) -> list[int]:
     try:
-        listed = [operator.index(value) for value in as_list(values)]
+        listed = [as_integer(value) for value in as_list(values)]
     except TypeError:
         raise TypeError(f"{name} must be an integer or a sequence of integers, not {values!r}") from None
     if len(listed) not in counts:
@@ -65,7 +66,7 @@ def whole_numbers(name: str, values: Any, counts: tuple[int, ...]) -> list[int]:
 
 def height_and_width(size: Sizes) -> tuple[int, int]:
     listed = whole_numbers("size", int(size) if isinstance(size, float | np.floating) else size, (1, 2))
-    if min(listed) < 1:
+    if any(length < 1 for length in listed):
         raise ValueError(f"size must be positive, not {size}")
     return listed[0], listed[-1]
 

@@ -1,12 +1,14 @@
 """Resizing, cropping, padding and flips."""
 
 from collections.abc import Callable
+from math import trunc
 from typing import Any
 
 import numpy as np
 
 import rushlight as rl
 from rushlight._C import Tensor
+from rushlight._ops._sizes import always_equal, example_size, is_symbol, one_if_positive, sym_max, sym_min
 from rushlight.vision import _pillow
 from rushlight.vision.transforms import _settings
 from rushlight.vision.transforms._settings import Fill, Interpolation, InterpolationMode, Picture, Sizes
@@ -39,11 +41,12 @@ def resize(
     mode, target = _settings.interpolation_mode(interpolation), _settings.resize_target(size, max_size)
     _, height, width = get_dimensions(img)
     if len(target) == 1:
-        short, long = target[0], int(target[0] * max(height, width) / min(height, width))
-        if max_size is not None and long > max_size:
-            short, long = int(max_size * short / long), max_size
-        target = [long, short] if width <= height else [short, long]
-    if target == [height, width]:
+        short, long = target[0], trunc(target[0] * sym_max(height, width) / sym_min(height, width))
+        if max_size is not None:
+            short, long = sym_min(short, trunc(max_size * short / long)), sym_min(long, max_size)
+        excess = (long - short) * one_if_positive(width - height)
+        target = [long - excess, short + excess]
+    if always_equal(target[0], height) and always_equal(target[1], width):
         return img
     if not is_tensor(img):
         return img.resize((target[1], target[0]), _settings.pillow_filter(mode))
@@ -56,12 +59,23 @@ def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
     bottom, right = top + height, left + width
     if not is_tensor(img):
         return img.crop((left, top, right, bottom))
-    inside = img[..., max(top, 0) : max(bottom, 0), max(left, 0) : max(right, 0)]
+    inside = img[..., sym_max(top, 0) : sym_max(bottom, 0), sym_max(left, 0) : sym_max(right, 0)]
     rows, columns = inside.shape[-2:]
-    if (rows, columns) == (height, width):
+    # The caller may write through this view, so a trace that took it must refuse to pad.
+    if example_size(rows * columns) == example_size(height * width) and (rows, columns) == (height, width):
         return inside
-    above, before = min(max(-top, 0), height), min(max(-left, 0), width)
+    above, before = sym_min(sym_max(-top, 0), height), sym_min(sym_max(-left, 0), width)
     return rl.nn.functional.pad(inside, [before, width - columns - before, above, height - rows - above])
+
+
+def _sources(size: int, before: int, after: int, mode: str, like: Tensor) -> Tensor:
+    """The index that each place of a padded dimension copies."""
+    places = rl.arange(-before, size + after, device=like.device)
+    if mode == "edge":
+        return places.clamp(0, size - 1)
+    period = 2 * size if mode == "symmetric" else sym_max(2 * size - 2, 1)
+    places = places % period
+    return places.minimum(period - (mode == "symmetric") - places)
 
 
 def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "constant") -> Picture:
@@ -71,10 +85,10 @@ def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "const
     """
     sides = _settings.sides(padding, padding_mode)
     channels, height, width = get_dimensions(img)
-    if min(sides) < 0:
-        left, top, right, bottom = (max(-side, 0) for side in sides)
-        img = crop(img, top, left, height - top - bottom, width - left - right)
-        return pad(img, [max(side, 0) for side in sides], fill, padding_mode)
+    if any(is_symbol(side) or side < 0 for side in sides):
+        left, top, right, bottom = (sym_max(-side, 0) for side in sides)
+        height, width = height - top - bottom, width - left - right
+        img, sides = crop(img, top, left, height, width), [sym_max(side, 0) for side in sides]
     left, top, right, bottom = sides
     size = (left + width + right, top + height + bottom)
     if padding_mode == "constant" and is_tensor(img):
@@ -83,15 +97,15 @@ def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "const
         result[...] = colour.view(-1, 1, 1) if img.ndim > 2 else colour
         result[..., top : top + height, left : left + width] = img
         return result
+    if is_tensor(img):
+        img = img.index_select(-2, _sources(height, top, bottom, padding_mode, img))
+        return img.index_select(-1, _sources(width, left, right, padding_mode, img))
     if padding_mode == "constant":
         padded = _pillow.require().new(img.mode, size, pillow_colour(img, fill))
         padded.paste(img, (left, top))
     else:
         mode: Any = padding_mode
         rows, columns = np.pad(np.arange(height), (top, bottom), mode), np.pad(np.arange(width), (left, right), mode)
-        if is_tensor(img):
-            img = img.index_select(-2, rl.tensor(rows, device=img.device))
-            return img.index_select(-1, rl.tensor(columns, device=img.device))
         pixels = np.asarray(img)[rows][:, columns].tobytes()
         padded = _pillow.require().frombytes(img.mode, size, pixels, "raw", "1;8" if img.mode == "1" else img.mode)
     if img.mode in ("P", "PA"):
@@ -103,7 +117,7 @@ def center_crop(img: Picture, output_size: Sizes) -> Picture:
     """The middle of the image, with zeros around it if it is too small."""
     height, width = _settings.height_and_width(output_size)
     spares = (have - want for have, want in zip(get_dimensions(img)[1:], (height, width), strict=True))
-    top, left = (round(spare / 2) if spare >= 0 else -(-spare // 2) for spare in spares)
+    top, left = (round(sym_max(spare, 0) / 2) - sym_max(-spare, 0) // 2 for spare in spares)
     return crop(img, top, left, height, width)
 
 
