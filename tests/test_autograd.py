@@ -300,7 +300,7 @@ def test_checkpoint_gives_the_same_gradients_in_less_memory(no_collector, device
 def test_checkpoint_notices_a_function_that_changes():
     steps = iter([rl.exp, lambda x: x.exp().exp()])
     with pytest.raises(CheckpointError):
-        checkpoint(lambda x: next(steps)(x), leaf(1)).backward()
+        checkpoint(lambda x: next(steps)(x), leaf(1), early_stop=False).backward()
     x = leaf(1) * 1
     y = checkpoint(rl.sin, x)
     x.add_(1)

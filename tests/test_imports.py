@@ -22,7 +22,7 @@ PACKAGES = """
     _as_torch _dynamo memory xpu
     autograd
     _ops
-    cuda linalg multiprocessing sparse special
+    cpu cuda linalg multiprocessing sparse special
     accelerator distributed distributions utils
     nn
     _source func jit optim profiler serialization
@@ -32,7 +32,12 @@ PACKAGES = """
     __init__ __main__
 """
 # PyTorch's names that stand below what they are made of. Their packages load them on first use.
-OUT_OF_PLACE = {"autograd/profiler.py": "profiler", "cuda/amp.py": "amp", "utils/model_zoo.py": "hub"}
+OUT_OF_PLACE = {
+    "autograd/profiler.py": "profiler",
+    "cpu/amp.py": "amp",
+    "cuda/amp.py": "amp",
+    "utils/model_zoo.py": "hub",
+}
 
 
 def levels(table):

@@ -75,6 +75,7 @@ _LAZY_MODULES = {
     "amp",
     "backends",
     "compiler",
+    "cpu",
     "cuda",
     "distributed",
     "distributions",
@@ -111,6 +112,14 @@ _LAZY_NAMES = {
     "set_autocast_enabled": "amp",
     "set_float32_matmul_precision": "backends._switches",
     "set_printoptions": "_printing",
+    **dict.fromkeys(
+        """get_autocast_cpu_dtype get_autocast_gpu_dtype is_autocast_cpu_enabled set_autocast_cpu_dtype
+        set_autocast_cpu_enabled set_autocast_gpu_dtype""".split(),
+        "amp._older",
+    ),
+    **dict.fromkeys(
+        ("clear_autocast_cache", "is_autocast_cache_enabled", "set_autocast_cache_enabled"), "amp.autocast_mode"
+    ),
     **dict.fromkeys(
         """adaptive_avg_pool1d alpha_dropout group_norm avg_pool1d bilinear celu celu_ channel_shuffle
         conv_tbc cosine_similarity hardshrink max_pool1d max_pool2d max_pool3d pairwise_distance pdist

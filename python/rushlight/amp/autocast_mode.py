@@ -13,11 +13,14 @@ from rushlight._C import Tensor
 
 __all__ = [
     "autocast",
+    "clear_autocast_cache",
     "custom_bwd",
     "custom_fwd",
     "get_autocast_dtype",
     "is_autocast_available",
+    "is_autocast_cache_enabled",
     "is_autocast_enabled",
+    "set_autocast_cache_enabled",
     "set_autocast_dtype",
     "set_autocast_enabled",
 ]
@@ -32,6 +35,7 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         # The native switch holds a dtype only while it is on.
         self.dtypes = dict(_DEFAULT_DTYPES)
+        self.cache_enabled = True
         self.enclosing: list[tuple[bool, _C.dtype]] = []
 
 
@@ -64,14 +68,32 @@ def _switch(device_type: str, enabled: bool, dtype: _C.dtype) -> None:
     _thread.dtypes[device_type] = dtype
 
 
-def set_autocast_enabled(device_type: str, enabled: bool) -> None:
-    """Turn autocast on or off in this thread."""
+def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
+    """Turn autocast on or off in this thread. The older form, with only a bool, means CUDA."""
+    if not isinstance(device_type, str):
+        device_type, enabled = "cuda", device_type
+    if enabled is None:
+        raise TypeError("set_autocast_enabled takes a device type and a bool")
     _switch(device_type, enabled, get_autocast_dtype(device_type))
 
 
 def set_autocast_dtype(device_type: str, dtype: _C.dtype) -> None:
     """Choose the dtype that autocast lowers to in this thread."""
     _switch(device_type, is_autocast_enabled(device_type), dtype)
+
+
+def is_autocast_cache_enabled() -> bool:
+    """What `set_autocast_cache_enabled` was last given in this thread."""
+    return _thread.cache_enabled
+
+
+def set_autocast_cache_enabled(enabled: bool) -> None:
+    """Changes no result, since casts of weights are never cached."""
+    _thread.cache_enabled = enabled
+
+
+def clear_autocast_cache() -> None:
+    """Does nothing, since casts of weights are never cached."""
 
 
 class autocast:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable
+from enum import Enum
 from typing import Any
 
 from rushlight import _C, cuda
@@ -12,25 +13,28 @@ from rushlight._C import Tensor
 from rushlight._lasting import HoldsState
 from rushlight.optim import Optimizer
 
-__all__ = ["GradScaler"]
+__all__ = ["GradScaler", "OptState"]
 
-_SAVED = {
-    key: "_" + key.lstrip("_")
-    for key in ("scale", "growth_factor", "backoff_factor", "growth_interval", "_growth_tracker")
-}
+_SETTINGS = ("growth_factor", "backoff_factor", "growth_interval")
+_LARGEST_FLOAT32 = (2 - 2**-23) * 2.0**127
 
 
-def _as_float32(number: float) -> float:
-    return _C.tensor(number, dtype=_C.float32, device="cpu").item()
+class OptState(Enum):
+    """How far an optimizer has come in this iteration."""
+
+    READY = 0
+    UNSCALED = 1
+    STEPPED = 2
 
 
-def _all_finite(tensors: list[Tensor]) -> bool:
-    # The extremes show any NaN or infinity without a temporary of the tensors' size.
-    extremes: dict[_C.device, list[Tensor]] = {}
-    for tensor in tensors:
-        if tensor.numel():
-            extremes.setdefault(tensor.device, []).extend((tensor.amin(), tensor.amax()))
-    return all(math.isfinite(value) for found in extremes.values() for value in _C.stack(found).tolist())
+def _refresh_per_optimizer_state() -> dict[str, Any]:
+    return {"stage": OptState.READY, "found_inf_per_device": {}}
+
+
+def _any_not_finite(tensors: list[Tensor]) -> Tensor:
+    """1.0 or 0.0, on the tensors' device. The extremes show any NaN or infinity without a temporary of their size."""
+    extremes = [extreme for tensor in tensors if tensor.numel() for extreme in (tensor.amin(), tensor.amax())]
+    return (~_C.stack(extremes).isfinite()).any().float() if extremes else _C.zeros((), device=tensors[0].device)
 
 
 class GradScaler(HoldsState):
@@ -58,44 +62,100 @@ class GradScaler(HoldsState):
                 f"GradScaler: growth_factor must be above 1 and backoff_factor below 1, "
                 f"not {growth_factor} and {backoff_factor}"
             )
-        self._enabled, self._scale = enabled, _as_float32(init_scale)
-        self._growth_factor, self._backoff_factor = growth_factor, backoff_factor
-        self._growth_interval, self._growth_tracker = growth_interval, 0
-        self._has_scaled = False
-        # This iteration's optimizers, by id: whether their unscaled gradients are finite, and which have stepped.
-        self._finite: dict[int, bool] = {}
-        self._stepped: set[int] = set()
+        self._device, self._enabled = device, enabled
+        self._growth_factor, self._backoff_factor, self._growth_interval = (
+            growth_factor,
+            backoff_factor,
+            growth_interval,
+        )
+        # The numbers serve until the first loss is scaled, which shows the device for the tensors.
+        self._init_scale, self._init_growth_tracker = init_scale, 0
+        self._scale: Tensor | None = None
+        self._growth_tracker: Tensor | None = None
+        self._per_optimizer_states: dict[int, dict[str, Any]] = defaultdict(_refresh_per_optimizer_state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        numbers = {"_init_scale": self._scale_as_number(), "_init_growth_tracker": self._get_growth_tracker()}
+        return vars(self) | numbers | {"_scale": None, "_growth_tracker": None, "_per_optimizer_states": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _per_optimizer_states=defaultdict(_refresh_per_optimizer_state))
+        if "_has_scaled" in state:  # release 0.1 kept only numbers
+            self._init_scale, self._init_growth_tracker = state["_scale"], state["_growth_tracker"]
+            self._scale = self._growth_tracker = None
+
+    def _lazy_init_scale_growth_tracker(self, dev: _C.device | str) -> None:
+        self._scale = _C.full((), self._init_scale, dtype=_C.float32, device=dev)
+        self._growth_tracker = _C.full((), self._init_growth_tracker, dtype=_C.int32, device=dev)
+
+    def _check_scale_growth_tracker(self, funcname: str) -> tuple[Tensor, Tensor]:
+        if self._scale is None or self._growth_tracker is None:
+            raise AssertionError(
+                f"GradScaler.{funcname}: no loss has been scaled yet: call scale(loss).backward() first"
+            )
+        return self._scale, self._growth_tracker
+
+    def _get_scale_async(self) -> Tensor | None:
+        return self._scale
+
+    def _scale_as_number(self) -> float:
+        return self._init_scale if self._scale is None else float(self._scale)
+
+    def _get_growth_tracker(self) -> int:
+        return self._init_growth_tracker if self._growth_tracker is None else int(self._growth_tracker)
+
+    def _found_inf_per_device(self, optimizer: Optimizer) -> dict[_C.device, Tensor]:
+        return self._per_optimizer_states[id(optimizer)]["found_inf_per_device"]
 
     def scale(self, outputs: Any) -> Any:
         """A tensor, or each in an iterable, times the scale."""
         if not self._enabled:
             return outputs
         if isinstance(outputs, Tensor):
-            self._has_scaled = True
-            return outputs * _C.full((), self._scale, dtype=_C.float32, device=outputs.device)
+            if self._scale is None:
+                self._lazy_init_scale_growth_tracker(outputs.device)
+            # A copy, since the graph saves it and `update` writes to the scale.
+            return outputs * self._check_scale_growth_tracker("scale")[0].to(outputs.device, copy=True)
         if isinstance(outputs, str) or not isinstance(outputs, Iterable):
             raise ValueError(f"GradScaler.scale takes tensors, not {type(outputs).__name__}")
         scaled = map(self.scale, outputs)
         return type(outputs)(scaled) if type(outputs) in (list, tuple) else scaled  # type: ignore[call-arg]
 
+    def _unscale_grads_(
+        self, optimizer: Optimizer, inv_scale: Tensor, found_inf: Tensor, allow_fp16: bool
+    ) -> dict[_C.device, Tensor]:
+        """Multiply the gradients by `inv_scale`. Answers, for each device, 1.0 if one of them is not finite."""
+        params = dict.fromkeys(param for group in optimizer.param_groups for param in group["params"])
+        grads = [param.grad.detach() for param in params if param.grad is not None]
+        if not allow_fp16 and any(grad.dtype == _C.float16 for grad in grads):
+            raise ValueError("GradScaler cannot unscale float16 gradients: keep the parameters in float32")
+        inverse, values = float(inv_scale), defaultdict(list)
+        for grad in grads:
+            values[grad.device].append((grad._values() if grad.is_sparse else grad).mul_(inverse))
+        return {device: _any_not_finite(each).maximum(found_inf.to(device)) for device, each in values.items()}
+
+    def _unscale_and_note(self, optimizer: Optimizer, inv_scale: Tensor, allow_fp16: bool) -> dict[_C.device, Tensor]:
+        found = self._unscale_grads_(optimizer, inv_scale, _C.zeros_like(inv_scale), allow_fp16)
+        self._per_optimizer_states[id(optimizer)]["found_inf_per_device"] = found
+        return found
+
+    def _check_inf_per_device(self, optimizer: Optimizer) -> dict[_C.device, Tensor]:
+        scale, _ = self._check_scale_growth_tracker("_check_inf_per_device")
+        return self._unscale_and_note(optimizer, _C.ones_like(scale), True)
+
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the optimizer's gradients by the scale now, to clip or inspect them before `step`."""
         if not self._enabled:
             return
-        if not self._has_scaled:
-            raise AssertionError("GradScaler: no loss has been scaled yet: call scale(loss).backward() first")
-        if id(optimizer) in self._finite:
+        scale, _ = self._check_scale_growth_tracker("unscale_")
+        state = self._per_optimizer_states[id(optimizer)]
+        if state["stage"] is not OptState.READY:
             raise RuntimeError("GradScaler: this optimizer's gradients were already unscaled since the last update()")
-        params = dict.fromkeys(param for group in optimizer.param_groups for param in group["params"])
-        grads = [param.grad.detach() for param in params if param.grad is not None]
-        if any(grad.dtype == _C.float16 for grad in grads):
-            raise ValueError("GradScaler cannot unscale float16 gradients: keep the parameters in float32")
-        values = [grad._values() if grad.is_sparse else grad for grad in grads]
-        inverse = _as_float32(1 / self._scale) if self._scale else math.inf
-        for each in values:
-            each.mul_(inverse)
-        if values:
-            self._finite[id(optimizer)] = _all_finite(values)
+        if self._unscale_and_note(optimizer, scale.double().reciprocal().float(), False):
+            state["stage"] = OptState.UNSCALED
+
+    def _maybe_opt_step(self, optimizer: Optimizer, optimizer_state: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        return None if any(optimizer_state["found_inf_per_device"].values()) else optimizer.step(*args, **kwargs)
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
         """Unscale the gradients unless that is done, then return `optimizer.step(...)` if they are all finite."""
@@ -103,14 +163,15 @@ class GradScaler(HoldsState):
             return optimizer.step(*args, **kwargs)
         if "closure" in kwargs:
             raise RuntimeError("GradScaler cannot step with a closure, whose gradients it would not see")
-        if id(optimizer) in self._stepped:
+        state = self._per_optimizer_states[id(optimizer)]
+        if state["stage"] is OptState.STEPPED:
             raise RuntimeError("GradScaler: this optimizer has already stepped since the last update()")
-        if id(optimizer) not in self._finite:
+        if state["stage"] is OptState.READY:
             self.unscale_(optimizer)
-        if id(optimizer) not in self._finite:
+        if not state["found_inf_per_device"]:
             raise AssertionError("GradScaler: none of this optimizer's parameters has a gradient")
-        result = optimizer.step(*args, **kwargs) if self._finite[id(optimizer)] else None
-        self._stepped.add(id(optimizer))
+        result = self._maybe_opt_step(optimizer, state, *args, **kwargs)
+        state["stage"] = OptState.STEPPED
         return result
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
@@ -118,18 +179,26 @@ class GradScaler(HoldsState):
         if not self._enabled:
             return
         if new_scale is not None:
-            self._scale = _as_float32(float(new_scale))
-        elif not self._finite:
-            raise AssertionError("GradScaler: update() needs a step() or unscale_() before it")
-        elif not all(self._finite.values()):
-            self._scale, self._growth_tracker = _as_float32(self._scale * self._backoff_factor), 0
-        elif self._growth_tracker + 1 < self._growth_interval:
-            self._growth_tracker += 1
+            self._set_numbers(float(new_scale), self._get_growth_tracker())
         else:
-            grown = _as_float32(self._scale * self._growth_factor)
-            self._scale, self._growth_tracker = grown if math.isfinite(grown) else self._scale, 0
-        self._finite.clear()
-        self._stepped.clear()
+            states = self._per_optimizer_states.values()
+            found = [flag for state in states for flag in state["found_inf_per_device"].values()]
+            if not found:
+                raise AssertionError("GradScaler: update() needs a step() or unscale_() before it")
+            scale, good = self._scale_as_number(), self._get_growth_tracker() + 1
+            if any(found):
+                scale, good = scale * self._backoff_factor, 0
+            elif good >= self._growth_interval:
+                grown = scale * self._growth_factor
+                scale, good = grown if grown <= _LARGEST_FLOAT32 else scale, 0
+            self._set_numbers(scale, good)
+        self._per_optimizer_states = defaultdict(_refresh_per_optimizer_state)
+
+    def _set_numbers(self, scale: float, good: int) -> None:
+        self._init_scale, self._init_growth_tracker = scale, good
+        if self._scale is not None and self._growth_tracker is not None:
+            self._scale.fill_(scale)
+            self._growth_tracker.fill_(good)
 
     def is_enabled(self) -> bool:
         """Whether this scaler does anything."""
@@ -137,7 +206,7 @@ class GradScaler(HoldsState):
 
     def get_scale(self) -> float:
         """The current scale, or 1 when disabled."""
-        return self._scale if self._enabled else 1.0
+        return self._scale_as_number() if self._enabled else 1.0
 
     def get_growth_factor(self) -> float:
         """What the scale is multiplied by after a run of good iterations."""
@@ -165,7 +234,10 @@ class GradScaler(HoldsState):
 
     def state_dict(self) -> dict[str, Any]:
         """The scale, the settings and the count of good iterations; nothing when disabled."""
-        return {key: getattr(self, name) for key, name in _SAVED.items()} if self._enabled else {}
+        if not self._enabled:
+            return {}
+        settings = {name: getattr(self, f"_{name}") for name in _SETTINGS}
+        return {"scale": self.get_scale(), **settings, "_growth_tracker": self._get_growth_tracker()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Take over what `state_dict` gave. Does nothing when disabled."""
@@ -173,4 +245,6 @@ class GradScaler(HoldsState):
             return
         if not state_dict:
             raise RuntimeError("GradScaler: the state is empty, as a disabled scaler saves it")
-        vars(self).update({name: state_dict[key] for key, name in _SAVED.items()})
+        settings = {f"_{name}": state_dict[name] for name in _SETTINGS}
+        self._set_numbers(state_dict["scale"], state_dict["_growth_tracker"])
+        vars(self).update(settings)

@@ -9,7 +9,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Node, Tensor
 
-__all__ = ["Node", "saved_tensors_hooks"]
+__all__ = ["Node", "save_on_cpu", "saved_tensors_hooks"]
 
 
 class _ThreadState(threading.local):
@@ -34,3 +34,14 @@ class saved_tensors_hooks:
     def __exit__(self, *exception: object) -> None:
         _thread.stack.pop()
         _C.set_saved_hooks(_thread.stack[-1] if _thread.stack else None)
+
+
+class save_on_cpu(saved_tensors_hooks):
+    """In this block, the graph keeps its tensors on the CPU, and backward moves each back to its device."""
+
+    def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
+        def pack(tensor: Tensor) -> tuple[_C.device, Tensor]:
+            kept = tensor.detach().to("cpu", copy=pin_memory)
+            return tensor.device, kept.pin_memory() if pin_memory and tensor.is_cuda and not kept.is_sparse else kept
+
+        super().__init__(pack, lambda packed: packed[1].to(packed[0], non_blocking=pin_memory))

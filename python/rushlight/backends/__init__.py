@@ -1,9 +1,9 @@
 """Switches for the libraries under a device."""
 
 from rushlight import _missing
-from rushlight.backends import cuda, cudnn, mps
+from rushlight.backends import cuda, cudnn, mha, mps
 
-__all__ = ["cuda", "cudnn", "mps"]
+__all__ = ["cuda", "cudnn", "mha", "mps"]
 
 
 _missing.explain_missing_names(__name__)

@@ -74,6 +74,11 @@ class FusedOptimizer(Optimizer):
 
     _rule: str
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        if "_init_group" in vars(cls) and cls.step is FusedOptimizer.step:
+            raise NotImplementedError(f"{cls.__name__}._init_group would never be called: override step instead")
+        super().__init_subclass__(**kwargs)
+
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         check_options(type(self).__name__, defaults)
         super().__init__(params, defaults)

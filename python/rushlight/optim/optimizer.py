@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from rushlight._C import Tensor
 from rushlight._lasting import HoldsState
+from rushlight.autograd import set_grad_enabled
 from rushlight.utils.hooks import RemovableHandle
 
 __all__ = ["Optimizer", "register_optimizer_step_post_hook", "register_optimizer_step_pre_hook"]
@@ -21,8 +22,8 @@ _Hook: TypeAlias = Callable[..., Any]
 # Counts and their kin keep their precision and stay on the host, whatever the parameter is.
 _HOST_STATE = ("step", "mu_product")
 
-_global_pre_hooks: OrderedDict[int, _Hook] = OrderedDict()
-_global_post_hooks: OrderedDict[int, _Hook] = OrderedDict()
+_global_optimizer_pre_hooks: OrderedDict[int, _Hook] = OrderedDict()
+_global_optimizer_post_hooks: OrderedDict[int, _Hook] = OrderedDict()
 
 
 class _Required:
@@ -43,23 +44,23 @@ def _register(hooks: OrderedDict[int, _Hook], hook: _Hook, prepend: bool = False
 
 def register_optimizer_step_pre_hook(hook: _Hook) -> RemovableHandle:
     """Call `hook(optimizer, args, kwargs)` before any optimizer's step, ahead of its own hooks."""
-    return _register(_global_pre_hooks, hook)
+    return _register(_global_optimizer_pre_hooks, hook)
 
 
 def register_optimizer_step_post_hook(hook: _Hook) -> RemovableHandle:
     """Call `hook(optimizer, args, kwargs)` after any optimizer's step, behind its own hooks."""
-    return _register(_global_post_hooks, hook)
+    return _register(_global_optimizer_post_hooks, hook)
 
 
 def _step_between_hooks(optimizer: Optimizer, step: _Hook, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    for hook in [*_global_pre_hooks.values(), *optimizer._hooks_for("before step")]:
+    for hook in [*_global_optimizer_pre_hooks.values(), *optimizer._optimizer_step_pre_hooks.values()]:
         changed = hook(optimizer, args, kwargs)
         if changed is not None:
             if not isinstance(changed, tuple) or len(changed) != 2:
                 raise RuntimeError(f"a hook before a step must return None or (args, kwargs), not {changed!r}")
             args, kwargs = changed
     result = step(*args, **kwargs)
-    for hook in [*optimizer._hooks_for("after step"), *_global_post_hooks.values()]:
+    for hook in [*optimizer._optimizer_step_post_hooks.values(), *_global_optimizer_post_hooks.values()]:
         hook(optimizer, args, kwargs)
     return result
 
@@ -67,9 +68,10 @@ def _step_between_hooks(optimizer: Optimizer, step: _Hook, args: tuple[Any, ...]
 def _with_hooks(step: _Hook) -> _Hook:
     @functools.wraps(step)
     def hooked(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        self._has_stepped = True
+        self._opt_called = True
+        own = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
         # Only the outermost step runs the hooks, so that `super().step()` does not repeat them.
-        if (self._hooks or _global_pre_hooks or _global_post_hooks) and type(self).step is hooked:
+        if (own or _global_optimizer_pre_hooks or _global_optimizer_post_hooks) and type(self).step is hooked:
             return _step_between_hooks(self, step, (self, *args), kwargs)
         return step(self, *args, **kwargs)
 
@@ -91,6 +93,22 @@ def _copy_for(param: Tensor, value: Any, name: Any = None) -> Any:
     return value
 
 
+def _hook_table() -> functools.cached_property[OrderedDict[int, _Hook]]:
+    """A table that is made when it is first read, since wrappers of optimizers often skip `__init__`."""
+    return functools.cached_property(lambda optimizer: OrderedDict())
+
+
+def _use_grad_for_differentiable(step: _Hook) -> _Hook:
+    """Decorate a `step`, so that it records gradients only if the option `differentiable` is on."""
+
+    @functools.wraps(step)
+    def in_grad_mode(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        with set_grad_enabled(bool(self.defaults["differentiable"])):
+            return step(self, *args, **kwargs)
+
+    return in_grad_mode
+
+
 class Optimizer(HoldsState):
     """The base class of optimizers. A subclass passes its options' defaults here, and defines `step`.
 
@@ -98,8 +116,13 @@ class Optimizer(HoldsState):
     in which it departs from `defaults`.
     """
 
-    _hooks: dict[str, OrderedDict[int, _Hook]] | None = None
-    _has_stepped = False
+    _optimizer_step_pre_hooks = _hook_table()
+    _optimizer_step_post_hooks = _hook_table()
+    _optimizer_state_dict_pre_hooks = _hook_table()
+    _optimizer_state_dict_post_hooks = _hook_table()
+    _optimizer_load_state_dict_pre_hooks = _hook_table()
+    _optimizer_load_state_dict_post_hooks = _hook_table()
+    _opt_called = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -185,7 +208,7 @@ class Optimizer(HoldsState):
 
     def state_dict(self) -> StateDict:
         """The "state" and the "param_groups", with each parameter replaced by its number. Tensors are not copied."""
-        for hook in self._hooks_for("before save"):
+        for hook in list(self._optimizer_state_dict_pre_hooks.values()):
             hook(self)
         numbers: dict[Any, int] = {}
         for number, param in enumerate(param for group in self.param_groups for param in group["params"]):
@@ -196,13 +219,13 @@ class Optimizer(HoldsState):
             for group in self.param_groups
         ]
         state = {numbers[key] if isinstance(key, Tensor) else key: value for key, value in self.state.items()}
-        return self._edited_by_hooks("after save", {"state": state, "param_groups": groups})
+        return self._edited_by_hooks(self._optimizer_state_dict_post_hooks, {"state": state, "param_groups": groups})
 
     def load_state_dict(self, state_dict: StateDict) -> None:
         """Take over a copy of the state and options that `state_dict()` gave. Parameters are matched by position."""
         import copy
 
-        state_dict = self._edited_by_hooks("before load", dict(state_dict))
+        state_dict = self._edited_by_hooks(self._optimizer_load_state_dict_pre_hooks, dict(state_dict))
         groups = copy.deepcopy(state_dict["param_groups"])
         saved_sizes, sizes = ([len(group["params"]) for group in each] for each in (groups, self.param_groups))
         if saved_sizes != sizes:
@@ -217,42 +240,40 @@ class Optimizer(HoldsState):
         for key, value in state_dict["state"].items():
             state[params.get(key, key)] = _copy_for(params[key], value) if key in params else value
         self.__setstate__({"state": state, "param_groups": groups})
-        for hook in self._hooks_for("after load"):
+        for hook in list(self._optimizer_load_state_dict_post_hooks.values()):
             hook(self)
 
     def register_step_pre_hook(self, hook: _Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` before each step. It may return other `(args, kwargs)`."""
-        return self._add_hook("before step", hook)
+        return _register(self._optimizer_step_pre_hooks, hook)
 
     def register_step_post_hook(self, hook: _Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` after each step."""
-        return self._add_hook("after step", hook)
+        return _register(self._optimizer_step_post_hooks, hook)
 
     def register_state_dict_pre_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer)` before `state_dict`."""
-        return self._add_hook("before save", hook, prepend)
+        return _register(self._optimizer_state_dict_pre_hooks, hook, prepend)
 
     def register_state_dict_post_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer, state_dict)` after `state_dict`. It may return another dict."""
-        return self._add_hook("after save", hook, prepend)
+        return _register(self._optimizer_state_dict_post_hooks, hook, prepend)
 
     def register_load_state_dict_pre_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer, state_dict)` before `load_state_dict`. It may return another dict to load."""
-        return self._add_hook("before load", hook, prepend)
+        return _register(self._optimizer_load_state_dict_pre_hooks, hook, prepend)
 
     def register_load_state_dict_post_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(optimizer)` after `load_state_dict`."""
-        return self._add_hook("after load", hook, prepend)
+        return _register(self._optimizer_load_state_dict_post_hooks, hook, prepend)
 
-    def _add_hook(self, event: str, hook: _Hook, prepend: bool = False) -> RemovableHandle:
-        self._hooks = self._hooks or {}
-        return _register(self._hooks.setdefault(event, OrderedDict()), hook, prepend)
-
-    def _hooks_for(self, event: str) -> list[_Hook]:
-        return list(self._hooks[event].values()) if self._hooks and event in self._hooks else []
-
-    def _edited_by_hooks(self, event: str, state_dict: StateDict) -> StateDict:
-        for hook in self._hooks_for(event):
+    def _edited_by_hooks(self, hooks: OrderedDict[int, _Hook], state_dict: StateDict) -> StateDict:
+        for hook in list(hooks.values()):
             if (replacement := hook(self, state_dict)) is not None:
                 state_dict = replacement
         return state_dict
+
+    def _accelerator_graph_capture_health_check(self) -> None:
+        """Steps that are written after PyTorch's call this. No graph is ever being captured."""
+
+    _cuda_graph_capture_health_check = _accelerator_graph_capture_health_check

@@ -1,14 +1,60 @@
 """Attention, and its multi-head form with projections."""
 
+from enum import IntEnum
 from math import inf
 
 from rushlight import _C
-from rushlight._C import Tensor, linear, scaled_dot_product_attention
+from rushlight._C import Tensor, linear
 from rushlight._ops._define import operation
 
 from ._dropout import dropout
 
 __all__ = ["multi_head_attention_forward", "scaled_dot_product_attention"]
+
+
+class CausalBias:
+    """A causal mask of `seq_len_q` queries and `seq_len_kv` keys, anchored at the corner that `variant` names."""
+
+    __module__ = "rushlight.nn.attention.bias"
+
+    def __init__(self, variant: IntEnum, seq_len_q: int, seq_len_kv: int) -> None:
+        self.variant, self.seq_len_q, self.seq_len_kv = variant, seq_len_q, seq_len_kv
+
+    @property
+    def _diagonal(self) -> int:
+        return self.seq_len_kv - self.seq_len_q if self.variant.name == "LOWER_RIGHT" else 0
+
+    def _materialize(self, device: _C.device | None = None) -> Tensor:
+        return _C.ones(self.seq_len_q, self.seq_len_kv, dtype=_C.bool, device=device).tril(self._diagonal)
+
+    def __repr__(self) -> str:
+        return repr(self._materialize())
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | CausalBias | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """softmax(Q Kᵀ * scale + mask) V over the last two dimensions, without storing the scores.
+
+    A bool mask is true where a key takes part. It may also come from `nn.attention.bias`. With `enable_gqa`, groups of
+    the query's heads share a head of the keys and values.
+    """
+    if isinstance(attn_mask, CausalBias):
+        if is_causal:
+            raise ValueError("scaled_dot_product_attention takes a CausalBias or is_causal=True, not both")
+        is_causal = attn_mask._diagonal == 0
+        attn_mask = None if is_causal else attn_mask._materialize(query.device)
+    return _C.scaled_dot_product_attention(
+        query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+    )
 
 
 def _refusal(message: str) -> AssertionError:
@@ -128,7 +174,8 @@ def multi_head_attention_forward(
 
     Returns the result, and the attention weights if `need_weights`; without them no matrix of scores is stored.
     A bool mask is true where a key is left out, and any other is added to the scores. `is_causal` promises that
-    `attn_mask` is the causal one. `bias_k` and `bias_v`, then `add_zero_attn`, each append a key and a value.
+    `attn_mask` is the causal one, which is then not read unless there is padding.
+    `bias_k` and `bias_v`, then `add_zero_attn`, each append a key and a value.
     `static_k` and `static_v` replace the projected keys and values.
     """
     _check_inputs(query, key, value, embed_dim_to_check, num_heads)
@@ -145,7 +192,7 @@ def multi_head_attention_forward(
         k, v = _C.constant_pad_nd(k, (0, 0, 0, 1)), _C.constant_pad_nd(v, (0, 0, 0, 1))
 
     batched, appended = query.ndim == 3, (bias_k is not None) + bool(add_zero_attn)
-    is_causal = is_causal and not need_weights and not appended
+    is_causal = is_causal and not need_weights and not appended and key_padding_mask is None
     mask = _merged_mask(None if is_causal else attn_mask, key_padding_mask, q, k.shape[2] - appended, batched)
     if mask is not None and appended:
         mask = _C.constant_pad_nd(mask, (0, appended))

@@ -83,6 +83,16 @@ def members(layer: Layer, *names: str) -> list[Any]:
     return found
 
 
+def weight_and_bias(layer: Layer) -> tuple[Any, Any]:
+    """`members(layer, "weight", "bias")`, spelled out for the layers of small models, where its loop would show."""
+    kind, state = type(layer), layer.__dict__
+    if kind._is_built_in and kind.__getattr__ is _PLAIN_LOOKUP and "weight" not in state and "bias" not in state:
+        parameters = state["_parameters"]
+        if "weight" in parameters and "bias" in parameters:
+            return parameters["weight"], parameters["bias"]
+    return layer.weight, layer.bias
+
+
 def functional(name: str) -> Callable[..., Any]:
     """A class attribute that is `nn.functional`'s `name` at the time of each call, since libraries patch those."""
     return property(lambda layer: getattr(F, name))  # type: ignore[return-value]

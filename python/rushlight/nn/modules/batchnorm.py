@@ -84,12 +84,15 @@ class _BatchNorm(_NormBase):
         if not self.track_running_stats:
             return F.batch_norm(input, None, None, weight, bias, True, 0.0, self.eps)
         (count,), momentum = members(self, "num_batches_tracked"), self.momentum
-        if momentum is None:
-            momentum = 0.0 if count is None else 1 / (count.item() + 1)
-        output = F.batch_norm(input, mean, var, weight, bias, True, momentum, self.eps)
-        if count is not None:
-            count.add_(1)  # last, so that a refused input changes nothing
-        return output
+        if count is None:
+            return F.batch_norm(input, mean, var, weight, bias, True, momentum or 0.0, self.eps)
+        count.add_(1)
+        momentum = 1 / count.item() if momentum is None else momentum
+        try:
+            return F.batch_norm(input, mean, var, weight, bias, True, momentum, self.eps)
+        except (RuntimeError, ValueError, TypeError):
+            count.sub_(1)  # a refused input changes nothing
+            raise
 
 
 class BatchNorm1d(_BatchNorm):

@@ -124,7 +124,7 @@ class Sequential(_ModuleSequence):
             self.add_module(str(name), module)  # type: ignore[arg-type]
 
     def forward(self, input: Any) -> Any:
-        for module in self:
+        for module in self if type(self) is not Sequential else self._modules.values():  # a subclass may choose
             input = module(input)
         return input
 

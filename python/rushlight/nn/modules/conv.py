@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from rushlight._C import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _Device, _DType, _size_any_t
-from rushlight.nn.modules._layer import Layer, functional, members, reset_linear_map
+from rushlight.nn.modules._layer import Layer, functional, reset_linear_map, weight_and_bias
 from rushlight.nn.modules.utils import _repeated
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
@@ -113,7 +113,7 @@ class _Conv(_ConvNd):
         return self._function(padded, weight, bias, self.stride, 0, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Tensor:
-        return self._conv_forward(input, *members(self, "weight", "bias"))
+        return self._conv_forward(input, *weight_and_bias(self))
 
 
 class Conv1d(_Conv):
@@ -200,7 +200,7 @@ class _ConvTransposeNd(_ConvNd):
         extra = self._output_padding(
             input, output_size, self.stride, self.padding, self.kernel_size, self._rank, self.dilation
         )
-        weight, bias = members(self, "weight", "bias")
+        weight, bias = weight_and_bias(self)
         return self._function(input, weight, bias, self.stride, self.padding, extra, self.groups, self.dilation)
 
 

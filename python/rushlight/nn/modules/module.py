@@ -91,7 +91,8 @@ class Module(Hookable, HoldsState):
         try:
             state = self.__dict__
             if (
-                state.get("_forward_hooks", True)  # without `__init__` it is missing, which the long way reports
+                "_forward_hooks" not in state  # `__init__` has not run, which the long way reports
+                or state["_forward_hooks"]
                 or state["_forward_pre_hooks"]
                 or state["_backward_hooks"]
                 or state["_backward_pre_hooks"]

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, ClassVar
 
 import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight.backends.mha import get_fastpath_enabled
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.common_types import _Device, _DType
 from rushlight.nn.modules._attention import MultiheadAttention
 from rushlight.nn.modules._layer import Layer
+from rushlight.nn.modules.activation import GELU, ReLU
 from rushlight.nn.modules.container import ModuleList
 from rushlight.nn.modules.dropout import Dropout
 from rushlight.nn.modules.linear import Linear
@@ -110,6 +113,13 @@ class TransformerEncoderLayer(_TransformerLayer):
 
     _attentions = ("self_attn",)
 
+    @cached_property
+    def activation_relu_or_gelu(self) -> int:
+        """1 for a ReLU, 2 for a GELU, and 0 for any other activation."""
+        kinds = ((F.relu, ReLU), (F.gelu, GELU))
+        found = [self.activation is function or isinstance(self.activation, layer) for function, layer in kinds]
+        return found.index(True) + 1 if any(found) else 0
+
     def forward(
         self,
         src: Tensor,
@@ -157,11 +167,18 @@ class _Stack(Module):
     def _through_layers(self, x: Tensor, *args: Tensor, **masks: Any) -> Tensor:
         for layer in self.layers:
             x = layer(x, *args, **masks)
+        return x
+
+    def _normed(self, x: Tensor) -> Tensor:
         return x if self.norm is None else self.norm(x)
 
 
 class TransformerEncoder(_Stack):
-    """`num_layers` copies of `encoder_layer`, then `norm`. The two options for nested tensors have no effect."""
+    """`num_layers` copies of `encoder_layer`, then `norm`.
+
+    In inference, padding at the end of the sequences is zeroed before `norm`, wherever PyTorch's nested tensors have
+    that effect: with `enable_nested_tensor`, no `mask`, and standard layers that are `batch_first`.
+    """
 
     def __init__(
         self,
@@ -174,6 +191,35 @@ class TransformerEncoder(_Stack):
         super().__init__(encoder_layer, num_layers, norm)
         self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
 
+    @cached_property
+    def use_nested_tensor(self) -> bool:
+        """Whether the settings allow zeroing the padding."""
+        layer = next(iter(self.layers), None)
+        enabled = getattr(self, "enable_nested_tensor", False)  # modules from PyTorch 1.11 lack it
+        if not (enabled and isinstance(layer, TransformerEncoderLayer)) or layer.norm_first:
+            return False
+        attention = layer.self_attn
+        return bool(
+            isinstance(attention, MultiheadAttention)
+            and attention.batch_first
+            and attention._qkv_same_embed_dim
+            and attention.in_proj_bias is not None
+            and attention.num_heads % 2 == 0
+            and layer.activation_relu_or_gelu
+            and getattr(layer.norm1, "eps", None) == getattr(layer.norm2, "eps", None)
+        )
+
+    def _positions_to_zero(self, src: Tensor, padding: Tensor) -> Tensor | None:
+        if not (self.use_nested_tensor and get_fastpath_enabled()) or (layer := self.layers[0]).training:
+            return None
+        if src.dim() != 3 or padding.shape != src.shape[:2] or _C.get_autocast("cuda") is not None:
+            return None
+        if _C.is_grad_enabled() and any(tensor.requires_grad for tensor in (src, *layer.parameters())):
+            return None
+        padded = padding != 0
+        # One gap inside a sequence turns it off for the batch. A tensor decides, so that no GPU is waited for.
+        return padded & ~(padded[:, :-1] & ~padded[:, 1:]).any() if self.mask_check else padded
+
     def forward(
         self,
         src: Tensor,
@@ -182,7 +228,13 @@ class TransformerEncoder(_Stack):
         is_causal: bool | None = None,
     ) -> Tensor:
         causal = _is_causal(mask, is_causal)
-        return self._through_layers(src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=causal)
+        padding = src_key_padding_mask
+        zeroed = self._positions_to_zero(src, padding) if padding is not None and mask is None else None
+        if padding is not None and zeroed is not None:
+            src = src.masked_fill(zeroed[..., None], 0)  # so that NaN in the padding reaches nothing
+            padding = padding.masked_fill(zeroed, -math.inf) if padding.is_floating_point() else padding
+        output = self._through_layers(src, src_mask=mask, src_key_padding_mask=padding, is_causal=causal)
+        return self._normed(output if zeroed is None else output.masked_fill(zeroed[..., None], 0))
 
 
 class TransformerDecoder(_Stack):
@@ -202,7 +254,7 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        return self._through_layers(
+        output = self._through_layers(
             tgt,
             memory,
             tgt_mask=tgt_mask,
@@ -212,6 +264,7 @@ class TransformerDecoder(_Stack):
             tgt_is_causal=_is_causal(tgt_mask, tgt_is_causal),
             memory_is_causal=memory_is_causal,
         )
+        return self._normed(output)
 
 
 class Transformer(Module):

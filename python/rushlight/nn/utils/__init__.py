@@ -1,6 +1,6 @@
 """Tools that work on modules and their parameters."""
 
-from rushlight.nn.utils import parametrizations, parametrize, rnn
+from rushlight.nn.utils import parametrizations, parametrize, prune, rnn
 from rushlight.nn.utils.clip_grad import (
     clip_grad_norm,
     clip_grad_norm_,
@@ -22,6 +22,7 @@ __all__ = [
     "parameters_to_vector",
     "parametrizations",
     "parametrize",
+    "prune",
     "remove_spectral_norm",
     "remove_weight_norm",
     "rnn",

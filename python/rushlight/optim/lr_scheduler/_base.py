@@ -113,7 +113,7 @@ class LRScheduler(HoldsState):
 
     def step(self, epoch: int | None = None) -> None:
         """Set the next rates. `epoch`, which is deprecated, jumps to that step."""
-        if self._step_count == 1 and not self.optimizer._has_stepped:
+        if self._step_count == 1 and not self.optimizer._opt_called:
             warnings.warn("the scheduler stepped before its optimizer, which skips the first rate", stacklevel=2)
         if epoch is not None:
             warnings.warn("the epoch argument of a scheduler's step() is deprecated", stacklevel=2)

@@ -32,14 +32,27 @@ class ReduceLROnPlateau(LRScheduler):
     ) -> None:
         self._attach(optimizer)
         self._require(factor < 1, "factor", "below 1", factor)
-        self.mode = self._choice("mode", mode, "min", "max")
-        self.threshold_mode = self._choice("threshold_mode", threshold_mode, "rel", "abs")
-        self.factor, self.patience, self.threshold, self.cooldown, self.eps = factor, patience, threshold, cooldown, eps
+        self._init_is_better(mode, threshold, threshold_mode)
+        self.factor, self.patience, self.cooldown, self.eps = factor, patience, cooldown, eps
         self.min_lrs = self._per_group("min_lr", min_lr)
         self.default_min_lr = None if isinstance(min_lr, list | tuple) else min_lr
-        self.best = self.mode_worse = math.inf if mode == "min" else -math.inf
-        self.last_epoch = self.cooldown_counter = self.num_bad_epochs = 0
+        self.last_epoch = 0
         self._last_lr = self._rates()
+        self._reset()
+
+    def _init_is_better(self, mode: str, threshold: float, threshold_mode: str) -> None:
+        self.mode = self._choice("mode", mode, "min", "max")
+        self.threshold_mode = self._choice("threshold_mode", threshold_mode, "rel", "abs")
+        self.threshold, self.mode_worse = threshold, math.inf if mode == "min" else -math.inf
+
+    def _reset(self) -> None:
+        """Forget the metrics seen so far."""
+        self.best, self.cooldown_counter, self.num_bad_epochs = self.mode_worse, 0, 0
+
+    def _is_better(self, a: float, best: float) -> bool:
+        sign = 1 if self.mode == "max" else -1
+        margin = sign * self.threshold
+        return sign * a > sign * (best * (1 + margin) if self.threshold_mode == "rel" else best + margin)
 
     @property
     def in_cooldown(self) -> bool:
@@ -50,21 +63,18 @@ class ReduceLROnPlateau(LRScheduler):
         """Note the metric's latest value, and cut the rates if it is time."""
         value = float(metrics.detach() if isinstance(metrics, Tensor) else metrics)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        sign = 1 if self.mode == "max" else -1
-        margin = sign * self.threshold
-        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
-        if sign * value > sign * bar:
+        if self._is_better(value, self.best):
             self.best, self.num_bad_epochs = value, 0
         else:
             self.num_bad_epochs += 1
         if self.in_cooldown:
             self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
         if self.num_bad_epochs > self.patience:
-            self._cut()
+            self._reduce_lr(self.last_epoch)
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
         self._last_lr = self._rates()
 
-    def _cut(self) -> None:
+    def _reduce_lr(self, epoch: int) -> None:
         groups = self.optimizer.param_groups
         if len(groups) != len(self.min_lrs):
             if self.default_min_lr is None:

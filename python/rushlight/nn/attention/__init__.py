@@ -1,0 +1,39 @@
+"""Causal biases, flexible attention, and PyTorch's choice among kernels, which changes nothing here."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum
+from typing import TYPE_CHECKING
+
+from rushlight import _missing
+
+__all__ = ["SDPBackend", "bias", "flex_attention", "sdpa_kernel"]
+
+
+class SDPBackend(Enum):
+    """PyTorch's kernels."""
+
+    ERROR = -1
+    MATH = 0
+    FLASH_ATTENTION = 1
+    EFFICIENT_ATTENTION = 2
+    CUDNN_ATTENTION = 3
+    OVERRIDEABLE = 4
+
+
+@contextmanager
+def sdpa_kernel(backends: SDPBackend | Sequence[SDPBackend], set_priority: bool = False) -> Iterator[None]:
+    """A block that changes nothing."""
+    yield
+
+
+if TYPE_CHECKING:
+    from rushlight.nn.attention import bias, flex_attention
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("bias", "flex_attention"):
+            raise _missing.missing_attribute(__name__, name)
+        from importlib import import_module
+
+        return import_module(f"{__name__}.{name}")
