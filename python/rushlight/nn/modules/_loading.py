@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -70,6 +71,8 @@ def load_tensor(module: Module, name: str, source: Any, metadata: Mapping[str, A
         if _is_expanded(target):
             return "the model's is an expanded tensor, whose elements share memory"
         if not metadata.get(CHECK_ONLY):
+            if target.device.type == "meta" != source.device.type:
+                warnings.warn(f"{name} is on the meta device, so it takes no values: pass assign=True", stacklevel=2)
             _overwrite(target, source)
     elif target.requires_grad and not source.is_floating_point():
         return f"a tensor of {source.dtype} cannot replace one that requires a gradient"

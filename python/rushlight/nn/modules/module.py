@@ -80,12 +80,12 @@ class Module(Hookable, HoldsState):
         if self.call_super_init:
             super().__init__(*args, **kwargs)
 
-    def _forward_is_missing(self, *args: Any, **kwargs: Any) -> Any:
+    def _forward_unimplemented(self, *args: Any, **kwargs: Any) -> Any:
         """Compute the output. Call the module itself rather than this, so that its hooks run."""
         raise NotImplementedError(f"{type(self).__name__} defines no forward()")
 
     # An attribute, so that type checkers let a subclass choose its own arguments.
-    forward: Callable[..., Any] = _forward_is_missing
+    forward: Callable[..., Any] = _forward_unimplemented
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -397,7 +397,7 @@ class Module(Hookable, HoldsState):
         memory_format = kwargs.pop("memory_format", None)
         if "tensor" in kwargs:
             args = (kwargs.pop("tensor"), *args)
-        device = rl.empty(0).to(*args, **kwargs).device  # which also checks the arguments
+        device = rl.empty(0, device="cpu").to(*args, **kwargs).device  # which also checks the arguments
         moves = like is not None or any(isinstance(v, _C.device | str) or type(v) is int for v in given)
 
         def convert(tensor: Tensor) -> Tensor:
@@ -562,10 +562,15 @@ class Module(Hookable, HoldsState):
         if not children and "\n" not in settings:
             return f"{self._get_name()}({settings})"
         body = "\n".join([settings, *children] if settings else children)
-        return self._get_name() + "(\n  " + body.replace("\n", "\n  ") + "\n)"
+        return f"{self._get_name()}(\n  {_addindent(body, 2)}\n)"
 
 
 _PLAIN_LOADER = Module._load_from_state_dict
+
+
+def _addindent(text: str, spaces: int) -> str:
+    """`text` with all lines but the first indented."""
+    return text.replace("\n", "\n" + " " * spaces)
 
 
 def _empty_state() -> dict[str, Any]:
