@@ -71,7 +71,8 @@ def _switch(device_type: str, enabled: bool, dtype: _C.dtype) -> None:
 def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
     """Turn autocast on or off in this thread. The older form, with only a bool, means CUDA."""
     if not isinstance(device_type, str):
-        device_type, enabled = "cuda", device_type
+        enabled = device_type
+        device_type = "cuda"
     if enabled is None:
         raise TypeError("set_autocast_enabled takes a device type and a bool")
     _switch(device_type, enabled, get_autocast_dtype(device_type))

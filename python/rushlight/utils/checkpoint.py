@@ -249,7 +249,11 @@ def checkpoint(
     Without `function`, it returns a decorator.
     """
     if function is None:
-        options = {"context_fn": context_fn, "determinism_check": determinism_check, "early_stop": early_stop}
+        options: dict[str, Any] = {
+            "context_fn": context_fn,
+            "determinism_check": determinism_check,
+            "early_stop": early_stop,
+        }
         with_options: Any = functools.partial(
             checkpoint, use_reentrant=use_reentrant, preserve_rng_state=preserve_rng_state, **options, **kwargs
         )

@@ -33,7 +33,7 @@ class RemovableHandle:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         hooks, self.id, extras, *_ = *state, ()
-        self.hooks_dict_ref = weakref.ref(OrderedDict() if hooks is None else hooks)
+        self.hooks_dict_ref: weakref.ref[Any] = weakref.ref(OrderedDict() if hooks is None else hooks)
         self.extra_dict_ref = tuple(weakref.ref(extra) for extra in extras if extra is not None)
 
     def __enter__(self) -> RemovableHandle:

@@ -383,7 +383,9 @@ class Module(Hookable, HoldsState):
             if parameter is not None:
                 self._parameters[name] = _converted_parameter(parameter, fn)
         for name, buffer in list(self._buffers.items()):
-            if buffer is not None and not _is_same(converted := fn(buffer), buffer):
+            if buffer is None:
+                continue
+            if not _is_same(converted := fn(buffer), buffer) or converted.requires_grad != buffer.requires_grad:
                 self._buffers[name] = _with_data(buffer, converted) if is_lazy(buffer) else converted
         return self
 
