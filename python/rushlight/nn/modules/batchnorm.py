@@ -84,15 +84,16 @@ class _BatchNorm(_NormBase):
         if not self.track_running_stats:
             return F.batch_norm(input, None, None, weight, bias, True, 0.0, self.eps)
         (count,), momentum = members(self, "num_batches_tracked"), self.momentum
-        if count is None:
-            return F.batch_norm(input, mean, var, weight, bias, True, momentum or 0.0, self.eps)
-        count.add_(1)
-        momentum = 1 / count.item() if momentum is None else momentum
+        if momentum is None:
+            momentum = 0.0 if count is None else 1 / (count.item() + 1)
         try:
             return F.batch_norm(input, mean, var, weight, bias, True, momentum, self.eps)
         except (RuntimeError, ValueError, TypeError):
-            count.sub_(1)  # a refused input changes nothing
+            count = None  # a refused input changes nothing
             raise
+        finally:  # also when a checkpoint's second run stops here, having moved the statistics
+            if count is not None:
+                count.add_(1)
 
 
 class BatchNorm1d(_BatchNorm):
