@@ -11,6 +11,7 @@ from rushlight._C import linalg_svdvals as svdvals
 from rushlight._ops import products
 from rushlight._ops._common import Dims, as_tuple, require_float, require_rank, require_same_dtype, widened
 from rushlight._ops._define import operation
+from rushlight._ops._sizes import example_size
 from rushlight._ops.norms import matrix_norm, vector_norm
 from rushlight._ops.products import matrix_power
 from rushlight._ops.square_systems import det, inverse, slogdet, solve
@@ -86,7 +87,7 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     chain = [first[None] if first.ndim == 1 else first, *middle, last[:, None] if last.ndim == 1 else last]
     for matrix in chain:
         require_rank("each factor", matrix, 2)
-    sizes = [len(chain[0]), *(matrix.shape[1] for matrix in chain)]
+    sizes = [example_size(size) for size in (chain[0].shape[0], *(matrix.shape[1] for matrix in chain))]
     # For each stretch of the chain: the least work, and where its last product divides it.
     best = {(start, start + 1): (0, start) for start in range(len(chain))}
     for length in range(2, len(sizes)):

@@ -138,6 +138,22 @@ CASES = [
         f"TF.pad(x, [1, 7, x.shape[3] % 3 - 1, 0], 0, '{mode}')"
         for mode in ("constant", "edge", "reflect", "symmetric")
     ),
+    "F.conv_tbc(steps(x).transpose(0, 1), rl.ones(3, 4, 2), rl.ones(2), 1)",
+    "F.cosine_embedding_loss(rows(x), rows(x).flip(1), rl.ones(x.shape[0]))",
+    "rl.addbmm(square(x), x[0], x[0].mT), rl.baddbmm(square(x), x[0], x[0].mT)",
+    "rl.addmv(vector(x.mT), matrix(x), vector(x)), rl.mv(matrix(x), vector(x))",
+    "rl.addr(matrix(x), vector(x.mT), vector(x)), rl.linalg.multi_dot([matrix(x), matrix(x).T, matrix(x)])",
+    "rl.bincount(classes(x).flatten(), minlength=2), rl.unravel_index(classes(x), x.shape)",
+    "rl.broadcast_to(x[:1], rl.broadcast_shapes(x.shape, (1, 1))), rl.vsplit(x[0], 2)",
+    "rl.cross(x[:, :3], x[:, 1:], 1), rl.linalg.cross(x[:, :3], x[:1, 1:], dim=1)",
+    "rl.diagonal_scatter(square(x), vector(x.mT)), rl.select_scatter(x, x[:, 0], 1, 2)",
+    "rl.index_add(x, 3, classes(x)[0, 0], x), rl.index_reduce(x, 3, classes(x)[0, 0], x, 'amax')",
+    "rl.index_copy(x, 3, rl.arange(x.shape[3]).flip(0), x), rl.index_fill(x, 2, classes(rows(x)), 0)",
+    "rl.masked_scatter(x, x > 0.5, x), rl.put(x, rl.arange(x.shape[3]), vector(x) * 2)",
+    "rl.scatter_reduce(x, 1, classes(x)[:, None], x, 'mean'), rl.renorm(x, 2, 0, 1)",
+    "rl.matrix_power(square(x) / 9, 3), rl.linalg.matrix_power(square(x) / 9, 2)",
+    "rl.moveaxis(x, 1, 3), rl.movedim(x, 1, 3), rl.swapaxes(x, 0, 3), rl.swapdims(x, 0, 3)",
+    "rl.tril_indices(*x.shape[2:]), rl.triu_indices(*x.shape[2:], 1), x * rl.numel(x)",
     "rnn.pad_sequence([matrix(x).T[:, :2], matrix(x)[:, :2]])",
 ]
 LAYERS = {
@@ -155,6 +171,15 @@ LAYERS = {
         "layer(steps(x), src_key_padding_mask=rl.arange(x.shape[3]) >= lengths(x)[:, None])"
     ),
     "nn.LSTM(4, 3, 2, bidirectional=True)": "packed(layer, x)",
+    "nn.CosineEmbeddingLoss()": "layer(rows(x), rows(x).flip(1), rl.ones(x.shape[0]))",
+    "nn.Embedding(4, 2, 0)": "layer(classes(x))",
+    "nn.EmbeddingBag(4, 2)": "layer(classes(line(x)))",
+    "nn.Fold(4, 1)": "layer(x[:, :, :4, :4].flatten(2))",
+    "nn.MaxUnpool1d(2)": "layer(*F.max_pool1d(line(x), 2, return_indices=True))",
+    "nn.MaxUnpool2d(2)": "layer(*F.max_pool2d(x, 2, return_indices=True))",
+    "nn.MaxUnpool3d(2)": "layer(*F.max_pool3d(volume(x), 2, return_indices=True))",
+    "nn.TransformerDecoder(nn.TransformerDecoderLayer(4, 2, 8, batch_first=True), 1)": "layer(steps(x), steps(x.mT))",
+    "nn.Unflatten(3, (2, -1))": "layer(x)",
     "nn.GRU(4, 3)": "packed(layer, x)",
     "nn.AdaptiveLogSoftmaxWithLoss(4, 4, [2], 2)": "layer.log_prob(rows(x))",
 }
@@ -164,8 +189,11 @@ SKIPPED = (
     r".*_|.*(rand|bernoulli|multinomial|gumbel|empty|Tensor|Lazy|Parameter|Buffer|sparse).*|normal|poisson|.*dropout.*"
     r"|bucketize|searchsorted|tensor_split|diagflat|kron"
 )
+# These give no tensor, are only bases, or are reached through others.
+SKIPPED += r"|is_.*|.info|allclose|equal|frombuffer|get_device|.*Error|Module.*|Container|.*Base|multi_head.*|polygamma"
+SKIPPED += r"|solve_triangular"
 # The number of their steps follows a size or the values.
-LOOPS = r"(rl\.)?(linalg\.)?(inverse|inv|det|logdet|slogdet|solve|cdist|.*ctc_loss)"
+LOOPS = r"(inverse|inv|det|logdet|slogdet|solve|cdist|ctc_loss|CTCLoss)"
 
 
 def leaves(result):
@@ -218,7 +246,8 @@ def compiled(source, **names):
 
 
 def check_all_that_run(sources, **names):
-    inputs = images()
+    """How many there were."""
+    inputs, count = images(), 0
     for source in sources:
         function = compiled(source, **names)
         if (wanted := results_of(function, inputs)) is not None:
@@ -227,6 +256,12 @@ def check_all_that_run(sources, **names):
             except Exception as error:
                 error.add_note(f"in {source} {names or ''}")
                 raise
+            count += 1
+    return count
+
+
+def has_a_case(name):
+    return any(f"{name}(" in source for source in (*CASES, *LAYERS))
 
 
 @pytest.fixture(autouse=True)
@@ -237,7 +272,7 @@ def quiet():
 
 
 def public(module, names):
-    return [f"{module}.{name}" for name in names if name[0].isalpha() and not re.fullmatch(SKIPPED, name)]
+    return [f"{module}.{name}" for name in names if name[0].isalpha() and not re.fullmatch(f"{SKIPPED}|{LOOPS}", name)]
 
 
 FUNCTIONS = [*public("F", dir(F)), *public("rl", _ops.__all__), *public("rl.linalg", rl.linalg.__all__)]
@@ -245,19 +280,21 @@ FUNCTIONS += public("rl.special", rl.special.__all__)
 CLASSES = [name for name in public("nn", dir(nn)) if isinstance(eval(name), type)]
 
 
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if callable(eval(name)) and not re.fullmatch(LOOPS, name)])
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if callable(eval(name))])
 def test_functions_take_other_sizes(name):
-    check_all_that_run(f"{name}({arguments})" for arguments in ARGUMENTS)
+    assert check_all_that_run(f"{name}({arguments})" for arguments in ARGUMENTS) or has_a_case(name)
 
 
 @pytest.mark.parametrize("name", CLASSES)
 def test_layers_take_other_sizes(name):
+    count = 0
     for arguments in LAYER_ARGUMENTS:
         try:
             layer = eval(f"{name}({arguments})").eval()
         except (RuntimeError, TypeError, ValueError, AttributeError, AssertionError):
             continue
-        check_all_that_run((f"layer({inputs})" for inputs in LAYER_INPUTS), layer=layer)
+        count += check_all_that_run((f"layer({inputs})" for inputs in LAYER_INPUTS), layer=layer)
+    assert count or has_a_case(name)
 
 
 @pytest.mark.parametrize(("layer", "source"), [*(("None", source) for source in CASES), *LAYERS.items()])

@@ -45,7 +45,8 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 def _plus_input(product: Tensor, input: Tensor, beta: Number, alpha: Number, dtype: _C.dtype) -> Tensor:
     """`beta * input + alpha * product`, rounded to `dtype` once. With `beta` 0, even a NaN in `input` is ignored."""
-    if input.shape != product.shape and broadcast_shapes(input.shape, product.shape) != product.shape:
+    may_differ = _C.recorder() is not None or input.shape != product.shape
+    if may_differ and broadcast_shapes(input.shape, product.shape) != product.shape:
         raise RuntimeError(f"shape {list(input.shape)} does not broadcast to the product's, {list(product.shape)}")
     if not dtype.is_floating_point:
         beta, alpha = (bool(beta), bool(alpha)) if dtype == _C.bool else (int(beta), int(alpha))
@@ -81,7 +82,7 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, 
 @operation(method=True, in_place=True, out="exact", autocast="down")
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
-    if not batch1.ndim == batch2.ndim == 3 or (len(batch1), batch1.shape[2]) != batch2.shape[:2]:
+    if not batch1.ndim == batch2.ndim == 3 or batch1.shape[::2] != batch2.shape[:2]:
         raise RuntimeError(f"shapes {list(batch1.shape)} and {list(batch2.shape)} are not batches that multiply")
     return addmm(input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta=beta, alpha=alpha)
 
