@@ -118,6 +118,7 @@ for name in ["hardsigmoid", "hardswish", "mish"]:
     case(name, lambda x, name=name: getattr(_C, name)(x * 4), (9,))
 case("elu", lambda x: _C.elu(x, 1.3, 0.7, 0.5), (9,))
 case("softplus", lambda x: _C.softplus(x, 2, 1), (9,))
+case("sum_rows", lambda x, f: _C.sum_rows(x, ints(0, 2, 2, 1), ints(1, 1, 0, 1), 3, f), (4, 2), (4,))
 case("huber", lambda x: _C.huber(x, 0.6, 3), (9,))
 case("hardtanh_", lambda x: _C.hardtanh_(x.clone(), -0.4, 0.6), (9,))
 for dim in (0, 1):

@@ -60,6 +60,7 @@ from rushlight.autograd import (
 )
 from rushlight._ops import *
 from rushlight._ops import _unsupported
+from rushlight._ops.foreach import FOREACH as _FOREACH
 from rushlight import _missing
 from rushlight.memory._scope import scope
 from rushlight import autograd, memory, nn, optim, random
@@ -67,6 +68,7 @@ from rushlight import autograd, memory, nn, optim, random
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
 newaxis = None
+globals().update(_FOREACH)
 
 # Loaded on first use, to keep the import fast.
 _LAZY_MODULES = {

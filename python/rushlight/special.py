@@ -22,6 +22,7 @@ from rushlight._C import lgamma as gammaln
 from rushlight._C import sigmoid as expit
 from rushlight._ops._common import Operand
 from rushlight._ops._define import operation
+from rushlight._ops._derivatives import with_derivatives
 from rushlight._ops.arithmetic import in_floats, logit, sinc, times_logarithm, xlogy
 from rushlight._ops.arithmetic import mvlgamma as multigammaln
 from rushlight._ops.statistics import logsumexp
@@ -55,7 +56,11 @@ __all__ = [
 @operation(out=True)
 def entr(input: Tensor) -> Tensor:
     """`-x * log(x)`, which is 0 at 0 and -inf below it."""
-    return in_floats(lambda x: _C.where(x < 0, -math.inf, -xlogy(x, x)), input)
+
+    def formula(x: Tensor) -> Tensor:
+        return _C.where(x < 0, -math.inf, -xlogy(x, x))
+
+    return in_floats(lambda x: with_derivatives(formula, [lambda grad, x: grad * -(x.log() + 1)], x), input)
 
 
 @operation(out=True)

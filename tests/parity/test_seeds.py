@@ -38,3 +38,29 @@ def test_generator_states_cross_both_ways():
     torch.set_rng_state(torch.from_dlpack(rl.get_rng_state()))
     assert rl.randperm(20).tolist() == torch.randperm(20).tolist()
     assert rl.rand(3, generator=rl.Generator()).tolist() == torch.rand(3, generator=torch.Generator()).tolist()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "T.multinomial(T.rand(2, 50), 1)",
+        "T.multinomial(T.rand(2, 50), 4)",
+        "T.multinomial(T.rand(50), 3, True)",
+        "T.empty(40).log_normal_()",
+        "F.dropout1d(T.rand(4, 5, 2), 0.3)",
+        "F.dropout2d(T.rand(4, 5, 2, 2))",
+        "F.dropout3d(T.rand(5, 2, 2, 2), 1.0)",
+        "F.alpha_dropout(T.rand(40), 0.3, True)",
+        "F.feature_alpha_dropout(T.rand(4, 5, 2), 0.3, True)",
+        "T.distributions.Beta(T.rand(9) + 0.1, T.rand(9) * 3 + 0.1).sample()",
+        "T.distributions.Dirichlet(T.rand(3, 4) + 0.1).sample((2,))",
+        "F.rrelu(T.randn(4, 10), training=True)",
+    ],
+)
+def test_seeded_operations(call):
+    found = []
+    for lib in (rl, torch):
+        lib.manual_seed(3)
+        found.append([eval(call, {"T": lib, "F": lib.nn.functional}).numpy(), lib.rand(2).numpy()])
+    for ours, theirs in zip(*found, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5, strict=True)

@@ -12,7 +12,7 @@ R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
 AutocastRule = Literal["down", "up", "off"]
-OutRule = bool | Literal["exact", "dtype"]
+OutRule = bool | Literal["exact", "dtype", "range"]
 
 _DEVICE_TYPES = ("cpu", "cuda")
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
@@ -42,7 +42,7 @@ def operation(
     `method` and `in_place` add the Tensor methods `name` and `name_`.
 
     `out` adds that keyword. With `"exact"` its tensor must have the result's dtype, and with `"dtype"` it also gives
-    the `dtype` argument its default.
+    the `dtype` argument its default. `"range"` is that, and an `out` of as many elements keeps its shape.
 
     Under autocast, a rule casts the arguments `"down"` to the 16-bit type, `"up"` to float32 or (`"off"`) not at all,
     and the body runs with autocast off. With no rule, each inner operation follows its own.
@@ -86,9 +86,12 @@ def _entry(function: Callable[..., R], name: str, out_rule: OutRule, rule: Autoc
                 if "axis" in kwargs or "keepdims" in kwargs:
                     kwargs = _respelled(kwargs)
                 if out_rule and (out := kwargs.pop("out", None)) is not None:
-                    if out_rule == "dtype" and kwargs.get("dtype") is None:
+                    if out_rule in ("dtype", "range") and kwargs.get("dtype") is None:
                         kwargs["dtype"] = out.dtype
-                    return _written(_without_autocast(function, "off", args, kwargs), out, out_rule is not True)
+                    result: Any = _without_autocast(function, "off", args, kwargs)
+                    if out_rule == "range" and result.numel() == out.numel():
+                        result = result.view(out.shape)
+                    return _written(result, out, out_rule is not True)
             if rule and (get_autocast("cpu") is not None or get_autocast("cuda") is not None):
                 return _without_autocast(function, rule, args, kwargs)
             return function(*args, **kwargs)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rushlight import _C
@@ -19,6 +20,7 @@ from ._common import (
     unchanged,
 )
 from ._define import operation
+from ._derivatives import with_derivatives
 from .limits import finfo
 
 elementwise = operation(method=True, in_place=True, out=True)
@@ -115,20 +117,28 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
     return input.clamp(max=max)
 
 
-def _unless_nan(choice: Tensor, input: Tensor, other: Tensor) -> Tensor:
-    return _C.where(other.ne(other), input, _C.where(input.ne(input), other, choice))
+def _unless_nan(choose: Callable[[Tensor, Tensor], Tensor], input: Tensor, other: Tensor) -> Tensor:
+    def formula(x: Tensor, y: Tensor) -> Tensor:
+        return _C.where(y.ne(y), x, _C.where(x.ne(x), y, choose(x, y)))
+
+    def share(grad: Tensor, own: Tensor, rival: Tensor) -> Tensor:
+        # As in `maximum`, a NaN is no loser, and so takes a gradient too.
+        loses = (choose(own, rival) != own) & (own == own) & (rival == rival)
+        return _C.where(own == rival, grad / 2, grad).masked_fill(loses, 0)
+
+    return with_derivatives(formula, [share, lambda grad, x, y: share(grad, y, x)], input, other)
 
 
 @operation(method=True, out=True)
 def fmax(input: Tensor, other: Tensor) -> Tensor:
     """The larger of each pair, ignoring a NaN unless both are."""
-    return _unless_nan(input.maximum(other), input, other)
+    return _unless_nan(_C.maximum, input, other)
 
 
 @operation(method=True, out=True)
 def fmin(input: Tensor, other: Tensor) -> Tensor:
     """The smaller of each pair, ignoring a NaN unless both are."""
-    return _unless_nan(input.minimum(other), input, other)
+    return _unless_nan(_C.minimum, input, other)
 
 
 @elementwise
@@ -146,9 +156,13 @@ def nan_to_num(
     if not input.is_floating_point():
         return input.clone()
     largest = finfo(input.dtype).max
-    result = _C.where(input != input, nan or 0.0, input)
-    result = _C.where(input == math.inf, largest if posinf is None else posinf, result)
-    return _C.where(input == -math.inf, -largest if neginf is None else neginf, result)
+
+    def formula(x: Tensor) -> Tensor:
+        result = _C.where(x != x, nan or 0.0, x)
+        result = _C.where(x == math.inf, largest if posinf is None else posinf, result)
+        return _C.where(x == -math.inf, -largest if neginf is None else neginf, result)
+
+    return with_derivatives(formula, [lambda grad, x: grad * x.isfinite()], input)
 
 
 def _add_scaled(input: Tensor, operands: tuple[Any, ...], value: Operand, *, divide: bool, in_place: bool) -> Tensor:
@@ -235,7 +249,13 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
             x = _C.where(x < eps, eps, _C.where(x > 1 - eps, 1 - eps, x))
         return x.log() - (1 - x).log()
 
-    return in_floats(formula, input)
+    def derivative(grad: Tensor, x: Tensor) -> Tensor:
+        if eps is None or eps < 0:
+            return _C.where((x < 0) | (x > 1), math.nan, grad / (x * (1 - x)))
+        outside = (x < eps) | (x > 1 - eps)
+        return (grad / (x * (1 - x)).masked_fill(outside, 1)).masked_fill(outside, 0)
+
+    return in_floats(partial(with_derivatives, formula, [derivative]), input)
 
 
 def times_logarithm(input: Operand, other: Operand, logarithm: Callable[[Tensor], Tensor], pole: float) -> Tensor:
@@ -244,7 +264,11 @@ def times_logarithm(input: Operand, other: Operand, logarithm: Callable[[Tensor]
     def formula(x: Tensor, y: Tensor) -> Tensor:
         return x * logarithm(_C.where((x == 0) & ((y <= pole) | (y == math.inf)), pole + 1, y))
 
-    return in_floats(formula, input, other)
+    derivatives = [
+        lambda grad, x, y: formula(grad, y).masked_fill((x == 0) & (y <= pole), 0),
+        lambda grad, x, y: grad * x / (y - pole),
+    ]
+    return in_floats(partial(with_derivatives, formula, derivatives), input, other)
 
 
 @elementwise
@@ -260,9 +284,12 @@ def _log_of_sum(input: Tensor, other: Tensor, log_base: float) -> Tensor:
         gap = (low - high).masked_fill((x == y) & (x.abs() == math.inf), 0)
         return high + (gap * log_base).exp().log1p() / log_base
 
+    def share(grad: Tensor, own: Tensor, rival: Tensor) -> Tensor:
+        return grad * ((own - rival) * log_base).sigmoid()
+
     if not (input.is_floating_point() | other.is_floating_point()):
         require_float(input)
-    return in_floats(formula, input, other)
+    return in_floats(partial(with_derivatives, formula, [share, lambda grad, x, y: share(grad, y, x)]), input, other)
 
 
 @operation(method=True, out=True)

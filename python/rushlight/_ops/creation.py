@@ -50,13 +50,13 @@ def _spaced(start: Operand, end: Operand, steps: int, base: float | None, option
     return result
 
 
-@operation(out="dtype")
+@operation(out="range")
 def linspace(start: Operand, end: Operand, steps: int, **options: Any) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
     return _spaced(start, end, steps, None, options)
 
 
-@operation(out="dtype")
+@operation(out="range")
 def logspace(start: Operand, end: Operand, steps: int, base: float = 10.0, **options: Any) -> Tensor:
     """`base ** linspace(start, end, steps)`."""
     return _spaced(start, end, steps, base, options)
@@ -116,16 +116,40 @@ def asarray(
     copy: bool | None = None,
     requires_grad: bool | None = None,
 ) -> Tensor:
-    """`as_tensor`, where `copy` can demand a copy or forbid one."""
-    source = _C.as_tensor(obj) if isinstance(obj, Tensor) or hasattr(obj, "__array_interface__") else None
+    """`as_tensor`, where `copy` can demand a copy or forbid one. A buffer is read as by `frombuffer`."""
+    source, shared = None, True
+    if isinstance(obj, Tensor) or hasattr(obj, "__array_interface__"):
+        source = _C.as_tensor(obj)
+    elif _is_buffer(obj):
+        source, shared = _over_buffer(obj, dtype or _C.get_default_dtype(), -1, 0, copy is False)
     result = _C.as_tensor(obj if source is None else source, dtype=dtype, device=device)
-    shared = source is not None and (source.dtype, source.device) == (result.dtype, result.device)
+    shared = shared and source is not None and (source.dtype, source.device) == (result.dtype, result.device)
     if copy is False and not shared:
         raise ValueError("copy is False, but the data cannot be used as it is")
     result = result.clone() if copy and shared else unchanged(result)
     if requires_grad is None or requires_grad == result.requires_grad:
         return result
-    return result.detach().requires_grad_(requires_grad)
+    return result.requires_grad_() if requires_grad else result.detach()
+
+
+def _is_buffer(obj: Any) -> bool:
+    try:
+        memoryview(obj).release()
+    except TypeError:
+        return False
+    return True
+
+
+def _over_buffer(buffer: Any, dtype: _C.dtype, count: int, offset: int, must_share: bool) -> tuple[Tensor, bool]:
+    """A vector of a buffer's elements, and whether it shares the buffer's memory."""
+    import numpy
+
+    data = numpy.frombuffer(buffer, f"i{dtype.itemsize}", count, offset)
+    if not data.size:
+        raise ValueError("the buffer holds no elements")
+    # The kernels need aligned elements. `bytes` never change, so a copy only differs in that it can be written to.
+    shares = data.flags.aligned and (must_share or not isinstance(buffer, bytes))
+    return _C.from_numpy(data if shares else data.copy()).view(dtype), shares
 
 
 @operation()
@@ -133,13 +157,7 @@ def frombuffer(
     buffer: Any, *, dtype: _C.dtype, count: int = -1, offset: int = 0, requires_grad: bool = False
 ) -> Tensor:
     """A vector over the memory of a buffer: `count` elements, by default all, starting `offset` bytes in."""
-    import numpy
-
-    data = numpy.frombuffer(buffer, f"i{dtype.itemsize}", count, offset)
-    if not data.size:
-        raise ValueError("the buffer holds no elements")
-    usable = data.flags.writeable and data.flags.aligned
-    return _C.from_numpy(data if usable else data.copy()).view(dtype).requires_grad_(requires_grad)
+    return _over_buffer(buffer, dtype, count, offset, False)[0].requires_grad_(requires_grad)
 
 
 def like(model: Tensor, options: dict[str, Any]) -> dict[str, Any]:

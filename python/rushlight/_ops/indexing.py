@@ -13,14 +13,16 @@ from ._common import (
     as_tuple,
     count_to,
     int_item,
+    is_recorded,
     require_same_dtype,
     value_range,
     vector_if_scalar,
     widened,
     wrap_dim,
 )
-from ._define import operation
-from .shapes import broadcast_shapes, broadcast_tensors
+from ._define import in_place_form, operation
+from ._sizes import sym_max
+from .shapes import broadcast_shapes, broadcast_tensors, movedim
 
 _INDEX_TYPES = (_C.int64, _C.int32)
 
@@ -80,19 +82,37 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor
     return index_copy_(input.clone(), dim, index, source)
 
 
-@operation(method=True, in_place=True)
-def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
-    """A copy with `value` in the entries of `dim` that `index` lists."""
+def _require_index_vector(index: Tensor) -> None:
     _require_long(index, IndexError)
     if index.ndim > 1:
         raise RuntimeError(f"the index must be a vector, not of shape {list(index.shape)}")
+
+
+@operation(method=True)
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """A copy with `value` in the entries of `dim` that `index` lists."""
+    _require_index_vector(index)
     dim = wrap_dim(dim, input.ndim)
     chosen = input.new_zeros(input.shape[dim] if input.ndim else 1, dtype=_C.bool)
     chosen[index] = True
     return input.masked_fill(_along(chosen, dim, input.ndim), value)
 
 
-@operation(method=True, in_place=True, out="exact")
+_index_fill_by_copy = in_place_form(index_fill)
+
+
+@operation(method=True)
+def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """`index_fill`, in place."""
+    # A value that takes a gradient must count an entry once, however often it is listed.
+    if not input.ndim or (isinstance(value, Tensor) and (value.ndim or is_recorded(value))):
+        return _index_fill_by_copy(input, dim, index, value)
+    _require_index_vector(index)
+    input[(slice(None),) * wrap_dim(dim, input.ndim) + (index.reshape(-1),)] = value
+    return input
+
+
+@operation(method=True, out="exact")
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
@@ -112,7 +132,36 @@ def scatter_reduce(
     return merged.to(input.dtype)
 
 
-@operation(method=True, in_place=True, out="exact")
+_scatter_reduce_by_copy = in_place_form(scatter_reduce)
+
+
+@operation(method=True)
+def scatter_reduce_(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter_reduce`, in place."""
+    # A gradient is as large as the input anyway, and sorting pays only for few places.
+    needs_all = is_recorded(input) or is_recorded(src) or _C.recorder() is not None
+    if needs_all or index.ndim != input.ndim or not 0 < index.numel() < input.numel() // 16:
+        return _scatter_reduce_by_copy(input, dim, index, src, reduce, include_self=include_self)
+    # The places that are named are merged in a tensor of the index's size, each in the first slot that it sorts to.
+    lanes = movedim(index, dim, -1)
+    ordered = lanes.sort()[0]
+    slots, old = movedim(_C.searchsorted(ordered, lanes), -1, dim), input.gather(dim, movedim(ordered, -1, dim))
+    merged = scatter_reduce(old, dim, slots, src, reduce, include_self=include_self)
+    return input.scatter_(dim, index, merged.gather(dim, slots))
+
+
+@operation(method=True)
+def index_reduce_(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`index_reduce`, in place."""
+    places = _for_scatter(input, dim, index, source)
+    return scatter_reduce_(input, dim, places, source, reduce, include_self=include_self)
+
+
+@operation(method=True, out="exact")
 def index_reduce(
     input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
@@ -129,16 +178,46 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return input[mask]
 
 
-@operation(method=True, in_place=True)
+def _write_flat(input: Tensor, places: Tensor, values: Tensor, accumulate: bool) -> Tensor:
+    """Writes a vector of values to these row-major positions of `input`."""
+    if input.ndim < 2:
+        vector_if_scalar(input).index_put_((places,), values, accumulate)
+        return input
+    if _C.recorder() is None and input.is_contiguous():
+        input.view(-1).index_put_((places,), values, accumulate)
+        return input
+    # Only the first index is left unwrapped, so that a position out of range is still refused.
+    rest = places
+    inner: list[Tensor] = []
+    for size in reversed(input.shape[1:]):
+        inner.insert(0, rest % sym_max(size, 1))
+        rest = rest // sym_max(size, 1)
+    return input.index_put_((rest, *inner), values, accumulate)
+
+
+def _masked_places(mask: Tensor, source: Tensor) -> Tensor:
+    (places,) = mask.reshape(-1).nonzero(as_tuple=True)
+    if places.shape[0] > source.numel():
+        raise RuntimeError(f"the mask has {places.shape[0]} places to fill, but the source {source.numel()} elements")
+    return places
+
+
+@operation(method=True)
+def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """`masked_scatter`, in place."""
+    _require_mask(mask)
+    require_same_dtype(input, source)
+    places = _masked_places(mask.expand(input.shape), source)
+    return _write_flat(input, places, source.reshape(-1)[: places.shape[0]], False)
+
+
+@operation(method=True)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy in which the places where `mask` is true take the elements of `source` in turn."""
     _require_mask(mask)
     require_same_dtype(input, source)
     input, mask = broadcast_tensors(input, mask)
-    (places,) = mask.reshape(-1).nonzero(as_tuple=True)
-    if places.shape[0] > source.numel():
-        raise RuntimeError(f"the mask has {places.shape[0]} places to fill, but the source {source.numel()} elements")
-    return input.reshape(-1).scatter(0, places, source.reshape(-1)).view(input.shape)
+    return input.reshape(-1).scatter(0, _masked_places(mask, source), source.reshape(-1)).view(input.shape)
 
 
 @operation(method=True, out="exact")
@@ -148,14 +227,20 @@ def take(input: Tensor, index: Tensor) -> Tensor:
     return input.reshape(-1)[index.reshape(-1)].view(index.shape)
 
 
-@operation(method=True, in_place=True)
-def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    """A copy with `source` written, or with `accumulate` added, at these row-major positions."""
+@operation(method=True)
+def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """Writes `source`, or with `accumulate` adds it, at these row-major positions."""
     _require_long(index)
     require_same_dtype(input, source)
     if index.numel() != source.numel():
         raise IndexError(f"there are {index.numel()} indices, but {source.numel()} values")
-    return input.reshape(-1).index_put((index.reshape(-1),), source.reshape(-1), accumulate).view(input.shape)
+    return _write_flat(input, index.reshape(-1), source.reshape(-1), accumulate)
+
+
+@operation(method=True)
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """`put_` on a copy."""
+    return put_(input.reshape(-1).clone(), index, source, accumulate).view(input.shape)
 
 
 @operation(method=True, out="exact")

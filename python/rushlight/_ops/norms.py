@@ -7,10 +7,10 @@ from rushlight._C import Tensor
 
 from ._common import Dims, as_tuple, is_recorded, require_float, require_same_dtype, widened, wrap_dim, wrap_dims
 from ._define import operation
+from ._derivatives import in_blocks, with_derivatives
 from .shapes import broadcast_shapes, movedim
 
 _COMPUTE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
-_DIFFERENCES_PER_BLOCK = 1 << 22
 
 
 def _root(total: Tensor, order: float) -> Tensor:
@@ -18,7 +18,7 @@ def _root(total: Tensor, order: float) -> Tensor:
     if order < 0 or not is_recorded(total):
         return total.pow(1 / order)
     zero = total == 0
-    return total.masked_fill(zero, 1).pow(1 / order).masked_fill(zero, 0)
+    return (total + zero).pow(1 / order) * ~zero
 
 
 def _in_dtype(input: Tensor, dtype: _C.dtype | None) -> Tensor:
@@ -48,8 +48,13 @@ def vector_norm(
         result = magnitude.amax(dim, keepdim) if ord > 0 else magnitude.amin(dim, keepdim)
     else:
         if ord < 1 and is_recorded(x):
-            magnitude = magnitude.masked_fill(x == 0, 0)  # the slope there is infinite
-        result = _root(magnitude.pow(ord).sum(dim, keepdim), ord)
+            zero = x == 0  # the slope there is infinite
+            powers = (magnitude + zero).pow(ord) * ~zero + _C.where(zero, math.inf if ord < 0 else 0.0, 0.0).to(
+                wide.dtype
+            )
+        else:
+            powers = magnitude.pow(ord)
+        result = _root(powers.sum(dim, keepdim), ord)
     return result.to(x.dtype)
 
 
@@ -116,6 +121,40 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     return (wide * _C.where(too_long, maxnorm / (_C.where(too_long, norms, 1) + 1e-7), 1)).to(input.dtype)
 
 
+def distances(differences: Tensor, p: float) -> Tensor:
+    """The lengths of order `p` along the last dimension.
+
+    Unlike a norm's, the gradient is NaN at a NaN, whole at each of several largest elements, and 0 at a length of 0
+    whatever comes in.
+    """
+    if p == 0:
+        return differences.abs().ceil().clamp(max=1).sum(-1)
+    if p not in (1, math.inf):
+        lengths = vector_norm(differences, p, -1)
+        return lengths.masked_fill(lengths == 0, 0) if is_recorded(lengths) else lengths
+
+    def derivative(grad: Tensor, x: Tensor) -> Tensor:
+        signs = _C.where(x == x, x.sign(), math.nan)
+        if p != 1:
+            shortfall = x.detach().abs() - vector_norm(x.detach(), p, -1, True)
+            signs = signs * (1 + shortfall.floor().clamp(min=-1))
+        return grad.unsqueeze(-1) * signs
+
+    return with_derivatives(lambda x: vector_norm(x, p, -1), [derivative], differences)
+
+
+def _by_product(left: Tensor, right: Tensor) -> Tensor:
+    """Euclidean distances from `|a|² - 2 a·b + |b|²`, which is one product of slightly longer rows."""
+    ours, theirs = ((side * side).sum(-1, True) for side in (left, right))
+    left, right = _C.cat([left * -2, ours, _C.ones_like(ours)], -1), _C.cat([right, _C.ones_like(theirs), theirs], -1)
+    squares = left @ right.transpose(-2, -1)
+    if not is_recorded(squares):
+        return squares.relu_().sqrt_()
+    # Where two points meet, the root's slope is infinite.
+    meet = squares <= 0
+    return squares.masked_fill(meet, 1).sqrt().masked_fill(meet, 0)
+
+
 @operation(autocast="up")
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
     """The distance of order `p` from each row of `x1` to each row of `x2`. Leading dimensions broadcast.
@@ -135,8 +174,11 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
     many = compute_mode.endswith("if_necessary") and max(left.shape[-2], right.shape[-2]) > 25
     if not left.shape[-1] or (p == 2 and (many or compute_mode == "use_mm_for_euclid_dist")):
-        lengths = (left * left).sum(-1, True) + (right * right).sum(-1).unsqueeze(-2)
-        return _root(lengths.sub(left @ right.transpose(-2, -1), alpha=2).clamp(min=0), 2).to(x1.dtype)
-    rows = max(_DIFFERENCES_PER_BLOCK // max(math.prod((*batch, *right.shape[-2:])), 1), 1)
-    blocks = [vector_norm(block.unsqueeze(-2) - right.unsqueeze(-3), p, -1) for block in left.split(rows, -2)]
-    return _C.cat(blocks, -2).to(x1.dtype)
+        return _by_product(left, right).to(x1.dtype)
+
+    def formula(rows: Tensor, others: Tensor) -> Tensor:
+        return distances(rows.unsqueeze(-2) - others.unsqueeze(-3), p)
+
+    if right.ndim == 2 and left.ndim > 2:
+        return cdist(x1.flatten(0, -2), x2, p, _COMPUTE_MODES[2]).unflatten(0, x1.shape[:-1])
+    return in_blocks(formula, [left], [right], -2, math.prod((*batch, *right.shape[-2:]))).to(x1.dtype)

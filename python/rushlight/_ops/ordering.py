@@ -79,9 +79,9 @@ def _overall_median(name: str, values: Tensor) -> Tensor:
     middle: Tensor = _median(name, values.detach(), 0, False)[0]
     if not is_recorded(values):
         return middle
-    # Equal candidates share the gradient, as they do in `amax`.
+    # Equal candidates share the gradient, as they do in `max`.
     candidates = (values == middle) | ((values != values) & (middle != middle))
-    return _C.where(candidates, values, -math.inf).amax()
+    return values[candidates].max()
 
 
 @operation(method=True, out="exact")

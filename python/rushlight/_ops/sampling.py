@@ -132,7 +132,9 @@ def log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator
     require_float(input)
     if not std > 0:
         raise RuntimeError(f"std must be positive, not {std}")
-    return input.copy_(_C.empty_like(input, dtype=_C.float64).normal_(mean, std, generator=generator).exp_())
+    # Gaps between the elements have them drawn one at a time, which is PyTorch's order.
+    draws = input.new_empty((*input.shape, 2), dtype=_C.float64)[..., 0]
+    return input.copy_(draws.normal_(mean, std, generator=generator).exp_())
 
 
 @operation(method=True)

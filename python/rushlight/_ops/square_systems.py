@@ -9,7 +9,7 @@ from rushlight.autograd import Function
 
 from ._common import count_to, require_float, require_same_dtype
 from ._define import operation
-from .shapes import broadcast_tensors
+from .shapes import broadcast_shapes, broadcast_tensors, movedim
 
 # Stands for a pivot of 0 in a determinant's gradient, which is continuous there.
 _ALMOST_ZERO = 1e-60
@@ -52,19 +52,19 @@ def _identity_like(A: Tensor) -> Tensor:
 
 class _Solve(Function):
     @staticmethod
-    def forward(ctx: Any, A: Tensor, B: Tensor) -> Tensor:
+    def forward(ctx: Any, A: Tensor, B: Tensor, checked: bool) -> Tensor:
         factors = _Factors(A)
-        if (factors.pivots == 0).any():
+        if checked and (factors.pivots == 0).any():
             raise LinAlgError("the matrix is singular" if A.ndim == 2 else "one of the matrices is singular")
         solution = factors.solve(B).to(A.dtype)
         ctx.save_for_backward(A, solution)
         return solution
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, None]:
         A, solution = ctx.saved_tensors
-        of_B = _Solve.apply(A.mT, grad)
-        return -of_B @ solution.mT, of_B
+        of_B = _Solve.apply(A.mT, grad, False)
+        return -of_B @ solution.mT if ctx.needs_input_grad[0] else None, of_B, None
 
 
 class _Determinant(Function):
@@ -94,7 +94,25 @@ class _LogDeterminant(Function):
 
     @staticmethod
     def backward(ctx: Any, _: Tensor, grad: Tensor) -> Tensor:
-        return grad[..., None, None] * inverse(ctx.saved_tensors[0]).mT
+        (A,) = ctx.saved_tensors
+        return grad[..., None, None] * _Solve.apply(A, _identity_like(A), False).mT
+
+
+def _solved(A: Tensor, B: Tensor) -> Tensor:
+    """Right-hand sides that share a matrix become further columns of one, so that the matrix is never repeated."""
+    batch = broadcast_shapes(A.shape[:-2], B.shape[:-2])
+    missing = len(batch) + 2 - A.ndim
+    # A trace must not ask whether a size is 1.
+    repeated = [
+        dim for dim in range(len(batch)) if dim < missing or (_C.recorder() is None and A.shape[dim - missing] == 1)
+    ]
+    if not repeated:
+        return _Solve.apply(A, B, True)
+    own, places = len(batch) - len(repeated), list(range(-len(repeated) - 1, -1))
+    sides = movedim(B.expand(*batch, *B.shape[-2:]), repeated, places)
+    matrices = A.reshape([size for dim, size in enumerate(A.shape, missing) if dim not in repeated])
+    solution = _Solve.apply(matrices, sides.flatten(own + 1), True)
+    return movedim(solution.reshape(sides.shape), places, repeated).contiguous()
 
 
 def _square(A: Tensor) -> Tensor:
@@ -107,7 +125,7 @@ def _square(A: Tensor) -> Tensor:
 @operation(method=True, out="exact", autocast="up")
 def inverse(input: Tensor) -> Tensor:
     """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`."""
-    return _Solve.apply(_square(input), _identity_like(input))
+    return _Solve.apply(_square(input), _identity_like(input), True)
 
 
 @operation(out="exact", autocast="up")
@@ -118,8 +136,8 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     if B.ndim == 0 or (is_vector and not left) or B.shape[-1 if is_vector or not left else -2] != A.shape[-1]:
         raise RuntimeError(f"shapes {list(A.shape)} and {list(B.shape)} do not make a system of equations")
     if is_vector:
-        return _Solve.apply(A, B.unsqueeze(-1)).squeeze(-1)
-    return _Solve.apply(A, B) if left else _Solve.apply(A.mT, B.mT).mT
+        return _solved(A, B.unsqueeze(-1)).squeeze(-1)
+    return _solved(A, B) if left else _solved(A.mT, B.mT).mT
 
 
 @operation(method=True, out="exact", autocast="up")

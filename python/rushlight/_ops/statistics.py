@@ -8,6 +8,7 @@ from rushlight._tuples import NamedResult, as_integer, named_result
 
 from ._common import Dims, Number, int_item, require_float, widened, wrap_dim
 from ._define import operation
+from ._derivatives import with_derivatives
 from ._sizes import is_symbol, needs_empty_case, sym_max
 from .arithmetic import in_floats
 from .shapes import with_rank
@@ -22,7 +23,8 @@ def count_nonzero(input: Tensor, dim: Dims | None = None) -> Tensor:
 @operation(method=True, out="dtype")
 def nansum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: _C.dtype | None = None) -> Tensor:
     """`sum` that counts NaN as 0."""
-    return input.masked_fill(input != input, 0).sum(dim, keepdim, dtype=dtype)
+    numbers = with_derivatives(lambda x: x.masked_fill(x != x, 0), [lambda grad, x: grad * (x == x)], input)
+    return numbers.sum(dim, keepdim, dtype=dtype)
 
 
 @operation(method=True, out="dtype")

@@ -10,8 +10,12 @@ from ._common import Device
 from ._define import operation
 
 
-def _construct(arguments: tuple[Any, ...], dtype: _C.dtype, device: Device | None) -> Tensor:
+def _construct(arguments: tuple[Any, ...], dtype: _C.dtype, device: Device | None, named: dict[str, Any]) -> Tensor:
     """Sizes give an uninitialised tensor, a sequence its values, and a tensor a view of itself."""
+    if named:
+        if arguments or len(named) > 1 or not named.keys() <= {"size", "data", "other"}:
+            raise TypeError(f"expected one of size, data and other alone, not {', '.join(named)}")
+        arguments = (Size(named["size"]),) if "size" in named else tuple(named.values())
     first = arguments[0] if arguments else 0
     if len(arguments) > 1 or isinstance(first, Size) or not hasattr(first, "__len__"):
         return _C.empty(*(arguments or (0,)), dtype=dtype, device=device)
@@ -26,13 +30,13 @@ class _TensorType(type):
     dtype: _C.dtype
     is_cuda: bool
 
-    def __call__(cls, *args: Any, device: Device | None = None) -> Tensor:
+    def __call__(cls, *args: Any, device: Device | None = None, **named: Any) -> Tensor:
         kind = "cuda" if cls.is_cuda else "cpu"
         if device is not None and _C.device(device).type != kind:
             raise RuntimeError(
                 f"{cls.__name__} makes tensors on the {'GPU' if cls.is_cuda else 'CPU'}, not on {device}"
             )
-        return _construct(args, cls.dtype, kind if device is None else device)
+        return _construct(args, cls.dtype, kind if device is None else device, named)
 
     def __instancecheck__(cls, instance: Any) -> bool:
         dense = isinstance(instance, Tensor) and not instance.is_sparse
@@ -134,6 +138,6 @@ def cuda(
 
 
 @operation(method=True)
-def new(input: Tensor, *args: Any, device: Device | None = None) -> Tensor:
+def new(input: Tensor, *args: Any, device: Device | None = None, **named: Any) -> Tensor:
     """A tensor of this one's dtype and device: uninitialised for sizes, else holding the given values."""
-    return _construct(args, input.dtype, input.device if device is None else device)
+    return _construct(args, input.dtype, input.device if device is None else device, named)

@@ -104,6 +104,9 @@ def standard_gamma(concentration: Tensor) -> Tensor:
 def log_standard_gamma(concentration: Tensor) -> Tensor:
     """The logarithms of such draws, which stay exact when a small concentration's draws would underflow."""
     # A draw for `a` is one for `a + 1` times a uniform number to the power `1 / a`.
-    small = concentration < 1
+    small = concentration < 0.02
     logs = standard_gamma(concentration + small).log()
+    # Without the further draws, a seed gives PyTorch's numbers. A GPU is not waited for.
+    if concentration.is_cpu and _C.recorder() is None and not small.any():
+        return logs
     return logs + small * (-rl.rand_like(logs)).log1p() / concentration

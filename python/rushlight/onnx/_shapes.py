@@ -212,6 +212,16 @@ def _scatter(
 RULES["scatter_add"] = lambda g, input, dim, index, src: _scatter(g, input, dim, index, "add", src)
 
 
+@rule("sum_rows")
+def _sum_rows(g: Builder, table: Term, picks: Term, places: Term, count: Any, factors: Term | None, **_: Any) -> Term:
+    width, wide = g.size(table, 1), "float64" if table.dtype == "float64" else "float32"
+    terms = g.cast(g("Gather", table, picks), wide)
+    if factors is not None:
+        terms = g("Mul", terms, g.reshape(g.cast(factors, wide), [g.size(picks, 0), 1]))
+    index = g.expand(g.reshape(places, [g.size(picks, 0), 1]), [g.size(picks, 0), width])
+    return g.cast(_scatter(g, g.expand(g.constant(0, wide), [count, width]), 0, index, "add", terms), table.dtype)
+
+
 @rule("nonzero")
 def _nonzero(g: Builder, input: Term, as_tuple: bool) -> Any:
     if not input.rank:

@@ -101,7 +101,7 @@ impl Backend for Cpu {
 
                 Rectify { slope } => masks::rectify(slope, &inputs[0], &outputs[0], &outputs[1]),
                 Bound { low, high } => masks::bound([low, high], &inputs[0], &outputs[0], &outputs[1]),
-                ApplyMask { set, clear } => masks::apply_mask([set, clear], &inputs[0], &inputs[1], &outputs[0]),
+                ApplyMask { set, clear } => masks::apply_mask(set, clear, &inputs[0], &inputs[1], &outputs[0]),
                 RandomMask(spec) => masks::random_mask(spec, &outputs[0]),
                 Random(kind, state) => random::random(kind, &mut state.lock(), inputs.optional(0), &outputs[0])?,
 

@@ -110,9 +110,17 @@ pub(crate) unsafe fn bound([low, high]: [f64; 2], x: &Buffer<'_>, y: &Buffer<'_>
     }
 }
 
-pub(crate) unsafe fn apply_mask(factors: [f64; 2], x: &Buffer<'_>, mask: &Buffer<'_>, y: &Buffer<'_>) {
+pub(crate) unsafe fn apply_mask(set: f64, clear: Option<f64>, x: &Buffer<'_>, mask: &Buffer<'_>, y: &Buffer<'_>) {
     #[inline(always)]
-    unsafe fn run<V: Vector>([set, clear]: [f64; 2], y: *mut V::Elem, x: *const V::Elem, words: *mut Word, len: usize) {
+    unsafe fn run<V: Vector>(
+        set: f64,
+        clear: Option<f64>,
+        y: *mut V::Elem,
+        x: *const V::Elem,
+        words: *mut Word,
+        len: usize,
+    ) {
+        let (scales_all, clear) = (V::mask_from_bits(if clear.is_some() { u32::MAX } else { 0 }), clear.unwrap_or(0.0));
         for first in (0..len).step_by(64) {
             // SAFETY: the counts keep every access within the run.
             unsafe {
@@ -122,9 +130,10 @@ pub(crate) unsafe fn apply_mask(factors: [f64; 2], x: &Buffer<'_>, mask: &Buffer
                     len,
                     #[inline(always)]
                     |bit, count| {
-                        let factor = V::select(V::mask_from_bits((word >> bit) as u32), V::of(set), V::of(clear));
-                        let product = V::load_first(x.add(first + bit), count) * factor;
-                        V::select(factor.eq(V::zero()), V::zero(), product).store_first(y.add(first + bit), count);
+                        let is_set = V::mask_from_bits((word >> bit) as u32);
+                        let product =
+                            V::load_first(x.add(first + bit), count) * V::select(is_set, V::of(set), V::of(clear));
+                        V::select(is_set | scales_all, product, V::zero()).store_first(y.add(first + bit), count);
                     },
                 );
             }
@@ -136,7 +145,7 @@ pub(crate) unsafe fn apply_mask(factors: [f64; 2], x: &Buffer<'_>, mask: &Buffer
             x,
             y,
             mask,
-            &|y, from, words, len| with_vectors!(working(x.dtype), V => run::<V>(factors, y.cast(), from.cast(), words, len)),
+            &|y, from, words, len| with_vectors!(working(x.dtype), V => run::<V>(set, clear, y.cast(), from.cast(), words, len)),
         )
     }
 }

@@ -29,7 +29,7 @@ template <class W> __device__ __noinline__ W value(int kind, W x, W a, W b, W c)
 template <class W> __device__ __noinline__ W gradient(int kind, W dy, W x, W a, W b, W c) {
     switch (kind) {
     case HARDSIGMOID: return fabs(x) < 3 ? dy / 6 : 0;
-    case HARDSWISH: return dy * (ramp(x) + (fabs(x) < 3 ? x / 6 : 0));
+    case HARDSWISH: return x <= -3 ? 0 : dy * (ramp(x) + (fabs(x) < 3 ? x / 6 : 0));
     case ELU: return dy * (x > 0 ? a : exp(x * c) * b * c);
     case SOFTPLUS: return x * a > b ? dy : dy * sigmoid(x * a);
     case MISH: {

@@ -43,14 +43,13 @@ template <class T> __global__ void bound(T* y, u8* mask, const T* x, i64 n, i64 
     mask[byte] = bits & ((1u << count) - 1);
 }
 
-template <class T> __global__ void apply_mask(T* y, const T* x, const u8* mask, i64 n, u64 set, u64 clear) {
+template <class T> __global__ void apply_mask(T* y, const T* x, const u8* mask, i64 n, u64 set, u64 clear, int scales_all) {
     using W = Work<T>;
     i64 byte = thread_index();
     if (byte * 8 >= n) return;
     u32 bits = mask[byte];
     map_byte(y, x, n, byte, [&](W value, int bit) {
-        W factor = bits >> bit & 1 ? from_bits<W>(set) : from_bits<W>(clear);
-        return factor == 0 ? W(0) : value * factor;
+        return bits >> bit & 1 ? value * from_bits<W>(set) : scales_all ? value * from_bits<W>(clear) : W(0);
     });
 }
 

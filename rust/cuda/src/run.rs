@@ -26,7 +26,7 @@ pub(crate) unsafe fn run(gpu: &Gpu, primitive: &Primitive, inputs: Buffers, outp
             ActivateBackward(kind) => activation::activate(gpu, kind, Some(&inputs[0]), &inputs[1], &outputs[0]),
             Bound { low, high } => masks::bound(gpu, [low, high], &inputs[0], &outputs[0], &outputs[1]),
             Rectify { slope } => masks::rectify(gpu, slope, &inputs[0], &outputs[0], &outputs[1]),
-            ApplyMask { set, clear } => masks::apply_mask(gpu, [set, clear], &inputs[0], &inputs[1], &outputs[0]),
+            ApplyMask { set, clear } => masks::apply_mask(gpu, set, clear, &inputs[0], &inputs[1], &outputs[0]),
             RandomMask(spec) => masks::random_mask(gpu, spec, &outputs[0]),
             Random(kind, state) => random::random(gpu, kind, state, inputs.optional(0), &outputs[0]),
             Reduce { op, divisor } => reduce::reduce(gpu, op, divisor, &inputs[0], &outputs[0]),

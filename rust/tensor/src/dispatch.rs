@@ -137,10 +137,16 @@ fn launch_in_float32(primitive: &Primitive, inputs: &[Option<Argument>], outputs
         let original = original.transpose()?;
         let mut stand_in = original.clone();
         if let Some(half) = original.as_ref().filter(|tensor| tensor.dtype().is_half()) {
-            let wide = stand_in.insert(half.empty_as(half.shape(), DType::F32)?);
-            if position < inputs.len() || primitive.updates_outputs() {
-                launch!(Primitive::Copy, [half] => [&*wide])?;
+            // An operand that is repeated along a dimension is widened once.
+            let mut once = half.layout().clone();
+            for (size, &stride) in once.shape.iter_mut().zip(half.strides()) {
+                *size = if stride == 0 && position < inputs.len() { 1.min(*size) } else { *size };
             }
+            let wide = half.empty_as(&once.shape, DType::F32)?;
+            if position < inputs.len() || primitive.updates_outputs() {
+                launch!(Primitive::Copy, [&half.with_layout(once)?] => [&wide])?;
+            }
+            stand_in = Some(if wide.shape() == half.shape() { wide } else { wide.expand_to(half.shape())? });
         }
         originals.push(original);
         stand_ins.push(stand_in);

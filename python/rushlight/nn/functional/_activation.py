@@ -120,7 +120,13 @@ def rrelu(
     if not training:
         return leaky_relu(input, (lower + upper) / 2, inplace)
     x = wide_float(input)
-    return _delivered(input, _scale_negatives(x, _C.empty_like(x).uniform_(lower, upper)), inplace)
+    slopes, drawn = x.new_ones(x.shape), x <= 0
+    if x.is_cpu and _C.recorder() is None:
+        # PyTorch's numbers: one float64 draw for each element that needs a slope.
+        slopes[drawn] = x.new_empty(int(drawn.sum()), dtype=_C.float64).uniform_(lower, upper).to(x.dtype)
+    else:
+        slopes.uniform_(lower, upper)
+    return _delivered(input, _scale_negatives(x, slopes), inplace)
 
 
 @operation()

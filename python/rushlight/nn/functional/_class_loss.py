@@ -80,8 +80,7 @@ class _BinaryCrossEntropy(Function):
         if ctx.needs_input_grad[0]:
             by_chance = grad * (chance - target) / (chance * (1 - chance)).clamp(min=1e-12)
         if ctx.needs_input_grad[1]:
-            yes, no = _floored_logs(chance)
-            by_target = grad * (no - yes)
+            by_target = -grad * chance.logit()
         return by_chance, by_target
 
 
@@ -190,8 +189,7 @@ def kl_div(
     if reduction == "mean":
         warn_caller('kl_div with reduction="mean" divides by the classes too: the divergence itself is "batchmean"')
     x, wanted = widened(input), widened(target)
-    chances, logs = (wanted.exp(), wanted) if log_target else (wanted, where(wanted == 0, 1, wanted).log())
-    losses = chances * (logs - x)
+    losses = wanted.exp() * (wanted - x) if log_target else wanted.xlogy(wanted) - wanted * x
     loss = (
         losses.sum() / (input.shape[0] if input.ndim else 1) if reduction == "batchmean" else reduced(losses, reduction)
     )

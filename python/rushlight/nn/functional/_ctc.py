@@ -1,12 +1,14 @@
 """Connectionist temporal classification (Graves et al., 2006)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import inf, nan
+from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor, where
 from rushlight._ops._common import count_to
 from rushlight._ops._define import operation
+from rushlight.autograd import Function, grad
 
 from ._shared import reduced, wide_float
 
@@ -44,24 +46,91 @@ def _log_sum(terms: Tensor) -> Tensor:
     return (terms - peak).exp().sum(0).log() + peak
 
 
-def _log_likelihood(log_probs: Tensor, labels: Tensor, frames: Tensor, label_counts: Tensor, blank: int) -> Tensor:
-    """Sums over alignments, frame by frame. The states are the labels, with blanks between and around them."""
-    batch, longest = labels.shape
-    states = _C.full((batch, 2 * longest + 1), blank, dtype=_C.int64, device=labels.device)
-    states[:, 1::2] = labels
-    # A path stays, moves on, or skips the blank between two labels that differ.
-    skips = states != _C.constant_pad_nd(states, (2, 0), blank)[:, :-2]
-    emissions = log_probs.gather(2, states.expand(len(log_probs), -1, -1)).clamp(min=_NEVER)
-    paths = _C.full(states.shape, _NEVER, dtype=log_probs.dtype, device=log_probs.device)
-    paths[:, 0] = 0
-    history = [paths]
-    for emission in emissions.unbind(0):
-        shifted = _C.constant_pad_nd(paths, (2, 0), _NEVER)
-        paths = _log_sum(_C.stack([paths, shifted[:, 1:-1], where(skips, shifted[:, :-2], _NEVER)])) + emission
-        history.append(paths)
-    final = _C.constant_pad_nd(_C.stack(history)[frames, count_to(batch, frames)], (1, 0), _NEVER)
-    # A path ends on the last label or on the blank after it.
-    return _log_sum(final.gather(1, 2 * label_counts.unsqueeze(1) + count_to(2, frames)).t())
+class _Alignments:
+    """The paths through each sample's states, which are its labels with blanks between and around them."""
+
+    def __init__(self, labels: Tensor, frames: Tensor, label_counts: Tensor, blank: int, zero_infinity: bool) -> None:
+        batch, longest = labels.shape
+        self.frames, self.zero_infinity = frames, zero_infinity
+        self.states = _C.full((batch, 2 * longest + 1), blank, dtype=_C.int64, device=labels.device)
+        self.states[:, 1::2] = labels
+        # A path stays, moves on, or skips the blank between two labels that differ.
+        self.skips = self.states != _C.constant_pad_nd(self.states, (2, 0), blank)[:, :-2]
+        # It ends on the last label or on the blank after it. These are their places, counted from 1.
+        self.ends = 2 * label_counts.unsqueeze(1) + count_to(2, frames)
+
+    def in_use(self, x: Tensor) -> Tensor:
+        """Which of the frames of `x` lie within their sample's length."""
+        return (count_to(x.shape[0], x).unsqueeze(1) < self.frames).unsqueeze(2)
+
+    def emissions(self, frame: Tensor) -> Tensor:
+        return frame.gather(1, self.states).clamp(min=_NEVER)
+
+    def forward(self, x: Tensor) -> Iterator[Tensor]:
+        """The log-probability of reaching each state: before the first frame, and after each."""
+        paths = x.new_full(self.states.shape, _NEVER)
+        paths[:, 0] = 0
+        yield paths
+        for frame in x.unbind(0):
+            shifted = _C.constant_pad_nd(paths, (2, 0), _NEVER)
+            arrivals = _C.stack([paths, shifted[:, 1:-1], where(self.skips, shifted[:, :-2], _NEVER)])
+            yield (paths := _log_sum(arrivals) + self.emissions(frame))
+
+    def likelihood(self, history: Tensor) -> Tensor:
+        final = _C.constant_pad_nd(history[self.frames, count_to(history.shape[1], history)], (1, 0), _NEVER)
+        return _log_sum(final.gather(1, self.ends).t())
+
+    def losses(self, likelihood: Tensor) -> Tensor:
+        return where(likelihood < _NEVER / 2, 0 if self.zero_infinity else inf, -likelihood)
+
+    def recorded_losses(self, x: Tensor) -> Tensor:
+        """The losses in steps that can all be traced and differentiated, and that keep much for it."""
+        x = where(self.in_use(x), x, -inf)
+        likelihood = self.likelihood(_C.stack(list(self.forward(x))))
+        # Worth 0, this adds the probabilities to the gradient, which makes it the gradient by the logits. Without
+        # zero_infinity an infinite loss has no gradient, and NaN says so.
+        mass = x.exp().sum((0, 2))
+        factor = 1 if self.zero_infinity else where(likelihood < _NEVER / 2, nan, 1.0)
+        return self.losses(likelihood - (mass - mass.detach()) * factor)
+
+    def gradient(self, x: Tensor, history: Tensor, likelihood: Tensor) -> Tensor:
+        """Each class's probability, less the share of the paths that emit it in that frame."""
+        result = x.exp().masked_fill_(x == -inf, nan)
+        impossible = x.new_full(self.states.shape, _NEVER)
+        at_end = _C.constant_pad_nd(impossible, (1, 0)).scatter_(1, self.ends, 0)[:, 1:]
+        rest = impossible
+        for time in reversed(range(len(x))):
+            # The log-probability of the later frames, from each state.
+            rest = where((self.frames == time + 1).unsqueeze(1), at_end, rest)
+            result[time].scatter_add_(1, self.states, -(history[time + 1] + rest - likelihood.unsqueeze(1)).exp())
+            rest = rest + self.emissions(x[time])
+            moved = _C.constant_pad_nd(rest, (-1, 1), _NEVER)
+            skipped = _C.constant_pad_nd(where(self.skips, rest, _NEVER), (0, 2), _NEVER)[:, 2:]
+            rest = _log_sum(_C.stack([rest, moved, skipped]))
+        result[:, likelihood < _NEVER / 2] = 0 if self.zero_infinity else nan
+        result[~self.in_use(x).squeeze(2)] = 0
+        return result
+
+
+class _Losses(Function):
+    """Keeps one number for each frame and state, and sums the paths from the end for the gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, alignments: _Alignments) -> Tensor:
+        history = x.new_empty(len(x) + 1, *alignments.states.shape)
+        for time, paths in enumerate(alignments.forward(x)):
+            history[time] = paths
+        likelihood = alignments.likelihood(history)
+        ctx.alignments = alignments
+        ctx.save_for_backward(x, history, likelihood)
+        return alignments.losses(likelihood)
+
+    @staticmethod
+    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor, None]:
+        x, history, likelihood = ctx.saved_tensors
+        if _C.is_grad_enabled():
+            return grad(ctx.alignments.recorded_losses(x), x, incoming, create_graph=True)[0], None
+        return ctx.alignments.gradient(x, history, likelihood).mul_(incoming.unsqueeze(1)), None
 
 
 @operation(autocast="up")
@@ -94,15 +163,8 @@ def ctc_loss(
     if (wrong := (labels < 0) | (labels >= classes)).any():
         raise RuntimeError(f"target {labels[wrong][0].item()} is not among {classes} classes")
 
-    x = where((count_to(time, x).unsqueeze(1) < frames).unsqueeze(2), x, -inf)
-    losses = -_log_likelihood(x, labels, frames, label_counts, blank)
-    impossible = losses > -_NEVER / 2
-    if x.requires_grad:
-        # Worth 0, this adds the probabilities to the gradient, which makes it the gradient by the logits. Without
-        # zero_infinity an infinite loss has no gradient, and NaN says so.
-        mass = x.exp().sum((0, 2))
-        losses = losses + (mass - mass.detach()) * (1 if zero_infinity else where(impossible, nan, 1.0))
-    losses = where(impossible, 0 if zero_infinity else inf, losses)
+    alignments = _Alignments(labels, frames.clone(), label_counts, blank, zero_infinity)
+    losses = _Losses.apply(x, alignments) if _C.recorder() is None else alignments.recorded_losses(x)
     if reduction == "mean":
         losses = losses / label_counts.clamp(min=1)
     return reduced(losses if log_probs.ndim == 3 else losses.squeeze(0), reduction).to(log_probs.dtype)

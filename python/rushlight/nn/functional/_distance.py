@@ -1,12 +1,16 @@
 """Distances and similarities between vectors, and the losses built on them."""
 
 from collections.abc import Callable
+from math import prod
 
 import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import common_type, count_to, floating, require_float, require_rank, widened, wrap_dim
+from rushlight._ops._common import common_type, floating, require_float, require_rank, widened, wrap_dim
 from rushlight._ops._define import operation
+from rushlight._ops._derivatives import in_blocks
+from rushlight._ops.contraction import contract
+from rushlight._ops.norms import distances
 
 from ._shared import older_reduction, reduced, rounded_like
 
@@ -23,8 +27,11 @@ __all__ = [
 ]
 
 
-def _unit(x: Tensor, p: float, dim: int | tuple[int, ...], eps: float) -> Tensor:
-    return x / rl.linalg.vector_norm(x, p, dim, True).clamp(min=eps)
+def _unit(x: Tensor, eps: float, dim: int) -> Tensor:
+    length = rl.linalg.vector_norm(x, 2, dim, True)
+    fixed = length.detach()
+    # The gradient ignores the floor.
+    return x / where(fixed < eps, length - fixed + eps, length)
 
 
 @operation()
@@ -33,7 +40,8 @@ def normalize(
 ) -> Tensor:
     """`x / max(norm(x), eps)`, with the `p`-norm along `dim`."""
     require_float(input, RuntimeError)
-    result = _unit(widened(input), p, dim, eps).to(input.dtype)
+    x = widened(input)
+    result = (x / rl.linalg.vector_norm(x, p, dim, True).clamp(min=eps)).to(input.dtype)
     if out is None:
         return result
     _C.write_out([result], [out])
@@ -52,8 +60,17 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     # Each side is broadcast along `dim` alone, so that no vector is normalised more than once.
     sides = [widened(x.to(dtype)).reshape([1] * (len(shape) - x.ndim) + list(x.shape)) for x in (x1, x2)]
     lengths = [size if other == dim else -1 for other, size in enumerate(shape)]
-    first, second = (_unit(side.expand(lengths), 2, dim, eps) for side in sides)
+    first, second = (_unit(side.expand(lengths), eps, dim) for side in sides)
+    if _C.recorder() is None and prod(shape) > first.numel() + second.numel():
+        # Each vector meets many others, which a matrix product does without a copy for each pair.
+        return _all_pairs(first, second, dim).to(dtype)
     return (first * second).sum(dim).to(dtype)
+
+
+@operation(autocast="off")
+def _all_pairs(first: Tensor, second: Tensor, dim: int) -> Tensor:
+    labels = list(range(first.ndim))
+    return contract([first, second], [labels, labels], [label for label in labels if label != dim]).contiguous()
 
 
 @operation()
@@ -69,10 +86,17 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
     require_float(input, RuntimeError)
     if not p >= 0:
         raise RuntimeError(f"p must be at least 0, not {p}")
-    x, rows = widened(input), count_to(input.shape[0], input)
-    first, second = where(rows.unsqueeze(1) < rows)
-    differences = x.index_select(0, first) - x.index_select(0, second)
-    return (rl.linalg.vector_norm(differences, p, 1) if input.shape[1] else differences.sum(1)).to(input.dtype)
+    count, width = input.shape
+
+    def formula(following: Tensor, x: Tensor) -> Tensor:
+        # Counted from the end, the pairs fill a triangle, whose row `n` starts at `n * (n + 1) / 2`.
+        row = (((following * 8 + 1).to(_C.float64).sqrt() - 1) / 2).to(_C.int64)
+        column = following - row * (row + 1) // 2
+        differences = x.index_select(0, count - 2 - row) - x.index_select(0, count - 1 - column)
+        return distances(differences, p) if width else differences.sum(1)
+
+    following = _C.arange(count * (count - 1) // 2 - 1, -1, -1, device=input.device)
+    return in_blocks(formula, [following], [widened(input)], 0, width + 8).to(input.dtype)
 
 
 def _require_one_rank(*tensors: Tensor) -> None:
@@ -93,7 +117,7 @@ def margin_ranking_loss(
 ) -> Tensor:
     """`max(0, margin - target * (input1 - input2))`, where the target is 1 or -1."""
     _require_one_rank(input1, input2, target)
-    losses = (float(margin) - widened(target) * (widened(input1) - widened(input2))).relu()
+    losses = (float(margin) - widened(target) * (widened(input1) - widened(input2))).clamp(min=0)
     return rounded_like(reduced(losses, reduction, size_average, reduce), input1, input2, target)
 
 
@@ -108,7 +132,7 @@ def hinge_embedding_loss(
 ) -> Tensor:
     """`x` where the target is 1, and `max(0, margin - x)` where it is -1."""
     x = widened(input)
-    losses = where(target != -1, x, 0) + where(target != 1, (float(margin) - x).relu(), 0)
+    losses = where(target != -1, x, 0) + where(target != 1, (float(margin) - x).clamp(min=0), 0)
     return rounded_like(reduced(losses, reduction, size_average, reduce), input)
 
 
@@ -132,7 +156,7 @@ def cosine_embedding_loss(
     first, second = (widened(x.to(dtype)) for x in (input1, input2))
     first_norm, second_norm = (((x * x).sum(-1) + 1e-12).sqrt() for x in (first, second))
     cosine = (first * second).sum(-1) / (first_norm * second_norm)
-    losses = where(target == 1, 1 - cosine, where(target == -1, (cosine - margin).relu(), 0))
+    losses = where(target == 1, 1 - cosine, where(target == -1, (cosine - margin).clamp(min=0), 0))
     return reduced(losses, reduction, size_average, reduce).to(dtype)
 
 
@@ -158,7 +182,7 @@ def triplet_margin_with_distance_loss(
     near, far = distance(anchor, positive), distance(anchor, negative)
     if swap:
         far = far.minimum(distance(positive, negative))
-    return rounded_like(reduced((widened(near) - widened(far) + margin).relu(), reduction), near, far)
+    return rounded_like(reduced((margin + widened(near) - widened(far)).clamp(min=0), reduction), near, far)
 
 
 @operation(autocast="up")

@@ -44,6 +44,10 @@ def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
 @operation()
 def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of an input shaped `(batch, channels, ...)`. On a matrix it is plain `dropout`."""
+    if input.ndim not in (3, 4):
+        warn_caller(
+            f"dropout2d expects 3 or 4 dimensions, and reads shape {list(input.shape)} as (batch, channels, ...)"
+        )
     if input.ndim == 3:
         warn_caller("dropout2d reads a 3-d input as (batch, channels, length): use dropout1d, or add a batch dimension")
     return _drop_channels("dropout2d", input, True, p, training, inplace)
@@ -67,10 +71,11 @@ def _saturate(name: str, input: Tensor, by_channel: bool, p: float, training: bo
     if by_channel and input.ndim < 2:
         raise RuntimeError(f"expected a batch and a channel dimension, not shape {list(input.shape)}")
     draws = [size if dim < 2 or not by_channel else 1 for dim, size in enumerate(input.shape)]
-    dropped = _C.rand(draws, dtype=_C.float32, device=input.device) < p
     limit = -SELU_ALPHA * SELU_SCALE
     scale = ((1 - p) * (1 + p * limit**2)) ** -0.5 if p < 1 else 0.0
-    result = (_C.where(dropped, limit, widened(input)) - limit * p) * scale
+    x = widened(input)
+    kept = (_C.rand(draws, dtype=_C.float64, device=input.device) < 1 - p).to(x.dtype) if p < 1 else x.new_zeros(())
+    result = x * (kept * scale) + (1 - p - kept) * (limit * scale)
     return input.copy_(result) if inplace else result.to(input.dtype)
 
 

@@ -1,15 +1,20 @@
 """Looking up rows of a table, singly or in bags."""
 
+from math import inf
+
 import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import count_to, found_now, int_item, require_same_dtype, widened
+from rushlight._ops._common import HALF_TYPES, count_to, found_now, int_item, is_recorded, require_same_dtype, widened
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import sym_max, sym_min
 
 from ._shared import warn_caller
 
 __all__ = ["embedding", "embedding_bag", "one_hot"]
+
+# How many elements of the rows are looked at together in the search for the largest.
+_BLOCK = 1 << 18
 
 
 def _outside(values: Tensor, count: int) -> int | None:
@@ -87,14 +92,33 @@ def _bag_edges(input: Tensor, offsets: Tensor | None, include_last_offset: bool)
     return edges[:-1] if include_last_offset else edges
 
 
-def _largest(rows: Tensor, owners: Tensor, zeros: Tensor) -> Tensor:
+def _winners(rows: Tensor, owners: Tensor, bags: int) -> Tensor:
+    """For each bag and column, the first of the rows with the largest value, or the number of rows if it has none."""
+    owners, count = owners.unsqueeze(1).expand(rows.shape), rows.shape[0]
+    lowest = rows.new_full((bags, rows.shape[1]), -inf)
+    peaks = _C.scatter_combine(lowest, 0, owners, rows, "amax").gather(0, owners)
+    places = where((rows == peaks) | (rows != rows), count_to(count, rows).unsqueeze(1), count)
+    return _C.scatter_combine(_C.full_like(lowest, count, dtype=_C.int64), 0, owners, places, "amin")
+
+
+def _largest(weight: Tensor, ids: Tensor, owners: Tensor, bags: int) -> Tensor:
     """The largest value of each column in each bag. Of equal values the first gets the gradient."""
-    values, count = rows.detach(), rows.shape[0]
-    peaks = _C.scatter_combine(zeros - float("inf"), 0, owners, values, "amax").gather(0, owners)
-    places = where((values == peaks) | (values != values), count_to(count, rows).unsqueeze(1), count)
-    winners = _C.scatter_combine(_C.full_like(zeros, count, dtype=_C.int64), 0, owners, places, "amin")
-    # An empty bag reads the added row of zeros.
-    return _C.constant_pad_nd(rows, (0, 0, 0, 1)).gather(0, winners)
+    # A trace must not depend on its example's length, and a GPU must not be waited for.
+    if _C.recorder() is not None or not ids.is_cpu or not weight.numel():
+        rows = _C.embedding(ids, weight)
+        # An empty bag reads the added row of zeros.
+        return _C.constant_pad_nd(rows, (0, 0, 0, 1)).gather(0, _winners(rows.detach(), owners, bags))
+    table, length = weight.detach(), max(_BLOCK // weight.shape[1], 1)
+    best = ids.new_full((bags, weight.shape[1]), -1, dtype=_C.int64)
+    for start in range(0, len(ids), length):
+        picks, places = ids[start : start + length].to(_C.int64), owners[start : start + length]
+        first, last = int(places[0]), int(places[-1])
+        found = _C.constant_pad_nd(picks, (0, 1), -1)[_winners(table[picks], places - first, last + 1 - first)]
+        # Only the block's first bag can have begun earlier.
+        old, new = (table.gather(0, row.clamp(min=0)) for row in (best[first : first + 1], found[:1]))
+        found[0] = where((best[first] >= 0) & ((old >= new) | (old != old))[0], best[first], found[0])
+        best[first : last + 1] = found
+    return weight.gather(0, best.clamp(min=0)).masked_fill(best < 0, 0)
 
 
 @operation()
@@ -148,13 +172,18 @@ def embedding_bag(
     used = count_to(sym_min(sym_max(int_item(edges[-1]), 0), ids.shape[0]) if ends_early else ids.shape[0], input)
     if padding_idx is not None:
         used = used[ids[: used.shape[0]] != padding_idx % weight.size(0)]
-    rows = widened(_C.embedding(ids.index_select(0, used), weight, None, scale_grad_by_freq, sparse))
-    if per_sample_weights is not None:
-        rows = rows * per_sample_weights.flatten().index_select(0, used).unsqueeze(1)
-    owners = _C.searchsorted(edges[1:], used, True).unsqueeze(1).expand(rows.shape)
-    zeros = _C.zeros((edges.shape[0] - 1, weight.shape[1]), dtype=rows.dtype, device=rows.device)
-    result = _largest(rows, owners, zeros) if mode == "max" else zeros.scatter_add_(0, owners, rows)
+    ids, owners, bags = ids.index_select(0, used), _C.searchsorted(edges[1:], used, True), edges.shape[0] - 1
+    if mode == "max":
+        return _largest(weight, ids, owners, bags)
+    factors = None if per_sample_weights is None else per_sample_weights.flatten().index_select(0, used)
     if mode == "mean":
         starts = _C.searchsorted(used, edges)
-        result = result / (starts[1:] - starts[:-1]).clamp(min=1).unsqueeze(1)
-    return result.to(weight.dtype)
+        sizes = (starts[1:] - starts[:-1]).clamp(min=1)
+        if weight.dtype in HALF_TYPES:
+            # A 16-bit sum could overflow where the mean does not.
+            factors = sizes.to(_C.float32).reciprocal().index_select(0, owners)
+    if sparse and is_recorded(weight):
+        # A sparse gradient has a row for each index, which the lookup gives it.
+        weight, ids = _C.embedding(ids, weight, None, scale_grad_by_freq, True), count_to(ids.shape[0], ids)
+    sums = _C.sum_rows(weight, ids, owners, bags, factors, scale_grad_by_freq and not sparse)
+    return sums / sizes.unsqueeze(1) if mode == "mean" and factors is None else sums

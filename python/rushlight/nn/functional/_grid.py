@@ -1,12 +1,14 @@
 """Sampling images and volumes at given coordinates."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import inf, prod
 
 from rushlight import _C
 from rushlight._C import Tensor, where
 from rushlight._ops._common import accumulation_type, require_float, require_same_dtype, widened
 from rushlight._ops._define import operation
+from rushlight._ops._derivatives import in_blocks
 from rushlight._ops._sizes import sym_max
 
 from ._interpolate import taps_around
@@ -49,6 +51,27 @@ def _taps(coordinates: Tensor, size: int, mode: str, padding_mode: str, align_co
     return positions.detach().round().unsqueeze(0), weights.unsqueeze(0)
 
 
+def _read_planes(
+    sizes: Sequence[int], mode: str, padding_mode: str, align_corners: bool, points: Tensor, planes: Tensor
+) -> Tensor:
+    """Reads `(batch, channels, 1 + pixels)` at `(batch, coordinates, points)`."""
+    # Every combination of each dimension's taps, along the first dimension. Those outside get a negative offset.
+    offsets = _C.zeros((1, 1, 1), dtype=_C.int64, device=planes.device)
+    weights = None
+    for dim, size in enumerate(sizes):
+        pixels, shares = _taps(points[:, -1 - dim], size, mode, padding_mode, align_corners)
+        inside = (pixels >= 0) & (pixels < size)
+        steps = where(inside, where(inside, pixels, 0).to(_C.int64), -prod(sizes))
+        offsets = (offsets.unsqueeze(1) * size + steps).clamp(min=-1).flatten(0, 1)
+        weights = shares if weights is None else (weights.unsqueeze(1) * shares).flatten(0, 1)
+    assert weights is not None
+
+    batch, channels, taps, count = planes.shape[0], planes.shape[1], offsets.shape[0], points.shape[2]
+    index = (offsets + 1).transpose(0, 1).reshape(batch, 1, taps * count).expand(-1, channels, -1)
+    values = planes.gather(2, index).view(batch, channels, taps, count)
+    return (values * weights.transpose(0, 1).unsqueeze(1)).sum(2)
+
+
 @operation(autocast="up")
 def grid_sample(
     input: Tensor,
@@ -77,25 +100,18 @@ def grid_sample(
         )
     require_same_dtype(input, grid)
     aligned = _aligns_corners(align_corners)
+    taps = {"nearest": 1, "bilinear": 2, "bicubic": 4}[mode] ** rank
+    # For each tap of a point: the channels' values, and about as much as eight of them for its place and weight.
+    cost = taps * (channels + 8)
 
-    # Every combination of each dimension's taps, along the first dimension. Those outside get a negative offset.
-    area, points = prod(sizes), prod(grid.shape[1:-1])
-    offsets = _C.zeros((1, 1, 1), dtype=_C.int64, device=input.device)
-    weights = None
-    for size, coordinates in zip(sizes, reversed(wide_float(grid).flatten(1, -2).unbind(-1)), strict=True):
-        pixels, shares = _taps(coordinates, size, mode, padding_mode, aligned)
-        inside = (pixels >= 0) & (pixels < size)
-        steps = where(inside, where(inside, pixels, 0).to(_C.int64), -area)
-        offsets = (offsets.unsqueeze(1) * size + steps).clamp(min=-1).flatten(0, 1)
-        weights = shares if weights is None else (weights.unsqueeze(1) * shares).flatten(0, 1)
-    assert weights is not None
+    def sample(images: Tensor, points: Tensor) -> Tensor:
+        # A zero in front of each plane stands for all that lies outside.
+        planes = _C.constant_pad_nd(images.flatten(2), (1, 0))
+        read = partial(_read_planes, sizes, mode, padding_mode, aligned)
+        return in_blocks(read, [points], [planes], 2, images.shape[0] * cost)
 
-    # A zero in front of each plane stands for all that lies outside.
-    planes = _C.constant_pad_nd(widened(input).flatten(2), (1, 0))
-    count = offsets.shape[0]
-    index = (offsets + 1).transpose(0, 1).reshape(batch, 1, count * points).expand(-1, channels, -1)
-    values = planes.gather(2, index).view(batch, channels, count, points)
-    result = (values * weights.transpose(0, 1).unsqueeze(1)).sum(2)
+    points = wide_float(grid).flatten(1, -2).transpose(1, 2)
+    result = in_blocks(sample, [widened(input), points], [], 0, points.shape[2] * cost + prod(input.shape[1:]))
     return result.reshape(batch, channels, *grid.shape[1:-1]).to(input.dtype)
 
 

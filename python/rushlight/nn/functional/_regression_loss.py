@@ -4,7 +4,7 @@ from math import log, tau
 
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import common_type, found_now, widened
+from rushlight._ops._common import floating, found_now, widened
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import shapes_differ
 
@@ -21,6 +21,10 @@ def _warn_of_broadcast(input: Tensor, target: Tensor) -> None:
 
 
 def _errors(input: Tensor, target: Tensor) -> Tensor:
+    if input.dtype != target.dtype:
+        # A 0-dim operand counts as if it had been broadcast.
+        input = input.to(_C.promote_types(input.dtype, target.dtype))
+        target = target.to(input.dtype)
     errors = widened(input) - widened(target)
     if shapes_differ(input, target):
         _warn_of_broadcast(input, target)
@@ -75,7 +79,7 @@ def l1_loss(
     if weight is not None:
         return _weighted_loss("l1_loss", losses, input, target, weight, reduction)
     loss = reduced(losses, reduction)
-    return loss.to(common_type(input, target)) if loss.is_floating_point() else loss
+    return loss.to(_C.promote_types(input.dtype, target.dtype)) if loss.is_floating_point() else loss
 
 
 @operation(autocast="up")
@@ -92,7 +96,7 @@ def smooth_l1_loss(
         raise RuntimeError(f"beta must be at least 0, not {beta}")
     errors = _errors(input, target)
     losses = _C.huber(wide_float(errors), beta, 1 / beta) if beta else errors.abs()
-    return rounded_like(reduced(losses, reduction, size_average, reduce), input, target)
+    return reduced(losses, reduction, size_average, reduce).to(floating(_C.promote_types(input.dtype, target.dtype)))
 
 
 @operation(autocast="up")
@@ -123,9 +127,7 @@ def poisson_nll_loss(
     x, counts = widened(input), widened(target)
     losses = x.exp() - counts * x if log_input else x - counts * (x + float(eps)).log()
     if full:
-        large = counts > 1
-        safe = where(large, counts, 1)
-        losses = losses + where(large, (safe + 0.5) * safe.log() - safe + log(tau) / 2, 0)
+        losses = losses + ((counts + 0.5) * counts.log() - counts + log(tau) / 2).masked_fill(counts <= 1, 0)
     return rounded_like(reduced(losses, reduction, size_average, reduce), input, target)
 
 

@@ -82,8 +82,8 @@ pub enum Primitive<'a> {
     /// `x → y, mask`: `y = min(max(x, low), high)`, and the bit is set where `low < x < high`. Neither bound is NaN,
     /// and both are values of the dtype.
     Bound { low: f64, high: f64 },
-    /// `x, mask → y`: `x * set` or `x * clear`, by the bit. A factor of 0 gives exactly 0, whatever `x` is.
-    ApplyMask { set: f64, clear: f64 },
+    /// `x, mask → y`: `x * set` or `x * clear`, by the bit. Without `clear` that is exactly 0, whatever `x` is.
+    ApplyMask { set: f64, clear: Option<f64> },
     /// `→ mask`, with every bit from [`MaskSpec::keeps`].
     RandomMask(MaskSpec),
 

@@ -31,7 +31,7 @@ pub fn run(bench: &Bench) {
             time(&format!("{op:?}").to_lowercase(), Primitive::Unary(op), &[&a], &[&y]);
         }
         time("relu", Primitive::Rectify { slope: 0.0 }, &[&a], &[&y, &mask]);
-        time("apply mask", Primitive::ApplyMask { set: 1.0, clear: 0.0 }, &[&a, &mask], &[&y]);
+        time("apply mask", Primitive::ApplyMask { set: 1.0, clear: None }, &[&a, &mask], &[&y]);
         time("dropout mask", Primitive::RandomMask(MaskSpec::new(1, 0.5)), &[], &[&mask]);
     }
 }

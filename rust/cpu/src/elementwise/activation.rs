@@ -55,7 +55,7 @@ fn value<T: Real>(activation: Activation) -> Kernel {
 fn gradient<T: Real>(activation: Activation) -> Kernel {
     match activation {
         Activation::Hardsigmoid => row!(1, |[dy, x], _| on_ramp(x, dy * Vector::of(1.0 / 6.0))),
-        Activation::Hardswish => row!(1, |[dy, x], _| dy * (ramp(x) + on_ramp(x, x * Vector::of(1.0 / 6.0)))),
+        Activation::Hardswish => row!(1, |[dy, x], _| hardswish_gradient(dy, x)),
         Activation::Elu { .. } => {
             row!(2, |[dy, x], [up, down, rate]| dy * if_positive(x, up, math::exp(x * rate) * down * rate))
         }
@@ -107,6 +107,12 @@ fn ramp<V: Vector>(x: V) -> V {
 #[inline(always)]
 fn on_ramp<V: Vector>(x: V, value: V) -> V {
     V::select(x.abs().lt(V::of(3.0)), value, V::zero())
+}
+
+#[inline(always)]
+fn hardswish_gradient<V: Vector>(dy: V, x: V) -> V {
+    let is_flat = x.lt(V::of(-3.0)) | x.eq(V::of(-3.0));
+    V::select(is_flat, V::zero(), dy * (ramp(x) + on_ramp(x, x * V::of(1.0 / 6.0))))
 }
 
 #[inline(always)]

@@ -238,7 +238,7 @@ fn masks_hold_a_bit_for_each_element() {
             check_within(Primitive::Rectify { slope }, &[Some(&x)], &[Some(&x), Some(&mask)], &[&y, &bits], 0.0);
             let mask = Array::of(DType::U8, &[bits.len()], bits);
             check_within(
-                Primitive::ApplyMask { set: 1.0, clear: slope },
+                Primitive::ApplyMask { set: 1.0, clear: (slope != 0.0).then_some(slope) },
                 &[Some(&x), Some(&mask)],
                 &[Some(&x)],
                 &[&y],

@@ -27,7 +27,7 @@ pub fn run(bench: &Bench) {
         bench.stream(&name("compare"), Primitive::Compare(Comparison::Lt, None), &[&a, &b], &[&flags]);
         bench.stream(&name("where"), Primitive::Where, &[&flags, &a, &b], &[&y]);
         bench.stream(&name("mask rectify"), Primitive::Rectify { slope: 0.0 }, &[&a], &[&y, &mask]);
-        bench.stream(&name("mask apply"), Primitive::ApplyMask { set: 2.0, clear: 0.0 }, &[&a, &mask], &[&y]);
+        bench.stream(&name("mask apply"), Primitive::ApplyMask { set: 2.0, clear: Some(0.0) }, &[&a, &mask], &[&y]);
         let normal = Distribution::Normal { mean: 0.0, std: 1.0 };
         bench.stream(&name("random normal"), Primitive::Random(normal, &bench.generator), &[], &[&y]);
     }

@@ -33,11 +33,14 @@ pub unsafe fn bound(gpu: &Gpu, limits: [f64; 2], x: &Buffer, y: &Buffer, mask: &
     unsafe { launch!(gpu, BOUND[c_type(x.dtype)], grid, [y.address, mask.address, x.address, n, bytes, low, high]) }
 }
 
-pub unsafe fn apply_mask(gpu: &Gpu, factors: [f64; 2], x: &Buffer, mask: &Buffer, y: &Buffer) -> Result<()> {
-    let ([set, clear], n) = (factors.map(|factor| working_bits(factor, x.dtype)), x.numel());
+pub unsafe fn apply_mask(gpu: &Gpu, set: f64, clear: Option<f64>, x: &Buffer, mask: &Buffer, y: &Buffer) -> Result<()> {
+    let scales_all = i32::from(clear.is_some());
+    let ([set, clear], n) = ([set, clear.unwrap_or(0.0)].map(|factor| working_bits(factor, x.dtype)), x.numel());
     let grid = thread_each(n.div_ceil(8));
     // SAFETY: the buffers are contiguous, and the mask has a bit for each element.
-    unsafe { launch!(gpu, APPLY_MASK[c_type(x.dtype)], grid, [y.address, x.address, mask.address, n, set, clear]) }
+    unsafe {
+        launch!(gpu, APPLY_MASK[c_type(x.dtype)], grid, [y.address, x.address, mask.address, n, set, clear, scales_all])
+    }
 }
 
 pub unsafe fn random_mask(gpu: &Gpu, spec: MaskSpec, mask: &Buffer) -> Result<()> {

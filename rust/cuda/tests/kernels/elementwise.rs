@@ -254,7 +254,9 @@ fn masks_have_the_cpus_bits() {
                 check(Primitive::Rectify { slope: factor }, &[x], &[x, &mask], 0.0);
                 check(Primitive::Bound { low: -0.5, high: factor.round() }, &[x], &[x, &mask], 0.0);
                 let bits = Array::uniform(DType::U8, &mask.layout.shape, 11, 0.0, 256.0);
-                check(Primitive::ApplyMask { set: 1.7, clear: factor }, &[x, &bits], &[&like(x)], 0.0);
+                for clear in [None, Some(factor)] {
+                    check(Primitive::ApplyMask { set: 1.7, clear }, &[x, &bits], &[&like(x)], 0.0);
+                }
             }
         }
     }

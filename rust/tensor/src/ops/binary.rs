@@ -144,7 +144,8 @@ table! {
     /// The magnitude of `input` with the sign of `other`.
     copysign: CopySign, Float, Right, [LEFT, RESULT], [], |b, _| {
         let grad = b.grad()?;
-        grads![b; grad.mul(b.saved(LEFT)?.sign()?.mul(b.saved(RESULT)?.sign()?)?)?, grad.new_zeros(b.input_shape(1))?]
+        let flips = |x: Tensor| b.saved(RESULT)?.div(select(&x.eq(0)?, 1, &x)?).map(|ratio| ratio.detach());
+        grads![b; grad.mul(flips(b.saved(LEFT)?)?)?, grad.new_zeros(b.input_shape(1))?]
     };
 }
 
@@ -380,12 +381,20 @@ fn remainder_gradients(b: &mut Backward, quotient: &Row) -> Result<Grads> {
     grads![b; grad.clone(), grad.neg()?.mul(apply(quotient, &b.saved(LEFT)?, &b.saved(RIGHT)?)?)?]
 }
 
-/// A tie shares the gradient equally.
+/// The gradient of a `maximum` or `minimum`, halved at a tie, and where each operand loses and so gets none of it.
+pub(super) fn shares_of_extreme(
+    op: BinaryOp,
+    grad: &Tensor,
+    left: &Tensor,
+    right: &Tensor,
+) -> Result<(Tensor, [Tensor; 2])> {
+    let (low, high) = if op == BinaryOp::Maximum { (left, right) } else { (right, left) };
+    Ok((select(&left.eq(right)?, grad.mul(0.5)?, grad)?, [low.lt(high)?, high.lt(low)?]))
+}
+
 fn extreme_gradients(b: &mut Backward, op: BinaryOp) -> Result<Grads> {
-    let (grad, left, right) = (b.grad()?, b.saved(LEFT)?, b.saved(RIGHT)?);
-    let share = select(&left.eq(&right)?, grad.mul(0.5)?, &grad)?;
-    let (low, high) = if op == BinaryOp::Maximum { (&left, &right) } else { (&right, &left) };
-    grads![b; select(&low.lt(high)?, 0, &share)?, select(&high.lt(low)?, 0, &share)?]
+    let (share, loses) = shares_of_extreme(op, &b.grad()?, &b.saved(LEFT)?, &b.saved(RIGHT)?)?;
+    grads![b; select(&loses[0], 0, &share)?, select(&loses[1], 0, &share)?]
 }
 
 /// Where the power is constant in one operand, as `x ** 0` and `0 ** x` are, the gradient is 0 and not NaN.
@@ -394,7 +403,7 @@ fn power_gradients(b: &mut Backward) -> Result<Grads> {
     let for_base = || {
         if !exponent.is_number() {
             let exponent = exponent.to_dtype(grad.dtype())?;
-            let base = select(&exponent.eq(0)?.bitwise_and(base.eq(0)?)?, 1, &base)?;
+            let base = select(&exponent.eq(0)?.bitwise_and(base.eq(0)?.bitwise_or(base.ne(&base)?)?)?, 1, &base)?;
             return grad.mul(exponent.mul(base.pow(exponent.sub(1)?)?)?);
         }
         let power = exponent.item()?.to_f64();

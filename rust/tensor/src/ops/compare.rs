@@ -1,6 +1,6 @@
 //! Comparisons, and choices between values.
 
-use super::binary::{is_portable, launch_pair, result_for};
+use super::binary::{is_portable, launch_pair, result_for, shares_of_extreme};
 use super::copy::result_layout;
 use crate::autograd::{Call, without_derivative};
 use crate::promotion::{checked_scalar, result_type};
@@ -8,7 +8,7 @@ use crate::registry::TensorOrNumber;
 use crate::{DType, Operand, Result, Tensor};
 use rushlight_base::Primitive;
 use rushlight_base::layout::broadcast_shapes;
-use rushlight_base::primitive::Comparison;
+use rushlight_base::primitive::{BinaryOp, Comparison};
 
 operations! {
     /// `input == other`, element by element.
@@ -138,27 +138,27 @@ fn clamp(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<Tens
     call.finish("ClampBackward0", y, |b| {
         let (grad, x) = (b.grad()?, b.saved(0)?);
         let (low, high) = (b.saved_optional(1)?, b.saved_optional(2)?);
-        // No comparison with an absent bound holds.
-        let holds =
-            |test: fn(&Tensor, &Tensor) -> Result<Tensor>, a: Option<&Tensor>, b: Option<&Tensor>| match a.zip(b) {
-                Some((a, b)) => test(a, b),
-                None => Ok(Tensor::number(false.into())),
-            };
-        let (x, low, high) = (Some(&x), low.as_ref(), high.as_ref());
-        if low.xor(high).is_some_and(Tensor::is_number) {
-            return grads![b; select(&holds(|a, b| a.lt(b), low.or(x), high.or(x))?, &grad, 0)?];
-        }
-        let (below, above) = (holds(|a, b| a.lt(b), x, low)?, holds(|a, b| a.gt(b), x, high)?);
-        let (at_low, at_high) = (holds(|a, b| a.eq(b), x, low)?, holds(|a, b| a.eq(b), x, high)?);
+        let (low, high) = match (low, high) {
+            (Some(low), Some(high)) => (low, high),
+            (Some(low), None) if low.is_number() => return grads![b; select(&x.gt(low)?, &grad, 0)?],
+            (None, Some(high)) if high.is_number() => return grads![b; select(&x.lt(high)?, &grad, 0)?],
+            (low, high) => {
+                let op = if low.is_some() { BinaryOp::Maximum } else { BinaryOp::Minimum };
+                let (share, loses) = shares_of_extreme(op, &grad, &x, low.as_ref().or(high.as_ref()).unwrap_or(&x))?;
+                let for_bound = || select(&loses[1], 0, &share);
+                return grads![b; select(&loses[0], 0, &share)?, for_bound()?, for_bound()?];
+            }
+        };
+        let (below, above, at_low, at_high) = (x.lt(&low)?, x.gt(&high)?, x.eq(&low)?, x.eq(&high)?);
         let outside = below.bitwise_or(&above)?;
         // At a bound that is a tensor, the input and that bound share the gradient.
-        let (crossed, closed) = (holds(|a, b| a.gt(b), low, high)?, holds(|a, b| a.ge(b), low, high)?);
-        let half = select(&closed, 0, grad.mul(0.5)?)?;
+        let (crossed, ordered) = (low.gt(&high)?, low.le(&high)?);
+        let half = select(&low.lt(&high)?, grad.mul(0.5)?, 0)?;
         let (low_share, high_share) = (select(&at_low, &half, 0)?, select(&at_high, &half, 0)?);
         grads![b;
-            select(&outside, 0, grad.sub(&low_share)?.sub(&high_share)?)?,
-            select(&below.bitwise_and(crossed.bitwise_not()?)?, &grad, low_share)?,
-            select(&above.bitwise_or(&crossed)?, &grad, high_share)?
+            select(&outside, 0, select(&at_low.bitwise_or(&at_high)?, grad.sub(&half)?, &grad)?)?,
+            select(&below.bitwise_and(&ordered)?, &grad, low_share)?,
+            select(&above.bitwise_and(&ordered)?.bitwise_or(&crossed)?, &grad, high_share)?
         ]
     })
 }

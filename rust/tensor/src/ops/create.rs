@@ -39,9 +39,9 @@ operations! {
     [FUNCTION | FACTORY | NO_DERIVATIVE] full_like(input: &Tensor, fill_value: Scalar; dtype: Option<DType> = None, device: Option<Device> = None, memory_format: Option<MemoryFormat> = None)
         => blank_like(input, dtype, device, memory_format)?.filled(fill_value);
     /// `start, start + step, ...`, stopping before `end`. The dtype is int64 by default if all three are integers.
-    [FUNCTION | FACTORY | OUT] arange(start: Scalar, end: Scalar, step: Scalar = 1; dtype: Option<DType> = None, device: Option<Device> = None)
+    [FUNCTION | FACTORY | OUT | KEEPS_OUT_SHAPE] arange(start: Scalar, end: Scalar, step: Scalar = 1; dtype: Option<DType> = None, device: Option<Device> = None)
         => arange(start, end, step, dtype, device);
-    [FUNCTION | FACTORY | OUT] arange(end: Scalar; step: Scalar = 1, dtype: Option<DType> = None, device: Option<Device> = None)
+    [FUNCTION | FACTORY | OUT | KEEPS_OUT_SHAPE] arange(end: Scalar; step: Scalar = 1, dtype: Option<DType> = None, device: Option<Device> = None)
         => arange(Scalar::Int(0), end, step, dtype, device);
 }
 

@@ -1,9 +1,9 @@
 //! Dropout, with masks from a fast generator that the default one seeds.
 
 use super::random::Generator;
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 use rushlight_base::Primitive;
-use rushlight_base::primitive::MaskSpec;
+use rushlight_base::primitive::{Distribution, MaskSpec};
 
 operations! {
     /// In training, zeroes each element with chance `p` and scales the rest by `1 / (1 - p)`.
@@ -34,7 +34,13 @@ pub(super) fn draw_mask(chance: f64, device: crate::Device) -> (MaskSpec, f64) {
 fn channel_factors(x: &Tensor, chance: f64) -> Result<Tensor> {
     ensure!(x.dim() >= 2, Runtime, "expected a batch and a channel dimension, not shape {:?}", x.shape());
     let shape: Vec<_> = x.shape().iter().enumerate().map(|(dim, &size)| if dim < 2 { size } else { 1 }).collect();
-    x.new_empty(&shape)?.filled(1)?.dropout(chance)
+    ensure!(x.dtype().is_float(), Runtime, "expected a floating-point tensor, not {}", x.describe());
+    if chance == 1.0 {
+        return x.new_zeros(&shape);
+    }
+    // These draws are few, so they can be the ones that PyTorch makes.
+    let kept = Tensor::full(&shape, 1.0 - chance, DType::F64, x.device())?.draw_with(Distribution::Bernoulli, None)?;
+    kept.div(1.0 - chance)?.to_dtype(x.dtype())
 }
 
 impl Tensor {
@@ -46,6 +52,6 @@ impl Tensor {
     pub(super) fn drop_by(&self, (spec, factor): (MaskSpec, f64)) -> Result<Tensor> {
         let mask = self.new_bit_mask()?;
         launch!(Primitive::RandomMask(spec), [] => [&mask])?;
-        self.clone().apply_mask("DropoutBackward0", &mask, factor, 0.0)
+        self.clone().apply_mask("DropoutBackward0", &mask, factor, Some(0.0))
     }
 }

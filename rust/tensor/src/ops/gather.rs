@@ -62,7 +62,7 @@ fn as_runtime_error(error: Error) -> Error {
     if error.kind() == ErrorKind::Index { error.with_kind(ErrorKind::Runtime) } else { error }
 }
 
-fn as_indices(index: &Tensor) -> Result<Tensor> {
+pub(super) fn as_indices(index: &Tensor) -> Result<Tensor> {
     let usable = matches!(index.dtype(), DType::I64 | DType::I32) || index.numel() == 0;
     ensure!(usable, Runtime, "indices must be int64 or int32, not {}", index.describe());
     index.detach().to_dtype(DType::I64)
@@ -88,7 +88,7 @@ fn aligned_with(tensor: &Tensor, index: &Tensor, dim: usize) -> Result<Tensor> {
 }
 
 /// A vector of entries of `dim`, repeated along the other dimensions of `shape`.
-fn whole_entries(index: &Tensor, shape: &[usize], dim: usize) -> Result<Tensor> {
+pub(super) fn whole_entries(index: &Tensor, shape: &[usize], dim: usize) -> Result<Tensor> {
     let zeros: Dims = shape.iter().map(|_| 0).collect();
     let strides = resized(&zeros, dim, index.strides().first().copied().unwrap_or(0));
     index.with_layout(Layout { shape: resized(shape, dim, index.numel()), strides, offset: index.storage_offset() })
@@ -103,7 +103,7 @@ fn scatter(target: &Tensor, dim: i64, index: &Tensor, source: &Tensor, combine: 
     }
     target.require_same_dtype("the input", &source, "the source")?;
     if index.numel() == 0 {
-        return Ok(());
+        return scatter_nothing(target, &source);
     }
     check_covers(target, "an input", &index, Some(dim))?;
     check_covers(&source, "a source", &index, None)?;
@@ -114,6 +114,36 @@ fn scatter(target: &Tensor, dim: i64, index: &Tensor, source: &Tensor, combine: 
         }
     }
     at_least_1d(target)?.scatter_(dim, &index, &source, combine).map_err(as_runtime_error)
+}
+
+/// A write to no place still joins the source to the graph, with a gradient of 0.
+fn scatter_nothing(target: &Tensor, source: &Tensor) -> Result<()> {
+    Call::begin_in_place(&[target, source])?.finish_many("ScatterBackward0", &[target], |b| {
+        let grad = b.grad()?;
+        grads![b; grad.clone(), grad.new_zeros(b.input_shape(1))?]
+    })
+}
+
+/// Scatters through a copy of only the places that `index` names.
+fn scatter_compactly(
+    target: &Tensor,
+    dim: usize,
+    index: &Tensor,
+    source: &Tensor,
+    combine: Option<Combine>,
+) -> Result<()> {
+    let mut distinct = index.clone();
+    for repeated in (0..index.dim()).filter(|&other| other != dim && index.strides()[other] == 0) {
+        distinct = distinct.slice(repeated, 0, 1, 1)?;
+    }
+    let (last, lanes) = (index.dim() - 1, distinct.move_dimension(dim, index.dim() - 1)?);
+    let restored = |lanes: &Tensor| lanes.move_dimension(last, dim)?.expand_to(index.shape());
+    let ordered = lanes.sorted("", None, -1, false)?.0;
+    let slots = restored(&ordered.searchsorted(&lanes, false)?)?;
+    let compact = target.gather_as("", dim, &restored(&ordered)?, index.shape())?;
+    launch!(Primitive::Scatter { dim, combine }, [&slots, source] => [&compact])?;
+    let merged = compact.gather_as("", dim, &slots, index.shape())?;
+    launch!(Primitive::Scatter { dim, combine: None }, [index, &merged] => [target])
 }
 
 impl Tensor {
@@ -179,7 +209,7 @@ impl Tensor {
     /// Scatters by an int64 index that fits, and that has the shape of `source`.
     pub(crate) fn scatter_(&self, dim: usize, index: &Tensor, source: &Tensor, combine: Option<Combine>) -> Result<()> {
         if index.numel() == 0 {
-            return Ok(());
+            return scatter_nothing(self, source);
         }
         ensure!(
             source.shape() == index.shape(),
@@ -198,7 +228,14 @@ impl Tensor {
         let apart = |tensor: &Tensor| {
             if tensor.may_overlap(self) { tensor.duplicate(MemoryFormat::Contiguous) } else { Ok(tensor.clone()) }
         };
-        launch!(Primitive::Scatter { dim, combine }, [&apart(index)?, &apart(source)?] => [&aligned_with(self, index, dim)?])?;
+        let (index, source, target) = (apart(index)?, apart(source)?, aligned_with(self, index, dim)?);
+        // Sums and products of 16-bit floats work on a float32 copy, which is not to be one of the whole tensor.
+        let widens = self.dtype().is_half() && matches!(combine, Some(Combine::Sum | Combine::Product));
+        if widens && index.numel() < target.numel() / 16 {
+            scatter_compactly(&target, dim, &index, &source, combine)?;
+        } else {
+            launch!(Primitive::Scatter { dim, combine }, [&index, &source] => [&target])?;
+        }
         call.finish_many("ScatterBackward0", &[self], move |b| scatter_gradients(b, dim, combine))
     }
 }
@@ -238,7 +275,7 @@ fn scatter_gradients(b: &mut Backward, dim: usize, combine: Option<Combine>) -> 
             let result = merge(&old.detach(), &source.detach(), combine)?;
             let (old_wins, source_wins) = (old.eq(&result)?, source.eq(pick(&result)?)?);
             let share = grad.shared_among(&count(&old_wins, &source_wins)?)?;
-            grads![b; select(&old_wins, &share, 0)?, select(&source_wins, pick(&share)?, 0)?]
+            grads![b; share.mul(&old_wins)?, pick(&share)?.mul(&source_wins)?]
         }
     }
 }

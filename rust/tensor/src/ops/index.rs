@@ -1,13 +1,14 @@
 //! Square brackets.
 
 use super::copy::MemoryFormat;
-use crate::autograd::without_derivative;
+use super::gather::whole_entries;
+use crate::autograd::{Call, without_derivative};
 use crate::promotion::checked_scalar;
 use crate::registry::TensorOrNumber;
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Device, Result, Tensor, is_grad_enabled};
 use rushlight_base::layout::{broadcast_shapes, broadcasts_to};
 use rushlight_base::primitive::Combine;
-use rushlight_base::{Dims, Primitive};
+use rushlight_base::{Dims, Layout, Primitive};
 
 operations! {
     /// Integers, slices, `None` and `...` give a view. Masks, lists and tensors of indices give a copy.
@@ -107,6 +108,27 @@ impl Merged {
         tensor.flatten(self.dims.start as i64, self.dims.end as i64 - 1)
     }
 
+    /// Where flattening would copy a large view for the sake of a few places: a stretch of its memory in place of the
+    /// indexed dimensions, and the positions in that. It is outside the graph.
+    fn by_offsets(&self) -> Result<Option<(Tensor, Tensor)>> {
+        let (shape, strides) = (self.source.shape(), self.source.strides());
+        let merges = self.dims.clone().skip(1).all(|dim| strides[dim - 1] == strides[dim] * shape[dim]);
+        let is_few = self.positions.numel() < shape[self.dims.clone()].iter().product::<usize>() / 16;
+        if merges || !is_few || self.source.numel() == 0 || (is_grad_enabled() && self.source.requires_grad()) {
+            return Ok(None);
+        }
+        let (mut rest, mut offsets, mut span) = (self.positions.clone(), Tensor::number(0.into()), 1);
+        for dim in self.dims.clone().rev() {
+            offsets = rest.remainder(shape[dim] as i64)?.mul(strides[dim] as i64)?.add(offsets)?;
+            rest = rest.floor_divide(shape[dim] as i64)?;
+            span += (shape[dim] - 1) * strides[dim];
+        }
+        let merged = |all: &[usize], one| [&all[..self.dims.start], &[one], &all[self.dims.end..]].concat().into();
+        let layout =
+            Layout { shape: merged(shape, span), strides: merged(strides, 1), offset: self.source.storage_offset() };
+        Ok(Some((self.source.with_layout(layout)?, offsets)))
+    }
+
     fn write(&self, values: &Tensor, combine: Option<Combine>) -> Result<()> {
         let (from, to) = (values.shape(), &self.result);
         ensure!(
@@ -114,9 +136,22 @@ impl Merged {
             Runtime,
             "values of shape {from:?} do not broadcast to the indexed shape {to:?}"
         );
-        let flat = self.flattened(&self.source)?;
-        let entries = super::slice::resized(flat.shape(), self.dims.start, self.positions.numel());
+        let (shape, dim) = (self.source.shape(), self.dims.start);
+        let entries = [&shape[..dim], &[self.positions.numel()], &shape[self.dims.end..]].concat();
         let values = values.expand_to(to)?.reshape_to(&entries)?;
+        // A sum of 16-bit floats would go through a copy of the stretch, which holds some elements twice.
+        let is_plain =
+            !(is_grad_enabled() && values.requires_grad()) && !(combine.is_some() && values.dtype().is_half());
+        if is_plain && let Some((stretch, offsets)) = self.by_offsets()? {
+            let call = Call::begin_in_place(&[&self.source])?;
+            let (index, values) =
+                (whole_entries(&offsets, &entries, dim)?, values.duplicate(MemoryFormat::Contiguous)?);
+            if values.numel() > 0 {
+                launch!(Primitive::Scatter { dim, combine }, [&index, &values] => [&stretch])?;
+            }
+            return call.finish_many("IndexPutBackward0", &[&self.source], |b| grads![b; b.grad_at(0)]);
+        }
+        let flat = self.flattened(&self.source)?;
         if flat.shares_storage(&self.source) {
             return flat.scatter_entries_(self.dims.start, &self.positions, &values, combine);
         }
@@ -189,12 +224,11 @@ impl Tensor {
             return if std::sync::Arc::ptr_eq(&view.identity, &self.identity) { self.alias() } else { Ok(view) };
         }
         let merged = Merged::new(&view, &pending)?;
-        merged.flattened(&merged.source)?.select_entries(
-            "IndexBackward0",
-            merged.dims.start,
-            &merged.positions,
-            &merged.result,
-        )
+        let (flat, positions) = match merged.by_offsets()? {
+            Some(parts) => parts,
+            None => (merged.flattened(&merged.source)?, merged.positions),
+        };
+        flat.select_entries("IndexBackward0", merged.dims.start, &positions, &merged.result)
     }
 
     fn set(&self, indices: &[Index], value: &Tensor, accumulate: bool) -> Result<()> {

@@ -4,6 +4,8 @@
 
 use super::compare::select;
 use super::join::cat;
+use super::matmul::repeated_and_own;
+use super::reshape::signed;
 use crate::autograd::Call;
 use crate::registry::Named;
 use crate::{Result, Tensor};
@@ -78,6 +80,18 @@ fn solve(a: &Tensor, rhs: &Tensor, upper: bool, unit_diagonal: bool) -> Result<T
     );
     a.require_same_dtype("the matrix", rhs, "the right-hand side")?;
     let batch = broadcast_shapes(left.batch, right.batch)?;
+    let (repeated, own) = repeated_and_own(a.shape(), &batch);
+    if !repeated.is_empty() {
+        // The right-hand sides that share a matrix become further columns of one.
+        let order = [&own[..], &[batch.len()], &repeated, &[batch.len() + 1]].concat();
+        let sides = rhs.expand_to(&[&batch[..], &[right.rows, right.columns]].concat())?.permute(&signed(&order))?;
+        let sizes = [&vec![1; batch.len() + 2 - a.dim()], a.shape()].concat();
+        let matrices: Vec<_> = own.iter().map(|&dim| sizes[dim]).chain([left.rows; 2]).collect();
+        let x = solve(&a.reshape_to(&matrices)?, &sides.flatten(own.len() as i64 + 1, -1)?, upper, unit_diagonal)?;
+        let mut back = signed(&order);
+        order.iter().enumerate().for_each(|(place, &dim)| back[dim] = place as i64);
+        return x.reshape_to(sides.shape())?.permute(&back)?.contiguous();
+    }
     let mut call = Call::begin(&[a, rhs]);
     call.save(a)?;
     call.save_output(0);

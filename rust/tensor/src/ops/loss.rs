@@ -2,7 +2,7 @@
 
 use super::compare::select;
 use crate::autograd::Call;
-use crate::promotion::{accumulation_type, result_type};
+use crate::promotion::accumulation_type;
 use crate::{DType, Reduction, Result, Tensor};
 use rushlight_base::Primitive;
 use rushlight_base::primitive::LossSpec;
@@ -43,7 +43,7 @@ impl Tensor {
 
     /// The squared differences from `target`.
     pub fn mse_loss(&self, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
-        let dtype = result_type(&[self, target]);
+        let dtype = self.dtype().promote(target.dtype());
         ensure!(
             dtype.is_float(),
             NotImplemented,
@@ -54,12 +54,13 @@ impl Tensor {
         let mut call = Call::begin(&[self, target]);
         call.save(self)?;
         call.save(target)?;
-        let squares = self.to_dtype(accumulation_type(dtype))?.sub(target)?;
+        let wide = accumulation_type(dtype);
+        let squares = self.to_dtype(wide)?.sub(target.to_dtype(wide)?)?;
         squares.mul_(&squares)?;
         let factor = if reduction == Reduction::Mean { 2.0 / squares.numel() as f64 } else { 2.0 };
         let loss = reduced(squares, reduction)?.to_dtype(dtype)?;
         call.finish("MseLossBackward0", loss, move |b| {
-            let slope = b.saved(0)?.sub(b.saved(1)?)?;
+            let slope = b.saved(0)?.to_dtype(dtype)?.sub(b.saved(1)?.to_dtype(dtype)?)?;
             slope.mul_(b.grad()?.mul(factor)?)?;
             grads![b; slope.clone(), slope.neg()?]
         })

@@ -1,5 +1,6 @@
 //! Matrix products.
 
+use super::reshape::signed;
 use crate::autograd::Call;
 use crate::{DType, Result, Tensor};
 use rushlight_base::layout::broadcast_shapes;
@@ -42,6 +43,36 @@ fn multiply(a: &Tensor, b: &Tensor, addend: Option<&Tensor>, batch: &[usize], sh
         None => return y.filled(0),
     }
     Ok(y)
+}
+
+/// The batch dimensions of a result of shape `batch` along which an operand of `shape` is repeated, and the others.
+pub(super) fn repeated_and_own(shape: &[usize], batch: &[usize]) -> (Vec<usize>, Vec<usize>) {
+    let missing = batch.len() + 2 - shape.len();
+    (0..batch.len()).partition(|&dim| batch[dim] > 1 && (dim < missing || shape[dim - missing] == 1))
+}
+
+/// `a @ b`, as the gradient of an operand of `shape`. Where that operand was broadcast, the sum over the batch becomes
+/// part of the product, unless a matrix for each entry of the batch takes less memory than copies of `a` and `b`.
+pub(super) fn product_for(shape: &[usize], a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let (&[ref ours @ .., m, k], &[ref theirs @ .., _, n]) = (a.shape(), b.shape()) else { return a.matmul(b) };
+    if (ours.is_empty() && theirs.is_empty()) || k * (m + n) >= m * n {
+        return a.matmul(b);
+    }
+    let batch = broadcast_shapes(ours, theirs)?;
+    let (summed, kept) = repeated_and_own(shape, &batch);
+    if summed.is_empty() {
+        return a.matmul(b);
+    }
+    // The rows of all the matrices that are summed, one under the other.
+    let stacked = |x: &Tensor| {
+        let mut sizes = [&vec![1; batch.len() + 2 - x.dim()], x.shape()].concat();
+        summed.iter().for_each(|&dim| sizes[dim] = batch[dim]);
+        let order = [&kept[..], &summed, &[batch.len(), batch.len() + 1]].concat();
+        x.expand_to(&sizes)?.permute(&signed(&order))?.flatten(kept.len() as i64, -2)
+    };
+    let mut sizes = [&batch[..], &[m, n]].concat();
+    summed.iter().for_each(|&dim| sizes[dim] = 1);
+    stacked(&a.mt()?)?.mt()?.matmul(&stacked(b)?)?.reshape_to(&sizes)
 }
 
 impl Tensor {
@@ -91,9 +122,9 @@ impl Tensor {
             let for_right = |left: Tensor| match (shared, by_columns) {
                 (true, true) => grad.as_rows()?.mt()?.matmul(&left.as_rows()?)?.mt(),
                 (true, false) => left.as_rows()?.mt()?.matmul(&grad.as_rows()?),
-                _ => left.mt()?.matmul(&grad),
+                _ => product_for(b.input_shape(1), &left.mt()?, &grad),
             };
-            grads![b; grad.matmul(&b.saved(1)?.mt()?)?, for_right(b.saved(0)?)?]
+            grads![b; product_for(b.input_shape(0), &grad, &b.saved(1)?.mt()?)?, for_right(b.saved(0)?)?]
         })
     }
 

@@ -23,6 +23,7 @@ mod recurrent;
 mod reduce;
 mod resample;
 mod reshape;
+mod rows;
 mod scan;
 mod slice;
 mod softmax;
@@ -56,6 +57,7 @@ pub(crate) static FAMILIES: &[&[crate::registry::Operation]] = &[
     reduce::OPERATIONS,
     resample::OPERATIONS,
     reshape::OPERATIONS,
+    rows::OPERATIONS,
     scan::OPERATIONS,
     slice::OPERATIONS,
     softmax::OPERATIONS,

@@ -200,7 +200,7 @@ impl Tensor {
         self.draw(distribution, None, generator).map(|()| self)
     }
 
-    fn draw_with(&self, distribution: Distribution, generator: Option<&Generator>) -> Result<Tensor> {
+    pub(super) fn draw_with(&self, distribution: Distribution, generator: Option<&Generator>) -> Result<Tensor> {
         let _constant = without_derivative();
         let sample = self.new_empty(self.shape())?;
         sample.draw(distribution, Some(&self.contiguous()?), generator).map(|()| sample)

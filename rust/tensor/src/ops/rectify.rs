@@ -29,8 +29,9 @@ impl Tensor {
         self.empty_as(&[self.numel().div_ceil(64) * 8], DType::U8)
     }
 
-    /// Multiplies each element, in row-major order, by `set` or `clear` according to its bit.
-    pub(super) fn apply_mask(self, node: &'static str, mask: &Tensor, set: f64, clear: f64) -> Result<Tensor> {
+    /// Multiplies each element, in row-major order, by `set` or `clear` according to its bit. Without `clear`, the
+    /// others are exactly 0.
+    pub(super) fn apply_mask(self, node: &'static str, mask: &Tensor, set: f64, clear: Option<f64>) -> Result<Tensor> {
         let spare = !is_grad_enabled() && self.is_contiguous() && self.is_sole_owner();
         let mut call = Call::begin(&[&self]);
         call.save(mask)?;
@@ -55,9 +56,9 @@ enum Outside {
 
 fn run(mut call: Call, x: &Tensor, y: Tensor, outside: Outside) -> Result<Tensor> {
     let (primitive, node, slope) = match outside {
-        Outside::Slope(0.0) => (Primitive::Rectify { slope: 0.0 }, "ReluBackward0", 0.0),
-        Outside::Slope(slope) => (Primitive::Rectify { slope }, "LeakyReluBackward0", slope),
-        Outside::Bounds(low, high) => (Primitive::Bound { low, high }, "ClampBackward0", 0.0),
+        Outside::Slope(0.0) => (Primitive::Rectify { slope: 0.0 }, "ReluBackward0", None),
+        Outside::Slope(slope) => (Primitive::Rectify { slope }, "LeakyReluBackward0", Some(slope)),
+        Outside::Bounds(low, high) => (Primitive::Bound { low, high }, "ClampBackward0", None),
     };
     let mask = x.new_bit_mask()?;
     launch!(primitive, [x] => [&y, &mask])?;

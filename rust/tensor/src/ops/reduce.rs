@@ -43,11 +43,11 @@ operations! {
     [BOTH | OUT] amin(input: &Tensor, dim: Option<&[i64]> = None, keepdim: bool = False)
         => input.extreme(Combine::Min, dim.unwrap_or_default(), keepdim);
     /// The largest element; or the `maximum` with `other`; or the largest `values` along `dim`, with their `indices`.
-    [BOTH | OUT] max(input: &Tensor) => input.extreme(Combine::Max, &[], false);
+    [BOTH | OUT] max(input: &Tensor) => input.find_value(Combine::Max, &[], false, true);
     [BOTH | OUT] max(input: &Tensor, other: &Tensor) => input.maximum(other);
     [BOTH | OUT] max(input: &Tensor, dim: i64, keepdim: bool = False) => input.extreme_along(true, dim, keepdim);
     /// The smallest element; or the `minimum` with `other`; or the smallest `values` along `dim`, with their `indices`.
-    [BOTH | OUT] min(input: &Tensor) => input.extreme(Combine::Min, &[], false);
+    [BOTH | OUT] min(input: &Tensor) => input.find_value(Combine::Min, &[], false, true);
     [BOTH | OUT] min(input: &Tensor, other: &Tensor) => input.minimum(other);
     [BOTH | OUT] min(input: &Tensor, dim: i64, keepdim: bool = False) => input.extreme_along(false, dim, keepdim);
     /// The index of the first largest value along `dim`, or in the flattened tensor.
@@ -191,6 +191,11 @@ impl Tensor {
     }
 
     pub(super) fn extreme(&self, op: Combine, dims: &[i64], keepdim: bool) -> Result<Tensor> {
+        self.find_value(op, dims, keepdim, false)
+    }
+
+    /// Where the result is NaN, so is the gradient, unless `nan_wins` has the NaNs share it as equal values do.
+    fn find_value(&self, op: Combine, dims: &[i64], keepdim: bool, nan_wins: bool) -> Result<Tensor> {
         let plan = Plan::new(self.shape(), dims, keepdim)?;
         ensure!(plan.count > 0 || !dims.is_empty(), Runtime, "shape {:?} has no elements to choose from", self.shape());
         ensure!(
@@ -205,9 +210,10 @@ impl Tensor {
         let y = plan.run(self, op, 1.0)?;
         call.finish(if op == Combine::Max { "AmaxBackward0" } else { "AminBackward0" }, y, move |b| {
             let x = b.saved(0)?;
-            let winners = x.eq(b.saved(1)?.reshape_to(&plan.kept)?)?.bitwise_or(x.ne(&x)?)?;
+            let equal = x.eq(b.saved(1)?.reshape_to(&plan.kept)?)?;
+            let winners = if nan_wins { equal.bitwise_or(x.ne(&x)?)? } else { equal };
             let share = b.grad()?.reshape_to(&plan.kept)?.shared_among(&winners.sum_to(&plan.kept)?)?;
-            grads![b; super::compare::select(&winners, share, 0)?]
+            grads![b; if nan_wins { super::compare::select(&winners, share, 0)? } else { share.mul(&winners)? }]
         })
     }
 

@@ -1,6 +1,5 @@
 //! Running totals along a dimension.
 
-use super::compare::select;
 use super::reduce::in_dtype;
 use crate::autograd::{Call, without_derivative};
 use crate::registry::Named;
@@ -93,10 +92,8 @@ impl Tensor {
         let y = self.scan(ScanOp::LogSumExp, dim)?;
         call.finish("LogcumsumexpBackward0", y, move |b| {
             let (x, y) = (b.saved(0)?, b.saved(1)?);
-            // A total of nothing but zeros takes no share of later ones.
-            let finite = select(&y.eq(f64::NEG_INFINITY)?, 0, &y)?;
-            let links = y.sub(finite.shifted(dim, -1, f64::INFINITY)?)?.exp()?;
-            grads![b; recur_backwards(b.grad()?, links, dim)?.mul(x.sub(finite)?.exp()?)?]
+            let links = y.sub(y.shifted(dim, -1, f64::INFINITY)?)?.exp()?;
+            grads![b; recur_backwards(b.grad()?, links, dim)?.mul(x.sub(y)?.exp()?)?]
         })
     }
 

@@ -348,9 +348,8 @@ pub(super) fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     ensure!(usable, NotImplemented, "sparse products take a matrix with two sparse dimensions, and no batch");
     let a = a.coalesce()?;
     let (indices, values) = (a.coo()?.indices, a.sparse_values()?);
-    let terms =
-        b.index_select(0, &indices.select(0, 1)?)?.mul(if b.dim() == 2 { values.unsqueeze(1)? } else { values })?;
-    let result = b.new_zeros(&super::slice::resized(b.shape(), 0, a.shape()[0]))?;
-    result.scatter_entries_(0, &indices.select(0, 0)?, &terms, Some(Combine::Sum))?;
-    Ok(result)
+    let table = if b.dim() == 2 { b.clone() } else { b.unsqueeze(1)? };
+    let (rows, columns) = (indices.select(0, 0)?, indices.select(0, 1)?);
+    let result = super::rows::sum_rows(&table, &columns, &rows, a.shape()[0], Some(&values), false)?;
+    if b.dim() == 2 { Ok(result) } else { result.squeeze(Some(&[1])) }
 }

@@ -60,6 +60,8 @@ pub mod flags {
     pub const OUT: u32 = 1 << 2;
     /// Takes `out=`, of any dtype that is of no lower kind than the result's.
     pub const OUT_CAST: u32 = OUT | 1 << 10;
+    /// Its result fills an `out=` of as many elements in row-major order, whatever that one's shape.
+    pub const KEEPS_OUT_SHAPE: u32 = 1 << 30;
     /// Also has the form `name_`, which copies the result into the first argument.
     pub const COPIES_BACK: u32 = 1 << 3;
     /// Makes a tensor from nothing, and takes `requires_grad=`, `layout=` and `pin_memory=`.
@@ -219,13 +221,27 @@ impl Operation {
                     result.require_same_dtype("the result", out, "out")?;
                 }
             }
-            write_out(result.tensors(), &extras.out)?;
+            match (result.tensors(), &extras.out[..]) {
+                ([range], [out]) if self.flags & flags::KEEPS_OUT_SHAPE != 0 && range.numel() == out.numel() => {
+                    write_out(&[range.reshape_to(out.shape())?], &extras.out)
+                }
+                (results, outs) => write_out(results, outs),
+            }?;
         }
         if extras.requires_grad {
             extras.out.first().or(result.tensors().first()).ok_or_else(mismatch)?.set_requires_grad(true)?;
         }
         Ok(result)
     }
+}
+
+/// Whether `count` contiguous elements from the start of `out` leave the rest of the tensor that it views alone.
+fn resizes_within_itself(out: &Tensor, count: usize) -> Result<bool> {
+    if out.numel() == 0 || count == 0 {
+        return Ok(true);
+    }
+    let room = out.strided_storage()?.bytes() / out.dtype().size() - out.storage_offset();
+    Ok(out.layout().is_dense() && (count <= out.numel() || room == out.numel() || out.base().is_none()))
 }
 
 /// Copies results into the caller's tensors, resizing those of another shape. A refusal leaves all of them as they were.
@@ -244,6 +260,13 @@ pub(crate) fn write_out(results: &[Tensor], outs: &[Tensor]) -> Result<()> {
         result.strided_storage().and(out.strided_storage())?;
         check_cast(result.dtype(), out.dtype())?;
         out.check_writable(is_grad_enabled(), false)?;
+        ensure!(
+            result.shape() == out.shape() || resizes_within_itself(out, result.numel())?,
+            Runtime,
+            "out is a view of shape {:?}, and resizing it to the result's shape {:?} would write outside it",
+            out.shape(),
+            result.shape()
+        );
     }
     for (result, out) in results.iter().zip(outs) {
         out.resize_(result.shape(), MemoryFormat::Preserve)?.copy_(result)?;
