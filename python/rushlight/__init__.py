@@ -48,6 +48,21 @@ from rushlight._C import (
     uint8,
 )
 from rushlight._interop import from_dlpack, to_dlpack
+from rushlight._tensor.storage import (
+    BFloat16Storage,
+    BoolStorage,
+    ByteStorage,
+    CharStorage,
+    DoubleStorage,
+    FloatStorage,
+    HalfStorage,
+    IntStorage,
+    LongStorage,
+    ShortStorage,
+    TypedStorage,
+    UntypedStorage,
+    is_storage,
+)
 from rushlight.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 from rushlight.autograd import (
     enable_grad,
@@ -63,12 +78,13 @@ from rushlight._ops import _unsupported
 from rushlight._ops.foreach import FOREACH as _FOREACH
 from rushlight import _missing
 from rushlight.memory._scope import scope
-from rushlight import autograd, memory, nn, optim, random
+from rushlight import autograd, memory, nn, optim, random, storage
 
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
 newaxis = None
 globals().update(_FOREACH)
+Storage = FloatStorage
 
 # Loaded on first use, to keep the import fast.
 _LAZY_MODULES = {

@@ -124,25 +124,6 @@ def is_shared(self: Tensor) -> bool:
 
 
 @_method
-def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
-    from copy import deepcopy
-
-    if not self.is_leaf:
-        raise RuntimeError("only leaf tensors can be deep-copied, not recorded results: use detach() or clone()")
-    twin = memo[id(self)] = Tensor._make_subclass(type(self), self.detach().clone(), self.requires_grad)
-    twin.grad = None if self.grad is None else self.grad.detach().clone()
-    vars(twin).update(deepcopy(vars(self), memo))
-    return twin
-
-
-@_method
-def __copy__(self: Tensor) -> Tensor:
-    twin = Tensor._make_subclass(type(self), self, self.requires_grad)
-    vars(twin).update(vars(self))
-    return twin
-
-
-@_method
 def __reduce_ex__(self: Tensor, protocol: object) -> tuple[Any, ...]:
     data, shape = self.detach(), tuple(self.shape)
     if data.is_sparse:

@@ -139,8 +139,3 @@ def value_range(dtype: _C.dtype) -> tuple[Number, Number]:
 def is_recorded(input: Tensor) -> bool:
     """Whether operations on the tensor enter the graph."""
     return input.requires_grad and _C.is_grad_enabled()
-
-
-def unchanged(input: Tensor) -> Tensor:
-    """The result of an operation with nothing to do: a new handle, so that giving it up leaves the argument alone."""
-    return input.to(input.dtype)

@@ -8,7 +8,7 @@ from rushlight._missing import missing_attribute
 MISSING_METHODS = frozenset(
     """angle as_strided_scatter cdouble cfloat cholesky_inverse cholesky_solve col_indices crow_indices dequantize
     frexp gcd histogram i0 igamma igammac imag int_repr istft lcm lu lu_solve matrix_exp nextafter
-    pinverse stft storage svd to_mkldnn to_sparse_csc to_sparse_csr triangular_solve untyped_storage""".split()
+    pinverse stft svd to_mkldnn to_sparse_csc to_sparse_csr triangular_solve""".split()
 )
 
 

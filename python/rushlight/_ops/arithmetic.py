@@ -17,7 +17,6 @@ from ._common import (
     require_float,
     require_same_dtype,
     tensors_in,
-    unchanged,
 )
 from ._define import operation
 from ._derivatives import with_derivatives
@@ -37,7 +36,7 @@ def positive(input: Tensor) -> Tensor:
     """`+input`."""
     if input.dtype == _C.bool:
         raise RuntimeError("bool tensors have no sign")
-    return unchanged(input)
+    return input
 
 
 setattr(Tensor, "__pos__", positive)  # noqa: B010

@@ -6,8 +6,9 @@ from typing import Any, TypeGuard
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._tensor.storage import TypedStorage, UntypedStorage
 
-from ._common import Number, Operand, answer, unchanged
+from ._common import Number, Operand, answer
 from ._define import operation
 from .shapes import adjoint
 
@@ -56,7 +57,7 @@ def get_device(input: Tensor) -> int:
 @operation(method=True)
 def conj(input: Tensor) -> Tensor:
     """The tensor itself, since its numbers are real."""
-    return unchanged(input)
+    return input
 
 
 @operation(method=True)
@@ -68,21 +69,29 @@ def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: _C.memory_
 @operation(method=True)
 def set_(
     input: Tensor,
-    source: Tensor | None = None,
+    source: Tensor | UntypedStorage | TypedStorage | None = None,
     storage_offset: int = 0,
     size: Sequence[int] | None = None,
     stride: Sequence[int] | None = None,
 ) -> Tensor:
-    """Share the memory of `source`, with its layout or the given one. Without a source, the tensor becomes empty."""
+    """Share the memory of a tensor or a storage, with its layout or the given one. Without one, become empty."""
     if source is None:
         source = input.new_empty(0)
+    elif isinstance(source, UntypedStorage):
+        source = TypedStorage(wrap_storage=source, dtype=input.dtype)
+    if isinstance(source, TypedStorage):
+        source = source._vector()
     if (source.dtype, source.device) != (input.dtype, input.device):
         raise RuntimeError(f"the source must be {input.dtype} on {input.device}, not {source.dtype} on {source.device}")
     if _C.is_grad_enabled() and (input.requires_grad or source.requires_grad):
         raise RuntimeError("it has no derivative, so call it under no_grad()")
     if size is not None:
         steps = stride or [math.prod(size[dim + 1 :]) for dim in range(len(size))]
-        source = source.as_strided(size, steps, source.storage_offset() + storage_offset)
+        offset, storage = source.storage_offset() + storage_offset, source.untyped_storage()
+        end = offset + 1 + sum((count - 1) * step for count, step in zip(size, steps, strict=False))
+        if 0 not in size and end * input.itemsize > storage.nbytes() and storage.resizable():
+            storage.resize_(end * input.itemsize)
+        source = source.as_strided(size, steps, offset)
     input.data = source
     return input
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._tensor.storage import TypedStorage, UntypedStorage
 from rushlight._tuples import as_integer
 
-from ._common import Device, Dims, Number, Operand, count_to, unchanged
+from ._common import Device, Dims, Number, Operand, count_to
 from ._define import operation
 from ._sizes import is_symbol, sym_max
 
@@ -116,17 +117,20 @@ def asarray(
     copy: bool | None = None,
     requires_grad: bool | None = None,
 ) -> Tensor:
-    """`as_tensor`, where `copy` can demand a copy or forbid one. A buffer is read as by `frombuffer`."""
+    """`as_tensor`, where `copy` can demand a copy or forbid one. A buffer or a storage is read as `dtype`."""
     source, shared = None, True
     if isinstance(obj, Tensor) or hasattr(obj, "__array_interface__"):
         source = _C.as_tensor(obj)
+    elif isinstance(obj, UntypedStorage | TypedStorage):
+        wanted = dtype or _C.get_default_dtype()
+        source = (obj if isinstance(obj, TypedStorage) else TypedStorage(wrap_storage=obj, dtype=wanted))._vector()
     elif _is_buffer(obj):
         source, shared = _over_buffer(obj, dtype or _C.get_default_dtype(), -1, 0, copy is False)
     result = _C.as_tensor(obj if source is None else source, dtype=dtype, device=device)
     shared = shared and source is not None and (source.dtype, source.device) == (result.dtype, result.device)
     if copy is False and not shared:
         raise ValueError("copy is False, but the data cannot be used as it is")
-    result = result.clone() if copy and shared else unchanged(result)
+    result = result.clone() if copy and shared else result
     if requires_grad is None or requires_grad == result.requires_grad:
         return result
     return result.requires_grad_() if requires_grad else result.detach()

@@ -16,7 +16,6 @@ from ._common import (
     require_rank,
     require_same_dtype,
     tensors_in,
-    unchanged,
     unpacked,
     wrap_dim,
     wrap_dims,
@@ -52,7 +51,7 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     shape = broadcast_shapes(*(tensor.size() for tensor in tensors))
     if _C.recorder() is not None:
         return tuple(tensor.expand(shape) for tensor in tensors)
-    return tuple(unchanged(tensor) if tensor.shape == shape else tensor.expand(shape) for tensor in tensors)
+    return tuple(tensor if tensor.shape == shape else tensor.expand(shape) for tensor in tensors)
 
 
 @operation(method=True)
@@ -103,7 +102,7 @@ def with_rank(input: Tensor, rank: int) -> Tensor:
     """A view with at least `rank` dimensions. The first two are added in front, and the third behind."""
     while input.dim() < rank:
         input = input.unsqueeze(0 if input.ndim < 2 else -1)
-    return unchanged(input)
+    return input
 
 
 def _at_least(rank: int, tensors: tuple[Any, ...]) -> Any:
@@ -282,7 +281,7 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
     for tensor in tensors:
         require_rank("each tensor", tensor, 1)
     if len(tensors) == 1:
-        return unchanged(tensors[0])
+        return tensors[0]
     return _C.stack(meshgrid(*tensors), -1).flatten(0, -2)
 
 

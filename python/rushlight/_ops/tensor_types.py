@@ -5,18 +5,21 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Size, Tensor
+from rushlight._tensor.storage import is_storage
 
 from ._common import Device
 from ._define import operation
 
 
 def _construct(arguments: tuple[Any, ...], dtype: _C.dtype, device: Device | None, named: dict[str, Any]) -> Tensor:
-    """Sizes give an uninitialised tensor, a sequence its values, and a tensor a view of itself."""
+    """Sizes give an uninitialised tensor, a sequence its values, and a tensor or a storage a view of itself."""
     if named:
         if arguments or len(named) > 1 or not named.keys() <= {"size", "data", "other"}:
             raise TypeError(f"expected one of size, data and other alone, not {', '.join(named)}")
         arguments = (Size(named["size"]),) if "size" in named else tuple(named.values())
     first = arguments[0] if arguments else 0
+    if is_storage(first):
+        return _C.empty(0, dtype=dtype, device=first.device).set_(*arguments)
     if len(arguments) > 1 or isinstance(first, Size) or not hasattr(first, "__len__"):
         return _C.empty(*(arguments or (0,)), dtype=dtype, device=device)
     if not isinstance(first, Tensor):

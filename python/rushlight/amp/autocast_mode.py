@@ -32,11 +32,7 @@ _DEFAULT_DTYPES = {"cpu": _C.bfloat16, "cuda": _C.float16}
 
 
 class _ThreadState(threading.local):
-    def __init__(self) -> None:
-        # The native switch holds a dtype only while it is on.
-        self.dtypes = dict(_DEFAULT_DTYPES)
-        self.cache_enabled = True
-        self.enclosing: list[tuple[bool, _C.dtype]] = []
+    cache_enabled = True
 
 
 _thread = _ThreadState()
@@ -60,12 +56,7 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
 
 def get_autocast_dtype(device_type: str) -> _C.dtype:
     """The dtype that autocast lowers to in this thread, or would if it were on."""
-    return _C.get_autocast(_checked(device_type)) or _thread.dtypes[device_type]
-
-
-def _switch(device_type: str, enabled: bool, dtype: _C.dtype) -> None:
-    _C.set_autocast(device_type, dtype if enabled else None)
-    _thread.dtypes[device_type] = dtype
+    return _C.autocast_dtype(_checked(device_type)) or _DEFAULT_DTYPES[device_type]
 
 
 def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -> None:
@@ -75,12 +66,12 @@ def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -
         device_type = "cuda"
     if enabled is None:
         raise TypeError("set_autocast_enabled takes a device type and a bool")
-    _switch(device_type, enabled, get_autocast_dtype(device_type))
+    _C.swap_autocast((device_type, bool(enabled), get_autocast_dtype(device_type)))
 
 
 def set_autocast_dtype(device_type: str, dtype: _C.dtype) -> None:
     """Choose the dtype that autocast lowers to in this thread."""
-    _switch(device_type, is_autocast_enabled(device_type), dtype)
+    _C.swap_autocast((device_type, is_autocast_enabled(device_type), dtype))
 
 
 def is_autocast_cache_enabled() -> bool:
@@ -97,7 +88,7 @@ def clear_autocast_cache() -> None:
     """Does nothing, since casts of weights are never cached."""
 
 
-class autocast:
+class autocast(_C.Switch):
     """A context manager and decorator, under which products and convolutions run in `dtype` and losses in float32.
 
     It acts on this thread and on `device_type` only. `dtype` defaults to the enclosing region's, or else to bfloat16 on
@@ -119,14 +110,8 @@ class autocast:
             enabled = False
         self._enabled = enabled
 
-    def __enter__(self) -> Self:
-        enclosing = is_autocast_enabled(self.device), get_autocast_dtype(self.device)
-        _switch(self.device, self._enabled, self.fast_dtype)
-        _thread.enclosing.append(enclosing)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        _switch(self.device, *_thread.enclosing.pop())
+    def _change(self) -> tuple[Any, Any, Self]:
+        return _C.swap_autocast, (self.device, bool(self._enabled), self.fast_dtype), self
 
     def __call__(self, function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
         @functools.wraps(function)

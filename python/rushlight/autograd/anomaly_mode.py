@@ -1,5 +1,7 @@
 """Finding the forward line behind a bad gradient. It slows everything down, so use it only to debug."""
 
+from typing import Any
+
 from rushlight import _C
 
 __all__ = ["detect_anomaly", "is_anomaly_check_nan_enabled", "is_anomaly_enabled", "set_detect_anomaly"]
@@ -19,24 +21,20 @@ class set_detect_anomaly:
     """Turn anomaly detection on or off for all threads: for good when called alone, else for the block."""
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
-        self._before = _C.get_anomaly()
-        _C.set_anomaly(mode, check_nan)
+        self._before = _C.swap_anomaly((mode, check_nan))
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *exception: object) -> None:
-        _C.set_anomaly(*self._before)
+        _C.swap_anomaly(self._before)
 
 
-class detect_anomaly:
+class detect_anomaly(_C.Switch):
     """In this block a NaN gradient is an error, and errors in backward name the forward line that led to them."""
 
     def __init__(self, check_nan: bool = True) -> None:
         self.check_nan = check_nan
 
-    def __enter__(self) -> None:
-        self._switch = set_detect_anomaly(True, self.check_nan)
-
-    def __exit__(self, *exception: object) -> None:
-        self._switch.__exit__()
+    def _change(self) -> tuple[Any, Any, None]:
+        return _C.swap_anomaly, (True, self.check_nan), None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,21 @@ from rushlight.autograd.grad_mode import no_grad
 from rushlight.memory._scope import disown
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
+
+
+class _SavedObject:
+    """What gives a saved tensor back as the very object. It is held weakly, since it could close a cycle."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._original, self._type, self._attributes = weakref.ref(tensor), type(tensor), vars(tensor)
+
+    def restore(self, elements: Tensor) -> Tensor:
+        original = self._original()
+        if original is not None and not original.closed:
+            return original
+        restored = elements if self._type is Tensor else elements.as_subclass(self._type)
+        vars(restored).update(self._attributes)
+        return restored
 
 
 class FunctionCtx:
@@ -28,6 +44,7 @@ class FunctionCtx:
         self._tensor_inputs: list[bool] = []
         self._tensor_outputs: list[bool] = []
         self._outputs_kept: dict[str, int] = {}
+        self._saved_objects: dict[int, _SavedObject] = {}
         # The graph owns the saved tensors. They are lent here while a thread runs backward.
         self._lent: dict[int, tuple[Tensor | None, ...]] = {}
 
@@ -61,11 +78,13 @@ class FunctionCtx:
         """Choose whether `backward` gets zeros, or `None`, for an output that received no gradient."""
         self._wants_zeros = value
 
-    def _run_backward(self, node: Node, grads: list[Tensor | None], saved: list[Tensor | None]) -> list[Tensor | None]:
+    def _run_backward(self, node: Node, grads: list[Tensor | None], saved: list[Any]) -> list[Tensor | None]:
         remaining, attributes = iter(grads), vars(self)
         # An output kept as an attribute has no history, or it would close a cycle. A second derivative needs one.
         plain = {name: attributes[name] for name in self._outputs_kept if _C.is_grad_enabled()}
         attributes.update({name: node._result(self._outputs_kept[name], value) for name, value in plain.items()})
+        for place, kept in self._saved_objects.items():
+            saved[place] = kept.restore(saved[place])
         self._lent[threading.get_ident()] = tuple(saved)
         try:
             answer = self._function.backward(self, *(next(remaining) if on else None for on in self._tensor_outputs))
@@ -128,6 +147,13 @@ class Function:
                 ctx, name, ctx._wants_zeros, inputs, outputs, ctx._dirty, ctx._constant, saved
             )
             dirty = {id(tensor) for tensor in ctx._dirty}
+            if _C.saved_hooks() is None:
+                results_only = dirty | (places.keys() - map(id, inputs))
+                ctx._saved_objects = {
+                    place: _SavedObject(tensor)
+                    for place, tensor in enumerate(saved)
+                    if tensor is not None and id(tensor) not in results_only
+                }
         finally:
             ctx._to_save = ctx._dirty = ctx._constant = ()
         if (recorder := _C.recorder()) is not None:

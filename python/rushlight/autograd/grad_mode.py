@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 from rushlight import _C
+from rushlight._C import is_inference_mode_enabled
 
 __all__ = ["enable_grad", "inference_mode", "is_inference_mode_enabled", "no_grad", "set_grad_enabled"]
 
@@ -15,45 +15,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _GENERATOR_FLAG = 0x20  # inspect.CO_GENERATOR, without the cost of importing inspect
 
 
-class _ThreadState(threading.local):
-    inference = False
-
-
-_thread = _ThreadState()
-
-
-def is_inference_mode_enabled() -> bool:
-    """Whether this thread is inside `inference_mode`."""
-    return _thread.inference
-
-
-def _apply(recording: bool, inference: bool) -> None:
-    _thread.inference = inference
-    _C.set_grad_enabled(recording and not inference)
-
-
-class _Switch:
+class _Switch(_C.Switch):
     def __new__(cls, mode: Any = None) -> Any:
         # `@no_grad` without parentheses passes the function here.
         return cls()(mode) if callable(mode) else super().__new__(cls)
-
-    def __init__(self) -> None:
-        # By thread, so that one object can be entered from several, and more than once.
-        self._outer: dict[int, list[tuple[bool, bool]]] = {}
-
-    def _wanted(self) -> tuple[bool, bool]:
-        """Whether to record, and whether this is inference mode."""
-        raise NotImplementedError
-
-    def __enter__(self) -> None:
-        self._outer.setdefault(threading.get_ident(), []).append((_C.is_grad_enabled(), _thread.inference))
-        _apply(*self._wanted())
-
-    def __exit__(self, *exception: object) -> None:
-        stack = self._outer[threading.get_ident()]
-        _apply(*stack.pop())
-        if not stack:
-            del self._outer[threading.get_ident()]
 
     def __call__(self, function: _Function) -> _Function:
         @functools.wraps(function)
@@ -89,48 +54,29 @@ class _Switch:
 class no_grad(_Switch):
     """Stop recording, so that results need no gradient and save nothing for one."""
 
-    def _wanted(self) -> tuple[bool, bool]:
-        return False, _thread.inference
+    def _change(self) -> tuple[Any, Any, None]:
+        return _C.swap_grad_mode, (False, None), None
 
 
 class enable_grad(_Switch):
     """Record again inside `no_grad`."""
 
-    def _wanted(self) -> tuple[bool, bool]:
-        return True, _thread.inference
+    def _change(self) -> tuple[Any, Any, None]:
+        return _C.swap_grad_mode, (True, None), None
 
 
 class inference_mode(_Switch):
     """As `no_grad`, and `enable_grad` inside it has no effect."""
 
     def __init__(self, mode: bool = True) -> None:
-        super().__init__()
         self.mode = mode
 
-    def _wanted(self) -> tuple[bool, bool]:
-        return not self.mode, self.mode
+    def _change(self) -> tuple[Any, Any, None]:
+        return _C.swap_grad_mode, (not self.mode, bool(self.mode)), None
 
 
-class set_grad_enabled(_Switch):
+class set_grad_enabled(_C.GradModeCall, _Switch):
     """Turn recording on or off: at once when called alone, else for the block or the function."""
-
-    def __init__(self, mode: bool) -> None:
-        super().__init__()
-        self.mode = mode
-        self._before: bool | None = _C.is_grad_enabled()
-        _apply(*self._wanted())
-
-    def _wanted(self) -> tuple[bool, bool]:
-        return bool(self.mode), _thread.inference
-
-    def _undo_call(self) -> None:
-        if self._before is not None:
-            _C.set_grad_enabled(self._before)
-            self._before = None
-
-    def __enter__(self) -> None:
-        self._undo_call()
-        super().__enter__()
 
     def __call__(self, function: _Function) -> _Function:
         self._undo_call()

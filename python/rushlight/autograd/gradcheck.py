@@ -74,12 +74,19 @@ def gradcheck(
     check_undefined_grad: bool = True,
     check_grad_dtypes: bool = False,
     check_batched_grad: bool = False,
+    check_batched_forward_grad: bool = False,
+    check_forward_ad: bool = False,
+    check_backward_ad: bool = True,
     fast_mode: bool = False,
+    masked: bool | None = None,
 ) -> bool:
     """Whether the gradients of `func(*inputs)` match central differences, for each input that requires grad.
 
-    The whole Jacobian is always compared, so the options after `raise_exception` change nothing.
+    Two backward passes must also agree within `nondet_tol`. The whole Jacobian is always compared, so the options
+    for quicker or further checks change nothing.
     """
+    if check_forward_ad or check_batched_forward_grad or not check_backward_ad:
+        raise NotImplementedError("gradcheck: forward-mode derivatives are not implemented yet")
     inputs = _as_tuple(inputs)
     places = [place for place, value in enumerate(inputs) if isinstance(value, Tensor) and value.requires_grad]
     if not places:
@@ -88,7 +95,14 @@ def gradcheck(
     varied, outputs = [inputs[place] for place in places], _float_outputs(func, inputs)
     if not varied or not any(output.numel() for output in outputs):
         return True
-    jacobians = _analytical(outputs, varied).split([tensor.numel() for tensor in varied])
+    first, second = _analytical(outputs, varied), _analytical(outputs, varied)
+    if (change := (first - second).abs().max().item()) > nondet_tol:
+        if not raise_exception:
+            return False
+        raise GradcheckError(
+            f"backward is not repeatable: two passes differ by {change}, and nondet_tol is {nondet_tol}"
+        )
+    jacobians = first.split([tensor.numel() for tensor in varied])
     for place, tensor, analytical in zip(places, varied, jacobians, strict=True):
         numerical = _numerical(func, inputs, tensor, eps)
         agrees = (analytical - numerical).abs() <= atol + rtol * numerical.abs()
@@ -108,6 +122,8 @@ def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = Non
     """`gradcheck` of the gradients of `func`, as functions of `inputs` and of `grad_outputs`, random by default."""
     inputs = _as_tuple(inputs)
     options.pop("gen_non_contig_grad_outputs", None)
+    options["check_forward_ad"] = options.pop("check_fwd_over_rev", False)
+    options["check_backward_ad"] = options.pop("check_rev_over_rev", True)
     if grad_outputs is None:
         generator = _C.Generator()
         grad_outputs = [

@@ -22,7 +22,7 @@ from rushlight.jit._values import Source, Value
 from rushlight.onnx import _arithmetic, _layers, _shapes  # noqa: F401  # they fill RULES
 from rushlight.onnx._builder import RULES, TYPES, Builder, Term, Unsupported
 
-_KEEP_EVERYTHING = ("to", "detach", "contiguous", "dropout", "feature_dropout")
+_KEEP_EVERYTHING = ("alias", "to", "detach", "contiguous", "dropout", "feature_dropout")
 _RESHAPE_IN_PLACE = ("squeeze_", "unsqueeze_", "transpose_", "t_")
 _ALONG_A_DIMENSION = frozenset(
     """softmax log_softmax cumsum topk sort argsort gather scatter scatter_add scatter_combine index_select

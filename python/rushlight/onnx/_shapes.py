@@ -9,7 +9,7 @@ from typing import Any
 from rushlight.onnx._builder import LAST, RULES, Builder, Term, Unsupported, known, rule, with_sizes
 
 # The caller converts each result to its traced dtype.
-for _name in ("clone", "contiguous", "to", "detach"):
+for _name in ("alias", "clone", "contiguous", "to", "detach"):
     RULES[_name] = lambda g, input, **_: input
 RULES["reshape"] = lambda g, input, shape: g.reshape(input, shape)
 RULES["view_as"] = RULES["reshape_as"] = lambda g, input, other: g.reshape(input, g.sizes(other))

@@ -16,7 +16,7 @@ type Object<'py> = Bound<'py, PyAny>;
 
 #[inline]
 pub fn tensor(object: &Object<'_>) -> PyResult<Option<Tensor>> {
-    object.cast::<PyTensor>().ok().map(|tensor| tensor.get().load()).transpose()
+    object.cast::<PyTensor>().ok().map(PyTensor::load_argument).transpose()
 }
 
 /// A Python number. An integer beyond 64 bits is an error.

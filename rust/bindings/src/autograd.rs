@@ -1,34 +1,34 @@
 //! The graph and the backward pass, and Python code that runs within it.
 
 use crate::arguments;
+use crate::collector::Counted;
 use crate::errors::{OrRaise, type_name};
 use crate::gil::{self, call_back};
 use crate::handle::Fresh;
+use crate::node::node_object;
 use crate::tensor::PyTensor;
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError};
+use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyTuple, PyWeakrefReference};
-use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, intern};
-use rushlight::internal::{
-    self, Custom, CustomCall, GradOptions, Handle, Hook, HookHandle, Node, Pack, Unpack, anomaly,
-};
+use pyo3::types::PyTuple;
+use rushlight::internal::{self, Custom, CustomCall, GradOptions, Hook, HookHandle, Node, Pack, Unpack, anomaly};
 use rushlight::{Error, Tensor};
+use std::any::Any;
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    add_functions!(module: is_grad_enabled, set_grad_enabled, backward, gradients, record_function);
-    add_functions!(module: set_saved_hooks, get_anomaly, set_anomaly, after_backward);
-    module.add_class::<PyNode>()?;
+    add_functions!(module: backward, gradients, record_function);
+    add_functions!(module: saved_hooks, swap_saved_hooks, get_anomaly, swap_anomaly, after_backward, hooks_of);
     module.add_class::<PyHookHandle>()
 }
 
 type Optional<'py> = Vec<Option<Bound<'py, PyTensor>>>;
 
 fn load_optional(tensors: &Optional<'_>) -> PyResult<Vec<Option<Tensor>>> {
-    tensors.iter().map(|tensor| tensor.as_ref().map(|tensor| tensor.get().load()).transpose()).collect()
+    tensors.iter().map(|tensor| tensor.as_ref().map(PyTensor::load_argument).transpose()).collect()
 }
 
 fn wrap_optional(tensors: Vec<Option<Tensor>>) -> Vec<Option<Fresh>> {
@@ -39,19 +39,8 @@ fn wrap_optional(tensors: Vec<Option<Tensor>>) -> Vec<Option<Fresh>> {
 pub fn load_all(tensors: &Bound<'_, PyAny>) -> PyResult<Vec<Tensor>> {
     match arguments::tensor(tensors)? {
         Some(single) => Ok(vec![single]),
-        None => tensors.try_iter()?.map(|tensor| tensor?.cast::<PyTensor>()?.get().load()).collect(),
+        None => tensors.try_iter()?.map(|tensor| PyTensor::load_argument(tensor?.cast()?)).collect(),
     }
-}
-
-/// Whether operations on this thread are recorded for backward.
-#[pyfunction]
-fn is_grad_enabled() -> bool {
-    rushlight::is_grad_enabled()
-}
-
-#[pyfunction]
-fn set_grad_enabled(mode: bool) {
-    internal::set_grad_enabled(mode);
 }
 
 /// Runs a backward pass without the GIL, taking it now and then to see whether Ctrl-C was pressed.
@@ -134,55 +123,29 @@ fn gradients(
         .map(wrap_optional)
 }
 
-/// A recorded operation.
-#[pyclass(frozen, name = "Node", module = "rushlight._C")]
-pub struct PyNode(pub Arc<Node>);
-
-#[pymethods]
-impl PyNode {
-    /// The operation's name, such as `MulBackward0`.
-    fn name(&self) -> &str {
-        self.0.name()
-    }
-
-    /// For each input, the node that its gradient goes to, or `None`, and the number of that node's output.
-    #[getter]
-    fn next_functions<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let pairs = self.0.next().map(|edge| edge.map_or((None, 0), |(node, output)| (Some(PyNode(node)), output)));
-        PyTuple::new(py, pairs.collect::<Vec<_>>())
-    }
-
-    fn _result(&self, output: usize, value: &PyTensor) -> PyResult<PyTensor> {
-        Ok(PyTensor::new(self.0.result(output, &value.load()?)))
-    }
-
-    fn __repr__(&self) -> String {
-        format!("<{} object at {:#x}>", self.0.name(), self.__hash__())
-    }
-
-    fn __eq__(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
-    fn __hash__(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
-    }
+pub struct PythonHook {
+    pub callable: Py<PyAny>,
+    after_accumulation: bool,
+    _counted: Counted,
 }
 
-struct PythonHook {
-    callable: Py<PyAny>,
-    /// After accumulation the hook gets the very object that it was registered on, which may be a dictionary's key.
-    leaf: Option<Py<PyWeakrefReference>>,
+pub fn python_hook(hook: &Bound<'_, PyAny>, after_accumulation: bool) -> PyResult<Arc<dyn Hook>> {
+    if !hook.is_callable() {
+        return Err(PyTypeError::new_err(format!("a hook must be callable, not {}", type_name(hook))));
+    }
+    Ok(Arc::new(PythonHook { callable: hook.clone().unbind(), after_accumulation, _counted: Counted::new(hook.py())? }))
 }
 
 impl Hook for PythonHook {
     fn call(&self, tensor: Tensor) -> rushlight::Result<Option<Tensor>> {
         call_back(|py| {
-            let leaf = self.leaf.as_ref().and_then(|leaf| leaf.bind(py).upgrade());
-            let answer =
-                self.callable.bind(py).call1((leaf.map_or_else(|| Fresh::new(tensor).into_bound_py_any(py), Ok)?,))?;
+            let answer = self.callable.bind(py).call1((Fresh::new(tensor),))?;
             match arguments::tensor(&answer)? {
-                None if !answer.is_none() => Err(PyTypeError::new_err(format!(
+                _ if answer.is_none() => Ok(None),
+                _ if self.after_accumulation => Err(PyRuntimeError::new_err(
+                    "a hook that runs after accumulation must return None: to change the gradient, set the tensor's .grad",
+                )),
+                None => Err(PyTypeError::new_err(format!(
                     "a hook must return a tensor or None, not {}",
                     type_name(&answer)
                 ))),
@@ -190,11 +153,34 @@ impl Hook for PythonHook {
             }
         })
     }
+
+    fn call_on_node(&self, lists: &[&[Option<Tensor>]]) -> rushlight::Result<Option<Vec<Option<Tensor>>>> {
+        call_back(|py| {
+            let tuples = lists.iter().map(|grads| PyTuple::new(py, wrap_optional(grads.to_vec())));
+            let answer = self.callable.bind(py).call1(PyTuple::new(py, tuples.collect::<PyResult<Vec<_>>>()?)?)?;
+            if !answer.is_none() && !answer.is_instance_of::<PyTuple>() {
+                return Err(PyTypeError::new_err(format!(
+                    "a node's hook must return a tuple or None, not {}",
+                    type_name(&answer)
+                )));
+            }
+            answer.extract::<Option<Optional>>()?.as_ref().map(load_optional).transpose()
+        })
+    }
 }
 
-/// Removes a tensor's hook, by `remove()` or at the end of a `with` block.
+/// A tensor's hooks, each with its handle.
+#[pyfunction]
+fn hooks_of(py: Python<'_>, tensor: &PyTensor, after_accumulation: bool) -> PyResult<Vec<(Py<PyAny>, PyHookHandle)>> {
+    let row = |(hook, handle): (Arc<dyn Hook>, _)| {
+        Some(((&*hook as &dyn Any).downcast_ref::<PythonHook>()?.callable.clone_ref(py), PyHookHandle(handle)))
+    };
+    Ok(tensor.load()?.hooks(after_accumulation).into_iter().filter_map(row).collect())
+}
+
+/// Removes a hook, by `remove()` or at the end of a `with` block.
 #[pyclass(frozen, name = "HookHandle", module = "rushlight._C")]
-pub struct PyHookHandle(HookHandle);
+pub struct PyHookHandle(pub HookHandle);
 
 #[pymethods]
 impl PyHookHandle {
@@ -212,26 +198,12 @@ impl PyHookHandle {
     }
 }
 
-pub fn add_hook(
-    tensor: &Tensor,
-    hook: &Bound<'_, PyAny>,
-    leaf: Option<Py<PyWeakrefReference>>,
-) -> PyResult<PyHookHandle> {
-    if !hook.is_callable() {
-        return Err(PyTypeError::new_err(format!("a hook must be callable, not {}", type_name(hook))));
-    }
-    let after_accumulation = leaf.is_some();
-    tensor
-        .register_hook(Arc::new(PythonHook { callable: hook.clone().unbind(), leaf }), after_accumulation)
-        .map(PyHookHandle)
-        .or_raise()
-}
-
 /// The backward half of an `autograd.Function`.
-struct PythonFunction {
-    context: Py<PyAny>,
+pub struct PythonFunction {
+    pub context: Py<PyAny>,
     name: String,
     wants_zeros: bool,
+    _counted: Counted,
 }
 
 impl Custom for PythonFunction {
@@ -250,10 +222,12 @@ impl Custom for PythonFunction {
         saved: Vec<Option<Tensor>>,
     ) -> rushlight::Result<Vec<Option<Tensor>>> {
         call_back(|py| {
-            let results = self.context.bind(py).call_method1(
-                intern!(py, "_run_backward"),
-                (PyNode(node.clone()), wrap_optional(grads), wrap_optional(saved)),
-            )?;
+            // Only a second derivative needs the node.
+            let node = rushlight::is_grad_enabled().then(|| node_object(py, node.clone())).transpose()?;
+            let results = self
+                .context
+                .bind(py)
+                .call_method1(intern!(py, "_run_backward"), (node, wrap_optional(grads), wrap_optional(saved)))?;
             load_optional(&results.extract()?)
         })
     }
@@ -278,20 +252,9 @@ fn record_function(
         constant: load_all(constant)?,
         saved,
     };
-    let results = call.record(Box::new(PythonFunction { context, name, wants_zeros })).or_raise()?;
+    let function = PythonFunction { context, name, wants_zeros, _counted: Counted::new(outputs.py())? };
+    let results = call.record(Box::new(function)).or_raise()?;
     Ok(results.into_iter().map(Fresh::new).collect())
-}
-
-pub fn traverse(handle: &Handle, visit: &PyVisit<'_>) -> Result<(), PyTraverseError> {
-    let mut outcome = Ok(());
-    handle.visit_owned(&mut |owned| {
-        let hook = owned.downcast_ref().map(|hook: &PythonHook| &hook.callable);
-        if outcome.is_ok() {
-            outcome =
-                visit.call(hook.or_else(|| owned.downcast_ref().map(|function: &PythonFunction| &function.context)));
-        }
-    });
-    outcome
 }
 
 /// What a pack hook returns belongs to the graph, so no scope may close it.
@@ -300,16 +263,31 @@ fn keep_for_graph(py: Python<'_>, pack: &Py<PyAny>, tensor: Tensor) -> PyResult<
     crate::handle::tell_scope("disown", packed.bind(py), None).map(|()| packed)
 }
 
-/// Sets this thread's `(pack, unpack)` pair for saved tensors, or `None`.
+/// A pack hook and an unpack hook.
+type SavedHooks = (Py<PyAny>, Py<PyAny>);
+
+thread_local! {
+    static SAVED_HOOKS: RefCell<Option<SavedHooks>> = const { RefCell::new(None) };
+}
+
+/// This thread's hooks for saved tensors.
 #[pyfunction]
-fn set_saved_hooks(hooks: Option<(Py<PyAny>, Py<PyAny>)>) {
-    internal::set_pack_hook(hooks.map(|(pack, unpack)| -> Pack {
+fn saved_hooks(py: Python<'_>) -> Option<SavedHooks> {
+    SAVED_HOOKS.with_borrow(|hooks| hooks.as_ref().map(|(pack, unpack)| (pack.clone_ref(py), unpack.clone_ref(py))))
+}
+
+/// Sets them, and answers the ones before.
+#[pyfunction]
+fn swap_saved_hooks(py: Python<'_>, hooks: Option<SavedHooks>) -> Option<SavedHooks> {
+    let before = SAVED_HOOKS.replace(hooks);
+    internal::set_pack_hook(saved_hooks(py).map(|(pack, unpack)| -> Pack {
         let unpack = Arc::new(unpack);
         Arc::new(move |tensor| -> Result<Unpack, Error> {
             let (packed, unpack) = (call_back(|py| keep_for_graph(py, &pack, tensor))?, unpack.clone());
             Ok(Arc::new(move || call_back(|py| unpack.bind(py).call1((&packed,))?.cast::<PyTensor>()?.get().load())))
         })
     }));
+    before
 }
 
 #[pyfunction]
@@ -318,9 +296,11 @@ fn get_anomaly() -> (bool, bool) {
 }
 
 #[pyfunction]
-fn set_anomaly(enabled: bool, check_nan: bool) {
-    anomaly::set(enabled, check_nan, || {
+fn swap_anomaly(setting: (bool, bool)) -> (bool, bool) {
+    let before = anomaly::get();
+    anomaly::set(setting.0, setting.1, || {
         let describe = |py: Python<'_>| py.import("rushlight._frames")?.call_method0("user_stack")?.extract();
         call_back(describe).unwrap_or_default()
     });
+    before
 }

@@ -5,8 +5,9 @@ use crate::tensor::PyTensor;
 use pyo3::exceptions::{PyBufferError, PyRuntimeError};
 use pyo3::ffi;
 use pyo3::prelude::*;
-use rushlight::internal::{Dims, ForeignArray, MAX_DIMS};
+use rushlight::internal::{Dims, ForeignArray, Loan, MAX_DIMS};
 use rushlight::{DType, Device, Tensor};
+use std::any::Any;
 use std::ffi::{CStr, c_void};
 
 const CPU: i32 = 1;
@@ -50,6 +51,12 @@ struct Versioned {
     array: Array,
 }
 
+/// The context of our own exports, by which an import knows them.
+fn own_context() -> *mut c_void {
+    static MARK: u8 = 0;
+    (&raw const MARK).cast_mut().cast()
+}
+
 trait Managed: Sized + 'static {
     const NAME: &CStr;
     /// What a consumer renames the capsule to.
@@ -57,6 +64,7 @@ trait Managed: Sized + 'static {
 
     fn new(array: Array, writable: bool) -> Self;
     fn deleter(&self) -> Deleter<Self>;
+    fn context(&self) -> *mut c_void;
     /// The array and whether it is writable, unless the version is unknown.
     fn contents(&self) -> Option<(Array, bool)>;
 }
@@ -66,11 +74,15 @@ impl Managed for Legacy {
     const USED: &CStr = c"used_dltensor";
 
     fn new(array: Array, _: bool) -> Self {
-        Legacy { array, context: std::ptr::null_mut(), deleter: Some(delete_export::<Self>) }
+        Legacy { array, context: own_context(), deleter: Some(delete_export::<Self>) }
     }
 
     fn deleter(&self) -> Deleter<Self> {
         self.deleter
+    }
+
+    fn context(&self) -> *mut c_void {
+        self.context
     }
 
     fn contents(&self) -> Option<(Array, bool)> {
@@ -84,11 +96,15 @@ impl Managed for Versioned {
 
     fn new(array: Array, writable: bool) -> Self {
         let flags = if writable { 0 } else { READ_ONLY };
-        Versioned { version: [1, 0], context: std::ptr::null_mut(), deleter: Some(delete_export::<Self>), flags, array }
+        Versioned { version: [1, 0], context: own_context(), deleter: Some(delete_export::<Self>), flags, array }
     }
 
     fn deleter(&self) -> Deleter<Self> {
         self.deleter
+    }
+
+    fn context(&self) -> *mut c_void {
+        self.context
     }
 
     fn contents(&self) -> Option<(Array, bool)> {
@@ -110,7 +126,7 @@ fn type_code(dtype: DType) -> u8 {
 #[repr(C)]
 struct Export<M> {
     managed: M,
-    _tensor: Tensor,
+    loan: Loan,
     _sizes_and_strides: Vec<i64>,
 }
 
@@ -134,6 +150,7 @@ fn export<M: Managed>(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAn
         Device::Cuda(index) => (CUDA, index.into()),
         _ => (CPU, 0),
     };
+    let loan = tensor.lend().or_raise()?;
     let array = Array {
         data: tensor.address().or_raise()?.cast(),
         device_type,
@@ -146,8 +163,7 @@ fn export<M: Managed>(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAn
         strides: numbers[tensor.dim()..].as_ptr(),
         byte_offset: 0,
     };
-    let export =
-        Box::new(Export { managed: M::new(array, tensor.is_writable()), _tensor: tensor, _sizes_and_strides: numbers });
+    let export = Box::new(Export { managed: M::new(array, tensor.is_writable()), loan, _sizes_and_strides: numbers });
     // SAFETY: the capsule takes over the box, and its name is static.
     unsafe {
         Bound::from_owned_ptr_or_err(
@@ -217,7 +233,6 @@ fn import<M: Managed>(capsule: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
     if !(0..=MAX_DIMS as i32).contains(&array.rank) {
         return Err(refuse("it has too many dimensions"));
     }
-    let owner = Box::new((Draining(device), owner));
     let read = |numbers: *const i64| {
         // SAFETY: the shape, and the strides unless they are null, hold one number for each dimension.
         let number = |dim| usize::try_from(unsafe { *numbers.add(dim) });
@@ -231,7 +246,14 @@ fn import<M: Managed>(capsule: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
     let strides =
         if array.strides.is_null() { (0..shape.len()).map(row_major).collect() } else { read(array.strides)? };
     let address = array.data.cast::<u8>().wrapping_add(array.byte_offset as usize);
+    // SAFETY: the struct is alive, and one with our context is the start of an `Export`.
+    let loan = unsafe { ((*owner.0).context() == own_context()).then(|| (*owner.0.cast::<Export<M>>()).loan.clone()) };
+    let owner: Box<dyn Any + Send + Sync> = match loan {
+        Some(loan) if device == Device::Cpu => Box::new(loan),
+        _ => Box::new((Draining(device), owner)),
+    };
     // SAFETY: the producer keeps the memory valid until its deleter is called, which dropping the owner does.
+    // A loan holds that same memory.
     unsafe { Tensor::from_foreign_on(device, ForeignArray { address, dtype, shape, strides, writable, owner }) }
         .map(Some)
         .or_raise()

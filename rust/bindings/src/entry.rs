@@ -224,6 +224,12 @@ impl Entry {
             let heavy = overload.is_heavy(&values);
             let mut run = || overload.operation.call(&mut values, &extras);
             let result = if heavy { crate::gil::release(py, run) } else { run() }.or_raise()?;
+            if self.in_place || !extras.out.is_empty() {
+                let written = extras.out.iter().chain(values.first().map_or(&[][..], Value::tensors));
+                written
+                    .filter(|tensor| tensor.has_moved())
+                    .for_each(|tensor| crate::storage::release_replaced(py, tensor));
+            }
             let keyword = |wanted| keywords.iter().find(|(name, _)| *name == wanted).map(|(_, object)| *object);
             if let (Value::Tensor(tensor), Some(wanted)) = (&result, keyword("pin_memory"))
                 && wanted.is_truthy()?

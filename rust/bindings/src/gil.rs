@@ -13,7 +13,7 @@ const PAUSE: Duration = Duration::from_micros(100);
 
 /// Threads that are in the core without the GIL.
 static WORKING: AtomicUsize = AtomicUsize::new(0);
-/// Forks that are under way.
+/// Forks that are under way, and calls of `alone`.
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
@@ -92,6 +92,14 @@ pub fn park_at_exit<T>(body: impl FnOnce() -> T) -> T {
     let guard = Unwinding;
     let result = body();
     std::mem::forget(guard);
+    result
+}
+
+/// Runs `work`, which calls no Python code, unless another thread is in the core. None enters it meanwhile.
+pub fn alone<T>(_attached: Python<'_>, work: impl FnOnce() -> T) -> Option<T> {
+    FORKS.fetch_add(1, SeqCst);
+    let result = (WORKING.load(SeqCst) == 0).then(work);
+    FORKS.fetch_sub(1, SeqCst);
     result
 }
 

@@ -1,15 +1,46 @@
-//! A Python object's hold on a tensor: giving it up, and telling scopes of each new one.
+//! One tensor is one Python object: finding or making that, giving up its hold, and telling scopes of each new one.
 
 use crate::errors::ClosedTensorError;
 use crate::tensor::PyTensor;
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use rushlight::Tensor;
-use rushlight::internal::Handle;
+use rushlight::internal::{Handle, Wrapper};
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 /// How many scopes are open, on all threads.
 static OPEN_SCOPES: AtomicIsize = AtomicIsize::new(0);
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    // SAFETY: `reference` made the wrapper from an owned reference. PyO3 defers the release if this thread is detached.
+    Wrapper::release_with(|object| drop(unsafe { std::mem::transmute::<NonNull<()>, Py<PyAny>>(object) }));
+    add_functions!(module: count_scopes, own_handle);
+    Ok(())
+}
+
+/// The tensor's Python object, if it has one.
+#[inline]
+fn existing<'py>(py: Python<'py>, handle: &Handle) -> Option<Bound<'py, PyTensor>> {
+    let object = NonNull::new(handle.wrapper().cast::<ffi::PyObject>())?.as_ptr();
+    // SAFETY: the pointer is to a `PyTensor`, which clears it before it is freed, under the GIL that this thread holds.
+    // One with no references is being destroyed, and must not come back.
+    unsafe { (ffi::Py_REFCNT(object) > 0).then(|| Bound::from_borrowed_ptr(py, object).cast_into_unchecked()) }
+}
+
+/// A reference that the core can keep.
+#[inline]
+pub fn reference(object: Bound<'_, PyTensor>) -> Wrapper {
+    // SAFETY: an object's address is not null, and its reference is handed over.
+    unsafe { Wrapper::new(NonNull::new_unchecked(object.into_ptr()).cast()) }
+}
+
+/// Has a view keep the object of its base, for `_base`.
+#[inline]
+pub fn keep_base(py: Python<'_>, view: &Handle) {
+    view.keep_base_wrapper(|base| existing(py, base).map(reference));
+}
 
 /// All zero bytes must be a closed slot: Python's collector can meet a new object before it has been filled in.
 pub struct Slot {
@@ -44,7 +75,7 @@ impl Slot {
     }
 }
 
-/// A tensor on its way to Python, where the current scope takes note of it.
+/// A tensor on its way to Python. If it has no object yet it gets one, of which the current scope takes note.
 pub struct Fresh(Handle);
 
 impl Fresh {
@@ -61,7 +92,13 @@ impl<'py> IntoPyObject<'py> for Fresh {
 
     #[inline]
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        if let Some(object) = existing(py, &self.0) {
+            return Ok(object);
+        }
+        keep_base(py, &self.0);
+        let identity = self.0.clone();
         let object = Bound::new(py, PyTensor::new(self.0))?;
+        PyTensor::stand_for(&object, &identity);
         tell_scope("note_new", &object, None)?;
         crate::trace::note_new(&object)?;
         Ok(object)
@@ -83,13 +120,13 @@ pub fn tell_scope(function: &str, tensor: &Bound<'_, PyAny>, owner: Option<&Boun
 }
 
 #[pyfunction]
-pub fn count_scopes(change: isize) {
+fn count_scopes(change: isize) {
     OPEN_SCOPES.fetch_add(change, Relaxed);
 }
 
-/// Another handle to the same tensor, which no scope will close.
+/// A second object for the library's own use, which keeps the tensor when the user or a scope closes the first.
 #[pyfunction]
-pub fn own_handle<'py>(tensor: &Bound<'py, PyTensor>) -> PyResult<Bound<'py, PyTensor>> {
+fn own_handle<'py>(tensor: &Bound<'py, PyTensor>) -> PyResult<Bound<'py, PyTensor>> {
     let handle = Bound::new(tensor.py(), PyTensor::new(tensor.get().load()?))?;
     crate::trace::tell(tensor.py(), "same", (&handle, tensor)).map(|()| handle)
 }

@@ -8,6 +8,7 @@ macro_rules! add_functions {
 
 mod arguments;
 mod autograd;
+mod collector;
 mod construct;
 mod cuda;
 mod dlpack;
@@ -20,11 +21,14 @@ mod memory;
 mod model;
 mod model_command;
 mod nccl;
+mod node;
 mod numpy;
 mod optimizer;
 mod profile;
 mod settings;
 mod shared;
+mod storage;
+mod switch;
 mod tensor;
 mod trace;
 mod types;
@@ -36,6 +40,10 @@ use pyo3::prelude::*;
 fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<tensor::PyTensor>()?;
+    module.add_class::<node::PyNode>()?;
+    handle::register(module)?;
+    storage::register(module)?;
+    switch::register(module)?;
     errors::register(module)?;
     types::register(module)?;
     settings::register(module)?;

@@ -1,16 +1,15 @@
 //! The allocator's figures and limit, and the facts behind the leak tools.
 
 use crate::errors::OrRaise;
+use crate::gil;
 use crate::tensor::PyTensor;
 use crate::types::PyDevice;
-use crate::{gil, handle};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 use rushlight::internal::{self, Holding, backend, ledger};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    use handle::{count_scopes, own_handle};
-    add_functions!(module: memory_stats, reset_peak, empty_cache, set_limit, count_scopes, own_handle);
+    add_functions!(module: memory_stats, reset_peak, empty_cache, set_limit);
     add_functions!(module: open_ledger, close_ledger, next_serial, survivors, holdings);
     internal::on_chain(|steps| {
         gil::call_back(|py| py.import("rushlight.memory._warnings")?.call_method1("warn_of_chain", (steps,)).map(drop))

@@ -5,10 +5,11 @@ use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::{PyBufferError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyType;
+use pyo3::types::{PyMemoryView, PyType};
 use pyo3::{ffi, intern};
-use rushlight::internal::{Dims, ForeignArray};
+use rushlight::internal::{Dims, ForeignArray, Loan};
 use rushlight::{DType, Device, Tensor};
+use std::any::Any;
 use std::ffi::{CStr, c_int, c_long};
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -71,6 +72,16 @@ fn unsupported(array: &Object<'_>) -> PyErr {
     ))
 }
 
+/// The loan of the tensor whose memory the array sees, if it is one of ours.
+fn loan_under(array: &Object<'_>) -> PyResult<Option<Loan>> {
+    let (py, mut base) = (array.py(), array.clone());
+    while is_array(&base)? {
+        base = base.getattr(intern!(py, "base"))?;
+    }
+    let exporter = base.is_instance_of::<PyMemoryView>().then(|| base.getattr(intern!(py, "obj")).ok()).flatten();
+    Ok(exporter.and_then(|exporter| Some(exporter.cast::<Export>().ok()?.get().loan.clone())))
+}
+
 fn share(array: &Object<'_>) -> PyResult<Tensor> {
     let py = array.py();
     let dtype = dtype_of(array)?.ok_or_else(|| unsupported(array))?;
@@ -92,10 +103,13 @@ fn share(array: &Object<'_>) -> PyResult<Tensor> {
         _ => Err(PyValueError::new_err(format!("a tensor cannot have a stride of {stride} bytes: pass array.copy()"))),
     };
     let strides = shape.iter().zip(buffer.strides()).map(in_elements).collect::<PyResult<_>>()?;
-    let owner = Box::new(Owner(Some(array.clone().unbind())));
+    let owner: Box<dyn Any + Send + Sync> = match loan_under(array)? {
+        Some(loan) => Box::new(loan),
+        None => Box::new(Owner(Some(array.clone().unbind()))),
+    };
     let array =
         ForeignArray { address: buffer.buf_ptr().cast(), dtype, shape, strides, writable: !buffer.readonly(), owner };
-    // SAFETY: an array keeps its memory while it is referenced, and the owner references it.
+    // SAFETY: an array keeps its memory while it is referenced, and the owner references it or holds that memory.
     unsafe { Tensor::from_foreign(array) }.or_raise()
 }
 
@@ -147,13 +161,18 @@ pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Object<'_>> {
     };
     let shape = tensor.shape().iter().map(|&size| size as isize).collect();
     let strides = tensor.strides().iter().map(|&stride| stride.wrapping_mul(tensor.dtype().size()) as isize).collect();
-    as_array(Bound::new(py, Export { tensor: tensor.detach(), format, shape, strides })?.as_any())
+    let (loan, address) = (tensor.lend().or_raise()?, tensor.address().or_raise()?.expose_provenance());
+    let (itemsize, writable) = (tensor.dtype().size() as isize, tensor.is_writable());
+    as_array(Bound::new(py, Export { loan, address, itemsize, writable, format, shape, strides })?.as_any())
 }
 
 /// Holds a tensor's memory for as long as an array uses it.
 #[pyclass(frozen, module = "rushlight._C")]
 struct Export {
-    tensor: Tensor,
+    loan: Loan,
+    address: usize,
+    itemsize: isize,
+    writable: bool,
     format: &'static CStr,
     shape: Vec<isize>,
     strides: Vec<isize>,
@@ -162,19 +181,17 @@ struct Export {
 #[pymethods]
 impl Export {
     unsafe fn __getbuffer__(this: Bound<'_, Self>, view: *mut ffi::Py_buffer, flags: c_int) -> PyResult<()> {
-        let Export { tensor, format, shape, strides } = this.get();
-        if flags & ffi::PyBUF_STRIDES != ffi::PyBUF_STRIDES
-            || (flags & ffi::PyBUF_WRITABLE != 0 && !tensor.is_writable())
-        {
+        let Export { address, itemsize, writable, format, shape, strides, .. } = this.get();
+        if flags & ffi::PyBUF_STRIDES != ffi::PyBUF_STRIDES || (flags & ffi::PyBUF_WRITABLE != 0 && !writable) {
             return Err(PyBufferError::new_err("this buffer is strided, and may be read-only"));
         }
         // SAFETY: CPython passes a buffer to fill. All that its pointers reach belongs to `this`, which is frozen,
         // and which `obj` keeps alive.
         let view = unsafe { &mut *view };
-        view.buf = tensor.address().or_raise()?.cast();
-        view.itemsize = tensor.dtype().size() as isize;
-        view.len = (tensor.numel() as isize).saturating_mul(view.itemsize);
-        view.readonly = (!tensor.is_writable()).into();
+        view.buf = std::ptr::with_exposed_provenance_mut(*address);
+        view.itemsize = *itemsize;
+        view.len = shape.iter().copied().fold(*itemsize, isize::saturating_mul);
+        view.readonly = (!writable).into();
         view.ndim = shape.len() as c_int;
         view.format = format.as_ptr().cast_mut();
         (view.shape, view.strides) = (shape.as_ptr().cast_mut(), strides.as_ptr().cast_mut());

@@ -4,11 +4,12 @@ use crate::errors::OrRaise;
 use crate::types::{PyDType, PyDevice, dtype_object};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use rushlight::DType;
 use rushlight::internal::{self, autocast};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module: get_default_dtype, set_default_dtype, get_num_threads, set_num_threads, simd_level);
-    add_functions!(module: get_autocast, set_autocast, multiply_adds);
+    add_functions!(module: get_autocast, set_autocast, autocast_dtype, swap_autocast, multiply_adds);
     Ok(())
 }
 
@@ -54,10 +55,32 @@ fn get_autocast<'py>(device_type: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'
 
 #[pyfunction]
 fn set_autocast(device_type: &Bound<'_, PyAny>, dtype: Option<&PyDType>) -> PyResult<()> {
-    let dtype = dtype.map(|dtype| dtype.0);
-    if let Some(dtype) = dtype.filter(|dtype| !dtype.is_float()) {
-        return Err(PyValueError::new_err(format!("autocast needs a floating-point dtype, not {dtype}")));
-    }
-    autocast::set(PyDevice::or_cpu(Some(device_type))?, dtype);
+    autocast::set(PyDevice::or_cpu(Some(device_type))?, dtype.map(low_type).transpose()?);
     Ok(())
+}
+
+fn low_type(dtype: &PyDType) -> PyResult<DType> {
+    match dtype.0 {
+        dtype if dtype.is_float() => Ok(dtype),
+        dtype => Err(PyValueError::new_err(format!("autocast needs a floating-point dtype, not {dtype}"))),
+    }
+}
+
+/// The dtype that autocast lowers to, or would if it were on, unless none has been chosen.
+#[pyfunction]
+fn autocast_dtype<'py>(device_type: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyDType>>> {
+    let dtype = autocast::setting(PyDevice::or_cpu(Some(device_type))?).dtype;
+    dtype.map(|dtype| dtype_object(device_type.py(), dtype)).transpose()
+}
+
+/// The kind of device, whether autocast is on, and its dtype.
+type AutocastSetting<'py> = (Bound<'py, PyAny>, bool, Option<Bound<'py, PyDType>>);
+
+/// Installs a setting, and answers the one before.
+#[pyfunction]
+fn swap_autocast(setting: AutocastSetting<'_>) -> PyResult<AutocastSetting<'_>> {
+    let (device_type, is_on, dtype) = setting;
+    let (device, before) = (PyDevice::or_cpu(Some(&device_type))?, autocast_dtype(&device_type)?);
+    let dtype = dtype.map(|dtype| if is_on { low_type(dtype.get()) } else { Ok(dtype.get().0) }).transpose()?;
+    Ok((device_type, autocast::swap(device, autocast::Setting { is_on, dtype }).is_on, before))
 }

@@ -11,7 +11,7 @@ use rushlight::internal::SharedBlock;
 use std::os::fd::RawFd;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    add_functions!(module: storage_extent, shared_mapping);
+    add_functions!(module: shared_mapping);
     module.add_class::<SharedMapping>()
 }
 
@@ -52,11 +52,6 @@ impl SharedMapping {
     fn bytes_at(this: &Bound<'_, Self>, offset: usize, count: usize) -> PyResult<Fresh> {
         Ok(Fresh::new(block(this, offset, count)?.into_tensor()))
     }
-}
-
-#[pyfunction]
-fn storage_extent(tensor: &PyTensor) -> PyResult<(usize, usize)> {
-    tensor.load()?.storage_extent().or_raise()
 }
 
 #[pyfunction]

@@ -1,36 +1,88 @@
 //! The `Tensor` class: its attributes and conversions. Its operations come from the registry.
 
-use crate::autograd::{self, PyHookHandle, PyNode};
+use crate::autograd::{self, PyHookHandle};
 use crate::errors::OrRaise;
-use crate::handle::{Fresh, Slot, tell_scope};
+use crate::handle::{Fresh, Slot, reference, tell_scope};
+use crate::node::node_object;
 use crate::types::{PyDType, PyDevice, dtype_object, size_object};
-use crate::{construct, numpy, trace};
+use crate::{collector, construct, numpy, trace};
 use parking_lot::Mutex;
-use pyo3::exceptions::{PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError, PyUserWarning, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyFloat, PyInt, PyList, PyTuple, PyType, PyWeakrefReference};
+use pyo3::types::{PyDict, PyFloat, PyInt, PyList, PyTuple, PyType};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, intern};
-use rushlight::internal::Handle;
+use rushlight::internal::{Handle, ensure_room};
 use rushlight::{Device, Scalar, Tensor};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 /// An n-dimensional array of numbers, which can record how it was computed.
 #[pyclass(frozen, subclass, dict, weakref, name = "Tensor", module = "rushlight")]
 pub struct PyTensor {
     /// Each call takes its own reference out, so emptying the slot never frees memory under a user.
     slot: Mutex<Slot>,
-    /// The object last handed out for `.grad`, so that `p.grad is p.grad`. Weak, so that it frees nothing late.
-    grad_object: Mutex<Option<Py<PyWeakrefReference>>>,
+    /// This object's own address, once the tensor has been told it.
+    address: AtomicPtr<()>,
+}
+
+impl Drop for PyTensor {
+    #[inline]
+    fn drop(&mut self) {
+        withdraw(*self.address.get_mut(), self.slot.get_mut());
+    }
+}
+
+/// Has the tensor in `slot` forget the object at `address`.
+#[inline]
+fn withdraw(address: *mut (), slot: &Slot) {
+    if let Some(handle) = slot.handle().filter(|handle| handle.wrapper() == address) {
+        handle.set_wrapper(null_mut());
+    }
 }
 
 impl PyTensor {
     #[inline]
     pub fn new(tensor: impl Into<Handle>) -> PyTensor {
-        PyTensor { slot: Mutex::new(Slot::open(tensor.into())), grad_object: Mutex::new(None) }
+        PyTensor { slot: Mutex::new(Slot::open(tensor.into())), address: AtomicPtr::default() }
     }
 
     #[inline]
     pub fn load(&self) -> PyResult<Tensor> {
         self.slot.lock().load()
+    }
+
+    pub fn handle(&self) -> Option<Handle> {
+        self.slot.lock().handle().cloned()
+    }
+
+    /// Makes this the object of the tensor in its slot, which is `handle`.
+    #[inline]
+    pub fn stand_for(this: &Bound<'_, Self>, handle: &Handle) {
+        this.get().address.store(this.as_ptr().cast(), Relaxed);
+        handle.set_wrapper(this.as_ptr().cast());
+    }
+
+    /// As `load`, for a tensor that may come back as a result. An object from a constructor is made known here.
+    #[inline]
+    pub fn load_argument(this: &Bound<'_, Self>) -> PyResult<Tensor> {
+        let slot = this.get().slot.lock();
+        if let Some(handle) = slot.handle().filter(|handle| handle.wrapper().is_null()) {
+            PyTensor::stand_for(this, handle);
+        }
+        slot.load()
+    }
+
+    /// An instance of `cls` for a tensor that has no object yet.
+    fn instance_of<'py>(cls: &Bound<'py, PyType>, tensor: Tensor) -> PyResult<Bound<'py, PyTensor>> {
+        let py = cls.py();
+        // The placeholder spares the constructor an allocation.
+        let made =
+            py.get_type::<PyTensor>().call_method1(intern!(py, "__new__"), (cls, PyTensor::new(tensor.detach())))?;
+        let (instance, handle) = (made.cast_into::<PyTensor>()?, Handle::from(tensor));
+        let placeholder = std::mem::replace(&mut *instance.get().slot.lock(), Slot::open(handle.clone()));
+        withdraw(instance.as_ptr().cast(), &placeholder);
+        PyTensor::stand_for(&instance, &handle);
+        Ok(instance)
     }
 
     /// `how` completes "it was closed".
@@ -39,16 +91,20 @@ impl PyTensor {
         let Ok(tensor) = slot.load() else { return };
         let note = format!("it was {}{:?}, and was closed {how}", tensor.dtype(), tensor.shape());
         let open = std::mem::replace(&mut *slot, Slot::closed(note));
+        withdraw(self.address.load(Relaxed), &open);
         // Freeing may run Python code, which must not find the lock held.
         drop(slot);
         drop(open);
     }
 
-    fn remember_grad(this: &Bound<'_, Self>, grad: &Bound<'_, PyAny>) -> PyResult<()> {
-        let reference = PyWeakrefReference::new(grad)?.unbind();
-        let earlier = this.get().grad_object.lock().replace(reference);
-        drop(earlier);
-        tell_scope("note_grad", grad, Some(this))
+    /// Keeps the gradient's object, with its attributes, for as long as it is the gradient.
+    fn keep_grad(this: &Bound<'_, Self>, tensor: &Tensor, grad: &Bound<'_, Self>) -> PyResult<()> {
+        match grad.get().handle() {
+            Some(handle) if tensor.keep_grad_wrapper(&handle, reference(grad.clone())) => {
+                tell_scope("note_grad", grad, Some(this))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn one_of<'py>(&self, py: Python<'py>, dim: i64, values: fn(&Tensor) -> &[usize]) -> PyResult<Bound<'py, PyAny>> {
@@ -115,7 +171,7 @@ impl PyTensor {
         tell_scope("note_new", this, None)
     }
 
-    /// Gives up this handle's reference now. Views, NumPy arrays, saved values and running operations keep theirs.
+    /// Gives up this object's hold on the tensor now. Views, NumPy arrays, saved values and running operations keep theirs.
     /// Closing again does nothing, and any other use raises `ClosedTensorError`.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
         let line = py.import(intern!(py, "rushlight._frames"))?.call_method0(intern!(py, "user_line"))?;
@@ -127,19 +183,10 @@ impl PyTensor {
         self.close_with(how);
     }
 
-    /// Whether this handle has been closed.
+    /// Whether it has been closed.
     #[getter]
     fn closed(&self) -> bool {
         self.slot.lock().handle().is_none()
-    }
-
-    fn __enter__(this: Bound<'_, Self>) -> PyResult<Bound<'_, Self>> {
-        this.get().load().map(|_| this)
-    }
-
-    #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
-        self.close(_exception.py())
     }
 
     /// An instance of `cls` that shares `data`'s elements and none of its history.
@@ -149,15 +196,20 @@ impl PyTensor {
         cls: &Bound<'py, PyType>,
         data: &Bound<'py, PyTensor>,
         require_grad: bool,
-    ) -> PyResult<Bound<'py, PyAny>> {
+    ) -> PyResult<Bound<'py, PyTensor>> {
         let (py, leaf) = (cls.py(), data.get().load()?.detach());
         leaf.set_requires_grad(require_grad).or_raise()?;
-        let instance =
-            py.get_type::<PyTensor>().call_method1(intern!(py, "__new__"), (cls, PyTensor::new(leaf.detach())))?;
-        let placeholder =
-            std::mem::replace(&mut *instance.cast::<PyTensor>()?.get().slot.lock(), Slot::open(leaf.into()));
-        drop(placeholder);
+        let instance = PyTensor::instance_of(cls, leaf)?;
         trace::tell(py, "detached", (&instance, data))?;
+        tell_scope("note_new", &instance, None).map(|()| instance)
+    }
+
+    /// A view of this tensor that is an instance of `cls`.
+    fn as_subclass<'py>(this: &Bound<'py, Self>, cls: &Bound<'py, PyType>) -> PyResult<Bound<'py, PyTensor>> {
+        let view = PyTensor::load_argument(this)?.alias().or_raise()?;
+        crate::handle::keep_base(this.py(), &view.clone().into());
+        let instance = PyTensor::instance_of(cls, view)?;
+        trace::tell(this.py(), "same", (&instance, this))?;
         tell_scope("note_new", &instance, None).map(|()| instance)
     }
 
@@ -290,26 +342,25 @@ impl PyTensor {
 
     /// The gradient that backward passes have added up, or `None`.
     #[getter]
-    fn grad<'py>(this: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let Some(grad) = this.get().load()?.grad_handle() else { return Ok(None) };
-        let py = this.py();
-        let remembered = this.get().grad_object.lock().as_ref().and_then(|reference| reference.bind(py).upgrade());
-        let is_current = |object: &Bound<'py, PyAny>| {
-            object
-                .cast::<PyTensor>()
-                .is_ok_and(|tensor| tensor.get().slot.lock().handle().is_some_and(|handle| handle.is(&grad)))
+    fn grad<'py>(this: &Bound<'py, Self>) -> PyResult<Option<Bound<'py, Self>>> {
+        let (py, tensor) = (this.py(), this.get().load()?);
+        let Some(grad) = tensor.grad_handle() else {
+            if !tensor.is_leaf() && !tensor.retains_grad() {
+                let message =
+                    "this tensor is no leaf, so backward does not fill its .grad: call retain_grad() on it first";
+                py.import("rushlight._frames")?.call_method1("warn", (message, py.get_type::<PyUserWarning>()))?;
+            }
+            return Ok(None);
         };
-        if let Some(object) = remembered.filter(is_current) {
-            return Ok(Some(object));
-        }
-        let object = Fresh::new(grad).into_bound_py_any(py)?;
-        PyTensor::remember_grad(this, &object).map(|()| Some(object))
+        let object = Fresh::new(grad).into_pyobject(py)?;
+        PyTensor::keep_grad(this, &tensor, &object).map(|()| Some(object))
     }
 
     #[setter]
     fn set_grad(this: &Bound<'_, Self>, grad: Option<&Bound<'_, PyTensor>>) -> PyResult<()> {
-        this.get().load()?.set_grad(grad.map(|grad| grad.get().load()).transpose()?).or_raise()?;
-        grad.map_or(Ok(()), |grad| PyTensor::remember_grad(this, grad))
+        let tensor = this.get().load()?;
+        tensor.set_grad(grad.map(PyTensor::load_argument).transpose()?).or_raise()?;
+        grad.map_or(Ok(()), |grad| PyTensor::keep_grad(this, &tensor, grad))
     }
 
     #[deleter]
@@ -319,8 +370,14 @@ impl PyTensor {
 
     /// The recorded operation that made this tensor, or `None`.
     #[getter]
-    fn grad_fn(&self) -> PyResult<Option<PyNode>> {
-        Ok(self.load()?.grad_fn().map(PyNode))
+    fn grad_fn<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        self.load()?.grad_fn().map(|node| node_object(py, node)).transpose()
+    }
+
+    /// Which of its `grad_fn`'s results this tensor is.
+    #[getter]
+    fn output_nr(&self) -> PyResult<usize> {
+        Ok(self.load()?.output_number())
     }
 
     /// Whether no recorded operation made this tensor.
@@ -335,8 +392,11 @@ impl PyTensor {
     }
 
     #[getter]
-    fn _base(&self) -> PyResult<Option<Fresh>> {
-        Ok(self.load()?.base().map(Fresh::new))
+    fn _base<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, Self>>> {
+        let view = self.load()?;
+        let base = view.base().map(Fresh::new).into_pyobject(py)?.extract()?;
+        crate::handle::keep_base(py, &view.into());
+        Ok(base)
     }
 
     #[getter]
@@ -368,12 +428,15 @@ impl PyTensor {
 
     /// Calls `hook(grad)` with each gradient of this tensor. If it returns a tensor, that is used instead.
     fn register_hook(&self, hook: &Bound<'_, PyAny>) -> PyResult<PyHookHandle> {
-        autograd::add_hook(&self.load()?, hook, None)
+        self.load()?.register_hook(autograd::python_hook(hook, false)?, false).map(PyHookHandle).or_raise()
     }
 
     /// Calls `hook(tensor)` each time this leaf's `.grad` has been updated.
     fn register_post_accumulate_grad_hook(this: &Bound<'_, Self>, hook: &Bound<'_, PyAny>) -> PyResult<PyHookHandle> {
-        autograd::add_hook(&this.get().load()?, hook, Some(PyWeakrefReference::new(this)?.unbind()))
+        PyTensor::load_argument(this)?
+            .register_hook(autograd::python_hook(hook, true)?, true)
+            .map(PyHookHandle)
+            .or_raise()
     }
 
     /// The value of a tensor with one element.
@@ -389,6 +452,9 @@ impl PyTensor {
         if tensor.numel() == 0 && tensor.shape().iter().take_while(|&&size| size > 0).product::<usize>() > 1 << 28 {
             return Err(PyMemoryError::new_err(format!("shape {:?} would make too many empty lists", tensor.shape())));
         }
+        // An entry in a list, and its number.
+        const BYTES_PER_ELEMENT: usize = 56;
+        ensure_room(tensor.numel(), BYTES_PER_ELEMENT).or_raise()?;
         nested_lists(py, &on_host(py, tensor.clone())?.to_scalars().or_raise()?, tensor.shape())
     }
 
@@ -403,13 +469,6 @@ impl PyTensor {
     fn __len__(this: &Bound<'_, Self>) -> PyResult<usize> {
         trace::tell(this.py(), "read_length", (this,))?;
         this.get().load()?.shape().first().copied().ok_or_else(|| PyTypeError::new_err("a 0-dim tensor has no len()"))
-    }
-
-    fn __iter__<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        if PyTensor::dim(this)? == 0 {
-            return Err(PyTypeError::new_err("a 0-dim tensor cannot be iterated over"));
-        }
-        this.call_method0(intern!(this.py(), "unbind"))?.try_iter().map(Bound::into_any)
     }
 
     fn __bool__(this: &Bound<'_, Self>) -> PyResult<bool> {
@@ -447,7 +506,8 @@ impl PyTensor {
 
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         let slot = self.slot.try_lock();
-        slot.as_ref().and_then(|slot| slot.handle()).map_or(Ok(()), |handle| autograd::traverse(handle, &visit))
+        let handle = slot.as_ref().and_then(|slot| slot.handle());
+        collector::traverse(self, &visit, |show| handle.iter().for_each(|handle| handle.visit_owned(show)))
     }
 
     fn __clear__(&self) {

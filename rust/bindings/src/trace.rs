@@ -5,7 +5,6 @@
 use crate::entry::Entry;
 use crate::export::{ParameterRow, parameters};
 use crate::handle::Fresh;
-use crate::tensor::PyTensor;
 use pyo3::IntoPyObjectExt;
 use pyo3::call::PyCallArgs;
 use pyo3::prelude::*;
@@ -30,7 +29,7 @@ thread_local! {
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    add_functions!(module: set_recorder, recorder, _get_tracing_state, pause_recorder, storage_state, stored_signatures);
+    add_functions!(module: set_recorder, recorder, _get_tracing_state, pause_recorder, stored_signatures);
     module.add_class::<crate::model::PyModel>()
 }
 
@@ -153,13 +152,6 @@ pub fn record<'a, 'py>(
         let step = recorder.call_method1("begin", call)?;
         recorder.call_method1("finish", (step, entry.call(py, positional, keywords)?))
     })
-}
-
-/// A number that tensors share if they share memory, and how often that memory was written.
-#[pyfunction]
-fn storage_state(tensor: &PyTensor) -> PyResult<(usize, u64)> {
-    let tensor = tensor.load()?;
-    Ok((tensor.storage_identity(), tensor.version()))
 }
 
 /// Every operation that a model file may name, with its flags and parameters.

@@ -60,7 +60,7 @@ mod present {
     impl Tensor {
         #[doc(hidden)]
         pub fn is_pinned(&self) -> bool {
-            self.device() == Device::Cpu && rushlight_cuda::is_pinned(self.data.storage().address())
+            self.device() == Device::Cpu && rushlight_cuda::is_pinned(self.data.storage().extent().0)
         }
 
         /// The tensor itself if its memory is page-locked, else a copy in such memory.

@@ -36,6 +36,8 @@ mod promotion;
 mod shared;
 mod storage;
 mod tensor;
+mod untyped;
+mod wrapper;
 
 pub use autograd::{is_grad_enabled, no_grad};
 pub use graph::{Model, Port, Verdict, Verification};
@@ -63,13 +65,13 @@ pub fn num_threads() -> usize {
 #[doc(hidden)]
 pub mod internal {
     pub use crate::autograd::{
-        Custom, CustomCall, GradOptions, Hook, HookHandle, Node, Pack, Unpack, anomaly, backward, gradients, on_chain,
-        set_grad_enabled, set_pack_hook,
+        Custom, CustomCall, GradOptions, Holder, Hook, HookHandle, Node, Ownership, Pack, Unpack, anomaly, backward,
+        gradients, on_chain, set_grad_enabled, set_pack_hook,
     };
     pub use crate::dispatch::backend;
     pub use crate::graph::graph_operations;
     pub use crate::host::ForeignArray;
-    pub use crate::memory::{Holding, holdings, ledger, live_storages};
+    pub use crate::memory::{Holding, ensure_room, holdings, ledger, live_storages};
     pub use crate::ops::copy::MemoryFormat;
     pub use crate::ops::index::Index;
     pub use crate::ops::optimizer::{ParameterStep, optimizer_step};
@@ -77,7 +79,9 @@ pub mod internal {
     pub use crate::promotion::{checked_scalar, default_dtype, set_default_dtype};
     pub use crate::registry::{Extras, Kind, Operation, Parameter, Value, autocast, flags, operations};
     pub use crate::shared::SharedBlock;
+    pub use crate::storage::Loan;
     pub use crate::tensor::Handle;
+    pub use crate::wrapper::Wrapper;
     pub use rushlight_base::layout::MAX_DIMS;
     pub use rushlight_base::primitive::{Rule, Update};
     pub use rushlight_base::{Dims, bail, ensure, error};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 /// A part of a shared mapping.
 pub struct SharedBlock {
     pub(crate) address: *mut u8,
-    bytes: usize,
+    pub(crate) bytes: usize,
     owner: Box<dyn Any + Send + Sync>,
 }
 
@@ -36,11 +36,6 @@ impl SharedBlock {
 
 #[doc(hidden)]
 impl Tensor {
-    /// The address and the size in bytes of the whole storage.
-    pub fn storage_extent(&self) -> Result<(usize, usize)> {
-        self.strided_storage().map(|storage| (storage.address().addr(), storage.bytes()))
-    }
-
     /// The owner of the shared block that holds the elements.
     pub fn shared_owner(&self) -> Option<&(dyn Any + Send + Sync)> {
         self.strided_storage().ok()?.root().shared_block().map(|block| &*block.owner)
@@ -55,9 +50,8 @@ impl Tensor {
             return Ok(());
         }
         // SAFETY: both are host memory of this size, which their owners keep alive.
-        unsafe { block.address.copy_from(storage.address(), block.bytes) };
-        // The data has two owners: this snapshot and the identity.
-        if Arc::strong_count(&self.data) == 2 && storage.has_one_user() {
+        unsafe { block.address.copy_from(storage.extent().0, block.bytes) };
+        if self.is_only_user_of_storage() {
             // Nothing else looks at the old storage, so it can be replaced whole, which frees its block.
             let moved = block.into_storage();
             return self.set_data(&Tensor::from_storage(moved, self.layout().clone(), self.dtype(), Device::Cpu));

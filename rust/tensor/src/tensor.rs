@@ -9,7 +9,7 @@ use rushlight_base::layout::{checked_numel, wrap_dim};
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 /// An n-dimensional array of numbers. Cloning it gives another reference to the same tensor.
 #[derive(Clone)]
@@ -41,6 +41,8 @@ pub(crate) struct TensorImpl {
     /// Copies of what `state` says, to be read without the lock.
     pub requires_grad: AtomicBool,
     pub is_view: AtomicBool,
+    /// See `wrapper.rs`.
+    pub wrapper: AtomicPtr<()>,
     /// Nothing is dropped under this lock, since dropping may call into Python.
     pub state: Mutex<State>,
 }
@@ -89,7 +91,8 @@ impl Tensor {
     #[inline]
     pub(crate) fn from_data(data: Arc<Data>) -> Tensor {
         let state = Mutex::new(State { data: data.clone(), history: History::default() });
-        Tensor { data, identity: Arc::new(TensorImpl { requires_grad: false.into(), is_view: false.into(), state }) }
+        let (requires_grad, is_view, wrapper) = Default::default();
+        Tensor { data, identity: Arc::new(TensorImpl { requires_grad, is_view, wrapper, state }) }
     }
 
     #[inline]
@@ -184,7 +187,7 @@ impl Tensor {
     /// A number that two live tensors share only if they share a block of memory.
     #[doc(hidden)]
     pub fn storage_identity(&self) -> usize {
-        std::ptr::from_ref(self.data.storage().root()).addr()
+        Arc::as_ptr(self.data.storage().root()).addr()
     }
 
     #[doc(hidden)]
@@ -196,7 +199,8 @@ impl Tensor {
     #[doc(hidden)]
     #[inline]
     pub fn address(&self) -> Result<*mut u8> {
-        Ok(self.strided_storage()?.address().wrapping_add(self.storage_offset().wrapping_mul(self.dtype().size())))
+        let start = self.strided_storage()?.first_address().map_or_else(|| self.moved_storage_address(), Ok)?;
+        Ok(start.wrapping_add(self.storage_offset().wrapping_mul(self.dtype().size())))
     }
 
     #[inline]
@@ -250,9 +254,14 @@ impl Tensor {
         Arc::strong_count(&self.identity) == 1
             && Arc::strong_count(&self.data) == 2
             && Arc::strong_count(storage) == 1
-            && storage.is_owned()
-            && storage.bytes() == self.numel() * self.dtype().size()
+            && storage.is_allocation_of(self.numel() * self.dtype().size())
             && self.layout().is_dense()
+    }
+
+    /// Whether no view, saved value or loan sees this tensor's storage.
+    pub(crate) fn is_only_user_of_storage(&self) -> bool {
+        // The data has two owners: this snapshot and the identity.
+        Arc::strong_count(&self.data) == 2 && self.data.storage().has_one_user()
     }
 
     /// The same elements under a version counter of their own, so that writes through it go unnoticed.
@@ -266,7 +275,7 @@ impl Tensor {
     #[doc(hidden)]
     pub fn assign_data(&self, source: &Tensor) -> Result<()> {
         let (ours, theirs) = (self.data.storage(), source.data.storage());
-        if source.is_sparse() || !std::ptr::eq(ours.root(), theirs.root()) {
+        if source.is_sparse() || !Arc::ptr_eq(ours.root(), theirs.root()) {
             return self.set_data(&source.untracked());
         }
         self.set_data(&Tensor::from_storage(ours.clone(), source.layout().clone(), source.dtype(), source.device()))
@@ -282,7 +291,7 @@ impl Tensor {
         );
         let mut state = self.identity.state.lock();
         let old = std::mem::replace(&mut state.data, source.data.clone());
-        let link = if Arc::ptr_eq(old.storage(), source.data.storage()) { None } else { state.history.view.take() };
+        let link = if Arc::ptr_eq(old.storage(), source.data.storage()) { None } else { state.history.take_view() };
         drop(state);
         drop(link);
         Ok(())

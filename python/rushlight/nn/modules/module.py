@@ -385,7 +385,7 @@ class Module(Hookable, HoldsState):
         for name, buffer in list(self._buffers.items()):
             if buffer is None:
                 continue
-            if not _is_same(converted := fn(buffer), buffer) or converted.requires_grad != buffer.requires_grad:
+            if (converted := fn(buffer)) is not buffer:
                 self._buffers[name] = _with_data(buffer, converted) if is_lazy(buffer) else converted
         return self
 
@@ -592,7 +592,7 @@ def _float_cast(dtype: _C.dtype) -> Callable[[Tensor], Tensor]:
 def _with_data(tensor: Any, data: Tensor) -> Any:
     """`tensor` with the elements of `data`. A change to or from the meta device needs a new tensor."""
     if (tensor.device.type == "meta") == (data.device.type == "meta"):
-        if not _is_same(data, tensor):
+        if data is not tensor:
             tensor.data = data
         return tensor
     twin = Tensor._make_subclass(type(tensor), data, tensor.requires_grad)
@@ -609,19 +609,6 @@ def _converted_parameter(parameter: Parameter, fn: Callable[[Tensor], Tensor]) -
             if result is not parameter:
                 result.grad = grad
     return result
-
-
-def _is_same(new: Tensor, old: Tensor) -> bool:
-    """Whether a conversion had nothing to do, and gave another handle to the same tensor."""
-    if (new.dtype, new.device, new.size(), new.is_sparse, old.is_sparse) != (
-        old.dtype,
-        old.device,
-        old.size(),
-        False,
-        False,
-    ):
-        return False
-    return (new.data_ptr(), new.stride()) == (old.data_ptr(), old.stride())
 
 
 def _name_the_layer(module: Module, error: Exception) -> None:

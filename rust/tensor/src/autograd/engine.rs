@@ -1,11 +1,11 @@
 //! The backward pass.
 
+use super::hooks::Hooks;
 use super::mode::{Mode, ModeGuard};
 use super::node::{Action, Edge, Grads, Node, SavedValues};
-use super::pending::{Outputs, Pending};
+use super::pending::{Outputs, Pending, fitted};
 use super::{anomaly, is_grad_enabled};
 use crate::profile::{self, Timer};
-use crate::tensor::Handle;
 use crate::{Result, Tensor};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -205,7 +205,7 @@ fn run(roots: Vec<(Edge, Tensor)>, wanted: Option<&Wanted>, options: &GradOption
             unwatched = 0;
             options.interrupt.map_or(Ok(()), |interrupt| interrupt())?;
         }
-        let leaf = if let Action::Accumulate(leaf) = &node.action { leaf.upgrade().map(Handle) } else { None };
+        let leaf = node.leaf();
         let hooks = match &leaf {
             Some(leaf) => leaf.0.state.lock().history.hooks.clone(),
             None => node.state.lock().hooks.clone(),
@@ -224,21 +224,44 @@ fn run(roots: Vec<(Edge, Tensor)>, wanted: Option<&Wanted>, options: &GradOption
             }
         }
         let _timer = profile::is_on().then(|| Timer::start(node.name, Some(sequence), std::iter::empty()));
-        match leaf.map(|leaf| leaf.load()) {
-            Some(leaf) if leaf.requires_grad() => grads[0].take().map_or(Ok(()), |grad| accumulate(&leaf, grad))?,
-            Some(_) => {}
-            None => {
-                step(&node, grads, wanted, options, &mut pending).map_err(|error| anomaly::explain(error, &node))?
-            }
+        let watch = node.own_hooks().map(|hooks| Watch::begin(hooks, &mut grads)).transpose()?;
+        let Some(leaf) = leaf.map(|leaf| leaf.load()) else {
+            step(&node, grads, watch, wanted, options, &mut pending).map_err(|error| anomaly::explain(error, &node))?;
+            continue;
+        };
+        if leaf.requires_grad() {
+            grads[0].take().map_or(Ok(()), |grad| accumulate(&leaf, grad))?;
         }
+        watch.map_or(Ok(()), |watch| watch.end(&node, &mut Grads::new()))?;
     }
     Ok(found)
+}
+
+/// A node's own hooks while it runs, and the gradients that it was given.
+struct Watch(Box<Hooks>, Outputs);
+
+impl Watch {
+    #[cold]
+    fn begin(hooks: Box<Hooks>, grads: &mut Outputs) -> Result<Box<Watch>> {
+        hooks.on_node(grads, None)?;
+        Ok(Box::new(Watch(hooks, grads.clone())))
+    }
+
+    #[cold]
+    fn end(self, node: &Node, results: &mut Grads) -> Result<()> {
+        results.resize(node.inputs.len(), None);
+        for (edge, grad) in node.inputs.iter().zip(results.iter_mut()) {
+            *grad = grad.take().zip(edge.as_ref()).map(|(grad, edge)| fitted(grad, edge.meta())).transpose()?;
+        }
+        self.0.on_node(results, Some(&self.1))
+    }
 }
 
 /// Runs one node's derivative and passes on its results.
 fn step(
     node: &Arc<Node>,
     grads: Outputs,
+    watch: Option<Box<Watch>>,
     wanted: Option<&Wanted>,
     options: &GradOptions,
     pending: &mut Pending,
@@ -265,6 +288,7 @@ fn step(
         Action::Accumulate(_) => return Ok(()),
     };
     drop(backward);
+    watch.map_or(Ok(()), |watch| watch.end(node, &mut results))?;
     for (input, (edge, grad)) in node.inputs.iter().zip(&mut results).enumerate() {
         if let (Some(edge), Some(grad)) = (edge, grad.take())
             && wanted.is_none_or(|wanted| wanted.includes(edge))

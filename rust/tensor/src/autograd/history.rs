@@ -6,6 +6,7 @@ use super::views::ViewLink;
 use super::{GradOptions, backward, is_grad_enabled};
 use crate::ops::copy::MemoryFormat;
 use crate::tensor::Handle;
+use crate::wrapper::Wrapper;
 use crate::{Result, Tensor};
 use smallvec::smallvec;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,15 +17,32 @@ pub(crate) struct History {
     /// The node that made the tensor. A leaf has none.
     pub(super) edge: Option<Edge>,
     /// The graphs that use a leaf own its accumulator.
-    accumulator: Weak<Node>,
-    grad: Option<Handle>,
+    pub(super) accumulator: Weak<Node>,
+    pub grad: Option<Gradient>,
     pub view: Option<ViewLink>,
+    pub base_wrapper: Option<Wrapper>,
     /// A leaf's hooks. Those of other tensors are in their node.
     pub(super) hooks: Option<Box<Hooks>>,
     pub(super) retains_grad: bool,
 }
 
+pub(crate) struct Gradient {
+    pub handle: Handle,
+    pub wrapper: Option<Wrapper>,
+}
+
+impl From<Tensor> for Gradient {
+    fn from(tensor: Tensor) -> Gradient {
+        Gradient { handle: tensor.into(), wrapper: None }
+    }
+}
+
 impl History {
+    /// What tied a view to its base, for the caller to drop outside the lock.
+    pub fn take_view(&mut self) -> Option<(ViewLink, Option<Wrapper>)> {
+        Some((self.view.take()?, self.base_wrapper.take()))
+    }
+
     /// Whether a graph can still reach this leaf's hooks.
     pub(super) fn is_in_a_graph(&self) -> bool {
         self.accumulator.strong_count() > 0
@@ -104,17 +122,16 @@ impl Tensor {
                 grad.forget_base();
             }
         }
-        self.replace_grad(grad);
+        self.replace_grad(grad.map(Gradient::from));
         Ok(())
     }
 
     #[doc(hidden)]
     pub fn grad_handle(&self) -> Option<Handle> {
-        self.identity.state.lock().history.grad.clone()
+        self.identity.state.lock().history.grad.as_ref().map(|grad| grad.handle.clone())
     }
 
-    fn replace_grad(&self, grad: Option<Tensor>) -> Option<Handle> {
-        let grad = grad.map(Handle::from);
+    fn replace_grad(&self, grad: Option<Gradient>) -> Option<Gradient> {
         std::mem::replace(&mut self.identity.state.lock().history.grad, grad)
     }
 
@@ -126,6 +143,15 @@ impl Tensor {
     #[doc(hidden)]
     pub fn grad_fn(&self) -> Option<Arc<Node>> {
         self.requires_grad().then(|| Some(self.identity.state.lock().history.edge.as_ref()?.node.clone()))?
+    }
+
+    /// Which of its node's results this tensor is.
+    #[doc(hidden)]
+    pub fn output_number(&self) -> usize {
+        self.requires_grad()
+            .then(|| Some(self.identity.state.lock().history.edge.as_ref()?.output))
+            .flatten()
+            .unwrap_or(0)
     }
 
     /// Cuts this very tensor out of the graph.
@@ -199,16 +225,22 @@ impl Tensor {
                 }
             }
             // Another thread's backward pass may have got there first.
-            return self.replace_grad(Some(grad)).map_or(Ok(()), |earlier| self.accumulate_grad(earlier.load()));
+            return self
+                .replace_grad(Some(grad.into()))
+                .map_or(Ok(()), |other| self.accumulate_grad(other.handle.load()));
         };
         drop(total);
         // Taking the total out makes this thread its only writer.
-        let Some(total) = self.replace_grad(None).map(|total| total.load()) else { return self.accumulate_grad(grad) };
+        let Some(kept) = self.replace_grad(None) else { return self.accumulate_grad(grad) };
+        let total = kept.handle.load();
         let in_place = !is_grad_enabled() && !total.is_sparse() && !total.layout().may_overlap_itself();
-        let sum =
-            if in_place && total.is_writable() { total.add_(&grad).map(|()| total.clone()) } else { total.add(&grad) };
-        let meanwhile = self.replace_grad(Some(sum.as_ref().map_or(total, Tensor::clone)));
-        sum?;
-        meanwhile.map_or(Ok(()), |other| self.accumulate_grad(other.load()))
+        let (latest, outcome) = if in_place && total.is_writable() {
+            (kept, total.add_(&grad))
+        } else {
+            total.add(&grad).map_or_else(|error| (kept, Err(error)), |sum| (sum.into(), Ok(())))
+        };
+        let meanwhile = self.replace_grad(Some(latest));
+        outcome?;
+        meanwhile.map_or(Ok(()), |other| self.accumulate_grad(other.handle.load()))
     }
 }

@@ -1,6 +1,7 @@
 //! The user's code that runs when a gradient arrives.
 
-use super::node::{Action, Edge, Meta};
+use super::engine::for_the_user;
+use super::node::{Action, Edge, Meta, Node};
 use crate::tensor::{Handle, TensorImpl};
 use crate::{Result, Tensor};
 use parking_lot::Mutex;
@@ -15,10 +16,16 @@ pub(super) fn accumulation_is_watched() -> bool {
     ACCUMULATION_IS_WATCHED.load(Relaxed)
 }
 
-/// A callback on a tensor's gradient.
+static NODES_ARE_WATCHED: AtomicBool = AtomicBool::new(false);
+
+/// A callback on a tensor's gradient, or on a node.
 pub trait Hook: Any + Send + Sync {
     /// Gets the gradient and may answer another. After accumulation it gets the leaf itself.
     fn call(&self, tensor: Tensor) -> Result<Option<Tensor>>;
+
+    /// Gets lists of a node's gradients, and may answer one to use in place of the first. Before the node that is
+    /// the gradients of its results. After it, it is those of its inputs, and those of its results come second.
+    fn call_on_node(&self, lists: &[&[Option<Tensor>]]) -> Result<Option<Vec<Option<Tensor>>>>;
 }
 
 #[derive(Clone, Default)]
@@ -31,10 +38,18 @@ pub(crate) struct Hooks {
 /// Empty once the hook has been removed.
 type HookCell = Mutex<Option<Arc<dyn Hook>>>;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Moment {
+    /// When the gradient of this output has arrived.
+    Gradient(usize),
+    Accumulated,
+    BeforeNode,
+    AfterNode,
+}
+
 #[derive(Clone)]
 struct Entry {
-    /// `None` runs after accumulation.
-    output: Option<usize>,
+    moment: Moment,
     cell: Arc<HookCell>,
 }
 
@@ -49,17 +64,47 @@ impl HookHandle {
 }
 
 impl Hooks {
-    fn add(&mut self, entry: Entry) {
+    fn add(&mut self, moment: Moment, hook: Arc<dyn Hook>) -> HookHandle {
+        let cell = Arc::new(Mutex::new(Some(hook)));
+        let handle = HookHandle(Arc::downgrade(&cell));
         self.entries.retain(|entry| entry.cell.lock().is_some());
-        self.entries.push(entry);
+        self.entries.push(Entry { moment, cell });
+        handle
     }
 
-    fn on(&self, output: Option<usize>) -> impl Iterator<Item = Arc<dyn Hook>> {
-        self.entries.iter().filter(move |entry| entry.output == output).filter_map(|entry| entry.cell.lock().clone())
+    fn on(&self, moment: Moment) -> impl Iterator<Item = Arc<dyn Hook>> {
+        self.entries.iter().filter(move |entry| entry.moment == moment).filter_map(|entry| entry.cell.lock().clone())
+    }
+
+    /// Shows a cycle collector the hooks, except those that a backward pass is using.
+    pub(super) fn visit(&self, visit: &mut dyn FnMut(&dyn Any)) {
+        for entry in self.entries.iter().filter(|entry| Arc::strong_count(&entry.cell) == 1) {
+            if let Some(Some(hook)) = entry.cell.try_lock().as_deref() {
+                visit(&**hook);
+            }
+        }
+    }
+
+    /// Lets a node's hooks replace `grads`. After the node, `incoming` is what it was given.
+    pub(super) fn on_node(&self, grads: &mut [Option<Tensor>], incoming: Option<&[Option<Tensor>]>) -> Result<()> {
+        for grad in grads.iter_mut() {
+            *grad = grad.take().map(for_the_user).transpose()?;
+        }
+        for hook in self.on(if incoming.is_some() { Moment::AfterNode } else { Moment::BeforeNode }) {
+            let lists: Vec<_> = [Some(&*grads), incoming].into_iter().flatten().collect();
+            let Some(new) = hook.call_on_node(&lists)? else { continue };
+            ensure!(new.len() == grads.len(), Runtime, "a hook returned {} gradients for {}", new.len(), grads.len());
+            for (grad, new) in grads.iter_mut().zip(new) {
+                let fits = new.as_ref().is_none_or(|new| grad.as_ref().is_some_and(|old| Meta::of(old).fits(new)));
+                ensure!(fits, Runtime, "a hook was given the gradient {grad:?} and returned {new:?}");
+                *grad = new;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn apply(&self, output: usize, mut grad: Tensor) -> Result<Tensor> {
-        for hook in self.on(Some(output)) {
+        for hook in self.on(Moment::Gradient(output)) {
             // A hook that returns nothing may still have replaced the gradient's data.
             let new = hook.call(grad.clone())?.unwrap_or_else(|| Handle::from(grad.clone()).load());
             ensure!(Meta::of(&grad).fits(&new), Runtime, "a hook was given the gradient {grad:?} and returned {new:?}");
@@ -74,26 +119,41 @@ impl Hooks {
     }
 
     pub(super) fn after_accumulation(&self, leaf: &Tensor) -> Result<()> {
-        self.on(None).try_for_each(|hook| hook.call(leaf.clone()).map(drop))
+        self.on(Moment::Accumulated).try_for_each(|hook| hook.call(leaf.clone()).map(drop))
     }
 }
 
 impl Tensor {
-    #[doc(hidden)]
-    pub fn register_hook(&self, hook: Arc<dyn Hook>, after_accumulation: bool) -> Result<HookHandle> {
+    /// Lets `access` at the list that holds this tensor's hooks: a leaf's own, or else its node's.
+    fn with_hooks<T>(&self, after_accumulation: bool, access: impl FnOnce(&mut Hooks, Moment) -> T) -> Result<T> {
         let Some(Edge { node, output }) = self.edge() else {
             bail!(Runtime, "a hook cannot be registered on a tensor that does not require grad");
         };
-        let entry = Entry { output: (!after_accumulation).then_some(output), cell: Arc::new(Mutex::new(Some(hook))) };
-        let handle = HookHandle(Arc::downgrade(&entry.cell));
-        let leaf = if let Action::Accumulate(leaf) = &node.action { leaf.upgrade() } else { None };
-        ensure!(leaf.is_some() || !after_accumulation, Runtime, "only a leaf tensor accumulates its gradient");
+        let moment = if after_accumulation { Moment::Accumulated } else { Moment::Gradient(output) };
+        let is_leaf = matches!(node.action, Action::Accumulate(_));
+        ensure!(is_leaf || !after_accumulation, Runtime, "only a leaf tensor accumulates its gradient");
+        Ok(match node.leaf() {
+            Some(leaf) => access(leaf.0.state.lock().history.hooks.get_or_insert_default(), moment),
+            None => access(node.state.lock().hooks.get_or_insert_default(), moment),
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn register_hook(&self, hook: Arc<dyn Hook>, after_accumulation: bool) -> Result<HookHandle> {
         ACCUMULATION_IS_WATCHED.fetch_or(after_accumulation, Relaxed);
-        match leaf {
-            Some(leaf) => leaf.state.lock().history.hooks.get_or_insert_default().add(entry),
-            None => node.state.lock().hooks.get_or_insert_default().add(entry),
-        }
-        Ok(handle)
+        self.with_hooks(after_accumulation, |hooks, moment| hooks.add(moment, hook))
+    }
+
+    /// The registered hooks, each with a way to remove it.
+    #[doc(hidden)]
+    pub fn hooks(&self, after_accumulation: bool) -> Vec<(Arc<dyn Hook>, HookHandle)> {
+        let listed = |hooks: &mut Hooks, moment| {
+            let entries = hooks.entries.iter().filter(|entry| entry.moment == moment);
+            entries
+                .filter_map(|Entry { cell, .. }| Some((cell.lock().clone()?, HookHandle(Arc::downgrade(cell)))))
+                .collect()
+        };
+        self.with_hooks(after_accumulation, listed).unwrap_or_default()
     }
 
     #[doc(hidden)]
@@ -122,28 +182,16 @@ impl Tensor {
     }
 }
 
-impl Handle {
-    /// Shows a cycle collector the hooks and the custom function that only this handle keeps alive.
-    pub fn visit_owned(&self, visit: &mut dyn FnMut(&dyn Any)) {
-        let Some(state) = self.0.state.try_lock().filter(|_| Arc::strong_count(&self.0) == 1) else { return };
-        let mut visit_hooks = |hooks: &Option<Box<Hooks>>| {
-            let entries = hooks.iter().flat_map(|hooks| &hooks.entries);
-            for entry in entries.filter(|entry| Arc::strong_count(&entry.cell) == 1) {
-                if let Some(Some(hook)) = entry.cell.try_lock().as_deref() {
-                    visit(&**hook);
-                }
-            }
-        };
-        if !state.history.is_in_a_graph() {
-            visit_hooks(&state.history.hooks);
-        }
-        if let Some(Edge { node, .. }) = state.history.edge.as_ref().filter(|edge| Arc::strong_count(&edge.node) == 1) {
-            if let Some(state) = node.state.try_lock() {
-                visit_hooks(&state.hooks);
-            }
-            if let Action::Custom(custom) = &node.action {
-                visit(&**custom);
-            }
-        }
+impl Node {
+    /// Adds a hook that runs before or after this node.
+    pub fn register_hook(&self, hook: Arc<dyn Hook>, before: bool) -> HookHandle {
+        NODES_ARE_WATCHED.store(true, Relaxed);
+        let moment = if before { Moment::BeforeNode } else { Moment::AfterNode };
+        self.state.lock().own_hooks.get_or_insert_default().add(moment, hook)
+    }
+
+    #[inline]
+    pub(super) fn own_hooks(&self) -> Option<Box<Hooks>> {
+        NODES_ARE_WATCHED.load(Relaxed).then(|| self.state.lock().own_hooks.clone())?
     }
 }

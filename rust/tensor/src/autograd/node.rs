@@ -5,7 +5,7 @@ use super::engine::Backward;
 use super::hooks::Hooks;
 use super::saved::Saved;
 use super::{Custom, anomaly};
-use crate::tensor::{Data, TensorImpl};
+use crate::tensor::{Data, Handle, TensorImpl};
 use crate::{DType, Device, Result, Tensor};
 use parking_lot::Mutex;
 use rushlight_base::Dims;
@@ -62,7 +62,10 @@ pub struct Node {
 pub(super) struct NodeState {
     /// `None` once a backward pass has freed them.
     pub saved: Option<SavedValues>,
+    /// Those of the tensors that it made.
     pub hooks: Option<Box<Hooks>>,
+    /// Those that run before and after the node itself.
+    pub own_hooks: Option<Box<Hooks>>,
 }
 
 impl Edge {
@@ -103,7 +106,7 @@ impl Node {
             [only] => SmallVec::from_buf([Meta::of(only)]),
             _ => outputs.iter().map(|output| Meta::of(output)).collect(),
         };
-        let state = Mutex::new(NodeState { saved: Some(saved), hooks: None });
+        let state = Mutex::new(NodeState { saved: Some(saved), hooks: None, own_hooks: None });
         Arc::new(Node {
             sequence: NEXT.fetch_add(1, Relaxed),
             name,
@@ -124,6 +127,21 @@ impl Node {
     /// For each input, the node and output that its gradient goes to.
     pub fn next(&self) -> impl Iterator<Item = Option<(Arc<Node>, usize)>> {
         self.inputs.iter().map(|edge| edge.as_ref().map(|edge| (edge.node.clone(), edge.output)))
+    }
+
+    /// Nodes are numbered in the order in which they are made.
+    pub fn number(&self) -> u64 {
+        self.sequence
+    }
+
+    /// The leaf whose gradient it accumulates.
+    pub fn leaf(&self) -> Option<Handle> {
+        if let Action::Accumulate(leaf) = &self.action { leaf.upgrade().map(Handle) } else { None }
+    }
+
+    /// The user's function, if it is one.
+    pub fn custom(&self) -> Option<&dyn Custom> {
+        if let Action::Custom(custom) = &self.action { Some(&**custom) } else { None }
     }
 
     /// Visits this node and all that it leads to, except those in `seen`.

@@ -81,7 +81,7 @@ impl Pending {
 
 /// Undoes broadcasting and type promotion, so that no derivative has to.
 #[inline]
-fn fitted(grad: Tensor, meta: &Meta) -> Result<Tensor> {
+pub(super) fn fitted(grad: Tensor, meta: &Meta) -> Result<Tensor> {
     if meta.fits(&grad) {
         return Ok(grad);
     }

@@ -16,7 +16,7 @@ use std::sync::atomic::Ordering::Relaxed;
 #[derive(Clone)]
 pub(crate) struct ViewLink {
     /// Never a view itself.
-    base: Handle,
+    pub base: Handle,
     /// The storage's version when the view's edge was made.
     version: u64,
     /// False if the view's history does not follow from the base's: it came from `no_grad` or a custom function.
@@ -62,7 +62,7 @@ impl Tensor {
 
     pub(super) fn forget_base(&self) {
         self.identity.is_view.store(false, Relaxed);
-        let link = self.identity.state.lock().history.view.take();
+        let link = self.identity.state.lock().history.take_view();
         drop(link);
     }
 

@@ -5,18 +5,18 @@ use super::{Graph, Port, Step};
 use crate::ops::copy::MemoryFormat;
 use crate::promotion::with_default_dtype;
 use crate::registry::{Extras, Value, autocast, mismatch};
-use crate::{DType, Device, Error, ErrorKind, Result, Tensor, no_grad};
+use crate::{Device, Error, ErrorKind, Result, Tensor, no_grad};
 use smallvec::SmallVec;
 
 /// Is shown each step's number, and the tensors that the step made or changed.
 pub type Observer<'a> = &'a mut dyn FnMut(usize, &[Tensor]) -> Result<()>;
 
 /// Puts the caller's autocast setting back when dropped.
-struct CallersAutocast(Device, Option<DType>);
+struct CallersAutocast(Device, autocast::Setting);
 
 impl Drop for CallersAutocast {
     fn drop(&mut self) {
-        autocast::set(self.0, self.1);
+        autocast::swap(self.0, self.1);
     }
 }
 
@@ -36,7 +36,7 @@ impl Graph {
             slots.push(Slot::Tensor(own.to_device(device)?.into()));
         }
         let is_weight = |tensor: &Tensor| weights.iter().any(|weight| weight.shares_storage(tensor));
-        let _restore = CallersAutocast(device, autocast::get(device));
+        let _restore = CallersAutocast(device, autocast::setting(device));
         with_default_dtype(self.default_dtype, || {
             for (number, step) in self.steps.iter().enumerate() {
                 let (first_result, changed) = (slots.len(), step.changed_values());

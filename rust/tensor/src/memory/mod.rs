@@ -23,3 +23,15 @@ pub(crate) fn storage_counter(device: Device) -> &'static AtomicUsize {
 pub fn live_storages(device: Device) -> usize {
     storage_counter(device).load(Relaxed)
 }
+
+/// Checks that `count` small objects of `bytes` each can be made. Running out while making them would abort the process.
+#[inline]
+pub fn ensure_room(count: usize, bytes: usize) -> crate::Result<()> {
+    const WORTH_CHECKING: usize = 1 << 20;
+    let (total, mut probe) = (count.saturating_mul(bytes), Vec::<u8>::new());
+    if total >= WORTH_CHECKING {
+        ensure!(probe.try_reserve_exact(total).is_ok(), OutOfMemory, "there is no memory for {count} separate results");
+        std::hint::black_box(&probe);
+    }
+    Ok(())
+}

@@ -279,6 +279,9 @@ impl Tensor {
         let room = (self.strided_storage()?.bytes() / self.dtype().size()).saturating_sub(offset);
         let resized = if wanted <= room {
             self.with_layout(Layout { offset, ..layout })?
+        } else if self.is_resizable() && !self.is_only_user_of_storage() {
+            self.resize_storage(offset.saturating_add(wanted).saturating_mul(self.dtype().size()))?;
+            self.with_layout(Layout { offset, ..layout })?
         } else {
             let larger = Tensor::allocate(layout, self.dtype(), self.device())?;
             let flat = |tensor: &Tensor, offset| {

@@ -11,6 +11,8 @@ operations! {
     /// The same memory with another shape, in which one size may be -1, or read as another dtype.
     [METHOD | VIEW] view(input: &Tensor, size: Sizes) => input.view(size.0);
     [METHOD | VIEW | NO_DERIVATIVE] view(input: &Tensor, dtype: DType) => input.reinterpret(dtype);
+    /// A view of everything.
+    [INTERNAL | VIEW | SPARSE] alias(input: &Tensor) => input.alias();
     /// The same memory with the shape of `other`.
     [METHOD | VIEW | ANY_DEVICE] view_as(input: &Tensor, other: &Tensor) => input.view(&signed(other.shape()));
     /// The same elements with another shape, in which one size may be -1. It is a view if strides allow, else a copy.
@@ -96,6 +98,9 @@ impl Tensor {
     /// A view of everything, with an identity of its own.
     #[doc(hidden)]
     pub fn alias(&self) -> Result<Tensor> {
+        if self.is_sparse() {
+            return Call::begin(&[self]).finish("AliasBackward0", self.detach(), |b| grads![b; b.grad_at(0)]);
+        }
         self.derive_view("AliasBackward0", self.layout().clone(), |grad, _| Ok(grad))
     }
 

@@ -55,6 +55,9 @@ fn placed(grad: &Tensor, shape: &[usize], part: impl FnOnce(&Tensor) -> Result<T
 fn repeated(size: usize, count: usize) -> Result<Vec<usize>> {
     const MOST_PARTS: usize = 1 << 24;
     ensure!(count <= MOST_PARTS, Runtime, "a tensor can be cut into at most {MOST_PARTS} parts, not {count}");
+    // A part's tensor, its place in the node, and its Python object.
+    const BYTES_PER_PART: usize = 768;
+    crate::memory::ensure_room(count, BYTES_PER_PART)?;
     Ok(vec![size; count])
 }
 
