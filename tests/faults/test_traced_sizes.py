@@ -130,6 +130,7 @@ CASES = [
     "rl.meshgrid(vector(x), x[0, 0, :, 0], indexing='xy')",
     "rl.repeat_interleave(vector(x), classes(x)[0, 0]), x.repeat_interleave(2, 0)",
     "rl.bucketize(x, vector(x).sort()[0]), rl.diagflat(vector(x)), rl.kron(matrix(x), rows(x))",
+    "rl.cdist(steps(x), steps(x.mT) + 1), rl.cdist(steps(x), rl.eye(4)), rl.cdist(steps(x), steps(x), 1)",
     "rl.quantile(x, 0.3, 3), rl.histc(x, 4, 0, 1)",
     "rl.sym_max(x.shape[2], x.shape[3]) * x / rl.sym_min(x.shape[2] / 7, 1)",
     "TF.normalize(TF.center_crop(TF.resize(x, 9), 7), [0.5] * 4, [2] * 4), TF.resize(x, 9, max_size=11)",
@@ -187,13 +188,13 @@ LAYERS = {
 # These write to their argument, draw random numbers, leave memory unset, are sparse, or need arguments from CASES.
 SKIPPED = (
     r".*_|.*(rand|bernoulli|multinomial|gumbel|empty|Tensor|Lazy|Parameter|Buffer|sparse).*|normal|poisson|.*dropout.*"
-    r"|bucketize|searchsorted|tensor_split|diagflat|kron"
+    r"|bucketize|searchsorted|tensor_split|diagflat|kron|cdist"
 )
 # These give no tensor, are only bases, or are reached through others.
 SKIPPED += r"|is_.*|.info|allclose|equal|frombuffer|get_device|.*Error|Module.*|Container|.*Base|multi_head.*|polygamma"
 SKIPPED += r"|solve_triangular"
 # The number of their steps follows a size or the values.
-LOOPS = r"(inverse|inv|det|logdet|slogdet|solve|cdist|ctc_loss|CTCLoss)"
+LOOPS = r"(inverse|inv|det|logdet|slogdet|solve|ctc_loss|CTCLoss)"
 
 
 def leaves(result):

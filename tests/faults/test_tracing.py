@@ -100,6 +100,11 @@ def test_nearest_breaks_ties_as_pytorch_does(mode, dtype, lead):
             assert numpy.array_equal(F.interpolate(rl.tensor(x), mode=mode, **setting), wanted), (size, setting)
 
 
+def test_check_inputs_run_in_the_grad_mode_of_the_trace():
+    traced = jit.trace(lambda x: x + rl.is_grad_enabled(), rl.ones(1), check_inputs=[rl.ones(2)])
+    assert traced(rl.ones(1)).item() == 2
+
+
 def test_a_model_may_ask_for_the_tracing_state():
     def function(x):
         return x + 1 if rl._C._get_tracing_state() else x

@@ -8,6 +8,7 @@ from rushlight._C import Tensor
 from ._common import Dims, as_tuple, is_recorded, require_float, require_same_dtype, widened, wrap_dim, wrap_dims
 from ._define import operation
 from ._derivatives import in_blocks, with_derivatives
+from ._sizes import is_symbol, needs_empty_case, one_if_positive, sym_max
 from .shapes import broadcast_shapes, movedim
 
 _COMPUTE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
@@ -172,9 +173,17 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     require_same_dtype(x1, x2)
     left, right = widened(x1), widened(x2)
     batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    many = compute_mode.endswith("if_necessary") and max(left.shape[-2], right.shape[-2]) > 25
-    if not left.shape[-1] or (p == 2 and (many or compute_mode == "use_mm_for_euclid_dist")):
+    if needs_empty_case(left.shape[-1]) or (p == 2 and compute_mode == "use_mm_for_euclid_dist"):
         return _by_product(left, right).to(x1.dtype)
+    if p == 2 and compute_mode.endswith("if_necessary"):
+        many = one_if_positive(sym_max(left.shape[-2], right.shape[-2]) - 25)
+        if is_symbol(many):
+            # A trace holds both methods, and gives all the rows to one of them.
+            cut = many * left.shape[-2]
+            parts = _by_product(left[..., :cut, :], right), cdist(left[..., cut:, :], right, p, _COMPUTE_MODES[2])
+            return _C.cat(parts, -2).to(x1.dtype)
+        if many:
+            return _by_product(left, right).to(x1.dtype)
 
     def formula(rows: Tensor, others: Tensor) -> Tensor:
         return distances(rows.unsqueeze(-2) - others.unsqueeze(-3), p)

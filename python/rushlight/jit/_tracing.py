@@ -186,6 +186,7 @@ def trace(
         model, results = record(func, _as_arguments(example_inputs), example_kwarg_inputs or {})
         if not check_trace or model._trace.notes["random"]:
             return model
+        grad_was_enabled = _C.is_grad_enabled()
         with rl.no_grad():
             _compare(model._run(_copies(model._trace.examples or ())), results, check_tolerance, "the example")
             for place, other in enumerate(check_inputs or ()):
@@ -195,7 +196,8 @@ def trace(
                 wanted: dict[str, Any] = {}
                 state = model._state()
                 before = _copies(state)
-                _trees.flatten(func(*args, **kwargs), "output", wanted)
+                with rl.set_grad_enabled(grad_was_enabled):  # a layer may work otherwise without gradients
+                    _trees.flatten(func(*args, **kwargs), "output", wanted)
                 traced: dict[str, Any] = {}
                 _trees.flatten(_trees.build(model._trace.notes["outputs"], iter(found)), "output", traced)
                 _compare(list(traced.values()), list(wanted.values()), check_tolerance, f"check_inputs[{place}]")

@@ -216,6 +216,8 @@ class TransformerEncoder(_Stack):
             return None
         if _C.is_grad_enabled() and any(tensor.requires_grad for tensor in (src, *layer.parameters())):
             return None
+        if _C.recorder() is not None and rl.onnx.is_in_onnx_export():  # PyTorch's export zeroes nothing either
+            return None
         padded = padding != 0
         # One gap inside a sequence turns it off for the batch. A tensor decides, so that no GPU is waited for.
         return padded & ~(padded[:, :-1] & ~padded[:, 1:]).any() if self.mask_check else padded
