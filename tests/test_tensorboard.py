@@ -1,22 +1,8 @@
 """`SummaryWriter`, by the events that it leaves."""
 
-import struct
-
-import pytest
-
 import rushlight as rl
+from event_files import events
 from rushlight.utils.tensorboard import SummaryWriter
-
-Event = pytest.importorskip("tensorboardX.proto.event_pb2").Event
-
-
-def events(folder):
-    for path in sorted(folder.rglob("events.*")):
-        data = path.read_bytes()
-        while data:
-            (length,) = struct.unpack("<Q", data[:8])
-            yield Event.FromString(data[12 : 12 + length])
-            data = data[16 + length :]
 
 
 def test_tensors_are_written(tmp_path):
@@ -51,6 +37,16 @@ def test_a_graph_is_written_and_the_model_is_left_as_it_was(tmp_path):
     nodes = {node.op: node for node in graph.node}
     assert nodes["linear"].name.startswith("Sequential/0/") and "Sequential/0/weight" in nodes["linear"].input
     assert nodes["output"].input == [nodes["relu"].name]
+
+
+def test_an_onnx_files_graph_is_written(tmp_path):
+    from tensorboardX.proto.graph_pb2 import GraphDef
+
+    rl.onnx.export(rl.nn.ReLU(), rl.ones(2), tmp_path / "model.onnx", input_names=["x"])
+    with SummaryWriter(tmp_path) as writer:
+        writer.add_onnx_graph(tmp_path / "model.onnx")
+    (graph,) = [GraphDef.FromString(event.graph_def) for event in events(tmp_path) if event.graph_def]
+    assert [node.input for node in graph.node if node.op == "Relu"] == [["x"]]
 
 
 def test_pytorch_is_not_imported(run_python):

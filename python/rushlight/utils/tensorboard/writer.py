@@ -1,74 +1,30 @@
 """`SummaryWriter`."""
 
-import json
-import multiprocessing
 import os
-import re
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import wraps
-from importlib import import_module
-from typing import Any
+import socket
+import time
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, repeat, takewhile
+from operator import mul
+from typing import Any, Self
 
-import rushlight as rl
-from rushlight._C import Tensor
+from rushlight.utils.tensorboard import _arrays, _embedding, _graph, summary
+from rushlight.utils.tensorboard._events import FileWriter
+from rushlight.utils.tensorboard._protos import Event
 
-__all__ = ["SummaryWriter"]
+__all__ = ["FileWriter", "SummaryWriter"]
 
-
-def _import_library() -> Any:
-    """tensorboardX would import an installed PyTorch for the sake of one annotation, which takes seconds."""
-    hides_torch = "torch" not in sys.modules
-    if hides_torch:
-        sys.modules["torch"] = None  # type: ignore[assignment]
-    try:
-        return import_module("tensorboardX")
-    except ImportError as error:
-        advice = 'run pip install ".[tensorboard]" in a checkout of rushlight'
-        raise ImportError(f"utils.tensorboard needs tensorboardX: {advice}") from error
-    finally:
-        if hides_torch:
-            del sys.modules["torch"]
+_Time = float | None
+# TensorFlow's edges for a histogram, on the positive side.
+_EDGES = list(takewhile(lambda edge: edge < 1e20, accumulate(repeat(1.1), mul, initial=1e-12)))
 
 
-_Base: Any = _import_library().SummaryWriter
+class SummaryWriter:
+    """Writes scalars, images and more to event files in `log_dir`, which by default is a new folder in `runs/`.
 
-
-def _plain(value: Any) -> Any:
-    """The value with an array for each tensor in it, and a number for one without dimensions."""
-    if isinstance(value, Tensor):
-        if value.dim() == 0:
-            return value.item()
-        value = value.detach().cpu()
-        return (value.float() if value.dtype in (rl.float16, rl.bfloat16) else value).numpy()
-    if type(value) in (list, tuple):
-        return type(value)(map(_plain, value))
-    return {key: _plain(each) for key, each in value.items()} if isinstance(value, dict) else value
-
-
-@contextmanager
-def _leaving_the_start_method_open() -> Iterator[None]:
-    """Each new file's queue settles it, and the script's own `set_start_method` would then fail."""
-    was_open = multiprocessing.get_start_method(allow_none=True) is None
-    try:
-        yield
-    finally:
-        if was_open:
-            multiprocessing.set_start_method(None, force=True)
-
-
-def _taking_tensors(method: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(method)
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        with _leaving_the_start_method_open():
-            return method(self, *_plain(args), **_plain(kwargs))
-
-    return call
-
-
-class SummaryWriter(_Base):
-    """Writes scalars, images and more to event files in `log_dir`, which by default is a new folder in `runs/`."""
+    Each event is in its file when the call returns, so `max_queue` and `flush_secs` change nothing. With `purge_step`,
+    TensorBoard hides what earlier runs in the folder logged from that step on.
+    """
 
     def __init__(
         self,
@@ -79,12 +35,30 @@ class SummaryWriter(_Base):
         flush_secs: int = 120,
         filename_suffix: str = "",
     ) -> None:
-        super().__init__(log_dir and os.fspath(log_dir), comment, purge_step, max_queue, flush_secs, filename_suffix)
-        self.log_dir: str = self.logdir
+        log_dir = log_dir or os.path.join("runs", f"{time.strftime('%b%d_%H-%M-%S')}_{socket.gethostname()}{comment}")
+        self.log_dir, self.purge_step, self.filename_suffix = os.fspath(log_dir), purge_step, filename_suffix
+        self.max_queue, self.flush_secs = max_queue, flush_secs
+        self.default_bins = [*(-edge for edge in reversed(_EDGES)), 0, *_EDGES]
+        self.file_writer: FileWriter | None = None
+        self.all_writers: dict[str, FileWriter] | None = None
+        self._get_file_writer()
 
-    @_leaving_the_start_method_open()
-    def _get_file_writer(self) -> Any:
-        return super()._get_file_writer()
+    def _writer_in(self, folder: str) -> FileWriter:
+        self.all_writers = self.all_writers or {}
+        if folder not in self.all_writers:
+            self.all_writers[folder] = FileWriter(folder, filename_suffix=self.filename_suffix)
+        return self.all_writers[folder]
+
+    def _get_file_writer(self) -> FileWriter:
+        if self.file_writer is None:
+            self.file_writer = self._writer_in(self.log_dir)
+            if self.purge_step is not None:
+                self.file_writer.add_event(Event(session_log={"status": "START"}), self.purge_step)
+                self.purge_step = None
+        return self.file_writer
+
+    def _add(self, message: Any, step: Any = None, walltime: _Time = None) -> None:
+        self._get_file_writer().add_summary(message, step, walltime)
 
     def get_logdir(self) -> str:
         """The folder of the event files."""
@@ -95,89 +69,215 @@ class SummaryWriter(_Base):
         tag: str,
         scalar_value: Any,
         global_step: Any = None,
-        walltime: float | None = None,
+        walltime: _Time = None,
         new_style: bool = False,
         double_precision: bool = False,
     ) -> None:
-        """Add a point to a curve. It is stored as float32, whatever `new_style` and `double_precision` say."""
-        super().add_scalar(tag, _plain(scalar_value), _plain(global_step), walltime)
+        """Add a point to a curve. It is stored as float32, unless both `new_style` and `double_precision` are set."""
+        self._add(summary.scalar(tag, scalar_value, None, new_style, double_precision), global_step, walltime)
 
-    def add_images(
+    def add_scalars(
+        self, main_tag: str, tag_scalar_dict: Mapping[str, Any], global_step: Any = None, walltime: _Time = None
+    ) -> None:
+        """Add a point to each of several curves in one chart. Each curve is a run, with a folder of its own."""
+        walltime = time.time() if walltime is None else walltime
+        for tag, value in tag_scalar_dict.items():
+            folder = f"{self._get_file_writer().get_logdir()}/{main_tag.replace('/', '_')}_{tag}"
+            self._writer_in(folder).add_summary(summary.scalar(main_tag, value), global_step, walltime)
+
+    def add_tensor(self, tag: str, tensor: Any, global_step: Any = None, walltime: _Time = None) -> None:
+        """Add a whole tensor."""
+        self._add(summary.tensor_proto(tag, tensor), global_step, walltime)
+
+    def add_text(self, tag: str, text_string: str, global_step: Any = None, walltime: _Time = None) -> None:
+        """Add Markdown text."""
+        self._add(summary.text(tag, text_string), global_step, walltime)
+
+    def add_histogram(
         self,
         tag: str,
-        img_tensor: Any,
+        values: Any,
         global_step: Any = None,
-        walltime: float | None = None,
-        dataformats: str = "NCHW",
+        bins: Any = "tensorflow",
+        walltime: _Time = None,
+        max_bins: int | None = None,
+    ) -> None:
+        """Add a histogram. `bins` is as for `numpy.histogram`, and by default each is a tenth wider than the last."""
+        bins = self.default_bins if isinstance(bins, str) and bins == "tensorflow" else bins
+        self._add(summary.histogram(tag, values, bins, max_bins), global_step, walltime)
+
+    def add_histogram_raw(
+        self,
+        tag: str,
+        min: Any,
+        max: Any,
+        num: Any,
+        sum: Any,
+        sum_squares: Any,
+        bucket_limits: Any,
+        bucket_counts: Any,
+        global_step: Any = None,
+        walltime: _Time = None,
+    ) -> None:
+        """Add a histogram that is already counted. Each bucket has its upper limit."""
+        message = summary.histogram_raw(tag, min, max, num, sum, sum_squares, bucket_limits, bucket_counts)
+        self._add(message, global_step, walltime)
+
+    def add_image(
+        self, tag: str, img_tensor: Any, global_step: Any = None, walltime: _Time = None, dataformats: str = "CHW"
+    ) -> None:
+        """Add an image. Anything but uint8 runs from 0 to 1, and is clipped to that."""
+        self._add(summary.image(tag, img_tensor, dataformats=dataformats), global_step, walltime)
+
+    def add_images(
+        self, tag: str, img_tensor: Any, global_step: Any = None, walltime: _Time = None, dataformats: str = "NCHW"
     ) -> None:
         """Add a batch or a list of images, as one grid."""
         if isinstance(img_tensor, list | tuple):
-            img_tensor = rl.stack([rl.as_tensor(image) for image in img_tensor])
             dataformats = "N" + dataformats.upper().removeprefix("N")
-        super().add_images(tag, _plain(img_tensor), _plain(global_step), walltime, dataformats)
+        self._add(summary.image(tag, img_tensor, dataformats=dataformats), global_step, walltime)
 
-    @_leaving_the_start_method_open()
+    def add_image_with_boxes(
+        self,
+        tag: str,
+        img_tensor: Any,
+        box_tensor: Any,
+        global_step: Any = None,
+        walltime: _Time = None,
+        rescale: float = 1,
+        dataformats: str = "CHW",
+        labels: Sequence[str] | str | None = None,
+    ) -> None:
+        """Add an image with a frame for each row `(left, top, right, bottom)`, and its label."""
+        self._add(summary.image_boxes(tag, img_tensor, box_tensor, rescale, dataformats, labels), global_step, walltime)
+
+    def add_figure(
+        self, tag: str, figure: Any, global_step: Any = None, close: bool = True, walltime: _Time = None
+    ) -> None:
+        """Add a Matplotlib figure, or a list of them, as an image."""
+        pictures = [_arrays.drawn(one, close) for one in (figure if isinstance(figure, list) else [figure])]
+        self._add(summary.image(tag, pictures, dataformats="NHWC"), global_step, walltime)
+
+    def add_video(
+        self, tag: str, vid_tensor: Any, global_step: Any = None, fps: float = 4, walltime: _Time = None
+    ) -> None:
+        """Add clips of shape `[N, T, C, H, W]`, as one animated GIF."""
+        self._add(summary.video(tag, vid_tensor, fps), global_step, walltime)
+
+    def add_audio(
+        self, tag: str, snd_tensor: Any, global_step: Any = None, sample_rate: int = 44100, walltime: _Time = None
+    ) -> None:
+        """Add one channel of sound, from -1 to 1."""
+        self._add(summary.audio(tag, snd_tensor, sample_rate), global_step, walltime)
+
+    def add_pr_curve(
+        self,
+        tag: str,
+        labels: Any,
+        predictions: Any,
+        global_step: Any = None,
+        num_thresholds: int = 127,
+        weights: Any = None,
+        walltime: _Time = None,
+    ) -> None:
+        """Add a precision-recall curve, for labels of 0 or 1 and predictions from 0 to 1."""
+        self._add(summary.pr_curve(tag, labels, predictions, num_thresholds, weights), global_step, walltime)
+
+    def add_pr_curve_raw(
+        self,
+        tag: str,
+        true_positive_counts: Any,
+        false_positive_counts: Any,
+        true_negative_counts: Any,
+        false_negative_counts: Any,
+        precision: Any,
+        recall: Any,
+        global_step: Any = None,
+        num_thresholds: int = 127,
+        weights: Any = None,
+        walltime: _Time = None,
+    ) -> None:
+        """Add a precision-recall curve that is already counted."""
+        counts = true_positive_counts, false_positive_counts, true_negative_counts, false_negative_counts
+        self._add(summary.pr_curve_raw(tag, *counts, precision, recall, num_thresholds), global_step, walltime)
+
+    def add_mesh(
+        self,
+        tag: str,
+        vertices: Any,
+        colors: Any = None,
+        faces: Any = None,
+        config_dict: Mapping[str, Any] | None = None,
+        global_step: Any = None,
+        walltime: _Time = None,
+    ) -> None:
+        """Add points in space, perhaps with colours and triangles, each of shape `[B, N, 3]`."""
+        self._add(summary.mesh(tag, vertices, colors, faces, config_dict), global_step, walltime)
+
+    def add_custom_scalars(self, layout: Mapping[str, Mapping[str, Sequence[Any]]]) -> None:
+        """Lay out charts of several scalars: `{category: {title: ["Multiline" or "Margin", tags]}}`."""
+        self._add(summary.custom_scalars(layout))
+
+    def add_custom_scalars_multilinechart(
+        self, tags: Sequence[str], category: str = "default", title: str = "untitled"
+    ) -> None:
+        """Lay out one chart with a curve for each tag."""
+        self.add_custom_scalars({category: {title: ["Multiline", tags]}})
+
+    def add_custom_scalars_marginchart(
+        self, tags: Sequence[str], category: str = "default", title: str = "untitled"
+    ) -> None:
+        """Lay out one chart from the tags of a value, its lower bound and its upper bound."""
+        self.add_custom_scalars({category: {title: ["Margin", tags]}})
+
     def add_hparams(
         self,
-        hparam_dict: dict[str, Any],
-        metric_dict: dict[str, Any],
-        hparam_domain_discrete: object = None,
+        hparam_dict: Mapping[str, Any],
+        metric_dict: Mapping[str, Any],
+        hparam_domain_discrete: Mapping[str, Sequence[Any]] | None = None,
         run_name: str | None = None,
         global_step: Any = None,
     ) -> None:
-        """Add a run's settings with its results. `hparam_domain_discrete` is not stored."""
-        settings = {name: value for name, value in hparam_dict.items() if value is not None}
-        super().add_hparams(_plain(settings), _plain(metric_dict), run_name, _plain(global_step))
+        """Add a run's settings with its results, in the folder `run_name`, which by default is the time."""
+        settings = summary.hparams(hparam_dict, metric_dict, hparam_domain_discrete)
+        results = [summary.scalar(name, value) for name, value in metric_dict.items()]
+        with SummaryWriter(os.path.join(self.log_dir, run_name or str(time.time()))) as run:
+            for message in *settings, *results:
+                run._add(message, global_step)
+
+    def add_embedding(
+        self,
+        mat: Any,
+        metadata: Any = None,
+        label_img: Any = None,
+        global_step: Any = None,
+        tag: str = "default",
+        metadata_header: Sequence[str] | None = None,
+    ) -> None:
+        """Add a point for each row of `mat` to the projector, perhaps with a label and an image for each."""
+        _embedding.write(self.log_dir, mat, metadata, label_img, global_step, tag, metadata_header)
 
     def add_graph(
-        self, model: rl.nn.Module, input_to_model: Any = None, verbose: bool = False, use_strict_trace: bool = True
+        self, model: Any, input_to_model: Any = None, verbose: bool = False, use_strict_trace: bool = True
     ) -> None:
         """Add the operations that the model runs on this input in eval mode, grouped by layer."""
-        modes = [(module, module.training) for module in model.modules()]
-        try:
-            inputs = tuple(input_to_model) if isinstance(input_to_model, list) else input_to_model
-            traced = rl.jit.trace(model.eval(), inputs, check_trace=False)
-        finally:
-            for module, mode in modes:
-                module.training = mode
-        graph = _graph_message(json.loads(traced._trace.native.source), type(model).__name__)
-        event = import_module("tensorboardX.proto.event_pb2").Event(graph_def=graph.SerializeToString())
-        self._get_file_writer().add_event(event)
+        self._get_file_writer().add_event(Event(graph_def=_graph.of_model(model, input_to_model).SerializeToString()))
 
-    add_audio = _taking_tensors(_Base.add_audio)
-    add_embedding = _taking_tensors(_Base.add_embedding)
-    add_histogram = _taking_tensors(_Base.add_histogram)
-    add_histogram_raw = _taking_tensors(_Base.add_histogram_raw)
-    add_image = _taking_tensors(_Base.add_image)
-    add_image_with_boxes = _taking_tensors(_Base.add_image_with_boxes)
-    add_mesh = _taking_tensors(_Base.add_mesh)
-    add_pr_curve = _taking_tensors(_Base.add_pr_curve)
-    add_pr_curve_raw = _taking_tensors(_Base.add_pr_curve_raw)
-    add_scalars = _taking_tensors(_Base.add_scalars)
-    add_text = _taking_tensors(_Base.add_text)
-    add_video = _taking_tensors(_Base.add_video)
+    def add_onnx_graph(self, prototxt: str | os.PathLike[str]) -> None:
+        """Add the graph in an ONNX file."""
+        self._get_file_writer().add_event(Event(graph_def=_graph.of_onnx_file(prototxt).SerializeToString()))
 
+    def flush(self) -> None:
+        """Has nothing to do, since each event is written at once."""
 
-def _graph_message(trace: dict[str, Any], root: str) -> Any:
-    """A traced model's graph as TensorBoard draws it, where slashes in a name make boxes."""
-    graph = import_module("tensorboardX.proto.graph_pb2").GraphDef()
-    makers: list[str] = []  # the node that makes each value
+    def close(self) -> None:
+        """Close the files. Anything added later goes to new ones."""
+        writers, self.all_writers, self.file_writer = self.all_writers or {}, None, None
+        for writer in writers.values():
+            writer.close()
 
-    def add(name: str, op: str, arguments: object, shapes: list[list[int] | None]) -> None:
-        sources = [makers[int(number)] for number in re.findall(r'"%(\d+)"', json.dumps(arguments))]
-        node = graph.node.add(name=name, op=op, input=sources)
-        for shape in shapes:
-            node.attr["_output_shapes"].list.shape.add(dim=[{"size": size} for size in shape or ()])
-        makers.extend([name] * len(shapes))
+    def __enter__(self) -> Self:
+        return self
 
-    for port in trace["inputs"]:
-        add(f"input/{port['name']}", "input", None, [port["shape"]])
-    for weight in trace["weights"]:
-        add(f"{root}/{weight['name'].replace('.', '/')}", "weight", None, [weight["shape"]])
-    for number, step in enumerate(trace["steps"]):
-        layer = step["line"].partition(" in layer ")[2]
-        name = "/".join(filter(None, [root, *layer.split("."), f"{step['op']}_{number}"]))
-        add(name, step["op"], step["args"], [result and result[1] for result in step["results"]])
-    for port in trace["outputs"]:
-        add(f"output/{port['name']}", "output", port["value"], [])
-    return graph
+    def __exit__(self, *exception: object) -> None:
+        self.close()
