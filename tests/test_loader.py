@@ -125,7 +125,7 @@ def test_persistent_workers_last_as_long_as_their_loader():
     loader = loader_of(8, lambda index: (index, os.getpid()), batch_size=None, persistent_workers=True)
     first, abandoned = list(loader), iter(loader)
     next(abandoned)
-    assert list(loader) == first and list(abandoned) == []
+    assert list(loader) == first and list(abandoned) == first[1:]
     assert all(is_running(pid) for _, pid in first)
     loader.prefetch_factor = 3
     later = list(loader)

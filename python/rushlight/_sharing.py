@@ -112,6 +112,10 @@ def _received_tensor(
     return Tensor._make_subclass(cls, storage.as_strided(*layout), requires_grad)
 
 
+class CopyingPickler(ForkingPickler):
+    """For a child that needs only a copy of what cannot be shared."""
+
+
 def _reduce(tensor: Tensor) -> Any:
     if tensor.is_sparse or not tensor.is_cpu or tensor.numel() == 0:
         return NotImplemented
@@ -136,6 +140,11 @@ _earlier_override = getattr(ForkingPickler, "reducer_override", None)
 def _reducer_override(pickler: ForkingPickler, value: object) -> Any:
     """`ForkingPickler.register` goes by exact type, and would have a subclass of `Parameter` copied in silence."""
     if isinstance(value, Tensor):
+        if value.is_cuda and get_spawning_popen() is not None and not isinstance(pickler, CopyingPickler):
+            raise NotImplementedError(
+                "a CUDA tensor cannot be shared with a child process, whose changes to a copy would be lost:"
+                " pass it on the CPU, and move it in the child"
+            )
         return _reduce(value)
     return NotImplemented if _earlier_override is None else _earlier_override(pickler, value)
 

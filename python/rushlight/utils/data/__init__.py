@@ -3,7 +3,7 @@
 from rushlight import _missing
 from rushlight.utils.data import dataloader, dataset, distributed, sampler
 from rushlight.utils.data._utils.collate import default_collate, default_convert
-from rushlight.utils.data._worker import get_worker_info
+from rushlight.utils.data._utils.worker import get_worker_info
 from rushlight.utils.data.dataloader import DataLoader
 from rushlight.utils.data.dataset import (
     ChainDataset,

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rushlight.utils.data._utils.collate import default_collate
+from rushlight.utils.data._utils.collate import default_collate, has_usual_rules
 from rushlight.utils.data._workers import Offer
-from rushlight.utils.data.dataset import IterableDataset, Subset
+from rushlight.utils.data.dataset import Subset
 
 
 @dataclass(frozen=True)
@@ -19,15 +19,12 @@ class Recipe:
     dataset: Any
     collate: Callable[[Any], Any]
     batched: bool
-    batch_size: int | None
+    is_stream: bool
     drop_last: bool
 
-    @property
-    def is_stream(self) -> bool:
-        return isinstance(self.dataset, IterableDataset)
-
     def offer(self, name: str) -> Offer | None:
-        return Offer.find(self.dataset, name) if self.batched and self.collate is default_collate else None
+        is_usual = self.batched and self.collate is default_collate and has_usual_rules()
+        return Offer.find(self.dataset, name) if is_usual else None
 
 
 class Finished(BaseException):
@@ -65,7 +62,7 @@ class Fetcher:
     def fetch(self, indices: Any) -> Any:
         try:
             if self._is_stream:
-                return self._from_stream()
+                return self._from_stream(len(indices) if self._recipe.batched else 1)
             return self._batch(indices) if self._recipe.batched else self._recipe.collate(self._sample(indices))
         except StopIteration as error:
             raise RuntimeError("the dataset or collate_fn raised StopIteration, which would cut the epoch") from error
@@ -96,11 +93,10 @@ class Fetcher:
             return None  # The dataset may know what to do with such indices, or else has its own error.
         return self._offer.method(positions)
 
-    def _from_stream(self) -> Any:
+    def _from_stream(self, wanted: int) -> Any:
         self.start()
         assert self._stream is not None
         recipe, samples = self._recipe, []
-        wanted = recipe.batch_size or 1
         self._step = "reading sample {} of the stream", self._streamed
         for sample in self._stream:
             samples.append(sample)

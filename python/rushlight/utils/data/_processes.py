@@ -16,13 +16,13 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from rushlight._memory_files import MemoryFile
+from rushlight._sharing import CopyingPickler
 from rushlight.utils.data import _shelf
 from rushlight.utils.data._fetch import Recipe
-from rushlight.utils.data._worker import GRACE_SECONDS, Failure, NewEpoch, Worker
+from rushlight.utils.data._worker import GRACE_SECONDS, Failure, Worker
 
 # A worker learns of its loader's end when its line closes, so no forked child may keep a copy of the loader's side.
 _not_for_children: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -55,7 +55,7 @@ class _Launch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with open(self._shelf.fileno(), "wb", closefd=False) as file:
-            ForkingPickler(file, pickle.HIGHEST_PROTOCOL).dump(self._worker)
+            CopyingPickler(file, pickle.HIGHEST_PROTOCOL).dump(self._worker)
         return _unpack_launch, (self._shelf,)
 
 
@@ -68,7 +68,7 @@ def _unpack_launch(shelf: MemoryFile) -> _Launch:
 
 
 class Processes:
-    """`Workers` that are processes, except that a batch comes in a 1-tuple, since it may be `None`."""
+    """Worker processes, which an epoch uses through a `Lease`. A batch comes in a 1-tuple, since it may be `None`."""
 
     def __init__(self) -> None:
         self._processes: list[Any] = []
@@ -76,6 +76,8 @@ class Processes:
         self._shelves: list[MemoryFile] = []
         self._owed: list[int] = []
         self._depth = 0
+        self.leases: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.holders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def start(self, recipe: Recipe, count: int, depth: int, set_up: Callable[[int], None] | None, context: Any) -> None:
         self._depth = depth
@@ -106,6 +108,9 @@ class Processes:
             self._owed.append(0)
             _not_for_children.add(shelf)
 
+    def running(self) -> list[Any]:
+        return list(self._processes)
+
     def are(self, count: int, depth: int) -> bool:
         """Whether so many are running, each with room for so many batches."""
         return (len(self._processes), self._depth) == (count, depth)
@@ -113,23 +118,24 @@ class Processes:
     def owes(self, worker: int) -> bool:
         return self._owed[worker] > 0
 
-    def begin_epoch(self, seeds: list[int]) -> None:
-        for worker, seed in enumerate(seeds):
-            self._send(worker, NewEpoch(seed))
-
     def submit(self, worker: int, indices: Any) -> None:
-        self._send(worker, indices)
+        self.send(worker, indices)
         self._owed[worker] += 1
 
-    def _send(self, worker: int, message: Any) -> None:
+    def send(self, worker: int, message: Any) -> None:
         # A dead worker is reported when its batch is due.
         with suppress(ConnectionError):
-            self._lines[worker].send_bytes(pickle.dumps(message))
+            self._line(worker).send_bytes(pickle.dumps(message))
+
+    def _line(self, worker: int) -> Any:
+        if not self._processes:
+            raise WorkerLost("the DataLoader's workers were stopped during this epoch")
+        return self._lines[worker]
 
     def wait(self, worker: int, timeout: float) -> tuple[Any] | None:
         """The worker's next answer, unopened."""
         poller = select.poll()
-        poller.register(self._lines[worker], select.POLLIN)
+        poller.register(self._line(worker), select.POLLIN)
         if not poller.poll(timeout * 1000):
             for number, process in enumerate(self._processes):
                 if not process.is_alive():

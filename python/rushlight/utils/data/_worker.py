@@ -21,6 +21,8 @@ import numpy.random
 import rushlight as rl
 from rushlight.utils.data._fetch import Fetcher, Finished, Recipe
 from rushlight.utils.data._shelf import Shelf
+from rushlight.utils.data._utils import worker as identity
+from rushlight.utils.data._utils.worker import WorkerInfo
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -30,26 +32,11 @@ GRACE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class WorkerInfo:
-    """Which worker this is, its seed for this epoch, and its own copy of the dataset."""
+class Serve:
+    """The next tasks belong to the epoch with this seed. Only the epochs with the `live` seeds can come again."""
 
-    id: int
-    num_workers: int
     seed: int
-    dataset: Any
-
-
-_info: WorkerInfo | None = None
-
-
-def get_worker_info() -> WorkerInfo | None:
-    """In a loader's worker process, its `id`, `num_workers`, `seed` and `dataset`. Anywhere else, `None`."""
-    return _info
-
-
-@dataclass(frozen=True)
-class NewEpoch:
-    seed: int
+    live: frozenset[int]
 
 
 class _Verbatim(str):
@@ -101,6 +88,7 @@ class Worker:
         self._recipe, self._number, self._count, self._depth, self._set_up = recipe, number, count, depth, set_up
         self._generators = list(range(len(_GENERATORS)))
         self._broken: Failure | None = None
+        self._fetchers: dict[int, Fetcher] = {}
 
     def run(self, line: Connection, shelf_file: Any) -> None:
         # Ctrl-C is for the loader to act on, and a handler that saves a checkpoint is not for a worker to run.
@@ -118,17 +106,22 @@ class Worker:
         with suppress(ConnectionError):
             while (message := messages.get()) and not stopping.is_set():
                 task = pickle.loads(message)
-                if isinstance(task, NewEpoch):
-                    self._begin_epoch(task.seed)
-                    fetcher = Fetcher(self._recipe, stopping.is_set)
+                if isinstance(task, Serve):
+                    fetcher = self._turn_to(task, stopping.is_set)
                 elif fetcher is not None:
                     line.send(self._broken or self._answer(fetcher, task, shelf))
 
-    def _begin_epoch(self, seed: int) -> None:
-        global _info
-        _info = WorkerInfo(self._number, self._count, seed, self._recipe.dataset)
+    def _turn_to(self, epoch: Serve, stopping: Callable[[], bool]) -> Fetcher:
+        self._fetchers = {seed: fetcher for seed, fetcher in self._fetchers.items() if seed in epoch.live}
+        info = identity._worker_info = WorkerInfo(self._number, self._count, epoch.seed, self._recipe.dataset)
+        if epoch.seed not in self._fetchers:
+            self._begin_epoch(info)
+            self._fetchers[epoch.seed] = Fetcher(self._recipe, stopping)
+        return self._fetchers[epoch.seed]
+
+    def _begin_epoch(self, info: WorkerInfo) -> None:
         for generator in self._generators:
-            _GENERATORS[generator][0](_info)
+            _GENERATORS[generator][0](info)
         set_up, self._set_up = self._set_up, None
         if set_up is not None:
             before = [state() for _, state in _GENERATORS]

@@ -3,7 +3,7 @@
 A dataset may define two methods, which return `None` to decline:
 
 - `_native_batch(indices)` gives what `default_collate` would make of those samples.
-- `_native_workers(seeds, batch_size, drop_last)` gives `Workers` for one epoch, with one worker for each seed. Their
+- `_native_workers(seeds, drop_last)` gives `Workers` for one epoch, with one worker for each seed. Their
   batches must equal those of worker processes that start with `manual_seed(seed)`.
 """
 
@@ -22,7 +22,7 @@ class Workers(Protocol):
     """Numbered workers, each of which does its tasks in order."""
 
     def submit(self, worker: int, indices: Any) -> None:
-        """Adds a task, without waiting. For a stream, `indices` is `None`, and the task is its next batch."""
+        """Adds a task, without waiting. For a stream, `indices` has a `None` for each sample of its next batch."""
 
     def receive(self, worker: int, timeout: float) -> Any:
         """The result of the worker's oldest task, or `None` if it is not ready in time.

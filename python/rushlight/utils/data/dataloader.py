@@ -6,16 +6,18 @@ import multiprocessing
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import repeat
 from multiprocessing.context import BaseContext
 from typing import Any, Generic, TypeVar
 
 from rushlight._C import Generator
+from rushlight.utils.data import _utils
 from rushlight.utils.data._epoch import Epoch, InProcess, WithWorkers, close_with
 from rushlight.utils.data._fetch import Recipe
 from rushlight.utils.data._processes import Processes
 from rushlight.utils.data._utils.collate import default_collate, default_convert
-from rushlight.utils.data._worker import get_worker_info
+from rushlight.utils.data._utils.worker import get_worker_info
 from rushlight.utils.data.dataset import Dataset, IterableDataset
 from rushlight.utils.data.sampler import (
     BatchSampler,
@@ -32,7 +34,16 @@ _Sample = TypeVar("_Sample", covariant=True)
 
 # These were built into one another, so a later change would have no effect.
 _FIXED = frozenset({"batch_sampler", "batch_size", "dataset", "drop_last", "persistent_workers", "sampler"})
-_RUNNING_STATE = ("_kept", "_last_epoch", "_last_seed")
+_RUNNING_STATE = ("_kept", "_last_epoch", "_last_seed", "_own_iterator")
+
+# PyTorch's private names, which libraries import.
+_BaseDataLoaderIter, _SingleProcessDataLoaderIter, _MultiProcessingDataLoaderIter = Epoch, InProcess, WithWorkers
+_collate_fn_t = Callable[[list[_Sample]], Any]
+_worker_init_fn_t = Callable[[int], None]
+
+
+class _DatasetKind:
+    Map, Iterable = 0, 1
 
 
 class _Endless(Sampler[None]):
@@ -40,6 +51,17 @@ class _Endless(Sampler[None]):
 
     def __iter__(self) -> Iterator[None]:
         return repeat(None)
+
+
+_InfiniteConstantSampler = _Endless
+
+
+def _context(given: object) -> BaseContext | None:
+    if isinstance(given, str):
+        return multiprocessing.get_context(given)
+    if not isinstance(given, BaseContext | None):
+        raise TypeError(f"DataLoader: {given!r} is neither a start method nor a context")
+    return given
 
 
 def _refuse(reason: str, **given: object) -> None:
@@ -62,7 +84,8 @@ class DataLoader(Generic[_Sample]):
     _kept: tuple[int, Processes, Callable[[], None]] | None = None
     _last_epoch: weakref.ref[WithWorkers] | None = None
     _last_seed: int | None = None
-    _built = False
+    _own_iterator: Epoch | None = None
+    __initialized = False
 
     def __init__(
         self,
@@ -98,10 +121,6 @@ class DataLoader(Generic[_Sample]):
             )
         else:
             prefetch_factor = 2 if prefetch_factor is None else _positive("prefetch_factor", prefetch_factor)
-        if isinstance(multiprocessing_context, str):
-            multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
-        elif not isinstance(multiprocessing_context, BaseContext | None):
-            raise TypeError(f"DataLoader: {multiprocessing_context!r} is neither a start method nor a context")
 
         ordering = {"shuffle": shuffle, "sampler": sampler is not None}
         if isinstance(dataset, IterableDataset):
@@ -122,43 +141,82 @@ class DataLoader(Generic[_Sample]):
         self.dataset: Any = dataset
         self.batch_size, self.drop_last = batch_size, drop_last
         self.sampler, self.batch_sampler, self.generator = sampler, batch_sampler, generator
-        self.collate_fn = collate_fn or (default_convert if batch_sampler is None else default_collate)
+        self.collate_fn = collate_fn or (
+            _utils.collate.default_collate if self._auto_collation else _utils.collate.default_convert
+        )
         self.num_workers, self.prefetch_factor = num_workers, prefetch_factor
         self.timeout, self.in_order = timeout, in_order
         self.worker_init_fn, self.persistent_workers = worker_init_fn, persistent_workers
         self.multiprocessing_context = multiprocessing_context
         self.pin_memory, self.pin_memory_device = pin_memory, pin_memory_device
-        self._built = True
+        self.__initialized = True
 
     def __setattr__(self, name: str, value: object) -> None:
-        if self._built and name in _FIXED:
+        if self.__initialized and name in _FIXED:
             raise ValueError(f"the {name} of a DataLoader cannot be changed: make a new loader")
-        super().__setattr__(name, value)
+        super().__setattr__(name, _context(value) if name == "multiprocessing_context" else value)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _RUNNING_STATE}
 
     def __iter__(self) -> Epoch:
-        recipe = Recipe(self.dataset, self.collate_fn, self.batch_sampler is not None, self.batch_size, self.drop_last)
-        return WithWorkers(self, recipe) if self.num_workers else InProcess(self, recipe)
+        return self._get_iterator()
+
+    def _get_iterator(self) -> Epoch:
+        return WithWorkers(self) if self.num_workers else InProcess(self)
 
     def __len__(self) -> int:
         """The number of batches. For an `IterableDataset` it is an estimate from the dataset's own length."""
-        if isinstance(self.dataset, IterableDataset):
+        if self._dataset_kind == _DatasetKind.Iterable:
             return _count_batches(len(self.dataset), self.batch_size or 1, self.drop_last)  # type: ignore[arg-type]
-        return len(self._task_source)
+        return len(self._index_sampler)
+
+    @cached_property
+    def _dataset_kind(self) -> int:
+        return _DatasetKind.Iterable if isinstance(self.dataset, IterableDataset) else _DatasetKind.Map
 
     @property
-    def _task_source(self) -> Any:
-        unbatched = self.batch_sampler is None or isinstance(self.dataset, IterableDataset)
-        return self.sampler if unbatched else self.batch_sampler
+    def _auto_collation(self) -> bool:
+        return self.batch_sampler is not None
+
+    @property
+    def _index_sampler(self) -> Any:
+        return self.batch_sampler if self._auto_collation else self.sampler
+
+    def _recipe(self) -> Recipe:
+        is_stream = self._dataset_kind == _DatasetKind.Iterable
+        return Recipe(self.dataset, self.collate_fn, self._auto_collation, is_stream, self.drop_last)
+
+    @property
+    def _iterator(self) -> Epoch | None:
+        """With persistent workers, the latest epoch. Holding it would make a cycle, and keep the workers too long."""
+        if self._own_iterator is not None or not self.persistent_workers or self._last_epoch is None:
+            return self._own_iterator
+        epoch = self._last_epoch()
+        return WithWorkers.finished(self) if epoch is None else epoch
+
+    @_iterator.setter
+    def _iterator(self, epoch: Epoch | None) -> None:
+        """`None` stops the persistent workers, so that new ones get the dataset as it is now."""
+        self._own_iterator = epoch
+        if epoch is None:
+            self._last_epoch = self._last_seed = None
+            self._stop_workers()
+
+    @_iterator.deleter
+    def _iterator(self) -> None:
+        self._iterator = None
 
     @property
     def _processes(self) -> Processes | None:
         """The persistent workers, unless they belong to the process that this one was forked from."""
         return self._kept[1] if self._kept is not None and self._kept[0] == os.getpid() else None
 
+    def _stop_workers(self) -> None:
+        kept, self._kept = self._kept, None
+        if kept is not None:
+            kept[2]()
+
     def _keep(self, processes: Processes) -> None:
-        if self._kept is not None:
-            self._kept[2]()
+        self._stop_workers()
         self._kept = os.getpid(), processes, close_with(self, processes)

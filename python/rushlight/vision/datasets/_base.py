@@ -131,7 +131,7 @@ class IndexedImages(VisionDataset):
         plan = whole_plan(self, self._native_channels())
         return plan and [plan.pipeline.batch(self._sources_at(indices)), default_collate(self._labels_at(indices))]
 
-    def _native_workers(self, seeds: list[int], batch_size: int | None, drop_last: bool) -> Any:
+    def _native_workers(self, seeds: list[int], drop_last: bool) -> Any:
         plan = whole_plan(self, self._native_channels())
         return plan and _IndexedThreads(self, plan, seeds)
 

@@ -1,6 +1,7 @@
 """What the streamed datasets share: each rank and worker reads a part of its own."""
 
 import sys
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -14,18 +15,23 @@ from rushlight.vision.transforms import Compose, _native
 
 
 class _StreamThreads(Threads):
-    def __init__(self, workers: ImageWorkers, batch_size: int, drop_last: bool) -> None:
+    def __init__(self, workers: ImageWorkers, drop_last: bool) -> None:
         super().__init__(workers)
-        self._batch_size, self._least = batch_size, batch_size if drop_last else 1
+        self._drop_last = drop_last
+        # For each worker's tasks, the fewest samples that make a batch.
+        self._least: defaultdict[int, deque[int]] = defaultdict(deque)
 
-    def submit(self, worker: int, indices: None) -> None:
-        self._workers.submit(worker, self._batch_size)
+    def submit(self, worker: int, indices: list[None]) -> None:
+        self._workers.submit(worker, len(indices))
+        self._least[worker].append(len(indices) if self._drop_last else 1)
 
     def receive(self, worker: int, timeout: float) -> Any:
+        least = self._least[worker].popleft()
         if (loaded := self._workers.take(worker, timeout)) is None:
+            self._least[worker].appendleft(least)
             return None
         images, labels = loaded
-        if len(labels) < self._least:
+        if len(labels) < least:
             raise StopIteration
         return [images, rl.tensor(labels, device="cpu")]
 
@@ -94,11 +100,11 @@ class ImageStream(IterableDataset[Any], VisionDataset):
         records = self._open(*((worker.id, worker.num_workers) if worker else (0, 1)), rl.default_generator)
         return map(partial(self._sample, _native.plan(self.transform, 3)), records)
 
-    def _native_workers(self, seeds: list[int], batch_size: int | None, drop_last: bool) -> Any:
-        if batch_size is None or (plan := whole_plan(self, 3)) is None:
+    def _native_workers(self, seeds: list[int], drop_last: bool) -> Any:
+        if (plan := whole_plan(self, 3)) is None:
             return None
         sources = [(own, self._open(worker, len(seeds), own)) for worker, own in enumerate(generators(seeds))]
-        return _StreamThreads(plan.pipeline.start(sources), batch_size, drop_last)
+        return _StreamThreads(plan.pipeline.start(sources), drop_last)
 
 
 def in_random_order(items: list[Any], generator: rl.Generator) -> list[Any]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, MutableMapping, Sequence
+import re
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,15 @@ from rushlight._C import Tensor
 _TEXT = (str, bytes)
 _NUMPY = (np.ndarray, np.generic)
 _NUMBER_KINDS = "biufc"
+
+# Scripts import these two for their own variants of `default_collate`.
+np_str_obj_array_pattern = re.compile("[OSUa]")
+default_collate_err_msg_format = (
+    "default_collate: a batch must contain tensors, NumPy arrays, numbers, strings, dicts or lists; found {}."
+    " Convert it in the dataset (an image with ToTensor), or pass a collate_fn"
+)
+
+_Rules = dict[Any, Callable[..., Any]] | None
 
 
 def _mapping_like(model: Mapping[Any, Any], entries: dict[Any, Any]) -> Any:
@@ -56,9 +66,67 @@ def default_convert(data: Any) -> Any:
     return _map_parts(default_convert, data)
 
 
-def pinned(batch: Any) -> Any:
-    """The batch with its tensors, and anything else that has a `pin_memory` method, in page-locked memory."""
-    return batch.pin_memory() if hasattr(batch, "pin_memory") else _map_parts(pinned, batch)
+def collate(batch: Sequence[Any], *, collate_fn_map: _Rules = None) -> Any:
+    """Collates by the rule for the first sample's type, or else for a base of it, or else part by part."""
+    if len(batch) == 0:
+        raise ValueError("default_collate: the batch is empty")
+    first, rules = batch[0], collate_fn_map or {}
+    rule = rules.get(type(first)) or next((rules[kind] for kind in rules if isinstance(first, kind)), None)
+    if rule is not None:
+        return rule(batch, collate_fn_map=collate_fn_map)
+    if isinstance(first, Mapping):
+        columns = {key: [sample[key] for sample in batch] for key in first}
+        return _mapping_like(first, {key: collate(column, collate_fn_map=rules) for key, column in columns.items()})
+    if not isinstance(first, Sequence) or isinstance(first, str):
+        raise TypeError(default_collate_err_msg_format.format(type(first)))
+    if len(lengths := set(map(len, batch))) > 1:
+        raise RuntimeError(
+            f"default_collate: each sample should be of equal size, but their lengths are {sorted(lengths)}:"
+            " pad them in a collate_fn"
+        )
+    return _sequence_like(first, [collate(column, collate_fn_map=rules) for column in zip(*batch, strict=True)])
+
+
+def collate_tensor_fn(batch: Sequence[Any], *, collate_fn_map: _Rules = None) -> Any:
+    return rl.stack(list(batch))
+
+
+def collate_numpy_array_fn(batch: Sequence[Any], *, collate_fn_map: _Rules = None) -> Any:
+    if batch[0].dtype.kind not in _NUMBER_KINDS:
+        raise TypeError(default_collate_err_msg_format.format(f"an array of {batch[0].dtype}"))
+    return collate([rl.as_tensor(array) for array in batch], collate_fn_map=collate_fn_map)
+
+
+def collate_float_fn(batch: Sequence[Any], *, collate_fn_map: _Rules = None) -> Any:
+    return rl.tensor(batch, dtype=rl.float64)
+
+
+def collate_int_fn(batch: Sequence[Any], *, collate_fn_map: _Rules = None) -> Any:
+    return rl.tensor(batch)
+
+
+collate_numpy_scalar_fn = collate_int_fn
+
+
+def collate_str_fn(batch: Sequence[Any], *, collate_fn_map: _Rules = None) -> Any:
+    return batch
+
+
+default_collate_fn_map: dict[Any, Callable[..., Any]] = {
+    Tensor: collate_tensor_fn,
+    np.ndarray: collate_numpy_array_fn,
+    float: collate_float_fn,
+    (np.bool_, np.number): collate_numpy_scalar_fn,
+    int: collate_int_fn,
+    str: collate_str_fn,
+    bytes: collate_str_fn,
+}
+_USUAL_RULES = dict(default_collate_fn_map)
+
+
+def has_usual_rules() -> bool:
+    """Whether `default_collate` still treats tensors and numbers as a dataset's native batches assume."""
+    return _USUAL_RULES.items() <= default_collate_fn_map.items()
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -66,30 +134,4 @@ def default_collate(batch: Sequence[Any]) -> Any:
 
     Python floats become float64, and strings stay strings.
     """
-    if len(batch) == 0:
-        raise ValueError("default_collate: the batch is empty")
-    first = batch[0]
-    if isinstance(first, Tensor):
-        return rl.stack(list(batch))
-    if isinstance(first, _TEXT):
-        return batch
-    if isinstance(first, np.ndarray) and first.dtype.kind in _NUMBER_KINDS:
-        return rl.stack([rl.as_tensor(array) for array in batch])
-    if isinstance(first, float):
-        return rl.tensor(batch, dtype=rl.float64)
-    if isinstance(first, int | np.number | np.bool_):
-        return rl.tensor(batch)
-    if isinstance(first, Mapping):
-        return _mapping_like(first, {key: default_collate([sample[key] for sample in batch]) for key in first})
-    if isinstance(first, Sequence):
-        if len(lengths := set(map(len, batch))) > 1:
-            raise RuntimeError(
-                f"default_collate: each sample should be of equal size, but their lengths are {sorted(lengths)}:"
-                " pad them in a collate_fn"
-            )
-        return _sequence_like(first, [default_collate(column) for column in zip(*batch, strict=True)])
-    found = f"an array of {first.dtype}" if isinstance(first, np.ndarray) else type(first)
-    raise TypeError(
-        f"default_collate: a batch must contain tensors, NumPy arrays, numbers, strings, dicts or lists; found {found}."
-        " Convert it in the dataset (an image with ToTensor), or pass a collate_fn"
-    )
+    return collate(batch, collate_fn_map=default_collate_fn_map)
