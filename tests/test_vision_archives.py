@@ -1,7 +1,6 @@
 """RecordIO shards, the command that writes them, and tar archives."""
 
 import gzip
-import io
 import os
 import pickle
 import random
@@ -24,7 +23,7 @@ from rushlight import _C, cli
 from rushlight.utils.data import DataLoader
 from rushlight.vision import transforms as T
 from rushlight.vision.datasets import RecordIO, TarImages
-from vision_files import numbered, write_files
+from vision_files import numbered, numbers, tar_of, write_files
 
 GO = Path(__file__).parent / "fixtures" / "recordio"
 GO_LABELS = [2] * 4 + [1] * 4 + [0] * 4
@@ -48,22 +47,6 @@ def chunk(body, count, compressor=0):
     return struct.pack("<5I", 0x01020304, zlib.crc32(body), compressor, len(body), count) + body
 
 
-def tar_of(files, form=tarfile.PAX_FORMAT, links=()):
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=form) as archive:
-        for name, data in files.items():
-            (member := tarfile.TarInfo(name)).size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-        for name, kind, target in links:
-            member = tarfile.TarInfo(name)
-            member.type, member.linkname = kind, target
-            archive.addfile(member)
-    return file.getvalue()
-
-
-def numbers(dataset):
-    return [(image.getpixel((0, 0))[0], label) for image, label in dataset]
-
-
 def test_the_original_tools_shards_are_read():
     dataset = RecordIO(GO / "shards")
     assert len(dataset) == 12 and [label for _, label in dataset] == GO_LABELS
@@ -81,7 +64,7 @@ def test_the_original_tools_spellings_give_its_records(tmp_path, capsys):
         "-shuffle=false",
     )
     assert pack(*flags) == 0
-    assert sorted(os.listdir(tmp_path)) == sorted(os.listdir(GO / "shards"))
+    assert sorted(os.listdir(tmp_path)) == [*sorted(os.listdir(GO / "shards")), "recordio-counts.json"]
     assert raw_records(RecordIO(tmp_path)) == raw_records(RecordIO(GO / "shards"))
     assert "12 of 12 images (100%)" in capsys.readouterr().err
 
@@ -117,14 +100,14 @@ def test_without_a_label_file_the_sorted_folders_serve_and_the_shuffle_repeats(t
         orders.append(numbers(RecordIO(tmp_path / name)))
     assert sorted(orders[0]) == [(n, n % 3) for n in range(20)]
     assert orders[0] == orders[1] != sorted(orders[0], key=lambda pair: pair[1])
-    assert len(os.listdir(tmp_path / "a")) == 4
+    assert len(list(tmp_path.glob("a/data-*"))) == 4
 
 
 @pytest.mark.parametrize(
     "text, encoding, labels",
     [
         ("c1\r\ncafé\r\n\r\n", "utf-8-sig", [1, 0]),
-        ("  café \n\nunused\nc1", "utf-8", [0, 3]),
+        ("  café \nunused\nunused\nc1", "utf-8", [0, 3]),
         ("c1\r\ncafé\r\n", "utf-16", [1, 0]),
         ("c1\rcafé", "utf-8", [1, 0]),
     ],

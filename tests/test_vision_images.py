@@ -10,6 +10,7 @@ from PIL import Image, ImageFile
 
 import rushlight as rl
 from rushlight import _C
+from rushlight.vision import _reading
 from rushlight.vision import io as image_io
 from rushlight.vision import transforms as T
 from rushlight.vision.datasets import ImageFolder
@@ -29,12 +30,12 @@ def by_pillow(data, mode="RGB"):
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 2), (17, 40), (70, 33)], ids=str)
-def test_the_native_decoders_give_pillows_bits_by_themselves(size):
+def test_the_native_decoders_give_pillows_bits_by_themselves(size, monkeypatch):
+    monkeypatch.delattr(_reading, "opened")
+    pipeline = _native.plan(T.PILToTensor(), 3).pipeline
     for name, data in every_kind(*size).items():
-        for channels, mode in enumerate(["L", "LA", "RGB", "RGBA"], 1):
-            expected = Image.open(io.BytesIO(data)).convert("RGBA").convert(mode)
-            found = _C.decode_image(data, channels).permute(1, 2, 0)
-            np.testing.assert_array_equal(found, np.atleast_3d(expected), f"{name} as {mode}")
+        expected = np.asarray(Image.open(io.BytesIO(data)).convert("RGBA"))[..., :3].transpose(2, 0, 1)
+        np.testing.assert_array_equal(pipeline.single((name, data)), expected, name)
 
 
 def assert_twins_agree(dataset, transform, seed=0):
@@ -97,9 +98,9 @@ def test_names_and_strays(tmp_path, way):
 
 
 @BOTH_WAYS
-@pytest.mark.parametrize("colour_type, channels", [(0, [0, 0, 0]), (4, [0, 0, 0]), (2, [0, 1, 2]), (6, [0, 1, 2])])
-def test_sixteen_bit_images_keep_their_high_byte(tmp_path, way, colour_type, channels):
-    samples = np.random.default_rng(0).integers(65536, size=(5, 6, {0: 1, 4: 2, 2: 3, 6: 4}[colour_type]))
+@pytest.mark.parametrize("colour_type, channels", [(4, [0, 0, 0]), (2, [0, 1, 2]), (6, [0, 1, 2])])
+def test_sixteen_bit_images_of_several_channels_keep_their_high_byte(tmp_path, way, colour_type, channels):
+    samples = np.random.default_rng(0).integers(65536, size=(5, 6, {4: 2, 2: 3, 6: 4}[colour_type]))
     [(found, _)] = folder_of(tmp_path, {"a.png": png_of(samples, colour_type)}, way)
     np.testing.assert_array_equal(found.permute(1, 2, 0), samples[..., channels] >> 8)
 

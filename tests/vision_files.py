@@ -2,6 +2,7 @@
 
 import io
 import struct
+import tarfile
 import zlib
 
 import numpy as np
@@ -29,15 +30,31 @@ def encoded(image, form="JPEG", **options):
     return file.getvalue()
 
 
-def png_of(samples, colour_type, size=None):
-    """A 16-bit PNG file, which Pillow cannot write in colour."""
+def png_of(samples, colour_type, size=None, bits=16, **chunks):
+    """A PNG file of any depth, with further chunks by name. Pillow writes only some."""
 
     def chunk(kind, body):
         return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
-    header = struct.pack(">IIBBBBB", *(size or samples.shape[1::-1]), 16, colour_type, 0, 0, 0)
-    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    def packed(row):
+        return np.packbits((row.astype(int).reshape(-1, 1) >> np.arange(bits)[::-1]) & 1).tobytes()
+
+    header = struct.pack(">IIBBBBB", *(size or samples.shape[1::-1]), bits, colour_type, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + packed(row) for row in samples))
+    parts = {"IHDR": header, **chunks, "IDAT": rows, "IEND": b""}
+    return b"\x89PNG\r\n\x1a\n" + b"".join(chunk(kind.encode(), body) for kind, body in parts.items())
+
+
+def tar_of(files, form=tarfile.PAX_FORMAT, links=()):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=form) as archive:
+        for name, data in files.items():
+            (member := tarfile.TarInfo(name)).size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+        for name, kind, target in links:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname = kind, target
+            archive.addfile(member)
+    return file.getvalue()
 
 
 def every_kind(width, height):
@@ -84,6 +101,11 @@ def folder_of(root, files, transform=None):
 def numbered(count, classes=3):
     """Small images in class folders, each filled with its own number."""
     return {f"c{n % classes}/{n:03}.png": encoded(Image.new("L", (6, 5), n), "PNG") for n in range(count)}
+
+
+def numbers(dataset):
+    """The number and the label of each of those images."""
+    return [(image.getpixel((0, 0))[0], label) for image, label in dataset]
 
 
 # With a native twin, each written for either library's `transforms`.

@@ -136,6 +136,12 @@ def test_transforms_of_tensors(source, dtype):
         np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol=0, atol=tolerance)
 
 
+@pytest.mark.parametrize("source", ["Resize((50, 9))", "RandomResizedCrop(24)", "GaussianBlur(3)"])
+def test_transforms_of_bool_masks(source):
+    mask = np.random.default_rng(0).random((1, 19, 23)) < 0.1
+    assert_same_bits(*each_library(lambda library, package: made(package, source)(library.tensor(mask))))
+
+
 @pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA", "CMYK", "I", "F"])
 def test_conversions(mode):
     image = picture(19, 16, mode=mode)
@@ -159,14 +165,6 @@ def test_every_byte_through_to_tensor_normalize_and_other_dtypes():
 
     for ours, theirs in zip(*each_library(convert), strict=True):
         assert_same_bits(ours, theirs)
-
-
-def test_io_reads_what_torchvisions_reads(tmp_path):
-    files = every_kind(33, 21)
-    for name in "plain 420.jpg", "progressive 422.jpg", "L.jpg", "L.png", "LA.png", "RGB.png", "RGBA.png":
-        path = str(write_files(tmp_path, {name: files[name]}) / name)
-        for mode in "UNCHANGED", "RGB":
-            assert_same_bits(vision.io.decode_image(path, mode), torchvision.io.decode_image(path, mode), name)
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -16,11 +16,13 @@ from pathlib import Path
 
 from rushlight._C import ShardEncoder
 from rushlight.vision._progress import Progress
-from rushlight.vision.datasets._recordio import shard_name, shards_in
+from rushlight.vision.datasets._recordio import COUNTS_FILE, counts_text, shard_name, shards_in
 from rushlight.vision.datasets.folder import IMG_EXTENSIONS, find_classes, make_dataset
 
 _EXTENSIONS = (*IMG_EXTENSIONS, ".avif", ".gif", ".jfif", ".jpe")
 _MAX_LABEL_BYTES = 64 << 20
+_COMMENT = re.compile(r"#+ .*")
+_HEADING = re.compile(r"(?i)((class|label|category|folder)[ _]?names?|class(es)?|labels?|categor(y|ies)|names?):?")
 
 
 def _truth(word: str) -> bool:
@@ -58,7 +60,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _read_labels(path: str, folders: Sequence[str]) -> dict[str, int]:
+def _read_lines(path: str) -> list[str]:
     with open(path, "rb") as file:
         data = file.read(_MAX_LABEL_BYTES + 1)
     if len(data) > _MAX_LABEL_BYTES:
@@ -68,15 +70,40 @@ def _read_labels(path: str, folders: Sequence[str]) -> dict[str, int]:
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text, at byte {error.start}: save it as UTF-8") from None
     # macOS spells an accented letter in a file's name as two characters.
+    return [line.strip() for line in re.split(r"\r\n|\n|\r", unicodedata.normalize("NFC", text.rstrip()))]
+
+
+def _check_unused_lines(path: str, unused: dict[int, str]) -> None:
+    """A line without a folder takes a label too, which is right only if it is a class."""
+    for label, line in unused.items():
+        if not line or _COMMENT.fullmatch(line) or (label == 0 and _HEADING.fullmatch(line)):
+            fault = f"is {line!r}, which looks like a heading or a comment" if line else "is blank"
+            raise ValueError(
+                f"{path}: line {label + 1} {fault}, and would shift the labels after it."
+                " Remove it, or to keep its label free, write a name such as 'unused' there"
+            )
+    if unused:
+        label, line = next(iter(unused.items()))
+        example = f"such as line {label + 1}, {line[:80]!r}"
+        print(f"Lines of {path} that take a label but have no folder: {len(unused)}, {example}", file=sys.stderr)
+
+
+def _read_labels(path: str, folders: Sequence[str]) -> dict[str, int]:
+    names = _read_lines(path)
     lines: dict[str, list[int]] = {}
-    for label, line in enumerate(re.split(r"\r\n|\n|\r", unicodedata.normalize("NFC", text))):
-        lines.setdefault(line.strip(), []).append(label)
+    for label, line in enumerate(names):
+        lines.setdefault(line, []).append(label)
     found = {folder: lines.get(unicodedata.normalize("NFC", folder), []) for folder in folders}
     if missing := [folder for folder, labels in found.items() if not labels]:
         raise ValueError(f"{path} has no line for the folder{'s' * (len(missing) > 1)} {', '.join(map(repr, missing))}")
     for folder, labels in found.items():
         if len(labels) > 1:
             raise ValueError(f"{path} has {folder!r} on both line {labels[0] + 1} and line {labels[1] + 1}")
+    used = {label for [label] in found.values()}
+    last = max(used)
+    _check_unused_lines(
+        path, {label: line for label, line in enumerate(names) if label not in used and (label < last or not line)}
+    )
     return {folder: labels[0] for folder, labels in found.items()}
 
 
@@ -87,6 +114,9 @@ def _find_samples(dataset: str, label_file: str | None) -> list[tuple[str, int]]
     samples = [sample for sample in files if sample[0].lower().endswith(_EXTENSIONS)]
     if not samples:
         raise ValueError(f"the folders in {dataset} hold no images")
+    filled = {label for _, label in samples}
+    if not label_file and (hidden := [name for name in folders if name[0] == "." and labels[name] not in filled]):
+        raise ValueError(f"{dataset} has the folder {hidden[0]!r}, which holds no images but would take a label")
     if skipped := len(files) - len(samples):
         example = next(path for path, _ in files if not path.lower().endswith(_EXTENSIONS))
         print(f"Leaving out files without an image's extension: {skipped}, such as {example}", file=sys.stderr)
@@ -124,14 +154,19 @@ def _write_set(output: Path, samples: Sequence[tuple[str, int]], per_shard: int)
         with Progress("Packing", len(samples), "images") as progress:
             for number, start in enumerate(starts):
                 _write_shard(Path(scratch, str(number)), samples[start : start + per_shard], progress)
+        with Path(scratch, COUNTS_FILE).open("wb") as file:
+            file.write(counts_text([min(per_shard, len(samples) - start) for start in starts]))
+            file.flush()
+            os.fsync(file.fileno())
         _refuse_to_overwrite(output)
         # The first goes last, since a set without it is refused.
         try:
+            os.rename(Path(scratch, COUNTS_FILE), output / COUNTS_FILE)
             for number in reversed(range(len(starts))):
                 os.rename(Path(scratch, str(number)), output / shard_name(number))
         except BaseException:
-            for number in range(len(starts)):
-                (output / shard_name(number)).unlink(missing_ok=True)
+            for name in *map(shard_name, range(len(starts))), COUNTS_FILE:
+                (output / name).unlink(missing_ok=True)
             raise
     return len(starts)
 

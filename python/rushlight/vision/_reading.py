@@ -1,6 +1,9 @@
-"""Decoding with Pillow: for a user's own transform, and for the files that the native decoders refuse."""
+"""RGB images for datasets, by Pillow: for a user's own transform, and for files that the native decoders refuse."""
 
 import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,24 +13,20 @@ from rushlight.vision import _pillow
 JPEG, PNG = b"\xff\xd8\xff", b"\x89PNG"
 
 
-def decode(data: bytes, mode: str | None = "RGB") -> Any:
-    """An image with eight bits a sample. Without a mode, it is the nearest of L, LA, RGB and RGBA."""
+@contextmanager
+def opened(data: bytes) -> Iterator[Any]:
+    """The file as a Pillow image, which is decoded when it is used. Any failure becomes an `OSError`."""
     Image = _pillow.require()
     try:
         # Loading alone leaves the pixels' checksums unread.
         if data.startswith(PNG) and not _pillow.require("ImageFile").LOAD_TRUNCATED_IMAGES:
-            Image.open(io.BytesIO(data)).verify()
-        image = Image.open(io.BytesIO(data))
-        if image.mode.startswith("I;16") or (image.mode == "I" and image.format in ("PNG", "PPM")):
-            # Pillow's own conversion clips at 255, which leaves almost everything white.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        if mode is None:
-            has_alpha = image.mode.endswith("A") or "transparency" in image.info
-            mode = ("L" if Image.getmodebase(image.mode) == "L" else "RGB") + "A" * has_alpha
-        if not mode.endswith("A"):
-            image.load()
-            image.info.pop("transparency", None)
-        return image.convert(mode)
+            try:
+                Image.open(io.BytesIO(data)).verify()
+            except (OSError, SyntaxError) as error:
+                # An early end is for the decoder to judge: all the pixels may be there.
+                if "checksum" in str(error):
+                    raise
+        yield Image.open(io.BytesIO(data))
     except Image.UnidentifiedImageError:
         raise OSError("it is not an image, or its header is damaged" if data else "it is empty") from None
     except MemoryError:
@@ -36,10 +35,28 @@ def decode(data: bytes, mode: str | None = "RGB") -> Any:
         raise OSError(str(error) or "it is damaged") from None
 
 
-def read(name: str, data: bytes, mode: str | None = "RGB") -> Any:
-    """`decode`, with the file's name in its errors."""
+def is_wide(image: Any) -> bool:
+    """Whether a Pillow image is grey with more than eight bits."""
+    return image.mode.startswith(("I", "F"))
+
+
+def _decode(data: bytes) -> Any:
+    with opened(data) as image:
+        image.load()
+        image.info.pop("transparency", None)
+        if is_wide(image) and np.asarray(image).max() > 255:
+            warnings.warn(
+                "a grey image has values above 255, which are clipped in RGB, as in torchvision."
+                " To keep them, read it with vision.io.read_image, which ImageFolder takes as its loader",
+                stacklevel=1,
+            )
+        return image.convert("RGB")
+
+
+def read(name: str, data: bytes) -> Any:
+    """A Pillow image in RGB. Errors have the file's name."""
     try:
-        return decode(data, mode)
+        return _decode(data)
     except OSError as error:
         raise OSError(f"{name}: {error}") from None
 
@@ -47,7 +64,7 @@ def read(name: str, data: bytes, mode: str | None = "RGB") -> Any:
 def rescue(data: bytes, refusal: str) -> tuple[bytes, int, int]:
     """The RGB pixels, height and width of a file that a native decoder refused. Called from Rust, on any thread."""
     try:
-        image = decode(data)
+        image = _decode(data)
     except (ImportError, OSError) as error:
         if data.startswith((JPEG, PNG)):
             raise OSError(refusal) from None

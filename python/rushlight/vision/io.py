@@ -1,4 +1,4 @@
-"""Image files as uint8 tensors of shape `[C, H, W]`. JPEG and PNG are decoded natively, and the rest needs Pillow."""
+"""Image files as tensors of shape `[C, H, W]`. JPEG and PNG are decoded natively, and the rest needs Pillow."""
 
 import os
 from enum import Enum
@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 import rushlight as rl
-from rushlight import _C, _missing
+from rushlight import _missing
 from rushlight._C import Tensor
-from rushlight.vision import _pillow, _reading
+from rushlight.vision import _decoding
 from rushlight.vision.transforms.functional import to_pil_image
 
 __all__ = [
@@ -29,20 +29,17 @@ __all__ = [
 ]
 
 _Path = str | os.PathLike[str]
-_PILLOW_MODES = (None, "L", "LA", "RGB", "RGBA")
-_ORIENTATION_TAG = 274
-# By EXIF orientation: the dimensions to flip. From 5 on, rows and columns are swapped first.
-_FLIPS = {2: [2], 3: [1, 2], 4: [1], 5: [], 6: [2], 7: [1, 2], 8: [1]}
 
 
 class ImageReadMode(Enum):
-    """The channels to give. `UNCHANGED` keeps the file's own, but gives a palette's colours, and RGB for CMYK."""
+    """The channels to give. `UNCHANGED` keeps the file's own: a palette's indices, and the four of CMYK."""
 
     UNCHANGED = 0
     GRAY = 1
     GRAY_ALPHA = 2
     RGB = 3
     RGB_ALPHA = 4
+    RGBA = RGB_ALPHA
 
 
 _Mode = ImageReadMode | str
@@ -70,28 +67,14 @@ def write_file(filename: _Path, data: Tensor) -> None:
 
 def _decode(name: str, data: bytes, mode: _Mode, upright: bool) -> Tensor:
     if isinstance(mode, str):
-        mode = ImageReadMode.__members__.get(mode.upper().replace("RGBA", "RGB_ALPHA"), mode)
-    channels = ImageReadMode(mode).value
-    try:
-        image = _C.decode_image(data, channels or None)
-    except OSError as refusal:
-        try:
-            pixels = np.atleast_3d(_reading.read(name, data, _PILLOW_MODES[channels]))
-        except (ImportError, OSError):
-            if data.startswith((_reading.JPEG, _reading.PNG)):
-                raise OSError(f"{name}: {refusal}") from None
-            raise
-        image = rl.tensor(pixels, device="cpu").permute(2, 0, 1)
-    orientation = _pillow.require().open(BytesIO(data)).getexif().get(_ORIENTATION_TAG) if upright else None
-    if orientation in _FLIPS:
-        image = (image.transpose(1, 2) if orientation >= 5 else image).flip(_FLIPS[orientation])
-    return image.contiguous()
+        mode = ImageReadMode.__members__.get(mode.upper(), mode)
+    return _decoding.decode(name, data, ImageReadMode(mode).value, upright)
 
 
 def decode_image(
     input: Tensor | _Path, mode: _Mode = ImageReadMode.UNCHANGED, apply_exif_orientation: bool = False
 ) -> Tensor:
-    """Decodes a file, given by its path or its bytes. The format is told by the content."""
+    """Decodes a file, given by its path or its bytes. The format is told by the content. 16-bit samples are kept."""
     if isinstance(input, str | os.PathLike):
         return _decode(os.fspath(input), Path(input).read_bytes(), mode, apply_exif_orientation)
     return _decode("the data", _as_bytes(input), mode, apply_exif_orientation)

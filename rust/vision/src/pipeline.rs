@@ -277,8 +277,8 @@ impl Pipeline {
     }
 
     fn open(&self, data: Vec<u8>) -> Result<Lazy> {
-        match decode::header(&data) {
-            Ok(header) => Ok(Lazy::Encoded { data, size: header.size, fallback: self.fallback }),
+        match decode::size(&data) {
+            Ok(size) => Ok(Lazy::Encoded { data, size, fallback: self.fallback }),
             Err(refusal) => (self.fallback)(&data, refusal).map(Lazy::Decoded),
         }
     }

@@ -7,7 +7,7 @@ import time
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -46,6 +46,7 @@ class Epoch:
     """
 
     __slots__ = ("__weakref__", "_base_seed", "_loader", "_num_yielded", "_pin_memory", "_sampler_iter")
+    _sampler_iter: Iterator[Any]
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._attach(loader)
@@ -85,7 +86,7 @@ class Epoch:
         return self
 
     def _next_index(self) -> Any:
-        return next(self._sampler_iter)  # type: ignore[has-type]
+        return next(self._sampler_iter)
 
     def _next_data(self) -> Any:
         raise NotImplementedError

@@ -168,7 +168,7 @@ class DataLoader(Generic[_Sample]):
     def __len__(self) -> int:
         """The number of batches. For an `IterableDataset` it is an estimate from the dataset's own length."""
         if self._dataset_kind == _DatasetKind.Iterable:
-            return _count_batches(len(self.dataset), self.batch_size or 1, self.drop_last)  # type: ignore[arg-type]
+            return _count_batches(len(self.dataset), self.batch_size or 1, self.drop_last)
         return len(self._index_sampler)
 
     @cached_property
@@ -190,7 +190,7 @@ class DataLoader(Generic[_Sample]):
     @property
     def _iterator(self) -> Epoch | None:
         """With persistent workers, the latest epoch. Holding it would make a cycle, and keep the workers too long."""
-        if self._own_iterator is not None or not self.persistent_workers or self._last_epoch is None:
+        if self._own_iterator is not None or self._last_epoch is None or not self.persistent_workers:
             return self._own_iterator
         epoch = self._last_epoch()
         return WithWorkers.finished(self) if epoch is None else epoch

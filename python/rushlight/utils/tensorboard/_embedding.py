@@ -24,7 +24,7 @@ def _cell(value: Any) -> str:
 
 def _labels(metadata: Any, header: Sequence[str] | None) -> bytes:
     if not header:
-        rows = [[label] for label in metadata]
+        rows: Any = [[label] for label in metadata]
     elif any(len(row) != len(header) for row in metadata):
         raise ValueError(f"each row of metadata must have the {len(header)} columns of metadata_header")
     else:

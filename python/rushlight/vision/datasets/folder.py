@@ -7,6 +7,7 @@ from typing import Any
 
 from rushlight.vision import _reading
 from rushlight.vision.datasets._base import Function, IndexedImages, Location
+from rushlight.vision.datasets._strays import is_stray
 
 __all__ = [
     "IMG_EXTENSIONS",
@@ -37,11 +38,6 @@ def is_image_file(filename: Location) -> bool:
     return os.fspath(filename).lower().endswith(IMG_EXTENSIONS)
 
 
-def _is_stray(name: str) -> bool:
-    """What systems and tools leave behind, such as `._cat.jpg` and `.ipynb_checkpoints`."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
-
-
 def pil_loader(path: Location) -> Any:
     """A file as a Pillow image in RGB."""
     return _reading.read(os.fspath(path), Path(path).read_bytes())
@@ -53,7 +49,7 @@ default_loader = pil_loader
 def find_classes(directory: Location) -> tuple[list[str], dict[str, int]]:
     """The sorted names of the folders, and the label of each."""
     with os.scandir(directory) as entries:
-        classes = sorted(entry.name for entry in entries if entry.is_dir() and not _is_stray(entry.name))
+        classes = sorted(entry.name for entry in entries if entry.is_dir() and not is_stray(entry.name))
     if not classes:
         raise FileNotFoundError(f"{directory} has no folders, but the images must lie in one folder for each class")
     return classes, {name: label for label, name in enumerate(classes)}
@@ -63,7 +59,7 @@ def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, list[
     """Follows links, except in circles. A folder that cannot be read is an error."""
     if (real := os.path.realpath(folder)) not in above:
         with os.scandir(folder) as scan:
-            entries = [entry for entry in scan if not _is_stray(entry.name)]
+            entries = [entry for entry in scan if not is_stray(entry.name)]
         yield folder, sorted(entry.path for entry in entries if not entry.is_dir())
         for entry in filter(os.DirEntry.is_dir, entries):
             yield from _walk(entry.path, (*above, real))
@@ -95,7 +91,7 @@ def make_dataset(
 
 
 class DatasetFolder(IndexedImages):
-    """The files `root/class/**/name`, each read by `loader`. Hidden files and folders are left out."""
+    """The files `root/class/**/name`, each read by `loader`. What tools leave, such as `.git`, is skipped."""
 
     def __init__(
         self,

@@ -4,12 +4,14 @@ use super::{detached, words_of};
 use crate::types::PyGenerator;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
-use rushlight_vision::archive::{self, Records, recordio, tar};
+use rushlight_vision::archive::{self, Bookmark, Records, recordio, tar};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<RecordStream>()?;
     module.add_class::<ShardEncoder>()?;
+    module.add_class::<TarFile>()?;
     add_functions!(module: scan_shard, scan_tar);
     Ok(())
 }
@@ -19,14 +21,41 @@ fn scan_shard(py: Python<'_>, path: PathBuf) -> PyResult<Vec<(u64, u64)>> {
     detached(py, || recordio::chunks(&path))
 }
 
-/// Calls `visit(name, kind, target, offset, size)` for each member, and says whether the archive is compressed.
+/// Calls `visit(name, kind, target, offset, size)` for each member.
 #[pyfunction]
-fn scan_tar(path: PathBuf, visit: &Bound<'_, PyAny>) -> PyResult<bool> {
+fn scan_tar(path: PathBuf, visit: &Bound<'_, PyAny>) -> PyResult<TarFile> {
     let mut scanner = detached(visit.py(), || tar::Scanner::open(&path))?;
     while let Some(entry) = detached(visit.py(), || scanner.next_entry())? {
         visit.call1((entry.name, char::from(entry.kind), entry.target, entry.offset, entry.size))?;
     }
-    Ok(scanner.is_compressed())
+    Ok(TarFile { path, bookmarks: scanner.into_bookmarks().into() })
+}
+
+/// An archive, with the bookmarks that a scan has left in it.
+#[pyclass(frozen, module = "rushlight._C")]
+struct TarFile {
+    path: PathBuf,
+    bookmarks: Arc<[Bookmark]>,
+}
+
+#[pymethods]
+impl TarFile {
+    /// Without a scan, a gzipped archive is read forwards only.
+    #[new]
+    fn new(path: PathBuf) -> TarFile {
+        TarFile { path, bookmarks: Arc::default() }
+    }
+
+    /// The offsets at which reading can start in a gzipped archive. A plain one has none.
+    fn bookmarks(&self) -> Vec<u64> {
+        self.bookmarks.iter().map(|mark| mark.position).collect()
+    }
+
+    fn records(&self, py: Python<'_>, members: Vec<(String, u64, u64, i64)>) -> PyResult<RecordStream> {
+        let members = members.into_iter().map(|(name, offset, size, label)| tar::Member { name, offset, size, label });
+        let records = detached(py, || tar::records(self.path.clone(), members.collect(), self.bookmarks.clone()))?;
+        Ok(RecordStream(Mutex::new(records)))
+    }
 }
 
 /// An iterator over `(name, bytes, label)`.
@@ -46,12 +75,6 @@ impl RecordStream {
     fn of_shards(pieces: Vec<(PathBuf, u64, u64, u64, u64)>) -> RecordStream {
         let piece = |(path, offset, before, start, end)| recordio::Piece { path, offset, before, records: start..end };
         RecordStream(Mutex::new(recordio::records(pieces.into_iter().map(piece).collect())))
-    }
-
-    #[staticmethod]
-    fn of_tar(py: Python<'_>, path: PathBuf, members: Vec<(String, u64, u64, i64)>) -> PyResult<RecordStream> {
-        let member = |(name, offset, size, label)| tar::Member { name, offset, size, label };
-        detached(py, || tar::records(path, members.into_iter().map(member).collect())).map(Mutex::new).map(RecordStream)
     }
 
     fn shuffled(&self, capacity: usize, generator: &PyGenerator) -> RecordStream {

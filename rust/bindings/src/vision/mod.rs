@@ -13,6 +13,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use rushlight::internal::Generator;
 use rushlight::{DType, Device, Tensor};
+use rushlight_vision::decode::{jpeg, png};
 use rushlight_vision::{Batch, Image, Item, Job, Output, PassOrder, Pipeline, Size, Words, Workers};
 use std::io::{self, ErrorKind};
 use std::mem::MaybeUninit;
@@ -22,7 +23,7 @@ use std::time::Duration;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<ImagePipeline>()?;
     module.add_class::<ImageWorkers>()?;
-    add_functions!(module: decode_image);
+    add_functions!(module: decode_jpeg, decode_png);
     archives::register(module)
 }
 
@@ -113,8 +114,17 @@ fn items(objects: &Bound<'_, PyAny>) -> PyResult<Vec<Item>> {
 }
 
 #[pyfunction]
-fn decode_image(py: Python<'_>, data: &[u8], channels: Option<usize>) -> PyResult<Option<Fresh>> {
-    detached(py, || rushlight_vision::decode::planes(data, channels)).map(Images::finish)
+fn decode_jpeg(py: Python<'_>, data: &[u8], is_grey: Option<bool>) -> PyResult<Option<Fresh>> {
+    detached(py, || jpeg::planes(data, is_grey)).map(Images::finish)
+}
+
+/// The rows, the height, width and channels, the bits in a sample, the palette, and the gamma.
+type StoredPng = (Vec<u8>, [usize; 3], u8, Option<(Vec<u8>, Vec<u8>)>, Option<f32>);
+
+#[pyfunction]
+fn decode_png(py: Python<'_>, data: &[u8]) -> PyResult<StoredPng> {
+    let png::Samples { rows, size, channels, bits, palette, gamma } = detached(py, || png::samples(data))?;
+    Ok((rows, [size.height, size.width, channels], bits, palette, gamma))
 }
 
 #[pyclass(frozen, module = "rushlight._C")]

@@ -1,8 +1,12 @@
 //! Files that hold many images. No length in them is believed: memory grows only as the bytes arrive.
 
 mod gob;
+mod gzip;
 pub mod recordio;
+mod tape;
 pub mod tar;
+
+pub use tape::Bookmark;
 
 use crate::{Words, below, damaged};
 use std::fs::File;

@@ -2,60 +2,19 @@
 //!
 //! The `tar` crate would read a long name of any declared size, and cannot go to a member by its offset.
 
-use super::{MAX_IMAGE_BYTES, Record, Records, as_damage, read_bytes, truncated, until_error};
+use super::tape::{Bookmark, Tape};
+use super::{MAX_IMAGE_BYTES, Record, Records, read_bytes, truncated, until_error};
 use crate::{damaged, named};
-use flate2::bufread::MultiGzDecoder;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Result};
+use std::io::{Read, Result};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 const BLOCK: u64 = 512;
 /// The most bytes in a long name or a pax header.
 const MAX_EXTENSION_BYTES: u64 = 1 << 20;
-
-enum Source {
-    Plain(BufReader<File>),
-    Gzip(Box<MultiGzDecoder<BufReader<File>>>),
-}
-
-/// The archive's bytes, read forwards, or in any order if it is not compressed.
-struct Tape {
-    source: Source,
-    position: u64,
-}
-
-impl Read for Tape {
-    fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
-        let count = match &mut self.source {
-            Source::Plain(file) => file.read(buffer)?,
-            Source::Gzip(stream) => stream.read(buffer).map_err(as_damage)?,
-        };
-        self.position += count as u64;
-        Ok(count)
-    }
-}
-
-impl Tape {
-    fn open(path: &Path) -> Result<Tape> {
-        let mut file = BufReader::new(File::open(path)?);
-        let source = match file.fill_buf()? {
-            [0x1f, 0x8b, ..] => Source::Gzip(Box::new(MultiGzDecoder::new(file))),
-            _ => Source::Plain(file),
-        };
-        Ok(Tape { source, position: 0 })
-    }
-
-    /// Going past the end shows at the next read.
-    fn go_to(&mut self, offset: u64) -> Result<()> {
-        if let Source::Plain(file) = &mut self.source {
-            file.seek_relative(offset.wrapping_sub(self.position) as i64)?;
-            self.position = offset;
-            return Ok(());
-        }
-        let distance = offset.checked_sub(self.position).ok_or_else(|| damaged("gzip is read forwards only"))?;
-        io::copy(&mut self.take(distance), &mut io::sink()).map(drop)
-    }
-}
+/// The most bookmarks in a gzipped archive, and the fewest members between two of them.
+const MAX_BOOKMARKS: usize = 512;
+const MIN_SPACING: u64 = 8;
 
 /// A member of the archive.
 pub struct Entry {
@@ -128,16 +87,33 @@ pub struct Scanner {
     path: PathBuf,
     tape: Tape,
     next_header: u64,
+    entries: u64,
+    /// One at the data of each `spacing`th member.
+    bookmarks: Vec<Bookmark>,
+    spacing: u64,
 }
 
 impl Scanner {
     pub fn open(path: &Path) -> Result<Scanner> {
         let tape = Tape::open(path).map_err(|error| named(path.display(), error))?;
-        Ok(Scanner { path: path.into(), tape, next_header: 0 })
+        Ok(Scanner { path: path.into(), tape, next_header: 0, entries: 0, bookmarks: Vec::new(), spacing: MIN_SPACING })
     }
 
-    pub fn is_compressed(&self) -> bool {
-        matches!(self.tape.source, Source::Gzip(_))
+    /// Evenly spread places, the first of which is at the first member. A plain archive has none.
+    pub fn into_bookmarks(self) -> Vec<Bookmark> {
+        self.bookmarks
+    }
+
+    fn count_entry(&mut self) -> Result<()> {
+        if self.entries.is_multiple_of(self.spacing) {
+            if self.bookmarks.len() == MAX_BOOKMARKS {
+                self.bookmarks = self.bookmarks.drain(..).step_by(2).collect();
+                self.spacing *= 2;
+            }
+            self.bookmarks.extend(self.tape.bookmark()?);
+        }
+        self.entries += 1;
+        Ok(())
     }
 
     pub fn next_entry(&mut self) -> Result<Option<Entry>> {
@@ -190,6 +166,7 @@ impl Scanner {
                     });
                     let target = overrides.target.unwrap_or_else(|| text(&header[157..257]).to_vec());
                     let kind = if overrides.is_sparse { b'S' } else { kind };
+                    self.count_entry()?;
                     return Ok(Some(Entry { name, kind, target, offset, size }));
                 }
             }
@@ -206,16 +183,41 @@ pub struct Member {
     pub label: i64,
 }
 
-/// Reads the members in the order given, which in a gzipped archive must be that of their offsets.
-pub fn records(path: PathBuf, members: Vec<Member>) -> Result<Records> {
-    let mut tape = Tape::open(&path).map_err(|error| named(path.display(), error))?;
+/// Reads each stretch between two bookmarks forwards, and changes between the stretches at will.
+struct Reader {
+    tape: Tape,
+    bookmarks: Arc<[Bookmark]>,
+    stretch: Option<usize>,
+    /// How far each of the other stretches has been read.
+    paused: Vec<Option<Bookmark>>,
+}
+
+impl Reader {
+    fn read(&mut self, offset: u64, size: u64) -> Result<Vec<u8>> {
+        if let Some(next) = self.bookmarks.partition_point(|mark| mark.position <= offset).checked_sub(1)
+            && (self.stretch != Some(next) || offset < self.tape.position)
+        {
+            if let Some(last) = self.stretch.replace(next) {
+                self.paused[last] = self.tape.bookmark()?;
+            }
+            let paused = self.paused[next].take().filter(|mark| mark.position <= offset);
+            self.tape.resume(paused.unwrap_or_else(|| self.bookmarks[next].clone()))?;
+        }
+        self.tape.go_to(offset)?;
+        read_bytes(&mut self.tape, size, MAX_IMAGE_BYTES)
+    }
+}
+
+/// Reads the members in the order given. That is quick if, between any two of the scan's bookmarks, their offsets rise.
+pub fn records(path: PathBuf, members: Vec<Member>, bookmarks: Arc<[Bookmark]>) -> Result<Records> {
+    let tape = Tape::open(&path).map_err(|error| named(path.display(), error))?;
+    let mut reader = Reader { tape, stretch: None, paused: vec![None; bookmarks.len()], bookmarks };
     let (mut members, mut repeat) = (members.into_iter().peekable(), None);
     Ok(until_error(move || {
         let Some(Member { name, offset, size, label }) = members.next() else { return Ok(None) };
         let name = format!("{}, {name}", path.display());
-        let mut read = || tape.go_to(offset).and_then(|()| read_bytes(&mut tape, size, MAX_IMAGE_BYTES));
-        let data = repeat.take().map_or_else(&mut read, Ok).map_err(|error| named(&name, error))?;
-        // Links share their bytes, which gzip cannot go back for.
+        let data = repeat.take().map_or_else(|| reader.read(offset, size), Ok).map_err(|error| named(&name, error))?;
+        // Links share their bytes, which gzip would have to go back for.
         repeat = members.peek().filter(|next| next.offset == offset).map(|_| data.clone());
         Ok(Some(Record { name, data, label }))
     }))

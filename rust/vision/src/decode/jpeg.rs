@@ -3,9 +3,10 @@
 //! The library reports an error by calling a function that must not return. Ours unwinds, through C code that is
 //! compiled to allow it, to `with_decoder`.
 
-use super::Header;
+use crate::colour::luma;
 use crate::damaged;
 use crate::image::{Image, Region, Size};
+use crate::output::{Batch, write_bytes};
 use mozjpeg_sys::*;
 use std::ffi::CStr;
 use std::io::{Error, Result};
@@ -61,15 +62,47 @@ fn with_decoder<T>(data: &[u8], work: impl FnOnce(&mut jpeg_decompress_struct, S
     }
 }
 
-pub fn header(data: &[u8]) -> Result<Header> {
-    with_decoder(data, |decoder, size| Ok(Header { size, channels: if decoder.num_components == 1 { 1 } else { 3 } }))
+pub(super) fn size(data: &[u8]) -> Result<Size> {
+    with_decoder(data, |_, size| Ok(size))
 }
 
-/// Does little more than the entropy decoding outside the region, and nothing below it.
-pub fn decode(data: &[u8], region: Region) -> Result<Image> {
+/// The image's planes as torchvision gives them: grey or RGB if `is_grey` says which, or else the file's own.
+pub fn planes<B: Batch>(data: &[u8], is_grey: Option<bool>) -> Result<B> {
+    let (size, own) = with_decoder(data, |decoder, size| Ok((size, decoder.num_components)))?;
+    let whole = Region::whole(size);
+    let (image, channels) = match (is_grey, own) {
+        (None, 4) => (read(data, whole, |_| JCS_CMYK)?.0, 4),
+        (Some(true), 4) => {
+            let mut image = decode(data, whole)?;
+            image.rows_mut().flat_map(|row| row.as_chunks_mut().0).for_each(|pixel| pixel[0] = luma(*pixel));
+            (image, 1)
+        }
+        (None, 1) | (Some(true), _) => (read(data, whole, |_| JCS_GRAYSCALE)?.0, 1),
+        _ => (decode(data, whole)?, 3),
+    };
+    let mut batch = B::new(&[channels, size.height, size.width], false)?;
+    for (channel, plane) in batch.memory().chunks_exact_mut(size.height * size.width).enumerate() {
+        write_bytes(&image, channel, plane);
+    }
+    Ok(batch)
+}
+
+/// A region in RGBA.
+pub(super) fn decode(data: &[u8], region: Region) -> Result<Image> {
+    let (mut image, space) = read(data, region, |channels| if channels == 4 { JCS_CMYK } else { JCS_EXT_RGBA })?;
+    if space == JCS_CMYK {
+        image.rows_mut().flat_map(|row| row.as_chunks_mut().0).for_each(|pixel| *pixel = from_ink(*pixel));
+    }
+    Ok(image)
+}
+
+/// A region in the colour space that `choose` gives for the file's number of channels. It does little more than the
+/// entropy decoding outside the region, and nothing below it.
+fn read(data: &[u8], region: Region, choose: fn(c_int) -> J_COLOR_SPACE) -> Result<(Image, J_COLOR_SPACE)> {
     with_decoder(data, |decoder, size| {
-        let is_ink = decoder.num_components == 4;
-        decoder.out_color_space = if is_ink { JCS_CMYK } else { JCS_EXT_RGBA };
+        let space = choose(decoder.num_components);
+        let depth = if space == JCS_GRAYSCALE { 1 } else { 4 };
+        decoder.out_color_space = space;
         // SAFETY: the header has been read.
         unsafe { jpeg_start_decompress(decoder) };
         // A file without its last marker may be truncated, which only decoding all of it can tell. Files of several
@@ -91,8 +124,8 @@ pub fn decode(data: &[u8], region: Region) -> Result<Image> {
             let size = Size { width: width as usize, height: region.top + region.size.height - top };
             part = Region { left: left as usize, top, size };
         }
-        let mut image = Image::blank(part.size, 4)?;
-        assert!(decoder.output_width as usize == part.size.width && decoder.output_components == 4);
+        let mut image = Image::blank(part.size, depth)?;
+        assert!(decoder.output_width as usize == part.size.width && decoder.output_components as usize == depth);
         let mut rows: Vec<_> = image.rows_mut().map(<[u8]>::as_mut_ptr).collect();
         let mut rest = &mut rows[..];
         while !rest.is_empty() {
@@ -102,11 +135,7 @@ pub fn decode(data: &[u8], region: Region) -> Result<Image> {
                 count => rest = &mut rest[count as usize..],
             }
         }
-        let mut image = image.cropped(Region { left: region.left - part.left, top: region.top - part.top, ..region });
-        if is_ink {
-            image.rows_mut().flat_map(|row| row.as_chunks_mut().0).for_each(|pixel| *pixel = from_ink(*pixel));
-        }
-        Ok(image)
+        Ok((image.cropped(Region { left: region.left - part.left, top: region.top - part.top, ..region }), space))
     })
 }
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import rushlight as rl
 from rushlight._C import Tensor, dtype
-from rushlight.vision import _pillow
+from rushlight.vision import _pillow, _pixels
 from rushlight.vision.transforms._settings import Picture, Range
 
 _MODES_BY_CHANNELS = {
@@ -44,10 +44,6 @@ def get_image_num_channels(img: Picture) -> int:
     return get_dimensions(img)[0]
 
 
-def _planes(array: Any) -> Tensor:
-    return rl.tensor(np.atleast_3d(array).transpose(2, 0, 1), device="cpu").contiguous()
-
-
 def pil_to_tensor(pic: Picture) -> Tensor:
     """A Pillow image's values as they are, by channel, row and column."""
     if not _pillow.is_image(pic):
@@ -56,7 +52,7 @@ def pil_to_tensor(pic: Picture) -> Tensor:
     if array.dtype == np.bool_:
         # Pillow stores true as 255.
         array = array.view(np.uint8) != 0
-    return _planes(array.astype(np.int32) if pic.mode.startswith("I;16") else array)
+    return _pixels.planes(array)
 
 
 def to_tensor(pic: Picture) -> Tensor:
@@ -64,7 +60,7 @@ def to_tensor(pic: Picture) -> Tensor:
     if isinstance(pic, np.ndarray):
         if pic.ndim not in (2, 3):
             raise ValueError(f"an image has 2 or 3 dimensions, not shape {list(pic.shape)}")
-        planes = _planes(pic)
+        planes = _pixels.planes(pic)
     elif _pillow.is_image(pic):
         planes = pil_to_tensor(pic.convert("L") if pic.mode == "1" else pic)
     else:

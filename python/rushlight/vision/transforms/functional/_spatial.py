@@ -19,7 +19,8 @@ def in_floats(img: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
     """Applies a function of float batches to any images, and rounds back to their dtype."""
     batch = img.reshape(-1, *get_dimensions(img))
     result = change(batch if img.dtype in (rl.float32, rl.float64) else batch.float())
-    if not img.is_floating_point():
+    # As in torchvision, a mask is true wherever any true pixel has a share.
+    if not img.is_floating_point() and img.dtype != rl.bool:
         result = result.round().clamp(0, 255) if img.dtype == rl.uint8 else result.round()
     return result.to(img.dtype).reshape(*img.shape[:-2], *result.shape[-2:])
 
