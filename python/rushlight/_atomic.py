@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,8 +18,8 @@ def replacing(path: str | bytes | os.PathLike[str]) -> Iterator[str]:
         old = os.stat(given)
     except FileNotFoundError:
         old = None
-    if old is not None and not stat.S_ISREG(old.st_mode):
-        yield given  # a pipe or a device cannot be replaced, and has nothing to lose
+    if old is not None and not (stat.S_ISREG(old.st_mode) and old.st_nlink):
+        yield given  # a pipe, a device or a file without a name cannot be replaced
         return
     if old is not None and not os.access(given, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), given)
@@ -26,23 +27,62 @@ def replacing(path: str | bytes | os.PathLike[str]) -> Iterator[str]:
     folder, name = os.path.split(target)
     draft = os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.tmp")
     mode = 0o666 if old is None else stat.S_IMODE(old.st_mode) | stat.S_IRUSR | stat.S_IWUSR
+    is_only_copy = False
     try:
-        os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, given) from None
-    try:
+        try:
+            os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode))
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, given) from None
         mode = stat.S_IMODE((old or os.stat(draft)).st_mode)
         yield draft
         _flush_to_disk(draft, os.O_RDWR)
         with suppress(OSError):  # some file systems have no permissions
             os.chmod(draft, mode)
-        os.replace(draft, target)
-    except BaseException:
-        with suppress(OSError):
+        if (old is not None and _is_held(old)) or not _rename(draft, target):
+            is_only_copy = True
+            shutil.copyfile(draft, target)
+            _flush_to_disk(target, os.O_RDWR)
+            is_only_copy = False
             os.unlink(draft)
+    except BaseException as error:
+        if not is_only_copy:
+            with suppress(OSError):
+                os.unlink(draft)
+        elif not _rename(draft, target):
+            error.add_note(f"{given} was written in part only. The whole new file is {draft}")
         raise
     with suppress(OSError):  # not every system can flush a folder
         _flush_to_disk(folder, os.O_RDONLY)
+
+
+def _is_held(file: os.stat_result) -> bool:
+    """Whether it is to be read through a handle that is open already, as with `save(x, NamedTemporaryFile().name)`.
+
+    A handle for reading only, such as that of a mapped checkpoint, must go on seeing the old contents.
+    """
+    if not file.st_size:
+        return True
+    if not os.path.isdir("/dev/fd"):
+        return False
+    import fcntl
+
+    accesses = set()
+    for descriptor in map(int, os.listdir("/dev/fd")):
+        with suppress(OSError):  # closed in the meantime
+            if os.path.samestat(os.fstat(descriptor), file):
+                accesses.add(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE)
+    return bool(accesses) and os.O_RDONLY not in accesses
+
+
+def _rename(draft: str, target: str) -> bool:
+    """False for a file that is mounted by itself, as into a container."""
+    try:
+        os.replace(draft, target)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        return False
+    return True
 
 
 def _flush_to_disk(path: str, flags: int) -> None:

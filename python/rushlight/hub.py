@@ -34,7 +34,7 @@ def load_state_dict_from_url(
     progress: bool = True,
     check_hash: bool = False,
     file_name: str | None = None,
-    weights_only: bool = True,
+    weights_only: bool | None = None,
 ) -> Any:
     """Load the file that was saved from `url`, or say where to save it.
 

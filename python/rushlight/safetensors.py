@@ -6,6 +6,7 @@ import math
 import os
 import re
 import threading
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
@@ -126,6 +127,7 @@ class safe_open:
     def __init__(self, filename: _Path, framework: str = "pt", device: _Device = "cpu") -> None:
         self._device, self._lock = _C.device(device), threading.Lock()
         self._file = open(filename, "rb", buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)  # it is often used without `with`
         try:
             self._read_header(filename)
         except BaseException:
@@ -163,20 +165,65 @@ class safe_open:
         """The text that was saved with the tensors."""
         return self._metadata
 
-    def get_tensor(self, name: str) -> Tensor:
-        """Read one tensor."""
-        code, shape, position = self._entries[name]
+    def offset_keys(self) -> list[str]:
+        """The tensors' names, in the file's order."""
+        return list(self._entries)
+
+    def _read(self, name: str, code: str, shape: list[int], position: int) -> Tensor:
         tensor = _empty(name, code, shape)
         with self._lock:
             self._file.seek(position)
             fill(bytes_of(tensor), self._file)
-        return tensor.to(self._device)
+        return tensor
+
+    def get_tensor(self, name: str) -> Tensor:
+        """Read one tensor."""
+        return self._read(name, *self._entries[name]).to(self._device)
+
+    def get_tensors(self) -> dict[str, Tensor]:
+        """Read them all."""
+        return {name: self.get_tensor(name) for name in self.keys()}
+
+    def get_slice(self, name: str) -> _Slice:
+        """A tensor that has not been read: it has `get_shape()` and `get_dtype()`, and indexing reads a part of it."""
+        return _Slice(self, name, *self._entries[name])
+
+
+class _Slice:
+    def __init__(self, file: safe_open, name: str, code: str, shape: list[int], position: int) -> None:
+        self._file, self._name, self._code, self._shape, self._position = file, name, code, shape, position
+
+    def get_shape(self) -> list[int]:
+        return list(self._shape)
+
+    def get_dtype(self) -> str:
+        """The format's name for it, such as "F32"."""
+        return self._code
+
+    def _rows(self, start: int, stop: int) -> Tensor:
+        row = _empty(self._name, self._code, [0, *self._shape[1:]])
+        position = self._position + start * math.prod(self._shape[1:]) * row.element_size()
+        return self._file._read(self._name, self._code, [stop - start, *self._shape[1:]], position)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """Only the rows that the first index spans are read."""
+        first, *rest = key if isinstance(key, tuple) and key else (key,)
+        if self._shape and type(first) is int and -self._shape[0] <= first < self._shape[0]:
+            row = first % self._shape[0]
+            read, key = self._rows(row, row + 1), (0, *rest)
+        elif self._shape and isinstance(first, slice) and (rows := range(self._shape[0])[first]).step > 0:
+            read, key = self._rows(rows.start, max(rows.start, rows.stop)), (slice(None, None, rows.step), *rest)
+        else:
+            read = self._file._read(self._name, self._code, self._shape, self._position)
+        part = read[key]
+        # A view would keep all that was read.
+        return part.to(self._file._device, copy=part.numel() < read.numel())
 
 
 def load_file(filename: _Path, device: _Device = "cpu") -> dict[str, Tensor]:
     """The tensors in a safetensors file, on `device`."""
     with safe_open(filename, device=device) as file:
-        return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        return file.get_tensors()
 
 
 def _holds(whole: object, part: object) -> bool:

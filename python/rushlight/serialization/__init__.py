@@ -6,18 +6,21 @@ import io
 import os
 import pickle
 import threading
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import IO, Any
 
 from rushlight import _C, _missing
 from rushlight._atomic import replacing
 
-from . import _legacy, _unpickler, _zip
+from . import _legacy, _tar, _unpickler, _zip
 from ._errors import CheckpointError, truncated
 from ._interpreter import Survey
 from ._pickler import pickle_apart
-from ._storages import MapLocation, Storages, place
+from ._placement import MapLocation, current_map_location, place
+from ._storages import Storages
 from ._unpickler import Allowed
 
 __all__ = [
@@ -34,6 +37,7 @@ __all__ = [
 
 DEFAULT_PROTOCOL = 2
 
+_FORCE_ON, _FORCE_OFF = "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
 _File = str | os.PathLike[str] | IO[bytes]
 _allowed: list[Allowed] = []
 _allowed_lock = threading.Lock()
@@ -48,17 +52,19 @@ def save(
 ) -> None:
     """Write `obj` to a path or a binary file, in PyTorch's zip format. Tensors that share memory still will.
 
-    A path is replaced only once the new file is whole and on the disk.
+    A path is replaced only once the new file is whole and on the disk. `_use_new_zipfile_serialization=False` writes
+    the format of PyTorch before 1.6.
     """
     is_path = isinstance(f, str | os.PathLike)
     if not is_path and (not hasattr(f, "write") or isinstance(f, io.TextIOBase)):
         raise TypeError(f"save(obj, f): f must be a path or a file open for writing bytes, not a {type(f).__name__}")
-    pickled, records = pickle_apart(obj, pickle_module, pickle_protocol)
+    pickled, records = pickle_apart(obj, pickle_module, pickle_protocol, _use_new_zipfile_serialization)
+    write = _zip.write if _use_new_zipfile_serialization else _legacy.write
     if isinstance(f, str | os.PathLike):
         with replacing(f) as draft, open(draft, "wb") as file:
-            _zip.write(file, pickled, records)
+            write(file, pickled, records)
     else:
-        _zip.write(f, pickled, records)
+        write(f, pickled, records)
 
 
 def load(
@@ -75,7 +81,11 @@ def load(
     Tensors return to the device that they were saved from, unless `map_location` is a device, a dictionary from old
     devices to new, or a function of a storage and its old device. No code from the file runs unless `weights_only`
     is `False`. With `mmap`, the elements are read from the disk as they are used, and writes never reach the file.
+
+    The variable `TORCH_FORCE_WEIGHTS_ONLY_LOAD=1` turns `weights_only` on whatever the call says, and
+    `TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1` turns it off where the call says nothing.
     """
+    weights_only = _as_forced(weights_only)
     if pickle_module is not None and weights_only:
         raise RuntimeError("a pickle_module runs code from the file, so it cannot be used with weights_only=True")
     if pickle_module not in (None, pickle) and weights_only is None:
@@ -85,7 +95,8 @@ def load(
     if not (map_location is None or callable(map_location) or isinstance(map_location, Mapping)):
         map_location = _C.device(map_location)
     options = {"encoding": "utf-8", **pickle_load_args}
-    with _opened(f) as file:
+    with _opened(f) as file, ExitStack() as stack:
+        stack.callback(current_map_location.reset, current_map_location.set(map_location))
         if _is_safetensors(file):
             from rushlight import safetensors
 
@@ -93,16 +104,26 @@ def load(
             return {name: place(tensor, "cpu", map_location) for name, tensor in tensors.items()}
         reader = _reader(file, bool(mmap))
         storages = Storages(reader.elements, map_location)
+        persistent = partial(reader.persistent, storages) if isinstance(reader, _tar.Reader) else storages
         if weights_only is None or weights_only:
             options.pop("fix_imports", None)
             allowed = _unpickler.by_name(get_safe_globals())
-            restricted = _unpickler.Restricted(storages, allowed, len(reader.pickled), **options)
-            value = restricted.run(io.BytesIO(reader.pickled))
+            restricted = _unpickler.Restricted(persistent, allowed, len(reader.pickled), **options)
+            value = restricted.load(io.BytesIO(reader.pickled))
         else:
-            value = _unpickler.load_trusting(reader.pickled, storages, pickle_module, options)
-        if isinstance(reader, _legacy.Reader):  # several of these may follow each other in one file
-            file.seek(reader.end)
+            value = _unpickler.load_trusting(reader.pickled, persistent, pickle_module, options)
+        file.seek(reader.end)  # another checkpoint may follow
         return value
+
+
+def _as_forced(weights_only: bool | None) -> bool | None:
+    on, off = (os.environ.get(name, "").lower() in ("1", "y", "yes", "true") for name in (_FORCE_ON, _FORCE_OFF))
+    if on and off:
+        raise RuntimeError(f"{_FORCE_ON} and {_FORCE_OFF} are both set: unset one of them")
+    if off and weights_only is None:
+        warnings.warn(f"{_FORCE_OFF} is set, so load may run code from the file", stacklevel=3)
+        return False
+    return on or weights_only
 
 
 @contextmanager
@@ -133,21 +154,20 @@ def _is_safetensors(file: IO[bytes]) -> bool:
     return head[4:] == b"\0\0\0\0{" and not head.startswith(_zip.MAGIC)
 
 
-def _reader(file: IO[bytes], mapped: bool) -> _zip.Reader | _legacy.Reader:
+def _reader(file: IO[bytes], mapped: bool) -> _zip.Reader | _legacy.Reader | _tar.Reader:
     head = _peek(file, 512)
     if head.startswith(_zip.MAGIC):
         return _zip.Reader(file, mapped)
-    if head.startswith(pickle.PROTO) and _legacy.MAGIC in head[:32]:
+    is_legacy = head.startswith(pickle.PROTO) and _legacy.MAGIC in head[:32]
+    if is_legacy or head[257:262] == b"ustar":
         if mapped:
-            raise RuntimeError("mmap=True needs the zip format, and this file has the older one: load it, and save it")
-        return _legacy.Reader(file)
+            raise RuntimeError("mmap=True needs the zip format, and this file has an older one: load it, and save it")
+        return _legacy.Reader(file) if is_legacy else _tar.Reader(file)
     if not head:
         raise truncated("there is nothing to read" + ": seek to the file's start first" * (file.tell() > 0))
     if _zip.MAGIC.startswith(head) or (b"\x80\x02\x8a\n" + _legacy.MAGIC).startswith(head):
         raise truncated(f"it has only {len(head)} bytes")
-    if head[257:262] == b"ustar":
-        what = "a tar archive. If it is from PyTorch 0.1, load it in PyTorch and save it again"
-    elif head.startswith(b"RUSHLMDL"):
+    if head.startswith(b"RUSHLMDL"):
         what = "a traced model, for jit.load"
     elif head.startswith(pickle.PROTO):
         what = "a plain pickle, for pickle.load, or is damaged"

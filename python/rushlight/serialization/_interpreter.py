@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ._errors import CheckpointError, damaged, newer, truncated
+from ._placement import PlacementError
 
 MAX_KEY_PARTS = 256
 _LATEST_PROTOCOL = 5
@@ -86,7 +87,7 @@ class Interpreter:
                     _STEPS[name](self, argument)
                 else:
                     raise damaged(f"its pickle has the instruction {name}, which no checkpoint uses")
-            except (CheckpointError, NotImplementedError, MemoryError, OSError):
+            except (CheckpointError, PlacementError, NotImplementedError, MemoryError, OSError):
                 raise
             except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError) as error:
                 raise damaged(f"the instruction {name} of its pickle failed ({str(error)[:200]})") from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import sys
 from typing import IO, Any
 
@@ -10,36 +11,35 @@ from rushlight._C import Tensor
 
 from ._errors import damaged, newer, truncated
 from ._interpreter import Survey
-from ._memory import bytes_of, fill, length_of, swap_bytes
+from ._memory import Sink, Window, fill, length_of, read_vector
 from ._names import StorageType, known_global
+from ._pickler import Record
 
 MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 _VERSION = 1001
 
 
-class _Bounded:
-    """A file's `read` allocates what is asked for, whatever there is."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self.left = file, length_of(file) - file.tell()
-
-    def read(self, size: int) -> bytes:
-        data = bytearray(min(size, self.left))
-        fill(memoryview(data), self._file)
-        self.left -= len(data)
-        return bytes(data)
-
-    def readline(self) -> bytes:
-        line = self._file.readline(min(self.left, 4096))
-        self.left -= len(line)
-        return line
+def write(file: Any, pickled: bytes, records: list[Record]) -> None:
+    if sys.byteorder != "little":
+        raise NotImplementedError("the format before zip is written on little-endian machines only")
+    system = {"protocol_version": _VERSION, "little_endian": True, "type_sizes": {"short": 2, "int": 4, "long": 4}}
+    sink = Sink(file)
+    for value in (int.from_bytes(MAGIC, "little"), _VERSION, system):
+        sink.write(pickle.dumps(value, 2))
+    sink.write(pickled)
+    sink.write(pickle.dumps([record.key for record in records], 2))
+    for record in records:
+        sink.write((record.end - record.start).to_bytes(8, "little"))
+        for piece in record.pieces():
+            sink.write(piece)
+    sink.flush()
 
 
 class Reader:
     """Finds the storages first, so that a tensor has its values by the time that it is made."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, source = file, _Bounded(file)
+        self._file, source = file, Window(file)
         _, version, _ = (Survey().run(source) for _ in range(3))
         if version != _VERSION:
             is_later = type(version) is int and _VERSION < version < 1 << 63
@@ -53,7 +53,7 @@ class Reader:
         self._places = self._find_storages(keys, survey.identities)
         self.end = file.tell()
         file.seek(start)
-        self.pickled = _Bounded(file).read(size)
+        self.pickled = Window(file).read(size)
 
     def _find_storages(self, keys: list[str], identities: list[Any]) -> dict[str, tuple[int, int]]:
         sizes: dict[str, int] = {}
@@ -79,7 +79,4 @@ class Reader:
         start, size = self._places.get(key, (0, None))
         if size != count * dtype.itemsize:
             raise damaged(f"the storage {key[:100]!r} does not hold {count} elements of {dtype}")
-        vector = _C.empty(count, dtype=dtype, device="cpu")
-        self._file.seek(start)
-        fill(bytes_of(vector), self._file)
-        return vector if sys.byteorder == "little" else swap_bytes(vector)
+        return read_vector(self._file, start, dtype, count)

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from rushlight import _C, _tuples
+from rushlight import _C, _tuples, cuda
+from rushlight._as_torch._version import _Version
 from rushlight._C import Tensor
+from rushlight._ops import tensor_types
 from rushlight.nn.parameter import Buffer, Parameter
 
 from ._errors import damaged
 from ._memory import span
+from ._placement import current_map_location, place
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +82,32 @@ def rebuild_sparse_tensor(layout: object, parts: tuple[Any, ...]) -> Tensor:
     return _C.sparse_from_parts(indices, values, size, any(flag is True for flag in coalesced))
 
 
+def rebuild_device_tensor(data: Any, dtype: _C.dtype, location: str, requires_grad: bool) -> Tensor:
+    """A tensor of a device without storages, such as a TPU, is saved as a copy on the CPU, or as an array."""
+    if type(data).__module__ == "numpy":
+        data = _C.tensor(data, device="cpu")
+    if not isinstance(data, Tensor) or data.is_sparse or data.numel() > span(data) or type(location) is not str:
+        raise damaged("a tensor of another device has no elements of its own")
+    return place(data.detach().to(dtype), location, current_map_location.get()).requires_grad_(bool(requires_grad))
+
+
+def blank_variable() -> Tensor:
+    """Before PyTorch 0.4, variables and parameters were made empty, and then given a state."""
+    return _C.empty(0, device="cpu")
+
+
+def _set_old_tensor_state(target: Tensor, state: tuple[Any, ...]) -> None:
+    data, requires_grad = (rebuild_tensor(*state), False) if len(state) == 4 else (state[0], state[3])
+    target.requires_grad_(False).data = data
+    target.requires_grad_(bool(requires_grad) and data.is_floating_point())
+
+
+def has_foreign_state(target: Any, state: Any) -> bool:
+    """Whether `pickle` would fail to give `target` this state of PyTorch's."""
+    lengths = (4, 5) if type(target) in (Tensor, Parameter) else (3,) if type(target) is _C.Generator else ()
+    return type(state) is tuple and len(state) in lengths
+
+
 def get_layout(name: str) -> _C.layout:
     for layout in (_C.strided, _C.sparse_coo):
         if name == repr(layout):
@@ -97,7 +126,8 @@ def rebuild_parameter_with_state(data: Tensor, requires_grad: bool, hooks: objec
 
 
 def rebuild_from_type(rebuild: Callable[..., Tensor], cls: type[Tensor], arguments: Any, state: Any) -> Tensor:
-    if rebuild not in (rebuild_tensor, rebuild_untyped_tensor, rebuild_sparse_tensor) or type(arguments) is not tuple:
+    makers = rebuild_tensor, rebuild_untyped_tensor, rebuild_sparse_tensor, rebuild_device_tensor
+    if rebuild not in makers or type(arguments) is not tuple:
         raise damaged("a tensor is made by something that makes no tensors")
     if cls is Tensor and isinstance(state, dict) and state.get("_is_buffer") is True:
         cls, state = Buffer, {name: value for name, value in state.items() if name != "_is_buffer"}
@@ -113,6 +143,12 @@ def _with_state(tensor: Tensor, state: Any) -> Tensor:
 
 def set_state(target: Any, state: Any) -> None:
     """What `pickle` does with an object's state."""
+    if has_foreign_state(target, state):
+        if isinstance(target, Tensor):
+            _set_old_tensor_state(target, state)
+        else:
+            target.set_state(state[2].cpu())  # after the seed and the offset
+        return
     if hasattr(type(target), "__setstate__"):
         type(target).__setstate__(target, state)
         return
@@ -127,6 +163,12 @@ def set_state(target: Any, state: Any) -> None:
         setattr(target, name, value)
 
 
+TENSOR_TYPES = {
+    (module, name): getattr(home, name)
+    for module, home in (("torch", tensor_types), ("torch.cuda", cuda))
+    for name in (storage.replace("Storage", "Tensor") for storage, _ in STORAGE_TYPES.values())
+}
+
 # Written under these names.
 TORCH_NAMES: dict[tuple[str, str], Any] = {
     ("torch", "Tensor"): Tensor,
@@ -139,6 +181,7 @@ TORCH_NAMES: dict[tuple[str, str], Any] = {
     ("torch._utils", "_rebuild_parameter_with_state"): rebuild_parameter_with_state,
     ("torch._tensor", "_rebuild_from_type_v2"): rebuild_from_type,
     ("torch.serialization", "_get_layout"): get_layout,
+    **TENSOR_TYPES,
     **{("torch", name): storage for name, storage in STORAGE_TYPES.values()},
     **{("torch", repr(dtype).removeprefix("torch.")): dtype for dtype in STORAGE_TYPES},
 }
@@ -148,7 +191,12 @@ _OTHER_NAMES: dict[tuple[str, str], Any] = {
     ("torch._utils", "_rebuild_tensor"): rebuild_tensor,
     ("torch._utils", "_rebuild_tensor_v3"): rebuild_untyped_tensor,
     ("torch.storage", "UntypedStorage"): STORAGE_TYPES[_C.uint8][1],
-    ("torch.torch_version", "TorchVersion"): str,
+    ("torch.torch_version", "TorchVersion"): _Version,
+    ("torch._tensor", "_rebuild_from_type"): rebuild_from_type,
+    ("torch._utils", "_rebuild_device_tensor_from_cpu_tensor"): rebuild_device_tensor,
+    ("torch._utils", "_rebuild_device_tensor_from_numpy"): rebuild_device_tensor,
+    ("torch._utils", "_rebuild_xla_tensor"): rebuild_device_tensor,
+    ("torch.autograd.variable", "Variable"): blank_variable,
     ("rushlight._tuples", "named_result"): _tuples.named_result,
     **{("torch.cuda", name): storage for name, storage in STORAGE_TYPES.values()},
     **{

@@ -5,10 +5,12 @@ from __future__ import annotations
 import codecs
 import io
 import pickle
-from collections import OrderedDict
+import sys
+from collections import OrderedDict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from types import FunctionType
 from typing import Any
 
 from rushlight import _C
@@ -59,6 +61,12 @@ class _Distance:
         return (self.record.end if self.place is None else self.place) - self.record.start
 
 
+def _is_only_a_method(function: FunctionType) -> bool:
+    """Generated operations, such as the in-place ones, have no name in their module."""
+    name, module = function.__name__, sys.modules.get(function.__module__)
+    return vars(Tensor).get(name) is function and getattr(module, name, None) is not function
+
+
 class _TensorPickler(pickle._Pickler):
     """Python's own pickler, since the C one writes no name that it cannot import, and PyTorch is never imported."""
 
@@ -67,8 +75,8 @@ class _TensorPickler(pickle._Pickler):
     memo: Any
     memoize: Any
 
-    def pickle_apart(self, value: object, buffer: io.BytesIO) -> list[Record]:
-        self._buffer = buffer
+    def pickle_apart(self, value: object, buffer: io.BytesIO, zipped: bool) -> list[Record]:
+        self._buffer, self._zipped = buffer, zipped
         self._records: dict[object, Record] = {}
         self._gaps: list[tuple[int, _Distance]] = []
         self.framer.start_framing = lambda: None  # frames are optional, and would hide the gaps' positions
@@ -82,7 +90,8 @@ class _TensorPickler(pickle._Pickler):
         if type(value) is not Record:
             return None
         tensor = value.furthest
-        return "storage", _names.STORAGE_TYPES[tensor.dtype][1], value.key, str(tensor.device), _Distance(value)
+        identity = "storage", _names.STORAGE_TYPES[tensor.dtype][1], value.key, str(tensor.device), _Distance(value)
+        return identity if self._zipped else (*identity, None)  # there a storage could be a part of another
 
     def save(self, value: Any, save_persistent_id: bool = True) -> None:
         if type(value) is _Distance:
@@ -103,6 +112,13 @@ class _TensorPickler(pickle._Pickler):
             return _C.device, (value.type,) if value.index is None else (value.type, value.index)
         if type(value) is _C.layout:
             return _names.get_layout, (repr(value),)
+        # The `__reduce__` of these two passes through a bare `except` in `copyreg`, which would swallow Ctrl-C.
+        if type(value) is OrderedDict:
+            return OrderedDict, (), dict(vars(value)) or None, None, iter(value.items())
+        if type(value) is deque:
+            return deque, ((), value.maxlen), None, iter(value)
+        if type(value) is FunctionType and _is_only_a_method(value):
+            return getattr, (Tensor, value.__name__)
         if type(value) is bytes and not value:  # its usual form is one that PyTorch refuses
             return codecs.encode, ("", "latin1")
         return NotImplemented
@@ -141,10 +157,10 @@ def _pickler_type(base: type) -> type[_TensorPickler]:
     return type("Pickler", (_TensorPickler, base), {})
 
 
-def pickle_apart(value: object, pickle_module: Any, protocol: int) -> tuple[bytes, list[Record]]:
+def pickle_apart(value: object, pickle_module: Any, protocol: int, zipped: bool) -> tuple[bytes, list[Record]]:
     """The pickle, and the elements that it refers to."""
     if protocol in (0, 1):
         raise ValueError(f"pickle_protocol must be 2 or more, not {protocol}")
     buffer = io.BytesIO()
-    records = _pickler_type(pickle_module.Pickler)(buffer, protocol).pickle_apart(value, buffer)
+    records = _pickler_type(pickle_module.Pickler)(buffer, protocol).pickle_apart(value, buffer, zipped)
     return buffer.getvalue(), records

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from rushlight import _C
@@ -10,33 +10,7 @@ from rushlight._C import Tensor
 
 from ._errors import damaged
 from ._names import StorageType, is_count
-
-MapLocation = Callable[[Any, str], Any] | Mapping[Any, Any] | _C.device | str | int | None
-
-
-def place(vector: Tensor, location: str, map_location: MapLocation) -> Tensor:
-    target: Any = location
-    if callable(map_location):
-        placed = map_location(vector, location)
-        if isinstance(placed, Tensor):
-            return placed
-        if placed is not None:
-            raise TypeError(f"map_location must return the storage, moved or not, or None, not {placed!r}")
-    elif isinstance(map_location, Mapping):
-        target = {str(old): new for old, new in map_location.items()}.get(location, location)
-    elif map_location is not None:
-        target = map_location
-    if target == "cpu":
-        return vector
-    try:
-        return vector.to(_C.device(target))
-    except _C.OutOfMemoryError:
-        raise
-    except (RuntimeError, ValueError) as error:
-        raise RuntimeError(
-            f"a tensor that was saved on {location[:40]!r} cannot be loaded ({str(error)[:300]}). "
-            'Pass map_location="cpu" to load it on the CPU'
-        ) from None
+from ._placement import MapLocation, place
 
 
 class Storages:

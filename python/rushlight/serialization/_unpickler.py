@@ -4,25 +4,32 @@ from __future__ import annotations
 
 import io
 import pickle
+import re
+import sys
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from rushlight import _C, _tuples
 from rushlight._as_torch import our_name
+from rushlight._as_torch._version import _Version
 from rushlight._C import Tensor
 from rushlight._lasting import HoldsState
 from rushlight.nn.modules._tables import Hooks, Members
 from rushlight.nn.parameter import Parameter
 
 from . import _names
+from ._counterparts import attribute, counterpart
 from ._errors import CheckpointError, damaged
+from ._foreign import adopt
 from ._interpreter import Interpreter, checked_keys, modern_name
 
 Allowed = Any  # a class or function, or one with the full name that files give it
 Persistent = Callable[[Any], Any]
 _COPIES_PER_BYTE = 16
+_MAY_HAVE_FOREIGN_STATE = re.compile(rb"Generator|\n(Parameter|Variable|\w{3,8}Tensor)\n")
 
 
 def _encode(text: str, encoding: str) -> bytes:
@@ -65,6 +72,7 @@ _CALLS: dict[Any, Callable[..., bool]] = {
     bytearray: lambda *values: _given(bytes)(*values) or values[1:] == ("latin-1",),
     complex: _given(float, float),
     str: _given(str),
+    _Version: _given(str),
     _encode: _given(str, str),
     _C.Size: _given(tuple | list),
     _C.device: _given(str, int),
@@ -72,6 +80,8 @@ _CALLS: dict[Any, Callable[..., bool]] = {
     Parameter: _given(Tensor, bool),
     Members: _given(HoldsState),
     Hooks: _given(HoldsState),
+    **dict.fromkeys((_names.blank_variable, *_names.TENSOR_TYPES.values()), _given()),
+    _names.rebuild_device_tensor: _checks_its_own,
     _names.get_layout: _checks_its_own,
     _names.rebuild_tensor: _checks_its_own,
     _names.rebuild_untyped_tensor: _checks_its_own,
@@ -85,7 +95,7 @@ _PLAIN_NAMES: dict[str, Any] = {
     "_codecs.encode": _encode,
     **{
         f"{cls.__module__}.{cls.__name__}": cls
-        for cls in (OrderedDict, Counter, set, frozenset, bytes, bytearray, complex, Members, Hooks)
+        for cls in (OrderedDict, Counter, set, frozenset, bytes, bytearray, complex, str, Members, Hooks)
     },
 }
 
@@ -111,6 +121,11 @@ def look_up(module: str, name: str, allowed: dict[str, Any]) -> Any:
     ):
         if found is not None:
             return found
+    if our_name(module) != module and (namesakes := [key for key in allowed if key.endswith(f".{name}")]):
+        with suppress(NotImplementedError):
+            found = counterpart(module, name, sys.modules.get)
+            if any(allowed[key] is found for key in namesakes):
+                return found
     return allowed.get(f"{our_name(module)}.{name}")
 
 
@@ -124,6 +139,11 @@ class Restricted(Interpreter):
         self._allowed_ids = set(map(id, allowed.values()))
         # The objects that the file made from the user's classes. It may alter these, and no other.
         self._made: dict[int, Any] = {}
+
+    def load(self, source: io.BytesIO) -> Any:
+        value = self.run(source)
+        adopt(self._made.values())
+        return value
 
     def find(self, module: str, name: str) -> Any:
         found = look_up(module, name, self._allowed)
@@ -158,7 +178,9 @@ class Restricted(Interpreter):
         return made
 
     def call(self, function: Any, arguments: tuple[Any, ...]) -> Any:
-        return function(*arguments) if self._is_built_in(function, arguments) else self._note(function(*arguments))
+        is_built_in, made = self._is_built_in(function, arguments), function(*arguments)
+        is_blank_tensor = not arguments and isinstance(made, Tensor)  # the oldest files fill it afterwards
+        return made if is_built_in and not is_blank_tensor else self._note(made)
 
     def create(self, cls: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if not isinstance(cls, type):
@@ -192,16 +214,10 @@ def _trusting_type(base: type) -> type:
             found = _names.known_global(module, name)
             if found is not None:
                 return found
-            ours = our_name(module)
-            if ours == module:
-                return super().find_class(*modern_name(module, name))
-            # Our packages have PyTorch's public names, but not always in a module of the same name.
-            while ours:
-                try:
-                    return super().find_class(ours, name)
-                except (ImportError, AttributeError):
-                    ours = ours.rpartition(".")[0]
-            raise NotImplementedError(f"the checkpoint needs {module}.{name}, which rushlight does not have")
+            if our_name(module) != module:
+                return counterpart(module, name)
+            found = super().find_class(*modern_name(module, name))
+            return attribute if found is getattr else found
 
         def persistent_load(self, identity: Any) -> Any:
             return self.persistent(identity)
@@ -209,7 +225,27 @@ def _trusting_type(base: type) -> type:
     return Trusting
 
 
+class _StateTranslating(pickle._Unpickler):
+    """Python's own unpickler, since the C one lets nobody see a state before it is set. It is much slower."""
+
+    stack: list[Any]
+    dispatch = dict(pickle._Unpickler.dispatch)  # noqa: RUF012
+
+    def _build(self) -> None:
+        if _names.has_foreign_state(*self.stack[-2:]):
+            _names.set_state(self.stack[-2], self.stack.pop())
+        else:
+            pickle._Unpickler.dispatch[pickle.BUILD[0]](self)  # type: ignore[arg-type]
+
+    dispatch[pickle.BUILD[0]] = _build  # type: ignore[assignment]
+
+
 def load_trusting(data: bytes, persistent: Persistent, pickle_module: Any, options: dict[str, Any]) -> Any:
-    unpickler = _trusting_type((pickle_module or pickle).Unpickler)(io.BytesIO(data), **options)
+    base = (pickle_module or pickle).Unpickler
+    if base is pickle.Unpickler and _MAY_HAVE_FOREIGN_STATE.search(data):
+        base = _StateTranslating
+    unpickler = _trusting_type(base)(io.BytesIO(data), **options)
     unpickler.persistent = persistent
-    return unpickler.load()
+    value = unpickler.load()
+    adopt(unpickler.memo.copy().values())
+    return value

@@ -15,7 +15,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 
 from ._errors import CheckpointError, damaged, newer, truncated
-from ._memory import CHUNK, bytes_of, fill, length_of, swap_bytes
+from ._memory import CHUNK, Sink, Window, bytes_of, fill, length_of, swap_bytes
 from ._pickler import Record
 
 MAGIC = b"PK\x03\x04"
@@ -27,58 +27,52 @@ _ZIP64_EXTRA_BYTES = 20
 _ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, struct.error, ValueError, EOFError, OverflowError, RuntimeError)
 
 
-class Sink:
-    """Counts bytes from the start of the checkpoint, and asks nothing of a file but `write`."""
+class _Archive(zipfile.ZipFile):
+    """It runs no Python as it is freed, since an exception that is raised there, such as Ctrl-C's, is dropped."""
 
-    def __init__(self, file: Any) -> None:
-        self._file, self._count = file, 0
-
-    def write(self, data: Any) -> int:
-        rest = memoryview(data)
-        size = len(rest)
-        while rest:
-            written = self._file.write(data if len(rest) == size else rest)
-            rest = rest[written if type(written) is int and written > 0 else len(rest) :]
-        self._count += size
-        return size
-
-    def tell(self) -> int:
-        return self._count
-
-    def flush(self) -> None:
-        if hasattr(self._file, "flush"):
-            self._file.flush()
+    __del__: Any = staticmethod(tuple)
 
 
 def write(file: Any, pickled: bytes, records: list[Record]) -> None:
+    """Nothing is closed after a failure: that would make a part look whole, or raise an error in place of the first."""
     sink: Any = Sink(file)
-    with zipfile.ZipFile(sink, "w") as archive:
+    archive = _Archive(sink, "w")
 
-        def add(name: str, size: int, pieces: Iterable[bytes | memoryview]) -> None:
-            entry, large = zipfile.ZipInfo(f"archive/{name}"), size >= 1 << 30
-            entry.create_system = 0  # the same bytes on every system
-            header = _LOCAL_HEADER.size + len(entry.filename) + 4 + large * _ZIP64_EXTRA_BYTES
-            padding = -(sink.tell() + header) % _ALIGNMENT
-            entry.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
-            with archive.open(entry, "w", force_zip64=large) as target:
-                for piece in pieces:
-                    for start in range(0, len(piece), CHUNK):
-                        target.write(piece[start : start + CHUNK])
-            entry.extra = b""  # the directory needs no padding
+    def add(name: str, size: int, pieces: Iterable[bytes | memoryview]) -> None:
+        entry, large = zipfile.ZipInfo(f"archive/{name}"), size >= 1 << 30
+        entry.create_system = 0  # the same bytes on every system
+        header = _LOCAL_HEADER.size + len(entry.filename) + 4 + large * _ZIP64_EXTRA_BYTES
+        padding = -(sink.tell() + header) % _ALIGNMENT
+        entry.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
+        target = archive.open(entry, "w", force_zip64=large)
+        for piece in pieces:
+            for start in range(0, len(piece), CHUNK):
+                target.write(piece[start : start + CHUNK])
+        target.close()
+        entry.extra = b""  # the directory needs no padding
 
+    try:
         add("data.pkl", len(pickled), [pickled])
         add("byteorder", 0, [sys.byteorder.encode()])
         for record in records:
             add(f"data/{record.key}", record.nbytes, record.pieces())
         add("version", 0, [b"%d\n" % _WRITTEN_VERSION])
+        archive.close()
+    finally:
+        sink.disconnect()
 
 
 class Reader:
     """Checks every size against the file's length, and every record that it copies against its checksum."""
 
     def __init__(self, file: IO[bytes], mapped: bool) -> None:
-        self._file, self._length = file, length_of(file)
+        self._file, self._length, start = file, length_of(file), file.tell()
         self._archive = self._open()
+        # An archive is found from its end, so those that were saved after this one into the same file come first.
+        while start < (later := _start_of(self._archive)) < self._length:
+            self._length = later
+            self._archive = self._open()
+        self.end = self._length
         entries = [entry for entry in self._archive.infolist() if not entry.filename.startswith("__MACOSX/")]
         self._entries = {entry.filename.partition("/")[2]: entry for entry in entries}
         if "constants.pkl" in self._entries:
@@ -103,11 +97,12 @@ class Reader:
         self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) if mapped else None
 
     def _open(self) -> zipfile.ZipFile:
+        window: Any = Window(self._file, self._length)
         try:
-            return zipfile.ZipFile(self._file)
+            return _Archive(window)
         except _ZIP_FAULTS as error:
             self._file.seek(max(0, self._length - (1 << 16) - 22))
-            if b"PK\x05\x06" not in self._file.read(1 << 17)[:-18]:
+            if b"PK\x05\x06" not in window.read(1 << 17)[:-18]:
                 raise truncated(f"it ends after {self._length} bytes, before its zip directory does") from None
             raise damaged(f"its zip directory cannot be read ({error})") from None
 
@@ -160,6 +155,10 @@ class Reader:
             vector = _C.empty(count, dtype=dtype, device="cpu")
             self._read(entry, start, bytes_of(vector))
         return swap_bytes(vector) if self._swapped else vector
+
+
+def _start_of(archive: zipfile.ZipFile) -> int:
+    return min((entry.header_offset for entry in archive.infolist()), default=0)
 
 
 def _fill_and_sum(target: memoryview, source: IO[bytes]) -> int:

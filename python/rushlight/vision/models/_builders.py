@@ -20,6 +20,11 @@ _ADDRESS = "https://download.pytorch.org/models/"
 class WeightsEnum(enum.Enum):
     """The files of weights that torchvision publishes for one model. `DEFAULT` is the best of them."""
 
+    @classmethod
+    def _missing_(cls, value: object) -> Any:
+        # torchvision pickles a member as a record with its address.
+        return next((member for member in cls if member.url == getattr(value, "url", None)), None)
+
     @property
     def url(self) -> str:
         return _ADDRESS + self.value
