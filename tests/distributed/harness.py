@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,6 +15,12 @@ EXAMPLES = HERE.parents[1] / "examples"
 LAUNCH = [sys.executable, "-m", "rushlight", "launch"]
 MPIEXEC = [Path(sys.executable).with_name("mpiexec"), "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo"]
 PATIENCE = 240
+ISOLATED = ["unshare", "--user", "--map-root-user", "--net"]
+
+
+def has_namespaces():
+    probe = [*ISOLATED, "ip", "link", "add", "near", "type", "veth", "peer", "name", "far"]
+    return bool(shutil.which("unshare")) and subprocess.run(probe, capture_output=True).returncode == 0
 
 
 def environment(**more):

@@ -47,7 +47,7 @@ def assert_none_is_left(folder, ranks):
 
 def test_a_failing_rank_is_named_and_the_others_are_killed_even_if_they_resist(tmp_path):
     action = 'trap "" TERM; if [ $RANK = 1 ]; then sleep 0.3; seq 100; echo no more data; exit 7; fi; sleep 1000'
-    output = launch(3, "--log-dir=logs/today", *shell_job(action), cwd=tmp_path, status=7)
+    output = launch(3, "--log-dir=logs/today", "--shutdown-timeout=1", *shell_job(action), cwd=tmp_path, status=7)
     assert "rank 1 (process" in output and "exited with status 7" in output and "logs/today/1.log" in output
     assert "    100\n    no more data" in output and "    50\n" not in output
     assert (tmp_path / "logs/today/1.log").read_text().startswith("1\n2\n")

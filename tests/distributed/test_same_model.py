@@ -1,14 +1,12 @@
 """The same total batch trains the same model, however it is split."""
 
-import shutil
-import subprocess
 import sys
 import warnings
 
 import pytest
 
 import rushlight as rl
-from distributed.harness import HERE, LAUNCH, launch, output_of, reserved_port, run, started
+from distributed.harness import HERE, ISOLATED, LAUNCH, has_namespaces, launch, output_of, reserved_port, run, started
 from distributed.training import Recurrent, Sparse, assert_trained_alike, made, results_of, trained
 from rushlight import nn
 from rushlight.nn.parallel import data_parallel
@@ -44,12 +42,6 @@ FI_TCP_IFACE=near "$@"
 wait $second
 echo "crossed: $(awk '/near:/ { print $2 }' /proc/net/dev)"
 """
-ISOLATED = ["unshare", "--user", "--map-root-user", "--net"]
-
-
-def has_namespaces():
-    probe = [*ISOLATED, "ip", "link", "add", "near", "type", "veth", "peer", "name", "far"]
-    return bool(shutil.which("unshare")) and subprocess.run(probe, capture_output=True).returncode == 0
 
 
 def test_two_hosts_train_the_same_bits_as_one(tmp_path):
@@ -112,6 +104,8 @@ def test_data_parallel_splits_and_joins_nested_values():
     assert next(iter(nn.DataParallel(model, []).state_dict())) == "module.norm.weight"
     with pytest.raises(ValueError, match="different numbers of chunks"):
         data_parallel(model, ((x, x[:1]),), ["cpu"] * 2)
+    with pytest.raises(TypeError, match="different floats"):
+        nn.parallel.gather([{"loss": 1.0}, {"loss": 2.0}], "cpu")
 
 
 def test_sync_batch_norm_outside_a_job_is_batch_norm():

@@ -1,7 +1,7 @@
 """Collectives among the processes of a job, on MPI and NCCL. `rushlight launch` starts the processes."""
 
 from rushlight import _missing
-from rushlight.distributed import _environment
+from rushlight.distributed import _environment, distributed_c10d
 from rushlight.distributed._collectives import (
     all_gather,
     all_gather_into_tensor,
@@ -79,6 +79,7 @@ __all__ = [
     "broadcast_object_list",
     "default_pg_timeout",
     "destroy_process_group",
+    "distributed_c10d",
     "gather",
     "gather_object",
     "get_backend",
@@ -111,6 +112,9 @@ __all__ = [
     "send",
     "send_object_list",
 ]
+
+# Older names, which libraries still use.
+_all_gather_base, _reduce_scatter_base = all_gather_into_tensor, reduce_scatter_tensor
 
 _environment.adopt_mpiexec()
 

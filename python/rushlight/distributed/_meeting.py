@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from rushlight.distributed import _network, _service
+from rushlight.distributed._agent_store import AgentStore
 from rushlight.distributed._errors import DistNetworkError, DistStoreError, named
 from rushlight.distributed._service import decode, encode
 
@@ -17,17 +18,40 @@ _ANSWER_PATIENCE = 2.0
 
 
 class Meeting:
-    """Joins the meeting of `size` ranks, or of `size` nodes' launchers, at `address`. Member 0 hosts it."""
+    """Joins the meeting of `size` ranks, or of `size` nodes' launchers, at `address`. Member 0 hosts it.
 
-    def __init__(self, role: str, number: int, size: int, address: str, port: int, timeout: float) -> None:
+    Without a `number`, whoever can listen there is member 0, and the others are counted as they come. With a `store`,
+    the meeting is on any free port, which the members learn from it.
+    """
+
+    def __init__(
+        self,
+        role: str,
+        number: int | None,
+        size: int,
+        address: str,
+        port: int,
+        timeout: float,
+        store: AgentStore | None = None,
+    ) -> None:
         self._role, self._key = role, os.environ.get(_service.KEY_VARIABLE, "")
+        _service.require_key(address, self._key)
         self._where = f"{address}:{port}"
-        self._service = _service.Service(role, size, address, port, self._key) if number == 0 else None
-        self._connection = self._connect(address, port, timeout)
+        self._service = None
+        if not number:
+            try:
+                self._service = _service.Service(role, size, address, 0 if store else port, self._key)
+                number, port = 0, self._service.port
+            except DistNetworkError:
+                if number == 0:
+                    raise
+        self._connection = self._connect(address, port, timeout, None if number == 0 else store)
         self.own_address: str = self._connection.getsockname()[0]
         reader = self._connection.makefile("rb")
         try:
-            self._greet(reader, number, size)
+            self.number = self._greet(reader, number, size)
+            if store is not None and number == 0:
+                _post(store, port)
         except BaseException:
             reader.close()
             self._connection.close()
@@ -40,14 +64,14 @@ class Meeting:
         self._changed = threading.Condition()
         threading.Thread(target=self._listen, args=(reader,), name="rushlight meeting", daemon=True).start()
 
-    def _connect(self, address: str, port: int, timeout: float) -> socket.socket:
+    def _connect(self, address: str, port: int, timeout: float, store: AgentStore | None) -> socket.socket:
         family, where = _network.resolve(address, port)
         start = time.monotonic()
         while True:
             connection, waited = _service.kept_from_forks(socket.socket(family)), time.monotonic() - start
             connection.settimeout(max(timeout - waited, _ANSWER_PATIENCE))
             try:
-                connection.connect(where)
+                connection.connect(where if store is None else (where[0], store.read(), *where[2:]))
                 # A call to a port of this machine where nobody listens can end up talking to itself.
                 if connection.getsockname() != connection.getpeername():
                     _network.tune(connection)
@@ -62,7 +86,7 @@ class Meeting:
             connection.close()
             time.sleep(min(0.01 + waited / 10, 0.5))
 
-    def _greet(self, reader: BinaryIO, number: int, size: int) -> None:
+    def _greet(self, reader: BinaryIO, number: int | None, size: int) -> int:
         def hear() -> dict[str, Any]:
             with suppress(OSError):
                 return decode(reader.readline(_service.LONGEST_GREETING))
@@ -76,9 +100,11 @@ class Meeting:
         self._send(proof=proof, challenge=challenge, role=self._role, number=number, size=size)
         answer = hear()
         if "refused" in answer:
-            raise DistNetworkError(f"{self._role} {number} was turned away at {self._where}: {answer['refused']}")
+            who = f"this {self._role}" if number is None else f"{self._role} {number}"
+            raise DistNetworkError(f"{who} was turned away at {self._where}: {answer['refused']}")
         if not _service.is_proven(answer, self._key, "service", challenge):
             raise DistNetworkError(in_use)
+        return int(answer["number"]) if number is None else number
 
     def _send(self, **message: Any) -> None:
         with suppress(OSError):  # reading will show that the service has gone
@@ -124,3 +150,13 @@ class Meeting:
         self._connection.close()
         if self._service is not None:
             self._service.thread.join(_ANSWER_PATIENCE)
+
+
+def _post(store: AgentStore, port: int) -> None:
+    try:
+        store.post(port)
+    except OSError as error:
+        raise DistNetworkError(
+            f"TORCHELASTIC_USE_AGENT_STORE says that torchrun listens on {store.where}, and it cannot be reached "
+            f"({error.strerror or error}). Under torchrun, leave MASTER_ADDR and MASTER_PORT as they are"
+        ) from None

@@ -91,9 +91,10 @@ class _Transfer(Work):
         return True
 
     def _source_rank(self) -> int:
+        """The sender's number within the group, as in PyTorch."""
         self.wait()
         assert self._peer is not None
-        return self._host.ranks[self._peer]
+        return self._peer
 
 
 def isend(
@@ -131,7 +132,7 @@ def recv(
 ) -> int:
     """Receive into `tensor`, by default from any rank, and return the sender's rank."""
     work = irecv(tensor, src, group, tag, group_src)
-    return work._source_rank() if isinstance(work, _Transfer) else -1
+    return work._host.ranks[work._source_rank()] if isinstance(work, _Transfer) else -1
 
 
 @dataclass

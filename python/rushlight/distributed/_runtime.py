@@ -17,8 +17,10 @@ from typing import Any
 
 import rushlight as rl
 from rushlight.distributed import _environment, _network, _pmi
+from rushlight.distributed._agent_store import AgentStore
 from rushlight.distributed._errors import DistBackendError, DistError, DistStoreError, named
 from rushlight.distributed._meeting import Meeting
+from rushlight.distributed._service import KEY_VARIABLE
 
 # How long a wait goes on after a peer has left: its last messages may be on their way, and the launcher should see the
 # rank that failed first fail first.
@@ -114,6 +116,10 @@ def _load_mpi(interface: str | None) -> Any:
         os.environ.setdefault("FI_TCP_IFACE", interface)
     # Its blocking calls then let other ranks have the core.
     os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
+    return _import_mpi()
+
+
+def _import_mpi() -> Any:
     try:
         import mpi4py
 
@@ -158,9 +164,18 @@ def _start_under_mpiexec(size: int) -> Runtime:
     return Runtime(mpi, None, ranks_here == size)
 
 
+def _meet(rank: int, size: int, address: str, port: int, timeout: float) -> Meeting:
+    store = AgentStore(address, port) if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" else None
+    # torchrun gives the machine's name as the address even when the job has no other.
+    is_one_machine = _environment.is_under_torchrun() and os.environ.get("LOCAL_WORLD_SIZE") == str(size)
+    if is_one_machine and not os.environ.get(KEY_VARIABLE):
+        address = _network.LOOPBACK
+    return Meeting("rank", rank, size, address, port, timeout, store)
+
+
 def _start_by_meeting(rank: int, size: int, address: str, port: int, timeout: float) -> Runtime:
     global _has_failed
-    meeting = Meeting("rank", rank, size, address, port, timeout)
+    meeting = _meet(rank, size, address, port, timeout)
     try:
         mpi = _load_mpi(_network.interface_of(meeting.own_address))
         if mpi.Is_initialized() or "MPICH" not in mpi.Get_library_version():
@@ -186,26 +201,26 @@ def _initialize(mpi: Any, meeting: Meeting, rank: int, job: str, hosts: Sequence
         threading.Event().wait()
 
     variables = {"PMI_FD": str(theirs.detach()), "PMI_RANK": str(rank), "PMI_SIZE": str(len(hosts))}
-    os.environ.update(variables)
     # Through ctypes, because mpi4py would keep the GIL from the threads that answer. On a thread, for the time-out.
     arguments = (None, None, mpi.THREAD_MULTIPLE, ctypes.byref(ctypes.c_int()))
     starting = threading.Thread(target=ctypes.CDLL(mpi.__file__).MPI_Init_thread, args=arguments, daemon=True)
     threading.Thread(target=answer, name="rushlight PMI", daemon=True).start()
-    starting.start()
-    deadline = time.monotonic() + timeout
-    while starting.is_alive():
-        if gone := [peer for peer, when in list(meeting.departed.items()) if time.monotonic() - when > GRACE]:
-            raise DistStoreError(f"{named('rank', gone)} left the job while MPI was starting")
-        if time.monotonic() > deadline:
-            raise DistStoreError(f"MPI did not start within {timeout:g} s: FI_TCP_IFACE may name the wrong network")
-        starting.join(0.1)
-    for name in variables:
-        del os.environ[name]
+    with _environment.mpi_variables(variables):
+        starting.start()
+        deadline = time.monotonic() + timeout
+        while starting.is_alive():
+            if gone := [peer for peer, when in list(meeting.departed.items()) if time.monotonic() - when > GRACE]:
+                raise DistStoreError(f"{named('rank', gone)} left the job while MPI was starting")
+            if time.monotonic() > deadline:
+                raise DistStoreError(f"MPI did not start within {timeout:g} s: FI_TCP_IFACE may name the wrong network")
+            starting.join(0.1)
 
 
 def is_under_mpiexec(rank: int, size: int) -> bool:
-    place = _environment.from_mpiexec()
-    return (place.get("RANK"), place.get("WORLD_SIZE")) == (str(rank), str(size))
+    """Whether a launcher has made this world, and speaks our MPI's protocol: MPICH's is PMI, and Open MPI's PMIx."""
+    if not _environment.is_placed_by_mpi_launcher(rank, size):
+        return False
+    return "PMI_RANK" in os.environ or "MPICH" not in _import_mpi().Get_library_version()
 
 
 def start(rank: int, size: int, master: tuple[str, int] | None, timeout: float) -> Runtime:

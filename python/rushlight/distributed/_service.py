@@ -2,10 +2,11 @@
 
     service: {"rushlight": version, "challenge": ...}
     caller:  {"proof": ..., "challenge": ..., "role": "rank" or "node", "number": ..., "size": ...}
-    service: {"proof": ...} or {"refused": reason}
+    service: {"proof": ..., "number": ...} or {"refused": reason}
 
-After that, `give` from every member is answered with `all`, `tell` reaches the others as `told`, `impatient` ends the
-meeting with `failed`, and a closed connection is reported as `left`.
+A caller whose number is null gets the lowest that is free. After that, `give` from every member is answered with
+`all`, `tell` reaches the others as `told`, `impatient` ends the meeting with `failed`, and a closed connection is
+reported as `left`.
 """
 
 from __future__ import annotations
@@ -72,6 +73,18 @@ def is_proven(message: dict[str, Any], key: str, speaker: str, challenge: str) -
     return isinstance(given, str) and given.isascii() and hmac.compare_digest(given, proof(key, speaker, challenge))
 
 
+def require_key(address: str, key: str) -> None:
+    """Beyond loopback, nothing but the key tells a member from a stranger."""
+    found = _network.resolve(address, 0)[1][0]
+    if not key and not _network.is_loopback(found):
+        raise DistNetworkError(
+            f"the master address {address if address == found else f'{address} ({found})'} is not loopback, so "
+            f"without {KEY_VARIABLE} whoever reaches it could join the job and run code in it. Make a secret with "
+            f"`python -c 'import secrets; print(secrets.token_hex())'`, and `export {KEY_VARIABLE}=THE_SECRET` on "
+            f"every machine of the job. On one machine, the master address {_network.LOOPBACK} needs no key"
+        )
+
+
 def is_another_users(connection: socket.socket, key: str) -> bool:
     """Without a key, a job on loopback is open to its own user only."""
     if key or not _network.is_loopback(connection.getsockname()[0]):
@@ -101,6 +114,7 @@ class Service:
     """Runs on a thread of member 0, until that member leaves. It listens only until everyone has arrived."""
 
     def __init__(self, role: str, size: int, address: str, port: int, key: str) -> None:
+        require_key(address, key)
         self._role, self._size, self._key = role, size, key
         _allow_open_files(2 * size + _MOST_STRANGERS + 256)
         self._listener = kept_from_forks(_network.bind(address, port))
@@ -110,6 +124,7 @@ class Service:
             self._listener.close()
             raise DistNetworkError(f"cannot listen on {address}:{port}: {error.strerror}") from None
         self._listener.setblocking(False)
+        self.port: int = self._listener.getsockname()[1]
         self._where = "{}:{}".format(*self._listener.getsockname())
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
@@ -178,12 +193,14 @@ class Service:
         for message in map(decode, lines):
             if caller.number is not None:
                 self._obey(caller.number, message)
-            elif reason := self._objection(caller, message):
+                continue
+            if message.get("number") is None:
+                message["number"] = min(set(range(1, self._size + 1)) - self._arrived)
+            if reason := self._objection(caller, message):
                 self._last_refusal = f"; a caller was turned away because {reason}"
                 caller.send(encode(refused=reason))
                 return self._drop(caller)
-            else:
-                self._admit(caller, message)
+            self._admit(caller, message)
 
     def _objection(self, caller: _Caller, greeting: dict[str, Any]) -> str | None:
         role, number, size = self._role, greeting.get("number"), greeting.get("size")
@@ -201,7 +218,7 @@ class Service:
 
     def _admit(self, caller: _Caller, greeting: dict[str, Any]) -> None:
         number = caller.number = greeting["number"]
-        caller.send(encode(proof=proof(self._key, "service", greeting.get("challenge"))))
+        caller.send(encode(proof=proof(self._key, "service", greeting.get("challenge")), number=number))
         for gone in self._arrived - self._members.keys():
             caller.send(encode(left=gone))
         self._strangers.remove(caller)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from datetime import timedelta
 from operator import index
@@ -74,8 +73,8 @@ def is_nccl_available() -> bool:
 
 
 def is_torchelastic_launched() -> bool:
-    """Whether `rushlight launch` started this process."""
-    return "TORCHELASTIC_RUN_ID" in os.environ
+    """Whether `rushlight launch` or torchrun started this process."""
+    return _environment.is_under_torchrun()
 
 
 def is_initialized() -> bool:
@@ -129,7 +128,7 @@ def init_process_group(
     By default the variables `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and `MASTER_PORT` say how, and the back end is NCCL if
     there is a GPU. `timeout` limits the wait for other ranks, here and in each collective.
     """
-    from rushlight.distributed import _network, _runtime
+    from rushlight.distributed import _runtime
     from rushlight.distributed._mpi import MpiEngine
 
     if is_initialized():
@@ -141,6 +140,7 @@ def init_process_group(
     master, query = _parse_init_method(init_method or "env://")
     _environment.adopt_mpiexec()
     if rank == -1:
+        _environment.adopt_pmix_step()
         rank = int(query["rank"]) if "rank" in query else _environment.number("RANK")
     if world_size == -1:
         world_size = int(query["world_size"]) if "world_size" in query else _environment.number("WORLD_SIZE")
@@ -150,9 +150,7 @@ def init_process_group(
     if _runtime.is_under_mpiexec(rank, world_size):
         master = None
     elif master is None:
-        master = os.environ.get("MASTER_ADDR") or _network.LOOPBACK, _environment.number("MASTER_PORT")
-        if not 0 < master[1] < 65536:
-            raise ValueError(f"init_process_group: MASTER_PORT must be from 1 to 65535, not {master[1]}")
+        master = _environment.master(rank, world_size)
     world = ProcessGroup(MpiEngine.for_world(_runtime.start(rank, world_size, master, patience), patience), name)
     world._on_host(f"init_process_group with {'NCCL' if world._uses_nccl else 'MPI'}", lambda _: None)
     _runtime.unname_shared_memory()

@@ -32,6 +32,8 @@ def map_tensors(function: Callable[..., Any], *values: Any) -> Any:
         return function(*values)
     is_record = dataclasses.is_dataclass(first) and not isinstance(first, type | dict)
     if not is_record and not isinstance(first, tuple | list | dict):
+        if not all(value is first or (value == first) is True for value in values):
+            raise TypeError(f"gather: the devices returned different {type(first).__name__}s: only tensors are joined")
         return first
     tables: list[dict[Any, Any]] = [
         {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

@@ -1,0 +1,24 @@
+"""The module in which PyTorch defines what `distributed` offers. Libraries import from it by name."""
+
+from typing import Any
+
+import rushlight as rl
+from rushlight import _missing
+from rushlight.distributed._group import ProcessGroup
+from rushlight.distributed._world import Group, member_of, required
+
+__all__: list[str] = []
+
+
+def _get_default_group() -> ProcessGroup:
+    return required(None)
+
+
+def _rank_not_in_group(group: Group) -> bool:
+    return group is not None and member_of(group) is None
+
+
+def __getattr__(name: str) -> Any:
+    if name in rl.distributed.__all__:
+        return getattr(rl.distributed, name)
+    raise _missing.missing_attribute(__name__, name)
