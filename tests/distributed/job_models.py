@@ -197,6 +197,9 @@ def check_buffers_follow_the_first_rank():
     for step in range(2):
         squares(model, rank, step).backward()
         plain(batch(0, step))
+        with rl.no_grad():
+            model.eval()(batch(0))
+        model.train()
         for ours, theirs in zip(model.buffers(), plain.buffers(), strict=True):
             close(ours, theirs)
     if rank == 1:  # alone, so any collective would be an error
@@ -208,6 +211,91 @@ def check_buffers_follow_the_first_rank():
     squares(model, rank, 0).backward()
     plain(batch(rank))
     close(model.module.running_mean, plain.running_mean)
+
+
+class Counting(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 4)
+        self.register_buffer("seen", rl.zeros(1))
+
+    def forward(self, x):
+        self.seen += (rank + 1) * self.training
+        return super().forward(x)
+
+
+def check_buffers_are_each_ranks_own_until_the_next_forward_pass():
+    model, _ = twins(Counting)
+    for reset in (lambda seen: seen.fill_(7), lambda seen: seen.data.fill_(7)):
+        model.module.seen.zero_()
+        squares(model.train(), rank, 0).backward()
+        assert model.module.seen.item() == rank + 1
+        reset(model.module.seen)
+        with rl.no_grad():
+            model.eval()(batch(0))
+        assert model.module.seen.item() == 7
+    for name in ("require_forward_param_sync", "forward_sync_buffers"):
+        setattr(model, name, False)
+        model.module.seen.fill_(rank)
+        squares(model, rank, 0).backward()
+        assert model.module.seen.item() == rank
+    model._sync_buffers()
+    assert model.module.seen.item() == 0
+
+
+def check_ignored_parameters_and_buffers_stay_each_ranks_own():
+    rl.manual_seed(rank)
+    own = Counting().to(device)
+    own.seen += rank
+    DDP._set_params_and_buffers_to_ignore_for_model(own, ["bias", "seen"])
+    bias, model = own.bias.detach().clone(), DDP(own)
+    for _ in range(2):
+        model.zero_grad()
+        (model.eval()(batch(0)).sum() * rank).backward()
+    close(own.bias.detach(), bias)
+    assert own.seen.item() == rank and own.bias.grad.tolist() == [5 * rank] * 4
+    close(own.weight.grad[0], batch(0).sum(0) * (size - 1) / 2)
+
+
+def check_gradients_that_are_views_of_the_users_memory():
+    model, _ = twins(lambda: nn.Linear(4, 1))
+    flat = rl.zeros(5, device=device)
+    model.module.weight.grad, model.module.bias.grad = flat[:4].view(1, 4), flat[4:]
+    for _ in range(2):
+        flat.zero_()
+        (model(batch(0)).mean() * rank).backward()
+        assert abs(flat[4].item() - (size - 1) / 2) < 1e-5
+
+
+def check_a_framework_that_drives_the_reducer_itself():
+    """As Lightning does for manual optimisation."""
+    model, plain = twins(stack)
+    model.module.register_forward_hook(lambda *_: setattr(model, "require_backward_grad_sync", False))
+    squares(model, rank, 0).backward()
+    squares(plain, rank, 0).backward()
+    same_gradients(model, plain)
+
+    def loss(layers, owner, step):
+        value = squares(layers, owner, step)
+        if layers is model:
+            model.reducer._rebuild_buckets()
+            model.reducer.prepare_for_backward([])
+        return value
+
+    compare_steps(model, plain, loss, 2)
+    for name in ("register_comm_hook", "_register_fused_optim", "_register_buffer_comm_hook", "join"):
+        assert not hasattr(model, name)
+
+
+def check_private_names_of_groups():
+    assert dist.distributed_c10d._get_default_group() is dist.group.WORLD
+    dist._all_gather_base(everyone := rl.zeros(size, device=device), rl.full((1,), float(rank), device=device))
+    dist._reduce_scatter_base(own := rl.zeros(1, device=device), everyone)
+    assert own.item() == rank * size
+    last_two = dist.new_group([size - 2, size - 1])
+    if rank == size - 1:
+        dist.send(own, size - 2, last_two)
+    elif rank == size - 2:
+        assert dist.irecv(own, group=last_two)._source_rank() == 1
 
 
 def check_sync_batch_norm():

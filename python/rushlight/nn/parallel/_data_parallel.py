@@ -29,7 +29,7 @@ def _copy_to(network: Module, device: rl.device, detach: bool, shares_buffers: b
             "_buffers": {name: place(tensor, not shares_buffers) for name, tensor in module._buffers.items()},
             "_modules": {name: None if child is None else copies[id(child)] for name, child in module._modules.items()},
         }
-        Module.__setstate__(copies[key], vars(module) | members)
+        Module.__setstate__(copies[key], vars(module) | members | {"_is_replica": True})
     return copies[id(network)]
 
 

@@ -15,45 +15,16 @@ from typing import Any
 import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight.distributed import ProcessGroup, ReduceOp, Work, all_reduce, broadcast
+from rushlight.distributed import ProcessGroup, ReduceOp, Work, all_reduce
 from rushlight.distributed._collectives import described
+from rushlight.nn.parallel._buckets import in_buckets, parts_of
 
 # The last bucket is the only one that cannot hide behind the backward pass, so it is small.
 _LAST_BUCKET_BYTES = 1 << 20
 
 
-def in_buckets(tensors: Sequence[Tensor], order: Iterable[int], capacity: float, first: float) -> list[list[int]]:
-    """The numbers in `order`, in runs of one dtype and device that end once they hold `capacity` bytes."""
-    buckets: list[list[int]] = []
-    filling: dict[tuple[Any, str], tuple[list[int], float]] = {}
-    for number in order:
-        tensor = tensors[number]
-        kind = tensor.dtype, str(tensor.device)
-        bucket, room = filling.get(kind, ([], 0))
-        if room <= 0:
-            bucket, room = [], capacity if kind in filling else first
-            buckets.append(bucket)
-        bucket.append(number)
-        filling[kind] = bucket, room - tensor.nbytes
-    return buckets
-
-
 def _identities(tensors: Sequence[Tensor]) -> list[object]:
     return [(id(tensor), tensor.dtype, tensor.device) for tensor in tensors]
-
-
-def _parts(flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [part.view(x.shape) for part, x in zip(flat.split([x.numel() for x in tensors]), tensors, strict=True)]
-
-
-@rl.no_grad()
-def copy_from_first_rank(tensors: Sequence[Tensor], group: ProcessGroup, capacity: float) -> None:
-    for bucket in in_buckets(tensors, range(len(tensors)), capacity, capacity) if group.size() > 1 else ():
-        members = [tensors[number] for number in bucket]
-        flat = rl.cat([tensor.reshape(-1) for tensor in members])
-        broadcast(flat, group=group, group_src=0)
-        for tensor, part in zip(members, _parts(flat, members), strict=True) if group.rank() else ():
-            tensor.data.copy_(part)  # unseen by a graph that has saved it, which is as it is on rank 0
 
 
 @dataclass
@@ -94,8 +65,10 @@ class Reducer:
         """False once the module's parameters have been replaced, added to, moved or cast."""
         return self._identities == _identities(parameters)
 
-    def expect_backward(self, outputs: Iterable[Tensor]) -> None:
+    def prepare_for_backward(self, outputs: Iterable[Tensor]) -> None:
         """Average in the next backward pass that reaches a parameter, and in every one that goes through `outputs`."""
+        if self._group.size() == 1:
+            return
         this = weakref.ref(self)
         for number, parameter in enumerate(self._parameters):
             if number not in self._hooks and parameter.requires_grad:
@@ -104,6 +77,10 @@ class Reducer:
             if output.grad_fn is not None:
                 output.register_hook(partial(_on_output, this))
         self.is_armed = True
+
+    def _rebuild_buckets(self) -> bool:
+        """Frameworks call this before `prepare_for_backward`. Here the plan is always up to date."""
+        return False
 
     def begin(self) -> None:
         if self._pass is None and _C.after_backward(self._end):
@@ -185,19 +162,17 @@ class Reducer:
         all_reduce(parameter.grad, ReduceOp.AVG, self._group)
 
     def _receive(self, bucket: list[int], flat: Tensor, work: Work | None, dense: set[int]) -> None:
-        """The gradients become parts of the bucket, which saves copying it back, and frees their old memory."""
+        """Into the gradients' own memory, of which the user may hold views."""
         assert work is not None
         work.wait()
         members = [self._parameters[number] for number in bucket]
-        for number, parameter, part in zip(bucket, members, _parts(flat, members), strict=True):
+        for number, parameter, part in zip(bucket, members, parts_of(flat, members), strict=True):
             if number not in dense:
                 continue
-            if not parameter.is_contiguous():
-                part = rl.empty_like(parameter).copy_(part)
             if (grad := parameter.grad) is None or grad.is_sparse:
-                parameter.grad = part.detach()
+                parameter.grad = rl.empty_like(parameter).copy_(part)
             else:
-                grad.data = part
+                grad.data.copy_(part)
 
 
 def _on_gradient(reducer: weakref.ref[Reducer], number: int, _: Tensor) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import zip_longest
@@ -15,19 +16,23 @@ from rushlight.distributed import ProcessGroup, _world
 from rushlight.distributed._collectives import described
 from rushlight.distributed._objects import gather_objects
 from rushlight.nn.modules.module import Module
-from rushlight.nn.parallel._reducer import Reducer, copy_from_first_rank
+from rushlight.nn.parallel._buckets import FirstRanksBuffers, copy_from_first_rank
+from rushlight.nn.parallel._reducer import Reducer
 from rushlight.nn.parallel._scatter_gather import Device, as_device, moved
 
 __all__ = ["DistributedDataParallel"]
 
 
-def _check_same_model(module: Module, group: ProcessGroup) -> None:
+_Named = list[tuple[str, Tensor]]
+
+
+def _check_same_model(parameters: _Named, buffers: _Named, group: ProcessGroup) -> None:
     def entry(kind: str, name: str, tensor: Tensor) -> tuple[str, str]:
         frozen = "frozen " if kind == "parameter" and not tensor.requires_grad else ""
         return name, f"a {frozen}{kind} {described(tensor)} on {tensor.device.type}"
 
-    own = [entry("parameter", *named) for named in module.named_parameters()]
-    own += [entry("buffer", *named) for named in module.named_buffers()]
+    own = [entry("parameter", *named) for named in parameters]
+    own += [entry("buffer", *named) for named in buffers]
     models, ranks = gather_objects(group, "DistributedDataParallel(...)", own), group._host.ranks
     for rank, model in zip(ranks, models, strict=True):
         for first, other in zip_longest(models[0], model, fillvalue=("its last tensor", "followed by no other")):
@@ -38,17 +43,24 @@ def _check_same_model(module: Module, group: ProcessGroup) -> None:
                 )
 
 
-def _share_buffers(module: Module, group: ProcessGroup, capacity: float) -> None:
-    copy_from_first_rank([buffer for buffer in module.buffers() if not buffer.is_sparse], group, capacity)
+def _after_backward(wrapper: weakref.ref[DistributedDataParallel]) -> None:
+    """Fetching the buffers now lets any rank evaluate alone, with no collective."""
+    if (alive := wrapper()) is not None and alive.forward_sync_buffers:
+        alive._first_ranks.fetch(alive.modules_buffers, alive.process_group, alive.bucket_bytes_cap)
 
 
 class DistributedDataParallel(Module):
     """Gives every rank the first rank's weights, and makes `backward` leave the average of the ranks' gradients.
 
     Parameters may be tied, sparse, on the CPU beside others on a GPU, or unused on some ranks, so
-    `find_unused_parameters`, `static_graph` and `gradient_as_bucket_view` change nothing. With `device_ids`, inputs are
-    moved to that GPU. With `broadcast_buffers`, training keeps the buffers equal to the first rank's.
+    `find_unused_parameters`, `static_graph` and `gradient_as_bucket_view` change nothing, and nor do the later
+    settings for when gradients travel. With `device_ids`, inputs are moved to that GPU.
+    With `broadcast_buffers`, each training step starts from the first rank's buffers.
     """
+
+    # For those that were saved before they had these.
+    parameters_to_ignore: set[str] | frozenset[str] = frozenset()
+    require_forward_param_sync = True
 
     def __init__(
         self,
@@ -56,7 +68,7 @@ class DistributedDataParallel(Module):
         device_ids: Sequence[Device] | None = None,
         output_device: Device | None = None,
         dim: int = 0,
-        broadcast_buffers: bool = True,
+        broadcast_buffers: bool | None = None,
         init_sync: bool = True,
         process_group: ProcessGroup | None = None,
         bucket_cap_mb: float | None = None,
@@ -64,38 +76,118 @@ class DistributedDataParallel(Module):
         check_reduction: bool = False,
         gradient_as_bucket_view: bool = False,
         static_graph: bool = False,
+        delay_all_reduce_named_params: object = None,
+        param_to_hook_all_reduce: object = None,
+        mixed_precision: None = None,
+        device_mesh: None = None,
+        skip_all_reduce_unused_params: bool = False,
+        bucket_cap_mb_list: Sequence[int] | None = None,
+        batched_grad_copy: bool = False,
+        forward_sync_buffers: bool | None = None,
     ) -> None:
         super().__init__()
+        if mixed_precision is not None or device_mesh is not None:
+            raise NotImplementedError("DistributedDataParallel takes no mixed_precision or device_mesh")
         if not isinstance(module, Module):
             raise TypeError(f"DistributedDataParallel wraps a Module, not a {type(module).__name__}")
-        if not any(parameter.requires_grad for parameter in module.parameters()):
+        self.module, self.dim = module, dim
+        self.parameters_to_ignore = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
+        parameters = self._module_parameters
+        if not any(parameter.requires_grad for parameter in parameters):
             raise RuntimeError("DistributedDataParallel: the module has no parameter that requires grad")
-        if device_ids and (len(device_ids) > 1 or {x.device for x in module.parameters()} != {as_device(*device_ids)}):
-            places = sorted({str(parameter.device) for parameter in module.parameters()})
+        if device_ids and (len(device_ids) > 1 or {x.device for x in parameters} != {as_device(*device_ids)}):
+            places = sorted({str(parameter.device) for parameter in parameters})
             raise ValueError(
                 f"DistributedDataParallel: device_ids is {list(device_ids)}, and the parameters are on {places}. "
                 "It must name their one GPU, and be None for a module on the CPU or on several devices"
             )
         if bucket_cap_mb is not None and not bucket_cap_mb >= 0:
             raise ValueError(f"DistributedDataParallel: bucket_cap_mb cannot be {bucket_cap_mb}")
-        self.module, self.dim = module, dim
         self.device_ids = [as_device(device_ids[0]).index] if device_ids else None
         self.output_device = self.device_ids[0] if output_device is None and self.device_ids else output_device
         self.process_group = _world.required(process_group)
-        self.broadcast_buffers, self.find_unused_parameters = broadcast_buffers, find_unused_parameters
+        self.broadcast_buffers = (
+            broadcast_buffers in (None, True) if forward_sync_buffers is None else forward_sync_buffers
+        )
+        self.find_unused_parameters, self.static_graph = find_unused_parameters, static_graph
+        self.gradient_as_bucket_view = gradient_as_bucket_view
         self.bucket_bytes_cap = (25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20
         self.require_backward_grad_sync = True
-        _check_same_model(module, self.process_group)
-        if init_sync:
-            copy_from_first_rank(list(module.parameters()), self.process_group, self.bucket_bytes_cap)
-            if broadcast_buffers:
-                _share_buffers(module, self.process_group, self.bucket_bytes_cap)
         self._reducer: Reducer | None = None
+        self._first_ranks = FirstRanksBuffers()
+        _check_same_model(self._shared(module.named_parameters), self._shared(module.named_buffers), self.process_group)
+        if init_sync:
+            copy_from_first_rank(parameters, self.process_group, self.bucket_bytes_cap)
+            if self.broadcast_buffers or forward_sync_buffers is not None:
+                self._sync_buffers()
 
     def __getstate__(self) -> dict[str, Any]:
         if self.process_group not in (None, _world.group.WORLD):
             raise RuntimeError("only a DistributedDataParallel on the default group can be copied: copy its .module")
-        return super().__getstate__() | {"process_group": None, "_reducer": None}
+        return super().__getstate__() | dict.fromkeys(("process_group", "_reducer", "_first_ranks"))
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        vars(self).update(process_group=None, _reducer=None, _first_ranks=FirstRanksBuffers())
+
+    def _lasting_tensors(self) -> Iterable[Tensor]:
+        kept = vars(self).get("_first_ranks")
+        return [*super()._lasting_tensors(), *(kept.tensors() if kept else ())]
+
+    @property
+    def forward_sync_buffers(self) -> bool:
+        """The newer name of `broadcast_buffers`."""
+        return self.broadcast_buffers
+
+    @forward_sync_buffers.setter
+    def forward_sync_buffers(self, value: bool) -> None:
+        self.broadcast_buffers = value
+
+    # PyTorch's private names that libraries use
+
+    @staticmethod
+    def _set_params_and_buffers_to_ignore_for_model(
+        module: Module, params_and_buffers_to_ignore: Sequence[str]
+    ) -> None:
+        """Before wrapping, name the parameters and buffers that are each rank's own."""
+        module._ddp_params_and_buffers_to_ignore = params_and_buffers_to_ignore
+
+    def _shared(self, members: Callable[..., Iterator[tuple[str, Any]]]) -> _Named:
+        if not self.parameters_to_ignore:
+            return list(members())
+        # A tied tensor is shared unless all its names are ignored.
+        named = [entry for entry in members(remove_duplicate=False) if entry[0] not in self.parameters_to_ignore]
+        return list({id(tensor): (name, tensor) for name, tensor in named}.values())
+
+    @property
+    def _module_parameters(self) -> list[Tensor]:
+        return [parameter for _, parameter in self._shared(self.module.named_parameters)]
+
+    @property
+    def modules_buffers(self) -> list[Tensor]:
+        """The buffers that follow the first rank's."""
+        return [buffer for _, buffer in self._shared(self.module.named_buffers) if not buffer.is_sparse]
+
+    @property
+    def reducer(self) -> Reducer:
+        """What averages the gradients. Every rank must ask for it at the same point."""
+        group = self.process_group = _world.required(self.process_group)
+        parameters = self._module_parameters
+        if self._reducer is None or not self._reducer.serves(parameters):
+            afterwards = partial(_after_backward, weakref.ref(self))
+            self._reducer = Reducer(parameters, group, self.bucket_bytes_cap, afterwards)
+        return self._reducer
+
+    def will_sync_module_buffers(self) -> bool:
+        """Whether the next forward pass starts from the first rank's buffers."""
+        return self.require_forward_param_sync and self.broadcast_buffers and bool(self.modules_buffers)
+
+    def _sync_buffers(self) -> None:
+        self._first_ranks.forget()
+        copy_from_first_rank(self.modules_buffers, _world.required(self.process_group), self.bucket_bytes_cap)
+
+    def _set_static_graph(self) -> None:
+        self.static_graph = True
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
@@ -109,23 +201,22 @@ class DistributedDataParallel(Module):
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         if self.device_ids and self.device_ids[0] is not None:
             inputs, kwargs = moved((inputs, kwargs), as_device(self.device_ids[0]))
-        if not rl.is_grad_enabled():
+        is_averaged = rl.is_grad_enabled() and self.require_backward_grad_sync
+        if is_averaged and _world.required(self.process_group).size() == 1:
             return self.module(*inputs, **kwargs)
-        if not self.require_backward_grad_sync:
-            if self._reducer is not None:
-                self._reducer.is_armed = False
-            return self.module(*inputs, **kwargs)
-        group = self.process_group = _world.required(self.process_group)
-        if group.size() == 1:
-            return self.module(*inputs, **kwargs)
-        share_buffers = partial(_share_buffers, self.module, group, self.bucket_bytes_cap)
-        parameters = list(self.module.parameters())
-        if self._reducer is None or not self._reducer.serves(parameters):
-            # Sharing buffers after each backward pass too lets any rank evaluate or save alone, with no collective.
-            afterwards = share_buffers if self.broadcast_buffers else lambda: None
-            self._reducer = Reducer(parameters, group, self.bucket_bytes_cap, afterwards)
-        if self.broadcast_buffers:
-            share_buffers()
+        reducer = self.reducer if is_averaged else self._reducer
+        if not (self.broadcast_buffers and self.require_forward_param_sync):
+            self._first_ranks.forget()
+        elif is_averaged:
+            self._sync_buffers()
+        else:
+            self._first_ranks.apply()
         output = self.module(*inputs, **kwargs)
-        self._reducer.expect_backward(tensors_in([output]))
+        if reducer is not None and rl.is_grad_enabled():
+            # Read again, since a framework may turn it off from within the module.
+            if self.require_backward_grad_sync:
+                self.require_forward_param_sync = True
+                reducer.prepare_for_backward(tensors_in([output]))
+            else:
+                reducer.is_armed = False
         return output
