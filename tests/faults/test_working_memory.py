@@ -145,6 +145,8 @@ WRITES = [
     "a[:, :32].index_put_((I(9, 64), I(9, 64)), b[0])",
     "a[:, :32][I(9, 64), I(9, 64)]",
     "a.fill_diagonal_(0)",
+    "a.masked_fill_(b[0] > 0.5, 0)",
+    "a.__setitem__((..., b[0] > 0.5), 2) or a",
 ]
 
 

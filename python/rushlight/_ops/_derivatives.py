@@ -107,6 +107,6 @@ def in_blocks(formula: Formula, cut: Sequence[Tensor], shared: Sequence[Tensor],
     # Each block makes a whole gradient of the shared operands, which must not outweigh its own work.
     room = max(_CPU_BLOCK if cut[0].is_cpu else _GPU_BLOCK, sum(operand.numel() for operand in shared))
     total, length = cut[0].shape[dim], max(room // max(cost, 1), 1)
-    if (total <= 2 * length and total * cost <= 2 * room) or total == 1:
+    if total == 1 or total * cost <= 2 * room:
         return formula(*cut, *shared)
     return _Blockwise.apply(_Blocks(formula, dim, len(cut), total, length), *cut, *shared)

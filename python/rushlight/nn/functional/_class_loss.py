@@ -4,7 +4,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import found_now, require_float, require_same_dtype, widened
+from rushlight._ops._common import found_now, is_recorded, require_float, require_same_dtype, widened
 from rushlight._ops._define import operation
 from rushlight.autograd import Function
 
@@ -189,7 +189,13 @@ def kl_div(
     if reduction == "mean":
         warn_caller('kl_div with reduction="mean" divides by the classes too: the divergence itself is "batchmean"')
     x, wanted = widened(input), widened(target)
-    losses = wanted.exp() * (wanted - x) if log_target else wanted.xlogy(wanted) - wanted * x
+    if log_target:
+        losses = wanted.exp() * (wanted - x)
+    elif is_recorded(wanted):
+        # Only this slower form gives the target's gradient at 0, which is not finite.
+        losses = wanted.xlogy(wanted) - wanted * x
+    else:
+        losses = wanted * (where(wanted == 0, 1, wanted).log() - x)
     loss = (
         losses.sum() / (input.shape[0] if input.ndim else 1) if reduction == "batchmean" else reduced(losses, reduction)
     )

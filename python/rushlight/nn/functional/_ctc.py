@@ -63,18 +63,19 @@ class _Alignments:
         """Which of the frames of `x` lie within their sample's length."""
         return (count_to(x.shape[0], x).unsqueeze(1) < self.frames).unsqueeze(2)
 
-    def emissions(self, frame: Tensor) -> Tensor:
-        return frame.gather(1, self.states).clamp(min=_NEVER)
+    def emissions(self, x: Tensor) -> Tensor:
+        chosen = x.gather(2, self.states.expand(x.shape[0], -1, -1))
+        return chosen.masked_fill_(chosen < _NEVER, _NEVER)
 
     def forward(self, x: Tensor) -> Iterator[Tensor]:
         """The log-probability of reaching each state: before the first frame, and after each."""
         paths = x.new_full(self.states.shape, _NEVER)
         paths[:, 0] = 0
         yield paths
-        for frame in x.unbind(0):
+        for emission in self.emissions(x).unbind(0):
             shifted = _C.constant_pad_nd(paths, (2, 0), _NEVER)
             arrivals = _C.stack([paths, shifted[:, 1:-1], where(self.skips, shifted[:, :-2], _NEVER)])
-            yield (paths := _log_sum(arrivals) + self.emissions(frame))
+            yield (paths := _log_sum(arrivals) + emission)
 
     def likelihood(self, history: Tensor) -> Tensor:
         final = _C.constant_pad_nd(history[self.frames, count_to(history.shape[1], history)], (1, 0), _NEVER)
@@ -95,21 +96,22 @@ class _Alignments:
 
     def gradient(self, x: Tensor, history: Tensor, likelihood: Tensor) -> Tensor:
         """Each class's probability, less the share of the paths that emit it in that frame."""
-        result = x.exp().masked_fill_(x == -inf, nan)
-        impossible = x.new_full(self.states.shape, _NEVER)
-        at_end = _C.constant_pad_nd(impossible, (1, 0)).scatter_(1, self.ends, 0)[:, 1:]
-        rest = impossible
-        for time in reversed(range(len(x))):
-            # The log-probability of the later frames, from each state.
-            rest = where((self.frames == time + 1).unsqueeze(1), at_end, rest)
-            result[time].scatter_add_(1, self.states, -(history[time + 1] + rest - likelihood.unsqueeze(1)).exp())
-            rest = rest + self.emissions(x[time])
-            moved = _C.constant_pad_nd(rest, (-1, 1), _NEVER)
-            skipped = _C.constant_pad_nd(where(self.skips, rest, _NEVER), (0, 2), _NEVER)[:, 2:]
-            rest = _log_sum(_C.stack([rest, moved, skipped]))
-        result[:, likelihood < _NEVER / 2] = 0 if self.zero_infinity else nan
-        result[~self.in_use(x).squeeze(2)] = 0
-        return result
+        rest = x.new_full(self.states.shape, _NEVER)
+        at_end = _C.constant_pad_nd(rest, (1, 0)).scatter_(1, self.ends, 0)[:, 1:]
+        lengths, skipped = set(self.frames.tolist()), where(self.skips, 0.0, _NEVER).to(x.dtype)
+        skipped = _C.constant_pad_nd(skipped, (0, 2))[:, 2:]
+        # Each frame's emissions give way to the log-probability of the later frames, from each state.
+        shares = self.emissions(x)
+        for time, share in reversed(list(enumerate(shares.unbind(0), 1))):
+            if time in lengths:
+                rest = where((self.frames == time).unsqueeze(1), at_end, rest)
+            ahead = _C.constant_pad_nd(rest + share, (0, 2), _NEVER)
+            share.copy_(rest)
+            rest = _log_sum(_C.stack([ahead[:, :-2], ahead[:, 1:-1], ahead[:, 2:] + skipped]))
+        shares.add_(history[1:]).sub_(likelihood.unsqueeze(1)).exp_().neg_()
+        result = x.exp().masked_fill_(x == -inf, nan).scatter_add_(2, self.states.expand(shares.shape), shares)
+        result.masked_fill_((likelihood < _NEVER / 2).unsqueeze(1), 0 if self.zero_infinity else nan)
+        return result.masked_fill_(~self.in_use(x), 0)
 
 
 class _Losses(Function):

@@ -101,8 +101,8 @@ def grid_sample(
     require_same_dtype(input, grid)
     aligned = _aligns_corners(align_corners)
     taps = {"nearest": 1, "bilinear": 2, "bicubic": 4}[mode] ** rank
-    # For each tap of a point: the channels' values, and about as much as eight of them for its place and weight.
-    cost = taps * (channels + 8)
+    # For each tap of a point: the channels' values, and a little for its place and weight.
+    cost = taps * (channels + 2)
 
     def sample(images: Tensor, points: Tensor) -> Tensor:
         # A zero in front of each plane stands for all that lies outside.

@@ -30,6 +30,8 @@ operations! {
     [METHOD] where(input: &Tensor, condition: &Tensor, other: TensorOrNumber) => select(condition, input, other.0);
     /// `value` where `mask` is true, else `input`.
     [BOTH | COPIES_BACK] masked_fill(input: &Tensor, mask: &Tensor, value: TensorOrNumber) => input.masked_fill(mask, value.0);
+    /// In-place `masked_fill`. It replaces the method that copies back, which stored traces still name.
+    [METHOD] masked_fill_(input: &Tensor, mask: &Tensor, value: TensorOrNumber) => input.masked_fill_(mask, value.0);
     /// `minimum(maximum(input, min), max)`, where either bound may be left out.
     [BOTH | OUT_CAST | COPIES_BACK] clamp(input: &Tensor, min: Option<TensorOrNumber> = None, max: Option<TensorOrNumber> = None)
         => clamp(input, min.map(|min| min.0), max.map(|max| max.0));
@@ -74,6 +76,25 @@ impl Tensor {
     }
 
     pub(super) fn masked_fill(&self, mask: &Tensor, value: &Tensor) -> Result<Tensor> {
+        select(mask, self.filling(mask, value)?, self)?.contiguous()
+    }
+
+    pub(super) fn masked_fill_(&self, mask: &Tensor, value: &Tensor) -> Result<()> {
+        let value = self.filling(mask, value)?.to_device(self.device())?;
+        mask.check_fits_into(self)?;
+        let mut call = Call::begin_in_place(&[self, &value])?;
+        call.save(mask)?;
+        let (shape, mask, value) =
+            (self.shape(), mask.to_device(self.device())?.safe_from(self)?, value.safe_from(self)?);
+        launch!(Primitive::Where, [mask.spread(shape), value.spread(shape), self] => [self])?;
+        call.finish_many("MaskedFillBackward0", &[self], |b| {
+            let (grad, mask) = (b.grad()?, b.saved(0)?);
+            grads![b; select(&mask, 0, &grad)?, select(&mask, &grad, 0)?]
+        })
+    }
+
+    /// The value of a masked fill in this tensor's dtype, having checked it and the mask.
+    fn filling(&self, mask: &Tensor, value: &Tensor) -> Result<Tensor> {
         ensure!(mask.dtype() == DType::Bool, Runtime, "the mask must be bool, not {}", mask.describe());
         ensure!(
             value.dim() == 0,
@@ -84,7 +105,7 @@ impl Tensor {
         if value.is_number() {
             checked_scalar(value.item()?, self.dtype())?;
         }
-        select(mask, value.to_dtype(self.dtype())?, self)?.contiguous()
+        value.to_dtype(self.dtype())
     }
 }
 

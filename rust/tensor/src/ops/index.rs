@@ -247,7 +247,7 @@ impl Tensor {
             let shape: Dims = mask.shape().iter().copied().chain((dim + mask.dim()..view.dim()).map(|_| 1)).collect();
             let mask = mask.to(view.device(), DType::Bool)?.reshape_to(&shape)?;
             let value = if value.dim() == 0 { value } else { value.reshape_to(&[])? };
-            return view.update_by_copy(false, |view| view.masked_fill(&mask, &value));
+            return view.masked_fill_(&mask, &value);
         }
         let merged = (!pending.is_empty()).then(|| Merged::new(&view, &pending)).transpose()?;
         let rank = merged.as_ref().map_or(view.dim(), |merged| merged.result.len());
