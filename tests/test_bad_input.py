@@ -116,7 +116,7 @@ def try_once(seed, name, is_method, flags, parameters):
         for label, kind, optional, default, _ in parameters[is_method:]
         if not default or rng.random() < 0.4
     }
-    if "out" in flags and rng.random() < 0.1:
+    if "OUT" in flags and rng.random() < 0.1:
         keywords["out"] = arguments.tensor()
     before = snapshot(arguments.tensors)
     try:
@@ -141,7 +141,8 @@ def try_once(seed, name, is_method, flags, parameters):
     failed_later()
 
 
-ROWS = [row for row in _C.signatures() if not row[0].startswith("__") or row[0].endswith("item__")]
+NATIVE = [(row.function.__name__, row.is_method, row.flags, row.parameters) for row in _C.operations() if not row.body]
+ROWS = [row for row in NATIVE if not row[0].startswith("__") or row[0].endswith("item__")]
 
 
 @pytest.mark.parametrize("name", sorted({row[0] for row in ROWS}))

@@ -245,10 +245,12 @@ def test_every_native_operation_is_checked_or_declared_to_have_no_derivative():
     covered = set(DISCRETE).union(*(covers for _, _, covers in CASES.values()))
     unchecked = {
         name
-        for name, _, flags, parameters in _C.signatures()
-        if any(kind.startswith("Tensor") for _, kind, *_ in parameters)
-        and "no_derivative" not in flags
-        and not name.endswith("_")  # operators and in-place forms run the plain form's derivative
+        for row in _C.operations()
+        if any(kind.startswith("Tensor") for _, kind, *_ in row.parameters)
+        and "NO_DERIVATIVE" not in row.flags
+        and not (name := row.function.__name__).endswith(
+            "_"
+        )  # operators and in-place forms run the plain form's derivative
     }
     assert unchecked <= covered, sorted(unchecked - covered)
 

@@ -19,7 +19,7 @@ CRATES = """
 PACKAGES = """
     _C _atomic _frames _memory_files _missing _tuples
     _tensor
-    storage _interop _lasting _printing _settings _sharing backends compiler mps random testing types version
+    overrides storage _interop _lasting _printing _settings _sharing backends compiler mps random testing types version
     _as_torch _dynamo memory xpu
     autograd
     _ops

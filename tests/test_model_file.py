@@ -74,8 +74,8 @@ def test_the_file_is_as_documented():
 def test_released_operations_keep_their_signatures():
     """Files name operations and arguments. One may be added, if it has a default, but none may go or change."""
     today = {}
-    for name, flags, parameters in _C.stored_signatures():
-        today.setdefault(name, []).append((flags, {keyword: rest for keyword, *rest in parameters}))
+    for row in _C.stored_operations():
+        today.setdefault(row.name, []).append((row.flag_bits, {keyword: rest for keyword, *rest in row.parameters}))
     wider = {"Tensor": "TensorOrNumber", "Sizes": "Ints", "Ints": "Sizes", "Int": "Scalar", "Float": "Scalar"}
 
     def still_takes(released, flags, parameters):
@@ -220,7 +220,7 @@ ODDITIES = [
 ]
 
 
-NAMES = [name for name, *_ in _C.stored_signatures()]
+NAMES = [row.name for row in _C.stored_operations()]
 
 
 def mutate(graph, rng):

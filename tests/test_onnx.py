@@ -84,7 +84,7 @@ def test_no_native_operation_is_forgotten():
     """A function that moves from Python into Rust would otherwise stop exporting."""
     from rushlight.onnx._convert import RULES
 
-    names = {name if name in RULES else name.removesuffix("_") for name, *_ in rl._C.stored_signatures()}
+    names = {row.name if row.name in RULES else row.name.removesuffix("_") for row in rl._C.stored_operations()}
     assert names - RULES.keys() == set(WITHOUT_A_RULE)
 
 

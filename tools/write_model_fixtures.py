@@ -41,8 +41,12 @@ def main():
     stored = {"input": words.tolist(), "output": model(words).tolist()}
     (FIXTURES / f"model-{VERSION}.json").write_text(json.dumps(stored) + "\n")
     rows = [
-        {"name": name, "writes": flags & WRITES, "parameters": {keyword: rest[:3] for keyword, *rest in parameters}}
-        for name, flags, parameters in _C.stored_signatures()
+        {
+            "name": row.name,
+            "writes": row.flag_bits & WRITES,
+            "parameters": {key: rest[:3] for key, *rest in row.parameters},
+        }
+        for row in _C.stored_operations()
     ]
     (FIXTURES / f"operations-{VERSION}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 

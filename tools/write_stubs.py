@@ -8,6 +8,7 @@ import ast
 import inspect
 import itertools
 import keyword
+import operator
 import re
 import sys
 from collections.abc import Iterator
@@ -63,11 +64,9 @@ KNOWN = {
     "str",
 }
 
-Row = tuple[str, bool, list[str], list[tuple[str, str, bool, str, bool]]]
 
-
-def native_forms(row: Row) -> Iterator[str]:
-    name, is_method, flags, parameters = row
+def native_forms(row: _C.Operation) -> Iterator[str]:
+    name, is_method, flags, parameters = row.function.__name__, row.is_method, row.flags, row.parameters
     summary = f"{name}({','.join(parameter[0] for parameter in parameters)})"
     result = next((kind for pattern, kind in RESULTS.items() if re.fullmatch(pattern, summary)), "Tensor")
     positional, named, spread = ["self"] * is_method, [], None
@@ -76,9 +75,9 @@ def native_forms(row: Row) -> Iterator[str]:
         annotation = "Any" if name in ("__eq__", "__ne__") else KINDS[kind] + " | None" * optional
         (named if keyword_only else positional).append(f"{label}: {annotation}" + f" = {default}" * bool(default))
         spread = f"*{label}: SupportsIndex" if kind == "Sizes" else spread
-    if "out" in flags and not name.endswith("_"):
+    if "OUT" in flags and not name.endswith("_"):
         named.append("out: Tensor | Sequence[Tensor] | None = None")
-    if "factory" in flags:
+    if "FACTORY" in flags:
         named += ["layout: _layout | None = None", "requires_grad: _bool = False", "pin_memory: _bool = False"]
     yield f"def {name}({', '.join(positional + ['*'] * bool(named) + named)}) -> {result}: ..."
     if spread:
@@ -86,8 +85,9 @@ def native_forms(row: Row) -> Iterator[str]:
 
 
 def native(methods: bool) -> Iterator[str]:
-    rows = sorted((row for row in _C.signatures() if row[1] == methods), key=lambda row: row[0])
-    for _, overloads in itertools.groupby(rows, key=lambda row: row[0]):
+    rows = [row for row in _C.operations() if row.body is None and row.is_method == methods]
+    name = operator.attrgetter("function.__name__")
+    for _, overloads in itertools.groupby(sorted(rows, key=name), key=name):
         forms = [form for row in overloads for form in native_forms(row)]
         for form in forms:
             yield from ["@overload", form] if len(forms) > 1 else [form]
@@ -119,7 +119,7 @@ def added_in_python(declared: set[str]) -> Iterator[str]:
             continue
         if isinstance(member, property):
             yield from ("@property", python_method(name, member.fget))
-        elif inspect.isfunction(member):
+        elif inspect.isfunction(member) or isinstance(member, _C.Composed):
             yield python_method(name, member)
         elif inspect.ismethoddescriptor(member) and member.__name__ != name:
             yield f"{name} = {member.__name__}"

@@ -15,7 +15,6 @@ from rushlight._C import (
     Size,
     Tensor,
     __version__,
-    as_tensor,
     bfloat16,
     bool,
     channels_last,
@@ -44,7 +43,6 @@ from rushlight._C import (
     set_num_threads,
     sparse_coo,
     strided,
-    tensor,
     uint8,
 )
 from rushlight._interop import from_dlpack, to_dlpack
@@ -75,6 +73,7 @@ from rushlight.autograd import (
 )
 from rushlight._ops import *
 from rushlight._ops import _unsupported
+from rushlight._ops.creation import as_tensor, tensor
 from rushlight._ops.foreach import FOREACH as _FOREACH
 from rushlight import _missing
 from rushlight.memory._scope import scope
@@ -103,6 +102,7 @@ _LAZY_MODULES = {
     "linalg",
     "mps",
     "onnx",
+    "overrides",
     "multiprocessing",
     "safetensors",
     "serialization",

@@ -94,7 +94,8 @@ def __repr__(self: Tensor) -> str:
 
     was_paused = _C.pause_recorder(True)  # printing a tensor must not fix it in a trace
     try:
-        return format_tensor(self)
+        with _C.DisableTorchFunction():
+            return format_tensor(self)
     except _C.ClosedTensorError as error:
         return f"<closed tensor: {str(error).partition(': ')[2]}>"
     finally:
@@ -125,7 +126,9 @@ def is_shared(self: Tensor) -> bool:
 
 @_method
 def __reduce_ex__(self: Tensor, protocol: object) -> tuple[Any, ...]:
-    data, shape = self.detach(), tuple(self.shape)
+    with _C.DisableTorchFunction():
+        data = self.detach()
+    shape = tuple(data.shape)
     if data.is_sparse:
         entries = (data._indices(), data._values(), shape, data.is_coalesced())
         return rebuild_sparse, (type(self), *entries, self.requires_grad), vars(self) or None

@@ -10,8 +10,11 @@ from rushlight._tensor.storage import TypedStorage, UntypedStorage
 from rushlight._tuples import as_integer
 
 from ._common import Device, Dims, Number, Operand, count_to
-from ._define import operation
+from ._define import operation, reading_data
 from ._sizes import is_symbol, sym_max
+
+tensor = reading_data(_C.tensor)
+as_tensor = reading_data(_C.as_tensor, aliases="data")
 
 
 @operation(out="dtype")

@@ -28,7 +28,8 @@ def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
 
     if not self.is_leaf:
         raise RuntimeError("only leaf tensors can be deep-copied, not recorded results: use detach() or clone()")
-    copy = memo[id(self)] = Tensor._make_subclass(type(self), _copied_elements(self, memo), self.requires_grad)
+    with _C.DisableTorchFunction():
+        copy = memo[id(self)] = Tensor._make_subclass(type(self), _copied_elements(self, memo), self.requires_grad)
     copy.grad = deepcopy(self.grad, memo)
     vars(copy).update(deepcopy(vars(self), memo))
     return copy

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from contextvars import ContextVar
+from collections.abc import Iterable
 from typing import Any
 
 from rushlight import _C
@@ -13,20 +12,9 @@ Tensors = Tensor | Iterable[Tensor]
 Gradients = Tensor | Iterable[Tensor | None] | None
 
 
-_is_partial = ContextVar("inside a pass that wants only some gradients", default=False)
-
-
 def _is_checkpoint_valid() -> bool:
     """Whether a node may start a backward pass of its own, which fills the `.grad` of every leaf below it."""
-    return not _is_partial.get()
-
-
-def _partial_pass(run: Callable[..., Any], *args: Any) -> Any:
-    before = _is_partial.set(True)
-    try:
-        return run(*args)
-    finally:
-        _is_partial.reset(before)
+    return not _C.is_partial_pass()
 
 
 def _listed(tensors: Tensors) -> list[Tensor]:
@@ -50,10 +38,7 @@ def backward(
     """Add the gradients of `tensors`, weighted by `grad_tensors`, to the `.grad` of `inputs` or of every leaf."""
     outputs = _listed(tensors)
     weights = _one_for_each(grad_variables if grad_tensors is None else grad_tensors, outputs)
-    if inputs is None:
-        _C.backward(outputs, weights, None, retain_graph, create_graph)
-    else:
-        _partial_pass(_C.backward, outputs, weights, inputs, retain_graph, create_graph)
+    _C.backward(outputs, weights, inputs, retain_graph, create_graph)
 
 
 def grad(
@@ -81,13 +66,13 @@ def grad(
         raise RuntimeError("grad: inputs cannot be empty")
     if is_grads_batched:
         rows = zip(*(() if weight is None else weight.unbind() for weight in weights), strict=True)
-        passes = [_partial_pass(_C.gradients, outputs, list(row), inputs, True, create_graph) for row in rows]
+        passes = [_C.gradients(outputs, list(row), inputs, True, create_graph) for row in rows]
         if not passes:
             raise RuntimeError("grad: is_grads_batched needs grad_outputs with a first dimension that is not empty")
         columns: Iterable[Any] = zip(*passes, strict=True)
         found = [None if column[0] is None else _C.stack(column) for column in columns]
     else:
-        found = _partial_pass(_C.gradients, outputs, weights, inputs, retain_graph, create_graph)
+        found = _C.gradients(outputs, weights, inputs, retain_graph, create_graph)
     for place, gradient in enumerate(found):
         if gradient is None and materialize_grads:
             found[place] = _C.zeros_like(inputs[place], requires_grad=create_graph)

@@ -10,6 +10,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Node, Tensor
+from rushlight._tensor.subclasses import keeps_class
 from rushlight.autograd.grad_mode import no_grad
 from rushlight.memory._scope import disown
 
@@ -162,6 +163,8 @@ class Function:
         fresh = {id(old): old if id(old) in dirty else new for old, new in zip(outputs, recorded, strict=True)}
         for output in outputs:
             vars(fresh[id(output)]).update(vars(output))
+            if type(output) is not Tensor and keeps_class(type(output)):
+                fresh[id(output)].__class__ = type(output)
         results = tuple(fresh.get(id(result), result) for result in results)
         return results if isinstance(answer, tuple) else results[0]
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from ast import literal_eval
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from rushlight import _C
@@ -17,12 +15,7 @@ from rushlight.jit._values import Value, dtype_name, paused
 if TYPE_CHECKING:
     from rushlight.jit._recorder import Recorder
 
-# Keyword, kind, whether it takes None, default, and whether it is keyword-only.
-Parameter = tuple[str, str, bool, str, bool]
-
-_OTHER_SPELLINGS = {"dim": "axis", "keepdim": "keepdims", "size": "shape", "other": "src"}
 _BUILTIN_TYPES = {float: "float64", int: "int64", bool: "bool"}
-_default = cache(literal_eval)
 
 
 class Listed(list[int]):
@@ -32,18 +25,6 @@ class Listed(list[int]):
         with paused():
             super().__init__(tensor.tolist())
         self.tensor = tensor
-
-
-def by_name(parameters: Sequence[Parameter], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """What each parameter gets, in a call that is known to fit."""
-    positional = sum(not keyword_only for *_, keyword_only in parameters)
-    if len(args) > positional:
-        args = (*args[: positional - 1], args[positional - 1 :])
-    given = {}
-    for place, (name, _, _, default, _) in enumerate(parameters):
-        keyword = name if name in kwargs else _OTHER_SPELLINGS.get(name, name)
-        given[name] = args[place] if place < len(args) else kwargs[keyword] if keyword in kwargs else _default(default)
-    return given
 
 
 def values_in(stored: Any) -> Iterator[Value]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from rushlight import _C
@@ -14,10 +15,7 @@ from rushlight.jit._values import Value, dtype_name
 if TYPE_CHECKING:
     from rushlight.jit._recorder import Recorder
 
-_DRAWING = frozenset(
-    """rand randn rand_like randn_like randperm uniform_ normal_ exponential_ random_ bernoulli poisson
-    standard_gamma""".split()
-)
+_FOR_TRACING_ONLY = ("operation", "values")
 
 
 @dataclass(eq=False)
@@ -35,6 +33,20 @@ class Step:
     # A dtype and a shape for each tensor, and None for a number.
     results: list[Any] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)
+    operation: _C.Operation = field(kw_only=True)
+
+    @property
+    def written(self) -> list[Any]:
+        targets = [self.args[name] for name in self.operation.writes(self.args)]
+        listed = [target if isinstance(target, list) else [target] for target in targets]
+        return [target for target in chain(self.out, *listed) if target is not None]
+
+    @property
+    def is_random(self) -> bool:
+        return self.operation.draws(self.args)
+
+    def has(self, flag: str) -> bool:
+        return flag in self.operation.flags
 
     def add_results(self, values: list[Value]) -> None:
         self.values = values
@@ -45,42 +57,12 @@ def describe(tensor: Tensor) -> dict[str, Any]:
     return {"dtype": dtype_name(tensor.dtype), "shape": list(tensor.shape)}
 
 
-def uses_dropout(step: Step) -> bool:
-    return bool(step.args["train"] and step.args["p"] if "dropout" in step.op else step.args.get("dropout_p"))
-
-
-def is_random(step: Step) -> bool:
-    return step.op in _DRAWING or "generator" in step.args or uses_dropout(step)
-
-
-def _is_in_place(name: str) -> bool:
-    return name.endswith("_") and not name.endswith("__")
-
-
-def changed_values(step: Step) -> list[Any]:
-    """What a step writes to. The runtime, in `graph/replay.rs`, has the same list."""
-    if step.op == "batch_norm":
-        targets = [step.args["running_mean"], step.args["running_var"]] if step.args["training"] else []
-    elif step.op == "write_out":
-        targets = step.args["outs"]
-    elif step.op in ("write_back", "__setitem__") or step.copy_back or _is_in_place(step.op):
-        targets = [next(iter(step.args.values()))]
-    else:
-        targets = []
-    return [target for target in (*step.out, *targets) if target is not None]
-
-
 def _needed_steps(steps: list[Step], needed: set[Value]) -> list[Step]:
     """The steps that `needed` depends on, and those that write, guard or draw. Adds what they use to `needed`."""
     kept = []
     for step in reversed(steps):
         # The number of a split's parts is checked too, since Python may have counted them.
-        if (
-            len(step.values) != 1
-            or step.values[0] in needed
-            or is_random(step)
-            or step.op in ("unbind", "split", "chunk")
-        ):
+        if len(step.values) != 1 or step.values[0] in needed or step.is_random or step.has("COUNT_FROM_SIZES"):
             needed.update(values_in([step.args, step.out]))
             kept.append(step)
     return kept[::-1]
@@ -107,7 +89,11 @@ def as_json(
         ],
         "weights": [{"name": weight.name, **describe(weight.tensor), "written": weight.written} for weight in weights],
         "steps": [
-            {key: item for key, item in vars(step).items() if key != "values" and (item or key == "results")}
+            {
+                key: item
+                for key, item in vars(step).items()
+                if key not in _FOR_TRACING_ONLY and (item or key == "results")
+            }
             for step in steps
         ],
         "outputs": [
@@ -128,7 +114,7 @@ def as_json(
             ],
             "escaped_names": True,
             "custom_backward": recorder.has_custom_backward,
-            "random": any(map(is_random, steps)),
+            "random": any(step.is_random for step in steps),
             "rushlight": _C.__version__,
         },
     }
@@ -136,7 +122,7 @@ def as_json(
     return text, [weight.tensor for weight in weights]
 
 
-def steps_of(graph: dict[str, Any], values: list[Any]) -> Any:
+def steps_of(model: _C.Model, graph: dict[str, Any], values: list[Any]) -> Any:
     """Yields a stored graph's steps with `values[n]` in place of each `%n`. The caller appends each step's results."""
 
     def resolved(item: Any) -> Any:
@@ -144,6 +130,6 @@ def steps_of(graph: dict[str, Any], values: list[Any]) -> Any:
             return [resolved(entry) for entry in item]
         return values[int(item[1:])] if isinstance(item, str) and item[:1] == "%" and item[1:].isdigit() else item
 
-    for stored in graph["steps"]:
+    for stored, operation in zip(graph["steps"], model.operations(), strict=True):
         arguments = {key: resolved(item) for key, item in stored["args"].items()}
-        yield Step(**{**stored, "args": arguments, "out": resolved(stored.get("out", []))})
+        yield Step(**{**stored, "args": arguments, "out": resolved(stored.get("out", []))}, operation=operation)

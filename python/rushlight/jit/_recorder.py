@@ -1,4 +1,4 @@
-"""The recorder: the native module tells it of every operation, and of every other look at a tensor."""
+"""The recorder: a mode that sees every operation. The native module also tells it of every other look at a tensor."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Size, Tensor
+from rushlight._ops._modes import Mode
 from rushlight.autograd import no_grad
 from rushlight.jit import _arguments
-from rushlight.jit._arguments import Parameter, values_in
-from rushlight.jit._graph import Step, changed_values, is_random, uses_dropout
+from rushlight.jit._arguments import values_in
+from rushlight.jit._graph import Step
 from rushlight.jit._symbols import Symbol, plain, symbol
 from rushlight.jit._values import (
     UNRECORDED,
@@ -37,15 +38,16 @@ from rushlight.nn import Module
 from rushlight.nn import Parameter as Trained
 
 _OPPOSITES = {"==": "!=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
-_ABOUT_LAYOUT = ("is_contiguous", "is_coalesced", "can_cast")
+_RECORDS = {operation.name: operation for operation in _C.stored_operations()}
 _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 _GUARDED = "The traced model raises an error for an input with which"
 
 
-class Recorder:
+class Recorder(Mode):
     """The graph so far. Tensors are known by their Python objects, which it keeps alive."""
 
     listed = _arguments.Listed
+    _kind = "recorder"
 
     def __init__(self, layer_names: dict[int, str]) -> None:
         self.inputs: list[Value] = []
@@ -67,13 +69,12 @@ class Recorder:
     @contextmanager
     def recording(self) -> Iterator[None]:
         UNRECORDED[id(self)] = self._unrecorded
-        outer = _C.set_recorder(self)
         try:
-            with paused(False):
+            # A trace that is under way on this thread sees nothing of this one.
+            with paused(), self:
                 yield
             self._check_finished()
         finally:
-            _C.set_recorder(outer)
             del UNRECORDED[id(self)]
 
     def release(self) -> None:
@@ -159,49 +160,52 @@ class Recorder:
     # Operations
 
     def step(self, name: str, **arguments: Any) -> Step:
-        return Step(name, arguments, self.line())
+        return Step(name, arguments, self.line(), operation=_RECORDS[name])
 
-    def begin(
-        self, name: str, parameters: list[Parameter], copy_back: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Step:
+    def handle(self, call: _C.Call) -> Any:
+        if call.operation.body is not None:
+            return call.open()
+        step = self._begin(call)
+        return self._finish(step, call.run())
+
+    def _begin(self, call: _C.Call) -> Step:
         self._check_finished()
-        given, out = _arguments.by_name(parameters, args, kwargs), kwargs.get("out")
-        stored = {key: _arguments.stored_form(self, kind, given[key]) for key, kind, *_ in parameters}
-        step = Step(name, stored, self.line(), copy_back=copy_back)
+        operation, given, out = call.operation, call.arguments, call.kwargs.get("out")
+        stored = {key: _arguments.stored_form(self, kind, given[key]) for key, kind, *_ in operation.parameters}
+        step = Step(operation.name, stored, self.line(), copy_back=operation.copies_back, operation=operation)
         step.out = [self.value_of(tensor) for tensor in ((out,) if isinstance(out, Tensor) else out or ())]
         step.no_grad = self._grad_was_enabled and not _C.is_grad_enabled()
         first = next((value.tensor for value in values_in(stored) if value.tensor is not None), None)
         if first is not None and (low_type := _C.get_autocast(first.device.type)) is not None:
             step.autocast = dtype_name(low_type)
         self._warn_of_training(step)
-        for value in changed_values(step):
+        for value in step.written:
             self._save_weights_under(value)
         self._unfinished = step
         return step
 
-    def finish(self, step: Step, result: Any) -> Any:
+    def _finish(self, step: Step, result: Any) -> Any:
         self._unfinished = None
         operands = list(values_in(step.args))
         source = max((value.source for value in operands), default=Source.CONSTANTS)
-        if is_random(step) or (source and self._shape_follows_values(step, operands)):
+        if step.is_random or (source and self._shape_follows_values(step, operands)):
             source = Source.INPUTS
         rank_varies = source == Source.INPUTS and (
-            step.op.startswith("squeeze") or any(value.rank_varies for value in operands)
+            step.has("RANK_FROM_SIZES") or any(value.rank_varies for value in operands)
         )
-        changed = changed_values(step)
+        changed = step.written
         for value in changed:
             self.note_write(value, source)
             value.rank_varies |= rank_varies
         if type(result) is int:
             return self._number(step, f"{step.op}()", result, False)
-        if type(result) is bool and step.op not in _ABOUT_LAYOUT:
+        if type(result) is bool and not step.has("QUERY"):
             self.fix(self._number(step, f"{step.op}()", result, True))
             return result
-        if not changed or step.op == "batch_norm":
-            tensors = (result,) if isinstance(result, Tensor) else result if isinstance(result, tuple) else None
-            # What is left answers a question about dtypes or layout, and changes no value.
-            if tensors is None:
-                return result
+        tensors = (result,) if isinstance(result, Tensor) else result if isinstance(result, tuple) else None
+        if tensors is None and not changed:
+            return result  # it answers a question about dtypes or layout
+        if tensors is not None and not (step.out or step.copy_back or step.has("IN_PLACE")):
             step.add_results([self.define(tensor, f"{step.op}(...)", source, rank_varies) for tensor in tensors])
             step.is_view = bool(operands) and any(value.memory is operands[0].memory for value in step.values)
         self.steps.append(step)
@@ -214,18 +218,20 @@ class Recorder:
 
     @staticmethod
     def _shape_follows_values(step: Step, operands: list[Value]) -> bool:
-        if any(value.tensor is None for value in operands) or step.op == "nonzero" or list(step.args) == ["condition"]:
-            return True
-        indices = values_in(step.args.get("indices"))
-        return any(index.tensor is not None and index.tensor.dtype in (_C.bool, _C.uint8) for index in indices)
+        kinds = {name: kind for name, kind, *_ in step.operation.parameters}
+        return any(value.tensor is None for value in operands) or any(
+            kinds[name] != "Indices" or (value.tensor is not None and value.tensor.dtype in (_C.bool, _C.uint8))
+            for name in step.operation.shape_from
+            for value in values_in(step.args[name])
+        )
 
     def _warn_of_training(self, step: Step) -> None:
         advice = "Call model.eval() before tracing"
-        if uses_dropout(step):
+        if step.is_random and step.operation.draws_when:
             self.warn(f"dropout is in training mode, so the traced model gives random results. {advice}")
-        elif is_random(step) and not asked_by_the_user() and getattr(_running_layer(), "training", False):
+        elif step.is_random and not asked_by_the_user() and getattr(_running_layer(), "training", False):
             self.warn(f"a layer draws random numbers, as dropout does in training mode. {advice}")
-        elif step.op == "batch_norm" and step.args["training"] and step.args["running_mean"] is not None:
+        elif step.op == "batch_norm" and step.written:
             self.warn(f"batch norm is in training mode, so a sample's result depends on its batch. {advice}")
 
     def _save_weights_under(self, value: Value) -> None:

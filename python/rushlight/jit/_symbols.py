@@ -14,6 +14,8 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from rushlight import _C
+
 if TYPE_CHECKING:
     from rushlight.jit._recorder import Recorder
     from rushlight.jit._values import Value
@@ -105,6 +107,9 @@ class Symbol:
 
     def __rdivmod__(self: Any, other: Any) -> tuple[Any, Any]:
         return other // self, other % self
+
+
+_C.set_symbol_class(Symbol)
 
 
 class IntegerSymbol(Symbol):

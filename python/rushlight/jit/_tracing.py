@@ -220,7 +220,7 @@ def inline(
                 values[place] = Value(weight["name"], Source.WEIGHTS)
                 copying.values, copying.results = [values[place]], [[weight["dtype"], weight["shape"]]]
                 recorder.steps.append(copying)
-        for step in _graph.steps_of(graph, values):
+        for step in _graph.steps_of(native, graph, values):
             step.values = [Value(f"{step.op}(...)", Source.INPUTS) for _ in step.results]
             values += step.values
             recorder.steps.append(step)
@@ -232,7 +232,7 @@ def inline(
                 recorder.note_write(value, Source.INPUTS)
         recorder.has_custom_backward |= bool(graph["notes"]["custom_backward"])
         rank_varies = any(value.rank_varies for value in given) or any(
-            step.op.startswith("squeeze") for step in recorder.steps[first:]
+            step.has("RANK_FROM_SIZES") for step in recorder.steps[first:]
         )
         for tensor, port in zip(outputs, graph["outputs"], strict=True):
             step = recorder.step("to", input=values[int(port["value"][1:])], device=None)

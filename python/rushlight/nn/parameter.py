@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
 import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._tensor.subclasses import keeps_class
 from rushlight.nn.common_types import _Device, _DType
 
 __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
@@ -22,11 +24,36 @@ def _as_plain_text(tensor: Tensor) -> str:
     return Tensor.__repr__(tensor if tensor.closed else _wrap(Tensor, tensor, tensor.requires_grad))
 
 
-class Parameter(Tensor):
+class _Marking(type):
+    """A subclass's instance stays in its class when it is made a parameter or a buffer, and only gets a mark."""
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        if type.__instancecheck__(cls, instance):
+            return True
+        return isinstance(instance, Tensor) and vars(cls).get("_mark") in vars(instance)
+
+
+def _marked(cls: _Marking, data: Tensor | None, requires_grad: bool) -> Any:
+    mark = vars(cls).get("_mark")
+    if mark is None or not isinstance(data, Tensor) or type(data) is Tensor or not keeps_class(type(data)):
+        return _wrap(cls, data, requires_grad)  # type: ignore[arg-type]
+    made = data.detach().requires_grad_(requires_grad)
+    if type(made) is not type(data):
+        raise RuntimeError(
+            f"a {type(data).__name__} cannot be a {cls.__name__}, since its detach() gives another class"
+        )
+    setattr(made, mark, True)
+    return made
+
+
+class Parameter(Tensor, metaclass=_Marking):
     """A tensor that is trained: it appears in its module's `parameters()`. It shares memory with `data`."""
 
+    __torch_function__ = _C._disabled_torch_function_impl
+    _mark = "_is_param"
+
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
-        return _wrap(cls, data, requires_grad)
+        return _marked(cls, data, requires_grad)
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{_as_plain_text(self)}"
@@ -40,13 +67,15 @@ class Parameter(Tensor):
         return twin
 
 
-class Buffer(Tensor):
+class Buffer(Tensor, metaclass=_Marking):
     """A tensor that belongs to a module and is not trained. Only a `persistent` one is in the `state_dict`."""
 
+    __torch_function__ = _C._disabled_torch_function_impl
+    _mark = "_is_buffer"
     persistent: bool
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:
-        buffer = _wrap(cls, data, getattr(data, "requires_grad", False))
+        buffer = _marked(cls, data, getattr(data, "requires_grad", False))
         buffer.persistent = persistent
         return buffer
 
@@ -59,9 +88,14 @@ class Buffer(Tensor):
         )
 
 
+_C.never_overrides(Parameter)
+_C.never_overrides(Buffer)
+
+
 class _Uninitialized(Tensor):
     """An empty tensor that stands for one whose shape is not known yet."""
 
+    __torch_function__ = _C._disabled_torch_function_impl
     _becomes: ClassVar[type[Tensor]]
 
     def materialize(self, shape: Sequence[int], device: _Device = None, dtype: _DType = None) -> None:

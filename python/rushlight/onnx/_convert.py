@@ -17,13 +17,11 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.jit import ScriptModule
 from rushlight.jit._arguments import values_in
-from rushlight.jit._graph import Step, changed_values, steps_of
+from rushlight.jit._graph import Step, steps_of
 from rushlight.jit._values import Source, Value
 from rushlight.onnx import _arithmetic, _layers, _shapes  # noqa: F401  # they fill RULES
 from rushlight.onnx._builder import RULES, TYPES, Builder, Term, Unsupported
 
-_KEEP_EVERYTHING = ("alias", "to", "detach", "contiguous", "dropout", "feature_dropout")
-_RESHAPE_IN_PLACE = ("squeeze_", "unsqueeze_", "transpose_", "t_")
 _ALONG_A_DIMENSION = frozenset(
     """softmax log_softmax cumsum topk sort argsort gather scatter scatter_add scatter_combine index_select
     unfold""".split()
@@ -126,9 +124,8 @@ class _Converter:
         target, *settings = step.args.values()
         blank = _C.empty((), device="cpu").expand(target.traced_shape)
         shape = list(getattr(blank, step.op)(*settings).shape)
-        view: _Held = self.convert(replace(step, op=step.op[:-1], results=[[target.term.dtype, shape]], is_view=True))[
-            0
-        ]
+        as_view = replace(step, op=step.op[:-1], results=[[target.term.dtype, shape]], is_view=True)
+        view: _Held = self.convert(as_view)[0]
         return view
 
     def convert(self, step: Step) -> list[Any]:
@@ -136,13 +133,14 @@ class _Converter:
         arguments = {key: item if key in _TEXT else self.read(item) for key, item in step.args.items()}
         if any(isinstance(step.args.get(key), _Held) for key in ("size", "shape")):
             raise Unsupported("sizes that are a tensor's values")
-        targets = [] if step.op == "batch_norm" else changed_values(step)
+        # What an operation writes beside its result, as batch norm does, is state, which ONNX does not keep.
+        targets = [] if step.results else step.written
         if targets:
             self._convert_write(step, arguments, targets)
             return []
         results = self._apply(step, arguments, step.results)
         first: Any = next(iter(step.args.values()))
-        if step.is_view and step.op in _KEEP_EVERYTHING:
+        if step.is_view and step.has("PASSES_THROUGH"):
             return [_Held(first.term, first.traced_shape, (first, step, arguments, 0), first.writes)]
         made = []
         for place, (result, traced) in enumerate(zip(results, step.results, strict=True)):
@@ -154,7 +152,7 @@ class _Converter:
         return made
 
     def _convert_write(self, step: Step, arguments: dict[str, Any], targets: list[_Held]) -> None:
-        if step.op in ("resize_", "write_out") or step.out:
+        if step.has("CHANGES_LAYOUT") or step.out or step.op == "write_out":
             raise Unsupported("out=, or resizing a tensor")
         target = targets[0]
         (result,) = self._apply(step, arguments, [[target.term.dtype, target.traced_shape]])
@@ -211,11 +209,11 @@ def _value_info(term: Term) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(term.name, TYPES[term.dtype], term.dims)
 
 
-def _read_members(graph: dict[str, Any]) -> list[int]:
+def _read_members(model: _C.Model, graph: dict[str, Any]) -> list[int]:
     """The places of the parameters and buffers that some step reads."""
     values = [Value("", Source.WEIGHTS) for _ in graph["inputs"] + graph["weights"]]
     weights, read = values[len(graph["inputs"]) :], set[Value]()
-    for step in steps_of(graph, values):
+    for step in steps_of(model, graph, values):
         read.update(values_in(step.args))
         values += [Value("", Source.INPUTS) for _ in step.results]
     notes = graph["notes"]["weights"]
@@ -237,16 +235,16 @@ def convert(
     inputs = [
         _declared(name, port, port["shape"], axes) for name, port in zip(input_names, graph["inputs"], strict=False)
     ]
-    given_names = dict(zip(_read_members(graph), input_names[len(inputs) :], strict=False))
+    given_names = dict(zip(_read_members(traced._trace.native, graph), input_names[len(inputs) :], strict=False))
     weights = [
         g.array(_array(tensor), port["dtype"], given_names.get(place, port["name"]), is_reserved=place in given_names)
         for place, (port, tensor) in enumerate(zip(graph["weights"], traced._weights(), strict=True))
     ]
     ports = graph["inputs"] + graph["weights"]
     values: list[Any] = [_Held(term, port["shape"]) for term, port in zip(inputs + weights, ports, strict=True)]
-    for step in steps_of(graph, values):
+    for step in steps_of(traced._trace.native, graph, values):
         try:
-            if step.op in _RESHAPE_IN_PLACE:
+            if step.has("CHANGES_LAYOUT") and step.has("VIEW") and step.op[:-1] in RULES:
                 values[values.index(step.args["input"])] = converter.reshaped(step)
             else:
                 values += converter.convert(step)

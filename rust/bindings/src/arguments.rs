@@ -132,6 +132,7 @@ pub fn convert(object: &Object<'_>, kind: Kind) -> PyResult<Option<Value>> {
             object.cast::<PyGenerator>().ok().map(|generator| Value::Generator(generator.get().0.clone()))
         }
         Kind::Indices => Some(Value::Indices(indices(object)?)),
+        Kind::Any => None,
     })
 }
 

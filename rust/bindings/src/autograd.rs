@@ -15,13 +15,13 @@ use pyo3::types::PyTuple;
 use rushlight::internal::{self, Custom, CustomCall, GradOptions, Hook, HookHandle, Node, Pack, Unpack, anomaly};
 use rushlight::{Error, Tensor};
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module: backward, gradients, record_function);
-    add_functions!(module: saved_hooks, swap_saved_hooks, get_anomaly, swap_anomaly, after_backward, hooks_of);
+    add_functions!(module: saved_hooks, swap_saved_hooks, get_anomaly, swap_anomaly, after_backward, is_partial_pass, hooks_of);
     module.add_class::<PyHookHandle>()
 }
 
@@ -48,6 +48,7 @@ fn run_pass<T: Send>(
     py: Python<'_>,
     retain_graph: Option<bool>,
     create_graph: bool,
+    is_partial: bool,
     pass: impl FnOnce(&GradOptions) -> rushlight::Result<T> + Send,
 ) -> PyResult<T> {
     crate::trace::tell(py, "refuse", ("a backward pass",))?;
@@ -63,7 +64,16 @@ fn run_pass<T: Send>(
     };
     let options =
         GradOptions { retain_graph: retain_graph.unwrap_or(create_graph), create_graph, interrupt: Some(&interrupt) };
-    gil::release(py, || pass(&options)).or_raise()
+    let was_partial = IS_PARTIAL.replace(is_partial);
+    let outcome = gil::release(py, || pass(&options));
+    IS_PARTIAL.set(was_partial);
+    outcome.or_raise()
+}
+
+/// Whether this thread's innermost backward pass wants the gradients of some tensors only.
+#[pyfunction]
+fn is_partial_pass() -> bool {
+    IS_PARTIAL.get()
 }
 
 pub fn accumulate(
@@ -80,7 +90,7 @@ pub fn accumulate(
     }
     let is_outermost = AFTER_BACKWARD.with_borrow_mut(|list| list.is_none() && list.replace(Vec::new()).is_none());
     let pass = |options: &GradOptions| internal::backward(outputs, grads, inputs.as_deref(), options);
-    let outcome = run_pass(py, retain_graph, create_graph, pass);
+    let outcome = run_pass(py, retain_graph, create_graph, inputs.is_some(), pass);
     let callbacks = if is_outermost { AFTER_BACKWARD.take().unwrap_or_default() } else { Vec::new() };
     callbacks.into_iter().fold(outcome, |outcome, callback| {
         let called = callback.call1(py, (outcome.is_ok(),));
@@ -89,6 +99,7 @@ pub fn accumulate(
 }
 
 thread_local! {
+    static IS_PARTIAL: Cell<bool> = const { Cell::new(false) };
     /// `None` unless this thread is in a pass that fills `.grad`.
     static AFTER_BACKWARD: RefCell<Option<Vec<Py<PyAny>>>> = const { RefCell::new(None) };
 }
@@ -119,7 +130,7 @@ fn gradients(
     create_graph: bool,
 ) -> PyResult<Vec<Option<Fresh>>> {
     let (py, outputs, grads, inputs) = (outputs.py(), load_all(outputs)?, load_optional(&grads)?, load_all(inputs)?);
-    run_pass(py, retain_graph, create_graph, |options| internal::gradients(&outputs, &grads, &inputs, options))
+    run_pass(py, retain_graph, create_graph, true, |options| internal::gradients(&outputs, &grads, &inputs, options))
         .map(wrap_optional)
 }
 

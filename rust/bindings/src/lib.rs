@@ -14,7 +14,6 @@ mod cuda;
 mod dlpack;
 mod entry;
 mod errors;
-mod export;
 mod gil;
 mod handle;
 mod memory;
@@ -59,5 +58,5 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module: model_command::model_command);
     add_functions!(module: construct::tensor, construct::as_tensor, numpy::from_numpy);
     add_functions!(module: dlpack::to_capsule, dlpack::from_capsule, optimizer::optimizer_step);
-    export::register(module)
+    entry::register(module)
 }

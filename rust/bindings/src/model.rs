@@ -1,6 +1,7 @@
 //! Traced models, for `rushlight.jit`. The Python module owns the weights, and passes them to each call.
 
 use crate::autograd::load_all;
+use crate::entry::PyOperation;
 use crate::errors::OrRaise;
 use crate::gil::release;
 use crate::handle::Fresh;
@@ -53,6 +54,11 @@ impl PyModel {
     #[getter]
     fn source(&self) -> &str {
         self.0.source()
+    }
+
+    /// The record of each step's operation.
+    fn operations(&self) -> Vec<PyOperation> {
+        self.0.operations().map(|(operation, copy_back)| PyOperation::of_step(operation, copy_back)).collect()
     }
 
     #[getter]

@@ -1,5 +1,6 @@
 //! The recording behind `rushlight.profiler`.
 
+use crate::entry::modes;
 use pyo3::prelude::*;
 use rushlight::profile::{self, Mark};
 
@@ -22,7 +23,9 @@ fn profiler_mark() -> Moment {
 
 #[pyfunction]
 fn profiler_start(with_shapes: bool) -> bool {
-    profile::start(with_shapes)
+    let is_started = profile::start(with_shapes);
+    modes::count(is_started.into());
+    is_started
 }
 
 type Row = (&'static str, Option<u64>, Moment, Moment, Vec<Vec<usize>>);
@@ -30,5 +33,6 @@ type Row = (&'static str, Option<u64>, Moment, Moment, Vec<Vec<usize>>);
 #[pyfunction]
 fn profiler_stop() -> Vec<Row> {
     let row = |span: profile::Span| (span.name, span.node, moment(span.marks[0]), moment(span.marks[1]), span.shapes);
+    modes::count(-isize::from(profile::is_on()));
     profile::stop().into_iter().map(row).collect()
 }

@@ -77,7 +77,7 @@ pub mod internal {
     pub use crate::ops::optimizer::{ParameterStep, optimizer_step};
     pub use crate::ops::random::Generator;
     pub use crate::promotion::{checked_scalar, default_dtype, set_default_dtype};
-    pub use crate::registry::{Extras, Kind, Operation, Parameter, Value, autocast, flags, operations};
+    pub use crate::registry::{Effects, Extras, Kind, Operation, Parameter, Value, autocast, flags, operations};
     pub use crate::shared::SharedBlock;
     pub use crate::storage::Loan;
     pub use crate::tensor::Handle;

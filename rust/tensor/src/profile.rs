@@ -70,15 +70,17 @@ pub fn stop() -> Vec<Span> {
     std::mem::take(&mut *SPANS.lock())
 }
 
+/// Whether it is recording.
 #[inline(always)]
-pub(crate) fn is_on() -> bool {
+pub fn is_on() -> bool {
     ON.load(Relaxed)
 }
 
 /// Records a span from now until it is dropped.
-pub(crate) struct Timer(Span);
+pub struct Timer(Span);
 
 impl Timer {
+    /// For an operation and its tensors, or for the node with a number.
     #[cold]
     pub fn start<'a>(name: &'static str, node: Option<u64>, tensors: impl Iterator<Item = &'a Tensor>) -> Box<Timer> {
         let shapes = tensors.filter(|_| WITH_SHAPES.load(Relaxed)).map(|tensor| tensor.shape().to_vec()).collect();

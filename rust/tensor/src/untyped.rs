@@ -38,11 +38,6 @@ impl Tensor {
         Ok(self.strided_storage()?.lend())
     }
 
-    #[inline]
-    pub fn has_moved(&self) -> bool {
-        self.data.storage().first_address().is_none()
-    }
-
     pub fn is_resizable(&self) -> bool {
         self.data.storage().is_resizable()
     }

@@ -152,6 +152,11 @@ impl Model {
 /// For the bindings, whose modules own the weights. A model without them must get them before it runs.
 #[doc(hidden)]
 impl Model {
+    /// Each step's operation, and whether it is the form that copies back.
+    pub fn operations(&self) -> impl Iterator<Item = (&'static Operation, bool)> {
+        self.graph.steps.iter().map(|step| (step.operation, step.copy_back))
+    }
+
     pub fn from_graph(source: String) -> Result<Model> {
         Ok(Model { graph: Arc::new(Graph::parse(source)?), weights: Vec::new(), check: None })
     }

@@ -87,7 +87,7 @@ impl Defined {
         Ok(match parameter.kind {
             Kind::Device if json.is_null() => Operand::Device,
             _ if json.is_null() && parameter.optional => NONE,
-            Kind::Device | Kind::Generator => return Err(unexpected(json, "null")),
+            Kind::Device | Kind::Generator | Kind::Any => return Err(unexpected(json, "null")),
             Kind::Bool | Kind::Int | Kind::Float | Kind::Scalar => self.number(json)?,
             Kind::Text => Operand::Literal(Value::Text(json::text(json)?.into())),
             Kind::Ints | Kind::Sizes if self.earlier(json, true).is_some() => tensor(json)?,

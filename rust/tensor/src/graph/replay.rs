@@ -3,6 +3,7 @@
 use super::operand::{Operand, Slot};
 use super::{Graph, Port, Step};
 use crate::ops::copy::MemoryFormat;
+use crate::profile::{self, Timer};
 use crate::promotion::with_default_dtype;
 use crate::registry::{Extras, Value, autocast, mismatch};
 use crate::{Device, Error, ErrorKind, Result, Tensor, no_grad};
@@ -39,7 +40,7 @@ impl Graph {
         let _restore = CallersAutocast(device, autocast::setting(device));
         with_default_dtype(self.default_dtype, || {
             for (number, step) in self.steps.iter().enumerate() {
-                let (first_result, changed) = (slots.len(), step.changed_values());
+                let (first_result, changed) = (slots.len(), step.written_values());
                 let explain = |error| self.explain(error, number, inputs);
                 for &value in &changed {
                     if is_weight(&slots[value].tensor()?) {
@@ -101,23 +102,15 @@ impl Graph {
 }
 
 impl Step {
-    /// The values that it writes to. The recorder in `jit/_recorder.py` has the same list.
-    fn changed_values(&self) -> SmallVec<[usize; 2]> {
-        let argument = |name: &str| {
-            let place = self.operation.parameters.iter().position(|parameter| parameter.name == name);
-            place.map(|place| &self.arguments[place])
-        };
+    fn written_values(&self) -> SmallVec<[usize; 2]> {
+        let argument =
+            |name: &str| Some(&self.arguments[self.operation.parameters.iter().position(|own| own.name == name)?]);
         let is_off =
-            |flag: Option<&Operand>| matches!(flag, Some(Operand::Literal(Value::Scalar(flag))) if !flag.to_bool());
-        let targets = match self.operation.name {
-            "batch_norm" if !is_off(argument("training")) => [argument("running_mean"), argument("running_var")],
-            "write_out" => [argument("outs"), None],
-            "write_back" | "__setitem__" => [self.arguments.first(), None],
-            name if self.copy_back || (name.ends_with('_') && !name.ends_with("__")) => [self.arguments.first(), None],
-            _ => [None, None],
-        };
+            |name: &str| matches!(argument(name), Some(Operand::Literal(Value::Scalar(flag))) if !flag.to_bool());
         let mut values = SmallVec::from_slice(&self.out);
-        targets.into_iter().flatten().for_each(|target| target.for_each_value(&mut |value| values.push(value)));
+        for target in self.operation.effects(self.copy_back).written(is_off).iter().filter_map(|name| argument(name)) {
+            target.for_each_value(&mut |value| values.push(value));
+        }
         values
     }
 
@@ -130,6 +123,8 @@ impl Step {
         let out = self.out.iter().map(|&value| slots[value].tensor()).collect::<Result<_>>()?;
         let extras = Extras { out, copy_back: self.copy_back, ..Extras::default() };
         autocast::set(device, self.autocast);
+        let _timer = profile::is_on()
+            .then(|| Timer::start(self.operation.name, None, arguments.iter().flat_map(Value::tensors)));
         let mut call = || self.operation.call(&mut arguments, &extras);
         let result = if self.no_grad { no_grad(call) } else { call() }?;
         match (&result, &self.results[..]) {

@@ -11,7 +11,7 @@ use rushlight_base::{Layout, Primitive};
 operations! {
     /// `softmax(query @ key.mT * scale + attn_mask) @ value`, computed in blocks so that memory grows with the length and
     /// not its square. A bool mask is true where a key takes part. `scale` is `1 / sqrt(features)` by default.
-    [INTERNAL | CAST_DOWN] scaled_dot_product_attention(query: &Tensor, key: &Tensor, value: &Tensor, attn_mask: Option<&Tensor> = None, dropout_p: f64 = 0.0, is_causal: bool = False; scale: Option<f64> = None, enable_gqa: bool = False)
+    [INTERNAL | CAST_DOWN; draws(["dropout_p"])] scaled_dot_product_attention(query: &Tensor, key: &Tensor, value: &Tensor, attn_mask: Option<&Tensor> = None, dropout_p: f64 = 0.0, is_causal: bool = False; scale: Option<f64> = None, enable_gqa: bool = False)
         => attention(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa);
 }
 

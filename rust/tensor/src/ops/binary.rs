@@ -85,7 +85,7 @@ macro_rules! table {
     (@rows $doc:expr, $name:ident, $numbers:ident, $($flags:expr)?) => {[
         operation!(stringify!($name), $doc, BOTH | OUT_CAST $(| $flags)?, (input: TensorOrNumber, other: TensorOrNumber)
             => Numbers::$numbers.check(input.0, other.0).and_then(|()| input.0.$name(other.0))),
-        operation!(concat!(stringify!($name), "_"), concat!("In place:", $doc), METHOD $(| $flags)?,
+        operation!(concat!(stringify!($name), "_"), concat!("In place:", $doc), METHOD | IN_PLACE $(| $flags)?,
             (input: &Tensor, other: TensorOrNumber)
             => Numbers::$numbers.check(input, other.0).and_then(|()| apply_in_place(&rows::$name, input, other.0))),
     ]};
@@ -154,30 +154,30 @@ const TRUNC_DIVIDE: Row = Row { op: BinaryOp::TruncDivide, node: "TruncDivideBac
 operations! {
     [BOTH | OUT_CAST | SPARSE] add(input: TensorOrNumber, other: TensorOrNumber; alpha: Scalar)
         => apply(&scaled(rows::add, alpha, input.0, other.0)?, input.0, other.0);
-    [METHOD | SPARSE] add_(input: &Tensor, other: TensorOrNumber; alpha: Scalar)
+    [METHOD | SPARSE | IN_PLACE] add_(input: &Tensor, other: TensorOrNumber; alpha: Scalar)
         => apply_in_place(&scaled(rows::add, alpha, input, other.0)?, input, other.0);
     [BOTH | OUT_CAST | SPARSE] sub(input: TensorOrNumber, other: TensorOrNumber; alpha: Scalar)
         => apply(&scaled(rows::sub, alpha, input.0, other.0)?, input.0, other.0);
-    [METHOD | SPARSE] sub_(input: &Tensor, other: TensorOrNumber; alpha: Scalar)
+    [METHOD | SPARSE | IN_PLACE] sub_(input: &Tensor, other: TensorOrNumber; alpha: Scalar)
         => apply_in_place(&scaled(rows::sub, alpha, input, other.0)?, input, other.0);
     // The older order of arguments, which many optimizers still use.
     [BOTH | SPARSE] add(input: &Tensor, alpha: Scalar, other: &Tensor) => apply(&scaled(rows::add, alpha, input, other)?, input, other);
-    [METHOD | SPARSE] add_(input: &Tensor, alpha: Scalar, other: &Tensor) => apply_in_place(&scaled(rows::add, alpha, input, other)?, input, other);
+    [METHOD | SPARSE | IN_PLACE] add_(input: &Tensor, alpha: Scalar, other: &Tensor) => apply_in_place(&scaled(rows::add, alpha, input, other)?, input, other);
     [BOTH | SPARSE] sub(input: &Tensor, alpha: Scalar, other: &Tensor) => apply(&scaled(rows::sub, alpha, input, other)?, input, other);
-    [METHOD | SPARSE] sub_(input: &Tensor, alpha: Scalar, other: &Tensor) => apply_in_place(&scaled(rows::sub, alpha, input, other)?, input, other);
+    [METHOD | SPARSE | IN_PLACE] sub_(input: &Tensor, alpha: Scalar, other: &Tensor) => apply_in_place(&scaled(rows::sub, alpha, input, other)?, input, other);
     [BOTH | OUT_CAST] div(input: TensorOrNumber, other: TensorOrNumber; rounding_mode: Option<&str>)
         => apply(division(rounding_mode)?, input.0, other.0);
-    [METHOD] div_(input: &Tensor, other: TensorOrNumber; rounding_mode: Option<&str>)
+    [METHOD | IN_PLACE] div_(input: &Tensor, other: TensorOrNumber; rounding_mode: Option<&str>)
         => apply_in_place(division(rounding_mode)?, input, other.0);
     [BOTH | OUT_CAST] pow(input: TensorOrNumber, exponent: TensorOrNumber)
         => Numbers::Either.check(input.0, exponent.0).and_then(|()| input.0.pow(exponent.0));
-    [METHOD] pow_(input: &Tensor, exponent: TensorOrNumber) => apply_in_place(&rows::pow, input, exponent.0);
+    [METHOD | IN_PLACE] pow_(input: &Tensor, exponent: TensorOrNumber) => apply_in_place(&rows::pow, input, exponent.0);
     /// The dtype of arithmetic between the two.
-    [FUNCTION | VIEW | SPARSE | ANY_DEVICE] result_type(tensor: TensorOrNumber, other: TensorOrNumber) => Ok(result_type(&[tensor.0, other.0]));
+    [FUNCTION | QUERY | SPARSE | ANY_DEVICE] result_type(tensor: TensorOrNumber, other: TensorOrNumber) => Ok(result_type(&[tensor.0, other.0]));
     /// The smallest dtype that is of no lower kind or size than either.
-    [FUNCTION] promote_types(type1: DType, type2: DType) => Ok(type1.promote(type2));
+    [FUNCTION | QUERY] promote_types(type1: DType, type2: DType) => Ok(type1.promote(type2));
     /// Whether a result of one dtype may be stored in a tensor of the other.
-    [FUNCTION] can_cast(from_: DType, to: DType) => Ok(check_cast(from_, to).is_ok());
+    [FUNCTION | QUERY] can_cast(from_: DType, to: DType) => Ok(check_cast(from_, to).is_ok());
 }
 
 impl Tensor {

@@ -25,7 +25,7 @@ operations! {
     [BOTH | OUT_CAST | COPIES_BACK] ge(input: &Tensor, other: TensorOrNumber) => input.ge(other.0);
     /// `input` where `condition` holds, else `other`. With the condition alone, the indices at which it holds.
     [FUNCTION | OUT] where(condition: &Tensor, input: TensorOrNumber, other: TensorOrNumber) => select(condition, input.0, other.0);
-    [FUNCTION] where(condition: &Tensor) => condition.nonzero_by_dimension();
+    [FUNCTION; shape_from(["condition"])] where(condition: &Tensor) => condition.nonzero_by_dimension();
     /// This tensor where `condition` holds, else `other`.
     [METHOD] where(input: &Tensor, condition: &Tensor, other: TensorOrNumber) => select(condition, input, other.0);
     /// `value` where `mask` is true, else `input`.

@@ -13,41 +13,41 @@ operations! {
     [BOTH | SPARSE] clone(input: &Tensor; memory_format: Option<MemoryFormat> = None)
         => input.duplicate(memory_format.unwrap_or(MemoryFormat::Preserve));
     /// The tensor itself if its elements already lie in this order without gaps, else such a copy.
-    [METHOD] contiguous(input: &Tensor, memory_format: Option<MemoryFormat> = None)
+    [METHOD | PASSES_THROUGH] contiguous(input: &Tensor, memory_format: Option<MemoryFormat> = None)
         => match memory_format.unwrap_or(MemoryFormat::Contiguous) {
             format if format.describes(input) => Ok(input.clone()),
             MemoryFormat::Preserve => Err(error!(Runtime, "preserve_format names no order to copy into")),
             format => input.duplicate(format),
         };
     /// Whether the elements lie in this order without gaps.
-    [METHOD | VIEW] is_contiguous(input: &Tensor, memory_format: Option<MemoryFormat> = None)
+    [METHOD | QUERY] is_contiguous(input: &Tensor, memory_format: Option<MemoryFormat> = None)
         => Ok(memory_format.unwrap_or(MemoryFormat::Contiguous).describes(input));
     /// The tensor with another dtype, device or both. Nothing is copied if nothing changes, unless `copy` is set.
-    [METHOD | SPARSE | ANY_DEVICE] to(input: &Tensor, dtype: DType, non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
+    [METHOD | SPARSE | ANY_DEVICE | PASSES_THROUGH] to(input: &Tensor, dtype: DType, non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
         => input.convert(input.device(), dtype, copy, memory_format, non_blocking);
-    [METHOD | SPARSE | ANY_DEVICE] to(input: &Tensor, other: &Tensor, non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
+    [METHOD | SPARSE | ANY_DEVICE | PASSES_THROUGH] to(input: &Tensor, other: &Tensor, non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
         => input.convert(other.device(), other.dtype(), copy, memory_format, non_blocking);
-    [METHOD | SPARSE | ANY_DEVICE] to(input: &Tensor, device: Option<Device> = None, dtype: Option<DType> = None, non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
+    [METHOD | SPARSE | ANY_DEVICE | PASSES_THROUGH] to(input: &Tensor, device: Option<Device> = None, dtype: Option<DType> = None, non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
         => input.convert(device.unwrap_or(input.device()), dtype.unwrap_or(input.dtype()), copy, memory_format, non_blocking);
     /// Overwrites the elements with those of `other`, broadcast and converted.
-    [METHOD | SPARSE | ANY_DEVICE] copy_(input: &Tensor, other: TensorOrNumber, non_blocking: bool = False)
+    [METHOD | SPARSE | ANY_DEVICE | IN_PLACE] copy_(input: &Tensor, other: TensorOrNumber, non_blocking: bool = False)
         => if input.is_sparse() { input.replace_sparse(other.0) } else { input.copy_from(other.0, non_blocking) };
     /// Sets every element to `value`, a number or a 0-dim tensor.
-    [BOTH] fill_(input: &Tensor, value: TensorOrNumber) => input.fill_with(value.0);
+    [BOTH | IN_PLACE] fill_(input: &Tensor, value: TensorOrNumber) => input.fill_with(value.0);
     /// Sets every element to 0.
-    [BOTH | SPARSE] zero_(input: &Tensor)
+    [BOTH | SPARSE | IN_PLACE] zero_(input: &Tensor)
         => if input.is_sparse() { input.set_data(&input.sparse_zeros()?) } else { input.fill_(0) };
     /// Gives the tensor a new shape and contiguous strides, keeping what its memory holds as far as that reaches.
-    [METHOD] resize_(input: &Tensor, size: Sizes; memory_format: Option<MemoryFormat> = None)
+    [METHOD | IN_PLACE | CHANGES_LAYOUT] resize_(input: &Tensor, size: Sizes; memory_format: Option<MemoryFormat> = None)
         => input.resize_(&size.to_shape()?, memory_format.unwrap_or(MemoryFormat::Preserve)).map(drop);
     /// The same elements, outside the graph.
-    [BOTH | VIEW | SPARSE | NO_DERIVATIVE] detach(input: &Tensor) => Ok(input.detach());
+    [BOTH | VIEW | PASSES_THROUGH | SPARSE | NO_DERIVATIVE] detach(input: &Tensor) => Ok(input.detach());
     /// Takes this very tensor out of the graph.
-    [BOTH | VIEW | SPARSE | NO_DERIVATIVE] detach_(input: &Tensor) => input.detach_in_place();
+    [BOTH | VIEW | SPARSE | NO_DERIVATIVE | IN_PLACE] detach_(input: &Tensor) => input.detach_in_place();
     /// Copies results into the tensors of an `out=` argument, resizing those of another shape.
-    [INTERNAL] write_out(results: &[Tensor], outs: &[Tensor]) => crate::registry::write_out(results, outs);
+    [INTERNAL; writes(["outs"], [])] write_out(results: &[Tensor], outs: &[Tensor]) => crate::registry::write_out(results, outs);
     /// Copies the result of an out-of-place operation into `input`, whose shape and kind it must have.
-    [INTERNAL] write_back(input: &Tensor, result: &Tensor) => input.update_by_copy(false, |_| Ok(result.clone()));
+    [INTERNAL; writes(["input"], [])] write_back(input: &Tensor, result: &Tensor) => input.update_by_copy(false, |_| Ok(result.clone()));
 }
 
 /// An order of dimensions in memory.

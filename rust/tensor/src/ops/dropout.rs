@@ -7,15 +7,15 @@ use rushlight_base::primitive::{Distribution, MaskSpec};
 
 operations! {
     /// In training, zeroes each element with chance `p` and scales the rest by `1 / (1 - p)`.
-    [FUNCTION] dropout(input: &Tensor, p: f64, train: bool) => if check(p)? && train { input.dropout(p) } else { Ok(input.clone()) };
+    [FUNCTION | PASSES_THROUGH; draws(["p", "train"])] dropout(input: &Tensor, p: f64, train: bool) => if check(p)? && train { input.dropout(p) } else { Ok(input.clone()) };
     /// In-place `dropout`.
-    [FUNCTION] dropout_(input: &Tensor, p: f64, train: bool)
+    [FUNCTION | IN_PLACE; draws(["p", "train"])] dropout_(input: &Tensor, p: f64, train: bool)
         => if check(p)? && train { input.update_by_copy(false, |input| input.dropout(p)) } else { Ok(()) };
     /// As `dropout`, with one draw for each index of the first two dimensions.
-    [FUNCTION] feature_dropout(input: &Tensor, p: f64, train: bool)
+    [FUNCTION | PASSES_THROUGH; draws(["p", "train"])] feature_dropout(input: &Tensor, p: f64, train: bool)
         => if check(p)? && train { input.mul(channel_factors(input, p)?) } else { Ok(input.clone()) };
     /// In-place `feature_dropout`.
-    [FUNCTION] feature_dropout_(input: &Tensor, p: f64, train: bool)
+    [FUNCTION | IN_PLACE; draws(["p", "train"])] feature_dropout_(input: &Tensor, p: f64, train: bool)
         => if check(p)? && train { input.mul_(channel_factors(input, p)?) } else { Ok(()) };
 }
 

@@ -16,9 +16,9 @@ operations! {
     /// The entries of dimension `dim` that the vector `index` lists.
     [BOTH | OUT] index_select(input: &Tensor, dim: i64, index: &Tensor) => input.index_select(dim, index);
     /// Writes along `dim`: for `dim` 1, `input[i][index[i][j]] = src[i][j]`. `reduce` may be `"add"` or `"multiply"`.
-    [METHOD] scatter_(input: &Tensor, dim: i64, index: &Tensor, src: TensorOrNumber; reduce: Option<&str> = None)
+    [METHOD | IN_PLACE] scatter_(input: &Tensor, dim: i64, index: &Tensor, src: TensorOrNumber; reduce: Option<&str> = None)
         => scatter(input, dim, index, src.0, old_style(reduce)?);
-    [METHOD] scatter_(input: &Tensor, dim: i64, index: &Tensor, value: TensorOrNumber; reduce: Option<&str> = None)
+    [METHOD | IN_PLACE] scatter_(input: &Tensor, dim: i64, index: &Tensor, value: TensorOrNumber; reduce: Option<&str> = None)
         => scatter(input, dim, index, value.0, old_style(reduce)?);
     /// `scatter_` on a copy.
     [BOTH | OUT] scatter(input: &Tensor, dim: i64, index: &Tensor, src: TensorOrNumber; reduce: Option<&str> = None)
@@ -26,7 +26,7 @@ operations! {
     [BOTH | OUT] scatter(input: &Tensor, dim: i64, index: &Tensor, value: TensorOrNumber; reduce: Option<&str> = None)
         => input.contiguous()?.on_copy(|copy| scatter(copy, dim, index, value.0, old_style(reduce)?));
     /// As `scatter_`, adding to what is there, always in the same order.
-    [METHOD] scatter_add_(input: &Tensor, dim: i64, index: &Tensor, src: &Tensor) => scatter(input, dim, index, src, Some(Combine::Sum));
+    [METHOD | IN_PLACE] scatter_add_(input: &Tensor, dim: i64, index: &Tensor, src: &Tensor) => scatter(input, dim, index, src, Some(Combine::Sum));
     /// `scatter_add_` on a copy.
     [BOTH | OUT] scatter_add(input: &Tensor, dim: i64, index: &Tensor, src: &Tensor)
         => input.contiguous()?.on_copy(|copy| scatter(copy, dim, index, src, Some(Combine::Sum)));

@@ -12,11 +12,11 @@ use rushlight_base::{Dims, Layout, Primitive};
 
 operations! {
     /// Integers, slices, `None` and `...` give a view. Masks, lists and tensors of indices give a copy.
-    [METHOD | VIEW] __getitem__(input: &Tensor, indices: &[Index]) => input.get(indices);
+    [METHOD | VIEW; shape_from(["indices"])] __getitem__(input: &Tensor, indices: &[Index]) => input.get(indices);
     /// Writes `value`, broadcast, to the places that `indices` picks.
-    [METHOD | ANY_DEVICE] __setitem__(input: &Tensor, indices: &[Index], value: TensorOrNumber) => input.set(indices, value.0, false);
+    [METHOD | ANY_DEVICE; writes(["input"], [])] __setitem__(input: &Tensor, indices: &[Index], value: TensorOrNumber) => input.set(indices, value.0, false);
     /// `input[indices] = values`, or with `accumulate`, adds each value, also where indices repeat.
-    [BOTH | ANY_DEVICE] index_put_(input: &Tensor, indices: &[Index], values: &Tensor, accumulate: bool = False) => input.set(indices, values, accumulate);
+    [BOTH | ANY_DEVICE | IN_PLACE] index_put_(input: &Tensor, indices: &[Index], values: &Tensor, accumulate: bool = False) => input.set(indices, values, accumulate);
     /// `index_put_` on a copy.
     [BOTH | ANY_DEVICE] index_put(input: &Tensor, indices: &[Index], values: &Tensor, accumulate: bool = False)
         => input.on_copy(|copy| copy.set(indices, values, accumulate));

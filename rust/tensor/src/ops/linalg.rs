@@ -148,7 +148,7 @@ fn qr(a: &Tensor, mode: &str) -> Result<Named> {
         let leading = solve_right(&r[0].mt()?, &dq.add(q.matmul(&middle)?)?, false, false)?;
         grads![b; cat(&[leading, q.matmul(&dr[1])?], -1)?]
     })?;
-    Ok(Named(&["Q", "R"], [if mode == "r" { a.new_empty(&[0])? } else { q }, r]))
+    Ok(Named(&["Q", "R"], vec![if mode == "r" { a.new_empty(&[0])? } else { q }, r]))
 }
 
 /// The singular values, followed by the vectors if a gradient will need them.

@@ -10,7 +10,7 @@ use rushlight_base::Primitive;
 operations! {
     /// `(input - mean) / sqrt(variance + eps) * weight + bias` for each index of dimension 1. In training, the statistics
     /// are the batch's own, and the running ones move towards them by `momentum`.
-    [INTERNAL] batch_norm(input: &Tensor, running_mean: Option<&Tensor>, running_var: Option<&Tensor>, weight: Option<&Tensor> = None, bias: Option<&Tensor> = None, training: bool = False, momentum: f64 = 0.1, eps: f64 = 1e-5)
+    [INTERNAL; writes(["running_mean", "running_var"], ["training"])] batch_norm(input: &Tensor, running_mean: Option<&Tensor>, running_var: Option<&Tensor>, weight: Option<&Tensor> = None, bias: Option<&Tensor> = None, training: bool = False, momentum: f64 = 0.1, eps: f64 = 1e-5)
         => batch_norm(input, [running_mean, running_var], weight, bias, training, momentum, eps);
     /// `batch_norm` with statistics of each sample's own, each over one of `num_groups` runs of channels.
     [INTERNAL] group_norm(input: &Tensor, num_groups: i64, weight: Option<&Tensor> = None, bias: Option<&Tensor> = None, eps: f64 = 1e-5)

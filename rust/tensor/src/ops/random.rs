@@ -13,48 +13,48 @@ use std::sync::{Arc, LazyLock};
 
 operations! {
     /// Numbers drawn uniformly from `[0, 1)`.
-    [FUNCTION | FACTORY | OUT] rand(size: Sizes; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None)
+    [FUNCTION | FACTORY | OUT | RANDOM] rand(size: Sizes; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None)
         => blank(size, dtype, device)?.drawn(UNIT_INTERVAL, generator);
     /// Numbers drawn from the standard normal distribution.
-    [FUNCTION | FACTORY | OUT] randn(size: Sizes; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None)
+    [FUNCTION | FACTORY | OUT | RANDOM] randn(size: Sizes; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None)
         => blank(size, dtype, device)?.drawn(STANDARD_NORMAL, generator);
     /// `rand`, shaped and laid out as `input`.
-    [FUNCTION | FACTORY | NO_DERIVATIVE] rand_like(input: &Tensor; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None, memory_format: Option<MemoryFormat> = None)
+    [FUNCTION | FACTORY | NO_DERIVATIVE | RANDOM] rand_like(input: &Tensor; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None, memory_format: Option<MemoryFormat> = None)
         => blank_like(input, dtype, device, memory_format)?.drawn(UNIT_INTERVAL, generator);
     /// `randn`, shaped and laid out as `input`.
-    [FUNCTION | FACTORY | NO_DERIVATIVE] randn_like(input: &Tensor; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None, memory_format: Option<MemoryFormat> = None)
+    [FUNCTION | FACTORY | NO_DERIVATIVE | RANDOM] randn_like(input: &Tensor; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None, memory_format: Option<MemoryFormat> = None)
         => blank_like(input, dtype, device, memory_format)?.drawn(STANDARD_NORMAL, generator);
     /// The numbers from 0 to `n - 1` in random order.
-    [FUNCTION | FACTORY | OUT] randperm(n: i64; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None) => {
+    [FUNCTION | FACTORY | OUT | RANDOM] randperm(n: i64; generator: Option<&Generator> = None, dtype: Option<DType> = None, device: Option<Device> = None) => {
         let dtype = dtype.unwrap_or(DType::I64);
         ensure!(n <= 0 || n - 1 <= largest_exact(dtype), Runtime, "{dtype} cannot hold every number below {n}");
         blank(Sizes(&[n]), Some(DType::I64), device)?.drawn(Distribution::Permutation, generator)?.to_dtype(dtype)
     };
     /// Fills the tensor with numbers drawn uniformly from `[from, to)`.
-    [METHOD] uniform_(input: &Tensor, from: f64 = 0.0, to: f64 = 1.0; generator: Option<&Generator> = None) => {
+    [METHOD | IN_PLACE | RANDOM] uniform_(input: &Tensor, from: f64 = 0.0, to: f64 = 1.0; generator: Option<&Generator> = None) => {
         ensure!(from <= to && (to - from).is_finite(), Runtime, "[{from}, {to}) is not a finite range");
         [from, to, to - from].into_iter().try_for_each(|value| crate::promotion::checked_scalar(value.into(), input.require_float()?).map(drop))?;
         input.redraw(Distribution::Uniform { low: from, high: to }, generator)
     };
     /// Fills the tensor with numbers drawn from a normal distribution.
-    [METHOD] normal_(input: &Tensor, mean: f64 = 0.0, std: f64 = 1.0; generator: Option<&Generator> = None) => {
+    [METHOD | IN_PLACE | RANDOM] normal_(input: &Tensor, mean: f64 = 0.0, std: f64 = 1.0; generator: Option<&Generator> = None) => {
         ensure!(std >= 0.0, Runtime, "std cannot be {std}");
         input.redraw(Distribution::Normal { mean, std }, generator)
     };
     /// Fills the tensor with numbers whose density is `lambd * exp(-lambd * x)`.
-    [METHOD] exponential_(input: &Tensor, lambd: f64 = 1.0; generator: Option<&Generator> = None) => {
+    [METHOD | IN_PLACE | RANDOM] exponential_(input: &Tensor, lambd: f64 = 1.0; generator: Option<&Generator> = None) => {
         ensure!(lambd > 0.0, Runtime, "lambd must be positive, not {lambd}");
         input.redraw(Distribution::Exponential { rate: lambd }, generator)
     };
     /// Fills the tensor with whole numbers drawn uniformly from `[from, to)`: by default, from 0 to the most that it holds exactly.
-    [METHOD] random_(input: &Tensor, from: i64, to: Option<i64>; generator: Option<&Generator> = None) => input.random_(from, to, generator);
-    [METHOD] random_(input: &Tensor, to: Option<i64> = None; generator: Option<&Generator> = None) => input.random_(0, to, generator);
+    [METHOD | IN_PLACE | RANDOM] random_(input: &Tensor, from: i64, to: Option<i64>; generator: Option<&Generator> = None) => input.random_(from, to, generator);
+    [METHOD | IN_PLACE | RANDOM] random_(input: &Tensor, to: Option<i64> = None; generator: Option<&Generator> = None) => input.random_(0, to, generator);
     /// 1 with the chance that `input` holds at each place, else 0.
-    [INTERNAL | NO_DERIVATIVE] bernoulli(input: &Tensor; generator: Option<&Generator> = None) => input.draw_with(Distribution::Bernoulli, generator);
+    [INTERNAL | NO_DERIVATIVE | RANDOM] bernoulli(input: &Tensor; generator: Option<&Generator> = None) => input.draw_with(Distribution::Bernoulli, generator);
     /// Counts drawn from Poisson distributions whose rates `input` holds.
-    [FUNCTION | NO_DERIVATIVE] poisson(input: &Tensor, generator: Option<&Generator> = None) => input.draw_with(Distribution::Poisson, generator);
+    [FUNCTION | NO_DERIVATIVE | RANDOM] poisson(input: &Tensor, generator: Option<&Generator> = None) => input.draw_with(Distribution::Poisson, generator);
     /// Numbers drawn from gamma distributions of unit scale, whose shapes `input` holds.
-    [INTERNAL | NO_DERIVATIVE] standard_gamma(input: &Tensor; generator: Option<&Generator> = None) => input.draw_with(Distribution::Gamma, generator);
+    [INTERNAL | NO_DERIVATIVE | RANDOM] standard_gamma(input: &Tensor; generator: Option<&Generator> = None) => input.draw_with(Distribution::Gamma, generator);
 }
 
 const UNIT_INTERVAL: Distribution = Distribution::Uniform { low: 0.0, high: 1.0 };

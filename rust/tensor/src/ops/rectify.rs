@@ -9,13 +9,13 @@ operations! {
     /// `max(x, 0)`.
     [BOTH] relu(input: &Tensor) => input.relu();
     /// In-place `relu`.
-    [BOTH] relu_(input: &Tensor) => rectify_in_place(input, 0.0);
+    [BOTH | IN_PLACE] relu_(input: &Tensor) => rectify_in_place(input, 0.0);
     /// `x` where it is positive, else `negative_slope * x`.
     [INTERNAL] leaky_relu(input: &Tensor, negative_slope: f64 = 0.01) => input.require_float().and_then(|_| rectify(input, negative_slope));
     /// In-place `leaky_relu`.
-    [INTERNAL] leaky_relu_(input: &Tensor, negative_slope: f64 = 0.01) => input.require_float().and_then(|_| rectify_in_place(input, negative_slope));
+    [INTERNAL | IN_PLACE] leaky_relu_(input: &Tensor, negative_slope: f64 = 0.01) => input.require_float().and_then(|_| rectify_in_place(input, negative_slope));
     /// In-place `clamp` of floats between two numbers.
-    [INTERNAL] hardtanh_(input: &Tensor, min_val: f64, max_val: f64) => in_place(input, bounds_for(input, min_val, max_val)?);
+    [INTERNAL | IN_PLACE] hardtanh_(input: &Tensor, min_val: f64, max_val: f64) => in_place(input, bounds_for(input, min_val, max_val)?);
 }
 
 impl Tensor {

@@ -22,7 +22,7 @@ operations! {
     [BOTH | OUT | CAST_UP] prod(input: &Tensor, dim: Option<i64> = None, keepdim: bool = False; dtype: Option<DType> = None)
         => in_dtype(input, dtype, |input| input.prod(dim, keepdim));
     /// Sums over the dimensions along which `size` would broadcast to this tensor's shape.
-    [METHOD] sum_to_size(input: &Tensor, size: Sizes)
+    [METHOD | PASSES_THROUGH] sum_to_size(input: &Tensor, size: Sizes)
         => if size.0.is_empty() { input.sum_all() } else { input.sum_to(&size.to_shape()?) };
     /// The variance over `dim`: `sum((x - mean)²) / (n - correction)`, where `correction` is 1 by default.
     [BOTH | OUT_CAST] var(input: &Tensor, dim: Option<&[i64]> = None; correction: Option<f64> = None, keepdim: bool = False)

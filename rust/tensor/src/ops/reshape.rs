@@ -12,7 +12,7 @@ operations! {
     [METHOD | VIEW] view(input: &Tensor, size: Sizes) => input.view(size.0);
     [METHOD | VIEW | NO_DERIVATIVE] view(input: &Tensor, dtype: DType) => input.reinterpret(dtype);
     /// A view of everything.
-    [INTERNAL | VIEW | SPARSE] alias(input: &Tensor) => input.alias();
+    [INTERNAL | VIEW | PASSES_THROUGH | SPARSE] alias(input: &Tensor) => input.alias();
     /// The same memory with the shape of `other`.
     [METHOD | VIEW | ANY_DEVICE] view_as(input: &Tensor, other: &Tensor) => input.view(&signed(other.shape()));
     /// The same elements with another shape, in which one size may be -1. It is a view if strides allow, else a copy.
@@ -24,22 +24,22 @@ operations! {
     /// Splits one dimension into several, of which one size may be -1.
     [BOTH | VIEW] unflatten(input: &Tensor, dim: i64, sizes: &[i64]) => input.unflatten(dim, sizes);
     /// Drops the dimensions of size 1: all of them, or those among `dim`.
-    [BOTH | VIEW] squeeze(input: &Tensor) => input.squeeze(None);
-    [BOTH | VIEW] squeeze(input: &Tensor, dim: Sizes) => input.squeeze(Some(dim.0));
+    [BOTH | VIEW | RANK_FROM_SIZES] squeeze(input: &Tensor) => input.squeeze(None);
+    [BOTH | VIEW | RANK_FROM_SIZES] squeeze(input: &Tensor, dim: Sizes) => input.squeeze(Some(dim.0));
     /// In-place `squeeze`.
-    [METHOD | VIEW] squeeze_(input: &Tensor, dim: Option<&[i64]> = None) => input.become_view(&input.squeeze(dim)?);
+    [METHOD | VIEW | IN_PLACE | CHANGES_LAYOUT | RANK_FROM_SIZES] squeeze_(input: &Tensor, dim: Option<&[i64]> = None) => input.become_view(&input.squeeze(dim)?);
     /// Inserts a dimension of size 1.
     [BOTH | VIEW] unsqueeze(input: &Tensor, dim: i64) => input.unsqueeze(dim);
     /// In-place `unsqueeze`.
-    [METHOD | VIEW] unsqueeze_(input: &Tensor, dim: i64) => input.become_view(&input.unsqueeze(dim)?);
+    [METHOD | VIEW | IN_PLACE | CHANGES_LAYOUT] unsqueeze_(input: &Tensor, dim: i64) => input.become_view(&input.unsqueeze(dim)?);
     /// Swaps two dimensions.
     [BOTH | VIEW | SPARSE] transpose(input: &Tensor, dim0: i64, dim1: i64) => input.transpose(dim0, dim1);
     /// In-place `transpose`.
-    [METHOD | VIEW] transpose_(input: &Tensor, dim0: i64, dim1: i64) => input.become_view(&input.transpose(dim0, dim1)?);
+    [METHOD | VIEW | IN_PLACE | CHANGES_LAYOUT] transpose_(input: &Tensor, dim0: i64, dim1: i64) => input.become_view(&input.transpose(dim0, dim1)?);
     /// The transpose of a matrix. A vector or a number stays as it is.
     [BOTH | VIEW | SPARSE] t(input: &Tensor) => input.t();
     /// In-place `t`.
-    [METHOD | VIEW] t_(input: &Tensor) => input.become_view(&input.t()?);
+    [METHOD | VIEW | IN_PLACE | CHANGES_LAYOUT] t_(input: &Tensor) => input.become_view(&input.t()?);
     /// Reorders the dimensions: the result's dimension `i` is the input's `dims[i]`.
     [BOTH | VIEW] permute(input: &Tensor, dims: Sizes) => input.permute(dims.0);
     /// Repeats dimensions of size 1, and adds leading ones, without copying. A size of -1 stays as it is.

@@ -11,12 +11,12 @@ operations! {
     /// The running sum along `dim`. Integers and bools add up in int64.
     [BOTH | OUT] cumsum(input: &Tensor, dim: i64; dtype: Option<DType> = None) => in_dtype(input, dtype, |input| input.cumsum(dim));
     /// In-place `cumsum`.
-    [METHOD] cumsum_(input: &Tensor, dim: i64; dtype: Option<DType> = None)
+    [METHOD | IN_PLACE] cumsum_(input: &Tensor, dim: i64; dtype: Option<DType> = None)
         => accumulate_in_place(input, dtype, |input| input.cumsum(dim));
     /// The running product along `dim`. Integers and bools multiply in int64.
     [BOTH | OUT] cumprod(input: &Tensor, dim: i64; dtype: Option<DType> = None) => in_dtype(input, dtype, |input| input.cumprod(dim));
     /// In-place `cumprod`.
-    [METHOD] cumprod_(input: &Tensor, dim: i64; dtype: Option<DType> = None)
+    [METHOD | IN_PLACE] cumprod_(input: &Tensor, dim: i64; dtype: Option<DType> = None)
         => accumulate_in_place(input, dtype, |input| input.cumprod(dim));
     /// `log(cumsum(exp(input)))`, without overflow.
     [BOTH | OUT] logcumsumexp(input: &Tensor, dim: i64) => input.logcumsumexp(dim);

@@ -21,20 +21,20 @@ operations! {
     [BOTH | VIEW] as_strided(input: &Tensor, size: &[i64], stride: &[i64], storage_offset: Option<i64> = None)
         => input.as_strided(strided_layout(size, stride, storage_offset.unwrap_or(input.storage_offset() as i64))?);
     /// In-place `as_strided`.
-    [BOTH | VIEW] as_strided_(input: &Tensor, size: &[i64], stride: &[i64], storage_offset: Option<i64> = None)
+    [BOTH | VIEW | IN_PLACE | CHANGES_LAYOUT] as_strided_(input: &Tensor, size: &[i64], stride: &[i64], storage_offset: Option<i64> = None)
         => input.become_view(&input.as_strided(strided_layout(size, stride, storage_offset.unwrap_or(input.storage_offset() as i64))?)?);
     /// Consecutive parts along `dim`: all of one size but perhaps the last, or of the listed sizes.
-    [FUNCTION | VIEW] split(tensor: &Tensor, split_size_or_sections: i64, dim: i64 = 0) => tensor.split_evenly(split_size_or_sections, dim);
-    [FUNCTION | VIEW] split(tensor: &Tensor, split_size_or_sections: &[i64], dim: i64 = 0) => tensor.split(&Sizes(split_size_or_sections).to_shape()?, dim);
+    [FUNCTION | VIEW | COUNT_FROM_SIZES] split(tensor: &Tensor, split_size_or_sections: i64, dim: i64 = 0) => tensor.split_evenly(split_size_or_sections, dim);
+    [FUNCTION | VIEW | COUNT_FROM_SIZES] split(tensor: &Tensor, split_size_or_sections: &[i64], dim: i64 = 0) => tensor.split(&Sizes(split_size_or_sections).to_shape()?, dim);
     /// Consecutive parts along `dim`: all of one size but perhaps the last, or of the listed sizes.
-    [METHOD | VIEW] split(input: &Tensor, split_size: i64, dim: i64 = 0) => input.split_evenly(split_size, dim);
-    [METHOD | VIEW] split(input: &Tensor, split_size: &[i64], dim: i64 = 0) => input.split(&Sizes(split_size).to_shape()?, dim);
+    [METHOD | VIEW | COUNT_FROM_SIZES] split(input: &Tensor, split_size: i64, dim: i64 = 0) => input.split_evenly(split_size, dim);
+    [METHOD | VIEW | COUNT_FROM_SIZES] split(input: &Tensor, split_size: &[i64], dim: i64 = 0) => input.split(&Sizes(split_size).to_shape()?, dim);
     /// Consecutive parts of the listed sizes along `dim`.
     [BOTH | VIEW] split_with_sizes(input: &Tensor, split_sizes: &[i64], dim: i64 = 0) => input.split(&Sizes(split_sizes).to_shape()?, dim);
     /// At most `chunks` consecutive parts along `dim`, all of one size but perhaps the last.
-    [BOTH | VIEW] chunk(input: &Tensor, chunks: i64, dim: i64 = 0) => input.chunk(chunks, dim);
+    [BOTH | VIEW | COUNT_FROM_SIZES] chunk(input: &Tensor, chunks: i64, dim: i64 = 0) => input.chunk(chunks, dim);
     /// Every entry of dimension `dim`, which is dropped.
-    [BOTH | VIEW] unbind(input: &Tensor, dim: i64 = 0) => input.unbind(dim);
+    [BOTH | VIEW | COUNT_FROM_SIZES] unbind(input: &Tensor, dim: i64 = 0) => input.unbind(dim);
 }
 
 pub(super) fn strided_layout(size: &[i64], stride: &[i64], offset: i64) -> Result<Layout> {

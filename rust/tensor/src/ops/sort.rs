@@ -21,7 +21,7 @@ operations! {
     /// The rows are one vector, or share all but the last dimension with the values.
     [INTERNAL] searchsorted(rows: &Tensor, values: &Tensor, right: bool = False) => rows.searchsorted(values, right);
     /// The indices of the non-zero elements: one row for each, or with `as_tuple`, one vector for each dimension.
-    [BOTH | OUT] nonzero(input: &Tensor; as_tuple: bool = False)
+    [BOTH | OUT; shape_from(["input"])] nonzero(input: &Tensor; as_tuple: bool = False)
         => if as_tuple { input.nonzero_by_dimension().map(Value::from) } else { input.nonzero().map(Value::from) };
 }
 

@@ -15,16 +15,16 @@ use std::sync::Arc;
 
 operations! {
     /// A sparse tensor of `size` with `values[i]` at the column `indices[:, i]`. Values at one place add up.
-    [INTERNAL] sparse_from_parts(indices: &Tensor, values: &Tensor, size: &[i64], is_coalesced: bool = False)
+    [INTERNAL; aliases(["indices", "values"])] sparse_from_parts(indices: &Tensor, values: &Tensor, size: &[i64], is_coalesced: bool = False)
         => checked_sparse_coo(indices, values, &Sizes(size).to_shape()?, is_coalesced);
     /// The non-zero entries over the first `sparse_dim` dimensions, all by default, as a sparse tensor.
-    [METHOD | SPARSE] to_sparse(input: &Tensor, sparse_dim: Option<i64> = None) => input.to_sparse(sparse_dim);
+    [METHOD | SPARSE | PASSES_THROUGH; shape_from(["input"])] to_sparse(input: &Tensor, sparse_dim: Option<i64> = None) => input.to_sparse(sparse_dim);
     /// The tensor with every element stored.
-    [METHOD | SPARSE] to_dense(input: &Tensor) => input.to_dense();
+    [METHOD | SPARSE | PASSES_THROUGH] to_dense(input: &Tensor) => input.to_dense();
     /// The same sparse tensor with sorted indices, none of them twice.
-    [METHOD | SPARSE] coalesce(input: &Tensor) => input.coalesce();
+    [METHOD | SPARSE | PASSES_THROUGH; shape_from(["input"])] coalesce(input: &Tensor) => input.coalesce();
     /// Whether a sparse tensor is known to have sorted indices, none of them twice.
-    [METHOD | SPARSE | VIEW] is_coalesced(input: &Tensor) => Ok(input.coo()?.coalesced);
+    [METHOD | SPARSE | QUERY] is_coalesced(input: &Tensor) => Ok(input.coo()?.coalesced);
     /// The indices of a coalesced sparse tensor, one column for each value.
     [METHOD | SPARSE | VIEW] indices(input: &Tensor) => Ok(input.coalesced_coo()?.indices);
     /// The values of a coalesced sparse tensor.
@@ -34,11 +34,11 @@ operations! {
     /// The values of a sparse tensor as they are stored, outside the graph.
     [METHOD | SPARSE | VIEW | NO_DERIVATIVE] _values(input: &Tensor) => Ok(input.coo()?.values);
     /// How many values a sparse tensor stores.
-    [METHOD | SPARSE | VIEW] _nnz(input: &Tensor) => Ok(input.coo()?.values.shape()[0]);
+    [METHOD | SPARSE | QUERY] _nnz(input: &Tensor) => Ok(input.coo()?.values.shape()[0]);
     /// How many dimensions the indices cover.
-    [METHOD | SPARSE | VIEW] sparse_dim(input: &Tensor) => Ok(input.coo().map_or(0, |coo| coo.sparse_dim()));
+    [METHOD | SPARSE | QUERY] sparse_dim(input: &Tensor) => Ok(input.coo().map_or(0, |coo| coo.sparse_dim()));
     /// How many dimensions are stored in full.
-    [METHOD | SPARSE | VIEW] dense_dim(input: &Tensor) => Ok(input.dim() - input.coo().map_or(0, |coo| coo.sparse_dim()));
+    [METHOD | SPARSE | QUERY] dense_dim(input: &Tensor) => Ok(input.dim() - input.coo().map_or(0, |coo| coo.sparse_dim()));
     /// This dense tensor's values at the places where the sparse `mask` has any.
     [METHOD | SPARSE] sparse_mask(input: &Tensor, mask: &Tensor) => input.sparse_mask(mask);
 }

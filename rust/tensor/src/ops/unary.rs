@@ -52,7 +52,7 @@ macro_rules! table {
 
         pub(crate) static TABLE: &[Operation] = &[$(
             operation!(stringify!($name), concat!($($doc),*), $flags, (input: &Tensor) => input.$name()),
-            operation!(concat!(stringify!($name), "_"), concat!("In place:", $($doc),*), $flags & !OUT_CAST,
+            operation!(concat!(stringify!($name), "_"), concat!("In place:", $($doc),*), $flags & !OUT_CAST | IN_PLACE,
                 (input: &Tensor) => rows::$name(input, true).map(drop)),
         )*];
     };
@@ -137,7 +137,7 @@ table! {
 
 operations! {
     [BOTH | OUT_CAST] round(input: &Tensor; decimals: i64) => round_to(input, decimals);
-    [BOTH] round_(input: &Tensor; decimals: i64) => input.update_by_copy(false, |input| round_to(input, decimals));
+    [BOTH | IN_PLACE] round_(input: &Tensor; decimals: i64) => input.update_by_copy(false, |input| round_to(input, decimals));
     /// The `n`-th derivative of `digamma`.
     [FUNCTION | OUT_CAST] polygamma(n: i64, input: &Tensor) => polygamma(n, input);
     /// The `n`-th derivative of `digamma`.

@@ -1,7 +1,7 @@
 //! Running chosen operations in a 16-bit type, and others in float32.
 
-use super::Value;
-use crate::{DType, Device, Result};
+use super::{Operation, Value, flags};
+use crate::{DType, Device, Result, Tensor};
 use std::cell::Cell;
 
 /// A thread's setting for one kind of device.
@@ -43,15 +43,38 @@ pub fn set(device: Device, dtype: Option<DType>) {
     swap(device, Setting { is_on: dtype.is_some(), dtype: dtype.or(setting(device).dtype) });
 }
 
-/// Casts the floating-point arguments, except those in float64, which was asked for on purpose.
-pub(super) fn apply(down: bool, arguments: &mut [Value]) -> Result<()> {
+/// Whether autocast is on in this thread, for any kind of device.
+#[inline]
+pub fn is_on() -> bool {
+    SETTINGS.with(|settings| settings.iter().any(|setting| setting.get().is_on))
+}
+
+/// Turns autocast off in this thread until the result is dropped.
+pub fn suspend() -> impl Drop {
+    struct Resume<const KINDS: usize>([Setting; KINDS]);
+
+    impl<const KINDS: usize> Drop for Resume<KINDS> {
+        fn drop(&mut self) {
+            SETTINGS.with(|settings| settings.iter().zip(self.0).for_each(|(own, before)| own.set(before)));
+        }
+    }
+
+    Resume(SETTINGS.with(|settings| settings.each_ref().map(|own| own.replace(Setting { is_on: false, ..own.get() }))))
+}
+
+/// The dtype to which an operation that casts brings this argument. float64 stays, since it was asked for on purpose.
+#[inline]
+pub fn target(operation: &Operation, tensor: &Tensor) -> Option<DType> {
+    let low = get(tensor.device()).filter(|_| tensor.dtype().is_float() && tensor.dtype() != DType::F64)?;
+    Some(if operation.has(flags::CAST_DOWN) { low } else { DType::F32 })
+}
+
+pub(super) fn apply(operation: &Operation, arguments: &mut [Value]) -> Result<()> {
     for argument in arguments {
         if let Value::Tensor(tensor) = argument
-            && let Some(low) = get(tensor.device())
-            && tensor.dtype().is_float()
-            && tensor.dtype() != DType::F64
+            && let Some(dtype) = target(operation, tensor)
         {
-            *tensor = tensor.to_dtype(if down { low } else { DType::F32 })?;
+            *tensor = tensor.to_dtype(dtype)?;
         }
     }
     Ok(())

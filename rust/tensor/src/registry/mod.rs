@@ -1,16 +1,17 @@
 //! Every operation by name, and the one entry through which callers outside Rust run them.
 //!
-//! The entry sees only the outermost call, so autocast, `out=`, profiling and the name in an error live here.
+//! The entry sees only the outermost call, so autocast, `out=` and the name in an error live here.
 
-/// One row of the registry. Arguments after the `;` are keyword-only, and defaults are written as in Python.
+/// One row of the registry. Its flags may be followed by `;` and methods of [`Effects`]. Arguments after the `;` are keyword-only, and defaults are written as in Python.
 macro_rules! operation {
-    ($name:expr, $doc:expr, $flags:expr,
+    ($name:expr, $doc:expr, $flags:expr $(; $($effect:ident($($names:expr),*)).+)?,
      ($($positional:ident: $type:ty $(= $default:expr)?),* $(; $($keyword:ident: $keyword_type:ty $(= $keyword_default:expr)?),*)?)
      => $body:expr) => {
         $crate::registry::Operation {
             name: $name,
             doc: $doc,
             flags: { use $crate::registry::flags::*; $flags },
+            declared: $crate::registry::Effects::NONE$($(.$effect($(&$names),*))+)?,
             parameters: &[
                 $($crate::registry::Parameter::new::<$type>(stringify!($positional), concat!($(stringify!($default))?), false),)*
                 $($($crate::registry::Parameter::new::<$keyword_type>(
@@ -29,56 +30,24 @@ macro_rules! operation {
 
 /// A family's rows. Rows with one name are overloads, tried in order; the first carries the documentation.
 macro_rules! operations {
-    ($($(#[doc = $doc:literal])* [$flags:expr] $name:ident $signature:tt => $body:expr;)*) => {
+    ($($(#[doc = $doc:literal])* [$flags:expr $(; $($effects:tt)+)?] $name:ident $signature:tt => $body:expr;)*) => {
         pub(crate) static OPERATIONS: &[$crate::registry::Operation] =
-            &[$(operation!(stringify!($name), concat!($($doc, "\n"),*), $flags, $signature => $body)),*];
+            &[$(operation!(stringify!($name), concat!($($doc, "\n"),*), $flags $(; $($effects)+)?, $signature => $body)),*];
     };
 }
 
 pub mod autocast;
+mod effects;
+pub mod flags;
 mod value;
 
+pub use effects::Effects;
 pub(crate) use value::{FromValue, Named, Sizes, TensorOrNumber};
 pub use value::{Kind, Value};
 
 use crate::ops::copy::MemoryFormat;
-use crate::profile::{self, Timer};
 use crate::promotion::check_cast;
 use crate::{Device, Error, Result, Scalar, Tensor, is_grad_enabled};
-
-/// What an operation offers beyond its plain call.
-pub mod flags {
-    /// A function of the top-level module.
-    pub const FUNCTION: u32 = 1;
-    /// A method of its first argument.
-    pub const METHOD: u32 = 1 << 1;
-    /// Both of those.
-    pub const BOTH: u32 = FUNCTION | METHOD;
-    /// Neither: a building block for the Python layers.
-    pub const INTERNAL: u32 = 0;
-    /// Takes `out=`, which must have the result's dtype, or gives the `dtype` argument where there is one.
-    pub const OUT: u32 = 1 << 2;
-    /// Takes `out=`, of any dtype that is of no lower kind than the result's.
-    pub const OUT_CAST: u32 = OUT | 1 << 10;
-    /// Its result fills an `out=` of as many elements in row-major order, whatever that one's shape.
-    pub const KEEPS_OUT_SHAPE: u32 = 1 << 30;
-    /// Also has the form `name_`, which copies the result into the first argument.
-    pub const COPIES_BACK: u32 = 1 << 3;
-    /// Makes a tensor from nothing, and takes `requires_grad=`, `layout=` and `pin_memory=`.
-    pub const FACTORY: u32 = 1 << 4;
-    /// Takes sparse tensors.
-    pub const SPARSE: u32 = 1 << 5;
-    /// Usually touches no elements, however large the tensor.
-    pub const VIEW: u32 = 1 << 6;
-    /// Under autocast, runs in the 16-bit type.
-    pub const CAST_DOWN: u32 = 1 << 7;
-    /// Under autocast, runs in float32.
-    pub const CAST_UP: u32 = 1 << 8;
-    /// Its floating-point results take no gradient.
-    pub const NO_DERIVATIVE: u32 = 1 << 9;
-    /// Its tensors may be on different devices.
-    pub const ANY_DEVICE: u32 = 1 << 15;
-}
 
 /// One signature of a named operation.
 pub struct Operation {
@@ -90,6 +59,7 @@ pub struct Operation {
     pub flags: u32,
     /// In order.
     pub parameters: &'static [Parameter],
+    pub(crate) declared: Effects,
     pub(crate) run: fn(&[Value]) -> Result<Value>,
 }
 
@@ -136,7 +106,7 @@ impl Parameter {
 }
 
 /// The parts of a call that the entry handles for every operation alike.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Extras {
     /// Tensors to receive the results.
     pub out: Vec<Tensor>,
@@ -157,10 +127,31 @@ pub(crate) fn mismatch() -> Error {
 }
 
 impl Operation {
+    /// The record of an operation whose body is in another language, and so cannot be [called](Operation::call) here.
+    pub fn composed(name: &'static str, flags: u32, parameters: effects::Names, declared: Effects) -> Operation {
+        let parameter = |&name| Parameter { name, kind: Kind::Any, optional: true, default: "", keyword_only: false };
+        let parameters = Vec::leak(parameters.iter().map(parameter).collect());
+        Operation { name, doc: "", flags, parameters, declared, run: |_| Err(mismatch()) }
+    }
+
+    /// Whether it has any of these [`flags`].
+    #[inline]
+    pub const fn has(&self, flags: u32) -> bool {
+        self.flags & flags != 0
+    }
+
+    /// Refuses an `out` tensor whose dtype the operation does not convert to.
+    pub fn check_out_dtype(&self, result: &Tensor, out: &Tensor) -> Result<()> {
+        if self.flags & flags::OUT_CAST == flags::OUT_CAST {
+            Ok(())
+        } else {
+            result.require_same_dtype("the result", out, "out")
+        }
+    }
+
     /// Runs it on one value for each parameter.
     #[inline]
     pub fn call(&self, arguments: &mut [Value], extras: &Extras) -> Result<Value> {
-        let _timer = profile::is_on().then(|| Timer::start(self.name, None, arguments.iter().flat_map(Value::tensors)));
         self.enter(arguments, extras).map_err(|error| error.in_operation(self.name))
     }
 
@@ -197,7 +188,7 @@ impl Operation {
             return Ok(Value::None);
         }
         if extras.out.is_empty() && self.flags & (flags::CAST_DOWN | flags::CAST_UP) != 0 {
-            autocast::apply(self.flags & flags::CAST_DOWN != 0, arguments)?;
+            autocast::apply(self, arguments)?;
         }
         if let Some(out) = extras.out.first()
             && let Some(place) = self.parameters.iter().position(|parameter| parameter.kind == Kind::DType)
@@ -216,11 +207,7 @@ impl Operation {
             });
         }
         if !extras.out.is_empty() {
-            for (result, out) in result.tensors().iter().zip(&extras.out) {
-                if self.flags & flags::OUT_CAST != flags::OUT_CAST {
-                    result.require_same_dtype("the result", out, "out")?;
-                }
-            }
+            result.tensors().iter().zip(&extras.out).try_for_each(|(result, out)| self.check_out_dtype(result, out))?;
             match (result.tensors(), &extras.out[..]) {
                 ([range], [out]) if self.flags & flags::KEEPS_OUT_SHAPE != 0 && range.numel() == out.numel() => {
                     write_out(&[range.reshape_to(out.shape())?], &extras.out)

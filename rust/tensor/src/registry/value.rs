@@ -18,7 +18,7 @@ pub enum Value {
     Tensor(Tensor),
     Tensors(Vec<Tensor>),
     /// Results that are known as `values` and `indices`, or the like.
-    Named(&'static [&'static str; 2], [Tensor; 2]),
+    Named(&'static [&'static str], Vec<Tensor>),
     DType(DType),
     Device(Device),
     MemoryFormat(MemoryFormat),
@@ -48,6 +48,8 @@ pub enum Kind {
     Generator,
     /// What stands between square brackets.
     Indices,
+    /// For a composed operation, whose body checks its own arguments.
+    Any,
 }
 
 impl Value {
@@ -123,11 +125,11 @@ from_value! {
     &'a [Index], Indices, Value::Indices(indices) => indices;
 }
 
-pub(crate) struct Named(pub &'static [&'static str; 2], pub [Tensor; 2]);
+pub(crate) struct Named(pub &'static [&'static str], pub Vec<Tensor>);
 
 impl Named {
     pub fn values_and_indices((values, indices): (Tensor, Tensor)) -> Named {
-        Named(&["values", "indices"], [values, indices])
+        Named(&["values", "indices"], vec![values, indices])
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! They are made from the registry's data at import, so no binding is written or compiled for each operation.
 
-use crate::entry::{Entry, Overload};
+use super::bind::Overload;
+use super::{Arguments, Entry};
 use crate::tensor::PyTensor;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::ffi;
@@ -48,7 +49,25 @@ static ENTRIES: OnceLock<Vec<Entry>> = OnceLock::new();
 
 type Rows = BTreeMap<(bool, &'static str), Vec<&'static Operation>>;
 
-fn entries() -> Vec<Entry> {
+pub(super) fn entries() -> &'static [Entry] {
+    ENTRIES.get_or_init(make_entries)
+}
+
+/// The function of this name, or else the method.
+pub(super) fn native(name: &str) -> &'static Entry {
+    entries().iter().find(|entry| entry.name == name).expect("the registry has this operation")
+}
+
+/// What a `__torch_function__` is told was called. PyTorch reports these operators as their methods.
+pub(super) fn known_as(entry: &Entry) -> &Entry {
+    const AS_METHODS: [&str; 14] =
+        ["add", "sub", "mul", "div", "remainder", "pow", "matmul", "neg", "abs", "ne", "lt", "le", "gt", "ge"];
+    let name = entry.overloads[0].operation.name;
+    let is_method = entry.is_operator && !entry.reflected && AS_METHODS.contains(&name.trim_end_matches('_'));
+    entries().iter().find(|other| is_method && other.is_method && other.name == name).unwrap_or(entry)
+}
+
+fn make_entries() -> Vec<Entry> {
     let mut rows = Rows::new();
     for operation in operations() {
         if operation.flags & flags::METHOD != 0 {
@@ -60,30 +79,23 @@ fn entries() -> Vec<Entry> {
     }
     // The row with the documentation is the usual form, so it is tried first.
     rows.values_mut().for_each(|overloads| overloads.sort_by_key(|operation| operation.doc.is_empty()));
-    let entry = |name: String, is_method, overloads: &[&'static Operation]| Entry {
-        in_place: name.ends_with('_') && !name.ends_with("__"),
-        name,
-        overloads: overloads.iter().copied().map(Overload::new).collect(),
-        is_method,
-        copies_back: false,
-        is_operator: false,
-        reflected: false,
+    let entry = |name: String, is_method, overloads: &[&'static Operation]| {
+        Entry::new(name, is_method, overloads.iter().copied().map(Overload::new).collect())
     };
     let mut entries = Vec::new();
     for (&(is_method, name), overloads) in &rows {
         entries.push(entry(name.into(), is_method, overloads));
         if overloads.iter().all(|operation| operation.flags & flags::COPIES_BACK != 0) {
-            entries.push(Entry { copies_back: true, ..entry(format!("{name}_"), is_method, overloads) });
+            entries.push(Entry {
+                copies_back: true,
+                in_place: true,
+                ..entry(format!("{name}_"), is_method, overloads)
+            });
         }
     }
     let mut operator = |name: String, operation: &str, reflected: bool| {
         if let Some((_, overloads)) = rows.iter().find(|(key, _)| **key == (true, operation)) {
-            entries.push(Entry {
-                is_operator: true,
-                reflected,
-                in_place: operation.ends_with('_'),
-                ..entry(name, true, &overloads[..1])
-            });
+            entries.push(Entry { is_operator: true, reflected, ..entry(name, true, &overloads[..1]) });
         }
     };
     for (name, operation) in ARITHMETIC {
@@ -130,7 +142,7 @@ unsafe fn enter(
     names: *mut ffi::PyObject,
 ) -> *mut ffi::PyObject {
     let call = |py: Python<'_>| {
-        let entry = &ENTRIES.get_or_init(entries)[number];
+        let entry = &entries()[number];
         // SAFETY: the caller keeps the receiver, the positional arguments, the names and one value for each name
         // alive for the whole call. Only `names` may be null, and it is a tuple of strings.
         let (receiver, names, argument) = unsafe {
@@ -145,13 +157,15 @@ unsafe fn enter(
         if entry.reflected {
             positional.reverse();
         }
-        let Some(names) = names else { return entry.call(py, &positional, &[]).map(Bound::into_ptr) };
-        let names =
-            names.iter().map(|name| Ok(name.cast_into::<PyString>()?)).collect::<PyResult<SmallVec<[_; 4]>>>()?;
-        let keyword = |place: usize| Ok((names[place].to_str()?, argument(count + place)));
-        entry
-            .call(py, &positional, &(0..names.len()).map(keyword).collect::<PyResult<SmallVec<[_; 4]>>>()?)
-            .map(Bound::into_ptr)
+        let Some(names) = names else { return entry.call(Arguments::new(py, &positional, &[])).map(Bound::into_ptr) };
+        let (mut held, mut keywords) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
+        for name in names.iter() {
+            held.push(name.cast_into::<PyString>()?);
+        }
+        for (place, name) in held.iter().enumerate() {
+            keywords.push((name.to_str()?, argument(count + place)));
+        }
+        entry.call(Arguments::new(py, &positional, &keywords)).map(Bound::into_ptr)
     };
     let guarded = |py: Python<'_>| {
         let outcome = catch_unwind(AssertUnwindSafe(|| crate::gil::park_at_exit(|| call(py))));
@@ -183,7 +197,7 @@ fn docstring(entry: &Entry) -> String {
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let (py, class, module_name) = (module.py(), module.py().get_type::<PyTensor>(), module.name()?);
-    let (entries, trampolines) = (ENTRIES.get_or_init(entries), TRAMPOLINES.as_flattened());
+    let (entries, trampolines) = (entries(), TRAMPOLINES.as_flattened());
     if entries.len() > trampolines.len() {
         return Err(PyRuntimeError::new_err("there are more operations than trampolines: add a row of them"));
     }
@@ -203,37 +217,12 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
             };
             Bound::from_owned_ptr_or_err(py, made)?
         };
+        entry.callable.get_or_init(|| callable.clone().unbind());
         if entry.is_method { class.as_any() } else { module.as_any() }.setattr(&entry.name, callable)?;
         if !entry.is_method && entry.overloads[0].operation.flags & flags::FUNCTION != 0 {
             public.append(&entry.name)?;
         }
     }
-    module.add_function(wrap_pyfunction!(signatures, module)?)?;
     // What `from rushlight._C import *` brings: the public operations only.
     module.setattr("__all__", public)
-}
-
-/// Name, kind, whether it takes `None`, default, and whether it is keyword-only.
-pub type ParameterRow = (&'static str, String, bool, &'static str, bool);
-
-pub fn parameters(operation: &Operation) -> Vec<ParameterRow> {
-    let all = operation.parameters.iter();
-    all.map(|own| (own.keyword(), format!("{:?}", own.kind), own.optional, own.default, own.keyword_only)).collect()
-}
-
-/// Name, whether it is a method, flags, and parameters.
-type SignatureRow = (&'static str, bool, Vec<&'static str>, Vec<ParameterRow>);
-
-/// Every overload of every native function and method, for the stubs and the tests.
-#[pyfunction]
-fn signatures() -> Vec<SignatureRow> {
-    let mut rows = Vec::new();
-    for entry in ENTRIES.get_or_init(entries) {
-        for Overload { operation, .. } in &entry.overloads {
-            let named = [(flags::OUT, "out"), (flags::FACTORY, "factory"), (flags::NO_DERIVATIVE, "no_derivative")];
-            let set = named.into_iter().filter(|(flag, _)| operation.flags & flag != 0).map(|(_, name)| name);
-            rows.push((&*entry.name, entry.is_method, set.collect(), parameters(operation)));
-        }
-    }
-    rows
 }

@@ -1,15 +1,11 @@
-//! One call from Python to a registered operation: choosing the overload, running it, and wrapping the result.
+//! Matching a call's arguments to the parameters of a native operation.
 
+use super::{Argument, Arguments, Entry, Object};
 use crate::arguments::{self, convert};
-use crate::errors::{OrRaise, type_name};
-use crate::handle::Fresh;
-use crate::tensor::scalar_object;
-use crate::types::{PyLayout, dtype_object};
-use pyo3::IntoPyObjectExt;
+use crate::errors::type_name;
+use crate::types::PyLayout;
 use pyo3::exceptions::{PyNotImplementedError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::PyTuple;
 use rushlight::Device;
 use rushlight::internal::{Extras, Kind, Operation, Parameter, Value, flags};
 use smallvec::SmallVec;
@@ -17,28 +13,40 @@ use smallvec::SmallVec;
 /// Below this many elements, giving up the GIL costs more than the work.
 const WORTH_DETACHING: usize = 1 << 14;
 
-type Argument<'a, 'py> = Borrowed<'a, 'py, PyAny>;
-
-/// A function or method that Python can call.
-pub struct Entry {
-    pub name: String,
-    pub overloads: Vec<Overload>,
-    pub is_method: bool,
-    /// The `name_` form of an operation that has none of its own.
-    pub copies_back: bool,
-    /// It returns its first argument.
-    pub in_place: bool,
-    /// An operator answers `NotImplemented` to arguments that do not fit.
-    pub is_operator: bool,
-    pub reflected: bool,
-}
+/// Parameters that every operation also takes under NumPy's or an older name.
+const KEYWORD_ALIASES: [(&str, &str); 4] =
+    [("dim", "axis"), ("keepdim", "keepdims"), ("size", "shape"), ("other", "src")];
 
 pub struct Overload {
     pub operation: &'static Operation,
-    defaults: Vec<Option<Value>>,
+    slots: Vec<Slot>,
     positional: usize,
     /// The place of the device, for a factory that has no tensor to take it from.
     free_device: Option<usize>,
+}
+
+/// What binding needs to know of a parameter.
+struct Slot {
+    parameter: &'static Parameter,
+    keyword: &'static str,
+    /// Empty if it has none.
+    alias: &'static str,
+    default: Option<Value>,
+}
+
+/// A call's arguments in the registry's terms.
+#[derive(Clone, Default)]
+pub struct Binding {
+    pub values: SmallVec<[Value; 8]>,
+    pub extras: Extras,
+}
+
+/// What a parameter got.
+pub enum Given<'a, 'py> {
+    One(Argument<'a, 'py>),
+    /// Sizes that stand for themselves, as in `view(2, 3)`.
+    Spread(&'a [Argument<'a, 'py>]),
+    Default(&'static Value),
 }
 
 /// Why an overload does not fit. It becomes text only if no other does.
@@ -50,35 +58,33 @@ enum Misfit<'a, 'py> {
     Unexpected(&'a str),
 }
 
-/// NumPy's and older spellings.
-fn is_alias(keyword: &str, parameter: &Parameter) -> bool {
-    matches!(
-        (keyword, parameter.name),
-        ("axis", "dim") | ("keepdims", "keepdim") | ("shape", "size") | ("src", "other")
-    )
-}
-
 impl Overload {
     pub fn new(operation: &'static Operation) -> Overload {
         let positional = operation.parameters.iter().filter(|parameter| !parameter.keyword_only).count();
         let place_of = |kind| operation.parameters.iter().position(|parameter| parameter.kind == kind);
         let free_device = place_of(Kind::Device).filter(|_| place_of(Kind::Tensor).is_none());
-        Overload {
-            operation,
-            defaults: operation.parameters.iter().map(Parameter::default_value).collect(),
-            positional,
-            free_device,
-        }
+        let is_taken = |name| operation.parameters.iter().any(|parameter| parameter.keyword() == name);
+        let slot = |parameter: &'static Parameter| {
+            let keyword = parameter.keyword();
+            let alias = KEYWORD_ALIASES.iter().find(|(own, alias)| *own == keyword && !is_taken(*alias));
+            Slot { parameter, keyword, alias: alias.map_or("", |(_, alias)| alias), default: parameter.default_value() }
+        };
+        Overload { operation, slots: operation.parameters.iter().map(slot).collect(), positional, free_device }
     }
 
-    /// Fills `values` and `extras`, or says why not.
+    /// The parameter's own name, if `keyword` is an alias.
+    pub fn respelled<'a>(&self, keyword: &'a str) -> &'a str {
+        self.slots.iter().find(|slot| slot.alias == keyword).map_or(keyword, |slot| slot.keyword)
+    }
+
+    /// Fills `binding`, or says why not.
+    #[inline(always)]
     fn bind<'a, 'py>(
-        &self,
+        &'static self,
         entry: &Entry,
-        positional: &[Argument<'a, 'py>],
-        keywords: &[(&'a str, Argument<'a, 'py>)],
-        values: &mut SmallVec<[Value; 8]>,
-        extras: &mut Extras,
+        &Arguments { positional, keywords, .. }: &Arguments<'a, 'py>,
+        Binding { values, extras }: &mut Binding,
+        note: &mut impl FnMut(Given<'a, 'py>),
     ) -> PyResult<Option<Misfit<'a, 'py>>> {
         let parameters = self.operation.parameters;
         let spreads = positional.len() > self.positional;
@@ -86,21 +92,22 @@ impl Overload {
             return Ok(Some(Misfit::TooMany));
         }
         let mut used = 0u64;
-        for (place, parameter) in parameters.iter().enumerate() {
+        for (place, Slot { parameter, keyword, alias, default }) in self.slots.iter().enumerate() {
             let object = if place < self.positional && place < positional.len() {
                 positional[place]
-            } else if let Some(found) =
-                keywords.iter().position(|(name, _)| *name == parameter.keyword() || is_alias(name, parameter))
-            {
+            } else if let Some(found) = keywords.iter().position(|(name, _)| name == keyword || name == alias) {
                 used |= 1 << found.min(63);
                 keywords[found].1
-            } else if let Some(default) = &self.defaults[place] {
+            } else if let Some(default) = default {
+                note(Given::Default(default));
                 values.push(default.clone());
                 continue;
             } else {
                 return Ok(Some(Misfit::Missing(parameter)));
             };
-            let value = if spreads && place + 1 == self.positional {
+            let is_spread = spreads && place + 1 == self.positional;
+            note(if is_spread { Given::Spread(&positional[place..]) } else { Given::One(object) });
+            let value = if is_spread {
                 arguments::each(positional[place..].iter().map(|size| (*size).to_owned()), arguments::integer)?
                     .map(Value::Ints)
             } else if parameter.optional && object.is_none() {
@@ -108,7 +115,7 @@ impl Overload {
             } else {
                 convert(&object, parameter.kind)?
             };
-            let Some(value) = value else { return Ok(Some(Misfit::WrongType(parameter.keyword(), object))) };
+            let Some(value) = value else { return Ok(Some(Misfit::WrongType(keyword, object))) };
             values.push(value);
         }
         if let Some(place) = self.free_device
@@ -145,7 +152,8 @@ impl Overload {
         Ok(None)
     }
 
-    fn is_heavy(&self, values: &[Value]) -> bool {
+    #[inline]
+    pub fn is_heavy(&self, values: &[Value]) -> bool {
         let flags = self.operation.flags;
         let large = |value: &Value| match value {
             Value::Ints(sizes) if flags & flags::FACTORY != 0 => {
@@ -156,7 +164,7 @@ impl Overload {
                 tensor.numel() >= WORTH_DETACHING || (flags & flags::ANY_DEVICE != 0 && tensor.device() != Device::Cpu)
             }),
         };
-        flags & flags::VIEW == 0 && values.iter().any(large)
+        flags & (flags::VIEW | flags::QUERY) == 0 && values.iter().any(large)
     }
 
     /// The parameters as Python writes them, with their types if `typed`.
@@ -199,83 +207,31 @@ fn describe(kind: Kind) -> &'static str {
         Kind::MemoryFormat => "memory_format",
         Kind::Generator => "Generator",
         Kind::Indices => "indices",
+        Kind::Any => "object",
     }
 }
 
 impl Entry {
-    pub fn call<'a, 'py>(
-        &self,
-        py: Python<'py>,
-        positional: &[Argument<'a, 'py>],
-        keywords: &[(&'a str, Argument<'a, 'py>)],
-    ) -> PyResult<Bound<'py, PyAny>> {
-        if crate::trace::is_on() {
-            return crate::trace::record(py, self, positional, keywords);
-        }
-        let mut values = SmallVec::new();
+    /// The first overload that fits, with `binding` filled. If none does, an operator's answer, or else an error.
+    #[inline(always)]
+    pub(super) fn bind<'a, 'py>(
+        &'static self,
+        arguments: &Arguments<'a, 'py>,
+        binding: &mut Binding,
+        mut note: impl FnMut(Given<'a, 'py>),
+    ) -> PyResult<Result<&'static Overload, Object<'py>>> {
         let mut misfit = None;
         for overload in &self.overloads {
-            let mut extras = Extras { copy_back: self.copies_back, ..Extras::default() };
-            values.clear();
-            if let Some(reason) = overload.bind(self, positional, keywords, &mut values, &mut extras)? {
-                misfit.get_or_insert(reason);
-                continue;
-            }
-            let heavy = overload.is_heavy(&values);
-            let mut run = || overload.operation.call(&mut values, &extras);
-            let result = if heavy { crate::gil::release(py, run) } else { run() }.or_raise()?;
-            if self.in_place || !extras.out.is_empty() {
-                let written = extras.out.iter().chain(values.first().map_or(&[][..], Value::tensors));
-                written
-                    .filter(|tensor| tensor.has_moved())
-                    .for_each(|tensor| crate::storage::release_replaced(py, tensor));
-            }
-            let keyword = |wanted| keywords.iter().find(|(name, _)| *name == wanted).map(|(_, object)| *object);
-            if let (Value::Tensor(tensor), Some(wanted)) = (&result, keyword("pin_memory"))
-                && wanted.is_truthy()?
-            {
-                crate::cuda::pin_in_place(tensor)?;
-            }
-            return match (result, positional.first().copied().or_else(|| keyword("input")), keyword("out")) {
-                (_, Some(target), _) if self.in_place => Ok(target.to_owned()),
-                (Value::Named(fields, _), _, Some(out)) if !out.is_none() => {
-                    named_result(&self.name, fields, out.to_owned())
-                }
-                (_, _, Some(out)) if !out.is_none() => Ok(out.to_owned()),
-                (result, ..) => self.wrap(py, result),
-            };
+            binding.extras.copy_back = self.copies_back;
+            let Some(reason) = overload.bind(self, arguments, binding, &mut note)? else { return Ok(Ok(overload)) };
+            misfit.get_or_insert(reason);
+            binding.values.clear();
+            binding.extras = Extras::default();
         }
         if self.is_operator {
-            return Ok(py.NotImplemented().into_bound(py));
+            return Ok(Err(arguments.py.NotImplemented().into_bound(arguments.py)));
         }
-        Err(PyTypeError::new_err(self.explain(misfit, positional, keywords)))
-    }
-
-    /// The overload that `call` would run.
-    pub fn choose<'a, 'py>(
-        &self,
-        positional: &[Argument<'a, 'py>],
-        keywords: &[(&'a str, Argument<'a, 'py>)],
-    ) -> PyResult<Option<&'static Operation>> {
-        for overload in &self.overloads {
-            if overload.bind(self, positional, keywords, &mut SmallVec::new(), &mut Extras::default())?.is_none() {
-                return Ok(Some(overload.operation));
-            }
-        }
-        Ok(None)
-    }
-
-    fn wrap<'py>(&self, py: Python<'py>, result: Value) -> PyResult<Bound<'py, PyAny>> {
-        match result {
-            Value::Tensor(tensor) => Fresh::new(tensor).into_bound_py_any(py),
-            Value::Tensors(tensors) => PyTuple::new(py, tensors.into_iter().map(Fresh::new)).map(Bound::into_any),
-            Value::Named(fields, tensors) => {
-                named_result(&self.name, fields, PyTuple::new(py, tensors.map(Fresh::new))?.into_any())
-            }
-            Value::Scalar(value) => scalar_object(py, value),
-            Value::DType(dtype) => dtype_object(py, dtype).map(Bound::into_any),
-            _ => Ok(py.None().into_bound(py)),
-        }
+        Err(PyTypeError::new_err(self.explain(misfit, arguments.positional, arguments.keywords)))
     }
 
     #[cold]
@@ -300,9 +256,4 @@ impl Entry {
             .collect();
         format!("{}: {problem}. It is called as{}", self.name, forms.concat())
     }
-}
-
-fn named_result<'py>(name: &str, fields: &[&str; 2], tensors: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-    static MAKE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    MAKE.import(tensors.py(), "rushlight._tuples", "named_result")?.call1((name, (fields[0], fields[1]), tensors))
 }
