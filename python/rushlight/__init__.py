@@ -73,8 +73,6 @@ from rushlight.autograd import (
 )
 from rushlight._ops import *
 from rushlight._ops import _unsupported
-from rushlight._ops.creation import as_tensor, tensor
-from rushlight._ops.foreach import FOREACH as _FOREACH
 from rushlight import _missing
 from rushlight.memory._scope import scope
 from rushlight import autograd, memory, nn, optim, random, storage
@@ -82,7 +80,7 @@ from rushlight import autograd, memory, nn, optim, random, storage
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
 newaxis = None
-globals().update(_FOREACH)
+globals().update(nn.functional._top_level_functions())
 Storage = FloatStorage
 
 # Loaded on first use, to keep the import fast.
@@ -137,12 +135,6 @@ _LAZY_NAMES = {
     ),
     **dict.fromkeys(
         ("clear_autocast_cache", "is_autocast_cache_enabled", "set_autocast_cache_enabled"), "amp.autocast_mode"
-    ),
-    **dict.fromkeys(
-        """adaptive_avg_pool1d alpha_dropout group_norm avg_pool1d bilinear celu celu_ channel_shuffle
-        conv_tbc cosine_similarity hardshrink max_pool1d max_pool2d max_pool3d pairwise_distance pdist
-        pixel_shuffle pixel_unshuffle prelu rrelu rrelu_ selu selu_ threshold threshold_""".split(),
-        "nn.functional",
     ),
     **dict.fromkeys(
         """are_deterministic_algorithms_enabled get_deterministic_debug_mode get_num_interop_threads

@@ -110,21 +110,6 @@ def __format__(self: Tensor, format_spec: str) -> str:
 
 
 @_method
-def share_memory_(self: Tensor) -> Tensor:
-    """Moves the elements, and those of all views, to memory that other processes can share. Returns this tensor."""
-    from rushlight._sharing import share
-
-    share([self])
-    return self
-
-
-@_method
-def is_shared(self: Tensor) -> bool:
-    """Whether the elements are in memory that other processes can share."""
-    return _C.shared_mapping(self) is not None
-
-
-@_method
 def __reduce_ex__(self: Tensor, protocol: object) -> tuple[Any, ...]:
     with _C.DisableTorchFunction():
         data = self.detach()

@@ -64,7 +64,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     return products.cross(input, other, dim)
 
 
-@operation()
+@operation(aliases="A")
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """A view of each matrix's diagonal."""
     return A.diagonal(offset, dim1, dim2)

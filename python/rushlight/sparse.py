@@ -11,7 +11,7 @@ from rushlight._ops.products import addmm
 __all__ = ["DoubleTensor", "FloatTensor", "LongTensor", "addmm", "mm", "sum"]
 
 
-@operation()
+@operation(shape_from="input")
 def sum(input: Tensor, dim: Dims | None = None, dtype: _C.dtype | None = None) -> Tensor:
     """The sum over `dim`, or over everything. It is sparse as long as a sparse dimension is left."""
     input, split = input.coalesce(), input.sparse_dim()
@@ -27,6 +27,7 @@ def sum(input: Tensor, dim: Dims | None = None, dtype: _C.dtype | None = None) -
     ).coalesce()
 
 
+@operation(aliases="indices values", shape_from="indices")
 def FloatTensor(indices: Tensor, values: Tensor, size: Sequence[int] | None = None) -> Tensor:
     """The older spelling of `sparse_coo_tensor`. The result has the dtype of `values`."""
     return sparse_coo_tensor(indices, values, size)

@@ -41,6 +41,7 @@ class Operation(Protocol[P, R_co]):
 
 def operation(
     *,
+    name: str = "",
     method: bool = False,
     in_place: bool = False,
     out: OutRule = False,
@@ -53,7 +54,7 @@ def operation(
 ) -> Callable[[Callable[P, R]], Operation[P, R]]:
     """Decorator for an operation composed in Python. Errors raised inside it start with its name.
 
-    `method` and `in_place` add the Tensor methods `name` and `name_`.
+    The `name` is the function's own by default. `method` and `in_place` add the Tensor methods `name` and `name_`.
 
     `out` adds that keyword. With `"exact"` its tensor must have the result's dtype, and with `"dtype"` it also gives
     the `dtype` argument its default. `"range"` is that, and an `out` of as many elements keeps its shape.
@@ -75,19 +76,39 @@ def operation(
     }
 
     def define(function: Callable[P, R]) -> Operation[P, R]:
-        name = function.__name__
+        own = function.__name__ = name or function.__name__
         if method:
-            setattr(Tensor, name, _define(function, name, [*flags, "METHOD"], effects))
+            setattr(Tensor, own, _define(function, own, [*flags, "METHOD"], effects))
         if in_place:
-            setattr(Tensor, f"{name}_", _in_place(function, ["METHOD", *["RANDOM"] * bool(draws)], effects))
-        return cast(Operation[P, R], _define(function, name, flags, effects))
+            setattr(Tensor, f"{own}_", _in_place(function, ["METHOD", *["RANDOM"] * bool(draws)], effects))
+        return cast(Operation[P, R], _define(function, own, flags, effects))
 
     return define
 
 
-def in_place_form(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
-    """The operation that writes the result of `function`, which draws nothing, into its first argument."""
-    return cast(Callable[P, Tensor], _in_place(getattr(function, "__wrapped__", function), [], {}))
+def in_place_method(draws: bool = False) -> Callable[[Callable[P, R]], Operation[P, R]]:
+    """`operation` for a method that itself writes to its `input`, and returns that."""
+    return operation(method=True, writes="input", aliases="input", draws=draws)
+
+
+def in_place_form(function: Callable[P, Tensor], draws: str = "") -> Callable[P, Tensor]:
+    """The operation that writes the result of `function` into its first argument. `draws` is as in `operation`."""
+    body = getattr(function, "__wrapped__", function)
+    return cast(Callable[P, Tensor], _in_place(body, ["RANDOM"] * bool(draws), {"draws_when": draws.split()}))
+
+
+class _Property(property):
+    """It has a name, as the native attributes do."""
+
+    __name__: str
+
+
+def view_property(name: str, function: Callable[[Tensor], Tensor]) -> None:
+    """Gives `Tensor` an attribute whose value is a view, and whose reading is an operation."""
+    body = getattr(function, "__wrapped__", function)
+    attribute = _Property(_define(body, name, ["METHOD"], {"aliases": ["input"]}))
+    attribute.__name__ = name
+    setattr(Tensor, name, attribute)
 
 
 def reading_data(function: Callable[P, R], aliases: str = "") -> Callable[P, R]:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 from rushlight._C import Tensor, recorder
 
+__all__ = ["sym_max", "sym_min"]
+
 N = TypeVar("N", bound=float)
 
 

@@ -1,4 +1,4 @@
-"""PyTorch's tensor methods that are not implemented yet, and say so."""
+"""PyTorch's tensor methods that are not implemented yet, and say so. It is imported after the operations."""
 
 from typing import NoReturn
 
@@ -9,7 +9,7 @@ MISSING_METHODS = frozenset(
     """angle as_strided_scatter cdouble cfloat cholesky_inverse cholesky_solve col_indices crow_indices dequantize
     frexp gcd histogram i0 igamma igammac imag int_repr istft lcm lu lu_solve matrix_exp nextafter
     pinverse stft svd to_mkldnn to_sparse_csc to_sparse_csr triangular_solve""".split()
-)
+).difference(vars(Tensor))
 
 
 class _MissingMethod:

@@ -8,17 +8,68 @@ from .products import outer
 from .shapes import movedim, vstack
 from .statistics import trapezoid
 
+__all__ = [
+    "absolute",
+    "arccos",
+    "arccos_",
+    "arccosh",
+    "arccosh_",
+    "arcsin",
+    "arcsin_",
+    "arcsinh",
+    "arcsinh_",
+    "arctan",
+    "arctan2",
+    "arctan_",
+    "arctanh",
+    "arctanh_",
+    "clip",
+    "clip_",
+    "concat",
+    "concatenate",
+    "divide",
+    "fix",
+    "fix_",
+    "ger",
+    "greater",
+    "greater_equal",
+    "less",
+    "less_equal",
+    "moveaxis",
+    "multiply",
+    "negative",
+    "negative_",
+    "not_equal",
+    "real",
+    "resolve_conj",
+    "resolve_neg",
+    "row_stack",
+    "sgn",
+    "spmm",
+    "subtract",
+    "swapdims",
+    "trapz",
+]
+
 absolute = _C.abs
 arccos = _C.acos
+arccos_ = _C.acos_
 arccosh = _C.acosh
+arccosh_ = _C.acosh_
 arcsin = _C.asin
+arcsin_ = _C.asin_
 arcsinh = _C.asinh
+arcsinh_ = _C.asinh_
 arctan = _C.atan
+arctan_ = _C.atan_
 arctan2 = _C.atan2
 arctanh = _C.atanh
+arctanh_ = _C.atanh_
 clip = _C.clamp
+clip_ = _C.clamp_
 divide = _C.div
 fix = _C.trunc
+fix_ = _C.trunc_
 ger = outer
 greater = _C.gt
 greater_equal = _C.ge
@@ -27,6 +78,7 @@ less_equal = _C.le
 moveaxis = movedim
 multiply = _C.mul
 negative = _C.neg
+negative_ = _C.neg_
 not_equal = _C.ne
 resolve_conj = conj
 resolve_neg = conj
@@ -74,15 +126,3 @@ for _alias, _name in _METHODS.items():
     for _suffix in ("", "_"):
         if hasattr(Tensor, _name + _suffix):
             setattr(Tensor, _alias + _suffix, getattr(Tensor, _name + _suffix))
-
-clamp_max_ = Tensor.clamp_max_
-clamp_min_ = Tensor.clamp_min_
-clip_ = Tensor.clip_
-deg2rad_ = Tensor.deg2rad_
-frac_ = Tensor.frac_
-logit_ = Tensor.logit_
-nan_to_num_ = Tensor.nan_to_num_
-rad2deg_ = Tensor.rad2deg_
-sinc_ = Tensor.sinc_
-square_ = Tensor.square_
-xlogy_ = Tensor.xlogy_

@@ -18,9 +18,48 @@ from ._common import (
     require_same_dtype,
     tensors_in,
 )
-from ._define import operation
+from ._define import in_place_form, in_place_method, operation
 from ._derivatives import with_derivatives
 from .limits import finfo
+
+__all__ = [
+    "addcdiv",
+    "addcmul",
+    "clamp_max",
+    "clamp_max_",
+    "clamp_min",
+    "clamp_min_",
+    "deg2rad",
+    "deg2rad_",
+    "fill",
+    "float_power",
+    "fmax",
+    "fmin",
+    "frac",
+    "frac_",
+    "heaviside",
+    "ldexp",
+    "ldexp_",
+    "lerp",
+    "logaddexp",
+    "logaddexp2",
+    "logit",
+    "logit_",
+    "mvlgamma",
+    "nan_to_num",
+    "nan_to_num_",
+    "positive",
+    "rad2deg",
+    "rad2deg_",
+    "rsub",
+    "sinc",
+    "sinc_",
+    "square",
+    "square_",
+    "true_divide",
+    "xlogy",
+    "xlogy_",
+]
 
 elementwise = operation(method=True, in_place=True, out=True)
 
@@ -31,7 +70,7 @@ def in_floats(formula: Callable[..., Tensor], *operands: Operand) -> Tensor:
     return formula(*tensors_in(accumulation_type(dtype), *operands)).to(dtype)
 
 
-@operation(method=True)
+@operation(method=True, aliases="input")
 def positive(input: Tensor) -> Tensor:
     """`+input`."""
     if input.dtype == _C.bool:
@@ -39,7 +78,7 @@ def positive(input: Tensor) -> Tensor:
     return input
 
 
-setattr(Tensor, "__pos__", positive)  # noqa: B010
+setattr(Tensor, "__pos__", Tensor.positive)  # noqa: B010
 
 
 @operation()
@@ -68,7 +107,7 @@ def float_power(input: Operand, exponent: Operand) -> Tensor:
     return _C.pow(*tensors_in(_C.float64, input, exponent))
 
 
-@operation(method=True)
+@in_place_method()
 def float_power_(input: Tensor, exponent: Operand) -> Tensor:
     """`float_power`, in place on a float64 tensor."""
     if input.dtype != _C.float64:
@@ -192,7 +231,7 @@ def addcmul(input: Tensor, tensor1: Operand, tensor2: Tensor, *last: Tensor, val
     return _add_scaled(input, (tensor1, tensor2, *last), value, divide=False, in_place=False)
 
 
-@operation(method=True)
+@in_place_method()
 def addcmul_(input: Tensor, tensor1: Operand, tensor2: Tensor, *last: Tensor, value: Operand = 1) -> Tensor:
     """`addcmul`, in place."""
     return _add_scaled(input, (tensor1, tensor2, *last), value, divide=False, in_place=True)
@@ -204,7 +243,7 @@ def addcdiv(input: Tensor, tensor1: Operand, tensor2: Tensor, *last: Tensor, val
     return _add_scaled(input, (tensor1, tensor2, *last), value, divide=True, in_place=False)
 
 
-@operation(method=True)
+@in_place_method()
 def addcdiv_(input: Tensor, tensor1: Operand, tensor2: Tensor, *last: Tensor, value: Operand = 1) -> Tensor:
     """`addcdiv`, in place."""
     return _add_scaled(input, (tensor1, tensor2, *last), value, divide=True, in_place=True)
@@ -320,3 +359,16 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
 def fill(input: Tensor, value: Operand) -> Tensor:
     """A copy of `input` with `value` everywhere."""
     return input.clone().fill_(value)
+
+
+clamp_max_ = in_place_form(clamp_max)
+clamp_min_ = in_place_form(clamp_min)
+deg2rad_ = in_place_form(deg2rad)
+frac_ = in_place_form(frac)
+ldexp_ = in_place_form(ldexp)
+logit_ = in_place_form(logit)
+nan_to_num_ = in_place_form(nan_to_num)
+rad2deg_ = in_place_form(rad2deg)
+sinc_ = in_place_form(sinc)
+square_ = in_place_form(square)
+xlogy_ = in_place_form(xlogy)

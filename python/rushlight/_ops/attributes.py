@@ -9,8 +9,20 @@ from rushlight._C import Tensor
 from rushlight._tensor.storage import TypedStorage, UntypedStorage
 
 from ._common import Number, Operand, answer
-from ._define import operation
+from ._define import in_place_method, operation, view_property
 from .shapes import adjoint
+
+__all__ = [
+    "conj",
+    "get_device",
+    "is_complex",
+    "is_floating_point",
+    "is_same_size",
+    "is_signed",
+    "is_tensor",
+    "numel",
+    "resize_as_",
+]
 
 
 def is_tensor(obj: Any) -> TypeGuard[Tensor]:
@@ -54,19 +66,19 @@ def get_device(input: Tensor) -> int:
     return -1 if input.is_cpu else input.device.index or 0
 
 
-@operation(method=True)
+@operation(method=True, aliases="input")
 def conj(input: Tensor) -> Tensor:
     """The tensor itself, since its numbers are real."""
     return input
 
 
-@operation(method=True)
+@in_place_method()
 def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: _C.memory_format | None = None) -> Tensor:
     """`resize_` to the shape of another tensor."""
     return input.resize_(the_template.shape, memory_format=memory_format)
 
 
-@operation(method=True)
+@operation(method=True, writes="input", aliases="input source")
 def set_(
     input: Tensor,
     source: Tensor | UntypedStorage | TypedStorage | None = None,
@@ -96,7 +108,7 @@ def set_(
     return input
 
 
-@operation(method=True)
+@in_place_method()
 def apply_(input: Tensor, callable: Callable[[Any], Number]) -> Tensor:
     """Replace each element by the result of a Python function, which is slow."""
     if input.requires_grad:
@@ -105,7 +117,7 @@ def apply_(input: Tensor, callable: Callable[[Any], Number]) -> Tensor:
     return input.copy_(_C.tensor(results, dtype=input.dtype).view(input.shape))
 
 
-@operation(method=True)
+@in_place_method()
 def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
     """Sets the elements whose indices are all equal. With `wrap`, a tall matrix's diagonal restarts after a gap."""
     if input.ndim < 2 or (input.ndim > 2 and any(size != input.shape[0] for size in input.shape)):
@@ -142,7 +154,7 @@ def _reversed_dimensions(input: Tensor) -> Tensor:
 def _transposed_matrix(input: Tensor) -> Tensor:
     """A view of a matrix, transposed."""
     if input.ndim > 2:
-        raise RuntimeError(f"H: expected a matrix, not shape {list(input.shape)}; for a batch use mH")
+        raise RuntimeError(f"expected a matrix, not shape {list(input.shape)}; for a batch use mH")
     return adjoint(input)
 
 
@@ -156,12 +168,13 @@ def _never(input: Tensor) -> bool:
     return False
 
 
+view_property("T", _reversed_dimensions)
+view_property("mT", adjoint)
+view_property("H", _transposed_matrix)
+view_property("mH", adjoint)
+view_property("real", conj)
+
 _PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
-    "T": _reversed_dimensions,
-    "mT": adjoint,
-    "H": _transposed_matrix,
-    "mH": adjoint,
-    "real": conj,
     "itemsize": Tensor.element_size,
     "nbytes": _nbytes,
     **dict.fromkeys(("is_meta", "is_mps", "is_xpu", "is_nested", "is_quantized", "is_sparse_csr"), _never),
@@ -170,13 +183,28 @@ for _name, _getter in _PROPERTIES.items():
     setattr(Tensor, _name, property(_getter))
 
 
+@operation(method=True, aliases="input")
+def share_memory_(input: Tensor) -> Tensor:
+    """Moves the elements, and those of all views, to memory that other processes can share. Returns this tensor."""
+    from rushlight._sharing import share
+
+    share([input])
+    return input
+
+
+@operation(method=True)
+def is_shared(input: Tensor) -> bool:
+    """Whether the elements are in memory that other processes can share."""
+    return _C.shared_mapping(input) is not None
+
+
 @operation(method=True)
 def is_pinned(input: Tensor) -> bool:
     """Whether the memory is locked for fast copies to a GPU."""
     return _C.is_pinned_tensor(input)
 
 
-@operation(method=True)
+@operation(method=True, aliases="input")
 def pin_memory(input: Tensor) -> Tensor:
     """A copy in memory that is locked for fast copies to a GPU, unless the tensor is there already."""
     return _C.pinned_tensor(input)

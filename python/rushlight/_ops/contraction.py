@@ -10,12 +10,14 @@ from ._common import unpacked
 from ._define import operation
 from ._sizes import always_equal, sym_max, sym_min
 
+__all__ = ["einsum"]
+
 Labels = Sequence[Hashable]
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
-@operation()
+@operation(aliases="args")
 def einsum(*args: Any) -> Tensor:
     """Sums products as an equation such as `"bij,bjk->bik"` says, taking the operands from left to right.
 

@@ -13,6 +13,20 @@ from ._common import Device, Dims, Number, Operand, count_to
 from ._define import operation, reading_data
 from ._sizes import is_symbol, sym_max
 
+__all__ = [
+    "as_tensor",
+    "asarray",
+    "eye",
+    "frombuffer",
+    "linspace",
+    "logspace",
+    "scalar_tensor",
+    "sparse_coo_tensor",
+    "tensor",
+    "tril_indices",
+    "triu_indices",
+]
+
 tensor = reading_data(_C.tensor)
 as_tensor = reading_data(_C.as_tensor, aliases="data")
 
@@ -84,7 +98,7 @@ def triu_indices(row: int, col: int, offset: int = 0, *, dtype: _C.dtype | None 
     return _triangle(True, row, col, offset, dtype, options)
 
 
-@operation()
+@operation(aliases="indices values", shape_from="indices")
 def sparse_coo_tensor(
     indices: Any,
     values: Any,
@@ -111,7 +125,7 @@ def sparse_coo_tensor(
     return result.requires_grad_() if requires_grad else result
 
 
-@operation()
+@operation(aliases="obj")
 def asarray(
     obj: Any,
     *,
@@ -159,7 +173,7 @@ def _over_buffer(buffer: Any, dtype: _C.dtype, count: int, offset: int, must_sha
     return _C.from_numpy(data if shares else data.copy()).view(dtype), shares
 
 
-@operation()
+@operation(aliases="buffer")
 def frombuffer(
     buffer: Any, *, dtype: _C.dtype, count: int = -1, offset: int = 0, requires_grad: bool = False
 ) -> Tensor:

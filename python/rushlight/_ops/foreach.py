@@ -93,7 +93,9 @@ def _for_each(name: str, single: Callable[..., Tensor], names: _Names) -> Callab
 
     function.__name__ = function.__qualname__ = f"_foreach_{name}"
     function.__doc__ = f"`{name}` of each tensor of a list. Another list gives each tensor its own operand."
-    return operation()(function)
+    target = "self" if name.endswith("_") else ""
+    return operation(writes=target, aliases=target)(function)
 
 
-FOREACH = {f"_foreach_{name}": _for_each(name, *row) for name, row in _TABLE.items()}
+__all__ = [f"_foreach_{name}" for name in _TABLE]
+globals().update({f"_foreach_{name}": _for_each(name, *row) for name, row in _TABLE.items()})

@@ -20,9 +20,28 @@ from ._common import (
     widened,
     wrap_dim,
 )
-from ._define import in_place_form, operation
+from ._define import in_place_form, in_place_method, operation
 from ._sizes import sym_max
 from .shapes import broadcast_shapes, broadcast_tensors, movedim
+
+__all__ = [
+    "argwhere",
+    "diagonal_scatter",
+    "index_add",
+    "index_copy",
+    "index_fill",
+    "index_reduce",
+    "masked_scatter",
+    "masked_select",
+    "put",
+    "repeat_interleave",
+    "scatter_reduce",
+    "select_scatter",
+    "slice_scatter",
+    "take",
+    "take_along_dim",
+    "unravel_index",
+]
 
 _INDEX_TYPES = (_C.int64, _C.int32)
 
@@ -56,7 +75,7 @@ def _for_scatter(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tens
     return _along(index, dim, len(wanted)).expand(wanted)
 
 
-@operation(method=True)
+@in_place_method()
 def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """Adds `alpha` times the entries of `source` along `dim` to those that `index` lists."""
     places = _for_scatter(input, dim, index, source)
@@ -69,7 +88,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     return index_add_(input.clone(), dim, index, source, alpha=alpha)
 
 
-@operation(method=True)
+@in_place_method()
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Writes the entries of `source` along `dim` over those that `index` lists."""
     _require_long(index)
@@ -101,7 +120,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor
 _index_fill_by_copy = in_place_form(index_fill)
 
 
-@operation(method=True)
+@in_place_method()
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """`index_fill`, in place."""
     # A value that takes a gradient must count an entry once, however often it is listed.
@@ -135,7 +154,7 @@ def scatter_reduce(
 _scatter_reduce_by_copy = in_place_form(scatter_reduce)
 
 
-@operation(method=True)
+@in_place_method()
 def scatter_reduce_(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
@@ -152,7 +171,7 @@ def scatter_reduce_(
     return input.scatter_(dim, index, merged.gather(dim, slots))
 
 
-@operation(method=True)
+@in_place_method()
 def index_reduce_(
     input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
@@ -170,7 +189,7 @@ def index_reduce(
     return scatter_reduce(input, dim, places, source, reduce, include_self=include_self)
 
 
-@operation(method=True, out="exact")
+@operation(method=True, out="exact", shape_from="mask")
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where `mask`, which broadcasts with `input`, is true."""
     _require_mask(mask)
@@ -202,7 +221,7 @@ def _masked_places(mask: Tensor, source: Tensor) -> Tensor:
     return places
 
 
-@operation(method=True)
+@in_place_method()
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`masked_scatter`, in place."""
     _require_mask(mask)
@@ -227,7 +246,7 @@ def take(input: Tensor, index: Tensor) -> Tensor:
     return input.reshape(-1)[index.reshape(-1)].view(index.shape)
 
 
-@operation(method=True)
+@in_place_method()
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """Writes `source`, or with `accumulate` adds it, at these row-major positions."""
     _require_long(index)
@@ -289,7 +308,7 @@ def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0,
     return result
 
 
-@operation(method=True)
+@operation(method=True, shape_from="input")
 def argwhere(input: Tensor) -> Tensor:
     """One row of indices for each element that is not 0."""
     return input.nonzero()
@@ -316,7 +335,7 @@ def _repeated_positions(counts: Tensor) -> Tensor:
     return _C.searchsorted(counts.cumsum(0), count_to(int_item(counts.sum()), counts), True).to(counts.dtype)
 
 
-@operation(method=True)
+@operation(method=True, shape_from="input repeats")
 def repeat_interleave(
     input: Tensor, repeats: Tensor | int | None = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:

@@ -6,6 +6,8 @@ from rushlight import _C
 
 from ._common import value_range
 
+__all__ = ["finfo", "iinfo"]
+
 # Bits of the fraction, and the largest exponent.
 _FLOAT_FORMATS = {_C.float64: (52, 1023), _C.float32: (23, 127), _C.float16: (10, 15), _C.bfloat16: (7, 127)}
 

@@ -8,6 +8,23 @@ from rushlight._C import Tensor
 from ._common import answer, floating, require_same_dtype, widened
 from ._define import operation
 
+__all__ = [
+    "allclose",
+    "equal",
+    "is_nonzero",
+    "isclose",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "isneginf",
+    "isposinf",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "signbit",
+]
+
 logical = operation(method=True, in_place=True, out=True)
 
 

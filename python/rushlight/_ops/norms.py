@@ -11,6 +11,8 @@ from ._derivatives import in_blocks, with_derivatives
 from ._sizes import is_symbol, needs_empty_case, one_if_positive, sym_max
 from .shapes import broadcast_shapes, movedim
 
+__all__ = ["cdist", "dist", "norm", "renorm"]
+
 _COMPUTE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
 
 

@@ -25,6 +25,21 @@ from .arithmetic import lerp
 from .shapes import movedim
 from .statistics import diff
 
+__all__ = [
+    "bucketize",
+    "isin",
+    "kthvalue",
+    "median",
+    "mode",
+    "msort",
+    "nanmedian",
+    "nanquantile",
+    "quantile",
+    "searchsorted",
+    "unique",
+    "unique_consecutive",
+]
+
 _INTERPOLATIONS = ("linear", "lower", "higher", "nearest", "midpoint")
 
 
@@ -239,7 +254,7 @@ def _distinct_by_counting(input: Tensor, low: int, high: int, return_inverse: bo
     return tuple(results) if len(results) > 1 else results[0]
 
 
-@operation(method=True)
+@operation(method=True, shape_from="input")
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -256,7 +271,7 @@ def unique(
     return _distinct(input, dim, True, return_inverse, return_counts)
 
 
-@operation(method=True)
+@operation(method=True, shape_from="input")
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:

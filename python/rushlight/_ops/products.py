@@ -12,6 +12,24 @@ from ._define import operation
 from .contraction import contract
 from .shapes import broadcast_shapes, broadcast_tensors
 
+__all__ = [
+    "addbmm",
+    "addmm",
+    "addmv",
+    "addr",
+    "baddbmm",
+    "cross",
+    "dot",
+    "inner",
+    "kron",
+    "matrix_power",
+    "mv",
+    "outer",
+    "tensordot",
+    "trace",
+    "vdot",
+]
+
 
 @operation(method=True, out="exact", autocast="off")
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
@@ -97,7 +115,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: 
     return _plus_input(outer(vec1.to(wide), vec2.to(wide)), input, beta, alpha, dtype)
 
 
-@operation(out="exact", autocast="down")
+@operation(out="exact", autocast="down", shape_from="dims")
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] | Tensor = 2) -> Tensor:
     """Sums products over the last `dims` dimensions of `a` and the first of `b`, or over two lists of dimensions."""
     listed = dims if not isinstance(dims, Tensor) else int(dims) if dims.numel() == 1 else dims.tolist()

@@ -8,8 +8,10 @@ from rushlight import _C
 from rushlight._C import Generator, Tensor
 
 from ._common import Operand, found_now, is_recorded, require_float, widened
-from ._define import operation
+from ._define import in_place_method, operation
 from .shapes import broadcast_shapes
+
+__all__ = ["bernoulli", "multinomial", "normal", "randint", "randint_like"]
 
 _MOST_CATEGORIES = 1 << 24
 
@@ -31,7 +33,7 @@ def _fill_with_integers(blank: Tensor, low: int | None, high: int | None, genera
     return blank
 
 
-@operation(out="dtype")
+@operation(out="dtype", draws=True)
 def randint(
     low: int | None = None,
     high: int | Sequence[int] | None = None,
@@ -49,7 +51,7 @@ def randint(
     return _fill_with_integers(_C.empty(size, dtype=dtype or _C.int64, **options), low, high, generator)
 
 
-@operation()
+@operation(draws=True)
 def randint_like(
     input: Tensor,
     low: int | None = None,
@@ -62,7 +64,7 @@ def randint_like(
     return _fill_with_integers(_C.empty_like(input, **options), low, high, generator)
 
 
-@operation(out=True)
+@operation(out=True, draws=True)
 def normal(
     mean: Operand,
     std: Operand = 1.0,
@@ -101,13 +103,13 @@ def _coin_flips(like: Tensor, p: Operand, generator: Generator | None) -> Tensor
     return _with_zero_gradient(_C.bernoulli(chances.expand(like.shape), generator=generator), p)
 
 
-@operation(method=True, out=True)
+@operation(method=True, out=True, draws=True)
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
     """1 with the chance that `input` holds at each place, or with the chance `p`; else 0."""
     return _with_zero_gradient(_coin_flips(input, input if p is None else p, generator).to(input.dtype), input)
 
 
-@operation(method=True)
+@in_place_method(draws=True)
 def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Sets each element to 1 with the chance `p`, else to 0."""
     return input.copy_(_coin_flips(input, p, generator))
@@ -117,7 +119,7 @@ def _uniform_like(input: Tensor, generator: Generator | None) -> Tensor:
     return _C.rand_like(input, dtype=_C.float64, generator=generator)
 
 
-@operation(method=True)
+@in_place_method(draws=True)
 def cauchy_(input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None) -> Tensor:
     """Fills the tensor from the density `sigma / (pi * ((x - median)² + sigma²))`."""
     require_float(input, RuntimeError)
@@ -126,7 +128,7 @@ def cauchy_(input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator
     return input.copy_(((_uniform_like(input, generator) - 0.5) * math.pi).tan() * sigma + median)
 
 
-@operation(method=True)
+@in_place_method(draws=True)
 def log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None) -> Tensor:
     """Fills the tensor with numbers whose logarithm is normal, with this `mean` and `std`."""
     require_float(input)
@@ -137,7 +139,7 @@ def log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator
     return input.copy_(draws.normal_(mean, std, generator=generator).exp_())
 
 
-@operation(method=True)
+@in_place_method(draws=True)
 def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
     """Fills the tensor with the number of trials up to the first success, where each has the chance `p`."""
     if not 0 < p < 1:
@@ -145,7 +147,7 @@ def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -
     return input.copy_((_uniform_like(input, generator).clamp(min=2.0**-53).log() / math.log1p(-p)).ceil())
 
 
-@operation(method=True, out="exact")
+@operation(method=True, out="exact", draws=True)
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:

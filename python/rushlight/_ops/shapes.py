@@ -20,8 +20,41 @@ from ._common import (
     wrap_dim,
     wrap_dims,
 )
-from ._define import operation
+from ._define import in_place_method, operation
 from ._sizes import one_if_positive, sym_max, sym_min
+
+__all__ = [
+    "adjoint",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "block_diag",
+    "broadcast_shapes",
+    "broadcast_tensors",
+    "broadcast_to",
+    "cartesian_prod",
+    "column_stack",
+    "combinations",
+    "diag",
+    "diag_embed",
+    "diagflat",
+    "dsplit",
+    "dstack",
+    "fliplr",
+    "flipud",
+    "hsplit",
+    "hstack",
+    "meshgrid",
+    "movedim",
+    "ravel",
+    "roll",
+    "rot90",
+    "swapaxes",
+    "tensor_split",
+    "tile",
+    "vsplit",
+    "vstack",
+]
 
 
 @operation()
@@ -44,7 +77,7 @@ def broadcast_shapes(*shapes: Dims) -> Size:
     return Size(result)
 
 
-@operation()
+@operation(aliases="tensors")
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Views of the tensors, all in the shape that they broadcast to."""
     tensors = unpacked(tensors)
@@ -54,19 +87,19 @@ def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     return tuple(tensor if tensor.shape == shape else tensor.expand(shape) for tensor in tensors)
 
 
-@operation(method=True)
+@operation(method=True, aliases="input")
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     """`input.expand(size)`."""
     return input.expand(size)
 
 
-@operation(method=True)
+@operation(method=True, aliases="input")
 def ravel(input: Tensor) -> Tensor:
     """The elements as a contiguous vector."""
     return input.contiguous().view(-1)
 
 
-@operation(method=True)
+@operation(method=True, aliases="input")
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     """A view with the dimensions `source` at the places `destination`, and the others in their old order."""
     sources, places = wrap_dims(source, input.ndim), wrap_dims(destination, input.ndim)
@@ -78,19 +111,19 @@ def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     return input.permute(order[: input.ndim])
 
 
-@operation(method=True)
+@operation(method=True, aliases="input")
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     """`transpose`, with NumPy's names."""
     return input.transpose(axis0, axis1)
 
 
-@operation(method=True)
+@in_place_method()
 def swapaxes_(input: Tensor, axis0: int, axis1: int) -> Tensor:
     """`transpose_`, with NumPy's names."""
     return input.transpose_(axis0, axis1)
 
 
-@operation(method=True)
+@operation(method=True, aliases="input")
 def adjoint(input: Tensor) -> Tensor:
     """A view with the last two dimensions swapped."""
     if input.ndim == 1:
@@ -111,19 +144,19 @@ def _at_least(rank: int, tensors: tuple[Any, ...]) -> Any:
     return tuple(with_rank(tensor, rank) for tensor in unpacked(tensors))
 
 
-@operation()
+@operation(aliases="tensors")
 def atleast_1d(*tensors: Tensor | Sequence[Tensor]) -> Any:
     """Each tensor with at least one dimension. Several come back as a tuple."""
     return _at_least(1, tensors)
 
 
-@operation()
+@operation(aliases="tensors")
 def atleast_2d(*tensors: Tensor | Sequence[Tensor]) -> Any:
     """Each tensor with at least two dimensions: a vector becomes a row. Several come back as a tuple."""
     return _at_least(2, tensors)
 
 
-@operation()
+@operation(aliases="tensors")
 def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Any:
     """Each tensor with at least three dimensions: a matrix gains a last one. Several come back as a tuple."""
     return _at_least(3, tensors)
@@ -162,7 +195,7 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     return _C.cat([part.unsqueeze(1) if part.ndim == 1 else part for part in _all_with_rank(tensors, 1)], 1)
 
 
-@operation(method=True)
+@operation(method=True, aliases="input", shape_from="indices_or_sections")
 def tensor_split(input: Tensor, indices_or_sections: Dims | Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """Views along `dim`: a number of nearly equal ones, or those between the given indices."""
     if not input.ndim:
@@ -190,19 +223,19 @@ def _split_evenly(input: Tensor, cuts: Dims, rank: int, dim: int) -> tuple[Tenso
     return tensor_split(input, cuts, dim)
 
 
-@operation(method=True)
+@operation(method=True, aliases="input")
 def hsplit(input: Tensor, indices_or_sections: Dims) -> tuple[Tensor, ...]:
     """`tensor_split` along dimension 1, or along a vector. Sections must be equal."""
     return _split_evenly(input, indices_or_sections, 1, 0 if input.ndim == 1 else 1)
 
 
-@operation(method=True)
+@operation(method=True, aliases="input")
 def vsplit(input: Tensor, indices_or_sections: Dims) -> tuple[Tensor, ...]:
     """`tensor_split` along dimension 0. Sections must be equal."""
     return _split_evenly(input, indices_or_sections, 2, 0)
 
 
-@operation(method=True)
+@operation(method=True, aliases="input")
 def dsplit(input: Tensor, indices_or_sections: Dims) -> tuple[Tensor, ...]:
     """`tensor_split` along dimension 2. Sections must be equal."""
     return _split_evenly(input, indices_or_sections, 3, 2)
@@ -260,7 +293,7 @@ def tile(input: Tensor, *sizes: Dims, dims: Sequence[int] = ()) -> Tensor:
     return input.repeat((1,) * (input.ndim - len(counts)) + counts)
 
 
-@operation()
+@operation(aliases="tensors")
 def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> tuple[Tensor, ...]:
     """For each vector, a view of its values over the grid that they span. `"xy"` swaps the first two dimensions."""
     vectors = _all_with_rank(unpacked(tensors), 1)
@@ -275,7 +308,7 @@ def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -
     return tuple(grids)
 
 
-@operation()
+@operation(aliases="tensors")
 def cartesian_prod(*tensors: Tensor) -> Tensor:
     """One row for each way to take an element from every vector."""
     for tensor in tensors:

@@ -11,6 +11,8 @@ from ._common import count_to, require_float, require_same_dtype
 from ._define import operation
 from .shapes import broadcast_shapes, broadcast_tensors, movedim
 
+__all__ = ["det", "inverse", "logdet", "slogdet"]
+
 # Stands for a pivot of 0 in a determinant's gradient, which is continuous there.
 _ALMOST_ZERO = 1e-60
 

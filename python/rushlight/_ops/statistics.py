@@ -13,6 +13,23 @@ from ._sizes import is_symbol, needs_empty_case, sym_max
 from .arithmetic import in_floats
 from .shapes import with_rank
 
+__all__ = [
+    "aminmax",
+    "bincount",
+    "corrcoef",
+    "count_nonzero",
+    "cov",
+    "cumulative_trapezoid",
+    "diff",
+    "histc",
+    "logsumexp",
+    "nanmean",
+    "nansum",
+    "std_mean",
+    "trapezoid",
+    "var_mean",
+]
+
 
 @operation(method=True)
 def count_nonzero(input: Tensor, dim: Dims | None = None) -> Tensor:
@@ -188,7 +205,7 @@ def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number | Non
     return _trapezoids(y, x, dx, dim).cumsum(wrap_dim(dim, y.ndim) - y.ndim)
 
 
-@operation(method=True)
+@operation(method=True, shape_from="input")
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2... occurs in a vector, or the sum of its `weights`."""
     if input.is_floating_point() or input.dtype == _C.bool:

@@ -1,6 +1,5 @@
 """Conversions between dtypes and devices, and the older classes that stand for one dtype."""
 
-from collections.abc import Callable
 from typing import Any
 
 from rushlight import _C
@@ -9,6 +8,19 @@ from rushlight._tensor.storage import is_storage
 
 from ._common import Device
 from ._define import operation
+
+__all__ = [
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
+    "ShortTensor",
+]
 
 
 def _construct(arguments: tuple[Any, ...], dtype: _C.dtype, device: Device | None, named: dict[str, Any]) -> Tensor:
@@ -75,24 +87,23 @@ def _cuda_types() -> dict[str, _TensorType]:
     return {name: _tensor_type(name, dtype, is_cuda=True) for dtype, name in _TYPE_NAMES.items()}
 
 
-def _conversion(name: str, dtype: _C.dtype) -> Callable[..., Tensor]:
+def _add_conversion(name: str, dtype: _C.dtype) -> None:
     def convert(input: Tensor, memory_format: _C.memory_format | None = None) -> Tensor:
-        return input.to(dtype, memory_format=memory_format)
+        return input.to(dtype) if memory_format is None else input.to(dtype, memory_format=memory_format)
 
-    convert.__name__ = convert.__qualname__ = name
     convert.__doc__ = f"`to({dtype})`."
-    return convert
+    operation(name=name, method=True, aliases="input")(convert)
 
 
 for _dtype, _type_name in _TYPE_NAMES.items():
-    _name = _type_name.removesuffix("Tensor").lower()
-    setattr(Tensor, _name, _conversion(_name, _dtype))
+    _add_conversion(_type_name.removesuffix("Tensor").lower(), _dtype)
 
 
 def _on_a_gpu(input: Tensor) -> Tensor:
     return input if input.is_cuda else cuda(input)
 
 
+@operation(name="type", method=True, aliases="input")
 def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of the tensor's type, such as `"torch.FloatTensor"`; or the tensor as such a type, name or dtype."""
     if dtype is None:
@@ -104,29 +115,26 @@ def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     if dtype is Tensor:
         return input.to("cpu", _C.get_default_dtype())
     if not isinstance(dtype, str):
-        raise TypeError(f"type: expected a dtype, a tensor type or its name, not {dtype!r}")
+        raise TypeError(f"expected a dtype, a tensor type or its name, not {dtype!r}")
     module, _, name = dtype.rpartition(".")
     if name not in _DTYPES or module.removesuffix(".sparse") not in ("torch", "torch.cuda"):
-        raise ValueError(f"type: {dtype!r} is not the name of a tensor type")
+        raise ValueError(f"{dtype!r} is not the name of a tensor type")
     return (_on_a_gpu(input) if "cuda" in module else cpu(input)).to(_DTYPES[name])
 
 
-setattr(Tensor, "type", _type)  # noqa: B010
-
-
-@operation(method=True)
+@operation(method=True, aliases="input")
 def type_as(input: Tensor, other: Tensor) -> Tensor:
     """The tensor with the dtype and device of `other`."""
     return input.to(other.device, other.dtype)
 
 
-@operation(method=True)
+@operation(method=True, aliases="input")
 def cpu(input: Tensor, memory_format: _C.memory_format | None = None) -> Tensor:
     """The tensor in the CPU's memory."""
     return input.to("cpu", memory_format=memory_format)
 
 
-@operation(method=True)
+@operation(method=True, aliases="input")
 def cuda(
     input: Tensor,
     device: Device | None = None,
@@ -140,7 +148,7 @@ def cuda(
     return input.to(target, non_blocking=non_blocking, memory_format=memory_format)
 
 
-@operation(method=True)
+@operation(method=True, aliases="args named")
 def new(input: Tensor, *args: Any, device: Device | None = None, **named: Any) -> Tensor:
     """A tensor of this one's dtype and device: uninitialised for sizes, else holding the given values."""
     return _construct(args, input.dtype, input.device if device is None else device, named)

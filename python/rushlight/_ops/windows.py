@@ -10,6 +10,8 @@ from rushlight._C import Tensor
 from ._define import operation
 from ._sizes import one_if_equal, sym_max
 
+__all__ = ["bartlett_window", "blackman_window", "hamming_window", "hann_window"]
+
 
 def _window(length: int, periodic: bool, shape: Callable[[Tensor], Tensor], options: dict[str, Any]) -> Tensor:
     """`shape` takes angles from 0 to 2 pi."""

@@ -9,13 +9,13 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 
-# These are not in the table of operations, so that they cost plain tensors nothing. A subclass gets a stand-in for each.
-_ATTRIBUTES = (
-    """data device dtype grad grad_fn is_cpu is_cuda is_leaf is_sparse layout ndim requires_grad shape""".split()
-)
-_METHODS = """__array__ __bool__ __deepcopy__ __float__ __format__ __index__ __int__ __len__ __repr__ backward data_ptr dim
-    element_size is_floating_point item numel numpy register_hook requires_grad_ retain_grad size storage_offset stride
-    tolist""".split()
+# A subclass gets a stand-in for each of these, so that they cost plain tensors nothing. Of them only the views are in
+# the table of operations, and they are here to be reported as `__get__`.
+_ATTRIBUTES = """H T mH mT real data device dtype grad grad_fn is_cpu is_cuda is_leaf is_meta is_sparse layout ndim
+    requires_grad shape""".split()
+_METHODS = """__array__ __bool__ __deepcopy__ __float__ __format__ __index__ __int__ __len__ __repr__ backward data_ptr
+    dim element_size is_floating_point item ndimension nelement numel numpy register_hook requires_grad_ retain_grad
+    size storage_offset stride tolist untyped_storage""".split()
 
 
 class DisableTorchFunctionSubclass(_C.Switch):

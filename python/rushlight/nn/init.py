@@ -11,6 +11,7 @@ from typing import ParamSpec
 
 import rushlight as rl
 from rushlight._C import Generator, Tensor
+from rushlight._ops._define import operation
 from rushlight.autograd import no_grad
 
 __all__ = [
@@ -83,6 +84,7 @@ def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     return _calculate_fan_in_and_fan_out(tensor)[mode.lower() == "fan_out"]
 
 
+# As in PyTorch, four of the initialisers are operations, which a `__torch_function__` can take over whole.
 # The public initialisers call these and never each other, so that patching one of them changes only that one.
 
 
@@ -105,11 +107,13 @@ def _no_grad_zero_(tensor: Tensor) -> Tensor:
     return _no_grad_fill_(tensor, 0)
 
 
+@operation(writes="tensor", aliases="tensor", draws=True)
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Draw from U(a, b)."""
     return _no_grad_uniform_(tensor, a, b, generator)
 
 
+@operation(writes="tensor", aliases="tensor", draws=True)
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Draw from N(mean, std²)."""
     return _no_grad_normal_(tensor, mean, std, generator)
@@ -160,6 +164,7 @@ def _no_grad_trunc_normal_(
     raise RuntimeError(f"trunc_normal_: {tensor.dtype} is too coarse for {mean=} and {std=} within [{a}, {b}]")
 
 
+@operation(writes="tensor", aliases="tensor")
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fill with `val`."""
     return _no_grad_fill_(tensor, val)
@@ -212,6 +217,7 @@ def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> floa
     return calculate_gain(nonlinearity, a) / math.sqrt(max(_calculate_correct_fan(tensor, mode), 1))
 
 
+@operation(writes="tensor", aliases="tensor", draws=True)
 def kaiming_uniform_(
     tensor: Tensor,
     a: float = 0,

@@ -15,3 +15,9 @@ from ._norm import *
 from ._pooling import *
 from ._rearrange import *
 from ._regression_loss import *
+
+
+def _top_level_functions() -> dict[str, object]:
+    """The functions that the top-level module has too. A family lists them in its `TOP_LEVEL`."""
+    families = [value for value in globals().values() if getattr(value, "__package__", None) == __name__]
+    return {name: getattr(family, name) for family in families for name in getattr(family, "TOP_LEVEL", ())}

@@ -1,10 +1,9 @@
 """Activation functions."""
 
-from collections.abc import Callable
 from math import inf
 
 from rushlight import _C
-from rushlight._C import Tensor, gelu, leaky_relu_, relu_, where
+from rushlight._C import Tensor, gelu, leaky_relu_, relu_, sigmoid, tanh, where
 from rushlight._ops._common import require_float, require_same_dtype, widened, wrap_dim
 from rushlight._ops._define import in_place_form, operation
 
@@ -48,48 +47,31 @@ __all__ = [
     "threshold",
     "threshold_",
 ]
+TOP_LEVEL = ["celu", "celu_", "hardshrink", "prelu", "rrelu", "rrelu_", "selu", "selu_", "threshold", "threshold_"]
 
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
 
-
-def _source(input: Tensor, inplace: bool) -> Tensor:
-    """The input to compute from: a copy if a derivative may save what is about to be overwritten."""
-    return input.clone() if inplace and input.requires_grad else input
+in_place_on_request = operation(writes="input", writes_when="inplace", aliases="input")
 
 
-def _delivered(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
-    result = result.to(input.dtype)
-    if not inplace:
-        return result
-    _C.write_back(input, result)
-    return input
-
-
+@in_place_on_request
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(x, 0)`."""
     return relu_(input) if inplace else _C.relu(input)
 
 
+@in_place_on_request
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`x` where it is positive, else `negative_slope * x`."""
     return leaky_relu_(input, negative_slope) if inplace else _C.leaky_relu(input, negative_slope)
 
 
+@in_place_on_request
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`."""
     require_float(input)
     return _C.silu_(input) if inplace else _C.silu(input)
-
-
-def sigmoid(input: Tensor) -> Tensor:
-    """`1 / (1 + exp(-x))`."""
-    return _C.sigmoid(input)
-
-
-def tanh(input: Tensor) -> Tensor:
-    """The hyperbolic tangent."""
-    return _C.tanh(input)
 
 
 def _scale_negatives(x: Tensor, slopes: Tensor) -> Tensor:
@@ -110,7 +92,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return _scale_negatives(input, along(weight, 1, input.ndim) if input.ndim > 1 else weight.reshape(()))
 
 
-@operation()
+@operation(writes="input", writes_when="inplace", aliases="input", draws="training")
 def rrelu(
     input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
 ) -> Tensor:
@@ -119,6 +101,8 @@ def rrelu(
         raise RuntimeError(f"lower ({lower}) cannot be above upper ({upper})")
     if not training:
         return leaky_relu(input, (lower + upper) / 2, inplace)
+    if inplace:
+        return rrelu_(input, lower, upper, True)
     x = wide_float(input)
     slopes, drawn = x.new_ones(x.shape), x <= 0
     if x.is_cpu and _C.recorder() is None:
@@ -126,72 +110,75 @@ def rrelu(
         slopes[drawn] = x.new_empty(int(drawn.sum()), dtype=_C.float64).uniform_(lower, upper).to(x.dtype)
     else:
         slopes.uniform_(lower, upper)
-    return _delivered(input, _scale_negatives(x, slopes), inplace)
+    return _scale_negatives(x, slopes).to(input.dtype)
 
 
-@operation()
+@in_place_on_request
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """`x` where it is above `threshold`, else `value`."""
+    if inplace:
+        return threshold_(input, threshold, value)
     limit = threshold if input.is_floating_point() else int(threshold)
-    return _delivered(input, input.masked_fill(widened(input) <= limit, value), inplace)
+    return input.masked_fill(widened(input) <= limit, value)
 
 
-@operation()
+def _held(input: Tensor, min_val: float, max_val: float, inplace: bool) -> Tensor:
+    if input.is_floating_point():
+        return _C.hardtanh_(input, min_val, max_val) if inplace else input.clamp(min_val, max_val)
+    if input.dtype == _C.bool or (min_val <= -1 and not input.dtype.is_signed):
+        raise RuntimeError(f"{input.dtype} cannot be held between {min_val} and {max_val}")
+    return (_C.clamp_ if inplace else _C.clamp)(input, int(min_val), int(max_val))
+
+
+@in_place_on_request
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """`x`, held between `min_val` and `max_val`."""
     if min_val > max_val:
         raise ValueError(f"min_val ({min_val}) cannot be above max_val ({max_val})")
-    if not input.is_floating_point():
-        if input.dtype == _C.bool or (min_val <= -1 and not input.dtype.is_signed):
-            raise RuntimeError(f"{input.dtype} cannot be held between {min_val} and {max_val}")
-        min_val, max_val = int(min_val), int(max_val)
-    elif inplace:
-        return _C.hardtanh_(input, min_val, max_val)
-    return _delivered(input, input.clamp(min_val, max_val), inplace)
+    return _held(input, min_val, max_val, inplace)
 
 
-@operation()
+@in_place_on_request
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`min(max(x, 0), 6)`."""
-    return hardtanh(input, 0, 6, inplace)
+    return _held(input, 0, 6, inplace)
 
 
-def _fused(function: Callable[..., Tensor], input: Tensor, inplace: bool, *settings: float) -> Tensor:
-    require_float(input)
-    result = function(_source(input, inplace), *settings)
-    return _delivered(input, result, True) if inplace else result
-
-
-@operation()
+@in_place_on_request
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`relu6(x + 3) / 6`."""
-    return _fused(_C.hardsigmoid, input, inplace)
+    require_float(input)
+    return _hardsigmoid_(input) if inplace else _C.hardsigmoid(input)
 
 
-@operation()
+@in_place_on_request
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * relu6(x + 3) / 6`."""
-    return _fused(_C.hardswish, input, inplace)
+    require_float(input)
+    return _hardswish_(input) if inplace else _C.hardswish(input)
 
 
-@operation()
+@in_place_on_request
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
-    return _fused(_C.elu, input, inplace, alpha, 1, 1)
+    require_float(input)
+    return elu_(input, alpha) if inplace else _C.elu(input, alpha, 1, 1)
 
 
-@operation()
+@in_place_on_request
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`x` where it is positive, else `alpha * (exp(x / alpha) - 1)`."""
     if alpha == 0:
         raise RuntimeError("alpha cannot be 0")
-    return _fused(_C.elu, input, inplace, alpha, 1, 1 / alpha)
+    require_float(input)
+    return celu_(input, alpha) if inplace else _C.elu(input, alpha, 1, 1 / alpha)
 
 
-@operation()
+@in_place_on_request
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`1.0507 * elu(x, 1.6733)`, which keeps a mean of 0 and a variance of 1."""
-    return _fused(_C.elu, input, inplace, SELU_ALPHA, SELU_SCALE, 1)
+    require_float(input)
+    return selu_(input) if inplace else _C.elu(input, SELU_ALPHA, SELU_SCALE, 1)
 
 
 def log_one_plus_exp(x: Tensor) -> Tensor:
@@ -202,19 +189,22 @@ def log_one_plus_exp(x: Tensor) -> Tensor:
 @operation(out=True)
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above `threshold`."""
-    return _fused(_C.softplus, input, False, beta, threshold)
+    require_float(input)
+    return _C.softplus(input, beta, threshold)
 
 
 @operation(out=True)
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(x))`."""
-    return _fused(_C.softplus, input, False, -1, inf)
+    require_float(input)
+    return _C.softplus(input, -1, inf)
 
 
-@operation()
+@in_place_on_request
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * tanh(softplus(x))`."""
-    return _fused(_C.mish, input, inplace)
+    require_float(input)
+    return _mish_(input) if inplace else _C.mish(input)
 
 
 @operation()
@@ -262,11 +252,13 @@ def _implied_dim(input: Tensor) -> int:
     return dim
 
 
+@operation()
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: _C.dtype | None = None) -> Tensor:
     """`exp(x) / sum(exp(x))` along `dim`, after a cast to `dtype` if that is given."""
     return _C.softmax(input, _implied_dim(input) if dim is None else dim, dtype)
 
 
+@operation()
 def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: _C.dtype | None = None) -> Tensor:
     """`x - log(sum(exp(x)))` along `dim`, after a cast to `dtype` if that is given."""
     return _C.log_softmax(input, _implied_dim(input) if dim is None else dim, dtype)
@@ -278,7 +270,7 @@ def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: 
     return softmax(input.neg(), dim, dtype=dtype)
 
 
-@operation()
+@operation(draws=True)
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
     """`softmax((logits + Gumbel noise) / tau)`. A `hard` sample is one-hot, with the gradient of the soft one."""
     if eps != 1e-10:
@@ -296,6 +288,9 @@ def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: floa
 celu_ = in_place_form(celu)
 elu_ = in_place_form(elu)
 hardtanh_ = in_place_form(hardtanh)
-rrelu_ = in_place_form(rrelu)
+rrelu_ = in_place_form(rrelu, draws="training")
 selu_ = in_place_form(selu)
 threshold_ = in_place_form(threshold)
+_hardsigmoid_ = in_place_form(hardsigmoid)
+_hardswish_ = in_place_form(hardswish)
+_mish_ = in_place_form(mish)

@@ -31,6 +31,7 @@ class CausalBias:
         return repr(self._materialize())
 
 
+@operation(draws="dropout_p")
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -142,7 +143,7 @@ def _projections(
     return [linear(*arguments) for arguments in zip(inputs, given, biases, strict=True)]
 
 
-@operation()
+@operation(draws="dropout_p training")
 def multi_head_attention_forward(
     query: Tensor,
     key: Tensor,
@@ -204,5 +205,5 @@ def multi_head_attention_forward(
         shares = shares.mean(1) if average_attn_weights else shares
         shares = shares if batched else shares.squeeze(0)
     else:
-        attended = scaled_dot_product_attention(q, k, v, mask, chance, is_causal)
+        attended = _C.scaled_dot_product_attention(q, k, v, mask, chance, is_causal)
     return linear(attended.permute(2, 0, 1, 3).reshape(query.shape), out_proj_weight, out_proj_bias), shares

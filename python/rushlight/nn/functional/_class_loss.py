@@ -22,6 +22,7 @@ __all__ = [
 ]
 
 
+@operation()
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -40,6 +41,7 @@ def nll_loss(
     return _C.nll_loss(input, target, weight, ignore_index, reduction)
 
 
+@operation()
 def cross_entropy(
     input: Tensor,
     target: Tensor,

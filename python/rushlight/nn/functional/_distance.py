@@ -25,6 +25,7 @@ __all__ = [
     "triplet_margin_loss",
     "triplet_margin_with_distance_loss",
 ]
+TOP_LEVEL = ["cosine_similarity", "pairwise_distance", "pdist"]
 
 
 def _unit(x: Tensor, eps: float, dim: int) -> Tensor:
@@ -34,7 +35,7 @@ def _unit(x: Tensor, eps: float, dim: int) -> Tensor:
     return x / where(fixed < eps, length - fixed + eps, length)
 
 
-@operation()
+@operation(writes="out", writes_when="out", aliases="out")
 def normalize(
     input: Tensor, p: float = 2.0, dim: int | tuple[int, ...] = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:

@@ -3,18 +3,22 @@
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._ops._common import require_float, widened
-from rushlight._ops._define import operation
+from rushlight._ops._define import in_place_form, operation
 
 from ._activation import SELU_ALPHA, SELU_SCALE
 from ._shared import warn_caller
 
 __all__ = ["alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout"]
+TOP_LEVEL = ["alpha_dropout"]
+
+_dropping = operation(writes="input", writes_when="p training inplace", aliases="input", draws="p training")
 
 
 def _bad_chance(name: str, p: float) -> ValueError:
     return ValueError(f"{name}: the probability must be from 0 to 1, not {p}")
 
 
+@_dropping
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """In training, zeroes each element with chance `p` and scales the rest by `1 / (1 - p)`."""
     if not 0.0 <= p <= 1.0:
@@ -33,7 +37,7 @@ def _drop_channels(name: str, input: Tensor, batched: bool, p: float, training: 
     return _C.feature_dropout(input.unsqueeze(0), p, training).squeeze(0)
 
 
-@operation()
+@_dropping
 def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of an input shaped `([batch,] channels, length)`."""
     if input.ndim not in (2, 3):
@@ -41,7 +45,7 @@ def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     return _drop_channels("dropout1d", input, input.ndim == 3, p, training, inplace)
 
 
-@operation()
+@_dropping
 def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of an input shaped `(batch, channels, ...)`. On a matrix it is plain `dropout`."""
     if input.ndim not in (3, 4):
@@ -53,7 +57,7 @@ def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     return _drop_channels("dropout2d", input, True, p, training, inplace)
 
 
-@operation()
+@_dropping
 def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of an input shaped `([batch,] channels, depth, height, width)`."""
     if input.ndim not in (4, 5):
@@ -61,12 +65,14 @@ def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     return _drop_channels("dropout3d", input, input.ndim == 5, p, training, inplace)
 
 
-def _saturate(name: str, input: Tensor, by_channel: bool, p: float, training: bool, inplace: bool) -> Tensor:
+def _saturate(input: Tensor, name: str, by_channel: bool, p: float, training: bool, inplace: bool) -> Tensor:
     """Sets dropped values to SELU's lower limit, then restores the mean and the variance."""
     if not 0.0 <= p <= 1.0:
         raise _bad_chance(name, p)
     if not training or p == 0:
         return input if inplace else input.to(input.dtype)
+    if inplace:
+        return _saturate_(input, name, by_channel, p, training, False)
     require_float(input, RuntimeError)
     if by_channel and input.ndim < 2:
         raise RuntimeError(f"expected a batch and a channel dimension, not shape {list(input.shape)}")
@@ -76,16 +82,19 @@ def _saturate(name: str, input: Tensor, by_channel: bool, p: float, training: bo
     x = widened(input)
     kept = (_C.rand(draws, dtype=_C.float64, device=input.device) < 1 - p).to(x.dtype) if p < 1 else x.new_zeros(())
     result = x * (kept * scale) + (1 - p - kept) * (limit * scale)
-    return input.copy_(result) if inplace else result.to(input.dtype)
+    return result.to(input.dtype)
 
 
-@operation()
+_saturate_ = in_place_form(_saturate, draws="p training")
+
+
+@_dropping
 def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
     """Dropout for `selu` networks: it keeps a mean of 0 and a variance of 1."""
-    return _saturate("alpha_dropout", input, False, p, training, inplace)
+    return _saturate(input, "alpha_dropout", False, p, training, inplace)
 
 
-@operation()
+@_dropping
 def feature_alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
     """`alpha_dropout` of whole channels of an input shaped `(batch, channels, ...)`."""
-    return _saturate("feature_alpha_dropout", input, True, p, training, inplace)
+    return _saturate(input, "feature_alpha_dropout", True, p, training, inplace)

@@ -25,7 +25,7 @@ def _outside(values: Tensor, count: int) -> int | None:
     return next((value for value in extremes if not 0 <= value < count), None)
 
 
-@operation()
+@operation(shape_from="tensor")
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """Adds a last dimension that is 1 at each class and 0 elsewhere. By default it ends at the largest class."""
     if tensor.dtype != _C.int64:
@@ -48,6 +48,8 @@ def _limit_norms(ids: Tensor, weight: Tensor, max_norm: float, norm_type: float)
     table[ids] = where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows).to(table.dtype)
 
 
+# Only with a `max_norm`, but `writes_when` would take one of 0 for none.
+@operation(writes="weight")
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -121,7 +123,7 @@ def _largest(weight: Tensor, ids: Tensor, owners: Tensor, bags: int) -> Tensor:
     return weight.gather(0, best.clamp(min=0)).masked_fill(best < 0, 0)
 
 
-@operation()
+@operation(writes="weight")
 def embedding_bag(
     input: Tensor,
     weight: Tensor,

@@ -214,6 +214,7 @@ def interpolate(
     return x.to(input.dtype)
 
 
+@operation()
 def upsample(
     input: Tensor,
     size: Ints | None = None,
@@ -226,11 +227,13 @@ def upsample(
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 
+@operation()
 def upsample_nearest(input: Tensor, size: Ints | None = None, scale_factor: Factors | None = None) -> Tensor:
     """A deprecated name for `interpolate` in mode `"nearest"`."""
     return upsample(input, size, scale_factor)
 
 
+@operation()
 def upsample_bilinear(input: Tensor, size: Ints | None = None, scale_factor: Factors | None = None) -> Tensor:
     """A deprecated name for `interpolate` in mode `"bilinear"`, with aligned corners."""
     return upsample(input, size, scale_factor, "bilinear", True)

@@ -18,6 +18,7 @@ __all__ = [
     "conv_transpose3d",
     "linear",
 ]
+TOP_LEVEL = ["bilinear", "conv_tbc"]
 
 
 @operation(autocast="off")

@@ -11,8 +11,10 @@ from rushlight._ops._sizes import needs_empty_case
 from ._shared import autocast_up, rounded_like, wide_float
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm", "rms_norm"]
+TOP_LEVEL = ["group_norm"]
 
 
+@operation(writes="running_mean running_var", writes_when="training")
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -49,7 +51,7 @@ def _check_per_channel(input: Tensor, **vectors: Tensor | None) -> None:
             raise RuntimeError(f"the input is {input.dtype}, but the {name} is {vector.dtype}")
 
 
-@operation()
+@operation(writes="running_mean running_var", writes_when="use_input_stats")
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,

@@ -17,6 +17,7 @@ from rushlight._C import (
     max_pool3d,
 )
 from rushlight._ops._common import widened
+from rushlight._ops._define import operation
 
 from ._shared import Ints, operation_named, per_dimension, rounded_like
 
@@ -46,6 +47,7 @@ __all__ = [
     "max_unpool2d",
     "max_unpool3d",
 ]
+TOP_LEVEL = ["adaptive_avg_pool1d", "avg_pool1d", "max_pool1d", "max_pool2d", "max_pool3d"]
 
 OutputSize = int | Sequence[int | None]
 
@@ -59,21 +61,25 @@ def _output_size(name: str, input: Tensor, wanted: OutputSize) -> Ints:
     return [input.size(dim) if size is None else size for dim, size in enumerate(wanted, -len(wanted))]
 
 
+@operation()
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     """The mean of each of `output_size` windows that cover the input. `None` keeps a size as it is."""
     return _C.adaptive_avg_pool2d(input, _output_size("adaptive_avg_pool2d", input, output_size))
 
 
+@operation()
 def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """The largest value in each of `output_size` windows that cover the input. `None` keeps a size as it is."""
     return _C.adaptive_max_pool2d(input, _output_size("adaptive_max_pool2d", input, output_size), return_indices)
 
 
+@operation()
 def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
     """The mean of each of `output_size` windows that cover the input. `None` keeps a size as it is."""
     return _C.adaptive_avg_pool3d(input, _output_size("adaptive_avg_pool3d", input, output_size))
 
 
+@operation()
 def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """The largest value in each of `output_size` windows that cover the input. `None` keeps a size as it is."""
     return _C.adaptive_max_pool3d(input, _output_size("adaptive_max_pool3d", input, output_size), return_indices)

@@ -13,6 +13,7 @@ from rushlight._tuples import as_integer
 from ._shared import Ints, autocast_up, per_dimension
 
 __all__ = ["channel_shuffle", "fold", "native_channel_shuffle", "pad", "pixel_shuffle", "pixel_unshuffle", "unfold"]
+TOP_LEVEL = ["channel_shuffle", "pixel_shuffle", "pixel_unshuffle"]
 
 
 def _padded_positions(input: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:

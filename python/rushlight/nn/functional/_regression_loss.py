@@ -46,6 +46,7 @@ def _weighted_loss(name: str, losses: Tensor, input: Tensor, target: Tensor, wei
     return rounded_like(loss, input, target, weight)
 
 
+@operation()
 def mse_loss(
     input: Tensor,
     target: Tensor,

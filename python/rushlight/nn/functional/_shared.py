@@ -25,7 +25,7 @@ def operation_named(name: str, autocast: AutocastRule | None = None) -> Callable
     return define
 
 
-@operation(autocast="up")
+@operation(autocast="up", aliases="input")
 def autocast_up(input: Tensor) -> Tensor:
     """The tensor as a float32 operation receives it, for functions that autocast treats so in some cases only."""
     return input
