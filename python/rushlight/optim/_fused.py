@@ -112,7 +112,7 @@ class FusedOptimizer(Optimizer):
     def _progress(self, group: Group, params: list[Tensor], states: list[State], commits: Commits) -> Progress:
         """By default a parameter's phase is its count of steps, this one included."""
         counters = [state["step"] for state in states]
-        return [counter.item() + 1 for counter in counters], counters
+        return _C.next_counts(counters), counters
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. `closure`, if given, runs first, and its result is returned."""

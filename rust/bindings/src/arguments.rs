@@ -68,14 +68,20 @@ pub fn integer(object: &Object<'_>) -> PyResult<Option<i64>> {
 }
 
 /// Converts every item, unless one is of the wrong type.
-pub fn each<'py, T, C: FromIterator<T>>(
+#[inline]
+pub fn each<'py, T, C: Default + Extend<T>>(
     items: impl Iterator<Item = Object<'py>>,
     convert: fn(&Object<'py>) -> PyResult<Option<T>>,
 ) -> PyResult<Option<C>> {
-    items.map(|item| convert(&item)).collect()
+    let mut all = C::default();
+    for item in items {
+        let Some(value) = convert(&item)? else { return Ok(None) };
+        all.extend(Some(value));
+    }
+    Ok(Some(all))
 }
 
-pub fn sequence<'py, T, C: FromIterator<T>>(
+pub fn sequence<'py, T, C: Default + Extend<T>>(
     object: &Object<'py>,
     convert: fn(&Object<'py>) -> PyResult<Option<T>>,
 ) -> PyResult<Option<C>> {

@@ -57,6 +57,6 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     trace::register(module)?;
     add_functions!(module: model_command::model_command);
     add_functions!(module: construct::tensor, construct::as_tensor, numpy::from_numpy);
-    add_functions!(module: dlpack::to_capsule, dlpack::from_capsule, optimizer::optimizer_step);
+    add_functions!(module: dlpack::to_capsule, dlpack::from_capsule, optimizer::optimizer_step, optimizer::next_counts);
     entry::register(module)
 }

@@ -2,6 +2,7 @@
 
 use crate::arguments;
 use crate::errors::OrRaise;
+use crate::tensor::PyTensor;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use rushlight::Tensor;
@@ -34,6 +35,12 @@ fn rule(name: &str, numbers: &[f64]) -> PyResult<Rule> {
     })
 }
 
+/// What each counter of steps will be after this one.
+#[pyfunction]
+pub fn next_counts(counters: Vec<Bound<'_, PyTensor>>) -> PyResult<Vec<f64>> {
+    counters.iter().map(|counter| Ok(counter.get().load()?.item().or_raise()?.to_f64() + 1.0)).collect()
+}
+
 /// Updates the parameters of all batches in one pass. If any tensor does not fit, none is changed.
 #[pyfunction]
 pub fn optimizer_step(py: Python<'_>, batches: Vec<Batch<'_>>) -> PyResult<()> {
@@ -47,6 +54,7 @@ pub fn optimizer_step(py: Python<'_>, batches: Vec<Batch<'_>>) -> PyResult<()> {
     for (name, numbers, maximize, weight_decay, shrink, parameters, grads, states, counters) in batches {
         let update = Update { rule: rule(&name, &numbers)?, maximize, weight_decay, shrink };
         let parameters: Vec<Tensor> = arguments::sequence(&parameters, arguments::tensor)?.ok_or_else(misfit)?;
+        steps.reserve(parameters.len());
         let column = |list: Option<&Object<'_>>| -> PyResult<_> {
             let Some(list) = list else { return Ok(Vec::new().into_iter()) };
             let tensors: Option<Vec<Tensor>> = arguments::sequence(list, arguments::tensor)?;

@@ -109,13 +109,14 @@ impl Storage {
 
     /// The address, unless the elements have moved.
     #[inline]
-    pub fn first_address(&self) -> Option<*mut u8> {
-        match &self.block {
-            _ if self.moved.get().is_some() => None,
+    pub fn first_address(self: &Arc<Self>) -> Option<*mut u8> {
+        let root = self.root();
+        match &root.block {
+            _ if root.moved.get().is_some() => None,
             Block::Owned(address) => Some(address.as_ptr()),
             Block::Foreign { address, .. } => Some(*address),
-            Block::Alias(root) => root.first_address(),
             Block::Number(bits) => Some(std::ptr::from_ref(bits).cast_mut().cast()),
+            Block::Alias(_) => None,
         }
     }
 

@@ -7,11 +7,12 @@ use crate::errors::type_name;
 use crate::tensor::PyTensor;
 use crate::types::dtype_object;
 use pyo3::exceptions::{PyAttributeError, PyIndexError, PyRuntimeError, PyTypeError, PyValueError};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::{ffi, intern};
 use rushlight::internal::{Effects, Operation, autocast, flags};
+use std::cell::Cell;
 use std::collections::HashMap;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -19,15 +20,45 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 /// An operation that is composed in Python.
-#[pyclass(frozen, dict, weakref, module = "rushlight._C")]
+#[pyclass(frozen, subclass, dict, weakref, module = "rushlight._C")]
 pub struct Composed(Option<&'static Entry>);
 
 fn lasting(names: Vec<String>) -> &'static [&'static str] {
     Vec::leak(names.into_iter().map(|name| &*name.leak()).collect())
 }
 
+thread_local! {
+    /// The entry of the object that is being made.
+    static NEXT: Cell<Option<&'static Entry>> = const { Cell::new(None) };
+}
+
+/// The subclass for methods. Its flag lets the interpreter call one without first making a bound method.
+fn method_class(py: Python<'_>) -> PyResult<&Object<'_>> {
+    static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let make = || {
+        let flags = (ffi::Py_TPFLAGS_DEFAULT | ffi::Py_TPFLAGS_METHOD_DESCRIPTOR) as _;
+        let (name, mut slots) = (c"rushlight._C.ComposedMethod".as_ptr(), [ffi::PyType_Slot::default()]);
+        let mut spec = ffi::PyType_Spec { name, basicsize: 0, itemsize: 0, flags, slots: slots.as_mut_ptr() };
+        // SAFETY: the name is static, the list of slots is empty, and all else is inherited. `__get__` of a method
+        // prepends the instance to the arguments, as the flag promises.
+        let class = unsafe {
+            Bound::from_owned_ptr_or_err(
+                py,
+                ffi::PyType_FromSpecWithBases(&mut spec, py.get_type::<Composed>().as_ptr()),
+            )
+        };
+        class.map(Bound::unbind)
+    };
+    Ok(CLASS.get_or_try_init(py, make)?.bind(py))
+}
+
 #[pymethods]
 impl Composed {
+    #[new]
+    fn new() -> PyResult<Composed> {
+        NEXT.take().map(|entry| Composed(Some(entry))).ok_or_else(|| PyTypeError::new_err("use Composed.define"))
+    }
+
     /// Adds an operation to the table, for good. `_ops/_define.py` describes the arguments.
     #[staticmethod]
     fn define<'py>(
@@ -60,7 +91,10 @@ impl Composed {
         let overloads = vec![Overload::new(Box::leak(Box::new(operation)))];
         let entry = Entry { body: Some(body.clone().unbind()), copies_back, ..Entry::new(name, is_method, overloads) };
         let entry: &'static Entry = Box::leak(Box::new(entry));
-        let made = Bound::new(body.py(), Composed(Some(entry)))?;
+        let class =
+            if is_method { method_class(body.py())?.clone() } else { body.py().get_type::<Composed>().into_any() };
+        NEXT.set(Some(entry));
+        let made = class.call0()?.cast_into::<Composed>()?;
         entry.callable.get_or_init(|| made.clone().into_any().unbind());
         record::add_to_table(entry);
         Ok(made)

@@ -117,9 +117,11 @@ impl Entry {
         if modes::any() || overrides::possible(&arguments) {
             return self.intercept(arguments);
         }
-        if self.body.is_some() {
-            return self.run_composed(arguments);
-        }
+        if self.body.is_some() { self.run_composed(arguments) } else { self.call_native(arguments) }
+    }
+
+    #[inline(never)]
+    fn call_native<'py>(&'static self, arguments: Arguments<'_, 'py>) -> PyResult<Object<'py>> {
         let mut binding = Binding::default();
         match self.bind(&arguments, &mut binding, |_| ())? {
             Ok(overload) => self.run_native(overload, &mut binding, &arguments),

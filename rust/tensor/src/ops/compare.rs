@@ -31,7 +31,7 @@ operations! {
     /// `value` where `mask` is true, else `input`.
     [BOTH | COPIES_BACK] masked_fill(input: &Tensor, mask: &Tensor, value: TensorOrNumber) => input.masked_fill(mask, value.0);
     /// In-place `masked_fill`. It replaces the method that copies back, which stored traces still name.
-    [METHOD] masked_fill_(input: &Tensor, mask: &Tensor, value: TensorOrNumber) => input.masked_fill_(mask, value.0);
+    [METHOD | IN_PLACE] masked_fill_(input: &Tensor, mask: &Tensor, value: TensorOrNumber) => input.masked_fill_(mask, value.0);
     /// `minimum(maximum(input, min), max)`, where either bound may be left out.
     [BOTH | OUT_CAST | COPIES_BACK] clamp(input: &Tensor, min: Option<TensorOrNumber> = None, max: Option<TensorOrNumber> = None)
         => clamp(input, min.map(|min| min.0), max.map(|max| max.0));

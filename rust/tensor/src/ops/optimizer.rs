@@ -3,7 +3,7 @@
 use super::copy::MemoryFormat;
 use crate::autograd::without_derivative;
 use crate::dispatch::{IntoArgument, launch};
-use crate::{Result, Tensor};
+use crate::{DType, Device, Result, Tensor};
 use rushlight_base::primitive::{Rule, Update};
 use rushlight_base::{Layout, Primitive};
 
@@ -58,11 +58,14 @@ impl ParameterStep {
             .try_for_each(|tensor| tensor.check_writable(false, false))
     }
 
-    /// The gradient and the written tensors as contiguous arrays in one order. Those that had to be copied for that
-    /// are added to `copies`, with their originals.
-    fn flat(&self, copies: &mut Vec<(Tensor, Tensor)>) -> Result<(Tensor, Vec<Option<Tensor>>)> {
+    /// The same step on contiguous arrays in one order, unless its own tensors are that. Those that had to be copied
+    /// for it are added to `copies`, with their originals.
+    fn flat(&self, copies: &mut Vec<(Tensor, Tensor)>) -> Result<Option<Box<ParameterStep>>> {
         let parameter = &self.parameter;
         let all = || self.written().flatten().chain([&self.grad]);
+        if all().all(Tensor::is_contiguous) && !self.grad.may_overlap(parameter) {
+            return Ok(None);
+        }
         let alike = !parameter.is_contiguous()
             && parameter.layout().is_dense()
             && all().all(|tensor| tensor.strides() == parameter.strides());
@@ -72,14 +75,21 @@ impl ParameterStep {
             }
             false => tensor.contiguous(),
         };
-        let mut written = Vec::with_capacity(4);
-        for tensor in self.written() {
-            let flat = tensor.map(flatten).transpose()?;
-            copies.extend(tensor.cloned().zip(flat.clone()).filter(|(tensor, flat)| !flat.shares_storage(tensor)));
-            written.push(flat);
-        }
-        let grad = flatten(&self.grad)?;
-        Ok((if grad.may_overlap(parameter) { grad.duplicate(MemoryFormat::Contiguous)? } else { grad }, written))
+        let mut written = |tensor: &Tensor| {
+            let flat = flatten(tensor)?;
+            copies.extend((!flat.shares_storage(tensor)).then(|| (tensor.clone(), flat.clone())));
+            Ok(flat)
+        };
+        let [first, second, third] = self.state.each_ref().map(|state| state.as_ref().map(&mut written).transpose());
+        let (state, grad) = ([first?, second?, third?], flatten(&self.grad)?);
+        let grad = if grad.may_overlap(parameter) { grad.duplicate(MemoryFormat::Contiguous)? } else { grad };
+        Ok(Some(Box::new(ParameterStep {
+            update: self.update,
+            parameter: written(parameter)?,
+            grad,
+            state,
+            counter: None,
+        })))
     }
 }
 
@@ -88,19 +98,31 @@ pub fn optimizer_step(steps: &[ParameterStep]) -> Result<()> {
     let _constant = without_derivative();
     steps.iter().try_for_each(ParameterStep::check).map_err(|error| error.in_operation("optimizer step"))?;
     let mut copies = Vec::new();
-    let flat = steps.iter().map(|step| Ok((step.update, step.flat(&mut copies)?))).collect::<Result<Vec<_>>>()?;
-    for on_device in flat.chunk_by(|(_, (a, _)), (_, (b, _))| a.device() == b.device()) {
-        let updates: Vec<_> = on_device.iter().map(|(update, _)| *update).collect();
-        let inputs: Vec<_> = on_device.iter().map(|(_, (grad, _))| grad.into_argument()).collect();
-        let outputs: Vec<_> =
-            on_device.iter().flat_map(|(_, (_, written))| written).map(IntoArgument::into_argument).collect();
+    let stand_ins = steps.iter().map(|step| step.flat(&mut copies)).collect::<Result<Vec<_>>>()?;
+    let flat: Vec<_> =
+        steps.iter().zip(&stand_ins).map(|(step, stand_in)| stand_in.as_deref().unwrap_or(step)).collect();
+    for on_device in flat.chunk_by(|a, b| a.grad.device() == b.grad.device()) {
+        let updates: Vec<_> = on_device.iter().map(|step| step.update).collect();
+        let inputs: Vec<_> = on_device.iter().map(|step| (&step.grad).into_argument()).collect();
+        let mut outputs = Vec::with_capacity(4 * on_device.len());
+        on_device.iter().for_each(|step| outputs.extend(step.written().map(IntoArgument::into_argument)));
         launch(&Primitive::Update(&updates), &inputs, &outputs)?;
     }
     copies.iter().try_for_each(|(original, copy)| original.copy_(copy))?;
-    let one = Tensor::number(1.into());
     for step in steps {
         step.written().flatten().for_each(|tensor| tensor.data.storage().bump_version());
-        step.counter.as_ref().map_or(Ok(()), |counter| counter.add_(&one))?;
+        step.counter.as_ref().map_or(Ok(()), count_step)?;
     }
+    Ok(())
+}
+
+/// Adds one to a counter that was checked to be writable. For the usual kind, a launch would cost more than a small update.
+fn count_step(counter: &Tensor) -> Result<()> {
+    if (counter.dtype(), counter.device(), counter.numel()) != (DType::F32, Device::Cpu, 1) {
+        return counter.add_(1);
+    }
+    // SAFETY: the tensor is one writable float32 in host memory.
+    unsafe { *counter.address()?.cast::<f32>() += 1.0 };
+    counter.data.storage().bump_version();
     Ok(())
 }
