@@ -58,7 +58,8 @@ def _png(data: bytes, channels: int) -> Tensor:
     # Colours that the palette leaves out are black and opaque.
     colours = np.frombuffer(palette[0].ljust(768, b"\0"), np.uint8, 768).reshape(1, 256, 3)
     opacities = np.frombuffer(palette[1].ljust(256, b"\xff"), np.uint8, 256)
-    return planes(_with_channels(np.dstack([colours, opacities]), channels, gamma)[0][rows])
+    table = _with_channels(np.dstack([colours, opacities]), channels, gamma)[0]
+    return rl.tensor(table.T.take(rows, axis=1), device="cpu")
 
 
 def _jpeg(data: bytes, channels: int) -> Tensor:
