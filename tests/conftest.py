@@ -1,4 +1,5 @@
 import gc
+import os
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,9 @@ import pytest
 import rushlight as rl
 
 CUDA_TESTS = Path(__file__).parent / "cuda"
+
+# The first operation reads it, here and in the processes that tests start.
+os.environ.setdefault("RUSHLIGHT_CHECK_CONTRACTS", "1")
 
 
 def pytest_addoption(parser):

@@ -35,10 +35,11 @@ def test_masked_pixels_get_no_gradient():
 
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("groups", [1, 2])
-def test_a_single_zero_tap_contributes_nothing(transposed, groups):
+@pytest.mark.parametrize("layout", [rl.contiguous_format, rl.channels_last])
+def test_a_single_zero_tap_contributes_nothing(transposed, groups, layout):
     convolve = F.conv_transpose2d if transposed else F.conv2d
     weight = rl.randn(96 * groups, 64, 3, 3)
-    x = rl.randn(3, (96 if transposed else 64) * groups, 10, 10)
+    x = rl.randn(3, (96 if transposed else 64) * groups, 10, 10).contiguous(memory_format=layout)
     before = convolve(x, weight, padding=1, groups=groups)
     single = rl.zeros_like(weight)
     single[-5, 7, 1, 1] = weight[-5, 7, 1, 1]
@@ -70,3 +71,11 @@ def test_an_input_that_is_not_finite_reaches_only_its_own_results(value):
     dy = rl.randn_like(found)
     gradients = (rl.autograd.grad(y, weight, dy) for y in (found, expected))
     rl.testing.assert_close(*gradients, equal_nan=True, atol=1e-3, rtol=0)
+
+
+def test_a_layer_with_one_masked_filter_does_not_leak_there():
+    weight, x = rl.randn(64, 64, 3, 3), rl.randn(4, 64, 16, 16)
+    weight[37, :, 2] = 0
+    later = x.clone()
+    later[:, :, 9:] *= 100
+    assert rl.equal(F.conv2d(x, weight, padding=1)[:, 37, :9], F.conv2d(later, weight, padding=1)[:, 37, :9])

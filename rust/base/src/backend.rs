@@ -1,4 +1,3 @@
-use crate::primitive::RecurrentSpec;
 use crate::{DType, Primitive, Result, layout};
 use std::ops::Index;
 use std::ptr::NonNull;
@@ -89,11 +88,6 @@ pub trait Backend: Send + Sync {
 
     /// Whether `run` takes this 16-bit float type for this primitive. If not, the caller passes float32 copies.
     fn takes_half(&self, primitive: &Primitive<'_>, dtype: DType) -> bool;
-
-    /// Whether `run` takes this layer whole, as [`RecurrentSpec`] describes. If not, the caller runs the products.
-    fn takes_whole_recurrence(&self, _spec: &RecurrentSpec<'_>, _size: usize, _features: usize) -> bool {
-        false
-    }
 
     /// Runs one primitive. It may finish later, in order with other calls on this back end.
     ///

@@ -31,7 +31,7 @@ pub use simd::{Level, simd_level, with_level};
 pub use threads::{num_threads, set_num_threads};
 
 use memory::with_heap;
-use rushlight_base::primitive::{Combine, RecurrentSpec};
+use rushlight_base::primitive::Combine;
 use rushlight_base::{Backend, Buffers, DType, MemoryStats, Primitive, Result};
 use std::ptr::NonNull;
 
@@ -77,10 +77,6 @@ impl Backend for Cpu {
             || matches!(primitive, Scatter { combine: None | Some(Combine::Max | Combine::Min), .. })
             || matches!(primitive, Reduce { .. } | ArgReduce { .. } | Sort { .. })
             || (matches!(primitive, MatMul) && dtype == DType::BF16 && gemm::Tiles::of_pairs().is_some())
-    }
-
-    fn takes_whole_recurrence(&self, spec: &RecurrentSpec<'_>, size: usize, features: usize) -> bool {
-        recurrent::takes_whole(spec, size, features)
     }
 
     unsafe fn run(&self, primitive: &Primitive<'_>, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {

@@ -4,6 +4,8 @@ use crate::autograd::is_grad_enabled;
 use crate::{DType, Device, Result, Tensor};
 use rushlight_base::layout::same_dims;
 use rushlight_base::{Backend, Buffer, Buffers, Dims, Layout, Primitive};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// The back end that serves `device`.
 #[inline]
@@ -38,6 +40,11 @@ impl Tensor {
             "{self:?} cannot be seen as {shape:?}"
         );
         Some(Argument { tensor: self, seen_as: Some((shape, Layout::contiguous(shape).strides)) })
+    }
+
+    /// As `shaped`, with the new dimensions lying in memory in `order`.
+    pub(crate) fn shaped_in_order<'a>(&'a self, shape: &'a [usize], order: &[usize]) -> Option<Argument<'a>> {
+        Some(Argument { seen_as: Some((shape, Layout::in_order(shape, order).strides)), ..self.shaped(shape)? })
     }
 }
 
@@ -117,9 +124,28 @@ pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs
         return launch_in_float32(primitive, inputs, outputs);
     }
     let (inputs, outputs) = buffers.split_at(inputs.len());
+    if MAY_CHECK_CONTRACTS.load(Relaxed) {
+        check_contract(primitive, Buffers(inputs), Buffers(outputs));
+    }
     // SAFETY: each buffer lies in a storage on this device that its tensor keeps alive during the call, and the
     // operations in `ops` check shapes, dtypes and overlap before they launch.
     unsafe { backend.run(primitive, Buffers(inputs), Buffers(outputs)) }
+}
+
+/// True until the first launch has found that contracts are not to be checked.
+static MAY_CHECK_CONTRACTS: AtomicBool = AtomicBool::new(true);
+
+/// A breach is a bug in an operation, so it panics: an error could pass for the one that a test of bad input expects.
+#[cold]
+fn check_contract(primitive: &Primitive, inputs: Buffers, outputs: Buffers) {
+    static IS_WANTED: LazyLock<bool> = LazyLock::new(|| {
+        cfg!(debug_assertions) || std::env::var_os("RUSHLIGHT_CHECK_CONTRACTS").is_some_and(|value| value == "1")
+    });
+    if !*IS_WANTED {
+        MAY_CHECK_CONTRACTS.store(false, Relaxed);
+    } else if let Err(breach) = primitive.check(inputs, outputs) {
+        panic!("{breach}");
+    }
 }
 
 #[cold]

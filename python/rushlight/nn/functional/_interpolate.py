@@ -20,7 +20,7 @@ from rushlight._ops._sizes import (
 )
 from rushlight._tuples import as_integer
 
-from ._shared import Ints, warn_caller
+from ._shared import Ints, has_channels_last, warn_caller
 
 __all__ = ["interpolate", "upsample", "upsample_bilinear", "upsample_nearest"]
 
@@ -128,9 +128,12 @@ def _copy_nearest(input: Tensor, changing: list[_Change], lengths: list[int], ex
         return _C.resample_dims(widened(input), dims, rows, ones, False).to(input.dtype)
     # The last dimension is the dearest to resize, so its turn comes when the tensor is smallest.
     shrinks = example_size(prod(lengths)) < example_size(prod(input.shape[2:]))
+    is_last = has_channels_last(input)
+    result = input.movedim(1, -1) if is_last else input
     for dim, length, factor in changing if shrinks else reversed(changing):
-        input = input.index_select(dim, _nearest_taps(input, dim, length, factor, exact, small).to(input.device))
-    return input
+        taps_of_dim = _nearest_taps(input, dim, length, factor, exact, small)
+        result = result.index_select(dim - is_last, taps_of_dim.to(input.device))
+    return result.movedim(-1, 1) if is_last else result
 
 
 def _for_each(name: str, setting: Any, input: Tensor) -> list[Any]:

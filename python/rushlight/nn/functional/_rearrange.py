@@ -10,7 +10,7 @@ from rushlight._ops._define import operation
 from rushlight._ops._sizes import sym_max, sym_min
 from rushlight._tuples import as_integer
 
-from ._shared import Ints, autocast_up, per_dimension
+from ._shared import Ints, autocast_up, has_channels_last, per_dimension
 
 __all__ = ["channel_shuffle", "fold", "native_channel_shuffle", "pad", "pixel_shuffle", "pixel_unshuffle", "unfold"]
 TOP_LEVEL = ["channel_shuffle", "pixel_shuffle", "pixel_unshuffle"]
@@ -61,9 +61,12 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         input = autocast_up(input)
     # An edge's gradient is a sum over its copies.
     result = widened(input) if input.requires_grad else input
+    is_last = has_channels_last(input) and mode != "circular" and rank == input.ndim - 2
+    result = result.movedim(1, -1) if is_last else result
     for dim, before, after in zip(range(-1, -rank - 1, -1), pad[::2], pad[1::2], strict=True):
-        result = result.index_select(dim, _padded_positions(input, dim, as_integer(before), as_integer(after), mode))
-    return result.to(input.dtype)
+        positions = _padded_positions(input, dim, as_integer(before), as_integer(after), mode)
+        result = result.index_select(dim - is_last, positions)
+    return (result.movedim(-1, 1) if is_last else result).to(input.dtype)
 
 
 def _blocks(planes: Tensor, kernel_size: Ints, dilation: Ints, stride: Ints) -> Tensor:
@@ -126,9 +129,19 @@ def _check_shuffle(input: Tensor, name: str, factor: int) -> None:
         raise RuntimeError(f"{name} must be positive, not {factor}")
 
 
-def _regrouped(input: Tensor, parts: Sequence[int], order: Sequence[int], shape: Sequence[int]) -> Tensor:
-    """A copy with the last `len(shape)` dimensions split into `parts`, put in `order`, and merged into `shape`."""
+def _regrouped(
+    input: Tensor, parts: Sequence[int], order: Sequence[int], shape: Sequence[int], channel_parts: tuple[int, int]
+) -> Tensor:
+    """A copy with the last `len(shape)` dimensions split into `parts`, put in `order`, and merged into `shape`.
+
+    `channel_parts` says how many of the first parts make up the channels, before and after.
+    """
     outer = input.shape[: input.ndim - len(shape)]
+    if has_channels_last(input) and len(outer) == 1:
+        before, after = channel_parts
+        stored = input.movedim(1, -1).reshape(*outer, *parts[before:], *parts[:before])
+        moved = stored.permute(0, *((dim - before) % len(parts) + 1 for dim in (*order[after:], *order[:after])))
+        return moved.clone(memory_format=_C.contiguous_format).view(*outer, *shape[1:], shape[0]).movedim(-1, 1)
     moved = input.reshape(prod(outer), *parts).permute(0, *(dim + 1 for dim in order))
     return moved.clone(memory_format=_C.contiguous_format).view(*outer, *shape)
 
@@ -141,7 +154,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     left, rest = divmod(channels, r * r)
     if rest:
         raise RuntimeError(f"{channels} channels are not a multiple of the square of upscale_factor {r}")
-    return _regrouped(input, (left, r, r, height, width), (0, 3, 1, 4, 2), (left, height * r, width * r))
+    return _regrouped(input, (left, r, r, height, width), (0, 3, 1, 4, 2), (left, height * r, width * r), (3, 1))
 
 
 @operation()
@@ -152,7 +165,9 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     if height % r or width % r:
         raise RuntimeError(f"height {height} and width {width} must be multiples of downscale_factor {r}")
     rows, columns = height // r, width // r
-    return _regrouped(input, (channels, rows, r, columns, r), (0, 2, 4, 1, 3), (channels * r * r, rows, columns))
+    return _regrouped(
+        input, (channels, rows, r, columns, r), (0, 2, 4, 1, 3), (channels * r * r, rows, columns), (1, 3)
+    )
 
 
 @operation()
@@ -162,7 +177,7 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     _, channels, *plane = input.shape
     if channels % groups:
         raise RuntimeError(f"{channels} channels do not divide into {groups} groups")
-    return _regrouped(input, (groups, channels // groups, prod(plane)), (1, 0, 2), (channels, *plane))
+    return _regrouped(input, (groups, channels // groups, prod(plane)), (1, 0, 2), (channels, *plane), (2, 2))
 
 
 native_channel_shuffle = channel_shuffle

@@ -6,7 +6,7 @@ from types import FrameType
 from typing import TypeVar
 from warnings import warn
 
-from rushlight._C import Tensor
+from rushlight._C import Tensor, channels_last, channels_last_3d
 from rushlight._ops._common import common_type, floating, require_float, widened
 from rushlight._ops._define import AutocastRule, operation
 from rushlight._tuples import as_integer
@@ -88,3 +88,10 @@ def reduced(losses: Tensor, reduction: str, size_average: bool | None = None, re
     if reduction == "none":
         return losses
     raise ValueError(f'reduction must be "none", "mean" or "sum", not {reduction!r}')
+
+
+def has_channels_last(input: Tensor) -> bool:
+    """Whether a batch of images or volumes is in that memory format, and not contiguous too."""
+    if input.is_contiguous():
+        return False
+    return input.is_contiguous(memory_format=channels_last if input.ndim == 4 else channels_last_3d)

@@ -12,16 +12,21 @@
 //! - A bool is any byte, and true unless it is zero. Kernels write 0 or 1.
 //! - Values follow PyTorch: NaN propagates, and integers wrap.
 //!
+//! [`Primitive::check`] holds buffers to these descriptions.
+//!
 //! [`Backend::takes_half`]: crate::Backend::takes_half
 
+mod contract;
 mod elementwise;
 mod network;
 mod random;
+mod recurrent;
 mod update;
 
 pub use elementwise::{Activation, BinaryOp, Comparison, Immediate, UnaryOp};
-pub use network::{AttentionSpec, AvgPoolSpec, Cell, ConvSpec, LossSpec, RecurrentSpec, Reduction, Sliding, Window};
+pub use network::{AttentionSpec, AvgPoolSpec, CHANNELS_LAST, ConvSpec, LossSpec, Reduction, Sliding, Window};
 pub use random::{Distribution, MaskSpec};
+pub use recurrent::{Cell, RecurrentSpec, weight_gradients, with_projected_input};
 pub use update::{Rule, Update};
 
 use crate::{GeneratorState, Scalar};
@@ -141,7 +146,8 @@ pub enum Primitive<'a> {
 
     // Convolution and pooling: contiguous, float or int64, always with three spatial dimensions, of which the
     // leading ones are 1 for 1-d and 2-d layers. Every buffer has elements. Sizes are read from the buffers, and
-    // taps outside the input count as padding.
+    // taps outside the input count as padding. In a convolution of floats, `x` and `y`, or their gradients, may instead
+    // both be in the order `CHANNELS_LAST`, without gaps.
     /// `x[n, c, ..], weight[o, c / groups, ..], bias?[o] → y[n, o, ..]`.
     Conv(ConvSpec),
     /// `dy, weight → dx`: the transpose of `Conv` in `x`. Places that no tap reaches get 0.

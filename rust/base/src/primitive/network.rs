@@ -1,5 +1,8 @@
 use super::MaskSpec;
 
+/// The dimensions of a batch of volumes from the outermost to the innermost, when the channels are last.
+pub const CHANNELS_LAST: [usize; 5] = [0, 2, 3, 4, 1];
+
 /// Output `o` reads input `o * stride + tap * dilation - padding` in each spatial dimension.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ConvSpec {
@@ -52,63 +55,6 @@ pub enum Reduction {
 pub struct LossSpec {
     pub reduction: Reduction,
     pub ignore_index: i64,
-}
-
-/// The kind of a recurrent layer, with gates in PyTorch's order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cell {
-    Tanh,
-    Relu,
-    /// Reset, update, new.
-    Gru,
-    /// Input, forget, cell, output.
-    Lstm,
-}
-
-impl Cell {
-    #[inline]
-    pub fn gates(self) -> usize {
-        match self {
-            Cell::Tanh | Cell::Relu => 1,
-            Cell::Gru => 3,
-            Cell::Lstm => 4,
-        }
-    }
-
-    /// How many values per hidden unit and row the forward pass may keep for the backward pass.
-    #[inline]
-    pub fn reserve(self) -> usize {
-        match self {
-            Cell::Tanh | Cell::Relu => 1,
-            Cell::Gru => 4,
-            Cell::Lstm => 6,
-        }
-    }
-}
-
-/// A pass over a packed sequence, whose `rows` hold step 0 of all sequences, then step 1 of those that have one, and
-/// so on. With `h` hidden units, `g = gates * h` and `b = batch_sizes[0]`, all contiguous:
-///
-/// - Forward: `projected[rows, g], weight?[g, h], bias?[g], h0[b, h], c0?[b, h] →
-///   y[rows, h], hn[b, h], cn?[b, h], previous?[rows, h], reserve?[rows, reserve * h]`.
-/// - Backward: `dy?, dhn?, dcn?, weight?, previous, reserve → dprojected[rows, g], dhidden?[rows, g], dh0, dc0?`.
-///
-/// `projected` is the input's share of the gates; `weight` and `bias` give the hidden state's share, to which an
-/// absent one adds nothing. The cell state belongs to the LSTM alone. `previous` is the hidden state that each row
-/// started from, and `reserve` is laid out as the back end likes; both are absent when no gradient is wanted.
-/// `dhidden` is the gradient of the hidden state's share, and is present only for the GRU: elsewhere it equals
-/// `dprojected`. An absent gradient is zero.
-///
-/// A back end may [take a layer whole](crate::Backend::takes_whole_recurrence). Forward then has `x[rows, features]` in
-/// place of `projected`, and the further inputs `w_ih, b_ih?`. Backward has the further input `x`, and the further
-/// outputs `dw_ih?, dw_hh?, db_ih?, db_hh?`. Both have `w_hh`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RecurrentSpec<'a> {
-    pub cell: Cell,
-    /// The rows of each step: positive, and never rising.
-    pub batch_sizes: &'a [usize],
-    /// Runs each sequence from its own last step to its first.
-    pub reverse: bool,
 }
 
 /// `softmax(q @ kᵀ * scale + mask) @ v`, in memory that does not grow with `l * s`. Every size is positive.

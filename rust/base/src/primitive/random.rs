@@ -5,6 +5,8 @@ pub enum Distribution {
     Uniform { low: f64, high: f64 },
     /// Floats.
     Normal { mean: f64, std: f64 },
+    /// As `Normal`, which the CPU draws one at a time, as PyTorch does for a tensor that is not contiguous.
+    SerialNormal { mean: f64, std: f64 },
     /// Floats.
     Exponential { rate: f64 },
     /// Any dtype: `low` plus one of `count` whole numbers, where a count of 0 stands for 2⁶⁴.

@@ -26,7 +26,7 @@ impl Depthwise {
     pub fn new<T: Real>(pass: &Pass) -> Option<Self> {
         let lanes = Tiles::<T>::current().lanes;
         let merged = || Pass { groups: 1, inputs: pass.groups, outputs: pass.groups, axes: pass.axes.clone(), ..*pass };
-        (pass.inputs == 1 && pass.outputs == 1 && 2 * pass.groups > lanes.max(2))
+        (pass.inputs == 1 && pass.outputs == 1 && (pass.channels_last || 2 * pass.groups > lanes.max(2)))
             .then(|| Depthwise { pass: merged(), lanes })
     }
 

@@ -70,7 +70,7 @@ impl Axis {
     }
 }
 
-/// A convolution from contiguous `[images, groups * inputs, ..]` to `[images, groups * outputs, ..]`.
+/// A convolution from gapless `[images, groups * inputs, ..]` to `[images, groups * outputs, ..]`.
 #[derive(Clone)]
 pub(super) struct Pass {
     pub images: usize,
@@ -82,6 +82,8 @@ pub(super) struct Pass {
     pub kernel: usize,
     /// Whether a group's weights are `[inputs, outputs, kernel]`, and not `[outputs, inputs, kernel]`.
     pub transposed: bool,
+    /// Whether the source and the target hold each pixel's channels together, and not each channel's pixels.
+    pub channels_last: bool,
 }
 
 impl Pass {
@@ -102,10 +104,11 @@ impl Pass {
             axes: [axis(0), axis(1), axis(2)],
             kernel: weight.shape[2..].iter().product(),
             transposed: false,
+            channels_last: !(x.is_contiguous() && y.is_contiguous()),
         };
         let covers_input =
             |axis: &Axis| axis.outputs == 1 && axis.taps.iter().map(|tap| tap.shift).eq(0..axis.inputs as isize);
-        if pass.axes.iter().all(covers_input) {
+        if pass.axes.iter().all(covers_input) && !pass.channels_last {
             (pass.inputs, pass.kernel, pass.axes) = (pass.inputs * pass.kernel, 1, [1; 3].map(Axis::single));
         } else if pass.axes.iter().all(Axis::is_identity) {
             pass.axes = [1, 1, pass.source_plane()].map(Axis::single);
@@ -158,9 +161,9 @@ impl Pass {
         self.kernel == 1 && self.axes.iter().all(|axis| axis.is_identity() && axis.outputs == axis.extent)
     }
 
-    /// Whether it is one matrix product, in which each image is a row.
+    /// Whether it is one matrix product, in which each pixel is a row.
     pub fn is_linear(&self) -> bool {
-        self.is_pointwise() && self.pixels() == 1 && self.groups == 1
+        self.is_pointwise() && (self.channels_last || self.pixels() == 1) && self.groups == 1
     }
 
     pub fn source_plane(&self) -> usize {
@@ -193,14 +196,24 @@ impl Pass {
         }
     }
 
+    /// The source's strides for a channel and for a pixel.
+    pub fn source_strides(&self) -> (usize, usize) {
+        if self.channels_last { (1, self.groups * self.inputs) } else { (self.source_plane(), 1) }
+    }
+
+    /// The target's strides for a channel and for a pixel.
+    pub fn target_strides(&self) -> (usize, usize) {
+        if self.channels_last { (1, self.groups * self.outputs) } else { (self.target_plane(), 1) }
+    }
+
     /// Where an image's group starts in the source.
     pub fn source_offset(&self, image: usize, group: usize) -> usize {
-        (image * self.groups + group) * self.inputs * self.source_plane()
+        (image * self.groups * self.source_plane() + group * self.source_strides().0) * self.inputs
     }
 
     /// Where an image's group starts in the target.
     pub fn target_offset(&self, image: usize, group: usize) -> usize {
-        (image * self.groups + group) * self.outputs * self.target_plane()
+        (image * self.groups * self.target_plane() + group * self.target_strides().0) * self.outputs
     }
 
     /// The place of an output in its target plane.

@@ -1,4 +1,7 @@
 //! Convolution and its two gradients. Each call takes the method whose estimated cost is the lowest for its shape.
+//!
+//! No method builds the whole im2col matrix. Those that have channels in the vectors' lanes, and the plain GEMM, read and
+//! write `channels_last` arrays where they lie. Those that have pixels in the lanes are for contiguous arrays only.
 
 mod depthwise;
 mod geometry;
@@ -102,7 +105,7 @@ pub(crate) unsafe fn weight_grad(spec: &ConvSpec, inputs: Buffers<'_>, outputs: 
 /// How to compute a pass.
 #[allow(clippy::large_enum_variant)]
 enum Method<'a, T: 'static> {
-    /// One matrix product, in which each image is a row.
+    /// One matrix product, in which each pixel is a row.
     Linear,
     /// A matrix product for each image and group.
     Pointwise,
@@ -123,7 +126,11 @@ impl<'a, T: Real> Method<'a, T> {
             return (Method::Depthwise(depthwise), 0);
         } else if pass.is_linear() {
             return (Method::Linear, 0);
-        } else if pass.is_pointwise() && pixels >= 64 && 20 * Tiles::<T>::current().padded(pixels) <= 21 * pixels {
+        } else if pass.is_pointwise()
+            && !pass.channels_last
+            && pixels >= 64
+            && 20 * Tiles::<T>::current().padded(pixels) <= 21 * pixels
+        {
             return (Method::Pointwise, 0);
         }
         let (direct, direct_cost) = Method::direct(pass);
@@ -136,7 +143,7 @@ impl<'a, T: Real> Method<'a, T> {
     /// The cheaper of the two methods that take any shape, and add up each product as it is.
     fn direct(pass: &'a Pass) -> (Self, usize) {
         let (planar, wide) = (Planar::new(pass), Wide::new(pass));
-        let (planar_cost, wide_cost) = (planar.cost(), wide.cost());
+        let (planar_cost, wide_cost) = (if pass.channels_last { usize::MAX } else { planar.cost() }, wide.cost());
         if planar_cost <= wide_cost { (Method::Planar(planar), planar_cost) } else { (Method::Wide(wide), wide_cost) }
     }
 
@@ -150,7 +157,7 @@ impl<'a, T: Real> Method<'a, T> {
             match self {
                 Method::Linear => {
                     let (a, c) = matrices(k, pass.outputs);
-                    Product { m: pass.images, k, n: pass.outputs, a, b: weight.transposed(), addend, c }.run()
+                    Product { m: pass.images * pixels, k, n: pass.outputs, a, b: weight.transposed(), addend, c }.run()
                 }
                 Method::Pointwise => {
                     let ((b, c), addend) = (matrices(pixels, pixels), addend.map(Matrix::transposed));
@@ -185,7 +192,7 @@ unsafe fn float_input_grad<T: Real>(forward: &Pass, operands: &Operands<T>) -> R
     let (phases, spread, mut packed) = (forward.phases(), Spread::new(forward), None);
     let methods: Vec<_> = phases.iter().map(Method::choose).collect();
     let total = |&(_, cost): &(_, usize)| if cost == 0 { 0 } else { forward.groups * cost + PHASE_COST };
-    if forward.groups * spread.cost() < methods.iter().map(total).sum() {
+    if !forward.channels_last && forward.groups * spread.cost() < methods.iter().map(total).sum() {
         // SAFETY: the caller's promise.
         return unsafe { spread.run(operands) };
     }
@@ -209,11 +216,20 @@ unsafe fn float_weight_grad<T: Real>(pass: &Pass, operands: &Operands<T>) -> Res
         } else if pass.is_linear() {
             let (m, n) = (pass.outputs, pass.inputs);
             let (a, b) = (Matrix::by_rows(operands.target.0, m).transposed(), Matrix::by_rows(operands.source.0, n));
-            return Product { m, k: pass.images, n, a, b, addend: None, c: Matrix::by_rows(operands.weight.0, n) }
-                .run();
+            return Product {
+                m,
+                k: pass.images * pass.pixels(),
+                n,
+                a,
+                b,
+                addend: None,
+                c: Matrix::by_rows(operands.weight.0, n),
+            }
+            .run();
         }
         let (planar, wide) = (Planar::new(pass), WideWeightGrad::new(pass));
-        let (planar_cost, wide_cost) = (planar.weight_grad_cost(), wide.cost());
+        let (planar_cost, wide_cost) =
+            (if pass.channels_last { usize::MAX } else { planar.weight_grad_cost() }, wide.cost());
         if let Some(winograd) = Winograd::new(pass)
             && winograd.weight_grad_cost() < planar_cost.min(wide_cost)
             && winograd_guard::try_weight_grad(&winograd, operands)?

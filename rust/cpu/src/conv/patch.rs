@@ -50,7 +50,8 @@ impl<'a> PatchLayout<'a> {
         images.len() * self.grid.block(place).pixels()
     }
 
-    /// What a block reads of some channels, for fetching it ahead. The block may be one past the last.
+    /// What a block reads of some channels, for fetching it ahead. The block may be one past the last. With the channels
+    /// last it reads long runs, which the processor fetches by itself.
     pub fn source_region<T: Copy>(
         &self,
         index: usize,
@@ -58,7 +59,7 @@ impl<'a> PatchLayout<'a> {
         group: usize,
         channels: Range<usize>,
     ) -> Region {
-        if index >= self.count() {
+        if index >= self.count() || self.pass.channels_last {
             return Region::NONE;
         }
         let (pass, (place, images)) = (self.pass, self.locate(index));
@@ -89,7 +90,7 @@ impl<'a> PatchLayout<'a> {
         channels: Range<usize>,
         scale: usize,
     ) -> Region {
-        if index >= self.count() {
+        if index >= self.count() || self.pass.channels_last {
             return Region::NONE;
         }
         let (pass, (place, images)) = (self.pass, self.locate(index));
@@ -176,9 +177,13 @@ impl<T: Real> Patch<T> {
         for (slot, image) in self.images.clone().enumerate() {
             // SAFETY: the plan pairs pixels of a plane with slots of one image's copy.
             unsafe {
-                let planes = source.add(pass.source_offset(image, group) + channels.start * pass.source_plane());
+                let (plane, pixel) = pass.source_strides();
+                let first = source.add(pass.source_offset(image, group) + channels.start * plane);
                 let rows = self.copy.ptr().add(slot * layout.image_size());
-                self.transposer.to_rows(planes, pass.source_plane(), channels.len(), rows, channels.len());
+                match pass.channels_last {
+                    true => self.transposer.copy_to_rows(first, pixel, channels.len(), rows),
+                    false => self.transposer.to_rows(first, plane, channels.len(), rows, channels.len()),
+                }
             }
         }
         moved
@@ -256,12 +261,16 @@ impl<T: Real> Patch<T> {
         group: usize,
         channels: Range<usize>,
     ) {
-        let (pass, plane) = (layout.pass, layout.pass.target_plane());
+        let (pass, (plane, pixel)) = (layout.pass, layout.pass.target_strides());
         for (slot, image) in self.images.clone().enumerate() {
             // SAFETY: the caller's promise.
             unsafe {
-                let planes = target.add(pass.target_offset(image, group) + channels.start * plane);
-                output.to_planes(results.add(slot * self.block.pixels() * width), planes, plane, channels.len());
+                let first = target.add(pass.target_offset(image, group) + channels.start * plane);
+                let rows = results.add(slot * self.block.pixels() * width);
+                match pass.channels_last {
+                    true => output.copy_from_rows(rows, first, pixel, channels.len()),
+                    false => output.to_planes(rows, first, plane, channels.len()),
+                }
             }
         }
     }

@@ -39,7 +39,7 @@ impl Stencil {
         let is_flat = depth.inputs == 1 && depth.is_identity() && pass.kernel == 9 && !pass.transposed;
         let applies = pass.inputs == 1 && pass.outputs == 1 && is_flat && slides(row) && slides(column);
         let pays = planes >= FEWEST_PLANES && 2 * column.outputs > Tiles::<T>::current().lanes.max(2);
-        (applies && pays && column.stride <= 2).then(|| Stencil {
+        (applies && pays && !pass.channels_last && column.stride <= 2).then(|| Stencil {
             planes,
             groups: pass.groups,
             inputs: [row.inputs, column.inputs],

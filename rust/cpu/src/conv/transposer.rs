@@ -1,5 +1,6 @@
 //! Moves chosen pixels between planes, one for each channel, and rows of channels, one for each pixel.
 
+use crate::number::for_vectors;
 use crate::simd::{MAX_LANES, Real, Vector, with_simd};
 
 /// Up to a vector of neighbouring pixels.
@@ -76,6 +77,32 @@ impl Transposer {
                         false => span.to_planes::<T::Vec<S>, false>(from, to, stride, channels - first),
                     }
                 }
+            }
+        })
+    }
+
+    /// As [`Transposer::to_rows`], from pixels that are rows of channels already, and lie `stride` apart.
+    pub unsafe fn copy_to_rows<T: Real>(&self, pixels: *const T, stride: usize, channels: usize, rows: *mut T) {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(channels, |place, row| (pixels.wrapping_add(place * stride), rows.wrapping_add(row))) }
+    }
+
+    /// As [`Transposer::to_planes`], to such pixels.
+    pub unsafe fn copy_from_rows<T: Real>(&self, rows: *const T, pixels: *mut T, stride: usize, channels: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(channels, |place, row| (rows.wrapping_add(row), pixels.wrapping_add(place * stride))) }
+    }
+
+    /// Copies `channels` elements for each pixel, between the two addresses that `ends(place, row)` gives.
+    #[inline(always)]
+    unsafe fn copy<T: Real>(&self, channels: usize, ends: impl Fn(usize, usize) -> (*const T, *mut T)) {
+        with_simd!(S => for span in &self.spans {
+            for pixel in (0..self.lanes).filter(|pixel| (span.bits >> pixel) & 1 != 0) {
+                let (from, to) = ends(span.start + pixel, span.rows[pixel]);
+                for_vectors!(T::Vec<S>, channels, |at, count| {
+                    // SAFETY: the caller promises the channels at both addresses.
+                    unsafe { T::Vec::<S>::load_first(from.add(at), count).store_first(to.add(at), count) }
+                });
             }
         })
     }

@@ -212,7 +212,7 @@ impl<'a, T: Real> WideWeightGrad<'a, T> {
         let slices = pass.groups * pass.inputs.div_ceil(pitch);
         let parts = WeightParts::new(pass, operands, layout.sum_parts(slices))?;
         let height = band_height(pass.outputs, row_size * size_of::<T>(), parts.count * slices);
-        let bands = pass.outputs.div_ceil(height);
+        let (bands, (plane, pixel)) = (pass.outputs.div_ceil(height), pass.target_strides());
         let mut order: Vec<_> = self.taps.iter().zip(0..).collect();
         order.sort_unstable();
         let mut output = Transposer::new(lanes);
@@ -232,11 +232,10 @@ impl<'a, T: Real> WideWeightGrad<'a, T> {
                     if patch.fill(layout, block, operands.source.0, group, inputs.clone()) {
                         steps.clear();
                         patch.each_output(layout, |image, place, b| {
-                            steps.push(Step { a: pass.target_offset(image, 0) + place, b });
+                            steps.push(Step { a: pass.target_offset(image, 0) + place * pixel, b });
                         });
                     }
-                    let a =
-                        operands.target.at(pass.target_offset(patch.images.start, group) + top * pass.target_plane());
+                    let a = operands.target.at(pass.target_offset(patch.images.start, group) + top * plane);
                     let mut ahead = [
                         layout.source_region(block + 1, operands.source.0, group, inputs.clone()),
                         layout.target_region(block + 1, operands.target.0, group, top..top + rows, 1),
@@ -251,7 +250,7 @@ impl<'a, T: Real> WideWeightGrad<'a, T> {
                                 columns: width.min(columns.len() - left),
                                 steps: Steps::At(&steps[..patch.pixels()]),
                                 a,
-                                a_rows: Rows::Every(pass.target_plane()),
+                                a_rows: Rows::Every(plane),
                                 b: patch.copy.ptr().add(offset + left),
                                 addend: (block > blocks.start).then_some(Matrix::by_rows(c, row_size)),
                                 c,

@@ -12,8 +12,10 @@ use super::wide::{WeightPacker, row_cost};
 use super::{Operands, WeightParts};
 use crate::gemm::{Matrix, Panel, Region, Rows, Step, Steps, TASK_COST, Tiles};
 use crate::memory::Workspace;
+use crate::number::for_vectors;
 use crate::simd::{Real, Vector, with_simd};
 use crate::threads::{parallel_with, share};
+use parking_lot::Mutex;
 use rushlight_base::Result;
 use std::array::from_fn;
 use std::ops::Range;
@@ -163,6 +165,19 @@ impl<T: Real> SquarePatch<T> {
     }
 }
 
+/// What a pass leaves for its caller to do.
+pub(super) struct Outcome {
+    /// False if a result may not be finite.
+    pub is_finite: bool,
+    /// The rising offsets of the masked kernels, which were left out of the sums.
+    pub masked: Vec<usize>,
+}
+
+/// Whether some taps are zero and others are not. A kernel of zeros alone stays exactly zero under the transform.
+pub(super) fn is_masked<T: Real>(kernel: &[T; 9]) -> bool {
+    kernel.contains(&T::ZERO) && *kernel != [T::ZERO; 9]
+}
+
 pub(super) struct Winograd<'a, T: 'static> {
     pub pass: &'a Pass,
     tiles: Tiles<T>,
@@ -224,11 +239,9 @@ impl<'a, T: Real> Winograd<'a, T> {
         self.pass.taps(|_, _| 0).into_iter().map(|(weight, _)| weight).collect()
     }
 
-    /// Answers false if a result may not be finite.
-    ///
     /// # Safety
     /// The operands are those of the pass.
-    pub unsafe fn run(&self, operands: &Operands<T>) -> Result<bool> {
+    pub unsafe fn run(&self, operands: &Operands<T>) -> Result<Outcome> {
         let (pass, lanes, is_finite) = (self.pass, self.tiles.lanes, AtomicBool::new(true));
         let (width, depth) = (self.tiles.panel_width(pass.outputs), self.slice(pass.inputs));
         let (panels, slices) = (pass.outputs.div_ceil(width), pass.inputs.div_ceil(depth));
@@ -318,7 +331,10 @@ impl<'a, T: Real> Winograd<'a, T> {
                 patch.store(layout, output, results, 4 * width, operands.target.0, group, first..first + columns);
             }
         })?;
-        Ok(is_finite.into_inner())
+        let mut masked = weights.masked.into_inner();
+        masked.sort_unstable();
+        masked.dedup();
+        Ok(Outcome { is_finite: is_finite.into_inner(), masked })
     }
 
     /// Pairs the outputs of one image's squares with their results, which are `[squares, 4, width]`.
@@ -439,6 +455,8 @@ struct WeightTransform<'a, T> {
     /// For a whole slice, and for the last.
     packers: [WeightPacker<'a>; 2],
     taps: Vec<usize>,
+    /// The offsets of the masked kernels met so far.
+    masked: Mutex<Vec<usize>>,
 }
 
 impl<'a, T: Real> WeightTransform<'a, T> {
@@ -446,7 +464,7 @@ impl<'a, T: Real> WeightTransform<'a, T> {
         let pass = method.pass;
         let packers = [depth.min(pass.inputs), (pass.inputs - 1) % depth + 1]
             .map(|inputs| WeightPacker::new(pass, inputs, width, method.tiles.lanes));
-        WeightTransform { pass, operands, depth, width, packers, taps: method.taps() }
+        WeightTransform { pass, operands, depth, width, packers, taps: method.taps(), masked: Mutex::default() }
     }
 
     fn scratch_size(&self) -> usize {
@@ -480,7 +498,26 @@ impl<'a, T: Real> WeightTransform<'a, T> {
         // SAFETY: the caller's promise.
         unsafe {
             self.packers[usize::from(inputs < self.depth)].pack(self.source(group, first, slice), outputs, scratch);
+            if with_simd!(S => has_zero::<T::Vec<S>>(scratch, [9 * inputs, outputs], self.width)) {
+                self.take_out_masked(self.source(group, first, slice), [inputs, outputs], scratch);
+            }
             transform(Weights, source, target, [inputs, outputs], None);
+        }
+    }
+
+    /// Notes the masked kernels among those from `source` on, and clears their packed copies.
+    #[cold]
+    unsafe fn take_out_masked(&self, source: *const T, [inputs, outputs]: [usize; 2], packed: *mut T) {
+        let ((output_stride, input_stride), mut masked) = (self.pass.weight_strides(), self.masked.lock());
+        for (input, output) in (0..inputs).flat_map(|input| (0..outputs).map(move |output| (input, output))) {
+            // SAFETY: the caller promises those kernels, and their copies as `[9, inputs, width]`.
+            unsafe {
+                let kernel = source.add(output * output_stride + input * input_stride);
+                if is_masked(&*kernel.cast::<[T; 9]>()) {
+                    masked.push(kernel.offset_from_unsigned(self.operands.weight.0));
+                    (0..9).for_each(|tap| *packed.add((tap * inputs + input) * self.width + output) = T::ZERO);
+                }
+            }
         }
     }
 
@@ -495,4 +532,20 @@ impl<'a, T: Real> WeightTransform<'a, T> {
         })?;
         Ok(all)
     }
+}
+
+/// # Safety
+/// The rows are `pitch` apart, and readable in whole vectors.
+#[inline(always)]
+unsafe fn has_zero<V: Vector>(start: *const V::Elem, [rows, columns]: [usize; 2], pitch: usize) -> bool {
+    let mut found = V::first(0);
+    for_vectors!(V, columns, |at, count| {
+        let mut zeros = V::first(0);
+        for row in 0..rows {
+            // SAFETY: the caller's promise.
+            zeros = zeros | unsafe { V::load(start.add(row * pitch + at)) }.eq(V::zero());
+        }
+        found = found | (zeros & V::first(count));
+    });
+    V::mask_to_bits(found) != 0
 }

@@ -13,21 +13,19 @@
 
 use super::geometry::Pass;
 use super::integer::each_product;
-use super::winograd::Winograd;
+use super::winograd::{Outcome, Winograd, is_masked};
 use super::{Method, Operands};
 use crate::gemm::TASK_COST;
 use crate::memory::Workspace;
-use crate::number::for_vectors;
-use crate::simd::{Real, Vector, with_simd};
+use crate::simd::Real;
 use crate::threads::{Shared, parallel_for};
-use parking_lot::Mutex;
 use rushlight_base::Result;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 /// Kernels are summed one by one if at most one in this many needs it.
 const RARE: usize = 4096;
-/// How many kernels are searched for a zero at once.
-const RUN: usize = 64;
+/// About how many kernels are looked at beforehand.
+const SAMPLE: usize = 64;
 
 type Kernel<T> = [T; 9];
 
@@ -39,19 +37,15 @@ pub(super) unsafe fn convolve<T: Real>(winograd: &Winograd<'_, T>, operands: &Op
     unsafe {
         let direct = |operands: &Operands<T>| Method::direct(pass).0.run(pass, operands, &mut None);
         let kernels = from_raw_parts(operands.weight.0.cast::<Kernel<T>>(), pass.groups * pass.inputs * pass.outputs);
-        let Some(masked) = few_masked_kernels(kernels).filter(|_| !has_filter_of_one_sign(pass, kernels)) else {
+        if seems_masked(kernels) || has_filter_of_one_sign(pass, kernels) {
             return direct(operands);
-        };
-        let is_finite = if masked.is_empty() {
-            winograd.run(operands)?
-        } else {
-            let mut others = Workspace::<Kernel<T>>::new(kernels.len())?;
-            others.copy_from_slice(kernels);
-            masked.iter().for_each(|&index| others[index] = [T::ZERO; 9]);
-            let is_finite = winograd.run(&Operands { weight: Shared(others.ptr().cast()), ..*operands })?;
+        }
+        let Outcome { is_finite, masked } = winograd.run(operands)?;
+        if masked.len() > kernels.len() / RARE {
+            return direct(operands);
+        } else if !masked.is_empty() {
             add_kernels(pass, operands, &masked);
-            is_finite
-        };
+        }
         if !is_finite {
             let exact = Workspace::<T>::filled(pass.target_offset(pass.images, 0), T::ZERO)?;
             direct(&Operands { target: Shared(exact.ptr()), ..*operands })?;
@@ -91,57 +85,31 @@ fn has_filter_of_one_sign<T: Real>(pass: &Pass, kernels: &[Kernel<T>]) -> bool {
     })
 }
 
-/// The rising positions of the kernels in which some taps are zero and others are not, unless there are many. A kernel
-/// of zeros alone stays exactly zero under the transform.
-fn few_masked_kernels<T: Real>(kernels: &[Kernel<T>]) -> Option<Vec<usize>> {
-    let (most, found) = (kernels.len() / RARE, Mutex::new(Vec::new()));
-    let is_masked = |&index: &usize| kernels[index].contains(&T::ZERO) && kernels[index] != [T::ZERO; 9];
-    parallel_for(kernels.len(), TASK_COST / 4, |range| {
-        for first in range.clone().step_by(RUN) {
-            let run = first..range.end.min(first + RUN);
-            if with_simd!(S => has_zero::<T::Vec<S>>(kernels[run.clone()].as_flattened())) {
-                let mut found = found.lock();
-                found.extend(run.filter(is_masked));
-                if found.len() > most {
-                    return;
-                }
-            }
-        }
-    });
-    let mut found = found.into_inner();
-    found.sort_unstable();
-    (found.len() <= most).then_some(found)
+/// Whether a sample has several masked kernels. It only saves time: the method itself finds every one, while it has the
+/// weights in cache, where a scan of its own would read them all from memory once more.
+fn seems_masked<T: Real>(kernels: &[Kernel<T>]) -> bool {
+    kernels.iter().step_by((kernels.len() / SAMPLE) | 1).filter(|kernel| is_masked(kernel)).count() > 1
 }
 
-#[inline(always)]
-fn has_zero<V: Vector>(values: &[V::Elem]) -> bool {
-    let mut zeros = V::first(0);
-    for_vectors!(V, values.len(), |at, count| {
-        // SAFETY: the count keeps the load within the slice.
-        let is_zero = unsafe { V::load_first(values.as_ptr().add(at), count) }.eq(V::zero());
-        zeros = zeros | if count == V::LANES { is_zero } else { is_zero & V::first(count) };
-    });
-    V::mask_to_bits(zeros) != 0
-}
-
-/// Adds the products of the kernels at these positions to the target.
+/// Adds the products of the kernels at these offsets to the target.
 ///
 /// # Safety
 /// The operands are those of the pass.
-unsafe fn add_kernels<T: Real>(pass: &Pass, operands: &Operands<T>, positions: &[usize]) {
+unsafe fn add_kernels<T: Real>(pass: &Pass, operands: &Operands<T>, offsets: &[usize]) {
     let (output_stride, input_stride) = pass.weight_strides();
-    parallel_for(pass.images, TASK_COST / (36 * positions.len() * pass.pixels()), |images| {
-        for (image, start) in images.flat_map(|image| positions.iter().map(move |position| (image, 9 * position))) {
+    let ((source_plane, source_pixel), (target_plane, target_pixel)) = (pass.source_strides(), pass.target_strides());
+    parallel_for(pass.images, TASK_COST / (36 * offsets.len() * pass.pixels()), |images| {
+        for (image, start) in images.flat_map(|image| offsets.iter().map(move |&start| (image, start))) {
             let (group, output, input) = (
                 start / pass.group_weights(),
                 start / output_stride % pass.outputs,
                 start / input_stride % pass.inputs,
             );
-            let x = operands.source.at(pass.source_offset(image, group) + input * pass.source_plane());
-            let y = operands.target.at(pass.target_offset(image, group) + output * pass.target_plane());
+            let x = operands.source.at(pass.source_offset(image, group) + input * source_plane);
+            let y = operands.target.at(pass.target_offset(image, group) + output * target_plane);
             // SAFETY: the offsets lie within the kernel and the planes, and the image is this task's alone.
             each_product(pass, |tap, from, to| unsafe {
-                *y.add(to) += *operands.weight.at(start + tap) * *x.add(from)
+                *y.add(to * target_pixel) += *operands.weight.at(start + tap) * *x.add(from * source_pixel)
             });
         }
     });

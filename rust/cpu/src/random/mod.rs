@@ -46,10 +46,12 @@ pub(crate) unsafe fn random(
                     }
                 })
             }),
-            Distribution::Normal { mean, std } if n < GROUP || !y.is_contiguous() => {
+            Distribution::Normal { mean, std } if n >= GROUP => {
+                with_real!(dtype, T => normal_groups::<T>(mean, std, state, y))
+            }
+            Distribution::Normal { mean, std } | Distribution::SerialNormal { mean, std } => {
                 singly(y, |_| variates::normal(state) * std + mean)
             }
-            Distribution::Normal { mean, std } => with_real!(dtype, T => normal_groups::<T>(mean, std, state, y)),
             Distribution::Exponential { rate } => in_runs(y, 0..n, |_, run: &mut [f64]| {
                 fill_uniform(state, run);
                 with_simd!(S => exponential::<<f64 as Real>::Vec<S>>(rate, run));
@@ -75,10 +77,9 @@ pub(crate) unsafe fn random(
     Ok(())
 }
 
-/// A buffer that is contiguous or has one dimension, from `first` on.
+/// A contiguous buffer, from `first` on.
 fn row_from(buffer: &Buffer<'_>, first: usize) -> Block {
-    let col = if buffer.is_contiguous() { 1 } else { buffer.strides[0] };
-    Block { col, ..Block::row_of(buffer) }.advanced(first * col)
+    Block::row_of(buffer).advanced(first)
 }
 
 /// Fills `range` of `y` with what `make(first, run)` leaves in runs of a working dtype.

@@ -5,22 +5,25 @@ mod cells;
 mod layer;
 mod whole;
 
-pub(crate) use whole::takes_whole;
-
+use crate::Cpu;
 use crate::gemm::{DEPTH, Matrix, Product, Region};
 use crate::memory::Workspace;
 use crate::number::with_real;
 use crate::simd::{Real, with_simd};
 use crate::threads::Shared;
 use layer::{Layer, Visit};
-use rushlight_base::primitive::RecurrentSpec;
+use rushlight_base::primitive::{RecurrentSpec, weight_gradients, with_projected_input};
 use rushlight_base::{Buffer, Buffers, Result};
 use whole::{Projection, WeightGradients};
 
 /// Runs `Primitive::Recurrent`.
 pub(crate) unsafe fn recurrent(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
     // SAFETY: the caller promises the primitive's description.
-    with_real!(outputs[0].dtype, T => unsafe { forward::<T>(spec, inputs, outputs) })
+    unsafe {
+        let run = |inputs: Buffers<'_>| with_real!(outputs[0].dtype, T => forward::<T>(spec, inputs, outputs));
+        let is_whole = inputs.optional(1).is_some() && whole::pays_off(spec, inputs[3].shape[1], inputs[0].shape[1]);
+        if is_whole { run(inputs) } else { with_projected_input(&Cpu, inputs, run) }
+    }
 }
 
 /// Runs `Primitive::RecurrentBackward`.
@@ -184,7 +187,11 @@ unsafe fn backward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, outpu
         })
     };
     let steps = layer.steps.len() + 1;
-    let Some(x) = inputs.optional(6) else { return layer.schedule(steps, packed.is_some(), visit) };
+    let Some(x) = inputs.optional(6).filter(|x| packed.is_some() && whole::pays_off(spec, size, x.shape[1])) else {
+        layer.schedule(steps, packed.is_some(), visit)?;
+        // SAFETY: every step is complete.
+        return unsafe { weight_gradients(&Cpu, inputs, outputs) };
+    };
     let (groups, terms) = (whole::groups(spec), 2 * size + x.shape[1]);
     let gradients = WeightGradients::new(&layer, groups, inputs, outputs)?;
     // SAFETY: a group's steps are complete when it is added up, and all groups when the totals are stored.

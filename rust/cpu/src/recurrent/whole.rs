@@ -16,14 +16,11 @@ use std::ops::Range;
 /// The fewest sequences of a group.
 const GROUP: usize = 16;
 
-/// Answers `Backend::takes_whole_recurrence`.
-pub(crate) fn takes_whole(spec: &RecurrentSpec<'_>, size: usize, features: usize) -> bool {
+/// Whether the layer is small enough for this, and has enough sequences.
+pub(super) fn pays_off(spec: &RecurrentSpec<'_>, size: usize, features: usize) -> bool {
     let (gates, has_groups) =
         (spec.cell.gates() * size, spec.batch_sizes[0] >= 2 * GROUP && spec.batch_sizes.len() >= 4);
-    has_groups
-        && features > 0
-        && gates >= 4 * MAX_LANES
-        && gates.saturating_mul(size.saturating_add(features)) <= 48 << 10
+    has_groups && gates >= 4 * MAX_LANES && gates.saturating_mul(size.saturating_add(features)) <= 48 << 10
 }
 
 /// Each group has sums of its own, so their number follows from the shape alone.

@@ -1,5 +1,5 @@
 use crate::support::{Array, Random, check, check_within, indices};
-use rushlight_base::primitive::ConvSpec;
+use rushlight_base::primitive::{CHANNELS_LAST, ConvSpec};
 use rushlight_base::{DType, Primitive};
 
 #[derive(Clone, Copy)]
@@ -28,7 +28,7 @@ impl Layer {
         Layer { images, inputs, outputs, size: [1, size[0], size[1]], kernel: [1, kernel, kernel], spec }
     }
 
-    /// Checks the convolution and both of its gradients.
+    /// Checks the convolution and both of its gradients, and for floats also with the channels last.
     fn check(self, random: &mut Random, dtype: DType) {
         let Layer { images, inputs, outputs, size, kernel, spec } = self;
         let reach = |dim: usize| size[dim] + 2 * spec.padding[dim] - (kernel[dim] - 1) * spec.dilation[dim];
@@ -66,9 +66,12 @@ impl Layer {
                 }
             }
         }
-        check(Primitive::Conv(spec), &[Some(&x), Some(&weight), bias.as_ref()], &[Some(&y)]);
-        check(Primitive::ConvInputGrad(spec), &[Some(&dy), Some(&weight)], &[Some(&dx)]);
-        check(Primitive::ConvWeightGrad(spec), &[Some(&dy), Some(&x)], &[Some(&dweight)]);
+        for order in &[[0, 1, 2, 3, 4], CHANNELS_LAST][..1 + usize::from(dtype.is_float())] {
+            let [x, y, dx, dy] = [&x, &y, &dx, &dy].map(|array| array.clone().laid_out(order, 1));
+            check(Primitive::Conv(spec), &[Some(&x), Some(&weight), bias.as_ref()], &[Some(&y)]);
+            check(Primitive::ConvInputGrad(spec), &[Some(&dy), Some(&weight)], &[Some(&dx)]);
+            check(Primitive::ConvWeightGrad(spec), &[Some(&dy), Some(&x)], &[Some(&dweight)]);
+        }
     }
 }
 

@@ -37,7 +37,7 @@ fn a_seed_gives_pytorchs_numbers() {
     check(normal, None, n(F32, 15), [-0.48678076, 0.6846422], 32);
     check(normal, None, n(F32, 20), [1.84232986, -1.50694036], 36);
     check(normal, None, n(F32, 32), [1.84232986, 1.74703145], 32);
-    check(normal, None, n(F32, 20).laid_out(&[0], 2), [-0.48678076, -1.18937457], 40);
+    check(SerialNormal { mean: 0.0, std: 1.0 }, None, n(F32, 20), [-0.48678076, -1.18937457], 40);
     check(normal, None, n(F64, 20), [0.8235713931461853, 0.17401661386364128], 72);
     check(normal, None, n(F16, 20), [1.8427734375, 1.7470703125], 32);
     check(Exponential { rate: 1.0 }, None, n(F64, 20), [1.0272642114155888, 0.7089357364154724], 40);

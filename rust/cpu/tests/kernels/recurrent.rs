@@ -1,4 +1,4 @@
-use crate::support::{Array, Random, check, check_within, run};
+use crate::support::{Array, Random, check, check_within, indices, run};
 use rushlight_base::primitive::{Cell, RecurrentSpec};
 use rushlight_base::{DType, Primitive};
 
@@ -37,7 +37,14 @@ fn unit_gradient(cell: Cell, arguments: [f64; 10], [dhidden, dmemory]: [f64; 2])
 fn check_layer(random: &mut Random, dtype: DType, spec: RecurrentSpec<'_>, size: usize) {
     let (cell, batch, rows) = (spec.cell, spec.batch_sizes[0], spec.batch_sizes.iter().sum());
     let (gates, is_lstm) = (cell.gates() * size, cell == Cell::Lstm);
-    let [projected, h0, c0] = [[rows, gates], [batch, size], [batch, size]].map(|shape| random.array(dtype, &shape));
+    let [mut projected, h0, c0] =
+        [[rows, gates], [batch, size], [batch, size]].map(|shape| random.array(dtype, &shape));
+    let [x, w_ih, b_ih] = [&[rows, 3][..], &[gates, 3], &[gates]].map(|shape| random.array(dtype, shape));
+    let projects = random.between(0, 3) > 0;
+    for (at, [row, gate]) in indices([rows, gates]).enumerate().filter(|_| projects) {
+        let terms = (0..3).map(|term| x.values[3 * row + term] * w_ih.values[3 * gate + term]);
+        projected.values[at] = terms.sum::<f64>() + b_ih.values[gate];
+    }
     let mut optional = |shape: &[usize]| (random.between(0, 4) > 0).then(|| random.array(dtype, shape));
     let (mut weight, bias, dy, dhn) =
         (optional(&[gates, size]), optional(&[gates]), optional(&[rows, size]), optional(&h0.shape));
@@ -87,22 +94,33 @@ fn check_layer(random: &mut Random, dtype: DType, spec: RecurrentSpec<'_>, size:
 
     let mut reserve = zeros(rows, cell.reserve() * size);
     reserve.values.clear();
-    let inputs = [Some(&projected), weight.as_ref(), bias.as_ref(), Some(&h0), is_lstm.then_some(&c0)];
+    let [x, w_ih, b_ih] = [&x, &w_ih, &b_ih].map(|array| projects.then_some(array));
+    let inputs =
+        [x.or(Some(&projected)), weight.as_ref(), bias.as_ref(), Some(&h0), is_lstm.then_some(&c0), w_ih, b_ih];
     let outputs = [Some(&y), Some(&hn), is_lstm.then_some(&cn), Some(&previous), Some(&reserve)];
     check(Primitive::Recurrent(spec), &inputs, &outputs[..3]);
     check(Primitive::Recurrent(spec), &inputs, &outputs);
     let reserve = run(Primitive::Recurrent(spec), &inputs, &outputs).unwrap().pop();
-    let inputs = [dy.as_ref(), dhn.as_ref(), dcn.as_ref(), weight.as_ref(), Some(&previous), reserve.as_ref()];
+    let inputs = [dy.as_ref(), dhn.as_ref(), dcn.as_ref(), weight.as_ref(), Some(&previous), reserve.as_ref(), x];
+    let summed = |dgates: &Array, factors: Option<&Array>| {
+        let shape = [gates, factors.map_or(1, |factors| factors.shape[1])];
+        let factor = |row: usize, term| factors.map_or(1.0, |factors| factors.values[row * shape[1] + term]);
+        let sum =
+            |[gate, term]: [usize; 2]| (0..rows).map(|row| dgates.values[row * gates + gate] * factor(row, term)).sum();
+        Array::new(dtype, &shape[..if factors.is_some() { 2 } else { 1 }], indices(shape).map(sum).collect())
+    };
+    let (dw_ih, dw_hh) = (x.map(|x| summed(&dprojected, Some(x))), summed(&dhidden, Some(&previous)));
+    let (db_ih, db_hh) = (x.map(|_| summed(&dprojected, None)), summed(&dhidden, None));
     let outputs = [Some(&dprojected), (cell == Cell::Gru).then_some(&dhidden), Some(&dh0), is_lstm.then_some(&dc0)];
+    let mut all = [&outputs[..], &[dw_ih.as_ref(), Some(&dw_hh), db_ih.as_ref(), Some(&db_hh)]].concat();
+    all[5] = all[5].filter(|_| weight.is_some());
+    let expected: Vec<_> = all.iter().flatten().map(|array| &array.values[..]).collect();
+    // A sum over the rows adds up their errors.
+    let tolerance = if dtype == DType::F32 { 4e-6 } else { 1e-11 };
+    check_within(Primitive::RecurrentBackward(spec), &inputs, &all, &expected, tolerance * (rows as f64).sqrt());
     // Finite differences are good to about 1e-13 themselves.
     let expected: Vec<_> = outputs.iter().flatten().map(|array| &array.values[..]).collect();
-    check_within(
-        Primitive::RecurrentBackward(spec),
-        &inputs,
-        &outputs,
-        &expected,
-        if dtype == DType::F32 { 4e-6 } else { 1e-11 },
-    );
+    check_within(Primitive::RecurrentBackward(spec), &inputs, &outputs, &expected, tolerance);
 }
 
 #[test]

@@ -225,6 +225,7 @@ fn launch(primitive: &Primitive<'_>, inputs: &[Option<Stored<'_>>], outputs: &[O
     outputs.iter().flatten().for_each(if primitive.updates_outputs() { Stored::write } else { Stored::spoil });
     let [inputs, outputs] =
         [inputs, outputs].map(|all| all.iter().map(|one| one.as_ref().map(Stored::buffer)).collect::<Vec<_>>());
+    primitive.check(Buffers(&inputs), Buffers(&outputs)).unwrap();
     // SAFETY: the tests pass what the primitives describe.
     unsafe { Cpu.run(primitive, Buffers(&inputs), Buffers(&outputs)) }
 }

@@ -39,7 +39,9 @@ pub unsafe fn random(
         };
         match distribution {
             Distribution::Uniform { low, high } => draw("Uniform", [low, high]),
-            Distribution::Normal { mean, std } => draw("Normal", [mean, std]),
+            Distribution::Normal { mean, std } | Distribution::SerialNormal { mean, std } => {
+                draw("Normal", [mean, std])
+            }
             Distribution::Exponential { rate } => draw("Exponential", [1.0 / rate, 0.0]),
             Distribution::Bernoulli => draw("Bernoulli", [0.0; 2]),
             Distribution::Gamma => singly("Gamma"),

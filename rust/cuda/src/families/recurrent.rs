@@ -5,7 +5,7 @@ use crate::product::{Matrices, Product, copy};
 use crate::teams::{Size, address, wide};
 use crate::walk::{address_of, thread_each};
 use crate::{Gpu, Grid, Kernel, Workspace};
-use rushlight_base::primitive::{Cell, RecurrentSpec};
+use rushlight_base::primitive::{Cell, RecurrentSpec, weight_gradients, with_projected_input};
 use rushlight_base::{Buffer, Buffers, Result};
 use std::ptr::null_mut;
 
@@ -96,6 +96,12 @@ impl<'a> Carried<'a> {
 }
 
 pub unsafe fn recurrent(gpu: &Gpu, spec: &RecurrentSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
+    // SAFETY: the caller promises the primitive's description.
+    unsafe { with_projected_input(gpu, inputs, |inputs| run_steps(gpu, spec, inputs, outputs)) }
+}
+
+/// The forward pass, where `x` is the input's share of the gates.
+unsafe fn run_steps(gpu: &Gpu, spec: &RecurrentSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
     let (weight, hn, dtype) = (inputs.optional(1), outputs[1].address, outputs[1].dtype);
     let layer = Layer::new(spec, outputs[1].shape[1], spec.reverse);
     let (Layer { size, width, .. }, name, units) = (&layer, c_type(dtype), Size::new(layer.size)?);
@@ -166,6 +172,7 @@ pub unsafe fn recurrent_backward(gpu: &Gpu, spec: &RecurrentSpec, inputs: Buffer
             }
         }
         dstate.finish(gpu)?;
-        dcell_state.finish(gpu)
+        dcell_state.finish(gpu)?;
+        weight_gradients(gpu, inputs, outputs)
     }
 }

@@ -1,6 +1,6 @@
 use crate::products::quarters;
 use crate::support::*;
-use rushlight_base::primitive::ConvSpec;
+use rushlight_base::primitive::{CHANNELS_LAST, ConvSpec};
 use rushlight_base::{Backend, DType, Primitive};
 use rushlight_cuda::settings::{CONV_TF32, CUDNN, set_warning_handler, with_scratch_limit};
 use std::sync::Mutex;
@@ -151,5 +151,18 @@ fn cudnn_is_right_or_gives_way_with_one_warning() {
         assert!(stayed_on && warnings.is_empty(), "{warnings:?}");
     } else {
         assert!(!stayed_on && matches!(&warnings[..], [only] if only.contains("own kernels")), "{warnings:?}");
+    }
+}
+
+#[test]
+fn images_may_have_their_channels_last() {
+    require_device!();
+    for case in [flat([2, 4, 7, 6], 6, [3, 1, 1, 1, 1]), flat([2, 1, 7, 6], 3, [3, 2, 1, 1, 1]), solid(4, 4, 4)] {
+        let [x, weight, bias, y] = case.arrays(DType::F32);
+        let blank = |like: &Array| Array::blank(like.dtype, &like.layout.shape);
+        let [dx, result, x, y] = [blank(&x), blank(&y), x, y].map(|array| array.laid_out(&CHANNELS_LAST, 1));
+        check(Primitive::Conv(case.spec), &[&x, &weight, &bias], &[&result], 1.0);
+        check(Primitive::ConvInputGrad(case.spec), &[&y, &weight], &[&dx], 1.0);
+        check(Primitive::ConvWeightGrad(case.spec), &[&y, &x], &[&blank(&weight)], 1.0);
     }
 }

@@ -3,7 +3,7 @@ use rushlight_base::primitive::{Cell, RecurrentSpec};
 use rushlight_base::{DType, Primitive};
 use rushlight_cuda::settings::CONV_TF32;
 
-/// With `optional`, the bias and all three gradients are there. Otherwise only `dhn` is.
+/// With `optional`, the input's weights, the biases and all gradients are there. Otherwise only `dhn` is.
 fn check_layer(dtype: DType, spec: RecurrentSpec, size: usize, has_weight: bool, optional: bool) {
     let (rows, batch, width) = (spec.batch_sizes.iter().sum(), spec.batch_sizes[0], spec.cell.gates() * size);
     let (lstm, bound) = (spec.cell == Cell::Lstm, 1.0 / (size as f64).sqrt());
@@ -15,15 +15,17 @@ fn check_layer(dtype: DType, spec: RecurrentSpec, size: usize, has_weight: bool,
     let slack = 4.0;
 
     let inputs = [
-        random(true, &gates, 2),
+        random(true, &[rows, if optional { 3 } else { width }], 2),
         weight.clone(),
         random(optional, &[width], 3),
         random(true, &states, 4),
         random(lstm, &states, 5),
+        random(optional, &[width, 3], 9),
+        random(optional, &[width], 10),
     ];
     let reserve = blank(true, &[rows, spec.cell.reserve() * size]);
     let outputs = [blank(true, &sequence), blank(true, &states), blank(lstm, &states), blank(true, &sequence), reserve];
-    let [inputs, outputs] = [&inputs, &outputs].map(|all| all.each_ref().map(Option::as_ref));
+    let (inputs, outputs) = (inputs.each_ref().map(Option::as_ref), outputs.each_ref().map(Option::as_ref));
     check_within(Primitive::Recurrent(spec), &inputs, &outputs[..3], slack);
     // Both back ends happen to lay the reserve out alike.
     check_within(Primitive::Recurrent(spec), &inputs, &outputs, slack);
@@ -37,9 +39,18 @@ fn check_layer(dtype: DType, spec: RecurrentSpec, size: usize, has_weight: bool,
         weight,
         previous,
         reserve,
+        random(optional, &[rows, 3], 2),
     ];
-    let outputs =
-        [blank(true, &gates), blank(spec.cell == Cell::Gru, &gates), blank(true, &states), blank(lstm, &states)];
+    let outputs = [
+        blank(true, &gates),
+        blank(spec.cell == Cell::Gru, &gates),
+        blank(true, &states),
+        blank(lstm, &states),
+        blank(optional, &[width, 3]),
+        blank(optional && has_weight, &[width, size]),
+        blank(optional, &[width]),
+        blank(optional, &[width]),
+    ];
     let (inputs, outputs) = (inputs.each_ref().map(Option::as_ref), outputs.each_ref().map(Option::as_ref));
     check_within(Primitive::RecurrentBackward(spec), &inputs, &outputs, slack);
 }

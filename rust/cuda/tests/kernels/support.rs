@@ -200,6 +200,7 @@ pub fn run_on(device: Option<&Gpu>, primitive: Primitive, inputs: Arrays, output
         };
         let (read, written): (Vec<_>, Vec<_>) =
             (inputs.iter().map(buffer).collect(), outputs.iter().map(buffer).collect());
+        primitive.check(Buffers(&read), Buffers(&written)).unwrap();
         let outcome = backend.run(&primitive, Buffers(&read), Buffers(&written));
         let outcome = outcome.and(device.map_or(Ok(()), Gpu::synchronize));
         let results = outputs.iter().flatten().map(|array| {

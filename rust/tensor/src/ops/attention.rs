@@ -1,6 +1,7 @@
 //! Scaled dot-product attention.
 
 use super::compare::select;
+use super::copy::MemoryFormat;
 use crate::autograd::Call;
 use crate::promotion::accumulation_type;
 use crate::{DType, Device, Result, Tensor, is_grad_enabled};
@@ -146,5 +147,5 @@ fn composite(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>, spec: At
     }
     let blind = scores.detach().extreme(Combine::Max, &[-1], true)?.eq(f64::NEG_INFINITY)?;
     let weights = select(&blind, 0, select(&blind, 0, scores)?.softmax(-1)?)?;
-    spec.dropout.map_or(Ok(weights.clone()), |dropout| weights.drop_by(dropout))?.matmul(v)
+    spec.dropout.map_or(Ok(weights.clone()), |dropout| weights.drop_by(dropout, MemoryFormat::Contiguous))?.matmul(v)
 }

@@ -1,9 +1,11 @@
 //! Convolution. It is bilinear, so it and its two gradients are each other's derivatives, to any order.
 
+use super::copy::MemoryFormat;
 use crate::autograd::Call;
+use crate::dispatch::Argument;
 use crate::registry::{Operation, Sizes};
 use crate::{DType, Result, Tensor};
-use rushlight_base::primitive::ConvSpec;
+use rushlight_base::primitive::{CHANNELS_LAST, ConvSpec};
 use rushlight_base::{Dims, Primitive};
 
 macro_rules! for_each_rank {
@@ -93,10 +95,18 @@ pub(super) fn as_volumes(shape: &[usize], rank: usize) -> [usize; 5] {
     volumes
 }
 
+/// Elements that lie as `format` stores them, seen as volumes of `shape`.
+fn volumes<'a>(stored: &'a Tensor, shape: &'a [usize; 5], format: MemoryFormat) -> Option<Argument<'a>> {
+    if format.order().is_some() { stored.shaped_in_order(shape, &CHANNELS_LAST) } else { stored.shaped(shape) }
+}
+
 #[derive(Clone, Copy)]
 struct Settings {
     rank: usize,
     spec: ConvSpec,
+    /// Of the result and the input's gradient.
+    format: MemoryFormat,
+    weight_format: MemoryFormat,
 }
 
 impl Settings {
@@ -109,7 +119,18 @@ impl Settings {
             dilation: per_dimension("dilation", dilation, rank, 1)?,
             groups: groups as usize,
         };
-        Ok(Settings { rank, spec })
+        Ok(Settings { rank, spec, format: MemoryFormat::Contiguous, weight_format: MemoryFormat::Contiguous })
+    }
+
+    /// The channels of a batch go last if they are so in either operand.
+    fn following(self, x: &Tensor, weight: &Tensor) -> Settings {
+        let weight_format = weight.suggested_format();
+        let format = match weight_format {
+            _ if x.dim() != weight.dim() => MemoryFormat::Contiguous,
+            MemoryFormat::Contiguous => x.suggested_format(),
+            format => format,
+        };
+        Settings { format, weight_format, ..self }
     }
 
     /// Checks the ranks and the channels. `taken` is how many channels the weight takes.
@@ -201,16 +222,25 @@ impl Settings {
     ) -> Result<Tensor> {
         let dtype = a.require("numbers", |dtype| dtype != DType::Bool)?;
         let working = if dtype.is_float() { dtype } else { DType::I64 };
-        let prepare = |tensor: &Tensor| tensor.to_dtype(working)?.contiguous();
-        let (a, b, bias, y) = (prepare(a)?, prepare(b)?, bias.map(prepare).transpose()?, a.empty_as(shape, working)?);
+        // The kernels take images of floats in either format, and contiguous weights.
+        let (images, weights) =
+            (if dtype.is_float() { self.format } else { MemoryFormat::Contiguous }, MemoryFormat::Contiguous);
+        let (b_format, y_format, wanted) = match primitive {
+            Primitive::ConvWeightGrad(_) => (images, weights, self.weight_format),
+            _ => (weights, images, self.format),
+        };
+        let bias = bias.map(|bias| bias.to_dtype(working)?.contiguous()).transpose()?;
+        let y = Tensor::allocate(y_format.layout(shape)?, working, a.device())?;
         if a.numel() == 0 || b.numel() == 0 {
             y.fill_(0)?;
             bias.map_or(Ok(()), |bias| y.add_(self.per_channel(&bias)?))?;
         } else {
-            let [left, right, result] = [&a, &b, &y].map(|tensor| as_volumes(tensor.shape(), self.rank));
-            launch!(primitive, [a.shaped(&left), b.shaped(&right), &bias] => [y.shaped(&result)])?;
+            let [left, right, result] = [a, b, &y].map(|tensor| as_volumes(tensor.shape(), self.rank));
+            let prepare = |tensor: &Tensor, format| tensor.to_dtype(working)?.into_stored(format);
+            let (a, b, y) = (prepare(a, images)?, prepare(b, b_format)?, y.as_stored(y_format)?);
+            launch!(primitive, [volumes(&a, &left, images), volumes(&b, &right, b_format), &bias] => [volumes(&y, &result, y_format)])?;
         }
-        y.to_dtype(dtype)
+        if y_format == wanted { y.to_dtype(dtype) } else { y.to_dtype(dtype)?.into_format(wanted) }
     }
 
     fn per_channel(&self, bias: &Tensor) -> Result<Tensor> {
@@ -223,7 +253,7 @@ impl Settings {
         call.save_for(0, weight)?;
         let y = self.run(Primitive::Conv(self.spec), x, weight, bias, shape)?;
         call.finish("ConvolutionBackward0", y, move |b| {
-            let grad = b.grad()?.contiguous()?;
+            let grad = b.grad()?.in_format(self.format)?;
             grads![b;
                 self.input_grad(&grad, &b.saved(1)?, b.input_shape(0))?,
                 self.weight_grad(&grad, &b.saved(0)?, b.input_shape(1))?,
@@ -238,7 +268,7 @@ impl Settings {
         call.save_for(0, weight)?;
         let dx = self.run(Primitive::ConvInputGrad(self.spec), dy, weight, None, shape)?;
         call.finish("ConvolutionBackward0", dx, move |b| {
-            let grad = b.grad()?.contiguous()?;
+            let grad = b.grad()?.in_format(self.format)?;
             grads![b; self.forward(&grad, &b.saved(1)?, None, b.input_shape(0))?, self.weight_grad(&b.saved(0)?, &grad, b.input_shape(1))?]
         })
     }
@@ -265,7 +295,7 @@ fn check_parameters(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>, channels
 fn convolve(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>, settings: Settings) -> Result<Tensor> {
     let shape = settings.output_shape(x.shape(), weight.shape())?;
     check_parameters(x, weight, bias, weight.shape()[0])?;
-    settings.forward(x, weight, bias, &shape)
+    settings.following(x, weight).forward(x, weight, bias, &shape)
 }
 
 fn convolve_padded(
@@ -307,6 +337,6 @@ fn convolve_transposed(
     let shape = settings.result_shape(x.shape(), weight.shape(), channels, |size, reach, dim| {
         (size - 1) * stride[dim] as i128 - 2 * padding[dim] as i128 + reach + extra[dim] as i128
     })?;
-    let y = settings.input_grad(x, weight, &shape)?;
+    let y = settings.following(x, weight).input_grad(x, weight, &shape)?;
     bias.map_or(Ok(()), |bias| y.add_(settings.per_channel(bias)?)).map(|()| y)
 }

@@ -65,11 +65,7 @@ pub enum MemoryFormat {
 
 impl MemoryFormat {
     pub(crate) fn layout(self, shape: &[usize]) -> Result<Layout> {
-        let order: &[usize] = match self {
-            MemoryFormat::Contiguous | MemoryFormat::Preserve => return Ok(Layout::contiguous(shape)),
-            MemoryFormat::ChannelsLast => &[0, 2, 3, 1],
-            MemoryFormat::ChannelsLast3d => &[0, 2, 3, 4, 1],
-        };
+        let Some(order) = self.order() else { return Ok(Layout::contiguous(shape)) };
         ensure!(
             shape.len() == order.len(),
             Runtime,
@@ -86,7 +82,7 @@ impl MemoryFormat {
         }
     }
 
-    fn describes(self, tensor: &Tensor) -> bool {
+    pub(super) fn describes(self, tensor: &Tensor) -> bool {
         let agrees = |layout: Layout| {
             (0..tensor.dim()).all(|d| tensor.shape()[d] == 1 || tensor.strides()[d] == layout.strides[d])
         };

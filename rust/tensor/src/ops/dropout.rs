@@ -1,5 +1,6 @@
 //! Dropout, with masks from a fast generator that the default one seeds.
 
+use super::copy::MemoryFormat;
 use super::random::Generator;
 use crate::{DType, Result, Tensor};
 use rushlight_base::Primitive;
@@ -46,12 +47,13 @@ fn channel_factors(x: &Tensor, chance: f64) -> Result<Tensor> {
 impl Tensor {
     fn dropout(&self, chance: f64) -> Result<Tensor> {
         ensure!(self.dtype().is_float(), Runtime, "expected a floating-point tensor, not {}", self.describe());
-        self.drop_by(draw_mask(chance, self.device()))
+        self.drop_by(draw_mask(chance, self.device()), self.suggested_format())
     }
 
-    pub(super) fn drop_by(&self, (spec, factor): (MaskSpec, f64)) -> Result<Tensor> {
+    /// The mask runs through the elements as `format` stores them.
+    pub(super) fn drop_by(&self, (spec, factor): (MaskSpec, f64), format: MemoryFormat) -> Result<Tensor> {
         let mask = self.new_bit_mask()?;
         launch!(Primitive::RandomMask(spec), [] => [&mask])?;
-        self.clone().apply_mask("DropoutBackward0", &mask, factor, Some(0.0))
+        self.clone().apply_mask(format, "DropoutBackward0", &mask, factor, Some(0.0))
     }
 }

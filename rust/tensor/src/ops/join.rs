@@ -50,7 +50,11 @@ pub(super) fn cat(tensors: &[Tensor], dim: i64) -> Result<Tensor> {
     let dtype = tensors.iter().map(Tensor::dtype).fold(model.dtype(), DType::promote);
     let total = lengths.iter().flatten().copied().fold(0, usize::saturating_add);
     let call = Call::begin_with(tensors.iter().map(Some));
-    let joined = model.empty_as(&resized(model.shape(), dim, total), dtype)?;
+    let is_shared = |&format: &MemoryFormat| {
+        format.order().is_none() || tensors.iter().all(|tensor| tensor.suggested_format() == format)
+    };
+    let format = Some(model.suggested_format()).filter(is_shared).unwrap_or(MemoryFormat::Contiguous);
+    let joined = Tensor::allocate(format.layout(&resized(model.shape(), dim, total))?, dtype, model.device())?;
     let starts: Vec<_> =
         lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length.unwrap_or(0)))).collect();
     for ((tensor, &start), &length) in tensors.iter().zip(&starts).zip(&lengths) {
@@ -116,7 +120,11 @@ impl Tensor {
             let backwards = Tensor::positions(self.shape()[dim], self.device())?.rsub(self.shape()[dim] as i64 - 1)?;
             flipped = Some(flipped.as_ref().unwrap_or(self).index_select(dim as i64, &backwards)?);
         }
-        let (flipped, dims) = (flipped.map_or_else(|| self.duplicate(MemoryFormat::Preserve), Ok)?, dims.to_vec());
+        let flipped = match flipped {
+            Some(flipped) => flipped.into_format(self.suggested_format())?,
+            None => self.duplicate(MemoryFormat::Preserve)?,
+        };
+        let dims = dims.to_vec();
         call.finish("FlipBackward0", flipped, move |b| grads![b; b.grad()?.flip(&dims)?])
     }
 
@@ -142,7 +150,7 @@ impl Tensor {
             kept = kept.narrow(dim as i64, -before.min(0), length)?;
             shape[dim] = size.saturating_add(before).saturating_add(after) as usize;
         }
-        let padded = self.new_empty(&shape)?.filled(value)?;
+        let padded = self.new_empty_in(&shape, self.suggested_format())?.filled(value)?;
         let mut middle = padded.clone();
         for (dim, &[before, _]) in (0..self.dim()).rev().zip(pairs) {
             middle = middle.narrow(dim as i64, before.max(0), kept.shape()[dim] as i64)?;

@@ -3,6 +3,7 @@
 mod activation;
 mod attention;
 mod binary;
+mod channels_last;
 mod compare;
 pub mod conv;
 pub mod copy;

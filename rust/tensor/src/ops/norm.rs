@@ -64,22 +64,24 @@ fn own_statistics(x: &Tensor, dims: &[i64], centered: bool) -> Result<[Tensor; 2
     Ok([mean, variance])
 }
 
-/// Runs a backward kernel. Slots 0 to 4 hold the input, the weight, the bias and the two statistics.
+/// Runs a backward kernel, which sees the input as `format` stores it, with `shape`. Slots 0 to 4 hold the input, the
+/// weight, the bias and the two statistics.
 fn fused_backward(
     b: &mut Backward,
     primitive: Primitive,
     shape: &[usize],
+    format: MemoryFormat,
     reuses_grad: bool,
-) -> Result<crate::autograd::Grads> {
-    let (x, weight, first, second) = (b.saved(0)?.contiguous()?, b.saved_optional(1)?, b.saved(3)?, b.saved(4)?);
-    let (grad, dx) = match b.grad()? {
+) -> Result<[Option<Tensor>; 3]> {
+    let (x, weight, first, second) = (b.saved(0)?.into_stored(format)?, b.saved_optional(1)?, b.saved(3)?, b.saved(4)?);
+    let (grad, dx) = match b.grad()?.into_stored(format)? {
         grad if reuses_grad && b.needs(0) => grad.reused_or_new().map(|(grad, dx)| (grad, Some(dx)))?,
-        grad => (grad.contiguous()?, b.needs(0).then(|| x.new_empty(x.shape())).transpose()?),
+        grad => (grad, b.needs(0).then(|| x.new_empty(x.shape())).transpose()?),
     };
     let [dweight, dbias] = [1, 2].map(|input| b.needs(input).then(|| first.new_empty(&shape[1..2])).transpose());
     let (dweight, dbias, dx_shaped) = (dweight?, dbias?, dx.as_ref().and_then(|dx| dx.shaped(shape)));
     launch!(primitive, [grad.shaped(shape), x.shaped(shape), &first, &second, &weight] => [dx_shaped, &dweight, &dbias])?;
-    grads![b; dx, dweight, dbias]
+    Ok([dx.map(|dx| dx.into_logical(b.input_shape(0), format)).transpose()?, dweight, dbias])
 }
 
 fn batch_norm(
@@ -108,7 +110,11 @@ fn batch_norm(
         "training needs more than 1 value per channel, not shape {:?}",
         x.shape()
     );
-    let (dense, y) = (x.contiguous()?, x.new_empty(x.shape())?);
+    // With the channels last, each pixel is a sample to the kernels.
+    let format = x.suggested_format();
+    let stored = if format.order().is_some() { [batch * length, channels, 1] } else { shape };
+    let dense = x.clone().into_stored(format)?;
+    let y = x.new_empty(dense.shape())?;
     let (mean, variance) = match known {
         _ if training => (x.empty_as(&[channels], dtype)?, x.empty_as(&[channels], dtype)?),
         // Later training steps move the running statistics, perhaps before this call's backward pass.
@@ -120,9 +126,9 @@ fn batch_norm(
     };
     if x.numel() > 0 {
         if training {
-            launch!(Primitive::ChannelStats, [dense.shaped(&shape)] => [&mean, &variance])?;
+            launch!(Primitive::ChannelStats, [dense.shaped(&stored)] => [&mean, &variance])?;
         }
-        launch!(Primitive::ChannelNorm { eps }, [dense.shaped(&shape), &mean, &variance, &weight, &bias] => [y.shaped(&shape)])?;
+        launch!(Primitive::ChannelNorm { eps }, [dense.shaped(&stored), &mean, &variance, &weight, &bias] => [y.shaped(&stored)])?;
         if let (true, [Some(running_mean), Some(running_var)]) = (training, running) {
             let count = (batch * length) as f64;
             move_towards(running_mean, &mean, 1.0, momentum)?;
@@ -130,17 +136,14 @@ fn batch_norm(
         }
     }
     inputs.into_iter().chain([Some(&mean), Some(&variance)]).try_for_each(|tensor| call.save(tensor))?;
-    call.finish("NativeBatchNormBackward0", y, move |b| {
+    call.finish("NativeBatchNormBackward0", y.into_logical(x.shape(), format)?, move |b| {
         if shape.contains(&0) {
             return empty_gradients(b);
         }
         if !is_grad_enabled() {
-            return fused_backward(
-                b,
-                Primitive::ChannelNormBackward { eps, own_stats: training.then_some(1) },
-                &shape,
-                true,
-            );
+            let primitive = Primitive::ChannelNormBackward { eps, own_stats: training.then_some(1) };
+            let [dx, dweight, dbias] = fused_backward(b, primitive, &stored, format, true)?;
+            return grads![b; dx, dweight, dbias];
         }
         let fixed = [b.saved(3)?.unsqueeze(1)?, b.saved(4)?.unsqueeze(1)?];
         b.through_twin(|inputs| {
@@ -175,12 +178,15 @@ fn group_norm(x: &Tensor, groups: i64, weight: Option<&Tensor>, bias: Option<&Te
     let (mean, variance) = (for_each_channel(mean)?, for_each_channel(variance)?);
     launch!(Primitive::ChannelNorm { eps }, [dense.shaped(&planes), &mean, &variance, &weight, &bias] => [y.shaped(&planes)])?;
     inputs.into_iter().chain([Some(&mean), Some(&variance)]).try_for_each(|tensor| call.save(tensor))?;
-    call.finish("NativeGroupNormBackward0", y, move |b| {
+    let format = x.suggested_format();
+    call.finish("NativeGroupNormBackward0", y.into_format(format)?, move |b| {
         if batch == 0 {
             return empty_gradients(b);
         }
         if !is_grad_enabled() {
-            return fused_backward(b, Primitive::ChannelNormBackward { eps, own_stats: Some(sharing) }, &planes, true);
+            let primitive = Primitive::ChannelNormBackward { eps, own_stats: Some(sharing) };
+            let [dx, dweight, dbias] = fused_backward(b, primitive, &planes, MemoryFormat::Contiguous, true)?;
+            return grads![b; dx.map(|dx| dx.into_format(format)).transpose()?, dweight, dbias];
         }
         let statistics = |x: &Tensor| {
             let [mean, variance] = own_statistics(&x.reshape_to(&by_group)?, &[2], true)?;
@@ -225,7 +231,9 @@ fn row_norm(
             return empty_gradients(b);
         }
         if !is_grad_enabled() {
-            return fused_backward(b, Primitive::RowNormBackward { centered }, &shape, false);
+            let primitive = Primitive::RowNormBackward { centered };
+            let [dx, dweight, dbias] = fused_backward(b, primitive, &shape, MemoryFormat::Contiguous, false)?;
+            return grads![b; dx, dweight, dbias];
         }
         b.through_twin(|inputs| normalize(inputs, &[rows, width, 1], |x| own_statistics(x, &[1], centered), eps))
     })

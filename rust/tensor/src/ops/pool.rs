@@ -1,6 +1,7 @@
 //! Pooling over one to three spatial dimensions.
 
 use super::conv::{as_volumes, per_dimension};
+use super::copy::MemoryFormat;
 use crate::autograd::Call;
 use crate::registry::{Operation, Sizes, Value};
 use crate::{DType, Result, Tensor, is_grad_enabled};
@@ -43,6 +44,8 @@ struct Pooling {
     window: Window,
     input: Dims,
     output: Dims,
+    /// Of the results and the gradient.
+    format: MemoryFormat,
 }
 
 impl Pooling {
@@ -56,7 +59,8 @@ impl Pooling {
             rank + 2
         );
         x.require("numbers", |dtype| dtype != DType::Bool)?;
-        Ok(Pooling { rank, window, input: shape.into(), output: shape.into() })
+        let format = if shape.len() == rank + 2 { x.suggested_format() } else { MemoryFormat::Contiguous };
+        Ok(Pooling { rank, window, input: shape.into(), output: shape.into(), format })
     }
 
     fn sliding(
@@ -124,12 +128,13 @@ impl Pooling {
             Primitive::MaxPool(_) => launch!(primitive, [from.shaped(&source)] => [result.shaped(&target), positions])?,
             _ => launch!(primitive, [from.shaped(&source), positions] => [result.shaped(&target)])?,
         }
-        result.to_dtype(dtype)
+        result.to_dtype(dtype)?.into_format(self.format)
     }
 
     fn max_value(self, x: &Tensor, with_indices: bool) -> Result<Value> {
+        let format = self.format;
         Ok(match self.max(x, with_indices)? {
-            (y, Some(indices)) if with_indices => vec![y, indices].into(),
+            (y, Some(indices)) if with_indices => vec![y, indices.into_format(format)?].into(),
             (y, _) => y.into(),
         })
     }
@@ -153,7 +158,7 @@ impl Pooling {
             let total = grad.new_zeros(&self.input)?;
             let offsets = self.offsets(&positions.flatten(first, -1)?)?;
             total.flatten(first, -1)?.scatter_(first as usize, &offsets, &grad.flatten(first, -1)?, Some(Combine::Sum))?;
-            grads![b; total]
+            grads![b; total.into_format(self.format)?]
         })?;
         Ok((y, positions))
     }

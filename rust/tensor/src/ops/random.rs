@@ -207,16 +207,10 @@ impl Tensor {
     }
 
     fn redraw(&self, distribution: Distribution, generator: Option<&Generator>) -> Result<()> {
-        if matches!(distribution, Distribution::Normal { .. }) && !self.is_contiguous() && self.device() == Device::Cpu
-        {
-            // For such a tensor PyTorch draws one number at a time. A buffer with gaps asks the back end for that order.
-            let (spaced, mut layout) = (self.new_empty(&[self.numel(), 2])?, MemoryFormat::Preserve.layout_for(self)?);
-            self.require_float()?;
-            let state = &Generator::serving(Device::Cpu, generator)?.0;
-            launch!(Primitive::Random(distribution, state), [] => [&spaced.select(1, 0)?])?;
-            layout.strides.iter_mut().for_each(|stride| *stride *= 2);
-            return self.copy_(spaced.with_layout(layout)?);
-        }
+        let distribution = match distribution {
+            Distribution::Normal { mean, std } if !self.is_contiguous() => Distribution::SerialNormal { mean, std },
+            other => other,
+        };
         if !self.layout().is_dense() {
             return self.copy_(blank_like(self, None, None, None)?.drawn(distribution, generator)?);
         }

@@ -3,7 +3,7 @@
 use super::copy::MemoryFormat;
 use crate::autograd::Call;
 use crate::{DType, Result, Tensor, is_grad_enabled};
-use rushlight_base::{Layout, Primitive};
+use rushlight_base::Primitive;
 
 operations! {
     /// `max(x, 0)`.
@@ -29,19 +29,22 @@ impl Tensor {
         self.empty_as(&[self.numel().div_ceil(64) * 8], DType::U8)
     }
 
-    /// Multiplies each element, in row-major order, by `set` or `clear` according to its bit. Without `clear`, the
-    /// others are exactly 0.
-    pub(super) fn apply_mask(self, node: &'static str, mask: &Tensor, set: f64, clear: Option<f64>) -> Result<Tensor> {
-        let spare = !is_grad_enabled() && self.is_contiguous() && self.is_sole_owner();
+    /// Multiplies each element, in the order of `format`, by `set` or `clear` according to its bit. Without `clear`,
+    /// the others are exactly 0.
+    pub(super) fn apply_mask(
+        self,
+        format: MemoryFormat,
+        node: &'static str,
+        mask: &Tensor,
+        set: f64,
+        clear: Option<f64>,
+    ) -> Result<Tensor> {
+        let spare = !is_grad_enabled() && format.describes(&self) && self.is_sole_owner();
         let mut call = Call::begin(&[&self]);
         call.save(mask)?;
-        let y = if spare {
-            self.detach()
-        } else {
-            Tensor::allocate(Layout::contiguous(self.shape()), self.dtype(), self.device())?
-        };
-        launch!(Primitive::ApplyMask { set, clear }, [&self.contiguous()?, &mask.contiguous()?] => [&y])?;
-        call.finish(node, y, move |b| grads![b; b.grad()?.apply_mask(node, &b.saved(0)?, set, clear)?])
+        let y = if spare { self.detach() } else { self.new_empty_in(self.shape(), format)? };
+        launch!(Primitive::ApplyMask { set, clear }, [&self.into_stored(format)?, &mask.contiguous()?] => [&*y.as_stored(format)?])?;
+        call.finish(node, y, move |b| grads![b; b.grad()?.apply_mask(format, node, &b.saved(0)?, set, clear)?])
     }
 }
 
@@ -54,16 +57,17 @@ enum Outside {
     Bounds(f64, f64),
 }
 
-fn run(mut call: Call, x: &Tensor, y: Tensor, outside: Outside) -> Result<Tensor> {
+/// Both tensors are in `format`, without gaps.
+fn run(mut call: Call, x: &Tensor, y: Tensor, outside: Outside, format: MemoryFormat) -> Result<Tensor> {
     let (primitive, node, slope) = match outside {
         Outside::Slope(0.0) => (Primitive::Rectify { slope: 0.0 }, "ReluBackward0", None),
         Outside::Slope(slope) => (Primitive::Rectify { slope }, "LeakyReluBackward0", Some(slope)),
         Outside::Bounds(low, high) => (Primitive::Bound { low, high }, "ClampBackward0", None),
     };
     let mask = x.new_bit_mask()?;
-    launch!(primitive, [x] => [&y, &mask])?;
+    launch!(primitive, [&*x.as_stored(format)?] => [&*y.as_stored(format)?, &mask])?;
     call.save(&mask)?;
-    call.finish(node, y, move |b| grads![b; b.grad()?.apply_mask(node, &b.saved(0)?, 1.0, slope)?])
+    call.finish(node, y, move |b| grads![b; b.grad()?.apply_mask(format, node, &b.saved(0)?, 1.0, slope)?])
 }
 
 fn rectify(x: &Tensor, slope: f64) -> Result<Tensor> {
@@ -91,8 +95,9 @@ pub(super) fn bound(x: &Tensor, low: f64, high: f64) -> Result<Tensor> {
 }
 
 fn out_of_place(x: &Tensor, outside: Outside) -> Result<Tensor> {
-    if x.is_contiguous() {
-        return run(Call::begin(&[x]), x, x.new_empty(x.shape())?, outside);
+    let format = x.suggested_format();
+    if format.describes(x) {
+        return run(Call::begin(&[x]), x, x.new_empty_in(x.shape(), format)?, outside, format);
     }
     // The result keeps the input's order in memory, as other element-wise results do.
     let order = MemoryFormat::Preserve.layout_for(x)?.memory_order();
@@ -102,8 +107,9 @@ fn out_of_place(x: &Tensor, outside: Outside) -> Result<Tensor> {
 }
 
 fn in_place(x: &Tensor, outside: Outside) -> Result<()> {
-    if x.is_contiguous() {
-        return run(Call::begin_in_place(&[x])?, x, x.clone(), outside).map(drop);
+    let format = x.suggested_format();
+    if format.describes(x) {
+        return run(Call::begin_in_place(&[x])?, x, x.clone(), outside, format).map(drop);
     }
     x.update_by_copy(false, |x| out_of_place(x, outside))
 }

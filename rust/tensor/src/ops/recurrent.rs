@@ -2,7 +2,6 @@
 
 use super::join::cat;
 use crate::autograd::{Backward, Call, Grads};
-use crate::dispatch::backend;
 use crate::promotion::accumulation_type;
 use crate::registry::Sizes;
 use crate::{Result, Tensor, is_grad_enabled};
@@ -114,7 +113,7 @@ fn recurrent(
         x.require_same_dtype("the input", operand, name)?;
     }
     let pass = Pass { cell, batch_sizes, reverse };
-    if projection.is_some() || batch == 0 || hidden == 0 {
+    if projection.is_some() || batch == 0 || hidden == 0 || features == 0 {
         return pass.step_by_step(operands, projection);
     }
     // The state carries rounding errors from step to step, so it is never kept in 16 bits.
@@ -135,35 +134,28 @@ impl Pass {
         let mut call = Call::begin_with(operands.iter().map(Option::as_ref));
         let dense = |place: usize| operands[place].as_ref().map(Tensor::contiguous).transpose();
         let (x, h0) = (required(operands, X)?, required(operands, H0)?.contiguous()?);
-        let (hidden, features) = (h0.shape()[1], x.shape()[x.dim() - 1]);
-        let whole =
-            operands[W_IH].is_some() && backend(x.device())?.takes_whole_recurrence(&self.spec(), hidden, features);
-        let (input, w_ih, b_ih) = match &operands[W_IH] {
-            Some(_) if whole => (x.as_rows()?.contiguous()?, dense(W_IH)?, dense(B_IH)?),
-            Some(weight) => (x.as_rows()?.linear(weight, operands[B_IH].as_ref())?, None, None),
-            None => (x.contiguous()?, None, None),
-        };
-        let rows = input.shape()[0];
+        let input = x.as_rows()?.contiguous()?;
+        let (rows, hidden) = (input.shape()[0], h0.shape()[1]);
         let y = x.new_empty(&super::slice::resized(x.shape(), x.dim() - 1, hidden))?;
         let new_if = |wanted: bool, shape: &[usize]| wanted.then(|| x.new_empty(shape)).transpose();
         let (hn, cn) = (x.new_empty(h0.shape())?, new_if(self.cell == Cell::Lstm, h0.shape())?);
         let previous = new_if(call.is_recording(), &[rows, hidden])?;
         let reserve = new_if(call.is_recording(), &[rows, self.cell.reserve() * hidden])?;
         launch!(Primitive::Recurrent(self.spec()),
-            [&input, &dense(W_HH)?, &dense(B_HH)?, &h0, &dense(C0)?, &w_ih, &b_ih] => [y.shaped(&[rows, hidden]), &hn, &cn, &previous, &reserve])?;
+            [&input, &dense(W_HH)?, &dense(B_HH)?, &h0, &dense(C0)?, &dense(W_IH)?, &dense(B_IH)?] => [y.shaped(&[rows, hidden]), &hn, &cn, &previous, &reserve])?;
         operands.iter().chain([&previous, &reserve]).try_for_each(|tensor| call.save(tensor))?;
         let results: Vec<_> = [y, hn].into_iter().chain(cn).collect();
         call.finish_many("RecurrentBackward0", &results.iter().collect::<Vec<_>>(), move |b| {
             if is_grad_enabled() {
                 b.through_twin(|operands| self.step_by_step(operands, None))
             } else {
-                self.fused_backward(b, whole)
+                self.fused_backward(b)
             }
         })?;
         Ok(results)
     }
 
-    fn fused_backward(&self, b: &mut Backward, whole: bool) -> Result<Grads> {
+    fn fused_backward(&self, b: &mut Backward) -> Result<Grads> {
         let (lstm, previous) = (self.cell == Cell::Lstm, b.saved(PREVIOUS)?.contiguous()?);
         let mut grad = |output| b.grad_at(output).map(|grad| grad.as_rows()?.contiguous()).transpose();
         let (dy, dhn, dcn) = (grad(0)?, grad(1)?, if lstm { grad(2)? } else { None });
@@ -173,9 +165,9 @@ impl Pass {
         let dhidden = (self.cell == Cell::Gru).then(|| previous.new_empty(&gates)).transpose()?;
         let dc0 = lstm.then(|| previous.new_empty(&state)).transpose()?;
         let w_hh = b.saved_optional(W_HH)?.map(|weight| weight.contiguous()).transpose()?;
-        let x = whole.then(|| b.saved(X)?.as_rows()?.contiguous()).transpose()?;
-        let [dw_ih, dw_hh, db_ih, db_hh] = [W_IH, W_HH, B_IH, B_HH]
-            .map(|place| (whole && b.needs(place)).then(|| previous.new_empty(b.input_shape(place))));
+        let x = b.saved(X)?.as_rows()?.contiguous()?;
+        let [dw_ih, dw_hh, db_ih, db_hh] =
+            [W_IH, W_HH, B_IH, B_HH].map(|place| b.needs(place).then(|| previous.new_empty(b.input_shape(place))));
         let (dw_ih, dw_hh, db_ih, db_hh) =
             (dw_ih.transpose()?, dw_hh.transpose()?, db_ih.transpose()?, db_hh.transpose()?);
         launch!(Primitive::RecurrentBackward(self.spec()),
@@ -185,19 +177,7 @@ impl Pass {
             let dx = b.saved_optional(W_IH)?.map_or(Ok(dprojected.clone()), |weight| dprojected.matmul(&weight))?;
             dx.reshape_to(b.input_shape(X))
         };
-        if whole {
-            return grads![b; for_input()?, dh0, dc0, dw_ih, dw_hh, db_ih, db_hh];
-        }
-        let bias = (b.needs(B_IH) || b.needs(B_HH)).then(|| dprojected.sum(&[0], false)).transpose()?;
-        grads![b;
-            for_input()?,
-            dh0,
-            dc0,
-            dprojected.mt()?.matmul(&b.saved(X)?.as_rows()?)?,
-            dhidden.as_ref().unwrap_or(&dprojected).mt()?.matmul(&previous)?,
-            bias.clone(),
-            dhidden.as_ref().map_or(Ok(bias), |dhidden| dhidden.sum(&[0], false).map(Some))?
-        ]
+        grads![b; for_input()?, dh0, dc0, dw_ih, dw_hh, db_ih, db_hh]
     }
 
     /// The composite twin, which also serves an LSTM whose hidden state is projected between steps.

@@ -61,7 +61,8 @@ fn resample(x: &Tensor, dim: i64, taps: &Tensor, weights: &Tensor) -> Result<Ten
 /// Multiplies `dim` by the matrix, or with `side` 1 by its transpose, which is the derivative.
 fn apply(x: &Tensor, dim: usize, outputs: usize, matrix: Arc<Entries>, side: usize) -> Result<Tensor> {
     let call = Call::begin(&[x]);
-    let y = x.new_empty(&super::slice::resized(x.shape(), dim, outputs))?;
+    let format = x.suggested_format();
+    let y = x.new_empty_in(&super::slice::resized(x.shape(), dim, outputs), format)?;
     if y.numel() > 0 {
         let mut rows = matrix.0.clone();
         rows.sort_by_key(|(place, _)| place[side]);
@@ -71,9 +72,11 @@ fn apply(x: &Tensor, dim: usize, outputs: usize, matrix: Arc<Entries>, side: usi
             rows.iter().map(|(place, weight)| (place[1 - side] as i64, *weight)).unzip();
         let table = |values: &[i64]| Tensor::from_slice(values, &[values.len()])?.to_device(x.device());
         let weights = Tensor::from_slice(&weights, &[weights.len()])?.to_dtype(accumulation_type(x.dtype()))?;
-        let (source, [from, to]) = (x.contiguous()?, [x, &y].map(|tensor| tensor.shape_around(dim)));
+        let (source, target) = (x.clone().into_stored(format)?, y.as_stored(format)?);
+        let stored_dim = format.order().and_then(|order| order.iter().position(|&own| own == dim)).unwrap_or(dim);
+        let [from, to] = [&source, &*target].map(|tensor| tensor.shape_around(stored_dim));
         let tables = [table(&starts)?, table(&taps)?, weights.to_device(x.device())?];
-        launch!(Primitive::Resample, [source.shaped(&from), &tables[0], &tables[1], &tables[2]] => [y.shaped(&to)])?;
+        launch!(Primitive::Resample, [source.shaped(&from), &tables[0], &tables[1], &tables[2]] => [target.shaped(&to)])?;
     }
     call.finish(
         "ResampleBackward0",

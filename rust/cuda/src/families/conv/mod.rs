@@ -9,9 +9,9 @@ use crate::product::copy;
 use crate::settings::CUDNN;
 use crate::spatial::{Geometry, POINTWISE, volume};
 use crate::teams::address;
-use crate::{Gpu, Kernel, warn};
+use crate::{Gpu, Kernel, Workspace, warn};
 use rushlight_base::primitive::{ConvSpec, Sliding};
-use rushlight_base::{Buffer, Buffers, DType, Result};
+use rushlight_base::{Buffer, Buffers, DType, Layout, Result};
 
 pub static KERNELS: &[&Kernel] =
     &[&columns::UNFOLD, &columns::FOLD, &columns::PLACE, &direct::FORWARD, &direct::INPUT_GRAD, &direct::WEIGHT_GRAD];
@@ -111,6 +111,34 @@ impl<'a> Layer<'a> {
 
 /// Runs `Conv`, `ConvInputGrad` or `ConvWeightGrad`.
 pub unsafe fn conv(gpu: &Gpu, pass: Pass, spec: &ConvSpec, inputs: Buffers, result: &Buffer) -> Result<()> {
+    let arrays = [&inputs[0], &inputs[1], result];
+    // SAFETY: the caller promises the primitive's description, and each copy has room for its array.
+    unsafe {
+        if arrays.iter().all(|array| array.is_contiguous()) {
+            return conv_contiguous(gpu, pass, spec, inputs, result);
+        }
+        // The kernels take contiguous arrays, so those with the channels last go through copies.
+        let room = |array: &Buffer| {
+            (!array.is_contiguous()).then(|| gpu.workspace(array.numel() * array.dtype.size())).transpose()
+        };
+        let rooms = [room(arrays[0])?, room(arrays[1])?, room(arrays[2])?];
+        let strides = arrays.map(|array| Layout::contiguous(array.shape).strides);
+        let [a, b, y] = [0, 1, 2].map(|at| {
+            let address = rooms[at].as_ref().map_or(arrays[at].address, Workspace::address);
+            Buffer { address, strides: &strides[at], ..*arrays[at] }
+        });
+        let transfer = |from: Buffer, to: Buffer| match from.address == to.address {
+            true => Ok(()),
+            false => super::copy::copy(gpu, &from, &to),
+        };
+        transfer(inputs[0], a)?;
+        transfer(inputs[1], b)?;
+        conv_contiguous(gpu, pass, spec, Buffers(&[Some(a), Some(b), inputs.optional(2).copied()]), &y)?;
+        transfer(y, *result)
+    }
+}
+
+unsafe fn conv_contiguous(gpu: &Gpu, pass: Pass, spec: &ConvSpec, inputs: Buffers, result: &Buffer) -> Result<()> {
     let arrays = match pass {
         Pass::Forward => [inputs[0], inputs[1], *result],
         Pass::InputGrad => [*result, inputs[1], inputs[0]],

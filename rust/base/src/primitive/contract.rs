@@ -1,0 +1,487 @@
+//! Holds buffers to a primitive's description. Kernels trust it, so a breach would corrupt memory or results in silence.
+
+use super::{
+    BinaryOp, CHANNELS_LAST, Cell, Combine, Distribution, Primitive, RecurrentSpec, Reduction, ScanOp, UnaryOp, Window,
+};
+use crate::layout::is_contiguous;
+use crate::{Buffer, Buffers, DType, Dims, Layout, Result, bail, ensure, error};
+
+/// What one buffer must be.
+#[derive(Clone)]
+struct Operand {
+    dtype: DType,
+    shape: Dims,
+    is_contiguous: bool,
+    may_be_present: bool,
+    may_be_absent: bool,
+}
+
+fn strided(dtype: DType, shape: &[usize]) -> Operand {
+    Operand { dtype, shape: shape.into(), is_contiguous: false, may_be_present: true, may_be_absent: false }
+}
+
+fn dense(dtype: DType, shape: &[usize]) -> Operand {
+    Operand { is_contiguous: true, ..strided(dtype, shape) }
+}
+
+fn bit_mask(bits: usize) -> Operand {
+    dense(DType::U8, &[bits.div_ceil(64) * 8])
+}
+
+impl Operand {
+    fn optional(self) -> Operand {
+        Operand { may_be_absent: true, ..self }
+    }
+
+    /// Required if `condition` holds, and refused otherwise.
+    fn only_if(self, condition: bool) -> Operand {
+        Operand { may_be_present: condition, may_be_absent: !condition, ..self }
+    }
+}
+
+/// The inputs and the outputs.
+type Signature = (Vec<Operand>, Vec<Operand>);
+
+macro_rules! signature {
+    ($($input:expr),* => $($output:expr),*) => { (vec![$($input.clone()),*], vec![$($output.clone()),*]) };
+}
+
+macro_rules! require {
+    ($condition:expr) => {
+        ensure!($condition, Runtime, "it requires `{}`", stringify!($condition))
+    };
+}
+
+fn present<'a>(buffers: Buffers<'a>, position: usize) -> Result<&'a Buffer<'a>> {
+    buffers.optional(position).ok_or_else(|| error!(Runtime, "buffer {position} is missing"))
+}
+
+fn sizes<const N: usize>(buffer: &Buffer<'_>) -> Result<[usize; N]> {
+    buffer.shape.try_into().map_err(|_| error!(Runtime, "shape {:?} must have {N} dimensions", buffer.shape))
+}
+
+fn positive_sizes<const N: usize>(buffer: &Buffer<'_>) -> Result<[usize; N]> {
+    require!(buffer.numel() > 0);
+    sizes(buffer)
+}
+
+fn resized(shape: &[usize], dim: usize, size: usize) -> Result<Dims> {
+    require!(dim < shape.len());
+    let mut shape = Dims::from_slice(shape);
+    shape[dim] = size;
+    Ok(shape)
+}
+
+/// The dtype of the parameters and statistics that go with `dtype`.
+fn wide(dtype: DType) -> DType {
+    if dtype.is_half() { DType::F32 } else { dtype }
+}
+
+fn has_channels_last(volumes: &Buffer<'_>) -> bool {
+    let [shape, strides] = [volumes.shape, volumes.strides].map(|values| CHANNELS_LAST.map(|dim| values[dim]));
+    is_contiguous(&shape, &strides)
+}
+
+fn layout(buffer: &Buffer<'_>) -> Layout {
+    Layout { shape: buffer.shape.into(), strides: buffer.strides.into(), offset: 0 }
+}
+
+impl Primitive<'_> {
+    /// Answers an error unless the buffers have the dtypes, shapes and strides that the description asks for, and overlap
+    /// only as it allows. No element is read.
+    pub fn check(&self, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
+        let check = || {
+            require!(
+                inputs.0.iter().chain(outputs.0).flatten().all(|buffer| buffer.shape.len() == buffer.strides.len())
+            );
+            let signature = self.signature(inputs, outputs)?;
+            compare("input", inputs, &signature.0)?;
+            compare("output", outputs, &signature.1)?;
+            self.check_overlap(inputs, outputs)
+        };
+        check().map_err(|cause| {
+            error!(Runtime, "{self:?} breaks its contract: {cause}, in {:?} → {:?}", inputs.0, outputs.0)
+        })
+    }
+
+    /// What the buffers must be, given the sizes and dtypes that the first of them have.
+    fn signature(&self, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<Signature> {
+        use DType::{Bool, I64, U8};
+        use Primitive::*;
+        let (input, output) = (|position| present(inputs, position), |position| present(outputs, position));
+        let Some(y) = outputs.0.iter().flatten().next() else { bail!(Runtime, "there is no output") };
+        let x = inputs.0.iter().flatten().next().unwrap_or(y);
+        require!(self.takes(x.dtype, y.dtype));
+        // Most primitives have one dtype throughout, which `compare` then holds the others to.
+        let dtype = x.dtype;
+        let (like_x, like_y, any_strides) = (dense(dtype, x.shape), dense(dtype, y.shape), strided(dtype, y.shape));
+        let vector = |size| dense(wide(dtype), &[size]);
+        Ok(match *self {
+            Fill(_) => signature!(=> any_strides),
+            Copy => signature!(any_strides => strided(y.dtype, y.shape)),
+            Arange { .. } => signature!(=> dense(dtype, &[y.numel()])),
+            Unary(_) | Activate(_) | Binary(_, Some(_)) => signature!(any_strides => any_strides),
+            Binary(_, None) | ActivateBackward(_) => signature!(any_strides, any_strides => any_strides),
+            Compare(_, Some(_)) => signature!(any_strides => strided(Bool, y.shape)),
+            Compare(_, None) => signature!(any_strides, any_strides => strided(Bool, y.shape)),
+            Where => {
+                let value = strided(y.dtype, y.shape);
+                signature!(strided(Bool, y.shape), value, value => value)
+            }
+
+            Rectify { .. } | Bound { .. } => signature!(like_x => like_x, bit_mask(x.numel())),
+            ApplyMask { .. } => signature!(like_x, bit_mask(x.numel()) => like_x),
+            RandomMask(_) => signature!(=> bit_mask(8 * y.numel())),
+            Random(Distribution::Bernoulli | Distribution::Gamma | Distribution::Poisson, _) => {
+                signature!(like_y => like_y)
+            }
+            Random(..) => signature!(=> like_y),
+
+            Reduce { op, .. } => {
+                require!(x.numel() > 0 && x.shape.len() == y.shape.len());
+                require!(x.shape.iter().zip(y.shape).all(|(before, after)| before == after || *after == 1));
+                let counts = matches!(op, Combine::Sum | Combine::Product) && !dtype.is_float();
+                signature!(strided(dtype, x.shape) => dense(if counts { I64 } else { dtype }, y.shape))
+            }
+            ArgReduce { dim, .. } => {
+                require!(x.numel() > 0);
+                signature!(strided(dtype, x.shape) => dense(I64, &resized(x.shape, dim, 1)?))
+            }
+            Scan(op) => {
+                let result = if matches!(op, ScanOp::ArgMax | ScanOp::ArgMin) { I64 } else { dtype };
+                signature!(like_x => dense(result, &sizes::<3>(x)?))
+            }
+            Sort { .. } => {
+                let ([rows, n], [_, k]) = (sizes(x)?, sizes(y)?);
+                require!(k <= n);
+                signature!(like_x => dense(I64, &[rows, k]))
+            }
+            SearchSorted { .. } => {
+                let ([rows, _], [_, m]) = (sizes(x)?, sizes(y)?);
+                signature!(like_x, dense(dtype, &[rows, m]) => dense(I64, &[rows, m]))
+            }
+            Nonzero => signature!(dense(Bool, &[x.numel()]) => dense(I64, &[y.numel()])),
+
+            WrapIndex { .. } => signature!(dense(I64, y.shape) => dense(I64, y.shape)),
+            Gather { dim } => {
+                require!(dim < x.shape.len());
+                signature!(strided(dtype, &resized(y.shape, dim, x.shape[dim])?), strided(I64, y.shape) => any_strides)
+            }
+            Scatter { dim, .. } => {
+                require!(dim < y.shape.len());
+                signature!(strided(I64, x.shape), strided(y.dtype, x.shape) => strided(y.dtype, &resized(x.shape, dim, y.shape[dim])?))
+            }
+            Resample => {
+                let ([outer, _, inner], [_, m, _], taps) = (sizes(x)?, sizes(y)?, input(2)?.numel());
+                signature!(like_x, dense(I64, &[m + 1]), dense(I64, &[taps]), vector(taps) => dense(dtype, &[outer, m, inner]))
+            }
+
+            MatMul => {
+                let ([.., k], [batch @ .., m, n]) = (x.shape, y.shape) else { bail!(Runtime, "it takes matrices") };
+                require!(*k > 0);
+                let [a, b] = [[*m, *k], [*k, *n]].map(|matrix| strided(dtype, &[batch, &matrix].concat()));
+                signature!(a, b, any_strides.clone().optional() => like_y)
+            }
+            Qr => {
+                let ([batch, m, n], [_, _, k]) = (sizes(x)?, sizes(y)?);
+                require!(k == m.min(n) || k == m);
+                signature!(like_x => dense(dtype, &[batch, m, k]), dense(dtype, &[batch, k, n]))
+            }
+            Cholesky => {
+                let [batch, n, _] = sizes(x)?;
+                signature!(dense(dtype, &[batch, n, n]) => like_x)
+            }
+            SolveTriangular { .. } => {
+                let [batch, n, _] = sizes(y)?;
+                signature!(dense(dtype, &[batch, n, n]), like_y => like_y)
+            }
+            Svd => {
+                let [batch, m, n] = sizes(x)?;
+                let [u, vh] = [[batch, m, m.min(n)], [batch, m.min(n), n]].map(|shape| dense(dtype, &shape).optional());
+                signature!(like_x => dense(dtype, &[batch, m.min(n)]), u, vh)
+            }
+
+            Conv(spec) | ConvInputGrad(spec) | ConvWeightGrad(spec) => {
+                let (second, is_forward) = (input(1)?, matches!(self, Conv(_)));
+                let [images, weight, results] = match self {
+                    Conv(_) => [x, second, y],
+                    ConvInputGrad(_) => [y, second, x],
+                    _ => [second, y, x],
+                };
+                let ([n, c, ..], [o, each, ..]) = (positive_sizes::<5>(images)?, positive_sizes::<5>(weight)?);
+                require!(positive_sizes::<5>(results)?[..2] == [n, o]);
+                require!(c == each * spec.groups && o % spec.groups == 0);
+                require!(!spec.stride.contains(&0) && !spec.dilation.contains(&0));
+                require!(weight.is_contiguous());
+                let is_channels_last = dtype.is_float() && has_channels_last(images) && has_channels_last(results);
+                require!(is_channels_last || (images.is_contiguous() && results.is_contiguous()));
+                let bias = dense(dtype, &[o]).only_if(is_forward).optional();
+                signature!(strided(dtype, x.shape), strided(dtype, second.shape), bias => any_strides)
+            }
+            MaxPool(window) | MaxPoolBackward(window) => {
+                require!(positive_sizes::<5>(x)?[..2] == positive_sizes::<5>(y)?[..2]);
+                let position = |given: Option<&Buffer<'_>>, shape| {
+                    let fits = matches!(window, Window::Sliding(sliding) if sliding.kernel.into_iter().fold(1, usize::saturating_mul) <= 256);
+                    dense(if fits && given.is_some_and(|given| given.dtype == U8) { U8 } else { I64 }, shape)
+                };
+                match self {
+                    MaxPool(_) => signature!(like_x => like_y, position(outputs.optional(1), y.shape).optional()),
+                    _ => signature!(like_x, position(inputs.optional(1), x.shape) => like_y),
+                }
+            }
+            AvgPool(spec) | AvgPoolBackward(spec) => {
+                require!(positive_sizes::<5>(x)?[..2] == positive_sizes::<5>(y)?[..2]);
+                require!(!matches!(spec.window, Window::Sliding(sliding) if sliding.dilation != [1; 3]));
+                signature!(like_x => like_y)
+            }
+
+            Softmax { .. } => signature!(dense(dtype, &positive_sizes::<3>(x)?) => like_x),
+            SoftmaxBackward { .. } => signature!(dense(dtype, &positive_sizes::<3>(x)?), like_x => like_x),
+            NllLoss(spec) | NllLossBackward(spec) => {
+                let scores = if matches!(self, NllLoss(_)) { x } else { y };
+                require!(scores.shape.len() >= 2 && scores.numel() > 0);
+                let samples = [scores.numel() / scores.shape[1]];
+                let loss = dense(dtype, if spec.reduction == Reduction::None { &samples } else { &[] });
+                let (target, weight) = (dense(I64, &samples), dense(dtype, &[scores.shape[1]]).optional());
+                match self {
+                    NllLoss(_) => signature!(like_x, target, weight => loss, dense(wide(dtype), &[])),
+                    _ => signature!(loss, target, weight, dense(wide(dtype), &[]) => like_y),
+                }
+            }
+            ChannelStats => {
+                let [_, c, _] = positive_sizes(x)?;
+                signature!(like_x => vector(c), vector(c))
+            }
+            ChannelNorm { .. } => {
+                let [_, c, _] = positive_sizes(x)?;
+                signature!(like_x, vector(c), vector(c), vector(c).optional(), vector(c).optional() => like_x)
+            }
+            ChannelNormBackward { own_stats, .. } => {
+                let [_, c, _] = positive_sizes(x)?;
+                require!(own_stats.is_none_or(|sharing| c.is_multiple_of(sharing)));
+                let (parameter, dx) = (vector(c).optional(), like_x.clone().optional());
+                signature!(like_x, like_x, vector(c), vector(c), parameter => dx, parameter, parameter)
+            }
+            RowNorm { .. } => {
+                let [rows, n] = positive_sizes(x)?;
+                signature!(like_x, vector(n).optional(), vector(n).optional() => like_x, vector(rows), vector(rows))
+            }
+            RowNormBackward { .. } => {
+                let [rows, n] = positive_sizes(x)?;
+                let (parameter, dx) = (vector(n).optional(), like_x.clone().optional());
+                signature!(like_x, like_x, vector(rows), vector(rows), parameter => dx, parameter, parameter)
+            }
+            Recurrent(spec) => recurrent(&spec, false, inputs, outputs)?,
+            RecurrentBackward(spec) => recurrent(&spec, true, inputs, outputs)?,
+            Attention(_) | AttentionBackward(_) => {
+                let first = usize::from(matches!(self, AttentionBackward(_)));
+                let ([b, h, l, e], [_, _, s, f]) = (positive_sizes(input(first)?)?, positive_sizes(input(first + 2)?)?);
+                let shapes = [[b, h, l, e], [b, h, s, e], [b, h, s, f], [b, h, l, f]];
+                let ([q, k, v, dy], [dq, dk, dv, y]) =
+                    (shapes.map(|shape| strided(dtype, &shape)), shapes.map(|shape| dense(dtype, &shape)));
+                let is_bool = inputs.optional(first + 3).is_some_and(|mask| mask.dtype == Bool);
+                let mask = strided(if is_bool { Bool } else { wide(dtype) }, &[b, h, l, s]).optional();
+                let statistics = dense(wide(dtype), &[b, h, l, 2]);
+                match self {
+                    Attention(_) => signature!(q, k, v, mask => y, statistics),
+                    _ => signature!(dy, q, k, v, mask, y, statistics => dq, dk, dv),
+                }
+            }
+
+            Update(updates) => {
+                let (mut gradients, mut updated) = (Vec::new(), Vec::new());
+                for index in 0..updates.len() {
+                    let parameter = output(4 * index)?;
+                    require!(parameter.dtype.is_float());
+                    // Only their lengths have to agree.
+                    let alike = |given: Option<&Buffer<'_>>| {
+                        dense(
+                            parameter.dtype,
+                            given.filter(|given| given.numel() == parameter.numel()).unwrap_or(parameter).shape,
+                        )
+                    };
+                    gradients.push(alike(inputs.optional(index)));
+                    updated.extend((0..4).map(|state| alike(outputs.optional(4 * index + state)).optional()));
+                }
+                (gradients, updated)
+            }
+        })
+    }
+
+    /// Whether there is a kernel for these dtypes of the first input and the first output.
+    fn takes(&self, x: DType, y: DType) -> bool {
+        use Primitive::*;
+        let is_integer = !x.is_float() && x != DType::Bool;
+        match *self {
+            Fill(_)
+            | Copy
+            | Arange { .. }
+            | Compare(..)
+            | Where
+            | RandomMask(_)
+            | Random(Distribution::Integers { .. }, _) => true,
+            Reduce { .. }
+            | ArgReduce { .. }
+            | Sort { .. }
+            | Nonzero
+            | WrapIndex { .. }
+            | Gather { .. }
+            | Scatter { .. } => true,
+            Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Sign) => x != DType::Bool,
+            Unary(UnaryOp::BitwiseNot) => !x.is_float(),
+            Binary(op, _) => {
+                use BinaryOp::*;
+                match op {
+                    Add | Sub | AddScaled(_) | Mul | Pow | Maximum | Minimum => x != DType::Bool,
+                    FloorDivide | TruncDivide | Remainder | Fmod => x != DType::Bool,
+                    BitwiseAnd | BitwiseOr | BitwiseXor => !x.is_float(),
+                    ShiftLeft | ShiftRight => is_integer,
+                    _ => x.is_float(),
+                }
+            }
+            Random(Distribution::Permutation, _) => y == DType::I64,
+            Scan(ScanOp::LogSumExp) => x.is_float(),
+            Scan(_) | SearchSorted { .. } | MatMul | Conv(_) | ConvInputGrad(_) | ConvWeightGrad(_) => {
+                x.is_float() || x == DType::I64
+            }
+            MaxPool(_) | MaxPoolBackward(_) | AvgPool(_) | AvgPoolBackward(_) => x.is_float() || x == DType::I64,
+            _ => x.is_float(),
+        }
+    }
+
+    /// Whether the first output may be the very same array as this input.
+    fn may_overwrite(&self, input: usize) -> bool {
+        use Primitive::*;
+        match self {
+            Copy | Unary(_) | Binary(..) | Compare(..) | Where | Activate(_) | ActivateBackward(_) => true,
+            Rectify { .. } | Bound { .. } | ApplyMask { .. } | SoftmaxBackward { .. } | ChannelNormBackward { .. } => {
+                input == 0
+            }
+            MatMul => input == 2,
+            _ => false,
+        }
+    }
+
+    /// Two buffers count as overlapping if their address ranges do, even if their elements interleave.
+    fn check_overlap(&self, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
+        if let Primitive::Update(updates) = self {
+            // Updates may share buffers with each other, since they happen in order.
+            return (0..updates.len()).try_for_each(|index| {
+                let own = &outputs.0[4 * index..outputs.0.len().min(4 * index + 4)];
+                check_overlap(Buffers(&inputs.0[index..=index]), Buffers(own), |_| false)
+            });
+        }
+        check_overlap(inputs, outputs, |input| self.may_overwrite(input))
+    }
+}
+
+fn check_overlap(inputs: Buffers<'_>, outputs: Buffers<'_>, may_overwrite: impl Fn(usize) -> bool) -> Result<()> {
+    let overlap = |a: &Buffer<'_>, b: &Buffer<'_>| {
+        let end = |buffer: &Buffer<'_>| buffer.address.addr() + layout(buffer).span() * buffer.dtype.size();
+        a.address.addr().max(b.address.addr()) < end(a).min(end(b))
+    };
+    let same = |a: &Buffer<'_>, b: &Buffer<'_>| {
+        (a.address, a.dtype.size(), a.shape) == (b.address, b.dtype.size(), b.shape)
+            && (0..a.shape.len()).all(|dim| a.shape[dim] == 1 || a.strides[dim] == b.strides[dim])
+    };
+    for (position, output) in outputs.0.iter().enumerate() {
+        let Some(output) = output else { continue };
+        ensure!(!layout(output).may_overlap_itself(), Runtime, "output {position} overlaps itself");
+        let meets_earlier = outputs.0[..position].iter().flatten().any(|other| overlap(output, other));
+        ensure!(!meets_earlier, Runtime, "output {position} overlaps another");
+        for (index, input) in inputs.0.iter().enumerate() {
+            let is_allowed =
+                |input| !overlap(output, input) || (position == 0 && may_overwrite(index) && same(output, input));
+            ensure!(input.as_ref().is_none_or(is_allowed), Runtime, "output {position} overlaps input {index}");
+        }
+    }
+    Ok(())
+}
+
+fn compare(side: &str, buffers: Buffers<'_>, operands: &[Operand]) -> Result<()> {
+    for position in 0..buffers.0.len().max(operands.len()) {
+        match (buffers.optional(position), operands.get(position).filter(|operand| operand.may_be_present)) {
+            (Some(buffer), Some(Operand { dtype, shape, is_contiguous, .. })) => {
+                ensure!(
+                    (buffer.dtype, buffer.shape) == (*dtype, shape),
+                    Runtime,
+                    "{side} {position} must be {dtype}{shape:?}"
+                );
+                ensure!(buffer.is_contiguous() || !is_contiguous, Runtime, "{side} {position} must be contiguous");
+                let is_aligned = buffer.numel() == 0 || buffer.address.addr().is_multiple_of(dtype.size());
+                ensure!(is_aligned, Runtime, "{side} {position} is not aligned");
+            }
+            (Some(_), None) => bail!(Runtime, "{side} {position} must be absent"),
+            (None, operand) => {
+                ensure!(operand.is_none_or(|operand| operand.may_be_absent), Runtime, "{side} {position} is missing")
+            }
+        }
+    }
+    Ok(())
+}
+
+fn recurrent(
+    spec: &RecurrentSpec<'_>,
+    is_backward: bool,
+    inputs: Buffers<'_>,
+    outputs: Buffers<'_>,
+) -> Result<Signature> {
+    let steps = spec.batch_sizes;
+    require!(steps.last().is_some_and(|&last| last > 0) && steps.is_sorted_by(|a, b| a >= b));
+    let first_state = if is_backward { present(outputs, 2)? } else { present(inputs, 3)? };
+    let ([_, h], dtype, rows) = (positive_sizes(first_state)?, first_state.dtype, steps.iter().sum());
+    let (g, x) = (spec.cell.gates() * h, inputs.optional(if is_backward { 6 } else { 0 }));
+    let features = x.map_or(Ok([0; 2]), positive_sizes)?[1];
+    let [x, w_ih, w_hh, state, sequence, gates, reserve] =
+        [[rows, features], [g, features], [g, h], [steps[0], h], [rows, h], [rows, g], [rows, spec.cell.reserve() * h]]
+            .map(|shape| dense(dtype, &shape));
+    let (w_hh, bias) = (w_hh.optional(), dense(dtype, &[g]).optional());
+    let cell_state = state.clone().only_if(spec.cell == Cell::Lstm);
+    if is_backward {
+        let [dy, dhn, dcn, x] = [&sequence, &state, &cell_state, &x].map(|operand| operand.clone().optional());
+        let (dhidden, dw_ih) = (gates.clone().only_if(spec.cell == Cell::Gru), w_ih.only_if(features > 0).optional());
+        return Ok(
+            signature!(dy, dhn, dcn, w_hh, sequence, reserve, x => gates, dhidden, state, cell_state, dw_ih, w_hh, bias, bias),
+        );
+    }
+    let (projects, saves) = (inputs.optional(5).is_some(), outputs.optional(3).is_some());
+    require!(projects || features == g);
+    let (w_ih, b_ih) = (w_ih.optional(), bias.clone().only_if(projects).optional());
+    let (previous, reserve) = (sequence.clone().optional(), reserve.only_if(saves));
+    Ok(signature!(x, w_hh, bias, state, cell_state, w_ih, b_ih => sequence, state, cell_state, previous, reserve))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_breach_is_named() {
+        let at = |address: usize| Buffer {
+            address: address as *mut u8,
+            dtype: DType::F32,
+            shape: &[2, 2],
+            strides: &[2, 1],
+        };
+        let (a, b, y) = (at(64), at(128), at(192));
+        let check = |inputs: &[_], y| {
+            let inputs: Vec<_> = inputs.iter().copied().map(Some).collect();
+            Primitive::MatMul.check(Buffers(&inputs), Buffers(&[Some(y)]))
+        };
+        check(&[a, b, y], y).unwrap();
+        let spread = Buffer { strides: &[0, 1], ..y };
+        for (outcome, cause) in [
+            (check(&[a], y), "input 1 is missing"),
+            (check(&[a, b, a, b], y), "input 3 must be absent"),
+            (check(&[a, Buffer { dtype: DType::F64, ..b }], y), "input 1 must be"),
+            (check(&[a, Buffer { shape: &[1, 2], ..b }], y), "input 1 must be"),
+            (check(&[a, at(130)], y), "not aligned"),
+            (check(&[a, b], Buffer { strides: &[1, 2], ..y }), "must be contiguous"),
+            (check(&[a, b], a), "overlaps input 0"),
+            (check(&[a, b, at(196)], y), "overlaps input 2"),
+            (Primitive::Copy.check(Buffers(&[Some(a)]), Buffers(&[Some(spread)])), "overlaps itself"),
+        ] {
+            assert!(outcome.unwrap_err().to_string().contains(cause), "{cause}");
+        }
+    }
+}
