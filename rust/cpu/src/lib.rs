@@ -1,4 +1,9 @@
 //! The CPU back end: an allocator, a thread pool, a SIMD layer, and kernels by family.
+//!
+//! Results have the same bits on any number of threads, for one version at one SIMD level. To keep that so, a kernel
+//! chooses its method and the order of its sums without regard to the thread count, splits its work over outputs first,
+//! and adds long sums in short blocks. An element's bits depend neither on its address nor on whether it falls in the
+//! tail of a vector.
 
 mod attention;
 mod conv;

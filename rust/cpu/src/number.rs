@@ -20,7 +20,7 @@ pub(crate) struct Half(u16);
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(crate) struct BrainHalf(u16);
+pub(crate) struct BFloat16(u16);
 
 macro_rules! numbers {
     ($($type:ty: |$own:ident| $widen:expr, |$value:ident| $narrow:expr;)*) => {$(
@@ -47,7 +47,8 @@ numbers! {
     i32: |x| x.to_scalar(), |value| truncate(value) as i32;
     i64: |x| x.to_scalar(), |value| truncate(value);
     Half: |x| from_half(x.0).to_scalar(), |value| Half(to_half(f32::from_scalar(value)));
-    BrainHalf: |x| f32::from_bits(u32::from(x.0) << 16).to_scalar(), |value| BrainHalf(to_brain(f32::from_scalar(value)));
+    BFloat16: |x| f32::from_bits(u32::from(x.0) << 16).to_scalar(),
+        |value| BFloat16(to_bfloat16(f32::from_scalar(value)));
     f32: |x| x.to_scalar(), |value| f32::from_scalar(value);
     f64: |x| x.to_scalar(), |value| value.to_f64();
 }
@@ -86,7 +87,7 @@ fn to_half(x: f32) -> u16 {
 }
 
 #[inline(always)]
-pub(crate) fn to_brain(x: f32) -> u16 {
+pub(crate) fn to_bfloat16(x: f32) -> u16 {
     std::hint::select_unpredictable(x.is_nan(), (x.to_bits() >> 16) | 0x40, round_off(x.to_bits(), 16)) as u16
 }
 
@@ -110,7 +111,7 @@ pub(crate) fn working(dtype: DType) -> DType {
 macro_rules! with_number {
     ($dtype:expr, $type:ident => $body:expr) => {
         $crate::number::with_types!($dtype, $type => $body; Bool $crate::number::Truth, U8 u8, I8 i8, I16 i16, I32 i32,
-            I64 i64, F16 $crate::number::Half, BF16 $crate::number::BrainHalf, F32 f32, F64 f64)
+            I64 i64, F16 $crate::number::Half, BF16 $crate::number::BFloat16, F32 f32, F64 f64)
     };
 }
 

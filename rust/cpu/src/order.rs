@@ -1,6 +1,8 @@
 //! Sorting and searching, on unsigned keys that order as the numbers do.
 //!
 //! All functions here require what their primitive's description says.
+//!
+//! Long rows take a radix sort, and short ones a comparison sort.
 
 use crate::memory::Workspace;
 use crate::number::{with_copies, working};

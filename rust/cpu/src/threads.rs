@@ -2,6 +2,13 @@
 //!
 //! The threads are rayon's, but a loop does not go through its queues: it is posted on a board that helpers watch for a
 //! while before they go back to sleep. The caller works too, and waits only for helpers that have joined the loop.
+//!
+//! The pool is private, starts with the first large operation, and is made anew after a fork. Helpers watch for a
+//! millisecond, because waking one that sleeps costs tens of microseconds.
+//!
+//! Each thread starts on its own run of tasks, and kernels cut their outermost dimension where they can, so that the
+//! next kernel finds its data in the same cache. Between cores that share no cache, moving the data costs more than a
+//! small kernel.
 
 use crate::simd::{self, Level};
 use parking_lot::Mutex;
@@ -127,7 +134,7 @@ pub fn parallel_tasks(workers: usize, tasks: usize, body: &(dyn Fn(usize, usize)
         && let Some(mut lease) = Lease::take()
         && let Some(pool) = lease.pool()
     {
-        let workers = workers.min(pool.board.seats.len());
+        let workers = workers.min(pool.board.slots.len());
         return pool.run(&Job { body, workers, tasks, level: simd::level(), panic: Mutex::new(None) });
     }
     (0..tasks).for_each(|task| body(0, task));
@@ -142,10 +149,10 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn work(&self, worker: usize, seats: &[Seat]) {
+    fn work(&self, worker: usize, slots: &[Slot]) {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             for owner in (worker..self.workers).chain(0..worker) {
-                let (next, end) = (&seats[owner].next_task, share(self.tasks, self.workers, owner).end);
+                let (next, end) = (&slots[owner].next_task, share(self.tasks, self.workers, owner).end);
                 while let Ok(task) = next.fetch_update(Relaxed, Relaxed, |task| (task < end).then_some(task + 1)) {
                     (self.body)(worker, task);
                 }
@@ -157,10 +164,10 @@ impl Job<'_> {
     }
 }
 
-/// One worker's state, on a cache line of its own. Seat 0 is the caller's.
+/// One worker's state, on a cache line of its own. Slot 0 is the caller's.
 #[derive(Default)]
 #[repr(align(128))]
-struct Seat {
+struct Slot {
     next_task: AtomicUsize,
     awake: AtomicBool,
 }
@@ -173,7 +180,7 @@ const INSIDE: u64 = OPEN - 1;
 struct Board {
     state: AtomicU64,
     job: AtomicPtr<()>,
-    seats: Box<[Seat]>,
+    slots: Box<[Slot]>,
 }
 
 impl Board {
@@ -184,9 +191,9 @@ impl Board {
             let state = self.state.load(SeqCst);
             if state & OPEN == 0 || state & !INSIDE == finished {
                 if waiting.pause() && idle_since.elapsed() > WATCH {
-                    self.seats[worker].awake.store(false, SeqCst);
+                    self.slots[worker].awake.store(false, SeqCst);
                     // A caller that posted just now may have seen this helper still awake.
-                    if self.state.load(SeqCst) == state || self.seats[worker].awake.swap(true, SeqCst) {
+                    if self.state.load(SeqCst) == state || self.slots[worker].awake.swap(true, SeqCst) {
                         return;
                     }
                 }
@@ -196,7 +203,7 @@ impl Board {
                 let needed = worker < job.workers;
                 if needed {
                     // SAFETY: the caller runs at this level.
-                    unsafe { simd::with_level(job.level, || job.work(worker, &self.seats)) };
+                    unsafe { simd::with_level(job.level, || job.work(worker, &self.slots)) };
                 }
                 self.state.fetch_sub(1, Release);
                 finished = state & !INSIDE;
@@ -236,24 +243,24 @@ impl Pool {
     fn start(threads: usize) -> Option<Pool> {
         let builder = rayon_core::ThreadPoolBuilder::new().thread_name(|index| format!("rushlight-{index}"));
         let helpers = builder.num_threads(threads - 1).build().ok()?;
-        let seats = (0..threads).map(|_| Seat::default()).collect();
-        Some(Pool { helpers, board: Arc::new(Board { state: AtomicU64::new(0), job: AtomicPtr::default(), seats }) })
+        let slots = (0..threads).map(|_| Slot::default()).collect();
+        Some(Pool { helpers, board: Arc::new(Board { state: AtomicU64::new(0), job: AtomicPtr::default(), slots }) })
     }
 
     fn run(&self, job: &Job<'_>) {
-        let (board, seats) = (&self.board, &self.board.seats[..job.workers]);
-        for (worker, seat) in seats.iter().enumerate() {
-            seat.next_task.store(share(job.tasks, job.workers, worker).start, Relaxed);
+        let (board, slots) = (&self.board, &self.board.slots[..job.workers]);
+        for (worker, slot) in slots.iter().enumerate() {
+            slot.next_task.store(share(job.tasks, job.workers, worker).start, Relaxed);
         }
         board.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
         board.state.fetch_add(OPEN, SeqCst);
-        for (worker, seat) in seats.iter().enumerate().skip(1) {
-            if !seat.awake.load(SeqCst) && !seat.awake.swap(true, SeqCst) {
+        for (worker, slot) in slots.iter().enumerate().skip(1) {
+            if !slot.awake.load(SeqCst) && !slot.awake.swap(true, SeqCst) {
                 let board = Arc::clone(board);
                 self.helpers.spawn(move || board.watch(worker));
             }
         }
-        job.work(0, seats);
+        job.work(0, slots);
         // The carry clears the bit and counts the job.
         board.state.fetch_add(OPEN, Relaxed);
         let mut waiting = Backoff::default();

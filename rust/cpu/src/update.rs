@@ -18,7 +18,7 @@ pub(crate) unsafe fn update(updates: &[Update], inputs: Buffers<'_>, outputs: Bu
     let slices = |members: Range<usize>| members.map(|i| inputs[i].numel()).sum::<usize>() / (GRAIN / 2);
     let run = |members: Range<usize>| {
         let slices = slices(members.clone());
-        // A thread takes the same part of every parameter, as it does in the products that make and use them. They
+        // A thread takes the same part of every parameter, as it does in the GEMMs that make and use them. They
         // then stay in its cache.
         parallel_for(slices, 1, |range| {
             for i in members.clone() {

@@ -1,4 +1,4 @@
-// What lies between attention's matrix products: the masks, the softmax and dropout in one pass, and their gradient.
+// What lies between attention's GEMMs: the masks, the softmax and dropout in one pass, and their gradient.
 //
 // A block of scores is `[heads, queries, keys]`, in rows of `pitch`, a multiple of 8. A team takes each row.
 #include "mask_spec.cuh"

@@ -1,4 +1,4 @@
-// Convolution without matrix products: for depthwise layers and other narrow groups, and for integers.
+// Convolution without GEMMs: for depthwise layers and other narrow groups, and for integers.
 #include "spatial.cuh"
 #include "teams.cuh"
 

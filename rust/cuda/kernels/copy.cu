@@ -77,7 +77,7 @@ template <class T> __global__ void arange(T* y, i64 n, u64 start, u64 step, int 
     for (int j = 0; j < CONVERTED; j++) {
         i64 i = first + j * blockDim.x;
         if (i >= n) return;
-        // A fused product would round otherwise than the CPU does.
+        // A fused multiply-add would round otherwise than the CPU does.
         y[i] = whole ? convert<T>((i64)(start + step * i))
                      : convert<T>(from_bits<double>(start) + __dmul_rn(from_bits<double>(step), (double)i));
     }

@@ -1,4 +1,8 @@
 //! The stream-ordered caching allocator. A steady training step makes no driver call for memory.
+//!
+//! Blocks split and merge within the driver's segments, by best fit, and each stream has a pool of its own. When a pool
+//! has to grow, it trades its idle segments for one as large as all of them, which keeps the cache near the peak as
+//! shapes vary.
 
 use crate::heap::{Heap, Pool};
 use crate::settings::CACHING;

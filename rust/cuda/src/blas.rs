@@ -12,7 +12,7 @@ type Table = RefCell<Vec<(usize, usize)>>;
 #[derive(Default)]
 pub(crate) struct Handles(ReentrantMutex<Table>);
 
-/// A handle on the current stream. Other threads wait while it is held, since one product may be several kernels
+/// A handle on the current stream. Other threads wait while it is held, since one GEMM may be several kernels
 /// that share the workspace.
 pub struct Blas<'a> {
     pub handle: cublasHandle_t,

@@ -1,4 +1,6 @@
 //! Bad data that a kernel met, such as an index out of range. It is raised at the next synchronisation.
+//!
+//! The kernel writes a record in mapped host memory, since a trap would spoil the context.
 
 use crate::Gpu;
 use crate::families::forbid::{FORBIDDEN, message};

@@ -2,6 +2,8 @@
 //!
 //! Every signature, type and constant is cudarc's, but the address comes from the file that `libraries` chose. cudarc's
 //! own loader cannot be given a path, never tries `libnccl.so.2`, and panics when a library or a symbol is missing.
+//!
+//! cudarc's safe layer is not used either: it tracks events for each allocation, and always uses TF32 in cuBLASLt.
 
 use crate::libraries::Library;
 use rushlight_base::Result;

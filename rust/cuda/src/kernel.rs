@@ -1,4 +1,7 @@
 //! Kernel templates, their instances, and launching them.
+//!
+//! Kernels are C++ templates that include no toolkit header, so NVRTC alone compiles them, one instance at a time. A
+//! `Kernel` lists its instances and launches no other, which is how CI can compile them all.
 
 use crate::Gpu;
 use crate::settings::LAUNCH_BLOCKING;
@@ -60,25 +63,25 @@ pub struct Source {
 }
 
 /// The choices for each template argument. Every combination of them is an instance.
-type Product = &'static [&'static [&'static str]];
+type Instances = &'static [&'static [&'static str]];
 
 /// A `__global__` function template, with every instance that may be launched.
 pub struct Kernel {
     pub source: Source,
     pub name: &'static str,
-    products: &'static [Product],
+    sets: &'static [Instances],
     /// The loaded function of each instance on each device.
     functions: OnceLock<Box<[AtomicPtr<CUfunc_st>]>>,
 }
 
-fn size_of_product(product: Product) -> usize {
-    product.iter().map(|choices| choices.len()).product()
+fn count_instances(set: Instances) -> usize {
+    set.iter().map(|choices| choices.len()).product()
 }
 
 impl Kernel {
-    /// A function that is not a template has the products `&[&[]]`.
-    pub const fn new(source: Source, name: &'static str, products: &'static [Product]) -> Kernel {
-        Kernel { source, name, products, functions: OnceLock::new() }
+    /// A function that is not a template has the instance sets `&[&[]]`.
+    pub const fn new(source: Source, name: &'static str, sets: &'static [Instances]) -> Kernel {
+        Kernel { source, name, sets, functions: OnceLock::new() }
     }
 
     fn expression(&self, arguments: &[&str]) -> String {
@@ -87,26 +90,26 @@ impl Kernel {
 
     /// The C++ name of each instance.
     pub fn instances(&self) -> Vec<String> {
-        let combinations = |product: &Product| {
-            product.iter().fold(vec![vec![]], |starts: Vec<Vec<&str>>, choices| {
+        let combinations = |set: &Instances| {
+            set.iter().fold(vec![vec![]], |starts: Vec<Vec<&str>>, choices| {
                 starts
                     .iter()
                     .flat_map(|start| choices.iter().map(move |choice| [start, &[*choice][..]].concat()))
                     .collect()
             })
         };
-        self.products.iter().flat_map(combinations).map(|arguments| self.expression(&arguments)).collect()
+        self.sets.iter().flat_map(combinations).map(|arguments| self.expression(&arguments)).collect()
     }
 
     fn position(&self, arguments: &[&str]) -> Option<usize> {
         let mut before = 0;
-        for product in self.products {
-            let within = product.iter().zip(arguments).try_fold(0, |position, (choices, argument)| {
+        for set in self.sets {
+            let within = set.iter().zip(arguments).try_fold(0, |position, (choices, argument)| {
                 Some(position * choices.len() + choices.iter().position(|choice| choice == argument)?)
             });
             match within {
-                Some(within) if product.len() == arguments.len() => return Some(before + within),
-                _ => before += size_of_product(product),
+                Some(within) if set.len() == arguments.len() => return Some(before + within),
+                _ => before += count_instances(set),
             }
         }
         None
@@ -118,7 +121,7 @@ impl Kernel {
             bail!(NotImplemented, "there is no CUDA kernel {}", self.expression(arguments));
         };
         let functions = self.functions.get_or_init(|| {
-            let instances: usize = self.products.iter().map(|product| size_of_product(product)).sum();
+            let instances: usize = self.sets.iter().map(|set| count_instances(set)).sum();
             (0..instances * gpu.devices).map(|_| AtomicPtr::default()).collect()
         });
         let slot = &functions[position * gpu.devices + usize::from(gpu.index)];

@@ -11,9 +11,9 @@ pub(crate) fn runs_on_host(primitive: &Primitive) -> bool {
 }
 
 /// Host memory for a contiguous buffer.
-struct Twin(NonNull<u8>, usize);
+struct HostCopy(NonNull<u8>, usize);
 
-impl Drop for Twin {
+impl Drop for HostCopy {
     fn drop(&mut self) {
         // SAFETY: it came from `allocate` with this size, and the copies to and from it have returned.
         unsafe { Cpu.release(self.0, self.1) }
@@ -24,14 +24,15 @@ impl Drop for Twin {
 /// As for `Backend::run`. These primitives take contiguous buffers.
 pub(crate) unsafe fn run_on_host(gpu: &Gpu, primitive: &Primitive, inputs: Buffers, outputs: Buffers) -> Result<()> {
     let bytes = |buffer: &Buffer| buffer.numel() * buffer.dtype.size();
-    let (mut twins, mut on_host) = (Vec::new(), Vec::new());
+    let (mut copies, mut on_host) = (Vec::new(), Vec::new());
     for buffer in inputs.0.iter().chain(outputs.0) {
-        let twin = buffer.map(|buffer| Cpu.allocate(bytes(&buffer)).map(|at| Twin(at, bytes(&buffer)))).transpose()?;
-        on_host.push(buffer.zip(twin.as_ref()).map(|(buffer, twin)| Buffer { address: twin.0.as_ptr(), ..buffer }));
-        twins.push(twin);
+        let copy =
+            buffer.map(|buffer| Cpu.allocate(bytes(&buffer)).map(|at| HostCopy(at, bytes(&buffer)))).transpose()?;
+        on_host.push(buffer.zip(copy.as_ref()).map(|(buffer, copy)| Buffer { address: copy.0.as_ptr(), ..buffer }));
+        copies.push(copy);
     }
     let (host_inputs, host_outputs) = on_host.split_at(inputs.0.len());
-    // SAFETY: each twin has its buffer's size, shape and strides, and `twins` keeps it to the end.
+    // SAFETY: each host copy has its buffer's size, shape and strides, and `copies` keeps it to the end.
     unsafe {
         for (device, host) in inputs.0.iter().flatten().zip(host_inputs.iter().flatten()) {
             gpu.copy_to_host(host.address, device.address, bytes(device), false)?;

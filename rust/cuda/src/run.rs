@@ -42,7 +42,7 @@ pub(crate) unsafe fn run(gpu: &Gpu, primitive: &Primitive, inputs: Buffers, outp
             Update(updates) => update::update(gpu, updates, inputs, outputs),
             Qr | Cholesky | SolveTriangular { .. } | Svd => linalg::run_on_host(gpu, primitive, inputs, outputs),
 
-            // Products and layers.
+            // GEMMs and layers.
             MatMul => matmul::matmul(gpu, inputs, &outputs[0]),
             Conv(ref spec) => conv::conv(gpu, Pass::Forward, spec, inputs, &outputs[0]),
             ConvInputGrad(ref spec) => conv::conv(gpu, Pass::InputGrad, spec, inputs, &outputs[0]),

@@ -24,7 +24,7 @@ fn variable_is(name: &str, value: &str) -> bool {
     std::env::var_os(name).is_some_and(|found| found == value)
 }
 
-/// Whether float32 matrix products may round their operands to TF32. The defaults are PyTorch's.
+/// Whether float32 GEMMs may round their operands to TF32. The defaults are PyTorch's.
 pub static MATMUL_TF32: Switch = Switch::new(false);
 /// The same for convolutions and recurrent layers.
 pub static CONV_TF32: Switch = Switch::new(true);

@@ -1,4 +1,7 @@
 //! Grids for the kernels that use `teams.cuh` and `size.cuh`. They depend on shapes alone, and so do the sums.
+//!
+//! A team is the group of 1 to 512 threads that reduces one row. In softmax, layer norm and RMS norm it holds the row
+//! in registers.
 
 use crate::kernel::{FLOATS, c_type};
 use crate::{Gpu, Grid, Kernel};

@@ -1,4 +1,8 @@
 //! Strided arrays as kernels see them. `kernels/walk.cuh` has the same structures.
+//!
+//! The host joins dimensions and cuts the innermost into runs of 16 bytes. A thread finds its run with multiplications
+//! in place of divisions, and moves it as a vector where it is aligned. So one instance of a kernel serves contiguous,
+//! broadcast and strided operands, of any rank and size.
 
 use crate::{Gpu, Grid, Workspace};
 use rushlight_base::{Buffer, DType, Element, Result, Scalar};

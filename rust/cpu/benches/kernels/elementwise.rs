@@ -9,7 +9,7 @@ pub fn run(bench: &Bench) {
         };
         let (shape, add) = ([side, side], Primitive::Binary(BinaryOp::Add, None));
         let [a, b, y] = [(); 3].map(|()| Array::floats(&shape));
-        let [truths, halves, brains] = [DType::Bool, DType::F16, DType::BF16].map(|dtype| Array::new(dtype, &shape));
+        let [truths, halves, bfloats] = [DType::Bool, DType::F16, DType::BF16].map(|dtype| Array::new(dtype, &shape));
         let (turned, mask) =
             (Array::floats(&shape).in_order(&[1, 0]), Array::new(DType::U8, &[(side * side).div_ceil(64) * 8]));
         time("fill", Primitive::Fill(1.0.into()), &[], &[&y]);
@@ -18,7 +18,7 @@ pub fn run(bench: &Bench) {
         time("cast to float16", Primitive::Copy, &[&a], &[&halves]);
         time("cast from bool", Primitive::Copy, &[&truths], &[&y]);
         time("add", add, &[&a, &b], &[&y]);
-        time("add bfloat16", add, &[&brains, &brains], &[&brains]);
+        time("add bfloat16", add, &[&bfloats, &bfloats], &[&bfloats]);
         time("add transposed", add, &[&a, &turned], &[&y]);
         time("add row", add, &[&a, &Array::floats(&[side]).expanded(&shape)], &[&y]);
         time("add column", add, &[&a, &Array::floats(&[side, 1]).expanded(&shape)], &[&y]);

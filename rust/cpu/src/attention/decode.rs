@@ -1,7 +1,7 @@
 //! The forward pass with keys in the lanes, for so few queries that they would not fill them, as in generating text.
 
 use super::{Heads, carve, head_matrix};
-use crate::gemm::{Dots, Matrix, Product, Rows, TASK_COST, last_matrix};
+use crate::gemm::{Dots, Gemm, Matrix, Rows, TASK_COST, last_matrix};
 use crate::math::exp;
 use crate::memory::Workspace;
 use crate::number::for_vectors;
@@ -53,13 +53,13 @@ impl<T: Real> Heads<'_, T> {
                 }
                 let c = Matrix::by_rows(outputs[0].ptr::<T>(), value_size).from(head * queries, 0);
                 let (a, b) = (Matrix::by_rows(scores, keys), head_matrix(self.v, head));
-                self.tiles.multiply(&Product { m: queries, k: keys, n: value_size, a, b, addend: None, c });
+                self.tiles.multiply(&Gemm { m: queries, k: keys, n: value_size, a, b, addend: None, c });
             }
         })
     }
 }
 
-/// Turns a row of scores into weights, and returns their shift and factor, as `Sheet::normalize` does.
+/// Turns a row of scores into weights, and returns their shift and factor, as `Tile::normalize` does.
 #[inline(always)]
 unsafe fn softmax<V: Vector>(scores: *mut V::Elem, keys: usize) -> [V::Elem; 2] {
     let hidden = V::splat(-V::Elem::INFINITY);

@@ -6,14 +6,14 @@
 mod decode;
 mod softmax;
 
-use crate::gemm::{Matrix, Product, TASK_COST, Tiles, add_parts, batch_offset, last_matrix};
+use crate::gemm::{Gemm, Matrix, TASK_COST, Tiles, add_parts, batch_offset, last_matrix};
 use crate::memory::Workspace;
 use crate::number::{with_copies, with_real};
 use crate::simd::{Real, with_simd};
 use crate::threads::{Shared, parallel_with};
 use rushlight_base::primitive::AttentionSpec;
 use rushlight_base::{Buffer, Buffers, DType, Result};
-use softmax::Sheet;
+use softmax::Tile;
 use std::ops::Range;
 
 /// The keys of one block.
@@ -94,43 +94,43 @@ impl<'a, T: Real> Heads<'a, T> {
         (0..end).step_by(KEYS).map(move |first| first..end.min(first + KEYS))
     }
 
-    fn sheet(&self, block: &Block, start: *mut T, rows: usize) -> Sheet<T> {
-        Sheet { start, rows, width: self.tiles.padded(block.queries.len()) }
+    fn tile(&self, block: &Block, start: *mut T, rows: usize) -> Tile<T> {
+        Tile { start, rows, width: self.tiles.padded(block.queries.len()) }
     }
 
     /// Copies a buffer's rows for these queries, transposed.
-    unsafe fn gather(&self, buffer: &Buffer<'_>, block: &Block, target: *mut T) -> Sheet<T> {
-        let (sheet, rows) = (self.sheet(block, target, buffer.shape[3]), head_matrix::<T>(buffer, block.head));
-        // SAFETY: the caller promises room for the sheet.
+    unsafe fn gather(&self, buffer: &Buffer<'_>, block: &Block, target: *mut T) -> Tile<T> {
+        let (tile, rows) = (self.tile(block, target, buffer.shape[3]), head_matrix::<T>(buffer, block.head));
+        // SAFETY: the caller promises room for the tile.
         unsafe {
-            rows.from(block.queries.start, 0).transposed().pack(sheet.rows, block.queries.len(), target, sheet.width)
+            rows.from(block.queries.start, 0).transposed().pack(tile.rows, block.queries.len(), target, tile.width)
         };
-        sheet
+        tile
     }
 
-    /// Copies a sheet to a contiguous buffer's rows for these queries.
-    unsafe fn scatter(&self, sheet: Sheet<T>, block: &Block, buffer: &Buffer<'_>) {
-        let target = buffer.ptr::<T>().wrapping_add((block.head * self.queries + block.queries.start) * sheet.rows);
-        // SAFETY: the caller promises that the buffer's rows are as long as the sheet is high.
-        unsafe { matrix(sheet).transposed().copy_to(block.queries.len(), sheet.rows, target, sheet.rows) }
+    /// Copies a tile to a contiguous buffer's rows for these queries.
+    unsafe fn scatter(&self, tile: Tile<T>, block: &Block, buffer: &Buffer<'_>) {
+        let target = buffer.ptr::<T>().wrapping_add((block.head * self.queries + block.queries.start) * tile.rows);
+        // SAFETY: the caller promises that the buffer's rows are as long as the tile is high.
+        unsafe { matrix(tile).transposed().copy_to(block.queries.len(), tile.rows, target, tile.rows) }
     }
 
-    unsafe fn scale(&self, sheet: Sheet<T>) {
+    unsafe fn scale(&self, tile: Tile<T>) {
         // SAFETY: the caller's promise.
-        with_simd!(S => unsafe { sheet.scale::<T::Vec<S>>(T::of(self.spec.scale)) })
+        with_simd!(S => unsafe { tile.scale::<T::Vec<S>>(T::of(self.spec.scale)) })
     }
 
     /// `c = a @ b + addend`.
-    unsafe fn multiply(&self, a: Matrix<T>, b: Sheet<T>, addend: Option<Matrix<T>>, c: Sheet<T>) {
+    unsafe fn multiply(&self, a: Matrix<T>, b: Tile<T>, addend: Option<Matrix<T>>, c: Tile<T>) {
         // SAFETY: the caller's promise.
         unsafe {
-            self.tiles.multiply(&Product { m: c.rows, k: b.rows, n: c.width, a, b: matrix(b), addend, c: matrix(c) })
+            self.tiles.multiply(&Gemm { m: c.rows, k: b.rows, n: c.width, a, b: matrix(b), addend, c: matrix(c) })
         }
     }
 
     /// Fills `scores` from the scaled queries and the masks. `spare` has as much room.
-    unsafe fn score(&self, block: &Block, keys: &Range<usize>, queries: Sheet<T>, scores: Sheet<T>, spare: *mut T) {
-        // SAFETY: the caller promises the sheets, and the block and keys lie within the buffers.
+    unsafe fn score(&self, block: &Block, keys: &Range<usize>, queries: Tile<T>, scores: Tile<T>, spare: *mut T) {
+        // SAFETY: the caller promises the tiles, and the block and keys lie within the buffers.
         unsafe {
             let addend = self.mask_numbers(block.head, block.queries.clone(), keys.clone(), spare).map(|numbers| {
                 if numbers.row == 0 {
@@ -173,12 +173,12 @@ impl<'a, T: Real> Heads<'a, T> {
         Some(Matrix::by_rows(spare, stride))
     }
 
-    unsafe fn drop_out(&self, block: &Block, keys: &Range<usize>, sheet: Sheet<T>) {
+    unsafe fn drop_out(&self, block: &Block, keys: &Range<usize>, tile: Tile<T>) {
         if let Some(dropout) = self.spec.dropout {
             let position =
                 (block.head * self.queries + block.queries.start) as u64 * self.keys as u64 + keys.start as u64;
             // SAFETY: the caller's promise.
-            with_simd!(_S => unsafe { sheet.drop_out(dropout, position, self.keys as u64) })
+            with_simd!(_S => unsafe { tile.drop_out(dropout, position, self.keys as u64) })
         }
     }
 
@@ -192,17 +192,17 @@ impl<'a, T: Real> Heads<'a, T> {
         parallel_with(self.count * blocks, TASK_COST / self.block_cost(), &make, &|scratch, item| {
             let [queries, sums, scores, spare, statistics] = carve(scratch, sizes);
             let block = &self.block(item / blocks, item % blocks);
-            // SAFETY: the scratch arrays have the sizes of their sheets, and each item writes its own queries' rows.
+            // SAFETY: the scratch arrays have the sizes of their tiles, and each item writes its own queries' rows.
             unsafe {
-                let (queries, sums) = (self.gather(self.q, block, queries), self.sheet(block, sums, self.value_size));
+                let (queries, sums) = (self.gather(self.q, block, queries), self.tile(block, sums, self.value_size));
                 self.scale(queries);
                 let (highest, totals) = (statistics, statistics.add(sums.width));
                 std::slice::from_raw_parts_mut(highest, sums.width).fill(-T::INFINITY);
                 totals.write_bytes(0, sums.width);
                 for keys in self.key_blocks(block) {
-                    let (scores, is_first) = (self.sheet(block, scores, keys.len()), keys.start == 0);
+                    let (scores, is_first) = (self.tile(block, scores, keys.len()), keys.start == 0);
                     self.score(block, &keys, queries, scores, spare);
-                    let summed = Sheet { rows: if is_first { 0 } else { sums.rows }, ..sums };
+                    let summed = Tile { rows: if is_first { 0 } else { sums.rows }, ..sums };
                     with_simd!(S => scores.exponentiate::<T::Vec<S>>(highest, totals, summed));
                     self.drop_out(block, &keys, scores);
                     let values = head_matrix(self.v, block.head).from(keys.start, 0);
@@ -210,7 +210,7 @@ impl<'a, T: Real> Heads<'a, T> {
                 }
                 with_simd!(S => sums.normalize::<T::Vec<S>>(highest, totals));
                 self.scatter(sums, block, &outputs[0]);
-                self.scatter(self.sheet(block, statistics, 2), block, &outputs[1]);
+                self.scatter(self.tile(block, statistics, 2), block, &outputs[1]);
             }
         })
     }
@@ -261,27 +261,27 @@ impl<'a, T: Real> Heads<'a, T> {
     ) {
         let [queries, query_rows, dqueries, dy, dy_rows, scores, gradients, statistics, means] = scratch;
         let count = block.queries.len();
-        // SAFETY: the scratch arrays have the sizes of their sheets, and the block lies within the buffers.
+        // SAFETY: the scratch arrays have the sizes of their tiles, and the block lies within the buffers.
         unsafe {
             let (queries, dy) = (self.gather(self.q, block, queries), self.gather(&inputs[0], block, dy));
             let y = self.gather(&inputs[5], block, dy_rows);
             with_simd!(S => dy.dot::<T::Vec<S>>(y.start, means));
             self.gather(&inputs[6], block, statistics);
             let [query_rows, dy_rows] = [(self.q, query_rows), (&inputs[0], dy_rows)].map(|(buffer, start)| {
-                let sheet = Sheet { start, rows: count, width: self.tiles.padded(buffer.shape[3]) };
+                let tile = Tile { start, rows: count, width: self.tiles.padded(buffer.shape[3]) };
                 head_matrix::<T>(buffer, block.head).from(block.queries.start, 0).pack(
                     count,
                     buffer.shape[3],
                     start,
-                    sheet.width,
+                    tile.width,
                 );
-                sheet
+                tile
             });
             self.scale(queries);
             self.scale(query_rows);
-            let dqueries = self.sheet(block, dqueries, self.key_size);
+            let dqueries = self.tile(block, dqueries, self.key_size);
             for keys in self.key_blocks(block) {
-                let [scores, gradients] = [scores, gradients].map(|start| self.sheet(block, start, keys.len()));
+                let [scores, gradients] = [scores, gradients].map(|start| self.tile(block, start, keys.len()));
                 self.score(block, &keys, queries, scores, gradients.start);
                 self.multiply(head_matrix(self.v, block.head).from(keys.start, 0), dy, None, gradients);
                 self.drop_out(block, &keys, gradients);
@@ -289,7 +289,7 @@ impl<'a, T: Real> Heads<'a, T> {
                 self.drop_out(block, &keys, scores);
                 for (weights, rows, sums) in [(scores, dy_rows, dv), (gradients, query_rows, dk)] {
                     let (a, b, c) = (matrix(weights), matrix(rows), sums.from(keys.start, 0));
-                    self.tiles.multiply(&Product { m: keys.len(), k: count, n: c.row, a, b, addend: Some(c), c });
+                    self.tiles.multiply(&Gemm { m: keys.len(), k: count, n: c.row, a, b, addend: Some(c), c });
                 }
                 let addend = (keys.start > 0).then_some(matrix(dqueries));
                 self.multiply(
@@ -305,6 +305,6 @@ impl<'a, T: Real> Heads<'a, T> {
     }
 }
 
-fn matrix<T: Copy>(sheet: Sheet<T>) -> Matrix<T> {
-    Matrix::by_rows(sheet.start, sheet.width)
+fn matrix<T: Copy>(tile: Tile<T>) -> Matrix<T> {
+    Matrix::by_rows(tile.start, tile.width)
 }

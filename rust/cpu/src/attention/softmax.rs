@@ -6,13 +6,13 @@ use rushlight_base::primitive::MaskSpec;
 
 /// A row-major array whose rows are whole vectors.
 #[derive(Clone, Copy)]
-pub(super) struct Sheet<T> {
+pub(super) struct Tile<T> {
     pub start: *mut T,
     pub rows: usize,
     pub width: usize,
 }
 
-impl<T: Real> Sheet<T> {
+impl<T: Real> Tile<T> {
     /// The vectors of the queries from `at` on, one for each row.
     #[inline(always)]
     fn column(self, at: usize) -> impl Iterator<Item = *mut T> {
@@ -20,7 +20,7 @@ impl<T: Real> Sheet<T> {
     }
 
     /// # Safety
-    /// The sheet is valid. So are, in the other methods, the arrays of its size and the rows of its width.
+    /// The tile is valid. So are, in the other methods, the arrays of its size and the rows of its width.
     #[inline(always)]
     pub unsafe fn scale<V: Vector<Elem = T>>(self, factor: T) {
         for at in 0..self.rows * self.width / V::LANES {
@@ -44,7 +44,7 @@ impl<T: Real> Sheet<T> {
 
     /// Turns scores into exponentials, less the highest score so far, and brings what has been summed to that scale.
     #[inline(always)]
-    pub unsafe fn exponentiate<V: Vector<Elem = T>>(self, highest: *mut T, totals: *mut T, sums: Sheet<T>) {
+    pub unsafe fn exponentiate<V: Vector<Elem = T>>(self, highest: *mut T, totals: *mut T, sums: Tile<T>) {
         for at in (0..self.width).step_by(V::LANES) {
             // SAFETY: the caller's promise.
             unsafe {
@@ -95,7 +95,7 @@ impl<T: Real> Sheet<T> {
             let mut total = V::zero();
             // SAFETY: the caller's promise.
             unsafe {
-                for (left, right) in self.column(at).zip(Sheet { start: other, ..self }.column(at)) {
+                for (left, right) in self.column(at).zip(Tile { start: other, ..self }.column(at)) {
                     total = V::load(left).mul_add(V::load(right), total);
                 }
                 total.store(totals.add(at));
@@ -111,7 +111,7 @@ impl<T: Real> Sheet<T> {
             unsafe {
                 let (shift, factor) = (V::load(statistics.add(at)), V::load(statistics.add(self.width + at)));
                 let mean = V::load(means.add(at));
-                for (score, gradient) in self.column(at).zip(Sheet { start: gradients, ..self }.column(at)) {
+                for (score, gradient) in self.column(at).zip(Tile { start: gradients, ..self }.column(at)) {
                     let weight = exp(V::load(score) - shift) * factor;
                     weight.store(score);
                     (weight * (V::load(gradient) - mean)).store(gradient);

@@ -12,7 +12,7 @@ use rushlight_base::Result;
 
 /// How many sums advance together, to hide the latency of each.
 const CHAINS: usize = 4;
-/// The outputs of a block, few enough for its vectors to stay in the first cache.
+/// The outputs of a block, few enough for its vectors to stay in the L1 cache.
 const PIXELS: usize = 224;
 
 pub(super) struct Depthwise {

@@ -156,12 +156,12 @@ impl Pass {
         Pass { inputs: self.outputs, axes: self.axes.each_ref().map(|axis| Axis::single(axis.outputs)), ..*self }
     }
 
-    /// Whether it is a matrix product for each image and group.
+    /// Whether it is a GEMM for each image and group.
     pub fn is_pointwise(&self) -> bool {
         self.kernel == 1 && self.axes.iter().all(|axis| axis.is_identity() && axis.outputs == axis.extent)
     }
 
-    /// Whether it is one matrix product, in which each pixel is a row.
+    /// Whether it is one GEMM, in which each pixel is a row.
     pub fn is_linear(&self) -> bool {
         self.is_pointwise() && (self.channels_last || self.pixels() == 1) && self.groups == 1
     }

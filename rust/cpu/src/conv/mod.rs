@@ -2,30 +2,34 @@
 //!
 //! No method builds the whole im2col matrix. Those that have channels in the vectors' lanes, and the plain GEMM, read and
 //! write `channels_last` arrays where they lie. Those that have pixels in the lanes are for contiguous arrays only.
+//!
+//! The methods are `planar` (pixels in the lanes, for few channels), `wide` (channels in the lanes), `winograd` (3×3
+//! kernels) and a plain GEMM (1×1 kernels). Depthwise layers have a channel in each lane, except 3×3 ones with wide
+//! rows, which take `stencil`. An input gradient may also take `col2im`.
 
+mod col2im;
 mod depthwise;
 mod geometry;
 mod integer;
 mod patch;
 mod planar;
-mod spread;
 mod stencil;
 mod transposer;
 mod wide;
 mod winograd;
 mod winograd_guard;
 
-use crate::gemm::{Matrix, Product, TASK_COST, Tiles, add_parts};
+use crate::gemm::{Gemm, Matrix, TASK_COST, Tiles, add_parts};
 use crate::memory::Workspace;
 use crate::number::with_real;
 use crate::simd::Real;
 use crate::threads::{Shared, parallel_for};
+use col2im::Col2Im;
 use depthwise::Depthwise;
 use geometry::Pass;
 use planar::Planar;
 use rushlight_base::primitive::ConvSpec;
 use rushlight_base::{Buffer, Buffers, DType, Result};
-use spread::Spread;
 use stencil::Stencil;
 use wide::{Wide, WideWeightGrad};
 use winograd::Winograd;
@@ -105,9 +109,9 @@ pub(crate) unsafe fn weight_grad(spec: &ConvSpec, inputs: Buffers<'_>, outputs: 
 /// How to compute a pass.
 #[allow(clippy::large_enum_variant)]
 enum Method<'a, T: 'static> {
-    /// One matrix product, in which each pixel is a row.
+    /// One GEMM, in which each pixel is a row.
     Linear,
-    /// A matrix product for each image and group.
+    /// A GEMM for each image and group.
     Pointwise,
     Stencil(Stencil),
     Depthwise(Depthwise),
@@ -157,12 +161,12 @@ impl<'a, T: Real> Method<'a, T> {
             match self {
                 Method::Linear => {
                     let (a, c) = matrices(k, pass.outputs);
-                    Product { m: pass.images * pixels, k, n: pass.outputs, a, b: weight.transposed(), addend, c }.run()
+                    Gemm { m: pass.images * pixels, k, n: pass.outputs, a, b: weight.transposed(), addend, c }.run()
                 }
                 Method::Pointwise => {
                     let ((b, c), addend) = (matrices(pixels, pixels), addend.map(Matrix::transposed));
-                    let product = Product { m: pass.outputs, k, n: pixels, a: weight, b, addend, c };
-                    product.run_batch(pass.images * pass.groups, &|index| {
+                    let gemm = Gemm { m: pass.outputs, k, n: pixels, a: weight, b, addend, c };
+                    gemm.run_batch(pass.images * pass.groups, &|index| {
                         let group = index % pass.groups;
                         [group * pass.group_weights(), index * k * pixels, group * pass.outputs]
                     })
@@ -189,12 +193,12 @@ unsafe fn float_input_grad<T: Real>(forward: &Pass, operands: &Operands<T>) -> R
         unsafe { stencil.input_grad(operands) };
         return Ok(());
     }
-    let (phases, spread, mut packed) = (forward.phases(), Spread::new(forward), None);
+    let (phases, col2im, mut packed) = (forward.phases(), Col2Im::new(forward), None);
     let methods: Vec<_> = phases.iter().map(Method::choose).collect();
     let total = |&(_, cost): &(_, usize)| if cost == 0 { 0 } else { forward.groups * cost + PHASE_COST };
-    if !forward.channels_last && forward.groups * spread.cost() < methods.iter().map(total).sum() {
+    if !forward.channels_last && forward.groups * col2im.cost() < methods.iter().map(total).sum() {
         // SAFETY: the caller's promise.
-        return unsafe { spread.run(operands) };
+        return unsafe { col2im.run(operands) };
     }
     if phases.iter().map(Pass::pixels).sum::<usize>() < forward.source_plane() {
         parallel_for(forward.source_offset(forward.images, 0), TASK_COST, |range| {
@@ -216,7 +220,7 @@ unsafe fn float_weight_grad<T: Real>(pass: &Pass, operands: &Operands<T>) -> Res
         } else if pass.is_linear() {
             let (m, n) = (pass.outputs, pass.inputs);
             let (a, b) = (Matrix::by_rows(operands.target.0, m).transposed(), Matrix::by_rows(operands.source.0, n));
-            return Product {
+            return Gemm {
                 m,
                 k: pass.images * pass.pixels(),
                 n,

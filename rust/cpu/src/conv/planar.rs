@@ -11,7 +11,7 @@ use crate::simd::{MAX_LANES, Real, Vector, with_simd};
 use crate::threads::{parallel_with, share};
 use rushlight_base::Result;
 
-/// The most bytes that a block's copy should take: a part of the second cache.
+/// The most bytes that a block's copy should take: a part of the L2 cache.
 const COPY_BYTES: usize = 160 << 10;
 
 pub(super) struct Planar<'a, T: 'static> {

@@ -11,7 +11,7 @@ use crate::simd::{Real, Vector, with_simd};
 use crate::threads::{Shared, parallel_for};
 use rushlight_base::Result;
 
-/// The rows of a strip: few enough that the next strip finds them in the first cache, and that their sum is accurate.
+/// The rows of a strip: few enough that the next strip finds them in the L1 cache, and that their sum is accurate.
 const BAND: usize = 64;
 /// With fewer planes there would be too few tasks.
 const FEWEST_PLANES: usize = 16;

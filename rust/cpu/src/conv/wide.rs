@@ -11,10 +11,10 @@ use crate::threads::{Shared, num_threads, parallel_for, parallel_with, share};
 use rushlight_base::Result;
 use std::ops::Range;
 
-/// The most bytes that a block's copy should take: a part of the second cache.
+/// The most bytes that a block's copy should take: a part of the L2 cache.
 const COPY_BYTES: usize = 256 << 10;
 
-/// The cost of one row of a product's step. A tile that is one vector wide loads more than it multiplies.
+/// The cost of one row of a GEMM's step. A tile that is one vector wide loads more than it multiplies.
 pub(super) fn row_cost<T: Real>(tiles: &Tiles<T>, columns: usize) -> f64 {
     (tiles.vectors(columns) as f64).max(1.3)
 }
@@ -150,7 +150,7 @@ impl<'a, T: Real> Wide<'a, T> {
                 if size_of_val(packed) > COPY_BYTES && steps.len() * width == panel_size {
                     ahead[2] = Region::run(b.wrapping_add(chain_length(steps.len()) * width), panel_size);
                 }
-                let product = Panel {
+                let panel = Panel {
                     rows: patch.pixels(),
                     columns,
                     steps: Steps::At(&steps),
@@ -161,7 +161,7 @@ impl<'a, T: Real> Wide<'a, T> {
                     c: results.ptr(),
                     c_stride: width,
                 };
-                self.tiles.run_fetching(product, &mut ahead);
+                self.tiles.run_fetching(panel, &mut ahead);
                 patch.store(layout, output, results.ptr(), width, operands.target.0, group, first..first + columns);
             }
         })
@@ -245,7 +245,7 @@ impl<'a, T: Real> WideWeightGrad<'a, T> {
                         let width = self.tiles.panel_width(columns.len());
                         for left in (0..columns.len()).step_by(width) {
                             let c = sums.ptr().add(columns.start + left);
-                            let product = Panel {
+                            let panel = Panel {
                                 rows,
                                 columns: width.min(columns.len() - left),
                                 steps: Steps::At(&steps[..patch.pixels()]),
@@ -256,7 +256,7 @@ impl<'a, T: Real> WideWeightGrad<'a, T> {
                                 c,
                                 c_stride: row_size,
                             };
-                            self.tiles.run_fetching(product, &mut ahead);
+                            self.tiles.run_fetching(panel, &mut ahead);
                         }
                     }
                 }

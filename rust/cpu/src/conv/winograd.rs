@@ -1,7 +1,7 @@
 //! Winograd's method for 3×3 kernels at stride 1: 16 products for a square of 2×2 outputs, in place of 36.
 //!
 //! With `d` a square's 4×4 inputs and `g` a kernel, the outputs are `Aᵀ (G g Gᵀ ⊙ Bᵀ d B) A`, and the sum over channels
-//! makes a matrix product of each of the 16 points. The transforms only add and halve, so it is about as accurate as
+//! makes a GEMM of each of the 16 points. The transforms only add and halve, so it is about as accurate as
 //! the direct method, but its terms cancel only to rounding: `winograd_guard.rs` keeps it from the cases where that
 //! would show. Larger squares would save more, but lose a digit.
 
@@ -21,7 +21,7 @@ use std::array::from_fn;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// The most channels of one product's operand.
+/// The most channels of one GEMM's operand.
 const SLICE: usize = 64;
 
 /// A linear map from `FROM` to `TO` values, to be applied along both sides of a square.
@@ -415,7 +415,7 @@ impl<'a, T: Real> Winograd<'a, T> {
                             (0..16).flat_map(|point| (0..columns).step_by(panel_width).map(move |left| (point, left)))
                         {
                             let c = sums.add(point * sum_point + left);
-                            let product = Panel {
+                            let panel = Panel {
                                 rows,
                                 columns: self.tiles.padded(panel_width.min(columns - left)),
                                 steps: Steps::Every(count, Step { a: height, b: width }),
@@ -426,7 +426,7 @@ impl<'a, T: Real> Winograd<'a, T> {
                                 c,
                                 c_stride: width,
                             };
-                            self.tiles.run_fetching(product, &mut ahead);
+                            self.tiles.run_fetching(panel, &mut ahead);
                         }
                     }
                     for row in 0..rows {

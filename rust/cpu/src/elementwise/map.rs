@@ -1,4 +1,6 @@
 //! Runs an element-wise kernel over arrays of any strides and dtypes.
+//!
+//! Strided, 16-bit and narrow operands pass through small buffers on the stack, so each operation needs one inner loop.
 
 use crate::number::for_vectors;
 use crate::simd::{MAX_LANES, Real, Vector};

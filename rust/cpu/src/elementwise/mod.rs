@@ -3,7 +3,7 @@
 //! All functions here require what their primitive's description says.
 
 mod activation;
-mod brain;
+mod bfloat16;
 mod float;
 mod integer;
 mod map;
@@ -154,7 +154,7 @@ pub(crate) unsafe fn binary(
     let special = match y.dtype {
         DType::Bool => integer::logic(op).zip(Some(DType::Bool)),
         DType::U8 | DType::I8 => integer::bytes(op).zip(Some(y.dtype)),
-        DType::BF16 if immediate.is_none() && matches!(op, Add | Sub | Mul) => brain::binary(op).zip(Some(y.dtype)),
+        DType::BF16 if immediate.is_none() && matches!(op, Add | Sub | Mul) => bfloat16::binary(op).zip(Some(y.dtype)),
         _ if usual == DType::F32 && op == Pow => Some((float::pow_widened(), DType::F64)),
         _ if usual == DType::F32 && op == Hypot => Some((float::hypot_widened(), DType::F64)),
         _ => None,

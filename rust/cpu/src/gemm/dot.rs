@@ -1,4 +1,4 @@
-//! Products whose vectors run along the sum. They keep every lane busy however few the outputs are.
+//! GEMMs whose vectors run along the sum. They keep every lane busy however few the outputs are.
 
 use super::Rows;
 use crate::simd::{Real, Simd, Vector, at_level};

@@ -1,4 +1,4 @@
-//! The innermost loop of every product: a few rows by a few vectors, summed in registers.
+//! The innermost loop of every GEMM: a few rows by a few vectors, summed in registers.
 
 use super::prefetch::Line;
 use super::{Panel, Steps, prefetch};

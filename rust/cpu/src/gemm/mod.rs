@@ -1,19 +1,22 @@
-//! The matrix product, and the pieces of it that other kernels build on.
+//! The general matrix multiplication (GEMM), and the pieces of it that other kernels build on.
+//!
+//! One register tile serves GEMM, convolution, recurrent layers and attention. That reuse is why the `gemm` crate is
+//! not used: it is as fast on large matrices, and half as fast on a linear layer's forward pass at a batch size of 64.
 
+mod bfloat16;
+mod blocking;
 mod dot;
 mod kernel;
 mod matrix;
-mod pairs;
 mod panel;
 mod prefetch;
-mod product;
 mod tile;
 
+pub(crate) use blocking::{Gemm, TASK_COST};
 pub(crate) use dot::{DOT_LENGTH, Dots};
 pub(crate) use matrix::{Matrix, add_parts};
 pub(crate) use panel::{Panel, Rows, Step, Steps};
 pub(crate) use prefetch::{Region, prefetch};
-pub(crate) use product::{Product, TASK_COST};
 pub(crate) use tile::{DEPTH, Tiles, chain_length};
 
 use crate::number::with_real;
@@ -22,7 +25,7 @@ use rushlight_base::{Buffer, Buffers, DType, Result};
 use std::num::Wrapping;
 use std::ops::{Add, Mul};
 
-/// Products of up to this many multiply-adds are over before a plan could be made.
+/// GEMMs of up to this many multiply-adds are over before a plan could be made.
 const TINY: usize = 64;
 
 /// Runs `Primitive::MatMul`.
@@ -36,23 +39,23 @@ pub(crate) unsafe fn matmul(inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result
     if y.dtype == DType::BF16 {
         let tiles = Tiles::of_pairs().expect("`takes_half` said so");
         // SAFETY: the caller promises the primitive's description.
-        return unsafe { pairs::matmul(tiles, inputs, y) };
+        return unsafe { bfloat16::matmul(tiles, inputs, y) };
     }
     with_real!(y.dtype, T => {
-        let (product, count) = describe::<T>(inputs, y);
+        let (gemm, count) = describe::<T>(inputs, y);
         // SAFETY: the buffers hold `count` matrices at these offsets.
         unsafe {
             match count {
-                _ if (product.m * product.n).saturating_mul(product.k) <= TINY => plain::<T>(inputs, y),
-                1 => product.run()?,
-                _ => product.run_batch(count, &|batch| offsets(inputs, batch))?,
+                _ if (gemm.m * gemm.n).saturating_mul(gemm.k) <= TINY => plain::<T>(inputs, y),
+                1 => gemm.run()?,
+                _ => gemm.run_batch(count, &|batch| offsets(inputs, batch))?,
             }
         }
     });
     Ok(())
 }
 
-/// The multiples of `step` below `end`. Unlike `step_by`, it does not divide, which would show in a small product.
+/// The multiples of `step` below `end`. Unlike `step_by`, it does not divide, which would show in a small GEMM.
 #[inline(always)]
 fn starts(end: usize, step: usize) -> impl Iterator<Item = usize> {
     std::iter::successors(Some(0), move |start| Some(start + step)).take_while(move |&start| start < end)
@@ -78,22 +81,22 @@ pub(crate) fn batch_offset(buffer: &Buffer<'_>, mut index: usize) -> usize {
     offset + index * buffer.strides[0]
 }
 
-fn describe<T: Copy>(inputs: Buffers<'_>, y: &Buffer<'_>) -> (Product<T>, usize) {
+fn describe<T: Copy>(inputs: Buffers<'_>, y: &Buffer<'_>) -> (Gemm<T>, usize) {
     let rank = y.shape.len();
     let (m, k, n) = (y.shape[rank - 2], inputs[0].shape[rank - 1], y.shape[rank - 1]);
     let (a, b, addend) = (last_matrix(&inputs[0]), last_matrix(&inputs[1]), inputs.optional(2).map(last_matrix));
-    (Product { m, k, n, a, b, addend, c: Matrix::by_rows(y.ptr(), n) }, y.shape[..rank - 2].iter().product())
+    (Gemm { m, k, n, a, b, addend, c: Matrix::by_rows(y.ptr(), n) }, y.shape[..rank - 2].iter().product())
 }
 
 fn offsets(inputs: Buffers<'_>, batch: usize) -> [usize; 3] {
     [0, 1, 2].map(|input| inputs.optional(input).map_or(0, |buffer| batch_offset(buffer, batch)))
 }
 
-/// The product in plain loops.
+/// The GEMM in plain loops.
 unsafe fn plain<T: Copy + Default + Add<Output = T> + Mul<Output = T>>(inputs: Buffers<'_>, y: &Buffer<'_>) {
-    let (product, count) = describe::<T>(inputs, y);
-    parallel_for(count * product.m, TASK_COST / (3 * product.k * product.n + 20), |rows| {
-        let Product { m, k, n, a, b, addend, c } = product;
+    let (gemm, count) = describe::<T>(inputs, y);
+    parallel_for(count * gemm.m, TASK_COST / (3 * gemm.k * gemm.n + 20), |rows| {
+        let Gemm { m, k, n, a, b, addend, c } = gemm;
         for batch in rows.start / m..rows.end.div_ceil(m) {
             let [a_offset, b_offset, addend_offset] = offsets(inputs, batch);
             let (a, b, addend) =

@@ -1,6 +1,8 @@
 //! Fetching what the next panel needs while this one is computed.
 //!
 //! A tile reads short runs from many places, which the processor's own prefetcher does not foresee.
+//!
+//! A tile asks for those cache lines between its own steps, since a burst of requests would stall it.
 
 use super::{DEPTH, Matrix};
 use std::mem::MaybeUninit;

@@ -1,4 +1,4 @@
-//! The register tile that products, convolutions, recurrent layers and attention all run on.
+//! The register tile that GEMMs, convolutions, recurrent layers and attention all run on.
 //!
 //! It broadcasts elements of `a` against rows of `b`. Strides or tables say where each lies, so an operand can be a
 //! strided matrix or the shifted pixels of an image, without a copy. Each output is one chain of multiply-adds in the
@@ -6,7 +6,7 @@
 
 use super::kernel::{Kernel, MAX_ROWS, kernel, max_rows};
 use super::prefetch::Lines;
-use super::{Matrix, Panel, Product, Region, Rows, Step, Steps, starts};
+use super::{Gemm, Matrix, Panel, Region, Rows, Step, Steps, starts};
 use crate::simd::{Real, Simd, Vector, at_level};
 
 /// The most steps that are summed in one chain. Longer sums add up such chains.
@@ -171,24 +171,24 @@ impl<T: Real> Tiles<T> {
         }
     }
 
-    /// Computes a product on this thread, with no copies.
+    /// Computes a GEMM on this thread, with no copies.
     ///
     /// # Safety
     /// The matrices are valid. `b` and `c` are row-major, `b` can be read in whole vectors, and the addend's column
     /// stride is 0 or 1.
-    pub unsafe fn multiply(&self, product: &Product<T>) {
+    pub unsafe fn multiply(&self, gemm: &Gemm<T>) {
         // SAFETY: the caller's promise.
-        unsafe { self.multiply_fetching(product, &mut [], &mut |_, _| ()) }
+        unsafe { self.multiply_fetching(gemm, &mut [], &mut |_, _| ()) }
     }
 
     /// As [`Tiles::multiply`]. It fetches `ahead`, which `before_chain` may change, given a chain's first term.
     pub unsafe fn multiply_fetching(
         &self,
-        product: &Product<T>,
+        gemm: &Gemm<T>,
         ahead: &mut [Region],
         before_chain: &mut dyn FnMut(usize, &mut [Region]),
     ) {
-        let &Product { m, k, n, a, b, mut addend, c } = product;
+        let &Gemm { m, k, n, a, b, mut addend, c } = gemm;
         let (depth, width) = (chain_length(k), self.panel_width(n));
         let a_rows = Rows::Every(a.row);
         for first in starts(k, depth) {

@@ -1,4 +1,7 @@
 //! Matrix factorisations, computed in float64. All functions here require what their primitive's description says.
+//!
+//! They are written here because `faer` would add 142 CPU-seconds to every clean build, nearly as much as all the rest,
+//! and `nalgebra`'s SVD was wrong on some low-rank matrices.
 
 mod householder;
 mod matrix;

@@ -106,7 +106,7 @@ pub(crate) fn atanh<V: Vector>(x: V) -> V {
     copy_sign(log1p((x + x).abs() / (V::of(1.0) - x.abs())) * V::of(0.5), x)
 }
 
-/// The logarithm of a positive, finite `x`, and what rounding took from it. It needs fused products.
+/// The logarithm of a positive, finite `x`, and what rounding took from it. It needs fused multiply-adds.
 #[inline(always)]
 fn precise_log<V: Vector>(x: V) -> (V, V) {
     let ((n, f), (high, low)) = (normalise(x), ln_2::<V>());

@@ -129,7 +129,7 @@ pub(crate) fn minimum<V: Vector>(a: V, b: V) -> V {
 pub(crate) fn fmod<V: Vector>(a: V, b: V) -> V {
     let (size, divisor) = (a.abs(), b.abs());
     let quotient = (size / divisor).floor();
-    // With a fused product both steps are exact, although the rounded quotient may be one too large.
+    // With a fused multiply-add both steps are exact, although the rounded quotient may be one too large.
     let rest = quotient.mul_add(-divisor, size);
     let rest = copy_sign(V::select(rest.lt(V::zero()), rest + divisor, rest), a);
     let hard = !(quotient.lt(rounder::<V>() * V::of(0.25)) & divisor.lt(V::of(f64::INFINITY)));

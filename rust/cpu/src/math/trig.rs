@@ -31,7 +31,7 @@ pub(crate) fn sin_cos<V: Vector>(x: V) -> (V, V) {
     let (sin, cos) = (V::select(odd, cos, sin) ^ sin_sign, V::select(odd, sin, cos) ^ cos_sign);
     let sin = V::select(x.eq(V::zero()), x, sin);
 
-    // The reduction needs a small quotient, and fused products, which the one-lane level lacks.
+    // The reduction needs a small quotient, and fused multiply-adds, which the one-lane level lacks.
     let far = x.abs().gt(V::of(if V::LANES == 1 { 0.75 } else { 1e5 }));
     if any::<V>(far) {
         let exact = (by_lane(x, x, |x, _| libm::sin(x)), by_lane(x, x, |x, _| libm::cos(x)));

@@ -1,7 +1,7 @@
 //! Pooling. Bands of several planes are transposed so that each lane pools one plane: vectors are then full for any
 //! window, stride and width.
 
-mod halving;
+mod max_2x2;
 mod reduce;
 mod windows;
 
@@ -11,14 +11,14 @@ use crate::number::with_real;
 use crate::simd::scalar::Portable;
 use crate::simd::{Real, Vector, at_level, with_simd};
 use crate::threads::{parallel_for, parallel_with};
-use halving::Halving;
+use max_2x2::MaxPool2x2;
 use reduce::{Band, Integer, Kernel, Lanes, Pooling};
 use rushlight_base::primitive::{AvgPoolSpec, Window};
 use rushlight_base::{Buffer, Buffers, DType, Result, bail, ensure};
 use std::sync::atomic::{AtomicBool, Ordering};
 use windows::{TapOffsets, Windows};
 
-/// How many pixels a band should have, so that its vectors stay in the first cache.
+/// How many pixels a band should have, so that its vectors stay in the L1 cache.
 const BAND_PIXELS: usize = 512;
 /// Bands that need more pixels than this are read in place, one plane at a time.
 const MAX_BAND_PIXELS: usize = 1 << 16;
@@ -26,9 +26,9 @@ const MAX_BAND_PIXELS: usize = 1 << 16;
 /// Runs `Primitive::MaxPool`.
 pub(crate) unsafe fn max_pool(window: &Window, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
     let (x, y, position) = (&inputs[0], &outputs[0], outputs.optional(1));
-    if let Some(halving) = Halving::new(window, x, y, position) {
+    if let Some(pool) = MaxPool2x2::new(window, x, y, position) {
         // SAFETY: the caller promises the primitive's description.
-        return with_real!(x.dtype, T => unsafe { halving.forward::<T>(x, y, position) });
+        return with_real!(x.dtype, T => unsafe { pool.forward::<T>(x, y, position) });
     }
     let kernel = match (window, position) {
         (Window::Sliding(sliding), Some(Buffer { dtype: DType::U8, .. })) => Some(sliding.kernel),
@@ -158,8 +158,8 @@ pub(crate) unsafe fn max_pool_backward(window: &Window, inputs: Buffers<'_>, out
     let (dy, position, dx) = (&inputs[0], &inputs[1], &outputs[0]);
     // SAFETY: the caller promises the primitive's description.
     unsafe {
-        if let Some(halving) = Halving::new(window, dx, dy, Some(position)) {
-            return with_real!(dx.dtype, T => halving.backward::<T>(dy, position, dx));
+        if let Some(pool) = MaxPool2x2::new(window, dx, dy, Some(position)) {
+            return with_real!(dx.dtype, T => pool.backward::<T>(dy, position, dx));
         }
         match dx.dtype {
             DType::F32 => route::<<f32 as Real>::Vec<Portable>>(window, dy, position, dx),

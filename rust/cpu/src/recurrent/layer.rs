@@ -1,6 +1,6 @@
 //! How a recurrent layer is cut into blocks of hidden units and groups of sequences, and in what order they are visited.
 
-use crate::gemm::{Matrix, Product, Region, TASK_COST, Tiles, chain_length};
+use crate::gemm::{Gemm, Matrix, Region, TASK_COST, Tiles, chain_length};
 use crate::memory::Workspace;
 use crate::simd::Real;
 use crate::threads::{num_threads, parallel_for, parallel_with, share};
@@ -32,7 +32,7 @@ impl<T: Real> Layer<T> {
             steps.reverse();
         }
         let (batch, gates, widest) = (spec.batch_sizes[0], spec.cell.gates(), tiles.panel_width(size));
-        // Streaming the weights from the second cache is hidden behind a tile's rows, and from the third behind several.
+        // Streaming the weights from the L2 cache is hidden behind a tile's rows, and from L3 behind several.
         let rows_each = batch / num_threads().min(size.div_ceil(widest));
         let by_sequence = match gates * size * size * size_of::<T>() {
             bytes if bytes <= 256 << 10 => true,
@@ -87,17 +87,17 @@ impl<T: Real> Layer<T> {
         }
     }
 
-    /// Computes a product with packed weights, which are fetched one chain ahead if they do not stay in any cache.
-    pub unsafe fn multiply(&self, product: &Product<T>, [first, second]: &mut [Region; 2]) {
-        let streams = product.m > 6 && self.gates * self.size * self.size * size_of::<T>() > 8 << 20;
-        let (depth, b, mut ahead) = (chain_length(product.k), product.b, [Region::NONE, *first, *second]);
+    /// Computes a GEMM with packed weights, which are fetched one chain ahead if they do not stay in any cache.
+    pub unsafe fn multiply(&self, gemm: &Gemm<T>, [first, second]: &mut [Region; 2]) {
+        let streams = gemm.m > 6 && self.gates * self.size * self.size * size_of::<T>() > 8 << 20;
+        let (depth, b, mut ahead) = (chain_length(gemm.k), gemm.b, [Region::NONE, *first, *second]);
         let mut before_chain = |term, ahead: &mut [Region]| {
             if streams {
                 ahead[0] = Region::of(b.from(term + depth, 0), depth, self.width);
             }
         };
         // SAFETY: the caller's promise.
-        unsafe { self.tiles.multiply_fetching(product, &mut ahead, &mut before_chain) };
+        unsafe { self.tiles.multiply_fetching(gemm, &mut ahead, &mut before_chain) };
         [_, *first, *second] = ahead;
     }
 

@@ -1,28 +1,32 @@
 //! Recurrent layers. The weights are packed once for all steps, and each block of hidden units goes through its
-//! product and its gates in one visit.
+//! GEMM and its gates in one visit.
+//!
+//! Threads share out the sequences. With large weights and few sequences, they share out the hidden units of each step
+//! instead. A small layer with many sequences also runs its input's GEMM and its weights' gradients along with its
+//! steps, as `fused` describes.
 
 mod cells;
+mod fused;
 mod layer;
-mod whole;
 
 use crate::Cpu;
-use crate::gemm::{DEPTH, Matrix, Product, Region};
+use crate::gemm::{DEPTH, Gemm, Matrix, Region};
 use crate::memory::Workspace;
 use crate::number::with_real;
 use crate::simd::{Real, with_simd};
 use crate::threads::Shared;
+use fused::{Projection, WeightGradients};
 use layer::{Layer, Visit};
 use rushlight_base::primitive::{RecurrentSpec, weight_gradients, with_projected_input};
 use rushlight_base::{Buffer, Buffers, Result};
-use whole::{Projection, WeightGradients};
 
 /// Runs `Primitive::Recurrent`.
 pub(crate) unsafe fn recurrent(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
     // SAFETY: the caller promises the primitive's description.
     unsafe {
         let run = |inputs: Buffers<'_>| with_real!(outputs[0].dtype, T => forward::<T>(spec, inputs, outputs));
-        let is_whole = inputs.optional(1).is_some() && whole::pays_off(spec, inputs[3].shape[1], inputs[0].shape[1]);
-        if is_whole { run(inputs) } else { with_projected_input(&Cpu, inputs, run) }
+        let is_fused = inputs.optional(1).is_some() && fused::pays_off(spec, inputs[3].shape[1], inputs[0].shape[1]);
+        if is_fused { run(inputs) } else { with_projected_input(&Cpu, inputs, run) }
     }
 }
 
@@ -73,7 +77,7 @@ unsafe fn forward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, output
                 let c =
                     Matrix::by_rows(only_share.insert(Workspace::<T>::new(batch * gates * size)?).ptr(), gates * size);
                 let (a, b) = (Matrix::by_rows(h0.0, size), Matrix::by_rows(weight.ptr::<T>(), size).transposed());
-                Product { m: batch, k: size, n: gates * size, a, b, addend: unpacked_share.replace(c), c }.run()?;
+                Gemm { m: batch, k: size, n: gates * size, a, b, addend: unpacked_share.replace(c), c }.run()?;
             }
             None => {}
         }
@@ -111,7 +115,7 @@ unsafe fn forward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, output
                 let (addend, c) = (share.map(|(bias, _)| bias.from(0, gate * size)), results.from(0, gate * width));
                 // SAFETY: the scratch memory has room for these rows, and nobody writes this copy of the state now.
                 unsafe {
-                    layer.multiply(&Product { m: active.len(), k: size, n: units.len(), a, b, addend, c }, &mut ahead)
+                    layer.multiply(&Gemm { m: active.len(), k: size, n: units.len(), a, b, addend, c }, &mut ahead)
                 };
             }
             share = Some((results, width));
@@ -135,7 +139,7 @@ unsafe fn forward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, output
     };
     match inputs.optional(5) {
         Some(weight) => {
-            layer.for_groups(whole::groups(spec), layer.steps.len(), size + weight.shape[1], visit, &|_| ())
+            layer.for_groups(fused::groups(spec), layer.steps.len(), size + weight.shape[1], visit, &|_| ())
         }
         None => layer.schedule(layer.steps.len(), packed.is_some(), visit),
     }
@@ -166,7 +170,7 @@ unsafe fn backward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, outpu
             // SAFETY: that step is complete, and these units of these sequences are this visit's alone.
             unsafe {
                 layer.multiply(
-                    &Product { m: sent.len(), k: gates * size, n: units.len(), a, b, addend: Some(c), c },
+                    &Gemm { m: sent.len(), k: gates * size, n: units.len(), a, b, addend: Some(c), c },
                     &mut ahead,
                 )
             };
@@ -187,12 +191,12 @@ unsafe fn backward<T: Real>(spec: &RecurrentSpec<'_>, inputs: Buffers<'_>, outpu
         })
     };
     let steps = layer.steps.len() + 1;
-    let Some(x) = inputs.optional(6).filter(|x| packed.is_some() && whole::pays_off(spec, size, x.shape[1])) else {
+    let Some(x) = inputs.optional(6).filter(|x| packed.is_some() && fused::pays_off(spec, size, x.shape[1])) else {
         layer.schedule(steps, packed.is_some(), visit)?;
         // SAFETY: every step is complete.
         return unsafe { weight_gradients(&Cpu, inputs, outputs) };
     };
-    let (groups, terms) = (whole::groups(spec), 2 * size + x.shape[1]);
+    let (groups, terms) = (fused::groups(spec), 2 * size + x.shape[1]);
     let gradients = WeightGradients::new(&layer, groups, inputs, outputs)?;
     // SAFETY: a group's steps are complete when it is added up, and all groups when the totals are stored.
     unsafe {

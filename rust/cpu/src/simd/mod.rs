@@ -4,6 +4,8 @@
 //! level, under that level's target features. Whatever it calls with vectors must be inlined too, closures included.
 //!
 //! A level's type is the proof that the processor has it: only [`at_level!`] names one, after [`level`] returned it.
+//!
+//! The levels are AVX-512, AVX2 with FMA, NEON and scalar code.
 
 /// Defines vector methods whose bodies are intrinsics of their level.
 macro_rules! intrinsics {

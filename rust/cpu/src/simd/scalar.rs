@@ -45,7 +45,7 @@ macro_rules! one_lane {
                 unsafe fn load_masked(source: *const $float, mask: bool) -> Self =
                     Self(if mask { *source } else { 0.0 });
                 unsafe fn store_masked(self, target: *mut $float, mask: bool) = if mask { *target = self.0 };
-                // Without the instruction, a fused product would be a slow library call.
+                // Without the instruction, a fused multiply-add would be a slow library call.
                 fn mul_add(self, factor: Self, addend: Self) -> Self = self * factor + addend;
                 fn min(self, other: Self) -> Self = Self::select(self.lt(other), self, other);
                 fn max(self, other: Self) -> Self = Self::select(self.gt(other), self, other);

@@ -1,7 +1,7 @@
 //! Contiguous copies of blocks, in the dtype that a kernel works in.
 
 use super::{Block, transfer};
-use crate::number::{BrainHalf, Half, Number, Truth, to_brain, with_copies, with_number, with_types};
+use crate::number::{BFloat16, Half, Number, Truth, to_bfloat16, with_copies, with_number, with_types};
 use rushlight_base::DType;
 use std::mem::MaybeUninit;
 
@@ -113,11 +113,11 @@ pub(crate) fn converter(to: DType, from: DType) -> Converter {
         DType::F32 if to == DType::BF16 => |target, source, count| {
             with_copies!(|target, source, count| for i in 0..count {
                 // SAFETY: both runs hold `count` elements.
-                unsafe { *target.cast::<u16>().add(i) = to_brain(*source.cast::<f32>().add(i)) }
+                unsafe { *target.cast::<u16>().add(i) = to_bfloat16(*source.cast::<f32>().add(i)) }
             })
         },
         DType::F16 | DType::BF16 => {
-            with_types!(from, From => with_types!(to, To => run::<To, From>; F32 f32, F64 f64); F16 Half, BF16 BrainHalf)
+            with_types!(from, From => with_types!(to, To => run::<To, From>; F32 f32, F64 f64); F16 Half, BF16 BFloat16)
         }
         DType::Bool | DType::U8 | DType::I8 | DType::I16 => with_types!(
             from, From => with_types!(to, To => run::<To, From>; I32 i32, I64 i64, F32 f32); Bool Truth, U8 u8, I8 i8, I16 i16

@@ -13,7 +13,7 @@ fn operand(random: &mut Random, dtype: DType, shape: [usize; 4]) -> Array {
     }
 }
 
-fn check_product(random: &mut Random, dtype: DType, [outer, inner, m, k, n]: [usize; 5]) {
+fn check_matmul(random: &mut Random, dtype: DType, [outer, inner, m, k, n]: [usize; 5]) {
     let (a, b) = (operand(random, dtype, [outer, inner, m, k]), operand(random, dtype, [outer, inner, k, n]));
     let addend = (random.between(0, 1) == 1).then(|| operand(random, dtype, [outer, inner, m, n]));
     let values = indices([outer * inner, m, n]).enumerate().map(|(at, [batch, row, column])| {
@@ -25,7 +25,7 @@ fn check_product(random: &mut Random, dtype: DType, [outer, inner, m, k, n]: [us
 }
 
 #[test]
-fn small_products_in_every_layout() {
+fn small_matmuls_in_every_layout() {
     let mut random = Random(1);
     for _ in 0..400 {
         let mut size = || random.pick(&[1, 1, 2, 3, 5, 8, 13, 16, 17, 33, 64, 70]);
@@ -35,28 +35,28 @@ fn small_products_in_every_layout() {
             random.between(1, 2),
             random.between(1, 3),
         );
-        check_product(&mut random, dtype, [outer, inner, m, k, n]);
+        check_matmul(&mut random, dtype, [outer, inner, m, k, n]);
     }
 }
 
 #[test]
-fn products_of_several_blocks() {
+fn matmuls_of_several_blocks() {
     let mut random = Random(2);
     let sizes =
         [[530, 35, 67], [19, 300, 1100], [67, 530, 270], [1, 1500, 333], [333, 1500, 1], [3, 9001, 5], [40, 4200, 33]];
     for [m, k, n] in sizes.into_iter().chain([[1, 300_001, 1]]) {
         for dtype in [DType::F32, DType::F32, DType::F64] {
-            check_product(&mut random, dtype, [1, 1 + usize::from(m == 3), m, k, n]);
+            check_matmul(&mut random, dtype, [1, 1 + usize::from(m == 3), m, k, n]);
         }
     }
 }
 
 #[test]
-fn tall_products_of_an_odd_number_of_chains() {
+fn tall_matmuls_of_an_odd_number_of_chains() {
     let mut random = Random(3);
     for [m, k, n] in [[403, 530, 70], [199, 1030, 83], [401, 70, 150]] {
         for dtype in [DType::F32, DType::F32, DType::F64] {
-            check_product(&mut random, dtype, [1, 1, m, k, n]);
+            check_matmul(&mut random, dtype, [1, 1, m, k, n]);
         }
     }
 }

@@ -29,7 +29,7 @@ impl Layer {
         Layer { window, planes: random.pick(&[1, 2, 5, 16, 37]), size, result }
     }
 
-    fn halving(random: &mut Random) -> Layer {
+    fn two_by_two(random: &mut Random) -> Layer {
         let window =
             Window::Sliding(Sliding { kernel: [1, 2, 2], stride: [1, 2, 2], padding: [0; 3], dilation: [1; 3] });
         let size @ [depth, height, width] = [random.between(1, 2), random.between(2, 21), random.between(7, 70)];
@@ -76,7 +76,7 @@ const DTYPES: [DType; 4] = [DType::F32, DType::F32, DType::F64, DType::I64];
 fn maxima_and_their_gradients() {
     let mut random = Random(5);
     for case in 0..260 {
-        let layer = if case < 200 { Layer::random(&mut random, 3) } else { Layer::halving(&mut random) };
+        let layer = if case < 200 { Layer::random(&mut random, 3) } else { Layer::two_by_two(&mut random) };
         let dtype = random.pick(&DTYPES);
         let (mut x, dy) =
             (random.array(dtype, &layer.shape(layer.size)), random.array(dtype, &layer.shape(layer.result)));

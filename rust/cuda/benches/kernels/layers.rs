@@ -7,7 +7,7 @@ use rushlight_cuda::settings::CUDNN;
 
 pub fn run(bench: &Bench) {
     for dtype in [DType::F32, DType::BF16] {
-        products(bench, dtype);
+        matmuls(bench, dtype);
         convolutions(bench, dtype);
         pooling(bench, dtype);
         softmax_and_loss(bench, dtype);
@@ -15,7 +15,7 @@ pub fn run(bench: &Bench) {
         recurrent(bench, dtype);
         attention(bench, dtype);
     }
-    products(bench, DType::I64);
+    matmuls(bench, DType::I64);
 }
 
 fn multiplies(bench: &Bench, name: &str, count: usize, primitive: Primitive, inputs: &[&Array], outputs: &[&Array]) {
@@ -23,7 +23,7 @@ fn multiplies(bench: &Bench, name: &str, count: usize, primitive: Primitive, inp
     bench.time(name, Work::MultiplyAdds(count), primitive, &inputs, &outputs)
 }
 
-fn products(bench: &Bench, dtype: DType) {
+fn matmuls(bench: &Bench, dtype: DType) {
     for [batch, m, k, n] in [[1, 4096, 4096, 4096], [1, 64, 1024, 4096], [96, 512, 64, 512]] {
         let (m, n) = (bench.many(m), bench.many(n));
         let [a, b, y] = [[m, k], [k, n], [m, n]].map(|[rows, columns]| bench.array(dtype, &[batch, rows, columns]));

@@ -9,7 +9,7 @@ mod elementwise;
 mod indexing;
 mod reduce;
 
-// Products and layers.
+// GEMMs and layers.
 mod layers;
 
 fn main() {
@@ -22,6 +22,6 @@ fn main() {
     reduce::run(&bench);
     indexing::run(&bench);
 
-    // Products and layers.
+    // GEMMs and layers.
     layers::run(&bench);
 }

@@ -1,10 +1,12 @@
-//! Attention, one block of queries at a time: cuBLAS makes the products, and one kernel does all that lies between.
+//! Attention, one block of queries at a time: cuBLAS makes the GEMMs, and one kernel does all that lies between.
 //!
 //! A block has the scores of its queries for all the keys that they may see, within the limit on scratch memory, so
 //! memory grows with the length, not with its square. `statistics` and a float mask have the wide type.
+//!
+//! The backward pass computes the weights again.
 
+use crate::gemm::{Gemm, Matrices, copy};
 use crate::kernel::{FLOATS, c_type};
-use crate::product::{Matrices, Product, copy};
 use crate::settings::scratch_limit;
 use crate::teams::{Teams, wide};
 use crate::{Gpu, Kernel, Workspace};
@@ -16,7 +18,7 @@ static WEIGHTS: Kernel = Kernel::new(source!("attention"), "attention_weights", 
 static WEIGHTS_BACKWARD: Kernel = Kernel::new(source!("attention"), "attention_weights_backward", &[&[FLOATS]]);
 pub static KERNELS: &[&Kernel] = &[&WEIGHTS, &WEIGHTS_BACKWARD];
 
-/// Shorter causal blocks skip more of the hidden keys, but make poor products.
+/// Shorter causal blocks skip more of the hidden keys, but make poor GEMMs.
 const CAUSAL_QUERIES: usize = 256;
 
 /// `Block` in `attention.cu`.
@@ -97,40 +99,40 @@ impl Block {
     }
 
     /// The dot products of this block's rows of `left` with those of `right`, which has a row for each key.
-    fn dots(&self, left: Matrices, right: Matrices, features: usize, dots: Matrices) -> Product {
+    fn dots(&self, left: Matrices, right: Matrices, features: usize, dots: Matrices) -> Gemm {
         let (left, right) = (self.own_queries(left), self.own_keys(right).transposed());
-        Product::new(self.heads(), [self.queries, features, self.keys], left, right, dots)
+        Gemm::new(self.heads(), [self.queries, features, self.keys], left, right, dots)
     }
 
     /// For each query, the weighted sum of the keys' `rows`.
-    fn sum_over_keys(&self, weights: Matrices, rows: Matrices, features: usize, sums: Matrices) -> Product {
+    fn sum_over_keys(&self, weights: Matrices, rows: Matrices, features: usize, sums: Matrices) -> Gemm {
         let (rows, sums) = (self.own_keys(rows), self.own_queries(sums));
-        Product::new(self.heads(), [self.queries, self.keys, features], weights, rows, sums)
+        Gemm::new(self.heads(), [self.queries, self.keys, features], weights, rows, sums)
     }
 
     /// For each key, the weighted sum of the queries' `rows`.
-    fn sum_over_queries(&self, weights: Matrices, rows: Matrices, features: usize, sums: Matrices) -> Product {
+    fn sum_over_queries(&self, weights: Matrices, rows: Matrices, features: usize, sums: Matrices) -> Gemm {
         let (rows, sums) = (self.own_queries(rows), self.own_keys(sums));
-        Product::new(self.heads(), [self.keys, self.queries, features], weights.transposed(), rows, sums)
+        Gemm::new(self.heads(), [self.keys, self.queries, features], weights.transposed(), rows, sums)
     }
 }
 
 /// Room for a block of numbers in the wide type, and for their rounded form, which replaces them if it is as large.
-struct Sheet<'a> {
+struct Tile<'a> {
     room: Workspace<'a>,
     dtype: DType,
     rounded_start: usize,
 }
 
-impl<'a> Sheet<'a> {
+impl<'a> Tile<'a> {
     fn bytes_per_score(dtype: DType) -> usize {
         if dtype.is_half() { 6 } else { dtype.size() }
     }
 
-    fn new(gpu: &'a Gpu, largest: &Block, dtype: DType) -> Result<Sheet<'a>> {
+    fn new(gpu: &'a Gpu, largest: &Block, dtype: DType) -> Result<Tile<'a>> {
         let scores = largest.rows * largest.pitch;
-        let room = gpu.workspace(scores * Sheet::bytes_per_score(dtype))?;
-        Ok(Sheet { room, dtype, rounded_start: if dtype.is_half() { 4 * scores } else { 0 } })
+        let room = gpu.workspace(scores * Tile::bytes_per_score(dtype))?;
+        Ok(Tile { room, dtype, rounded_start: if dtype.is_half() { 4 * scores } else { 0 } })
     }
 
     fn wide_and_rounded(&self, block: &Block) -> [Matrices; 2] {
@@ -147,14 +149,14 @@ fn contiguous(buffer: &Buffer) -> Matrices {
 pub unsafe fn attention(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
     let (y, statistics, dtype) = (&outputs[0], outputs[1].address, outputs[0].dtype);
     let (key_size, value_size) = (inputs[0].shape[3], y.shape[3]);
-    let largest = Block::largest(spec, &inputs[0], &inputs[1], inputs.optional(3), Sheet::bytes_per_score(dtype));
-    // SAFETY: the caller promises the primitive's description, and the sheet has room for every block.
+    let largest = Block::largest(spec, &inputs[0], &inputs[1], inputs.optional(3), Tile::bytes_per_score(dtype));
+    // SAFETY: the caller promises the primitive's description, and the tile has room for every block.
     unsafe {
         let read = |position: usize| Matrices::of(gpu, &inputs[position]);
         let [(q, _q_copy), (k, _k_copy), (v, _v_copy)] = [read(0)?, read(1)?, read(2)?];
-        let sheet = Sheet::new(gpu, &largest, dtype)?;
+        let tile = Tile::new(gpu, &largest, dtype)?;
         for block in largest.all(y.shape[0]) {
-            let [scores, weights] = sheet.wide_and_rounded(&block);
+            let [scores, weights] = tile.wide_and_rounded(&block);
             let Teams { grid, threads } = Teams::for_rows(block.rows, block.keys, wide(dtype));
             block.dots(q, k, key_size, scores).scaled(spec.scale).run(gpu)?;
             launch!(gpu, WEIGHTS[c_type(dtype)], grid, [weights.address, statistics, scores.address, block, threads])?;
@@ -167,10 +169,10 @@ pub unsafe fn attention(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, output
 pub unsafe fn attention_backward(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
     let (dq, saved, dtype) = (&outputs[0], [inputs[6].address, inputs[5].address], outputs[0].dtype);
     let (key_size, value_size) = (dq.shape[3], outputs[2].shape[3]);
-    let largest = Block::largest(spec, &inputs[1], &inputs[2], inputs.optional(4), 2 * Sheet::bytes_per_score(dtype));
+    let largest = Block::largest(spec, &inputs[1], &inputs[2], inputs.optional(4), 2 * Tile::bytes_per_score(dtype));
     // Unless one block covers all of a head's keys and queries, `dk` and `dv` are sums from zero, in the wide type.
     let adds = largest.queries < largest.all_queries || (spec.causal && largest.all_queries < largest.all_keys);
-    // SAFETY: the caller promises the primitive's description, and the sheets have room for every block.
+    // SAFETY: the caller promises the primitive's description, and the tiles have room for every block.
     unsafe {
         let read = |position: usize| Matrices::of(gpu, &inputs[position]);
         let [(dy, _dy_copy), (q, _q_copy), (k, _k_copy), (v, _v_copy)] = [read(0)?, read(1)?, read(2)?, read(3)?];
@@ -181,14 +183,13 @@ pub unsafe fn attention_backward(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffer
             gpu.zero(address, bytes).map(|()| (Matrices { address, dtype, ..contiguous(output) }, room))
         };
         let [(dk, _dk_room), (dv, _dv_room)] = [start_sum(&outputs[1])?, start_sum(&outputs[2])?];
-        let sheets = [Sheet::new(gpu, &largest, dtype)?, Sheet::new(gpu, &largest, dtype)?];
+        let tiles = [Tile::new(gpu, &largest, dtype)?, Tile::new(gpu, &largest, dtype)?];
         for block in largest.all(dq.shape[0]) {
-            let [[scores, weights], [dweights, dscores]] =
-                sheets.each_ref().map(|sheet| sheet.wide_and_rounded(&block));
+            let [[scores, weights], [dweights, dscores]] = tiles.each_ref().map(|tile| tile.wide_and_rounded(&block));
             block.dots(q, k, key_size, scores).scaled(spec.scale).run(gpu)?;
             block.dots(dy, v, value_size, dweights).run(gpu)?;
             let Teams { grid, threads } = Teams::for_rows(block.rows, block.keys, wide(dtype));
-            let arrays = [weights, dscores, scores, dweights].map(|sheet| sheet.address);
+            let arrays = [weights, dscores, scores, dweights].map(|tile| tile.address);
             let (dy_start, dy_layout) = (block.own_queries(dy).address, [dy.batch, dy.row, dy.column, value_size]);
             launch!(gpu, WEIGHTS_BACKWARD[c_type(dtype)], grid, [arrays, saved, dy_start, dy_layout, block, threads])?;
             block.sum_over_keys(dscores, k, key_size, contiguous(dq)).scaled(spec.scale).run(gpu)?;

@@ -1,4 +1,6 @@
 //! Filling, copying and converting. All functions here require what their primitive's description says.
+//!
+//! Transposed copies go through tiles in shared memory.
 
 use crate::kernel::{ALL_TYPES, SIZES, c_size, c_type};
 use crate::walk::{Extent, Extents, Rows, Walk, in_memory_order, thread_each, vector_length, working_bits};

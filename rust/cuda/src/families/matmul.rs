@@ -1,7 +1,9 @@
 //! `MatMul`: operands stay where they lie whenever cuBLAS can read them there.
+//!
+//! Others are copied once. cuBLAS has no int64, which has a tiled kernel in `matmul.cu`.
 
 use crate::Gpu;
-use crate::product::{Matrices, Product, copy};
+use crate::gemm::{Gemm, Matrices, copy};
 use rushlight_base::{Buffer, Buffers, Result};
 
 /// From this many multiply-adds on, a call's own cost no longer shows.
@@ -30,9 +32,9 @@ unsafe fn multiply(gpu: &Gpu, buffers @ [a, b, y]: [Buffer; 3], adds: bool) -> R
         }
         let ((a, _a_copy), (b, _b_copy)) = (Matrices::of(gpu, &a)?, Matrices::of(gpu, &b)?);
         let (count, c) = (y.numel() / (m * n), Matrices::by_rows(y.address, y.dtype, n, m * n));
-        let is_one_tall_product = b.batch == 0 && a.column == 1 && a.row >= k && a.batch == m * a.row;
-        let (count, m) = if is_one_tall_product { (1, count * m) } else { (count, m) };
-        Product::new(count, [m, k, n], a, b, c).adding(adds).run(gpu)
+        let is_one_tall_gemm = b.batch == 0 && a.column == 1 && a.row >= k && a.batch == m * a.row;
+        let (count, m) = if is_one_tall_gemm { (1, count * m) } else { (count, m) };
+        Gemm::new(count, [m, k, n], a, b, c).adding(adds).run(gpu)
     }
 }
 

@@ -40,8 +40,8 @@ pub static ALL: &[&[&Kernel]] = &[
     scatter::KERNELS,
     sort::KERNELS,
     update::KERNELS,
-    // Products and layers.
-    crate::product::KERNELS,
+    // GEMMs and layers.
+    crate::gemm::KERNELS,
     crate::teams::KERNELS,
     attention::KERNELS,
     conv::KERNELS,

@@ -1,7 +1,7 @@
-//! Recurrent layers. A step is one product and one fused cell, but a small layer runs all its steps in one launch.
+//! Recurrent layers. A step is one GEMM and one fused cell, but a small layer runs all its steps in one launch.
 
+use crate::gemm::{Gemm, Matrices, copy};
 use crate::kernel::{FLOATS, c_type};
-use crate::product::{Matrices, Product, copy};
 use crate::teams::{Size, address, wide};
 use crate::walk::{address_of, thread_each};
 use crate::{Gpu, Grid, Kernel, Workspace};
@@ -105,7 +105,7 @@ unsafe fn run_steps(gpu: &Gpu, spec: &RecurrentSpec, inputs: Buffers, outputs: B
     let (weight, hn, dtype) = (inputs.optional(1), outputs[1].address, outputs[1].dtype);
     let layer = Layer::new(spec, outputs[1].shape[1], spec.reverse);
     let (Layer { size, width, .. }, name, units) = (&layer, c_type(dtype), Size::new(layer.size)?);
-    // SAFETY: the caller promises the primitive's description. `hn` holds the state throughout: a step's product has
+    // SAFETY: the caller promises the primitive's description. `hn` holds the state throughout: a step's GEMM has
     // read it before the cell writes it, and a sequence that lacks a step keeps its row.
     unsafe {
         copy(gpu, &inputs[3], hn, dtype)?;
@@ -129,7 +129,7 @@ unsafe fn run_steps(gpu: &Gpu, spec: &RecurrentSpec, inputs: Buffers, outputs: B
         for &[row, sequences] in &layer.steps {
             if let Some(weight) = weight {
                 let [state, weight] = [hn, weight.address].map(|start| Matrices::by_rows(start, dtype, *size, 0));
-                Product::new(1, [sequences, *size, *width], state, weight.transposed(), shares).in_layer().run(gpu)?;
+                Gemm::new(1, [sequences, *size, *width], state, weight.transposed(), shares).in_layer().run(gpu)?;
             }
             let count = sequences * size;
             launch!(gpu, STEP[name], thread_each(count), [arguments, shares.address, row, count, units])?;
@@ -167,7 +167,7 @@ pub unsafe fn recurrent_backward(gpu: &Gpu, spec: &RecurrentSpec, inputs: Buffer
                 launch!(gpu, STEP_BACKWARD[name], thread_each(count), [arguments, row, count, units])?;
                 if let Some(weight) = weight {
                     let (sent, weight) = (dhidden.at(0, row, 0), Matrices::by_rows(weight.address, dtype, *size, 0));
-                    Product::new(1, [sequences, *width, *size], sent, weight, sums).adding(true).in_layer().run(gpu)?;
+                    Gemm::new(1, [sequences, *width, *size], sent, weight, sums).adding(true).in_layer().run(gpu)?;
                 }
             }
         }

@@ -1,6 +1,8 @@
 //! Reductions. All functions here require what their primitive's description says.
 //!
 //! The order of a sum depends on shapes and strides alone: not on addresses, nor on the size of the device.
+//!
+//! A long reduction takes a second launch, which merges the parts of the first.
 
 use crate::kernel::{ALL_TYPES, c_type};
 use crate::walk::{

@@ -1,6 +1,8 @@
 //! Writing at indices, in an order that never varies: the indices are sorted, and one thread merges each place's values.
 //!
 //! Indices that repeat along other dimensions, as an embedding's do along its rows, are sorted only once.
+//!
+//! Where one index fills whole chunks of the sorted list, those chunks are merged first.
 
 use super::sort::{Order, sort_lines};
 use crate::kernel::{ALL_TYPES, c_type};

@@ -1,4 +1,4 @@
-use crate::products::quarters;
+use crate::matmul::quarters;
 use crate::support::*;
 use rushlight_base::primitive::{CHANNELS_LAST, ConvSpec};
 use rushlight_base::{Backend, DType, Primitive};

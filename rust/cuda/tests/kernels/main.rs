@@ -12,11 +12,11 @@ mod random;
 mod reductions;
 mod update;
 
-// Products and layers.
+// GEMMs and layers.
 mod attention;
 mod convolution;
+mod matmul;
 mod norms;
 mod pooling;
-mod products;
 mod recurrent;
 mod softmax;

@@ -38,7 +38,7 @@ fn parameter(x: &Tensor, name: &str, tensor: Option<&Tensor>, shape: &[usize]) -
     Ok(Some(if shape.len() == 1 { wide } else { wide.flatten(0, -1)? }.contiguous()?))
 }
 
-/// The composite twin of both kernels. `shape` is that of `x`, with the parameters along its dimension 1.
+/// The composite form of both kernels. `shape` is that of `x`, with the parameters along its dimension 1.
 fn normalize(
     inputs: &[Option<Tensor>],
     shape: &[usize],

@@ -180,7 +180,7 @@ impl Pass {
         grads![b; for_input()?, dh0, dc0, dw_ih, dw_hh, db_ih, db_hh]
     }
 
-    /// The composite twin, which also serves an LSTM whose hidden state is projected between steps.
+    /// The composite form, which also serves an LSTM whose hidden state is projected between steps.
     fn step_by_step(&self, operands: &Operands, projection: Option<&Tensor>) -> Result<Vec<Tensor>> {
         let affine = |x: &Tensor, weight: usize, bias: usize| {
             operands[weight].as_ref().map(|weight| x.linear(weight, operands[bias].as_ref())).transpose()

@@ -1,11 +1,14 @@
-//! Convolution and its two gradients. Wide groups become matrix products, and narrow ones are summed directly.
+//! Convolution and its two gradients. Wide groups become GEMMs, and narrow ones are summed directly.
+//!
+//! Depthwise layers and int64 are summed directly too. The input gradient gathers its terms and the weight gradient is
+//! summed in fixed parts, so neither needs atomics, and results repeat.
 
-mod columns;
 mod cudnn;
 mod direct;
+mod im2col;
 mod probe;
 
-use crate::product::copy;
+use crate::gemm::copy;
 use crate::settings::CUDNN;
 use crate::spatial::{Geometry, POINTWISE, volume};
 use crate::teams::address;
@@ -14,7 +17,7 @@ use rushlight_base::primitive::{ConvSpec, Sliding};
 use rushlight_base::{Buffer, Buffers, DType, Layout, Result};
 
 pub static KERNELS: &[&Kernel] =
-    &[&columns::UNFOLD, &columns::FOLD, &columns::PLACE, &direct::FORWARD, &direct::INPUT_GRAD, &direct::WEIGHT_GRAD];
+    &[&im2col::UNFOLD, &im2col::FOLD, &im2col::PLACE, &direct::FORWARD, &direct::INPUT_GRAD, &direct::WEIGHT_GRAD];
 
 /// Which of a convolution's three arrays is made from the other two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -77,7 +80,7 @@ impl<'a> Layer<'a> {
     }
 
     /// Unfolding writes and reads each term once, which only pays if several outputs use it.
-    fn suits_products(&self) -> bool {
+    fn suits_gemm(&self) -> bool {
         let (inputs, outputs) = self.group();
         let is_narrow = (self.groups > 1 && (outputs < 4 || inputs * outputs < 16)) || inputs * outputs == 1;
         self.dtype().is_float() && !is_narrow
@@ -97,13 +100,13 @@ impl<'a> Layer<'a> {
     unsafe fn run(&self, gpu: &Gpu, pass: Pass) -> Result<()> {
         // SAFETY: the caller promises the primitive's description.
         unsafe {
-            if !self.suits_products() {
+            if !self.suits_gemm() {
                 return direct::run(gpu, self, pass);
             }
             match pass {
-                Pass::Forward => columns::forward(gpu, self),
-                Pass::InputGrad => columns::input_grad(gpu, self),
-                Pass::WeightGrad => columns::weight_grad(gpu, self),
+                Pass::Forward => im2col::forward(gpu, self),
+                Pass::InputGrad => im2col::input_grad(gpu, self),
+                Pass::WeightGrad => im2col::weight_grad(gpu, self),
             }
         }
     }
@@ -147,7 +150,7 @@ unsafe fn conv_contiguous(gpu: &Gpu, pass: Pass, spec: &ConvSpec, inputs: Buffer
     let layer = Layer::new(spec, arrays, address(inputs, 2))?;
     // SAFETY: the caller promises the primitive's description.
     unsafe {
-        if CUDNN.get() && layer.suits_products() {
+        if CUDNN.get() && layer.suits_gemm() {
             match cudnn::run_checked(gpu, &layer, pass)? {
                 Outcome::Done => return Ok(()),
                 Outcome::Declined => {}

@@ -1,7 +1,7 @@
 //! The check that another implementation of convolution must pass before it is trusted.
 
 use super::{Layer, Outcome, Pass};
-use crate::product::copy;
+use crate::gemm::copy;
 use crate::{Gpu, Workspace};
 use rushlight_base::primitive::ConvSpec;
 use rushlight_base::{Buffer, DType, Layout, Result};

@@ -1,10 +1,10 @@
-//! Convolution as matrix products, over chunks of the unfolded input that fit the limit on scratch memory.
+//! Convolution as GEMMs, over chunks of the unfolded input that fit the limit on scratch memory.
 //!
 //! Results stay in the wide type until they are complete. A 1×1 layer on large images needs no unfolding.
 
 use super::{Layer, Pass, direct};
+use crate::gemm::{Gemm, Matrices};
 use crate::kernel::{FLOATS, c_size, c_type};
-use crate::product::{Matrices, Product};
 use crate::settings::scratch_limit;
 use crate::spatial::{Geometry, POINTWISE, volume};
 use crate::teams::{FULL_DEVICE, Size, add_parts, wide};
@@ -12,9 +12,9 @@ use crate::walk::thread_each;
 use crate::{Gpu, Grid, Kernel, Workspace};
 use rushlight_base::{Buffer, DType, Result};
 
-pub static UNFOLD: Kernel = Kernel::new(source!("conv_columns"), "unfold", &[&[&["u16", "u32", "u64"]]]);
-pub static FOLD: Kernel = Kernel::new(source!("conv_columns"), "fold", &[&[FLOATS]]);
-pub static PLACE: Kernel = Kernel::new(source!("conv_columns"), "place", &[&[FLOATS]]);
+pub static UNFOLD: Kernel = Kernel::new(source!("conv_im2col"), "unfold", &[&[&["u16", "u32", "u64"]]]);
+pub static FOLD: Kernel = Kernel::new(source!("conv_im2col"), "fold", &[&[FLOATS]]);
+pub static PLACE: Kernel = Kernel::new(source!("conv_im2col"), "place", &[&[FLOATS]]);
 
 /// A run of the output pixels of all images.
 #[derive(Clone, Copy)]
@@ -99,7 +99,7 @@ fn filters(layer: &Layer) -> Matrices {
     Matrices::by_rows(layer.weight.address, layer.dtype(), terms, outputs * terms)
 }
 
-/// Whether a product for each image is efficient. Tensor cores want rows that are aligned to 16 bytes.
+/// Whether a GEMM for each image is efficient. Tensor cores want rows that are aligned to 16 bytes.
 fn has_large_images(layer: &Layer) -> bool {
     let pixels = volume(layer.y.shape);
     layer.groups == 1 && pixels >= 128 && (pixels * layer.dtype().size()).is_multiple_of(16)
@@ -112,8 +112,8 @@ pub unsafe fn forward(gpu: &Gpu, layer: &Layer) -> Result<()> {
     // SAFETY: the caller promises the layer's arrays, and the workspaces have room for the largest chunk.
     unsafe {
         if layer.is_pointwise() && has_large_images(layer) {
-            let product = Product::new(layer.images(), [outputs, terms, pixels], shared, images(&x), images(&y));
-            return product.adding(layer.start_from_bias(gpu)?).in_layer().run(gpu);
+            let gemm = Gemm::new(layer.images(), [outputs, terms, pixels], shared, images(&x), images(&y));
+            return gemm.adding(layer.start_from_bias(gpu)?).in_layer().run(gpu);
         }
         let (column_bytes, result_bytes) = (groups * terms * dtype.size(), y.shape[1] * wide(dtype).size());
         let length = Chunk::length(layer, column_bytes + result_bytes);
@@ -124,11 +124,11 @@ pub unsafe fn forward(gpu: &Gpu, layer: &Layer) -> Result<()> {
             let unfolded = chunk.unfold_input(gpu, layer, &columns)?;
             if writes_images {
                 let (b, c) = (Matrices { batch: pixels, ..unfolded }, images(&y).at(chunk.first / pixels, 0, 0));
-                Product::new(chunk.count / pixels, [outputs, terms, pixels], shared, b, c).in_layer().run(gpu)?;
+                Gemm::new(chunk.count / pixels, [outputs, terms, pixels], shared, b, c).in_layer().run(gpu)?;
                 continue;
             }
             let c = chunk.matrices(&results, wide(dtype), outputs);
-            Product::new(groups, [outputs, terms, chunk.pitch], filters(layer), unfolded, c).in_layer().run(gpu)?;
+            Gemm::new(groups, [outputs, terms, chunk.pitch], filters(layer), unfolded, c).in_layer().run(gpu)?;
             let ((image, numbers), grid) = (chunk.locate(layer, &y), spread(chunk.count, y.shape[1]));
             launch!(gpu, PLACE[c_type(dtype)], grid, [image, c.address, bias, Size::new(pixels)?, numbers])?;
         }
@@ -146,7 +146,7 @@ pub unsafe fn input_grad(gpu: &Gpu, layer: &Layer) -> Result<()> {
     unsafe {
         if layer.is_pointwise() && has_large_images(layer) {
             let (sizes, shared) = ([inputs, outputs, pixels], Matrices { batch: 0, ..transposed });
-            return Product::new(layer.images(), sizes, shared, images(&y), images(&x)).in_layer().run(gpu);
+            return Gemm::new(layer.images(), sizes, shared, images(&y), images(&x)).in_layer().run(gpu);
         }
         let length = Chunk::length(layer, inputs * channel_bytes + gradient_bytes).max(pixels);
         let room = scratch_limit().max((x.numel() + y.numel()) * wide(dtype).size());
@@ -168,7 +168,7 @@ pub unsafe fn input_grad(gpu: &Gpu, layer: &Layer) -> Result<()> {
                 let channels = slice.min(inputs - first);
                 let (a, c) =
                     (transposed.at(0, first * taps, 0), chunk.matrices(&columns, wide(dtype), channels * taps));
-                Product::new(groups, [channels * taps, outputs, width], a, dy, c).in_layer().run(gpu)?;
+                Gemm::new(groups, [channels * taps, outputs, width], a, dy, c).in_layer().run(gpu)?;
                 let (arrays, grid) =
                     ([images(&x).at(image, first, 0).address, c.address], spread(places, groups * channels));
                 let (numbers, channels) = ([groups as i32, inputs as i32], Size::new(channels)?);
@@ -196,7 +196,7 @@ pub unsafe fn weight_grad(gpu: &Gpu, layer: &Layer) -> Result<()> {
         let has_small_parts = layer.images() * part_bytes <= arrays_bytes.min(scratch_limit());
         if layer.is_pointwise() && has_large_images(layer) && has_small_parts {
             let (parts, sizes) = (gpu.workspace(layer.images() * part_bytes)?, [outputs, pixels, terms]);
-            Product::new(layer.images(), sizes, images(&y), images(&x).transposed(), sums_in(&parts))
+            Gemm::new(layer.images(), sizes, images(&y), images(&x).transposed(), sums_in(&parts))
                 .in_layer()
                 .run(gpu)?;
             return add_parts(gpu, parts.address(), layer.images(), &weight);
@@ -207,16 +207,16 @@ pub unsafe fn weight_grad(gpu: &Gpu, layer: &Layer) -> Result<()> {
         let count = if groups == 1 { (256 / tiles).min(length / 512).max(1) } else { 1 };
         let pitch = length.next_multiple_of(8 * count);
         let (columns, gradients) = (gpu.workspace(pitch * column_bytes)?, gpu.workspace(pitch * gradient_bytes)?);
-        let is_one_product = count == 1 && length == layer.images() * pixels;
-        let parts = (!is_one_product).then(|| gpu.workspace(count * part_bytes)).transpose()?;
+        let is_one_gemm = count == 1 && length == layer.images() * pixels;
+        let parts = (!is_one_gemm).then(|| gpu.workspace(count * part_bytes)).transpose()?;
         let sums = parts.as_ref().map_or(filters(layer), sums_in);
         for chunk in Chunk::all(layer, length, 8 * count) {
             let share = chunk.pitch / count;
             let [dy, unfolded] =
                 [chunk.gather_output(gpu, layer, &gradients)?, chunk.unfold_input(gpu, layer, &columns)?]
                     .map(|rows| if count > 1 { Matrices { batch: share, ..rows } } else { rows });
-            let product = Product::new(groups * count, [outputs, share, terms], dy, unfolded.transposed(), sums);
-            product.adding(chunk.first > 0).in_layer().run(gpu)?;
+            let gemm = Gemm::new(groups * count, [outputs, share, terms], dy, unfolded.transposed(), sums);
+            gemm.adding(chunk.first > 0).in_layer().run(gpu)?;
         }
         parts.map_or(Ok(()), |parts| add_parts(gpu, parts.address(), count, &weight))
     }

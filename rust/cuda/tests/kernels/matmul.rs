@@ -8,27 +8,27 @@ pub fn quarters(dtype: DType, shape: &[usize], seed: u64) -> Array {
     Array::of(dtype, shape, whole.into_iter().map(|value| if dtype.is_float() { value / 4.0 } else { value }))
 }
 
-fn check_product(a: &Array, b: &Array, addend: Option<&Array>) {
+fn check_matmul(a: &Array, b: &Array, addend: Option<&Array>) {
     let (left, right) = (&a.layout.shape, &b.layout.shape);
     let y = Array::blank(a.dtype, &[&left[..left.len() - 1], &right[right.len() - 1..]].concat());
     check_within(Primitive::MatMul, &[Some(a), Some(b), addend], &[Some(&y)], 0.0);
 }
 
 #[test]
-fn products_read_any_strides() {
+fn matmuls_read_any_strides() {
     require_device!();
     for dtype in [FLOATS, &[DType::I64]].concat() {
         for [m, k, n] in [[1, 1, 1], [1, 9, 1], [5, 1, 3], [1, 6, 7], [7, 6, 1], [35, 67, 33]] {
             for a in quarters(dtype, &[m, k], 1).arrangements() {
                 for b in quarters(dtype, &[k, n], 2).arrangements() {
-                    check_product(&a, &b, None);
+                    check_matmul(&a, &b, None);
                 }
             }
             let (a, b) = (quarters(dtype, &[m, k], 1), quarters(dtype, &[k, n], 2));
-            check_product(&quarters(dtype, &[1, 1], 3).expanded(&[m, k]), &b, None);
-            check_product(&a, &quarters(dtype, &[1, n], 3).expanded(&[k, n]), None);
+            check_matmul(&quarters(dtype, &[1, 1], 3).expanded(&[m, k]), &b, None);
+            check_matmul(&a, &quarters(dtype, &[1, n], 3).expanded(&[k, n]), None);
             for shape in [[1, n], [m, 1], [m, n]] {
-                check_product(&a, &b, Some(&quarters(dtype, &shape, 4).expanded(&[m, n])));
+                check_matmul(&a, &b, Some(&quarters(dtype, &shape, 4).expanded(&[m, n])));
             }
             let y = quarters(dtype, &[m, n], 5);
             check(Primitive::MatMul, &[&a, &b, &y], &[&y], 0.0);
@@ -50,17 +50,17 @@ fn batches_broadcast() {
             usual.chain([[0, 2, 1, 3], [0, 1, 3, 2], [2, 0, 1, 3]].map(reordered)).chain([rows_repeat])
         };
         for a in operands(4, 5, 1) {
-            operands(5, 6, 2).for_each(|b| check_product(&a, &b, None));
-            check_product(&a, &quarters(dtype, &[2, 3, 5, 6], 2), operands(4, 6, 3).nth(1).as_ref());
+            operands(5, 6, 2).for_each(|b| check_matmul(&a, &b, None));
+            check_matmul(&a, &quarters(dtype, &[2, 3, 5, 6], 2), operands(4, 6, 3).nth(1).as_ref());
         }
     }
 }
 
 #[test]
-fn integer_products_wrap() {
+fn integer_matmuls_wrap() {
     require_device!();
     let values = || extremes(DType::I64).into_iter().cycle();
-    check_product(&Array::of(DType::I64, &[5, 7], values()), &Array::of(DType::I64, &[7, 4], values()), None);
+    check_matmul(&Array::of(DType::I64, &[5, 7], values()), &Array::of(DType::I64, &[7, 4], values()), None);
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn sums_of_16_bit_floats_are_made_in_float32() {
     require_device!();
     for dtype in [DType::F16, DType::BF16] {
         let ones = |shape: &[usize]| Array::of(dtype, shape, std::iter::repeat(1.0));
-        check_product(&ones(&[2, 8192]), &ones(&[8192, 2]), None);
+        check_matmul(&ones(&[2, 8192]), &ones(&[8192, 2]), None);
     }
 }
 
@@ -77,7 +77,7 @@ fn tf32_waits_for_its_switch() {
     require_device!();
     let a = Array::of(DType::F32, &[64, 64], std::iter::repeat(1.0 + 2f64.powi(-14)));
     let b = Array::of(DType::F32, &[64, 64], std::iter::repeat(1.0));
-    check_product(&a, &b, None);
+    check_matmul(&a, &b, None);
     MATMUL_TF32.set(true);
     let rounded = run(Primitive::MatMul, &[Some(&a), Some(&b)], &[Some(&Array::blank(DType::F32, &[64, 64]))]);
     MATMUL_TF32.set(false);

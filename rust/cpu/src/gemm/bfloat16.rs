@@ -1,9 +1,11 @@
-//! Products of bfloat16 matrices on AVX-512's dot product of pairs, which does twice a multiply-add's work.
+//! GEMMs of bfloat16 matrices on AVX-512's dot product of pairs, which does twice a multiply-add's work.
 //!
 //! Two neighbouring terms of the sum have the size of one float32. So once the operands hold such pairs, the float32
-//! product runs as it is, with that one instruction exchanged. It accumulates in float32, and reads denormals as zero.
+//! GEMM runs as it is, with that one instruction exchanged. It accumulates in float32, and reads denormals as zero.
+//!
+//! So results can differ in rounding from those of an AVX-512 processor that lacks the instruction.
 
-use super::{Matrix, Product, Tiles, batch_offset, last_matrix};
+use super::{Gemm, Matrix, Tiles, batch_offset, last_matrix};
 use crate::elementwise::copy;
 use crate::memory::Workspace;
 use crate::number::with_copies;
@@ -67,8 +69,8 @@ pub(super) unsafe fn matmul(tiles: Tiles<f32>, inputs: Buffers<'_>, y: &Buffer<'
         let b = pair_up(&inputs[1], last_matrix(&inputs[1]).transposed(), n, k, batch)?;
         let c = Matrix::by_rows(sums.ptr().cast_const(), n);
         let addend = inputs.optional(2).map(|addend| copy(addend, &wide)).map(|()| c);
-        let product = Product { m, k: k.div_ceil(2), n, a: a.first, b: b.first.transposed(), addend, c };
-        product.run_batch_on(tiles, batch, &|index| [index * a.step, index * b.step, index * m * n])?;
+        let gemm = Gemm { m, k: k.div_ceil(2), n, a: a.first, b: b.first.transposed(), addend, c };
+        gemm.run_batch_on(tiles, batch, &|index| [index * a.step, index * b.step, index * m * n])?;
         copy(&wide, y);
     }
     Ok(())

@@ -1,17 +1,17 @@
-//! The input gradient as one matrix product, with a row for each weight of an output, whose results are then added to
+//! The input gradient as one GEMM, with a row for each weight of an output, whose results are then added to
 //! the inputs that their taps read. It suits layers with few inputs, large strides or much overhang, for which a
 //! convolution over the output's gradient would copy more than it multiplies.
 
 use super::Operands;
 use super::geometry::{Block, Grid, Pass};
-use crate::gemm::{Matrix, Product, TASK_COST, Tiles};
+use crate::gemm::{Gemm, Matrix, TASK_COST, Tiles};
 use crate::memory::Workspace;
 use crate::number::for_vectors;
 use crate::simd::{Real, Vector, with_simd};
 use crate::threads::parallel_with;
 use rushlight_base::Result;
 
-pub(super) struct Spread<'a, T: 'static> {
+pub(super) struct Col2Im<'a, T: 'static> {
     /// The forward pass.
     pass: &'a Pass,
     tiles: Tiles<T>,
@@ -20,10 +20,10 @@ pub(super) struct Spread<'a, T: 'static> {
     band: usize,
 }
 
-impl<'a, T: Real> Spread<'a, T> {
+impl<'a, T: Real> Col2Im<'a, T> {
     pub fn new(pass: &'a Pass) -> Self {
         let band = pass.inputs.div_ceil((pass.inputs * pass.kernel).div_ceil(256).min(pass.inputs));
-        Spread { pass, tiles: Tiles::current(), grid: Grid::new(pass, 192), band }
+        Col2Im { pass, tiles: Tiles::current(), grid: Grid::new(pass, 192), band }
     }
 
     /// For one group, in the time of a vector multiply-add.
@@ -60,7 +60,7 @@ impl<'a, T: Real> Spread<'a, T> {
                 for block in (0..self.grid.count()).map(|index| self.grid.block(index)) {
                     dy.from(0, block.place(pass, 0, 0)).pack(pass.outputs, block.pixels(), gradients.ptr(), pitch);
                     let (m, n) = (inputs * pass.kernel, self.tiles.padded(block.pixels()));
-                    self.tiles.multiply(&Product { m, k: pass.outputs, n, a, b, addend: None, c });
+                    self.tiles.multiply(&Gemm { m, k: pass.outputs, n, a, b, addend: None, c });
                     with_simd!(S => add_taps::<T::Vec<S>>(pass, &block, c, inputs, dx));
                 }
             }

@@ -1,7 +1,7 @@
 //! The commonest operations on bfloat16, in one pass. Each float32 lane holds two numbers, which a shift and a mask widen.
 
 use super::map::{Kernel, Rows};
-use crate::number::{inlined, to_brain};
+use crate::number::{inlined, to_bfloat16};
 use crate::simd::{Simd, Vector, at_level};
 use crate::strided::Tile;
 use rushlight_base::primitive::BinaryOp;
@@ -42,7 +42,7 @@ unsafe fn each_pair<V: Vector<Elem = f32>>(tile: &Tile, vectors: impl Fn(V, V) -
                 (rounded(low).shift_right(16) | (rounded(high) & upper)).store(y.add(col).cast());
             }
             let widen = |bits: u16| f32::from_bits(u32::from(bits) << 16);
-            (whole..cols).for_each(|col| *y.add(col) = to_brain(single(widen(*a.add(col)), widen(*b.add(col)))));
+            (whole..cols).for_each(|col| *y.add(col) = to_bfloat16(single(widen(*a.add(col)), widen(*b.add(col)))));
         }
     }
 }

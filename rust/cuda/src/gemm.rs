@@ -1,4 +1,4 @@
-//! Batches of matrix products on cuBLAS, in row-major terms.
+//! Batches of GEMMs on cuBLAS, in row-major terms.
 
 use crate::kernel::c_type;
 use crate::{Gpu, Grid, Kernel, Workspace, settings};
@@ -34,7 +34,7 @@ impl Matrices {
         Matrices { address: self.address.wrapping_add(offset * self.dtype.size()), ..self }
     }
 
-    /// A buffer's last two dimensions, if the others have one stride between them and a product can read it.
+    /// A buffer's last two dimensions, if the others have one stride between them and a GEMM can read it.
     pub fn within(buffer: &Buffer) -> Option<Matrices> {
         let (&[.., rows, columns], &[.., row, column]) = (buffer.shape, buffer.strides) else { return None };
         let (mut batch, mut count) = (0, 1);
@@ -100,7 +100,7 @@ pub unsafe fn copy(gpu: &Gpu, source: &Buffer, target: *mut u8, dtype: DType) ->
 
 /// `c[m, n] = a[m, k] @ b[k, n]`, `count` times. `c` goes by rows, and has the dtype of the others or its wide type.
 #[derive(Clone, Copy)]
-pub struct Product {
+pub struct Gemm {
     count: usize,
     sizes: [usize; 3],
     operands: [Matrices; 3],
@@ -109,34 +109,34 @@ pub struct Product {
     tf32: bool,
 }
 
-impl Product {
-    pub fn new(count: usize, [m, k, n]: [usize; 3], a: Matrices, b: Matrices, c: Matrices) -> Product {
+impl Gemm {
+    pub fn new(count: usize, [m, k, n]: [usize; 3], a: Matrices, b: Matrices, c: Matrices) -> Gemm {
         let tf32 = settings::MATMUL_TF32.get();
-        Product { count, sizes: [m, k, n], operands: [a, b, c], scale: 1.0, adds: false, tf32 }
+        Gemm { count, sizes: [m, k, n], operands: [a, b, c], scale: 1.0, adds: false, tf32 }
     }
 
-    /// Whether the product is added to `c`, which is otherwise not read.
-    pub fn adding(self, adds: bool) -> Product {
-        Product { adds, ..self }
+    /// Whether the GEMM is added to `c`, which is otherwise not read.
+    pub fn adding(self, adds: bool) -> Gemm {
+        Gemm { adds, ..self }
     }
 
     /// For floats only.
-    pub fn scaled(self, scale: f64) -> Product {
-        Product { scale, ..self }
+    pub fn scaled(self, scale: f64) -> Gemm {
+        Gemm { scale, ..self }
     }
 
-    /// Follows the TF32 switch of convolutions and recurrent layers. It is on by default, so a product too small to
+    /// Follows the TF32 switch of convolutions and recurrent layers. It is on by default, so a GEMM too small to
     /// outlast its launch keeps its precision.
-    pub fn in_layer(self) -> Product {
+    pub fn in_layer(self) -> Gemm {
         const LEAST_TERMS: usize = 1 << 22;
         let terms = self.sizes.iter().fold(self.count, |terms, size| terms.saturating_mul(*size));
-        Product { tf32: terms >= LEAST_TERMS && settings::CONV_TF32.get(), ..self }
+        Gemm { tf32: terms >= LEAST_TERMS && settings::CONV_TF32.get(), ..self }
     }
 
     /// # Safety
     /// The matrices lie in the device's memory, and `c` overlaps nothing.
     pub unsafe fn run(self, gpu: &Gpu) -> Result<()> {
-        let Product { count, sizes: [m, k, n], operands: [a, b, c], .. } = self;
+        let Gemm { count, sizes: [m, k, n], operands: [a, b, c], .. } = self;
         if c.dtype == DType::I64 {
             let [a, b] = [a, b].map(|side| [side.address as usize, side.row, side.column, side.batch]);
             let (grid, adds) = (Grid::new(count * m.div_ceil(32) * n.div_ceil(32), 64), i32::from(self.adds));
@@ -152,7 +152,10 @@ impl Product {
             [Ok(m), Ok(k), Ok(n), Ok(count)],
         ) = (a.for_blas(m, k), b.for_blas(k, n), c.for_blas(m, n), [m, k, n, count].map(i32::try_from))
         else {
-            bail!(NotImplemented, "cuBLAS takes sizes below 2^31, not {count} products of [{m}, {k}] and [{k}, {n}]");
+            bail!(
+                NotImplemented,
+                "cuBLAS takes sizes below 2^31, not {count} matrix products of [{m}, {k}] and [{k}, {n}]"
+            );
         };
         let compute = match a.dtype {
             DType::F64 => cublasComputeType_t::CUBLAS_COMPUTE_64F,

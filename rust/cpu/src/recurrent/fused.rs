@@ -1,10 +1,10 @@
-//! The products that a small layer runs along with its steps: the input's share of the gates, and the weights' gradients.
+//! The GEMMs that a small layer runs along with its steps: the input's share of the gates, and the weights' gradients.
 //!
 //! On their own they would cut the rows by step, where the layer cuts them by sequence. Moving the gates between the
-//! cores' caches would then take longer than the products.
+//! cores' caches would then take longer than the GEMMs.
 
 use super::layer::Layer;
-use crate::gemm::{DEPTH, Matrix, Panel, Product, Rows, Step, Steps, add_parts};
+use crate::gemm::{DEPTH, Gemm, Matrix, Panel, Rows, Step, Steps, add_parts};
 use crate::memory::Workspace;
 use crate::simd::{MAX_LANES, Real};
 use crate::threads::share;
@@ -38,7 +38,7 @@ pub(super) struct Projection<'a, T: Real> {
 
 impl<'a, T: Real> Projection<'a, T> {
     /// # Safety
-    /// The inputs are those of a whole forward pass.
+    /// The inputs are those of a fused forward pass.
     pub unsafe fn new(layer: &'a Layer<T>, inputs: Buffers<'_>) -> Result<Self> {
         let (x, bias) = (Matrix::by_rows(inputs[0].ptr(), inputs[0].shape[1]), inputs.optional(6));
         // SAFETY: the caller's promise.
@@ -58,7 +58,7 @@ impl<'a, T: Real> Projection<'a, T> {
             let (addend, c) =
                 (self.bias.map(|bias| bias.from(0, gate * size + units.start)), shares.from(0, gate * width));
             // SAFETY: the caller's promise.
-            unsafe { tiles.multiply(&Product { m: rows.len(), k, n: units.len(), a, b, addend, c }) };
+            unsafe { tiles.multiply(&Gemm { m: rows.len(), k, n: units.len(), a, b, addend, c }) };
         }
         shares
     }
@@ -85,7 +85,7 @@ pub(super) struct WeightGradients<'a, T: Real> {
 }
 
 impl<'a, T: Real> WeightGradients<'a, T> {
-    /// The buffers are those of a whole backward pass.
+    /// The buffers are those of a fused backward pass.
     pub fn new(layer: &'a Layer<T>, groups: usize, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<Self> {
         let (dprojected, dhidden) = (&outputs[0], outputs.optional(1).unwrap_or(&outputs[0]));
         let operands =

@@ -1,7 +1,10 @@
-//! Matrix products: choosing a method, and cutting the work into blocks that fit the cache.
+//! GEMMs: choosing a method, and cutting the work into blocks that fit the cache.
 //!
 //! A task packs for itself what it needs, so tasks never wait for each other. The method, and the order of every sum,
 //! follow from shapes and strides alone. Only the cut through the outputs depends on the thread count.
+//!
+//! A task keeps 256 KiB of the right operand packed, or twice that if its core has 1 MiB of L2 cache. Either way, a sum
+//! is added up in the same chains of at most 256 terms.
 
 use super::{
     DEPTH, DOT_LENGTH, Dots, Matrix, Panel, Region, Rows, Step, Steps, Tiles, add_parts, chain_length, starts,
@@ -13,7 +16,7 @@ use rushlight_base::Result;
 use smallvec::SmallVec;
 use std::sync::LazyLock;
 
-/// The bytes of `b` that a task keeps packed: a part of the second cache. [`packing_factor`] may double it.
+/// The bytes of `b` that a task keeps packed: a part of the L2 cache. [`packing_factor`] may double it.
 const PACKED_BYTES: usize = 256 << 10;
 /// The most rows of `a` that go through all of those panels together.
 const STRIP: usize = 96;
@@ -22,7 +25,7 @@ pub(crate) const TASK_COST: usize = 1 << 15;
 
 /// `c = a @ b + addend`, where `c` is writable and has a stride of 1. No size is 0, and `addend` may be `c`.
 #[derive(Clone, Copy)]
-pub(crate) struct Product<T> {
+pub(crate) struct Gemm<T> {
     pub m: usize,
     pub k: usize,
     pub n: usize,
@@ -32,19 +35,19 @@ pub(crate) struct Product<T> {
     pub c: Matrix<T>,
 }
 
-impl<T: Real> Product<T> {
+impl<T: Real> Gemm<T> {
     fn transposed(&self) -> Self {
         let (a, b, addend) = (self.b.transposed(), self.a.transposed(), self.addend.map(Matrix::transposed));
-        Product { m: self.n, k: self.k, n: self.m, a, b, addend, c: self.c.transposed() }
+        Gemm { m: self.n, k: self.k, n: self.m, a, b, addend, c: self.c.transposed() }
     }
 
     fn block(&self, top: usize, height: usize, left: usize, width: usize) -> Self {
         let (m, n) = (height.min(self.m - top), width.min(self.n - left));
         let addend = self.addend.map(|addend| addend.from(top, left));
-        Product { m, k: self.k, n, a: self.a.from(top, 0), b: self.b.from(0, left), addend, c: self.c.from(top, left) }
+        Gemm { m, k: self.k, n, a: self.a.from(top, 0), b: self.b.from(0, left), addend, c: self.c.from(top, left) }
     }
 
-    /// Computes the product on all threads.
+    /// Computes the GEMM on all threads.
     ///
     /// # Safety
     /// The matrices are valid for their sizes, and `c` is contiguous and row-major.
@@ -53,16 +56,16 @@ impl<T: Real> Product<T> {
         unsafe { self.run_batch(1, &|_| [0; 3]) }
     }
 
-    /// Computes `count` such products. `offsets` gives the place of each one's `a`, `b` and `addend`.
+    /// Computes `count` such GEMMs. `offsets` gives the place of each one's `a`, `b` and `addend`.
     ///
     /// # Safety
-    /// As for [`Product::run`], with the outputs one after the other.
+    /// As for [`Gemm::run`], with the outputs one after the other.
     pub unsafe fn run_batch(&self, count: usize, offsets: &(dyn Fn(usize) -> [usize; 3] + Sync)) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.run_batch_on(Tiles::current(), count, offsets) }
     }
 
-    /// As [`Product::run_batch`], on the given tiles.
+    /// As [`Gemm::run_batch`], on the given tiles.
     pub unsafe fn run_batch_on(
         &self,
         tiles: Tiles<T>,
@@ -72,14 +75,14 @@ impl<T: Real> Product<T> {
         let size = self.m * self.n;
         let depth = split_depth(count * size, self.k);
         let parts = if depth < self.k { self.k.div_ceil(depth) } else { 1 };
-        let plan = Plan::new(tiles, &Product { k: depth, ..*self });
+        let plan = Plan::new(tiles, &Gemm { k: depth, ..*self });
         let partial = if parts > 1 { Some(Workspace::<T>::new((parts - 1) * count * size)?) } else { None };
         let extra = Shared(partial.as_ref().map_or(std::ptr::null_mut(), Workspace::ptr));
         let member = |index: usize| {
             let (part, batch) = if index < count { (0, index) } else { (index / count, index % count) };
             let ([a, b, addend], first) = (offsets(batch), part * depth);
             let c = if part == 0 { self.c.start.wrapping_add(batch * size) } else { extra.at((index - count) * size) };
-            plan.orient(Product {
+            plan.orient(Gemm {
                 k: depth.min(self.k - first),
                 a: self.a.shifted(a).from(0, first),
                 b: self.b.shifted(b).from(first, 0),
@@ -124,7 +127,7 @@ fn split_depth(outputs: usize, k: usize) -> usize {
     k.div_ceil(parts).next_multiple_of(DEPTH).min(k)
 }
 
-/// How to compute products of one shape and layout.
+/// How to compute GEMMs of one shape and layout.
 struct Plan<T: 'static> {
     tiles: Tiles<T>,
     /// Whether to compute `cᵀ = bᵀ @ aᵀ`.
@@ -138,40 +141,40 @@ struct Plan<T: 'static> {
 }
 
 impl<T: Real> Plan<T> {
-    fn new(tiles: Tiles<T>, product: &Product<T>) -> Self {
+    fn new(tiles: Tiles<T>, gemm: &Gemm<T>) -> Self {
         let copy = |matrix: Matrix<T>, rows: usize, columns: usize| match (matrix.row, matrix.column) {
             _ if columns == 1 || matrix.column == 1 => 3 * rows * tiles.vectors(columns),
             (1, _) if rows > 2 => 8 * tiles.padded(rows) * tiles.vectors(columns),
             _ => 2 * rows * tiles.padded(columns),
         };
-        let with_tiles = |Product { m, k, n, a, b, c, .. }: Product<T>| {
+        let with_tiles = |Gemm { m, k, n, a, b, c, .. }: Gemm<T>| {
             let output = if c.column == 1 || n == 1 { 0 } else { copy(c, n, m) };
             let a = if packs_a(a, m, k) { copy(a, m, k) } else { 0 };
             m * (k + 2) * tiles.vectors(n) + a + copy(b, k, n) + output
         };
-        let Product { m, k, n, a, b, .. } = *product;
-        let (plain, transposed) = (with_tiles(*product), with_tiles(product.transposed()));
+        let Gemm { m, k, n, a, b, .. } = *gemm;
+        let (plain, transposed) = (with_tiles(*gemm), with_tiles(gemm.transposed()));
         let gather = |rows: Matrix<T>, count| if rows.column == 1 { 0 } else { copy(rows, count, k) };
         let dots = m * n * (tiles.vectors(k) * 3 / 2 + 8) + gather(a, m) + gather(b.transposed(), n);
         let dots = if tiles.takes_pairs { usize::MAX } else { dots };
         let cost = plain.min(transposed).min(dots);
         let transposed = cost < plain && cost < dots;
-        let Product { m, b, .. } = if transposed { product.transposed() } else { *product };
+        let Gemm { m, b, .. } = if transposed { gemm.transposed() } else { *gemm };
         let streams = m <= 6 && b.column == 1 && b.row * size_of::<T>() > 512;
         Plan { tiles, transposed, dots: cost == dots, streams, cost }
     }
 
-    fn orient(&self, product: Product<T>) -> Product<T> {
-        let mut product = if self.transposed { product.transposed() } else { product };
-        if product.n == 1 {
-            (product.b.column, product.c.column) = (1, 1);
+    fn orient(&self, gemm: Gemm<T>) -> Gemm<T> {
+        let mut gemm = if self.transposed { gemm.transposed() } else { gemm };
+        if gemm.n == 1 {
+            (gemm.b.column, gemm.c.column) = (1, 1);
         }
-        product
+        gemm
     }
 
-    /// The height and width of the blocks that tasks take, when there are `count` products.
-    fn cut(&self, product: &Product<T>, count: usize) -> (usize, usize) {
-        let Product { m, k, n, a, c, .. } = *product;
+    /// The height and width of the blocks that tasks take, when there are `count` GEMMs.
+    fn cut(&self, gemm: &Gemm<T>, count: usize) -> (usize, usize) {
+        let Gemm { m, k, n, a, c, .. } = *gemm;
         let widest = (PACKED_BYTES / size_of::<T>()) >> k.clamp(DEPTH / 4, DEPTH).next_power_of_two().ilog2();
         // A transposed output is collected in scratch memory.
         let (tallest, widest) =
@@ -215,7 +218,7 @@ impl<T: Real> Plan<T> {
     }
 
     /// The sizes of the scratch copies of `a`, `b` and `c`, for any block up to this one's size.
-    fn copies(&self, Product { m, k, n, a, b, c, .. }: &Product<T>) -> [usize; 3] {
+    fn copies(&self, Gemm { m, k, n, a, b, c, .. }: &Gemm<T>) -> [usize; 3] {
         let sizes = if self.dots {
             let length = DOT_LENGTH.min(*k);
             [if a.column == 1 { 0 } else { m * length }, if b.row == 1 { 0 } else { n * length }, 0]
@@ -229,29 +232,29 @@ impl<T: Real> Plan<T> {
         sizes.map(|size| size.next_multiple_of(16))
     }
 
-    fn scratch(&self, largest: &Product<T>) -> Result<Workspace<T>> {
+    fn scratch(&self, largest: &Gemm<T>) -> Result<Workspace<T>> {
         Workspace::new(self.copies(largest).iter().sum())
     }
 
     /// # Safety
-    /// The product's matrices are valid, and `scratch` was made for a block at least as large.
-    unsafe fn run(&self, product: &Product<T>, scratch: *mut T) {
-        let [a, b, _] = self.copies(product);
+    /// The GEMM's matrices are valid, and `scratch` was made for a block at least as large.
+    unsafe fn run(&self, gemm: &Gemm<T>, scratch: *mut T) {
+        let [a, b, _] = self.copies(gemm);
         // SAFETY: the caller's promise.
         unsafe {
             let copies = [scratch, scratch.add(a), scratch.add(a + b)];
-            if self.dots { run_dots(product, copies) } else { self.run_tiles(product, copies) }
+            if self.dots { run_dots(gemm, copies) } else { self.run_tiles(gemm, copies) }
         }
     }
 
     /// For each chain or two of the sum, strips of `a` pass over all panels of `b`, which the first strip packs.
-    unsafe fn run_tiles(&self, product: &Product<T>, [a_copy, b_copy, c_copy]: [*mut T; 3]) {
-        let (&Product { m, k, n, a, b, mut addend, c }, tiles) = (product, &self.tiles);
+    unsafe fn run_tiles(&self, gemm: &Gemm<T>, [a_copy, b_copy, c_copy]: [*mut T; 3]) {
+        let (&Gemm { m, k, n, a, b, mut addend, c }, tiles) = (gemm, &self.tiles);
         let out = if c.column == 1 { c } else { Matrix::by_rows(c_copy, tiles.padded(n)) };
         let (chain, width) = (if self.streams { k.min(16) } else { chain_length(k) }, tiles.panel_width(n));
         let depth = k.min(packing_factor(m) * chain);
         let height = if m <= STRIP { m } else { m.div_ceil(m.div_ceil(STRIP)).next_multiple_of(48) };
-        // A row of `b` can be read in place if it is read once, if all of them stay in the first cache, or if they are
+        // A row of `b` can be read in place if it is read once, if all of them stay in the L1 cache, or if they are
         // close together and read a few times.
         let row_bytes = b.row * size_of::<T>();
         let b_in_place = b.column == 1 && (m <= 8 || depth * row_bytes <= 1 << 15 || (m <= 48 && row_bytes < 1024));
@@ -351,7 +354,7 @@ fn packing_factor(m: usize) -> usize {
     if m > STRIP && *CACHE_BYTES >= 4 * PACKED_BYTES { 2 } else { 1 }
 }
 
-/// The size of a core's second cache, or 0 if it is unknown.
+/// The size of a core's L2 cache, or 0 if it is unknown.
 fn second_cache_bytes() -> usize {
     #[cfg(target_arch = "x86_64")]
     return (std::arch::x86_64::__cpuid(0x8000_0006).ecx as usize >> 16) << 10;
@@ -364,8 +367,8 @@ fn packs_a<T>(a: Matrix<T>, m: usize, k: usize) -> bool {
     a.column > 1 && m > 8 && k.min(DEPTH) * a.column * size_of::<T>() > 1 << 14
 }
 
-unsafe fn run_dots<T: Real>(product: &Product<T>, [a_copy, b_copy, _]: [*mut T; 3]) {
-    let &Product { m, k, n, a, b, addend, c } = product;
+unsafe fn run_dots<T: Real>(gemm: &Gemm<T>, [a_copy, b_copy, _]: [*mut T; 3]) {
+    let &Gemm { m, k, n, a, b, addend, c } = gemm;
     let (zero, out) = (T::ZERO, c.start.cast_mut());
     // SAFETY: the caller promises the matrices, and copies of the sizes that `Plan::copies` gives.
     unsafe {

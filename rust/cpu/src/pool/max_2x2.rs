@@ -17,13 +17,13 @@ const BAND: usize = 1024;
 
 /// The outputs' rows, through all planes, are cut into bands.
 #[derive(Clone, Copy)]
-pub(super) struct Halving {
+pub(super) struct MaxPool2x2 {
     planes: usize,
     height: usize,
     width: usize,
 }
 
-impl Halving {
+impl MaxPool2x2 {
     /// None for other windows, or positions that count through the plane.
     pub fn new(window: &Window, x: &Buffer<'_>, y: &Buffer<'_>, position: Option<&Buffer<'_>>) -> Option<Self> {
         let (&[images, channels, depth, height, width], &Window::Sliding(sliding)) = (x.shape, window) else {
@@ -36,7 +36,7 @@ impl Halving {
         let fits = y.shape[2..] == [depth, height / 2, width / 2] && (depth == 1 || sliding.stride[0] == 1);
         let counts_taps = position.is_none_or(|position| position.dtype == DType::U8);
         // Narrower rows would leave too many lanes empty.
-        (halves && fits && counts_taps && x.dtype.is_float() && width >= 8).then_some(Halving {
+        (halves && fits && counts_taps && x.dtype.is_float() && width >= 8).then_some(MaxPool2x2 {
             planes: images * channels * depth,
             height,
             width,
@@ -55,7 +55,7 @@ impl Halving {
     /// Calls `visit(input, output, ends_plane)` with the offsets at which each of the rows starts.
     #[inline(always)]
     fn each_row(self, rows: Range<usize>, mut visit: impl FnMut(usize, usize, bool)) {
-        let Halving { height, width, .. } = self;
+        let MaxPool2x2 { height, width, .. } = self;
         let (mut plane, mut own) = (rows.start / (height / 2), rows.start % (height / 2));
         for row in rows {
             let ends_plane = own + 1 == height / 2;
@@ -102,7 +102,7 @@ impl Halving {
     }
 
     /// # Safety
-    /// As for [`Halving::forward`].
+    /// As for [`MaxPool2x2::forward`].
     pub unsafe fn backward<T: Real>(self, dy: &Buffer<'_>, position: &Buffer<'_>, dx: &Buffer<'_>) -> Result<()> {
         self.for_bands::<T>(&|rows, winners| {
             let (first, count) = (rows.start * (self.width / 2), rows.len() * (self.width / 2));
@@ -125,7 +125,7 @@ impl Halving {
         winners: *const V::Elem,
         dx: *mut V::Elem,
     ) {
-        let Halving { height, width, .. } = self;
+        let MaxPool2x2 { height, width, .. } = self;
         self.each_row(
             rows,
             #[inline(always)]

@@ -1,4 +1,4 @@
-// The steps around a convolution's matrix products. A chunk is a run of the pixels of all images, which lie along the
+// The steps around a convolution's GEMMs. A chunk is a run of the pixels of all images, which lie along the
 // rows of a matrix. Rows are `pitch` long, a multiple of 8, so that tensor cores and vector stores can take them.
 #include "spatial.cuh"
 
