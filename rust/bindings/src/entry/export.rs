@@ -62,8 +62,13 @@ pub(super) fn native(name: &str) -> &'static Entry {
 pub(super) fn known_as(entry: &Entry) -> &Entry {
     const AS_METHODS: [&str; 14] =
         ["add", "sub", "mul", "div", "remainder", "pow", "matmul", "neg", "abs", "ne", "lt", "le", "gt", "ge"];
+    const ALSO_REFLECTED: [&str; 5] = ["add", "mul", "bitwise_and", "bitwise_or", "bitwise_xor"];
     let name = entry.overloads[0].operation.name;
-    let is_method = entry.is_operator && !entry.reflected && AS_METHODS.contains(&name.trim_end_matches('_'));
+    let is_method = entry.is_operator
+        && match entry.reflected {
+            true => ALSO_REFLECTED.contains(&name),
+            false => name == "floor_divide_" || AS_METHODS.contains(&name.trim_end_matches('_')),
+        };
     entries().iter().find(|other| is_method && other.is_method && other.name == name).unwrap_or(entry)
 }
 
@@ -84,8 +89,13 @@ fn make_entries() -> Vec<Entry> {
     };
     let mut entries = Vec::new();
     for (&(is_method, name), overloads) in &rows {
-        entries.push(entry(name.into(), is_method, overloads));
-        if overloads.iter().all(|operation| operation.flags & flags::COPIES_BACK != 0) {
+        let hides_in_place =
+            overloads[0].has(if is_method { flags::NO_IN_PLACE_METHOD } else { flags::NO_IN_PLACE_FUNCTION });
+        if !(hides_in_place && overloads[0].has(flags::IN_PLACE)) {
+            entries.push(entry(name.into(), is_method, overloads));
+        }
+        let has_own_form = || rows.keys().any(|key| key.0 == is_method && key.1.strip_suffix('_') == Some(name));
+        if overloads.iter().all(|operation| operation.has(flags::COPIES_BACK)) && !hides_in_place && !has_own_form() {
             entries.push(Entry {
                 copies_back: true,
                 in_place: true,

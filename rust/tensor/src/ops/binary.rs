@@ -115,9 +115,9 @@ table! {
     /// `input ** other`.
     pow: Pow, Any, Either, [LEFT, RIGHT], [LEFT, RIGHT, RESULT], |b, _| power_gradients(b);
     /// The larger of the two, or NaN if either is.
-    maximum: Maximum, Any, Neither, [LEFT, RIGHT], [LEFT, RIGHT], extreme_gradients;
+    [NO_IN_PLACE_METHOD] maximum: Maximum, Any, Neither, [LEFT, RIGHT], [LEFT, RIGHT], extreme_gradients;
     /// The smaller of the two, or NaN if either is.
-    minimum: Minimum, Any, Neither, [LEFT, RIGHT], [LEFT, RIGHT], extreme_gradients;
+    [NO_IN_PLACE_METHOD] minimum: Minimum, Any, Neither, [LEFT, RIGHT], [LEFT, RIGHT], extreme_gradients;
     /// `input & other`.
     bitwise_and: BitwiseAnd, Bits, Either, [], [], flat;
     /// `input | other`.

@@ -12,24 +12,24 @@ use rushlight_base::primitive::{BinaryOp, Comparison};
 
 operations! {
     /// `input == other`, element by element.
-    [BOTH | OUT_CAST | COPIES_BACK] eq(input: &Tensor, other: TensorOrNumber) => input.eq(other.0);
+    [BOTH | OUT_CAST | COPIES_BACK | NO_IN_PLACE_FUNCTION] eq(input: &Tensor, other: TensorOrNumber) => input.eq(other.0);
     /// `input != other`, element by element.
-    [BOTH | OUT_CAST | COPIES_BACK] ne(input: &Tensor, other: TensorOrNumber) => input.ne(other.0);
+    [BOTH | OUT_CAST | COPIES_BACK | NO_IN_PLACE_FUNCTION] ne(input: &Tensor, other: TensorOrNumber) => input.ne(other.0);
     /// `input < other`, element by element.
-    [BOTH | OUT_CAST | COPIES_BACK] lt(input: &Tensor, other: TensorOrNumber) => input.lt(other.0);
+    [BOTH | OUT_CAST | COPIES_BACK | NO_IN_PLACE_FUNCTION] lt(input: &Tensor, other: TensorOrNumber) => input.lt(other.0);
     /// `input <= other`, element by element.
-    [BOTH | OUT_CAST | COPIES_BACK] le(input: &Tensor, other: TensorOrNumber) => input.le(other.0);
+    [BOTH | OUT_CAST | COPIES_BACK | NO_IN_PLACE_FUNCTION] le(input: &Tensor, other: TensorOrNumber) => input.le(other.0);
     /// `input > other`, element by element.
-    [BOTH | OUT_CAST | COPIES_BACK] gt(input: &Tensor, other: TensorOrNumber) => input.gt(other.0);
+    [BOTH | OUT_CAST | COPIES_BACK | NO_IN_PLACE_FUNCTION] gt(input: &Tensor, other: TensorOrNumber) => input.gt(other.0);
     /// `input >= other`, element by element.
-    [BOTH | OUT_CAST | COPIES_BACK] ge(input: &Tensor, other: TensorOrNumber) => input.ge(other.0);
+    [BOTH | OUT_CAST | COPIES_BACK | NO_IN_PLACE_FUNCTION] ge(input: &Tensor, other: TensorOrNumber) => input.ge(other.0);
     /// `input` where `condition` holds, else `other`. With the condition alone, the indices at which it holds.
     [FUNCTION | OUT] where(condition: &Tensor, input: TensorOrNumber, other: TensorOrNumber) => select(condition, input.0, other.0);
     [FUNCTION; shape_from(["condition"])] where(condition: &Tensor) => condition.nonzero_by_dimension();
     /// This tensor where `condition` holds, else `other`.
     [METHOD] where(input: &Tensor, condition: &Tensor, other: TensorOrNumber) => select(condition, input, other.0);
     /// `value` where `mask` is true, else `input`.
-    [BOTH | COPIES_BACK] masked_fill(input: &Tensor, mask: &Tensor, value: TensorOrNumber) => input.masked_fill(mask, value.0);
+    [BOTH | COPIES_BACK | NO_IN_PLACE_FUNCTION] masked_fill(input: &Tensor, mask: &Tensor, value: TensorOrNumber) => input.masked_fill(mask, value.0);
     /// In-place `masked_fill`. It replaces the method that copies back, which stored traces still name.
     [METHOD | IN_PLACE] masked_fill_(input: &Tensor, mask: &Tensor, value: TensorOrNumber) => input.masked_fill_(mask, value.0);
     /// `minimum(maximum(input, min), max)`, where either bound may be left out.

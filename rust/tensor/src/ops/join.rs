@@ -22,9 +22,9 @@ operations! {
     /// Adds `value` before and after the last dimensions, by pairs of amounts from the last one back. Negative amounts crop.
     [FUNCTION] constant_pad_nd(input: &Tensor, pad: &[i64], value: Scalar = 0) => input.pad(pad, value);
     /// Each matrix with zeros above the given diagonal.
-    [BOTH | OUT | COPIES_BACK] tril(input: &Tensor, diagonal: i64 = 0) => input.triangle(false, diagonal);
+    [BOTH | OUT | COPIES_BACK | NO_IN_PLACE_FUNCTION] tril(input: &Tensor, diagonal: i64 = 0) => input.triangle(false, diagonal);
     /// Each matrix with zeros below the given diagonal.
-    [BOTH | OUT | COPIES_BACK] triu(input: &Tensor, diagonal: i64 = 0) => input.triangle(true, diagonal);
+    [BOTH | OUT | COPIES_BACK | NO_IN_PLACE_FUNCTION] triu(input: &Tensor, diagonal: i64 = 0) => input.triangle(true, diagonal);
 }
 
 pub(super) fn cat(tensors: &[Tensor], dim: i64) -> Result<Tensor> {

@@ -64,9 +64,9 @@ table! {
     /// `|x|`.
     [BOTH | OUT_CAST] abs: Abs, Number, Input, |g, x| g.mul(x.sign()?);
     /// -1, 0 or 1, by the sign of `x`.
-    [BOTH | OUT_CAST] sign: Sign, Number, Nothing, flat;
+    [BOTH | OUT_CAST | NO_IN_PLACE_FUNCTION] sign: Sign, Number, Nothing, flat;
     /// Every bit of an integer or bool flipped.
-    [BOTH | OUT_CAST] bitwise_not: BitwiseNot, Bits, Nothing, flat;
+    [BOTH | OUT_CAST | NO_IN_PLACE_FUNCTION] bitwise_not: BitwiseNot, Bits, Nothing, flat;
     /// The greatest whole number not above `x`.
     [BOTH | OUT_CAST] floor: Floor, Rounding, Nothing, flat;
     /// The least whole number not below `x`.
@@ -124,11 +124,11 @@ table! {
     /// `1 - erf(x)`, accurate for large `x`.
     [BOTH | OUT_CAST] erfc: Erfc, Float, Input, |g, x| g.mul(bell(x)?.neg()?);
     /// The inverse of the error function.
-    [BOTH | OUT_CAST] erfinv: Erfinv, Float, Output, |g, y| g.div(bell(y)?);
+    [BOTH | OUT_CAST | NO_IN_PLACE_FUNCTION] erfinv: Erfinv, Float, Output, |g, y| g.div(bell(y)?);
     /// The logarithm of the gamma function's magnitude.
-    [BOTH | OUT_CAST] lgamma: Lgamma, Float, Input, |g, x| g.mul(x.digamma()?);
+    [BOTH | OUT_CAST | NO_IN_PLACE_FUNCTION] lgamma: Lgamma, Float, Input, |g, x| g.mul(x.digamma()?);
     /// The derivative of `lgamma`.
-    [BOTH | OUT_CAST] digamma: Polygamma(0), Float, Input, |g, x| g.mul(polygamma(1, x)?);
+    [BOTH | OUT_CAST | NO_IN_PLACE_FUNCTION] digamma: Polygamma(0), Float, Input, |g, x| g.mul(polygamma(1, x)?);
     /// `1 / (1 + exp(-x))`.
     [BOTH | OUT_CAST] sigmoid: Sigmoid, Float, Output, |g, y| fused_gradient(BinaryOp::SigmoidBackward, g, y, |y| y.mul(y.rsub(1)?));
     /// `x * sigmoid(x)`.

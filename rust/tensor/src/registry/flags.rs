@@ -28,6 +28,10 @@ flags! {
     OUT_GIVES_DTYPE = 1 << 11;
     /// Also has the form `name_`, which copies the result into the first argument.
     COPIES_BACK = 1 << 3;
+    /// Its `name_` form is no function of the top-level module, since PyTorch has none.
+    NO_IN_PLACE_FUNCTION = 1 << 28;
+    /// Likewise, its `name_` form is no method. A stored graph may still name it.
+    NO_IN_PLACE_METHOD = 1 << 29;
     /// Makes a tensor from nothing, and takes `requires_grad=`, `layout=` and `pin_memory=`.
     FACTORY = 1 << 4;
     /// Takes sparse tensors.
