@@ -37,6 +37,8 @@ __all__ = [
     "fmin",
     "frac",
     "frac_",
+    "gcd",
+    "gcd_",
     "heaviside",
     "ldexp",
     "ldexp_",
@@ -355,6 +357,23 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     return in_floats(formula, input)
 
 
+@elementwise
+def gcd(input: Tensor, other: Tensor) -> Tensor:
+    """The greatest common divisor of integers. That of 0 and 0 is 0."""
+    dtype = common_type(input, other)
+    if dtype.is_floating_point or dtype == _C.bool:
+        raise NotImplementedError(f"expected integers, not {dtype}")
+    a, b = input.to(dtype), other.to(dtype)
+    # Euclid's method takes under 1.5 steps for each bit. A trace and a GPU take all of them, to read no value.
+    may_stop = a.is_cpu and b.is_cpu and _C.recorder() is None
+    for _ in range(12 * dtype.itemsize + 3):
+        done = b == 0
+        a, b = _C.where(done, a, b), a % b.masked_fill(done, 1)
+        if may_stop and not b.any():
+            break
+    return a.abs()
+
+
 @operation()
 def fill(input: Tensor, value: Operand) -> Tensor:
     """A copy of `input` with `value` everywhere."""
@@ -365,6 +384,7 @@ clamp_max_ = in_place_form(clamp_max)
 clamp_min_ = in_place_form(clamp_min)
 deg2rad_ = in_place_form(deg2rad)
 frac_ = in_place_form(frac)
+gcd_ = in_place_form(gcd)
 ldexp_ = in_place_form(ldexp)
 logit_ = in_place_form(logit)
 nan_to_num_ = in_place_form(nan_to_num)
