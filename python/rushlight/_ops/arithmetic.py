@@ -40,6 +40,8 @@ __all__ = [
     "gcd",
     "gcd_",
     "heaviside",
+    "lcm",
+    "lcm_",
     "ldexp",
     "ldexp_",
     "lerp",
@@ -374,6 +376,13 @@ def gcd(input: Tensor, other: Tensor) -> Tensor:
     return a.abs()
 
 
+@elementwise
+def lcm(input: Tensor, other: Tensor) -> Tensor:
+    """The least common multiple of integers, or 0 if either is 0."""
+    divisor = gcd(input, other)
+    return (input.to(divisor.dtype) // divisor.masked_fill(divisor == 0, 1) * other).abs()
+
+
 @operation()
 def fill(input: Tensor, value: Operand) -> Tensor:
     """A copy of `input` with `value` everywhere."""
@@ -385,6 +394,7 @@ clamp_min_ = in_place_form(clamp_min)
 deg2rad_ = in_place_form(deg2rad)
 frac_ = in_place_form(frac)
 gcd_ = in_place_form(gcd)
+lcm_ = in_place_form(lcm)
 ldexp_ = in_place_form(ldexp)
 logit_ = in_place_form(logit)
 nan_to_num_ = in_place_form(nan_to_num)
