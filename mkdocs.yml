@@ -13,6 +13,7 @@ nav:
   - Coming from PyTorch: from-pytorch.md
   - Differences from PyTorch: differences.md
   - Memory: memory.md
+  - Extending tensors: extending.md
   - CUDA: cuda.md
   - Data:
       - Loading data: data.md
