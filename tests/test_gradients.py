@@ -68,9 +68,8 @@ for name in "reciprocal sqrt rsqrt log log2 log10 log1p tan asin acos atanh erfi
     case(name, getattr(_C, name), lambda: inside(0.2, 0.8, 2, 3))
 for name in "add sub mul div floor_divide remainder fmod maximum minimum atan2 hypot copysign".split():
     case(name, getattr(_C, name), (2, 3), lambda: inside(0.5, 2, 3))
-    case(
-        f"{name}:in_place", lambda a, b, name=name: getattr(a.clone(), f"{name}_")(b), (2, 3), lambda: inside(0.5, 2, 3)
-    )
+for name in "add_ sub_ mul_ div_ floor_divide_ remainder_ fmod_ atan2_ hypot_ copysign_".split():
+    case(name, lambda a, b, name=name: getattr(a.clone(), name)(b), (2, 3), lambda: inside(0.5, 2, 3))
 for name in "sum mean var std amax amin max min prod cumsum cumprod logcumsumexp cummax cummin sort".split():
     case(name, lambda x, name=name: getattr(_C, name)(x, 1), (2, 5, 2))
 for name in ["softmax", "log_softmax", "unsqueeze", "unbind"]:

@@ -281,3 +281,12 @@ def test_mutated_files_with_true_checksums_give_errors_and_nothing_worse():
             except (RuntimeError, ValueError, TypeError, IndexError):
                 outcomes["failed"] += 1
     assert min(outcomes.values()) > 10, outcomes
+
+
+@pytest.mark.parametrize("name", ["maximum_", "minimum_"])
+def test_an_in_place_form_that_python_does_not_offer_runs(name):
+    x, y = rl.tensor([-3.0, 2.0]), rl.tensor([1.0, 2.0])
+    graph, tensors = taken_apart(contents_of(jit.trace(lambda x, y: x.clone().hypot_(y), (x, y))))
+    graph["steps"][-1]["op"] = name
+    wanted = getattr(x, name[:-1])(y)
+    assert load(put_together(graph, tensors))(x, y).tolist() == wanted.tolist()

@@ -1,6 +1,7 @@
 """Subclasses of Tensor, `__torch_function__`, and modes."""
 
 import copy
+import io
 import pickle
 import threading
 
@@ -188,3 +189,84 @@ def test_a_mode_sees_bound_arguments_and_may_open_a_composed_call():
 def test_composed_operations_pickle_as_themselves():
     for function in (rl.outer, rl.Tensor.outer, rl.Tensor.square_, rl.tensor, F.prelu):
         assert pickle.loads(pickle.dumps(function)) is copy.deepcopy(function) is function
+
+
+@pytest.mark.parametrize(
+    ("use", "function"),
+    [
+        *((function, function) for function in (F.relu, F.dropout, F.relu6, rl.square_, nn.init.normal_)),
+        (nn.init.kaiming_uniform_, nn.init.kaiming_uniform_),
+        (lambda x: F.elu(x, inplace=True), F.elu),
+        (lambda x: F.cross_entropy(x, rl.tensor([0, 1])), F.cross_entropy),
+        (lambda x: x.double(), rl.Tensor.double),
+        (lambda x: x.type(rl.int8), rl.Tensor.type),
+        (lambda x: x.share_memory_(), rl.Tensor.share_memory_),
+        (lambda x: x.mT, rl.Tensor.mT.__get__),
+        (lambda x: +x, rl.Tensor.positive),
+        (lambda x: 2 * x, rl.Tensor.mul),
+    ],
+)
+def test_what_is_written_in_python_is_reported_whole(use, function):
+    x = rl.ones(2, 2).as_subclass(Logged)
+    Logged.calls.clear()
+    assert type(use(x)) is Logged and Logged.calls == [function]
+    assert overrides.resolve_name(function) is not None
+
+
+def test_the_initialisers_keep_their_module():
+    assert {own.__module__ for own in (nn.init.uniform_, nn.init.constant_)} == {nn.init.__name__}
+
+
+both_classes = pytest.mark.parametrize("cls", [Tagged, Logged])
+
+
+@both_classes
+def test_an_instance_is_printed_pickled_and_saved(cls):
+    x, file = rl.arange(4.0).view(2, 2).t().as_subclass(cls).requires_grad_(), io.BytesIO()
+    x.unit = "m"
+    assert str(x).startswith(f"{cls.__name__}([[0., 2.],")
+    rl.save({"x": x}, file)
+    with rl.serialization.safe_globals([cls]):
+        loaded = rl.load(io.BytesIO(file.getvalue()))["x"]
+    for twin in (loaded, pickle.loads(pickle.dumps(x)), copy.deepcopy(x), copy.copy(x)):
+        assert (type(twin), twin.tolist(), twin.unit, twin.requires_grad) == (cls, [[0, 2], [1, 3]], "m", True)
+
+
+@both_classes
+@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "LBFGS"])
+def test_an_optimizer_trains_an_instance_as_it_does_a_plain_tensor(cls, name):
+    def trained(weight):
+        optimizer = getattr(rl.optim, name)([weight], lr=0.1)
+
+        def loss():
+            optimizer.zero_grad()
+            (value := (weight - rl.arange(3)).pow(2).sum()).backward()
+            nn.utils.clip_grad_norm_(weight, 2)
+            return value
+
+        optimizer.step(loss)
+        optimizer.load_state_dict(optimizer.state_dict())
+        optimizer.step(loss)
+        return weight
+
+    weight = trained(nn.Parameter(rl.ones(3).as_subclass(cls)))
+    assert type(weight) is cls and weight.tolist() == trained(nn.Parameter(rl.ones(3))).tolist() != [1, 1, 1]
+
+
+@both_classes
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_loader_collates_instances(cls, workers):
+    samples = [{"x": rl.full((2,), place).as_subclass(cls)} for place in range(2)]
+    (batch,) = rl.utils.data.DataLoader(samples, 2, num_workers=workers)
+    assert type(batch["x"]) is cls and batch["x"].tolist() == [[0, 0], [1, 1]]
+
+
+@both_classes
+def test_a_model_is_traced_with_instances_as_input_and_weight(cls):
+    model, file = nn.Sequential(nn.Linear(2, 3), nn.ELU(inplace=True), nn.Flatten(0)), io.BytesIO()
+    model[0].weight = nn.Parameter(model[0].weight.detach().as_subclass(cls))
+    traced = rl.jit.trace(lambda x: model(x).view(x.shape[0], -1).T, rl.randn(4, 2).as_subclass(cls))
+    traced.save(file)
+    x = rl.randn(5, 2).as_subclass(cls)
+    for own in (traced, rl.jit.load(io.BytesIO(file.getvalue())), rl.jit.trace(model, x)):
+        assert sorted(own(x).flatten().tolist()) == sorted(model(x).tolist())
