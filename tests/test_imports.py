@@ -17,17 +17,18 @@ CRATES = """
     rushlight-bindings
 """
 PACKAGES = """
-    _C _atomic _frames _memory_files _missing _tuples
+    _C _support
     _tensor
-    overrides storage _interop _lasting _printing _settings _sharing backends compiler mps random testing types version
-    _as_torch _dynamo memory xpu
-    autograd
+    backends compiler memory overrides random storage testing types version
+    _as_torch autograd
+    amp
     _ops
     cpu cuda linalg multiprocessing sparse special
-    accelerator distributed distributions utils
+    accelerator distributed utils
     nn
-    _source func jit optim profiler serialization
-    amp hub onnx safetensors
+    _source distributions func jit optim profiler
+    serialization
+    hub onnx safetensors
     vision
     cli
     __init__ __main__
@@ -35,8 +36,6 @@ PACKAGES = """
 # PyTorch's names that stand below what they are made of. Their packages load them on first use.
 OUT_OF_PLACE = {
     "autograd/profiler.py": "profiler",
-    "cpu/amp.py": "amp",
-    "cuda/amp.py": "amp",
     "utils/model_zoo.py": "hub",
 }
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from types import ModuleType
 
 import rushlight as rl
+from rushlight._support.aliases import ALIASES
 
 PACKAGE = Path(rl.__file__).parent
 PATHS = [path.relative_to(PACKAGE.parent).with_suffix("") for path in sorted(PACKAGE.rglob("*.py"))]
-NAMES = [".".join(path.parts).removesuffix(".__init__") for path in PATHS]
+NAMES = [".".join(path.parts).removesuffix(".__init__") for path in PATHS] + list(ALIASES)
 MODULES = [import_module(name) for name in NAMES if "._" not in name]
 # These only gather names from other files, so all that they hold is meant.
 GATHERING = {f"rushlight{name}" for name in ("", ".cuda", ".nn", ".nn.functional", ".vision", ".vision.models")}

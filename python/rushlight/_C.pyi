@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, SupportsFloat, SupportsIndex, TypeAlias,
 
 from numpy.typing import NDArray
 
-from rushlight._tuples import NamedResult, Size as Size, named_result as named_result
+from rushlight._support.tuples import NamedResult, Size as Size, named_result as named_result
 
 _Subclass = TypeVar("_Subclass", bound=Tensor)
 _Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]

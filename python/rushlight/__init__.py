@@ -45,7 +45,7 @@ from rushlight._C import (
     strided,
     uint8,
 )
-from rushlight._interop import from_dlpack, to_dlpack
+from rushlight._tensor.interop import from_dlpack, to_dlpack
 from rushlight._tensor.storage import (
     BFloat16Storage,
     BoolStorage,
@@ -73,7 +73,7 @@ from rushlight.autograd import (
 )
 from rushlight._ops import *
 from rushlight._ops import _unsupported
-from rushlight import _missing
+from rushlight._support import aliases as _aliases, missing as _missing
 from rushlight.memory._scope import scope
 from rushlight import autograd, memory, nn, optim, random, storage
 
@@ -120,14 +120,14 @@ _LAZY_NAMES = {
     "compile": "compiler",
     "get_autocast_dtype": "amp",
     "get_float32_matmul_precision": "backends._switches",
-    "install_as_torch": "_as_torch",
+    "install_as_torch": "_as_torch.importer",
     "is_autocast_enabled": "amp",
     "load": "serialization",
     "save": "serialization",
     "set_autocast_dtype": "amp",
     "set_autocast_enabled": "amp",
     "set_float32_matmul_precision": "backends._switches",
-    "set_printoptions": "_printing",
+    "set_printoptions": "_tensor.printing",
     **dict.fromkeys(
         """get_autocast_cpu_dtype get_autocast_gpu_dtype is_autocast_cpu_enabled set_autocast_cpu_dtype
         set_autocast_cpu_enabled set_autocast_gpu_dtype""".split(),
@@ -141,19 +141,19 @@ _LAZY_NAMES = {
         is_deterministic_algorithms_warn_only_enabled is_warn_always_enabled set_default_tensor_type
         set_deterministic_debug_mode set_flush_denormal set_num_interop_threads set_warn_always
         use_deterministic_algorithms""".split(),
-        "_settings",
+        "_as_torch.settings",
     ),
 }
 
 if _typing.TYPE_CHECKING:
     from rushlight import amp, cuda, distributions, linalg, sparse, special, testing, utils, vision
     from rushlight import distributed
-    from rushlight._printing import set_printoptions
+    from rushlight._tensor.printing import set_printoptions
     from rushlight.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
     from rushlight import jit, onnx
     from rushlight import compiler, func, hub, types, version
-    from rushlight._as_torch import install_as_torch
-    from rushlight._settings import *
+    from rushlight._as_torch.importer import install_as_torch
+    from rushlight._as_torch.settings import *
     from rushlight.compiler import compile
     from rushlight import safetensors, serialization
     from rushlight.serialization import load, save

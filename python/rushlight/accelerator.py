@@ -1,6 +1,7 @@
 """`rushlight.cuda` under the names that scripts use for any kind of accelerator."""
 
-from rushlight import _C, _missing, cuda
+from rushlight import _C, cuda
+from rushlight._support import missing as _missing
 from rushlight.cuda import (
     current_stream,
     device_count,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 
 __all__ = [
     "allow_in_graph",

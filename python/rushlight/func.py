@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rushlight import _missing
 from rushlight._C import Tensor
+from rushlight._support import missing as _missing
 from rushlight.nn.modules.module import Module
 
 __all__ = ["functional_call"]

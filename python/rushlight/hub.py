@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
-import rushlight as rl
-from rushlight import _missing
+from rushlight._support import missing as _missing
+from rushlight.serialization import load
 
 __all__ = ["get_dir", "load_state_dict_from_url", "set_dir"]
 
@@ -50,7 +50,7 @@ def load_state_dict_from_url(
         with path.open("rb") as file:
             if not (found := hashlib.file_digest(file, "sha256").hexdigest()).startswith(wanted[1]):
                 raise RuntimeError(f"{path} is damaged: its SHA-256 is {found}")
-    return rl.load(path, map_location, weights_only=weights_only)
+    return load(path, map_location, weights_only=weights_only)
 
 
 _missing.explain_missing_names(__name__)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rushlight import _C, _missing
+from rushlight import _C
 from rushlight._C import LinAlgError, Tensor, matmul
 from rushlight._C import linalg_cholesky as cholesky
 from rushlight._C import linalg_qr as qr
@@ -12,9 +12,10 @@ from rushlight._ops import products
 from rushlight._ops._common import Dims, as_tuple, require_float, require_rank, require_same_dtype, widened
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import example_size
+from rushlight._ops.lu import det, inverse, slogdet, solve
 from rushlight._ops.norms import matrix_norm, vector_norm
 from rushlight._ops.products import matrix_power
-from rushlight._ops.square_systems import det, inverse, slogdet, solve
+from rushlight._support import missing as _missing
 
 __all__ = [
     "LinAlgError",

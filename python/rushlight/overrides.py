@@ -6,8 +6,9 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
-from rushlight import _C, _missing
+from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support import missing as _missing
 
 __all__ = [
     "BaseTorchFunctionMode",

@@ -11,10 +11,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
-import rushlight as rl
-from rushlight import _C, _missing
-from rushlight._atomic import replacing
+from rushlight import _C, nn
 from rushlight._C import Tensor
+from rushlight._support import missing as _missing
+from rushlight._support.atomic import replacing
 from rushlight.serialization._errors import damaged, truncated
 from rushlight.serialization._memory import bytes_of, fill, span
 
@@ -239,7 +239,7 @@ def _holds(whole: object, part: object) -> bool:
 
 
 def save_model(
-    model: rl.nn.Module, filename: _Path, metadata: dict[str, str] | None = None, force_contiguous: bool = True
+    model: nn.Module, filename: _Path, metadata: dict[str, str] | None = None, force_contiguous: bool = True
 ) -> None:
     """Save a model's `state_dict`, with tied weights once. The metadata maps each name left out to the one kept."""
     state = model.state_dict()
@@ -257,7 +257,7 @@ def save_model(
 
 
 def load_model(
-    model: rl.nn.Module, filename: _Path, strict: bool = True, device: _Device = "cpu"
+    model: nn.Module, filename: _Path, strict: bool = True, device: _Device = "cpu"
 ) -> tuple[list[str], list[str]]:
     """Load a file into a model, and return the missing and the unexpected names. A tied weight needs only one name."""
     stored, state = load_file(filename, device), model.state_dict()

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from rushlight import _C, _missing, sparse_coo_tensor
+from rushlight import _C, sparse_coo_tensor
 from rushlight._C import Tensor, mm
 from rushlight._ops._common import Dims, wrap_dims
 from rushlight._ops._define import operation
 from rushlight._ops.products import addmm
+from rushlight._support import missing as _missing
 
 __all__ = ["DoubleTensor", "FloatTensor", "LongTensor", "addmm", "mm", "sum"]
 

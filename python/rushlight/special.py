@@ -2,7 +2,7 @@
 
 import math
 
-from rushlight import _C, _missing
+from rushlight import _C
 from rushlight._C import (
     Tensor,
     digamma,
@@ -26,6 +26,7 @@ from rushlight._ops._derivatives import with_derivatives
 from rushlight._ops.arithmetic import in_floats, logit, sinc, times_logarithm, xlogy
 from rushlight._ops.arithmetic import mvlgamma as multigammaln
 from rushlight._ops.statistics import logsumexp
+from rushlight._support import missing as _missing
 
 __all__ = [
     "digamma",

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import rushlight as rl
-from rushlight import _missing
+from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support import missing as _missing
 
 __all__ = ["assert_close"]
 
 _TOLERANCES = {
-    rl.float16: (1e-3, 1e-5),
-    rl.bfloat16: (1.6e-2, 1e-5),
-    rl.float32: (1.3e-6, 1e-5),
-    rl.float64: (1e-7, 1e-7),
+    _C.float16: (1e-3, 1e-5),
+    _C.bfloat16: (1.6e-2, 1e-5),
+    _C.float32: (1.3e-6, 1e-5),
+    _C.float64: (1e-7, 1e-7),
 }
 
 
@@ -56,7 +56,7 @@ def _as_tensors(pair: _Pair, allow_subclasses: bool) -> tuple[Tensor, Tensor]:
     if all(isinstance(side, int | float | numpy.number | numpy.bool_) for side in sides):
         numbers = [side.item() if isinstance(side, numpy.generic) else side for side in sides]
         if isinstance(numbers[0], bool) == isinstance(numbers[1], bool):
-            first, second = (rl.tensor(each, dtype=rl.float64 if isinstance(each, float) else None) for each in numbers)
+            first, second = (_C.tensor(each, dtype=_C.float64 if isinstance(each, float) else None) for each in numbers)
             return first, second
     related = isinstance(actual, type(expected)) or isinstance(expected, type(actual))
     if not (related if allow_subclasses else type(actual) is type(expected)) or not all(
@@ -66,20 +66,20 @@ def _as_tensors(pair: _Pair, allow_subclasses: bool) -> tuple[Tensor, Tensor]:
             f"assert_close cannot compare {type(actual).__name__} with {type(expected).__name__}{pair.path}"
         )
     if isinstance(actual, numpy.ndarray):
-        return rl.tensor(actual.copy()), rl.tensor(expected.copy())
+        return _C.tensor(actual.copy()), _C.tensor(expected.copy())
     return actual.detach(), expected.detach()
 
 
 def _check_values(actual: Tensor, expected: Tensor, at: str, rtol: float, atol: float, equal_nan: bool) -> None:
-    common = rl.promote_types(actual.dtype, expected.dtype)
+    common = _C.promote_types(actual.dtype, expected.dtype)
     actual, expected = actual.to_dense().to(common), expected.to_dense().to(actual.device, common)
     close = actual == expected
     if close.all():
         return
     if equal_nan:
         close |= (actual != actual) & (expected != expected)
-    size = expected.to(rl.float64).abs()
-    gap = (actual.to(rl.float64) - expected.to(rl.float64)).abs()
+    size = expected.to(_C.float64).abs()
+    gap = (actual.to(_C.float64) - expected.to(_C.float64)).abs()
     if rtol or atol:
         close |= gap.isfinite() & (gap <= atol + rtol * size)
     if close.all():

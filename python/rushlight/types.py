@@ -2,7 +2,8 @@
 
 from typing import TypeAlias
 
-from rushlight import _C, _missing
+from rushlight import _C
+from rushlight._support import missing as _missing
 
 __all__ = ["Device", "Number"]
 

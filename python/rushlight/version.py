@@ -1,7 +1,7 @@
 """What this build is made for."""
 
-from rushlight import _missing
 from rushlight._C import __version__ as __version__
+from rushlight._support import missing as _missing
 
 __all__ = ["cuda", "debug", "hip", "xpu"]
 

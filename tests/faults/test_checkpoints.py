@@ -19,8 +19,8 @@ import pytest
 
 import rushlight as rl
 from checkpoint_samples import check_released, released
-from rushlight import _atomic
 from rushlight._as_torch._version import TORCH_VERSION
+from rushlight._support import atomic as _atomic
 from rushlight.serialization import CheckpointError
 
 FORCE_ON, FORCE_OFF = "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"

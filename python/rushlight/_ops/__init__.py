@@ -16,12 +16,12 @@ from .foreach import *
 from .indexing import *
 from .limits import *
 from .logic import *
+from .lu import *
 from .norms import *
 from .ordering import *
 from .products import *
 from .sampling import *
 from .shapes import *
-from .square_systems import *
 from .statistics import *
 from .tensor_types import *
 from .windows import *

@@ -6,7 +6,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._tuples import as_integer
+from rushlight._support.tuples import as_integer
 
 Number = bool | int | float
 Operand = Tensor | Number

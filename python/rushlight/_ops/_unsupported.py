@@ -3,7 +3,7 @@
 from typing import NoReturn
 
 from rushlight._C import Tensor
-from rushlight._missing import missing_attribute
+from rushlight._support.missing import missing_attribute
 
 MISSING_METHODS = frozenset(
     """angle as_strided_scatter cdouble cfloat cholesky_inverse cholesky_solve col_indices crow_indices dequantize

@@ -186,7 +186,7 @@ for _name, _getter in _PROPERTIES.items():
 @operation(method=True, aliases="input")
 def share_memory_(input: Tensor) -> Tensor:
     """Moves the elements, and those of all views, to memory that other processes can share. Returns this tensor."""
-    from rushlight._sharing import share
+    from rushlight._tensor.sharing import share
 
     share([input])
     return input

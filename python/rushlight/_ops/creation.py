@@ -6,8 +6,8 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support.tuples import as_integer
 from rushlight._tensor.storage import TypedStorage, UntypedStorage
-from rushlight._tuples import as_integer
 
 from ._common import Device, Dims, Number, Operand, count_to
 from ._define import operation, reading_data

@@ -4,7 +4,7 @@ import math
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._tuples import as_integer
+from rushlight._support.tuples import as_integer
 
 from ._common import (
     Dims,

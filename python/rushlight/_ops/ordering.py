@@ -6,7 +6,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor, recorder
-from rushlight._tuples import NamedResult, as_integer, named_result
+from rushlight._support.tuples import NamedResult, as_integer, named_result
 
 from ._common import (
     Operand,

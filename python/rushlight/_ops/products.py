@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._tuples import as_integer
+from rushlight._support.tuples import as_integer
 
 from ._common import Number, accumulation_type, common_type, require_rank, require_same_dtype, widened, wrap_dim
 from ._define import operation

@@ -4,7 +4,7 @@ import math
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._tuples import NamedResult, as_integer, named_result
+from rushlight._support.tuples import NamedResult, as_integer, named_result
 
 from ._common import Dims, Number, int_item, require_float, widened, wrap_dim
 from ._define import operation

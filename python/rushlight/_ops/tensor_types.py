@@ -29,7 +29,7 @@ def _construct(arguments: tuple[Any, ...], dtype: _C.dtype, device: Device | Non
         if arguments or len(named) > 1 or not named.keys() <= {"size", "data", "other"}:
             raise TypeError(f"expected one of size, data and other alone, not {', '.join(named)}")
         arguments = (Size(named["size"]),) if "size" in named else tuple(named.values())
-    first = arguments[0] if arguments else 0
+    first: Any = arguments[0] if arguments else 0
     if is_storage(first):
         return _C.empty(0, dtype=dtype, device=first.device).set_(*arguments)
     if len(arguments) > 1 or isinstance(first, Size) or not hasattr(first, "__len__"):

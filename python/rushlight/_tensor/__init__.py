@@ -1,5 +1,3 @@
 """The Python half of `Tensor`: all that it does besides its operations."""
 
-from rushlight._tensor import copying, private_names, protocols, subclasses
-
-__all__ = ["copying", "private_names", "protocols", "subclasses"]
+from rushlight._tensor import copying, interop, pickling, private_names, protocols, subclasses  # noqa: F401

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any
 
-from rushlight import _C, _frames
+from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support import frames as _frames
 from rushlight._tensor._members import method
 
 _Hooks = Mapping[Any, Callable[[Tensor], Any]] | None

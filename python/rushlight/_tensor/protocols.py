@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from itertools import chain, count
 from typing import NamedTuple
 
-from rushlight import _C, _frames
+from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support import frames as _frames
 from rushlight._tensor._members import method
 
 _ROWS_AT_ONCE = 1024

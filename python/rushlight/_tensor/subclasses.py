@@ -58,7 +58,7 @@ def __torch_function__(
     if not all(issubclass(cls, other) for other in types):
         return NotImplemented
     result = _C._disabled_torch_function_impl(func, types, args, kwargs)
-    return result if func == Tensor.grad.__get__ else converted(result, cls)  # type: ignore[misc, union-attr]
+    return result if func == Tensor.grad.__get__ else converted(result, cls)  # type: ignore[union-attr]
 
 
 def _call(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

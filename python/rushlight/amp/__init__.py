@@ -1,6 +1,6 @@
 """Mixed precision: `autocast` runs chosen operations in 16 bits, and `GradScaler` keeps their gradients in range."""
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 
 from .autocast_mode import (
     autocast,

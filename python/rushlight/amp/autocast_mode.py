@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, Self, TypeVar
 
-from rushlight import _C, cuda
+from rushlight import _C
 from rushlight._C import Tensor
 
 __all__ = [
@@ -41,6 +41,13 @@ _thread = _ThreadState()
 def is_autocast_available(device_type: str) -> bool:
     """Whether autocast knows this kind of device."""
     return device_type in _DEFAULT_DTYPES
+
+
+def _has_a_gpu() -> bool:
+    try:
+        return _C.cuda_device_count() > 0
+    except RuntimeError:
+        return False
 
 
 def _checked(device_type: str) -> str:
@@ -102,7 +109,7 @@ class autocast(_C.Switch):
             raise ValueError(f"autocast: device_type must be a string such as 'cpu', not {device_type!r}")
         self.device = _checked(device_type)
         self.fast_dtype = get_autocast_dtype(device_type) if dtype is None else dtype
-        if enabled and device_type == "cuda" and not cuda.is_available():
+        if enabled and device_type == "cuda" and not _has_a_gpu():
             warnings.warn("autocast stays off: there is no cuda device", stacklevel=2)
             enabled = False
         elif enabled and self.fast_dtype not in (_C.bfloat16, _C.float16):

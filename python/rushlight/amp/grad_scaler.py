@@ -6,17 +6,24 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 from enum import Enum
-from typing import Any
+from typing import Any, Protocol
 
-from rushlight import _C, cuda
+from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._lasting import HoldsState
-from rushlight.optim import Optimizer
+from rushlight.amp.autocast_mode import _has_a_gpu
+from rushlight.memory._lasting import HoldsState
 
 __all__ = ["GradScaler", "OptState"]
 
 _SETTINGS = ("growth_factor", "backoff_factor", "growth_interval")
 _LARGEST_FLOAT32 = (2 - 2**-23) * 2.0**127
+
+
+class _Optimizer(Protocol):
+    """What a scaler needs of an optimizer."""
+
+    param_groups: list[dict[str, Any]]
+    step: Any
 
 
 class OptState(Enum):
@@ -54,7 +61,7 @@ class GradScaler(HoldsState):
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        if enabled and device == "cuda" and not cuda.is_available():
+        if enabled and device == "cuda" and not _has_a_gpu():
             warnings.warn("GradScaler stays off: there is no cuda device", stacklevel=2)
             enabled = False
         if enabled and not (growth_factor > 1 and backoff_factor < 1):
@@ -104,7 +111,7 @@ class GradScaler(HoldsState):
     def _get_growth_tracker(self) -> int:
         return self._init_growth_tracker if self._growth_tracker is None else int(self._growth_tracker)
 
-    def _found_inf_per_device(self, optimizer: Optimizer) -> dict[_C.device, Tensor]:
+    def _found_inf_per_device(self, optimizer: _Optimizer) -> dict[_C.device, Tensor]:
         return self._per_optimizer_states[id(optimizer)]["found_inf_per_device"]
 
     def scale(self, outputs: Any) -> Any:
@@ -122,7 +129,7 @@ class GradScaler(HoldsState):
         return type(outputs)(scaled) if type(outputs) in (list, tuple) else scaled  # type: ignore[call-arg]
 
     def _unscale_grads_(
-        self, optimizer: Optimizer, inv_scale: Tensor, found_inf: Tensor, allow_fp16: bool
+        self, optimizer: _Optimizer, inv_scale: Tensor, found_inf: Tensor, allow_fp16: bool
     ) -> dict[_C.device, Tensor]:
         """Multiply the gradients by `inv_scale`. Answers, for each device, 1.0 if one of them is not finite."""
         params = dict.fromkeys(param for group in optimizer.param_groups for param in group["params"])
@@ -134,16 +141,16 @@ class GradScaler(HoldsState):
             values[grad.device].append((grad._values() if grad.is_sparse else grad).mul_(inverse))
         return {device: _any_not_finite(each).maximum(found_inf.to(device)) for device, each in values.items()}
 
-    def _unscale_and_note(self, optimizer: Optimizer, inv_scale: Tensor, allow_fp16: bool) -> dict[_C.device, Tensor]:
+    def _unscale_and_note(self, optimizer: _Optimizer, inv_scale: Tensor, allow_fp16: bool) -> dict[_C.device, Tensor]:
         found = self._unscale_grads_(optimizer, inv_scale, _C.zeros_like(inv_scale), allow_fp16)
         self._per_optimizer_states[id(optimizer)]["found_inf_per_device"] = found
         return found
 
-    def _check_inf_per_device(self, optimizer: Optimizer) -> dict[_C.device, Tensor]:
+    def _check_inf_per_device(self, optimizer: _Optimizer) -> dict[_C.device, Tensor]:
         scale, _ = self._check_scale_growth_tracker("_check_inf_per_device")
         return self._unscale_and_note(optimizer, _C.ones_like(scale), True)
 
-    def unscale_(self, optimizer: Optimizer) -> None:
+    def unscale_(self, optimizer: _Optimizer) -> None:
         """Divide the optimizer's gradients by the scale now, to clip or inspect them before `step`."""
         if not self._enabled:
             return
@@ -154,10 +161,10 @@ class GradScaler(HoldsState):
         if self._unscale_and_note(optimizer, scale.double().reciprocal().float(), False):
             state["stage"] = OptState.UNSCALED
 
-    def _maybe_opt_step(self, optimizer: Optimizer, optimizer_state: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+    def _maybe_opt_step(self, optimizer: _Optimizer, optimizer_state: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         return None if any(optimizer_state["found_inf_per_device"].values()) else optimizer.step(*args, **kwargs)
 
-    def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+    def step(self, optimizer: _Optimizer, *args: Any, **kwargs: Any) -> Any:
         """Unscale the gradients unless that is done, then return `optimizer.step(...)` if they are all finite."""
         if not self._enabled:
             return optimizer.step(*args, **kwargs)

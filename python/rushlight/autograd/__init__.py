@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 from rushlight.autograd import function, functional, graph
 from rushlight.autograd._passes import Variable, backward, grad
 from rushlight.autograd.anomaly_mode import (

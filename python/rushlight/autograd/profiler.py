@@ -3,7 +3,8 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from rushlight import _missing, profiler
+from rushlight import profiler
+from rushlight._support import missing as _missing
 from rushlight.profiler import record_function
 
 __all__ = ["emit_nvtx", "profile", "record_function"]

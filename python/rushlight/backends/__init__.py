@@ -1,6 +1,6 @@
 """Switches for the libraries under a device."""
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 from rushlight.backends import cuda, cudnn, mha, mps
 
 __all__ = ["cuda", "cudnn", "mha", "mps"]

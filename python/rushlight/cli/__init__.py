@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import rushlight
-from rushlight import _missing
+from rushlight._support import missing as _missing
 
 __all__ = ["main"]
 

@@ -12,8 +12,8 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from rushlight._as_torch import our_module
-from rushlight._missing import nearest, reason
+from rushlight._as_torch.importer import our_module
+from rushlight._support.missing import nearest, reason
 from rushlight.cli._uses import Use, uses_in
 
 # Notebooks hold their pictures.
@@ -90,7 +90,7 @@ def _files(path: Path, report: _Report) -> Iterator[Path]:
         folders[:] = sorted(name for name in folders if not _holds_other_code(Path(folder, name)))
         for name in sorted(names):
             file = Path(folder, name)
-            # macOS leaves a `._` twin beside each file in an archive.
+            # macOS leaves a `._` file beside each file in an archive.
             if name.lower().endswith((".py", ".ipynb")) and not name.startswith("._") and file.is_file():
                 yield file
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import rushlight
-from rushlight._as_torch import alias_in_children
+from rushlight._as_torch.importer import alias_in_children
 from rushlight.distributed._launcher import Plan, launch
 from rushlight.distributed._network import LOOPBACK
 from rushlight.distributed._output import Logs, Streams

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 
-from rushlight._as_torch import alias_in_children
+from rushlight._as_torch.importer import alias_in_children
 
 
 def main(argv: list[str]) -> int:

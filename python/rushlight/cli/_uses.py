@@ -5,7 +5,7 @@ from collections import ChainMap, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rushlight._as_torch import PACKAGES
+from rushlight._as_torch.importer import PACKAGES
 from rushlight._ops._unsupported import MISSING_METHODS
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda

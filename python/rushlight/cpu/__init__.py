@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 
 __all__ = ["amp", "current_device", "device_count", "is_available", "is_initialized", "set_device", "synchronize"]
 

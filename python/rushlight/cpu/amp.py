@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from rushlight import _missing, amp
+from rushlight import amp
 from rushlight._C import bfloat16, dtype
+from rushlight._support import missing as _missing
 
 __all__ = ["GradScaler", "autocast"]
 

@@ -4,9 +4,9 @@
 
 import typing as _typing
 
-from rushlight import _missing
 from rushlight._C import OutOfMemoryError
 from rushlight._ops import tensor_types as _tensor_types
+from rushlight._support import missing as _missing
 from rushlight.cuda import nvtx
 from rushlight.cuda._devices import (
     can_device_access_peer,
@@ -35,7 +35,7 @@ globals().update(_tensor_types._cuda_types())
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        # On first use, because `rushlight.amp` imports this package.
+        # On first use, since it only has the older spellings of `rushlight.amp`.
         if name == "amp":
             from importlib import import_module
 

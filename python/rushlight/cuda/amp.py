@@ -3,8 +3,9 @@
 from functools import partial
 from typing import Any
 
-from rushlight import _missing, amp
+from rushlight import amp
 from rushlight._C import dtype, float16
+from rushlight._support import missing as _missing
 
 __all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
 

@@ -1,6 +1,6 @@
 """Collectives among the processes of a job, on MPI and NCCL. `rushlight launch` starts the processes."""
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 from rushlight.distributed import _environment, distributed_c10d
 from rushlight.distributed._collectives import (
     all_gather,

@@ -7,7 +7,6 @@ from datetime import timedelta
 from functools import partial
 from itertools import product
 
-import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.distributed._engine import BITWISE, Engine, ReduceOp
@@ -73,8 +72,8 @@ def _described_list(tensors: Tensors) -> str:
 
 def gather_numbers(host: Engine, numbers: Sequence[int]) -> list[list[int]]:
     """Every rank's list, all of one length."""
-    gathered = rl.empty(host.size, len(numbers), dtype=rl.int64, device="cpu")
-    host.all_gather(gathered.view(-1), rl.tensor(numbers, dtype=rl.int64, device="cpu"))
+    gathered = _C.empty(host.size, len(numbers), dtype=_C.int64, device="cpu")
+    host.all_gather(gathered.view(-1), _C.tensor(numbers, dtype=_C.int64, device="cpu"))
     rows: list[list[int]] = gathered.tolist()
     return rows
 
@@ -294,7 +293,7 @@ def all_to_all(
     """Send input `i` to rank `i`, and receive output `i` from it."""
     if (found := member_of(group)) is None:
         return None
-    first = next(iter(input_tensor_list), rl.empty(0))
+    first = next(iter(input_tensor_list), _C.empty(0))
     inputs, outputs = (_one_for_each("all_to_all", found, x, first) for x in (input_tensor_list, output_tensor_list))
     return found._run(f"all_to_all of {first.dtype}", partial(_swap, found._host), inputs, outputs, async_op)
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import rushlight as rl
 from rushlight import _C, cuda
 from rushlight._C import Tensor
 from rushlight.distributed._engine import BITWISE, Engine, ReduceOp, Transfers
@@ -42,7 +41,7 @@ class NcclEngine(Engine):
 
     @staticmethod
     def _has_arithmetic(tensor: Tensor, op: ReduceOp) -> bool:
-        return tensor.dtype != rl.int16 and op not in BITWISE
+        return tensor.dtype != _C.int16 and op not in BITWISE
 
     def exchange(self, sends: Transfers, receives: Transfers) -> None:
         real = ([(peer, x) for peer, x in side if peer != self.rank and x.numel()] for side in (sends, receives))
@@ -67,7 +66,7 @@ class NcclEngine(Engine):
     def reduce_scatter(self, output: Tensor, input: Tensor, op: ReduceOp) -> None:
         if not self._has_arithmetic(input, op):
             return super().reduce_scatter(output, input, op)
-        total = rl.empty_like(output)  # the output may lie anywhere in the input
+        total = _C.empty_like(output)  # the output may lie anywhere in the input
         self.communicator.reduce_scatter(total, input, op.name)
         output.copy_(total)
 
@@ -84,7 +83,7 @@ class _Watched:
 class Queued:
     """A collective that the GPU has been given."""
 
-    device: rl.device
+    device: _C.device
     end: cuda.Event
 
     def is_completed(self) -> bool:
@@ -102,7 +101,7 @@ def _record_use(tensor: Tensor, stream: cuda.Stream) -> None:
 class Lane:
     """A group's collectives on one GPU. They run in order, whichever stream each is on."""
 
-    def __init__(self, device: rl.device, host: MpiEngine) -> None:
+    def __init__(self, device: _C.device, host: MpiEngine) -> None:
         self._device, self._host = device, host
         self._background = cuda.Stream(device, priority=-1)
         self._last = cuda.Event()
@@ -164,7 +163,7 @@ class Lane:
             os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
         try:
             identifier = _C.NcclCommunicator.unique_id() if host.rank == 0 else bytes(128)
-            shared = rl.tensor(list(identifier), dtype=rl.uint8, device="cpu")
+            shared = _C.tensor(list(identifier), dtype=_C.uint8, device="cpu")
             host.broadcast(shared, 0)
             return NcclEngine(
                 _C.NcclCommunicator(index, bytes(shared.tolist()), host.rank, host.size), host.rank, host.size

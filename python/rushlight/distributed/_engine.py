@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 
 
@@ -29,8 +29,8 @@ _COMBINE_INTO: dict[ReduceOp, Callable[[Tensor, Tensor], object]] = {
     ReduceOp.SUM: Tensor.add_,
     ReduceOp.AVG: Tensor.add_,
     ReduceOp.PRODUCT: Tensor.mul_,
-    ReduceOp.MIN: lambda total, part: rl.minimum(total, part, out=total),
-    ReduceOp.MAX: lambda total, part: rl.maximum(total, part, out=total),
+    ReduceOp.MIN: lambda total, part: _C.minimum(total, part, out=total),
+    ReduceOp.MAX: lambda total, part: _C.maximum(total, part, out=total),
     ReduceOp.BAND: Tensor.bitwise_and_,
     ReduceOp.BOR: Tensor.bitwise_or_,
     ReduceOp.BXOR: Tensor.bitwise_xor_,
@@ -50,7 +50,7 @@ def fold(parts: Sequence[Tensor], op: ReduceOp, into: int) -> None:
     place in a bucket, or on how the ranks are spread over machines.
     """
     target, combine = parts[into], _COMBINE_INTO[op]
-    is_half = target.dtype in (rl.float16, rl.bfloat16)
+    is_half = target.dtype in (_C.float16, _C.bfloat16)
     level = [part.float() for part in parts] if is_half else list(parts)
     while len(level) > 1:
         pairs = [(b, a) if b is target else (a, b) for a, b in zip(level[::2], level[1::2], strict=False)]

@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C
 from rushlight.distributed import _environment, _network
 from rushlight.distributed._errors import DistError, named
 from rushlight.distributed._meeting import Meeting
@@ -109,7 +109,7 @@ class _Launcher:
         inherited = {name: text for name, text in os.environ.items() if not name.startswith(_environment.MPI_PREFIXES)}
         inherited.setdefault("PYTHONUNBUFFERED", "1")
         if not any(name in inherited for name in _environment.THREAD_VARIABLES):
-            inherited["OMP_NUM_THREADS"] = str(max(1, rl.get_num_threads() // plan.ranks_here))
+            inherited["OMP_NUM_THREADS"] = str(max(1, _C.get_num_threads() // plan.ranks_here))
         ours = {
             "RANK": self.first_rank + local_rank,
             "WORLD_SIZE": self.world_size,

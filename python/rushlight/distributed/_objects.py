@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.distributed._collectives import gather_numbers
 from rushlight.distributed._engine import Engine
@@ -17,7 +17,7 @@ from rushlight.distributed._world import Group, member_of, place_of
 
 
 def _room(size: int) -> Tensor:
-    return rl.empty(size, dtype=rl.uint8, device="cpu")
+    return _C.empty(size, dtype=_C.uint8, device="cpu")
 
 
 def _packed(value: object) -> Tensor:
@@ -84,7 +84,7 @@ def broadcast_object_list(
     object_list: list[Any],
     src: int | None = None,
     group: Group = None,
-    device: rl.device | None = None,
+    device: _C.device | None = None,
     group_src: int | None = None,
 ) -> None:
     """Replace the entries of every other rank's list by those of rank `src`'s, which has the same length."""
@@ -128,12 +128,12 @@ def send_object_list(
     object_list: Sequence[Any],
     dst: int | None = None,
     group: Group = None,
-    device: rl.device | None = None,
+    device: _C.device | None = None,
     group_dst: int | None = None,
 ) -> None:
     """Send the objects to a rank that calls `recv_object_list`."""
     data = _packed(list(object_list))
-    for tensor in (rl.tensor([len(data)], device="cpu"), data):
+    for tensor in (_C.tensor([len(data)], device="cpu"), data):
         send(tensor, dst, group, group_dst=group_dst)
 
 
@@ -141,11 +141,11 @@ def recv_object_list(
     object_list: list[Any],
     src: int | None = None,
     group: Group = None,
-    device: rl.device | None = None,
+    device: _C.device | None = None,
     group_src: int | None = None,
 ) -> int:
     """Replace the list's entries by those that `send_object_list` sent, and return the sender's rank."""
-    size = rl.zeros(1, dtype=rl.int64, device="cpu")
+    size = _C.zeros(1, dtype=_C.int64, device="cpu")
     sender = recv(size, src, group, group_src=group_src)
     if sender >= 0:
         data = _room(int(size))

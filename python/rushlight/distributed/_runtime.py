@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C
 from rushlight.distributed import _environment, _network, _pmi
 from rushlight.distributed._agent_store import AgentStore
 from rushlight.distributed._errors import DistBackendError, DistError, DistStoreError, named
@@ -151,8 +151,8 @@ def unname_shared_memory() -> None:
 
 def _share_cores(ranks_here: int) -> None:
     """Ranks that nobody gave a number of threads, or cores of their own, divide the machine."""
-    if not any(name in os.environ for name in _environment.THREAD_VARIABLES) and rl.get_num_threads() == os.cpu_count():
-        rl.set_num_threads(max(1, rl.get_num_threads() // ranks_here))
+    if not any(name in os.environ for name in _environment.THREAD_VARIABLES) and _C.get_num_threads() == os.cpu_count():
+        _C.set_num_threads(max(1, _C.get_num_threads() // ranks_here))
 
 
 def _start_under_mpiexec(size: int) -> Runtime:

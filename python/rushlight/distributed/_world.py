@@ -7,7 +7,7 @@ from datetime import timedelta
 from operator import index
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C
 from rushlight.distributed import _environment
 from rushlight.distributed._group import ProcessGroup
 from rushlight.distributed._work import seconds
@@ -82,9 +82,9 @@ def is_initialized() -> bool:
     return group.WORLD is not None
 
 
-def get_default_backend_for_device(device: str | rl.device) -> str:
+def get_default_backend_for_device(device: str | _C.device) -> str:
     """The back end that suits tensors on `device`."""
-    return Backend.GLOO if rl.device(device).type == "cpu" else Backend.NCCL
+    return Backend.GLOO if _C.device(device).type == "cpu" else Backend.NCCL
 
 
 def _usable_backend(backend: str) -> str:
@@ -121,7 +121,7 @@ def init_process_group(
     store: None = None,
     group_name: str = "",
     pg_options: object = None,
-    device_id: rl.device | int | None = None,
+    device_id: _C.device | int | None = None,
 ) -> None:
     """Join the job, and wait for all its ranks.
 
@@ -207,7 +207,7 @@ def new_group(
     pg_options: object = None,
     use_local_synchronization: bool = False,
     group_desc: str | None = None,
-    device_id: rl.device | None = None,
+    device_id: _C.device | None = None,
 ) -> Any:
     """A group of some ranks. Every rank of the job calls this, or with `use_local_synchronization` only the members."""
     world = _world()

@@ -1,9 +1,9 @@
 """The module in which PyTorch defines what `distributed` offers. Libraries import from it by name."""
 
+import sys
 from typing import Any
 
-import rushlight as rl
-from rushlight import _missing
+from rushlight._support import missing as _missing
 from rushlight.distributed._group import ProcessGroup
 from rushlight.distributed._world import Group, member_of, required
 
@@ -19,6 +19,7 @@ def _rank_not_in_group(group: Group) -> bool:
 
 
 def __getattr__(name: str) -> Any:
-    if name in rl.distributed.__all__:
-        return getattr(rl.distributed, name)
+    package = sys.modules["rushlight.distributed"]
+    if name in package.__all__:
+        return getattr(package, name)
     raise _missing.missing_attribute(__name__, name)

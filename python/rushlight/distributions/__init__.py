@@ -1,6 +1,6 @@
 """Probability distributions, with sampling, densities and divergences that can be differentiated."""
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 
 from . import constraints, transforms, utils
 from .bernoulli import Bernoulli

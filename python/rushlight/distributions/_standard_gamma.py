@@ -11,9 +11,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import rushlight as rl
-from rushlight import _C
+from rushlight import _C, _ops, autograd
 from rushlight._C import Tensor
+from rushlight.autograd import no_grad
 
 _SERIES_UP_TO = 2.0
 _TERMS = 32
@@ -33,8 +33,8 @@ def _gauss_legendre() -> tuple[list[float], list[float]]:
 
 def _series(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     """The terms `x^n / (a ... (a + n))` of `F / (x * density)`, and `d log(term * x * density) / da` for each."""
-    inverses = 1 / (a + rl.arange(_TERMS, dtype=a.dtype, device=a.device))
-    terms = rl.cat([inverses[:, :1], x * inverses[:, 1:]], -1).cumprod(-1)
+    inverses = 1 / (a + _C.arange(_TERMS, dtype=a.dtype, device=a.device))
+    terms = _C.cat([inverses[:, :1], x * inverses[:, 1:]], -1).cumprod(-1)
     return terms, x.log() - (a + 1).digamma() - (inverses.cumsum(-1) - inverses[:, :1])
 
 
@@ -44,26 +44,26 @@ def _tail(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     def exponent(s: Tensor) -> Tensor:
         return a * s - x * s.expm1()
 
-    with rl.no_grad():
+    with no_grad():
         # The exponent is concave: start from its parabola, and let Newton's method find the end.
         gap = (x - a).abs()
         end = 2 * _DEPTH / (gap + (gap**2 + 2 * _DEPTH * x).sqrt())
-        end = rl.where(x >= a, end, -end)
+        end = _C.where(x >= a, end, -end)
         for _ in range(3):
             end = end - (exponent(end) + _DEPTH) / (a - x * end.exp())
-    nodes, weights = rl.tensor(_gauss_legendre(), dtype=a.dtype, device=a.device)
+    nodes, weights = _C.tensor(_gauss_legendre(), dtype=a.dtype, device=a.device)
     s = end * nodes
     return -end * weights * exponent(s).exp(), x.log() - a.digamma() + s
 
 
 def _by_parts(combine: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor], a: Tensor, x: Tensor) -> Tensor:
     """`combine(a, x, terms, their logarithms' slopes)` for each element, a bounded number at a time."""
-    pairs = rl.stack([a, x], -1).reshape(-1, 2).to(rl.float64)
+    pairs = _C.stack([a, x], -1).reshape(-1, 2).to(_C.float64)
     small, result = pairs[:, 1] <= _SERIES_UP_TO, pairs.new_zeros(len(pairs), 1)
     for chosen, expansion in ((small, _series), (~small, _tail)):
         if chosen.any():
             chunks = ((chunk[:, :1], chunk[:, 1:]) for chunk in pairs[chosen].split(_CHUNK))
-            result[chosen] = rl.cat([combine(*chunk, *expansion(*chunk)) for chunk in chunks])
+            result[chosen] = _C.cat([combine(*chunk, *expansion(*chunk)) for chunk in chunks])
     return result.reshape(x.shape).to(x.dtype)
 
 
@@ -74,7 +74,7 @@ def standard_gamma_cdf(concentration: Tensor, value: Tensor) -> Tensor:
         return ((x > _SERIES_UP_TO) & (x >= a)) + (a * x.log() - x - a.lgamma()).exp() * terms.sum(-1, keepdim=True)
 
     edge = (value == 0) | (value == float("inf"))
-    return rl.where(edge, (value > 0).to(value.dtype), _by_parts(combine, concentration, value.masked_fill(edge, 1)))
+    return _C.where(edge, (value > 0).to(value.dtype), _by_parts(combine, concentration, value.masked_fill(edge, 1)))
 
 
 def draw_slope(concentration: Tensor, draws: Tensor) -> Tensor:
@@ -82,12 +82,12 @@ def draw_slope(concentration: Tensor, draws: Tensor) -> Tensor:
     return _by_parts(lambda a, x, terms, slopes: -x * (terms * slopes).sum(-1, keepdim=True), concentration, draws)
 
 
-class _StandardGamma(rl.autograd.Function):
+class _StandardGamma(autograd.Function):
     """Draws that depend on their concentration."""
 
     @staticmethod
     def forward(ctx: Any, concentration: Tensor) -> Tensor:
-        draws = _C.standard_gamma(concentration).clamp(min=rl.finfo(concentration.dtype).tiny)
+        draws = _C.standard_gamma(concentration).clamp(min=_ops.finfo(concentration.dtype).tiny)
         ctx.save_for_backward(concentration, draws)
         return draws
 
@@ -109,4 +109,4 @@ def log_standard_gamma(concentration: Tensor) -> Tensor:
     # Without the further draws, a seed gives PyTorch's numbers. A GPU is not waited for.
     if concentration.is_cpu and _C.recorder() is None and not small.any():
         return logs
-    return logs + small * (-rl.rand_like(logs)).log1p() / concentration
+    return logs + small * (-_C.rand_like(logs)).log1p() / concentration

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-import rushlight as rl
+from rushlight import _C, _ops, nn
 from rushlight._C import Tensor
 
 from . import constraints
@@ -52,15 +52,15 @@ class Bernoulli(Discrete):
         return self.probs * (1 - self.probs)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return rl.bernoulli(self.probs.detach().expand(self._extended_shape(sample_shape)))
+        return _ops.bernoulli(self.probs.detach().expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._check(value)
         logits, value = broadcast_all(self.logits, value)
-        return -rl.nn.functional.binary_cross_entropy_with_logits(logits, value, reduction="none")
+        return -nn.functional.binary_cross_entropy_with_logits(logits, value, reduction="none")
 
     def entropy(self) -> Tensor:
-        return rl.nn.functional.binary_cross_entropy_with_logits(self.logits, self.probs, reduction="none")
+        return nn.functional.binary_cross_entropy_with_logits(self.logits, self.probs, reduction="none")
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(rl.arange(2, dtype=self._param.dtype, device=self._param.device), expand)
+        return self._enumerated(_C.arange(2, dtype=self._param.dtype, device=self._param.device), expand)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight._C import Tensor
 
 from . import constraints
@@ -56,14 +56,14 @@ class Beta(Distribution):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         dtype = self.concentration1.dtype
-        pairs = rl.stack([self.concentration1, self.concentration0], -1).to(rl.float64)
+        pairs = _C.stack([self.concentration1, self.concentration0], -1).to(_C.float64)
         first, second = log_standard_gamma(pairs.expand(*self._extended_shape(sample_shape), 2)).unbind(-1)
-        limits = rl.finfo(dtype)
+        limits = _ops.finfo(dtype)
         return (first - second).sigmoid().clamp(limits.tiny, 1 - limits.eps / 2).to(dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._check(value)
-        powers = rl.xlogy(self.concentration1 - 1, value) + rl.xlogy(self.concentration0 - 1, 1 - value)
+        powers = _ops.xlogy(self.concentration1 - 1, value) + _ops.xlogy(self.concentration0 - 1, 1 - value)
         return powers - self._log_beta()
 
     def entropy(self) -> Tensor:

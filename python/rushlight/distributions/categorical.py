@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight._C import Tensor
 
 from . import constraints
@@ -49,7 +49,7 @@ class Categorical(Discrete):
 
     @property
     def mean(self) -> Tensor:
-        return rl.full(self._batch_shape, math.nan, dtype=self._param.dtype, device=self._param.device)
+        return _C.full(self._batch_shape, math.nan, dtype=self._param.dtype, device=self._param.device)
 
     @property
     def mode(self) -> Tensor:
@@ -61,18 +61,18 @@ class Categorical(Discrete):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         rows, count = self.probs.detach().reshape(-1, self._num_events), math.prod(sample_shape)
-        return rl.multinomial(rows, count, True).t().reshape(self._extended_shape(sample_shape))
+        return _ops.multinomial(rows, count, True).t().reshape(self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._check(value)
-        index, logits = value.to(rl.int64).unsqueeze(-1), self.logits
+        index, logits = value.to(_C.int64).unsqueeze(-1), self.logits
         if value.shape != self._batch_shape:
-            index, logits = rl.broadcast_tensors(index, logits)
+            index, logits = _ops.broadcast_tensors(index, logits)
         return logits.gather(-1, index.narrow(-1, 0, 1)).squeeze(-1)
 
     def entropy(self) -> Tensor:
         # An impossible category would give 0 times infinity.
-        return -(self.probs * self.logits.clamp(min=rl.finfo(self.logits.dtype).min)).sum(-1)
+        return -(self.probs * self.logits.clamp(min=_ops.finfo(self.logits.dtype).min)).sum(-1)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(rl.arange(self._num_events, device=self._param.device), expand)
+        return self._enumerated(_C.arange(self._num_events, device=self._param.device), expand)

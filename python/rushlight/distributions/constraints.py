@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C, _ops, linalg
 from rushlight._C import Tensor
 
 __all__ = [
@@ -186,7 +186,7 @@ class _Simplex(Constraint):
     event_dim = 1
 
     def check(self, value: Tensor) -> Tensor:
-        rounding = max(1e-6, rl.finfo(value.dtype).eps) if value.is_floating_point() else 1e-6
+        rounding = max(1e-6, _ops.finfo(value.dtype).eps) if value.is_floating_point() else 1e-6
         return (value >= 0).all(-1) & ((value.sum(-1) - 1).abs() <= rounding)
 
 
@@ -194,14 +194,14 @@ class _Square(Constraint):
     event_dim = 2
 
     def check(self, value: Tensor) -> Tensor:
-        return rl.full(value.shape[:-2], value.shape[-2] == value.shape[-1], device=value.device)
+        return _C.full(value.shape[:-2], value.shape[-2] == value.shape[-1], device=value.device)
 
 
 class _Symmetric(_Square):
     def check(self, value: Tensor) -> Tensor:
         if value.shape[-2] != value.shape[-1]:
             return super().check(value)
-        return rl.isclose(value, value.transpose(-1, -2), atol=1e-6).flatten(-2).all(-1)
+        return _ops.isclose(value, value.transpose(-1, -2), atol=1e-6).flatten(-2).all(-1)
 
 
 class _PositiveDefinite(_Symmetric):
@@ -210,9 +210,9 @@ class _PositiveDefinite(_Symmetric):
         if not valid.any():
             return valid
         try:
-            rl.linalg.cholesky(value.detach())
-        except rl.linalg.LinAlgError:
-            return rl.zeros_like(valid) if value.ndim == 2 else rl.stack([self.check(each) for each in value])
+            linalg.cholesky(value.detach())
+        except linalg.LinAlgError:
+            return _C.zeros_like(valid) if value.ndim == 2 else _C.stack([self.check(each) for each in value])
         return valid
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight._C import Tensor
 
 from . import constraints
@@ -45,9 +45,9 @@ class Dirichlet(Distribution):
     def mode(self) -> Tensor:
         excess = (self.concentration - 1).clamp(min=0)
         # With a pole at each corner, any would do.
-        corner = rl.arange(excess.shape[-1], device=excess.device) == 0
+        corner = _C.arange(excess.shape[-1], device=excess.device) == 0
         has_poles = (self.concentration < 1).all(-1, keepdim=True)
-        excess = rl.where(has_poles, corner.to(excess.dtype), excess)
+        excess = _C.where(has_poles, corner.to(excess.dtype), excess)
         return excess / excess.sum(-1, keepdim=True)
 
     @property
@@ -55,13 +55,13 @@ class Dirichlet(Distribution):
         return self.mean * (1 - self.mean) / (self._total + 1)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        dtype, limits = self.concentration.dtype, rl.finfo(self.concentration.dtype)
-        logs = log_standard_gamma(self.concentration.to(rl.float64).expand(self._extended_shape(sample_shape)))
+        dtype, limits = self.concentration.dtype, _ops.finfo(self.concentration.dtype)
+        logs = log_standard_gamma(self.concentration.to(_C.float64).expand(self._extended_shape(sample_shape)))
         return logs.softmax(-1).clamp(limits.tiny, 1 - limits.eps / 2).to(dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._check(value)
-        return rl.xlogy(self.concentration - 1, value).sum(-1) - self._log_beta()
+        return _ops.xlogy(self.concentration - 1, value).sum(-1) - self._log_beta()
 
     def entropy(self) -> Tensor:
         return self._cross_entropy(self)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
-import rushlight as rl
 from rushlight._C import Size, Tensor
+from rushlight.autograd import no_grad
 
 from . import constraints
 from .utils import lazy_property
@@ -131,7 +131,7 @@ class Distribution:
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws of shape `sample_shape + batch_shape + event_shape`, outside the graph."""
-        with rl.no_grad():
+        with no_grad():
             return self.rsample(sample_shape)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:

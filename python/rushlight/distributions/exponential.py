@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 
 from . import constraints
@@ -35,7 +35,7 @@ class Exponential(Distribution):
 
     @property
     def mode(self) -> Tensor:
-        return rl.zeros_like(self.rate)
+        return _C.zeros_like(self.rate)
 
     @property
     def variance(self) -> Tensor:

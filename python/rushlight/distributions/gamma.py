@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight._C import Tensor
 
 from . import constraints
@@ -47,13 +47,13 @@ class Gamma(Distribution):
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         draws = standard_gamma(self.concentration.expand(self._extended_shape(sample_shape))) / self.rate
-        return draws.clamp(min=rl.finfo(draws.dtype).tiny)
+        return draws.clamp(min=_ops.finfo(draws.dtype).tiny)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        value = rl.as_tensor(value, dtype=self.rate.dtype, device=self.rate.device)
+        value = _C.as_tensor(value, dtype=self.rate.dtype, device=self.rate.device)
         self._check(value)
         shape = self.concentration
-        return shape * self.rate.log() - shape.lgamma() + rl.xlogy(shape - 1, value) - self.rate * value
+        return shape * self.rate.log() - shape.lgamma() + _ops.xlogy(shape - 1, value) - self.rate * value
 
     def cdf(self, value: Tensor) -> Tensor:
         self._check(value)

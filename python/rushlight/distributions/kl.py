@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight._C import Tensor
 
 from .bernoulli import Bernoulli
@@ -121,7 +121,7 @@ def _laplace(p: Laplace, q: Laplace) -> Tensor:
 
 @register_kl(Poisson, Poisson)
 def _poisson(p: Poisson, q: Poisson) -> Tensor:
-    return rl.xlogy(p.rate, p.rate) - rl.xlogy(p.rate, q.rate) + q.rate - p.rate
+    return _ops.xlogy(p.rate, p.rate) - _ops.xlogy(p.rate, q.rate) + q.rate - p.rate
 
 
 @register_kl(Independent, Independent)
@@ -142,7 +142,7 @@ def _transformed(p: TransformedDistribution, q: TransformedDistribution) -> Tens
 
 
 def _mean_log_between(low: Tensor, high: Tensor) -> Tensor:
-    return (rl.xlogy(high, high) - rl.xlogy(low, low)) / (high - low) - 1
+    return (_ops.xlogy(high, high) - _ops.xlogy(low, low)) / (high - low) - 1
 
 
 def _mean_log(p: Beta | Gamma | Uniform) -> Tensor:
@@ -152,8 +152,8 @@ def _mean_log(p: Beta | Gamma | Uniform) -> Tensor:
 def _infinite_outside(p: Beta | Gamma | Uniform, low: Any, high: Any, cross_entropy: Tensor) -> Tensor:
     """The divergence from a `q` that lives between `low` and `high`."""
     start, end = (p.low, p.high) if isinstance(p, Uniform) else (0, 1 if isinstance(p, Beta) else math.inf)
-    return rl.where(
-        rl.as_tensor((start < low) | (end > high), device=cross_entropy.device), math.inf, cross_entropy - p.entropy()
+    return _C.where(
+        _C.as_tensor((start < low) | (end > high), device=cross_entropy.device), math.inf, cross_entropy - p.entropy()
     )
 
 
@@ -192,4 +192,4 @@ def _to_uniform(p: Beta | Uniform, q: Uniform) -> Tensor:
 @register_kl(Normal, Gamma)
 @register_kl(Normal, Uniform)
 def _to_narrower(p: Gamma | Normal, q: Distribution) -> Tensor:
-    return p.mean.new_full(rl.broadcast_shapes(p.batch_shape, q.batch_shape), math.inf)
+    return p.mean.new_full(_ops.broadcast_shapes(p.batch_shape, q.batch_shape), math.inf)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-import rushlight as rl
+from rushlight import _ops
 from rushlight._C import Tensor
 
 from . import constraints
@@ -49,7 +49,7 @@ class Laplace(Distribution):
         return self.loc - self.scale * share.sign() * (-share.abs()).log1p()
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        least = rl.finfo(self.loc.dtype).eps - 1
+        least = _ops.finfo(self.loc.dtype).eps - 1
         return self._beyond(self.loc.new_empty(self._extended_shape(sample_shape)).uniform_(least, 1))
 
     def log_prob(self, value: Tensor) -> Tensor:

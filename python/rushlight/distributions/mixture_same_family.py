@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-import rushlight as rl
+from rushlight import _ops
 from rushlight._C import Tensor
 
 from . import constraints
@@ -28,7 +28,7 @@ class MixtureSameFamily(Distribution):
         pairs = zip(weights[::-1], components[::-1], strict=False)
         if weights[-1:] != components[-1:] or any(a != b and 1 not in (a, b) for a, b in pairs):
             raise ValueError(f"weights of shape {list(weights)} do not fit components of shape {list(components)}")
-        batch_shape = rl.broadcast_shapes(weights, components)[:-1]
+        batch_shape = _ops.broadcast_shapes(weights, components)[:-1]
         super().__init__(batch_shape, component_distribution.event_shape, validate_args)
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Self
 
-import rushlight as rl
+from rushlight import _C, _ops, linalg
 from rushlight._C import Tensor
 
 from . import constraints
@@ -17,11 +17,11 @@ __all__ = ["MultivariateNormal"]
 
 
 def _solve_lower(factor: Tensor, right: Tensor) -> Tensor:
-    return rl.linalg.solve_triangular(factor, right, upper=False)
+    return linalg.solve_triangular(factor, right, upper=False)
 
 
 def _inverse_of_lower(factor: Tensor) -> Tensor:
-    return _solve_lower(factor, rl.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device))
+    return _solve_lower(factor, _ops.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device))
 
 
 class MultivariateNormal(Distribution):
@@ -52,16 +52,16 @@ class MultivariateNormal(Distribution):
         if loc.ndim < 1 or matrix.shape[-2:] != (loc.shape[-1],) * 2:
             shapes = f"{list(loc.shape)} and {list(matrix.shape)}"
             raise ValueError(f"MultivariateNormal: loc and {name} must be [..., n] and [..., n, n], not {shapes}")
-        batch_shape = rl.broadcast_shapes(loc.shape[:-1], matrix.shape[:-2])
+        batch_shape = _ops.broadcast_shapes(loc.shape[:-1], matrix.shape[:-2])
         self.loc = loc.expand(*batch_shape, -1)
         setattr(self, name, matrix.expand(*batch_shape, -1, -1))
         super().__init__(batch_shape, loc.shape[-1:], validate_args)
 
         if covariance_matrix is not None:
-            matrix = rl.linalg.cholesky(matrix)
+            matrix = linalg.cholesky(matrix)
         elif precision_matrix is not None:
             # Factoring in reverse order gives U with U Uᵀ = precision, and the inverse of Uᵀ is lower triangular.
-            matrix = _inverse_of_lower(rl.linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1).transpose(-2, -1))
+            matrix = _inverse_of_lower(linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1).transpose(-2, -1))
         self._unbroadcasted_scale_tril = matrix
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
@@ -99,8 +99,8 @@ class MultivariateNormal(Distribution):
         return (self._unbroadcasted_scale_tril**2).sum(-1).expand(self.loc.shape)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        noise = rl.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype, device=self.loc.device)
-        return self.loc + self._apply_factor(rl.matmul, noise)
+        noise = _C.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype, device=self.loc.device)
+        return self.loc + self._apply_factor(_C.matmul, noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._check(value)

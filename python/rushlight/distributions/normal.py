@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 
 from . import constraints
@@ -52,7 +52,7 @@ class Normal(Distribution):
         return self.scale**2
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        noise = rl.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype, device=self.loc.device)
+        noise = _C.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype, device=self.loc.device)
         return self.loc + noise * self.scale
 
     def log_prob(self, value: Tensor) -> Tensor:

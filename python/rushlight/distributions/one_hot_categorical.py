@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-import rushlight as rl
-from rushlight._C import Tensor
+from rushlight import _C
+from rushlight._C import Size, Tensor
 
 from . import constraints
 from .categorical import Categorical
@@ -43,7 +43,7 @@ class OneHotCategorical(Distribution):
         return self._categorical.logits
 
     @property
-    def param_shape(self) -> rl.Size:
+    def param_shape(self) -> Size:
         return self._categorical.param_shape
 
     @property
@@ -59,7 +59,7 @@ class OneHotCategorical(Distribution):
         return self.probs * (1 - self.probs)
 
     def _as_vectors(self, index: Tensor) -> Tensor:
-        return (index.unsqueeze(-1) == rl.arange(self._event_shape[0], device=index.device)).to(self.probs.dtype)
+        return (index.unsqueeze(-1) == _C.arange(self._event_shape[0], device=index.device)).to(self.probs.dtype)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self._as_vectors(self._categorical.sample(sample_shape))

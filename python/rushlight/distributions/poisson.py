@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight._C import Tensor
 
 from . import constraints
@@ -41,9 +41,9 @@ class Poisson(Distribution):
         return self.rate
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return rl.poisson(self.rate.detach().expand(self._extended_shape(sample_shape)))
+        return _C.poisson(self.rate.detach().expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._check(value)
         rate, count = broadcast_all(self.rate, value)
-        return rl.xlogy(count, rate) - rate - (count + 1).lgamma()
+        return _ops.xlogy(count, rate) - rate - (count + 1).lgamma()

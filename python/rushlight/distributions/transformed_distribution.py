@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-import rushlight as rl
 from rushlight._C import Tensor
+from rushlight.autograd import no_grad
 
 from . import constraints
 from .distribution import Distribution
@@ -66,7 +66,7 @@ class TransformedDistribution(Distribution):
         return _widened(self.transforms[-1].codomain, len(self._event_shape))
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        with rl.no_grad():
+        with no_grad():
             return self._whole(self.base_dist.sample(sample_shape))
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C, _ops, nn
 from rushlight._C import Size, Tensor
 
 from . import constraints
@@ -41,11 +41,11 @@ def _widened(constraint: Constraint, event_dim: int) -> Constraint:
 
 
 def _softplus(x: Tensor) -> Tensor:
-    return rl.nn.functional.softplus(x, threshold=40)
+    return nn.functional.softplus(x, threshold=40)
 
 
 def _inside_unit_interval(y: Tensor) -> Tensor:
-    limits = rl.finfo(y.dtype)
+    limits = _ops.finfo(y.dtype)
     return y.clamp(limits.tiny, 1 - limits.eps)
 
 
@@ -127,9 +127,9 @@ class Transform:
 
         if cache_size == self._cache_size:
             return self
-        twin = copy.copy(self)
-        Transform.__init__(twin, cache_size)
-        return twin
+        copied = copy.copy(self)
+        Transform.__init__(copied, cache_size)
+        return copied
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         """`log|det dy/dx|` for each event, given both the input and the output."""
@@ -244,7 +244,7 @@ class ComposeTransform(Transform):
             image, spare = y if remaining == 1 else part(x), events - part.domain.event_dim
             terms.append(_sum_rightmost(part.log_abs_det_jacobian(x, image), spare))
             x, events = image, spare + part.codomain.event_dim
-        return sum(terms[1:], terms[0]) if terms else rl.zeros_like(x)
+        return sum(terms[1:], terms[0]) if terms else _C.zeros_like(x)
 
     def forward_shape(self, shape: Sequence[int]) -> Sequence[int]:
         for part in self.parts:
@@ -369,7 +369,7 @@ class _Broadcasting(Transform):
     _settings: tuple[str, ...]
 
     def forward_shape(self, shape: Sequence[int]) -> Sequence[int]:
-        return rl.broadcast_shapes(shape, *(getattr(getattr(self, name), "shape", ()) for name in self._settings))
+        return _ops.broadcast_shapes(shape, *(getattr(getattr(self, name), "shape", ()) for name in self._settings))
 
     def inverse_shape(self, shape: Sequence[int]) -> Sequence[int]:
         return self.forward_shape(shape)
@@ -501,15 +501,15 @@ class StickBreakingTransform(Transform):
 
     @staticmethod
     def _offsets(like: Tensor) -> Tensor:
-        return rl.arange(like.shape[-1], 0, -1, dtype=like.dtype, device=like.device).log()
+        return _C.arange(like.shape[-1], 0, -1, dtype=like.dtype, device=like.device).log()
 
     def _call(self, x: Tensor) -> Tensor:
         taken = _inside_unit_interval((x - self._offsets(x)).sigmoid())
-        return rl.constant_pad_nd(taken, (0, 1), 1) * rl.constant_pad_nd((1 - taken).cumprod(-1), (1, 0), 1)
+        return _C.constant_pad_nd(taken, (0, 1), 1) * _C.constant_pad_nd((1 - taken).cumprod(-1), (1, 0), 1)
 
     def _inverse(self, y: Tensor) -> Tensor:
         shares = y[..., :-1]
-        left = (1 - shares.cumsum(-1)).clamp(min=rl.finfo(y.dtype).tiny)
+        left = (1 - shares.cumsum(-1)).clamp(min=_ops.finfo(y.dtype).tiny)
         return shares.log() - left.log() + self._offsets(shares)
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:

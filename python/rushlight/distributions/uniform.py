@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Self
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 
 from . import constraints
@@ -49,7 +49,7 @@ class Uniform(Distribution):
         return (self.high - self.low) ** 2 / 12
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.icdf(rl.rand(self._extended_shape(sample_shape), dtype=self.low.dtype, device=self.low.device))
+        return self.icdf(_C.rand(self._extended_shape(sample_shape), dtype=self.low.dtype, device=self.low.device))
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._check(value)

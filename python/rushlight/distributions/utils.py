@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight._C import Tensor
+from rushlight.autograd import enable_grad
 
 __all__ = ["broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits"]
 
@@ -19,17 +20,17 @@ def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
         if not isinstance(value, Tensor | int | float):
             raise ValueError(f"a distribution's parameters must be tensors or numbers, not {type(value).__name__}")
     like = next((value for value in values if isinstance(value, Tensor)), None)
-    dtype = like.dtype if like is not None and like.is_floating_point() else rl.get_default_dtype()
+    dtype = like.dtype if like is not None and like.is_floating_point() else _C.get_default_dtype()
     device = None if like is None else like.device
-    tensors = [each if isinstance(each, Tensor) else rl.tensor(each, dtype=dtype, device=device) for each in values]
+    tensors = [each if isinstance(each, Tensor) else _C.tensor(each, dtype=dtype, device=device) for each in values]
     if all(tensor.shape == tensors[0].shape for tensor in tensors):
         return tuple(tensors)
-    return tuple(rl.broadcast_tensors(*tensors))
+    return tuple(_ops.broadcast_tensors(*tensors))
 
 
 def clamp_probs(probs: Tensor) -> Tensor:
     """Probabilities kept a rounding error away from 0 and 1, so that their logarithms are finite."""
-    eps = rl.finfo(probs.dtype).eps
+    eps = _ops.finfo(probs.dtype).eps
     return probs.clamp(eps, 1 - eps)
 
 
@@ -53,7 +54,7 @@ class lazy_property(Generic[_Value]):
     def __get__(self, instance: Any, owner: type | None = None) -> _Value:
         if instance is None:
             return self  # type: ignore[return-value]
-        with rl.enable_grad():
+        with enable_grad():
             value = vars(instance)[self.wrapped.__name__] = self.wrapped(instance)
         return value
 

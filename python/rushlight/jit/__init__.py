@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, TypeVar
 
-from rushlight import _C, _missing
+from rushlight import _C
+from rushlight._support import missing as _missing
 from rushlight.jit._module import ModelFileError, ScriptModule, Verification, load, save
 from rushlight.jit._module import refuse_to_save as _refuse_to_save
 from rushlight.jit._tracing import TracingCheckError, trace

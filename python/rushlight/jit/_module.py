@@ -11,9 +11,10 @@ from functools import cached_property
 from itertools import repeat
 from typing import IO, Any, cast
 
-from rushlight import _C, _frames
-from rushlight._atomic import replacing
+from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support import frames as _frames
+from rushlight._support.atomic import replacing
 from rushlight.autograd import Function, no_grad
 from rushlight.jit import _trees
 from rushlight.jit._values import TracerWarning, paused, unescaped

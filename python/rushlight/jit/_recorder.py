@@ -308,12 +308,12 @@ class Recorder(Mode):
         first = data[0] if data else 0
         with paused(False):
             if len(data) > 1 or isinstance(first, Size) or not hasattr(first, "__len__"):
-                twin = _C.empty(*data or (0,), device=tensor.device)
+                recorded = _C.empty(*data or (0,), device=tensor.device)
             else:
-                twin = _C.as_tensor(first, tensor.dtype, tensor.device)
-        if tensor.is_sparse or tensor.data_ptr() != twin.data_ptr():
-            tensor.data = twin
-        self.same(tensor, twin)
+                recorded = _C.as_tensor(first, tensor.dtype, tensor.device)
+        if tensor.is_sparse or tensor.data_ptr() != recorded.data_ptr():
+            tensor.data = recorded
+        self.same(tensor, recorded)
 
     def same(self, tensor: Tensor, original: Tensor, operation: str = "to") -> None:
         """`tensor` sees the elements of `original`, though no operation made it."""

@@ -7,9 +7,9 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import rushlight as rl
-from rushlight import _C
+from rushlight import _C, _ops
 from rushlight._C import Tensor
+from rushlight.autograd import no_grad, set_grad_enabled
 from rushlight.jit import _graph, _trees
 from rushlight.jit._module import ScriptModule
 from rushlight.jit._recorder import Recorder
@@ -144,7 +144,7 @@ def _compare(found: list[Tensor], wanted: list[Tensor], tolerance: float, which:
         )
     for place, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
         alike = ours.shape == theirs.shape and ours.dtype == theirs.dtype
-        if not (alike and rl.allclose(ours.cpu(), theirs.cpu(), tolerance, tolerance, equal_nan=True)):
+        if not (alike and _ops.allclose(ours.cpu(), theirs.cpu(), tolerance, tolerance, equal_nan=True)):
             raise TracingCheckError(
                 f"jit.trace: for {which}, output {place} of the trace differs from the model's. The model depends on "
                 "something other than tensor operations, such as a write through NumPy or a changing Python variable"
@@ -187,7 +187,7 @@ def trace(
         if not check_trace or model._trace.notes["random"]:
             return model
         grad_was_enabled = _C.is_grad_enabled()
-        with rl.no_grad():
+        with no_grad():
             _compare(model._run(_copies(model._trace.examples or ())), results, check_tolerance, "the example")
             for place, other in enumerate(check_inputs or ()):
                 by_name = example_inputs is None and isinstance(other, Mapping)
@@ -196,7 +196,7 @@ def trace(
                 wanted: dict[str, Any] = {}
                 state = model._state()
                 before = _copies(state)
-                with rl.set_grad_enabled(grad_was_enabled):  # a layer may work otherwise without gradients
+                with set_grad_enabled(grad_was_enabled):  # a layer may work otherwise without gradients
                     _trees.flatten(func(*args, **kwargs), "output", wanted)
                 traced: dict[str, Any] = {}
                 _trees.flatten(_trees.build(model._trace.notes["outputs"], iter(found)), "output", traced)

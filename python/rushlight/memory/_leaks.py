@@ -6,8 +6,8 @@ from contextlib import ContextDecorator
 from typing import Self
 
 from rushlight import _C
-from rushlight._lasting import lasting_tensors
 from rushlight.memory import _survey
+from rushlight.memory._lasting import lasting_tensors
 
 
 class LeakError(RuntimeError):

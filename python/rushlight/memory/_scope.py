@@ -8,9 +8,10 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast, overload
 
-from rushlight import _C, _frames
+from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._lasting import lasting_tensors, tensors_in
+from rushlight._support import frames as _frames
+from rushlight.memory._lasting import lasting_tensors, tensors_in
 
 _Value = TypeVar("_Value")
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -6,8 +6,9 @@ import gc
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from rushlight import _C, _frames
+from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support import frames as _frames
 
 _MOST_LINES = 10
 

@@ -7,7 +7,8 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable
 
-from rushlight import _C, _frames
+from rushlight import _C
+from rushlight._support import frames as _frames
 from rushlight.memory import _survey
 
 # Recording allocations is slow, so it stops after this many steps without a new high.

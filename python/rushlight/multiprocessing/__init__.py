@@ -8,7 +8,8 @@ import multiprocessing as _standard
 import typing as _typing
 from multiprocessing import *  # noqa: F403
 
-from rushlight import _missing, _sharing
+from rushlight._support import missing as _missing
+from rushlight._tensor import sharing as _sharing
 from rushlight.multiprocessing.spawn import (
     ProcessContext,
     ProcessException,

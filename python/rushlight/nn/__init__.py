@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 from rushlight.nn import attention as attention
 from rushlight.nn import functional as functional
 from rushlight.nn import grad as grad

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import ParamSpec
 
-import rushlight as rl
+from rushlight import _C, linalg
 from rushlight._C import Generator, Tensor
 from rushlight._ops._define import operation
 from rushlight.autograd import no_grad
@@ -146,13 +146,13 @@ def _no_grad_trunc_normal_(
     start, end = max(a, mean + peak * std - reach), min(b, mean + peak * std + reach)
 
     def propose() -> tuple[Tensor, Tensor]:
-        values = rl.empty_like(tensor)
+        values = _C.empty_like(tensor)
         if mass > _LEAST_MASS_FOR_NORMAL_PROPOSALS:
             values.normal_(mean, std, generator=generator)
             return values, (values < a) | (values > b)
         values.uniform_(start, end, generator=generator)
         log_chance = (peak**2 - ((values - mean) / std) ** 2) / 2
-        return values, rl.empty_like(tensor).uniform_(generator=generator).log_() > log_chance
+        return values, _C.empty_like(tensor).uniform_(generator=generator).log_() > log_chance
 
     values, pending = propose()
     for _ in range(_MOST_TRIES):
@@ -160,7 +160,7 @@ def _no_grad_trunc_normal_(
             with no_grad():
                 return tensor.copy_(values)
         fresh, rejected = propose()
-        values, pending = rl.where(pending, fresh, values), pending & rejected
+        values, pending = _C.where(pending, fresh, values), pending & rejected
     raise RuntimeError(f"trunc_normal_: {tensor.dtype} is too coarse for {mean=} and {std=} within [{a}, {b}]")
 
 
@@ -246,9 +246,9 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     _require_dims("orthogonal_", tensor, 2)
     if not tensor.numel() or tensor.device.type == "meta":
         return tensor
-    noise = rl.randn(tensor.flatten(1).shape, generator=generator, dtype=tensor.dtype, device=tensor.device)
+    noise = _C.randn(tensor.flatten(1).shape, generator=generator, dtype=tensor.dtype, device=tensor.device)
     wide = noise.shape[0] < noise.shape[1]
-    q, r = rl.linalg.qr(noise.t() if wide else noise)
+    q, r = linalg.qr(noise.t() if wide else noise)
     q = q * r.diagonal().sign() * gain  # the signs make every orthogonal matrix equally likely
     with no_grad():
         return tensor.copy_((q.t() if wide else q).reshape(tensor.shape))
@@ -259,7 +259,7 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Gener
     _require_dims("sparse_", tensor, 2, 2)
     rows = tensor.shape[0]
     for column in _no_grad_normal_(tensor, 0.0, std, generator).detach().unbind(1):
-        column[rl.randperm(rows)[: math.ceil(sparsity * rows)].to(tensor.device)] = 0
+        column[_C.randperm(rows)[: math.ceil(sparsity * rows)].to(tensor.device)] = 0
     return tensor
 
 

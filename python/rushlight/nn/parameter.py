@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar, NoReturn, Self
 
-import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._tensor.subclasses import keeps_class
@@ -17,7 +16,7 @@ __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter
 def _wrap(cls: type[Tensor], data: Tensor | None, requires_grad: bool) -> Any:
     if not isinstance(data, Tensor | None):
         raise TypeError(f"{cls.__name__} wraps a tensor, not a {type(data).__name__}")
-    return Tensor._make_subclass(cls, rl.empty(0) if data is None else data, requires_grad)
+    return Tensor._make_subclass(cls, _C.empty(0) if data is None else data, requires_grad)
 
 
 def _as_plain_text(tensor: Tensor) -> str:
@@ -62,9 +61,9 @@ class Parameter(Tensor, metaclass=_Marking):
         """Unlike other tensors, a parameter leaves its gradient behind."""
         from copy import deepcopy
 
-        twin = memo[id(self)] = _wrap(type(self), self.detach().clone(), self.requires_grad)
-        vars(twin).update(deepcopy(vars(self), memo))
-        return twin
+        copied = memo[id(self)] = _wrap(type(self), self.detach().clone(), self.requires_grad)
+        vars(copied).update(deepcopy(vars(self), memo))
+        return copied
 
 
 class Buffer(Tensor, metaclass=_Marking):
@@ -100,7 +99,7 @@ class _Uninitialized(Tensor):
 
     def materialize(self, shape: Sequence[int], device: _Device = None, dtype: _DType = None) -> None:
         """Take a shape, with unset elements. The object stays the same, so an optimizer that holds it will train it."""
-        self.data = rl.empty(tuple(shape), device=self.device if device is None else device, dtype=dtype or self.dtype)
+        self.data = _C.empty(tuple(shape), device=self.device if device is None else device, dtype=dtype or self.dtype)
         self.__class__ = self._becomes  # type: ignore[assignment]
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -118,9 +117,9 @@ class _Uninitialized(Tensor):
         return type(self), (self.requires_grad, self.device, self.dtype), vars(self) or None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = _wrap(type(self), self.detach().clone(), self.requires_grad)
-        vars(twin).update(vars(self))
-        return twin
+        copied = _wrap(type(self), self.detach().clone(), self.requires_grad)
+        vars(copied).update(vars(self))
+        return copied
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"
@@ -132,7 +131,7 @@ class UninitializedParameter(_Uninitialized, Parameter):
     _becomes = Parameter
 
     def __new__(cls, requires_grad: bool = True, device: _Device = None, dtype: _DType = None) -> Self:
-        return _wrap(cls, rl.empty(0, device=device, dtype=dtype), requires_grad)
+        return _wrap(cls, _C.empty(0, device=device, dtype=dtype), requires_grad)
 
 
 class UninitializedBuffer(_Uninitialized, Buffer):
@@ -143,7 +142,7 @@ class UninitializedBuffer(_Uninitialized, Buffer):
     def __new__(
         cls, requires_grad: bool = False, device: _Device = None, dtype: _DType = None, persistent: bool = True
     ) -> Self:
-        buffer = _wrap(cls, rl.empty(0, device=device, dtype=dtype), requires_grad)
+        buffer = _wrap(cls, _C.empty(0, device=device, dtype=dtype), requires_grad)
         buffer.persistent = persistent
         return buffer
 

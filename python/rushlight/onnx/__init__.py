@@ -9,8 +9,10 @@ from contextlib import contextmanager
 from enum import Enum, IntEnum
 from typing import IO, Any
 
-from rushlight import _frames, _missing, jit
-from rushlight._atomic import replacing
+from rushlight import jit
+from rushlight._support import frames as _frames
+from rushlight._support import missing as _missing
+from rushlight._support.atomic import replacing
 from rushlight.autograd import no_grad
 from rushlight.nn import Module
 

@@ -1,4 +1,4 @@
-"""The composite twin of the native update, for `differentiable=True`.
+"""The native update as a composite of operations, for `differentiable=True`.
 
 Each rule takes its numbers, the gradient and its three buffers, and returns the change to subtract from the parameter,
 followed by the new buffers.

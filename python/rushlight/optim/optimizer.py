@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from rushlight._C import Tensor
-from rushlight._lasting import HoldsState
 from rushlight.autograd import set_grad_enabled
+from rushlight.memory._lasting import HoldsState
 from rushlight.utils.hooks import RemovableHandle
 
 __all__ = ["Optimizer", "register_optimizer_step_post_hook", "register_optimizer_step_pre_hook"]

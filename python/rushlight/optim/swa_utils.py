@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.autograd import no_grad
 from rushlight.nn.common_types import _Device
@@ -85,7 +85,7 @@ class AveragedModel(Module):
         if avg_fn is not None and multi_avg_fn is not None:
             raise AssertionError("AveragedModel takes avg_fn or multi_avg_fn, not both")
         self.module = deepcopy(model) if device is None else deepcopy(model).to(device)
-        self.register_buffer("n_averaged", rl.tensor(0, device=device))
+        self.register_buffer("n_averaged", _C.tensor(0, device=device))
         self.avg_fn, self.multi_avg_fn, self.use_buffers = avg_fn, multi_avg_fn, use_buffers
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

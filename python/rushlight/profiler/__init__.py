@@ -1,6 +1,6 @@
 """Time and memory by operation and by module, forward and backward."""
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 from rushlight.profiler._profile import profile, record_function
 from rushlight.profiler._schedule import ProfilerAction, ProfilerActivity, schedule, tensorboard_trace_handler
 

@@ -12,8 +12,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import IO, Any
 
-from rushlight import _C, _missing
-from rushlight._atomic import replacing
+from rushlight import _C
+from rushlight._support import missing as _missing
+from rushlight._support.atomic import replacing
 
 from . import _legacy, _tar, _unpickler, _zip
 from ._errors import CheckpointError, truncated

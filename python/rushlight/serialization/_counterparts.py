@@ -8,8 +8,8 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
-from rushlight import _tuples
-from rushlight._as_torch import our_name
+from rushlight._as_torch.importer import our_name
+from rushlight._support import tuples as _tuples
 
 from ._foreign import ImagePreset, Internal
 

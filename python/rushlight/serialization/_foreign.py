@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-import rushlight as rl
+from rushlight import amp, distributions, nn
 
 State = dict[str, Any]
 
@@ -70,7 +70,7 @@ def _gradient_scaler(scaler: Any, state: State) -> None:
         return
     saved = dict(state)
     state.clear()
-    rl.amp.GradScaler.__init__(scaler, "cpu", enabled=saved["_enabled"])
+    amp.GradScaler.__init__(scaler, "cpu", enabled=saved["_enabled"])
     if saved["_enabled"]:
         # The two are None until a loss has been scaled.
         scale, count = (
@@ -93,7 +93,7 @@ def _mixture(_: object, state: State) -> None:
 
 
 def _independent_constraint(constraint: Any, state: State) -> None:
-    independent, base = rl.distributions.constraints.independent, state["base_constraint"]
+    independent, base = distributions.constraints.independent, state["base_constraint"]
     if isinstance(base, independent):
         _independent_constraint(base, vars(base))
     independent.__init__(constraint, base, state["reinterpreted_batch_ndims"])
@@ -102,7 +102,7 @@ def _independent_constraint(constraint: Any, state: State) -> None:
 def _affine_transform(transform: Any, state: State) -> None:
     if "domain" not in state:
         arguments = state["loc"], state["scale"], state["_event_dim"], state["_cache_size"]
-        rl.distributions.AffineTransform.__init__(transform, *arguments)
+        distributions.AffineTransform.__init__(transform, *arguments)
 
 
 def _inverse_transform(_: object, state: State) -> None:
@@ -122,7 +122,7 @@ def _pair_of_transforms(_: object, state: State) -> None:
 
 def _image_transform(transform: Any, state: State) -> None:
     if "_modules" not in state:  # `ToTensor` is no module in torchvision
-        rl.nn.Module.__init__(transform)
+        nn.Module.__init__(transform)
 
 
 def _image_preset(preset: Any, state: State) -> None:
@@ -143,7 +143,7 @@ def _defaults(**values: Any) -> Callable[[Any, State], None]:
 
 
 def _transformer_layer(layer: Any, state: State) -> None:
-    _defaults(activation=rl.nn.functional.relu, norm_first=False)(layer, state)
+    _defaults(activation=nn.functional.relu, norm_first=False)(layer, state)
 
 
 # By the package and name of a class of ours, so that none has to be imported. Subclasses get their bases' steps too.

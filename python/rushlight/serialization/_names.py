@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from rushlight import _C, _tuples, cuda
+from rushlight import _C, cuda
 from rushlight._as_torch._version import _Version
 from rushlight._C import Tensor
 from rushlight._ops import tensor_types
+from rushlight._support import tuples as _tuples
 from rushlight.nn.parameter import Buffer, Parameter
 
 from ._errors import damaged

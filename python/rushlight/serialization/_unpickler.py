@@ -12,11 +12,12 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from rushlight import _C, _tuples
-from rushlight._as_torch import our_name
+from rushlight import _C
 from rushlight._as_torch._version import _Version
+from rushlight._as_torch.importer import our_name
 from rushlight._C import Tensor
-from rushlight._lasting import HoldsState
+from rushlight._support import tuples as _tuples
+from rushlight.memory._lasting import HoldsState
 from rushlight.nn.modules._tables import Hooks, Members
 from rushlight.nn.parameter import Parameter
 

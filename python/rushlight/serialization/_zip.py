@@ -10,8 +10,7 @@ import zlib
 from collections.abc import Iterable
 from typing import IO, Any
 
-import rushlight as rl
-from rushlight import _C
+from rushlight import _C, _ops
 from rushlight._C import Tensor
 
 from ._errors import CheckpointError, damaged, newer, truncated
@@ -150,7 +149,7 @@ class Reader:
         if count * dtype.itemsize != entry.file_size:
             raise damaged(f"the record 'data/{key}' has {entry.file_size} bytes, not {count} elements of {dtype}")
         if self._map is not None and count and entry.compress_type == zipfile.ZIP_STORED:
-            vector = rl.frombuffer(self._map, dtype=dtype, count=count, offset=start)
+            vector = _ops.frombuffer(self._map, dtype=dtype, count=count, offset=start)
         else:
             vector = _C.empty(count, dtype=dtype, device="cpu")
             self._read(entry, start, bytes_of(vector))

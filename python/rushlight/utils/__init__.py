@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 
 __all__ = ["checkpoint", "data", "dlpack", "hooks", "model_zoo", "tensorboard"]
 

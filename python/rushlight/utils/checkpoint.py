@@ -9,8 +9,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from contextvars import ContextVar
 from typing import Any
 
-from rushlight import _C, _missing
+from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support import missing as _missing
 from rushlight.autograd import Function, backward, enable_grad
 from rushlight.autograd._passes import _is_checkpoint_valid
 from rushlight.autograd.graph import saved_tensors_hooks

@@ -1,7 +1,7 @@
 """Sharing memory with other array libraries."""
 
-from rushlight import _missing
-from rushlight._interop import from_dlpack, to_dlpack
+from rushlight._support import missing as _missing
+from rushlight._tensor.interop import from_dlpack, to_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]
 

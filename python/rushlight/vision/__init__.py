@@ -2,7 +2,7 @@
 
 import typing as _typing
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 
 # Loaded on first use, so that a model does not cost the import of the datasets.
 _MODULES = ("datasets", "io", "models", "transforms", "utils")

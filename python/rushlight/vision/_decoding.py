@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.vision import _pillow, _reading
@@ -59,12 +58,12 @@ def _png(data: bytes, channels: int) -> Tensor:
     colours = np.frombuffer(palette[0].ljust(768, b"\0"), np.uint8, 768).reshape(1, 256, 3)
     opacities = np.frombuffer(palette[1].ljust(256, b"\xff"), np.uint8, 256)
     table = _with_channels(np.dstack([colours, opacities]), channels, gamma)[0]
-    return rl.tensor(table.T.take(rows, axis=1), device="cpu")
+    return _C.tensor(table.T.take(rows, axis=1), device="cpu")
 
 
 def _jpeg(data: bytes, channels: int) -> Tensor:
     image = _C.decode_jpeg(data, channels < 3 if channels else None)
-    return rl.cat([image, rl.full_like(image[:1], 255)]) if channels in (2, 4) else image
+    return _C.cat([image, _C.full_like(image[:1], 255)]) if channels in (2, 4) else image
 
 
 def _frame(image: Any, channels: int) -> Tensor:
@@ -94,7 +93,7 @@ def _by_pillow(data: bytes, channels: int) -> Tensor:
             raise OSError(f"it holds {count} images, and only a GIF file is read as several: open it with Pillow")
         if (limit := _pillow.require().MAX_IMAGE_PIXELS) and count * image.width * image.height > 2 * limit:
             raise OSError(f"it has {count} frames of {image.width} by {image.height} pixels; the limit is {2 * limit}")
-        return rl.stack([_frame(frame, channels) for frame in _pillow.require("ImageSequence").Iterator(image)])
+        return _C.stack([_frame(frame, channels) for frame in _pillow.require("ImageSequence").Iterator(image)])
 
 
 def _upright(image: Tensor, data: bytes) -> Tensor:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-import rushlight as rl
-from rushlight import _missing
+from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support import missing as _missing
 from rushlight.vision import _decoding
 from rushlight.vision.transforms.functional import to_pil_image
 
@@ -46,11 +46,11 @@ _Mode = ImageReadMode | str
 
 
 def _as_tensor(data: bytes) -> Tensor:
-    return rl.tensor(np.frombuffer(data, np.uint8), device="cpu")
+    return _C.tensor(np.frombuffer(data, np.uint8), device="cpu")
 
 
 def _as_bytes(data: Tensor) -> bytes:
-    if not isinstance(data, Tensor) or data.dtype != rl.uint8 or data.ndim != 1:
+    if not isinstance(data, Tensor) or data.dtype != _C.uint8 or data.ndim != 1:
         raise TypeError("a file's content must be a uint8 tensor with one dimension, as read_file gives")
     return data.numpy(force=True).tobytes()
 
@@ -103,7 +103,7 @@ def decode_jpeg(
 
 
 def _encode(image: Tensor, form: str, **options: int) -> Tensor:
-    if not isinstance(image, Tensor) or image.dtype != rl.uint8 or image.ndim != 3:
+    if not isinstance(image, Tensor) or image.dtype != _C.uint8 or image.ndim != 3:
         raise TypeError("an image to encode must be a uint8 tensor of shape [C, H, W]")
     to_pil_image(image).save(file := BytesIO(), form, **options)
     return _as_tensor(file.getvalue())

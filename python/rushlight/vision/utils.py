@@ -12,8 +12,9 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-import rushlight as rl
-from rushlight import Tensor, _missing
+from rushlight import _C, Tensor
+from rushlight._support import missing as _missing
+from rushlight.autograd import no_grad
 from rushlight.vision import _pillow
 
 __all__ = ["make_grid", "save_image"]
@@ -26,7 +27,7 @@ def _to_unit_range(images: Tensor, bounds: tuple[float, float] | None) -> Tensor
     return (images.clamp(low, high) - low) / max(high - low, 1e-5)
 
 
-@rl.no_grad()
+@no_grad()
 def make_grid(
     tensor: Tensor | Sequence[Tensor],
     nrow: int = 8,
@@ -41,7 +42,7 @@ def make_grid(
     `normalize` maps `value_range` to [0, 1]. Its default is the range of the batch, or with `scale_each` of each image.
     """
     if isinstance(tensor, list | tuple) and all(isinstance(image, Tensor) for image in tensor):
-        tensor = rl.stack(list(tensor))
+        tensor = _C.stack(list(tensor))
     if not isinstance(tensor, Tensor):
         raise TypeError(f"make_grid: expected a tensor or a list of tensors, not {type(tensor).__name__}")
     if not 2 <= tensor.dim() <= 4 or tensor.numel() == 0:
@@ -50,7 +51,7 @@ def make_grid(
         raise ValueError(f"make_grid: nrow must be 1 or more and padding 0 or more, not {nrow} and {padding}")
     images = tensor.detach()[(None,) * (4 - tensor.dim())]
     if normalize:
-        images = rl.cat([_to_unit_range(part, value_range) for part in (images.split(1) if scale_each else [images])])
+        images = _C.cat([_to_unit_range(part, value_range) for part in (images.split(1) if scale_each else [images])])
     if images.size(1) == 1:
         images = images.repeat(1, 3, 1, 1)
     count, channels, height, width = images.shape
@@ -87,9 +88,9 @@ def save_image(
     grid = make_grid(tensor, **kwargs).cpu()
     if len(grid) not in _PNG_COLOUR_TYPES:
         raise ValueError(f"save_image: an image has 1 to 4 channels, in the first of three dimensions, not {len(grid)}")
-    if grid.dtype != rl.float64:
+    if grid.dtype != _C.float64:
         grid = grid.float()
-    pixels = (grid * 255 + 0.5).clamp(0, 255).nan_to_num(0).to(rl.uint8).permute(1, 2, 0).contiguous().numpy()
+    pixels = (grid * 255 + 0.5).clamp(0, 255).nan_to_num(0).to(_C.uint8).permute(1, 2, 0).contiguous().numpy()
     name = os.fspath(fp) if isinstance(fp, str | os.PathLike) else str(getattr(fp, "name", ""))
     if (format or name.rpartition(".")[2]).lower() != "png":
         _pillow.require().fromarray(pixels).save(fp, format=format)

@@ -310,7 +310,7 @@ fn get_anomaly() -> (bool, bool) {
 fn swap_anomaly(setting: (bool, bool)) -> (bool, bool) {
     let before = anomaly::get();
     anomaly::set(setting.0, setting.1, || {
-        let describe = |py: Python<'_>| py.import("rushlight._frames")?.call_method0("user_stack")?.extract();
+        let describe = |py: Python<'_>| py.import("rushlight._support.frames")?.call_method0("user_stack")?.extract();
         call_back(describe).unwrap_or_default()
     });
     before

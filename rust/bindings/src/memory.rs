@@ -58,7 +58,7 @@ fn allocation(Holding { storage, bytes, shape, dtype, device }: Holding) -> Allo
 #[pyfunction]
 fn open_ledger() {
     ledger::open(|| {
-        let locate = |py: Python<'_>| py.import("rushlight._frames")?.call_method0("origin")?.extract();
+        let locate = |py: Python<'_>| py.import("rushlight._support.frames")?.call_method0("origin")?.extract();
         gil::call_back(locate).map(|(line, caller)| ledger::Origin { line, caller }).unwrap_or_default()
     });
 }

@@ -174,7 +174,7 @@ impl PyTensor {
     /// Gives up this object's hold on the tensor now. Views, NumPy arrays, saved values and running operations keep theirs.
     /// Closing again does nothing, and any other use raises `ClosedTensorError`.
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        let line = py.import(intern!(py, "rushlight._frames"))?.call_method0(intern!(py, "user_line"))?;
+        let line = py.import(intern!(py, "rushlight._support.frames"))?.call_method0(intern!(py, "user_line"))?;
         self.close_with(&format!("at {line}"));
         Ok(())
     }
@@ -348,7 +348,8 @@ impl PyTensor {
             if !tensor.is_leaf() && !tensor.retains_grad() {
                 let message =
                     "this tensor is no leaf, so backward does not fill its .grad: call retain_grad() on it first";
-                py.import("rushlight._frames")?.call_method1("warn", (message, py.get_type::<PyUserWarning>()))?;
+                py.import("rushlight._support.frames")?
+                    .call_method1("warn", (message, py.get_type::<PyUserWarning>()))?;
             }
             return Ok(None);
         };

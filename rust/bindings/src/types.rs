@@ -62,7 +62,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add(name, PyMemoryFormat(format, name))?;
     }
     module.add("default_generator", PyGenerator(Generator::default_cpu().clone()))?;
-    let tuples = py.import("rushlight._tuples")?;
+    let tuples = py.import("rushlight._support.tuples")?;
     ["Size", "named_result"].into_iter().try_for_each(|name| module.add(name, tuples.getattr(name)?))
 }
 
@@ -76,7 +76,7 @@ pub fn size_object<'py>(py: Python<'py>, shape: &[usize]) -> PyResult<Bound<'py,
     static NEW_TUPLE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     // These are integers already, so `Size.__new__` need not look at them.
     let new = NEW_TUPLE.get_or_try_init(py, || py.get_type::<PyTuple>().getattr("__new__").map(Bound::unbind))?;
-    new.bind(py).call1((SIZE.import(py, "rushlight._tuples", "Size")?, PyTuple::new(py, shape)?))
+    new.bind(py).call1((SIZE.import(py, "rushlight._support.tuples", "Size")?, PyTuple::new(py, shape)?))
 }
 
 /// The type of a tensor's elements.

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from enum import Enum
 from typing import TYPE_CHECKING
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 
 __all__ = ["SDPBackend", "bias", "flex_attention", "sdpa_kernel"]
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C, cuda
 from rushlight._C import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.attention._indexed import over_indices
@@ -19,7 +19,7 @@ _DEFAULT_SPARSE_BLOCK_SIZE = 128
 
 def noop_mask(batch: Tensor, head: Tensor, token_q: Tensor, token_kv: Tensor) -> Tensor:
     """The `mask_mod` that allows everything."""
-    return rl.ones((), dtype=rl.bool, device=batch.device)
+    return _C.ones((), dtype=_C.bool, device=batch.device)
 
 
 def _lost_by_slicing(*indices: Tensor) -> Tensor:
@@ -87,9 +87,9 @@ class BlockMask:
     def _chosen(self, counts: Tensor | None, indices: Tensor | None) -> Tensor:
         """Whether each block is in its row's list."""
         columns = max(-(-self.seq_lengths[1] // self.BLOCK_SIZE[1]), self.kv_indices.shape[-1])
-        chosen = rl.zeros((*self.kv_indices.shape[:-1], columns + 1), dtype=rl.bool, device=self.kv_indices.device)
+        chosen = _C.zeros((*self.kv_indices.shape[:-1], columns + 1), dtype=_C.bool, device=self.kv_indices.device)
         if counts is not None and indices is not None:
-            unused = rl.arange(indices.shape[-1], device=indices.device) >= counts[..., None]
+            unused = _C.arange(indices.shape[-1], device=indices.device) >= counts[..., None]
             chosen.scatter_(-1, indices.long().masked_fill(unused, columns), True)
         return chosen[..., :columns]
 
@@ -126,7 +126,7 @@ class BlockMask:
             return each
 
         rows, size = picked(self.kv_num_blocks).shape[-1], self.BLOCK_SIZE[0]
-        starts = rl.arange(self.kv_num_blocks.shape[-1], device=self.kv_indices.device) * size
+        starts = _C.arange(self.kv_num_blocks.shape[-1], device=self.kv_indices.device) * size
         last = int(picked(starts.expand(self.kv_num_blocks.shape)).flatten()[-1]) if rows else 0
         queries = max(rows - 1, 0) * size + min(size, self.seq_lengths[0] - last) * (rows > 0)
         return self._changed(picked, _lost_by_slicing, (queries, self.seq_lengths[1]))
@@ -140,7 +140,7 @@ class BlockMask:
     def _allowed(self, spans: list[range], device: _Device) -> Tensor:
         """Whether each score within `spans` counts."""
         rows, columns = (
-            rl.arange(span.start, span.stop, device=device) // size
+            _C.arange(span.start, span.stop, device=device) // size
             for span, size in zip(spans[2:], self.BLOCK_SIZE, strict=True)
         )
         partial, full = (each.index_select(-2, rows).index_select(-1, columns) for each in self._partial_and_full())
@@ -171,7 +171,7 @@ def create_block_mask(
         spans = [range(batch), range(heads), range(start, min(start + height, Q_LEN)), range(KV_LEN)]
         allowed = over_indices(mask_mod, spans, device).bool().expand(-1, -1, len(spans[2]), KV_LEN).sum(2)
         counts.append(F.pad(allowed, (0, -KV_LEN % width)).unflatten(2, (-1, width)).sum(3).expand(batch, heads, -1))
-    count = rl.stack(counts, 2)
+    count = _C.stack(counts, 2)
     lengths, full = (Q_LEN, KV_LEN), count == height * width
     if not separate_full_blocks:
         return BlockMask.from_kv_blocks(*_listed_blocks(count > 0), None, None, BLOCK_SIZE, mask_mod, lengths)
@@ -181,4 +181,4 @@ def create_block_mask(
 
 def default_device(device: _Device) -> _Device:
     """Masks are made on the GPU, if there is one."""
-    return ("cuda" if rl.cuda.is_available() else "cpu") if device is None else device
+    return ("cuda" if cuda.is_available() else "cpu") if device is None else device

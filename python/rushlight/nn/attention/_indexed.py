@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight._C import Tensor
 from rushlight.autograd import no_grad
 
@@ -16,12 +16,12 @@ def over_indices(function: Callable[..., Any], spans: list[range], device: Any, 
 
     The indices are tensors that broadcast against each other, which serves arithmetic and `table[batch, query]`.
     """
-    b, h, q, k = (rl.arange(span.start, span.stop, device=device) for span in spans)
+    b, h, q, k = (_C.arange(span.start, span.stop, device=device) for span in spans)
     shape = [len(span) for span in spans]
 
     def call(place: tuple[int, ...], *indices: Tensor) -> Tensor:
         given = indices if scores is None else (scores[place], *indices)
-        return rl.as_tensor(function(*given), device=device)
+        return _C.as_tensor(function(*given), device=device)
 
     def fitted(result: Tensor, sizes: list[int]) -> Tensor:
         pairs = zip(result.shape[::-1], sizes[::-1], strict=False)
@@ -36,7 +36,7 @@ def over_indices(function: Callable[..., Any], spans: list[range], device: Any, 
             for point in points:
                 alone = call(point, *(index[at] for index, at in zip((b, h, q, k), point, strict=True)))
                 among = result.expand(shape)[point]
-                if not rl.allclose(alone.float(), among.float(), rtol=0.02, atol=1e-4, equal_nan=True):
+                if not _ops.allclose(alone.float(), among.float(), rtol=0.02, atol=1e-4, equal_nan=True):
                     return False
         return True
 
@@ -53,7 +53,7 @@ def over_indices(function: Callable[..., Any], spans: list[range], device: Any, 
         fitted(call((i, j), b[i], h[j], q[:, None], k[None]), shape[2:]).expand(shape[2:])
         for i, j in itertools.product(range(shape[0]), range(shape[1]))
     ]
-    if not agrees(result := rl.stack(planes).view(shape)):
+    if not agrees(result := _C.stack(planes).view(shape)):
         raise NotImplementedError(
             "a mask_mod or score_mod gets tensors of many indices here, so it must work element by element: "
             "give each reduction a negative dim, and draw no random numbers"

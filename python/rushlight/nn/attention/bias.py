@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from enum import IntEnum
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 from rushlight.nn.functional._attention import CausalBias
 
 __all__ = ["CausalBias", "CausalVariant", "causal_lower_right", "causal_upper_left"]

@@ -10,9 +10,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import rushlight as rl
-from rushlight import _missing
+from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support import missing as _missing
 from rushlight.nn.attention._block_mask import (
     _DEFAULT_SPARSE_BLOCK_SIZE,  # noqa: F401
     BlockMask,
@@ -62,7 +62,7 @@ def _combined(mask_mods: tuple[MaskMod, ...], start: bool, join: Callable[[Tenso
         raise RuntimeError(f"each mask_mod must be callable, and one of {mask_mods} is not")
 
     def combined(b: Tensor, h: Tensor, q_idx: Tensor, kv_idx: Tensor) -> Tensor:
-        result = rl.full((), start, dtype=rl.bool, device=b.device)
+        result = _C.full((), start, dtype=_C.bool, device=b.device)
         for mask_mod in mask_mods:
             result = join(result, mask_mod(b, h, q_idx, kv_idx))
         return result
@@ -88,7 +88,7 @@ def create_mask(
     spans, device = [range(size) for size in shape], default_device(device)
     required = sum(each.default is each.empty for each in inspect.signature(mod_fn).parameters.values())
     if required == 5:
-        mask = over_indices(mod_fn, spans, device, rl.zeros((), device=device).expand(shape)) != -math.inf
+        mask = over_indices(mod_fn, spans, device, _C.zeros((), device=device).expand(shape)) != -math.inf
     else:
         mask = over_indices(mod_fn, spans, device)
     return mask.expand(shape)
@@ -132,7 +132,7 @@ def flex_attention(
     wanted = return_aux or AuxRequest(lse=return_lse)
     (batch, heads, queries, width), keys = query.shape, key.shape[2]
     scale = 1 / math.sqrt(width) if scale is None else scale
-    wide = rl.promote_types(query.dtype, rl.float32)
+    wide = _C.promote_types(query.dtype, _C.float32)
     if (group := heads // key.shape[1]) > 1:
         key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
     key, value = key.to(wide).transpose(2, 3), value.to(wide)
@@ -144,7 +144,7 @@ def flex_attention(
         if score_mod is not None:
             scores = over_indices(score_mod, spans, query.device, scores).to(wide).expand(scores.shape)
         if block_mask is not None:
-            scores = rl.where(block_mask._allowed(spans, query.device), scores, -math.inf)
+            scores = _C.where(block_mask._allowed(spans, query.device), scores, -math.inf)
         peak = scores.detach().amax(3, keepdim=True)
         blind = peak == -math.inf
         scores = scores.masked_fill(blind, 0)  # which keeps NaN out of the gradient
@@ -152,8 +152,8 @@ def flex_attention(
         peaks.append(peak.squeeze(3))
         if wanted.lse:
             sums.append(scores.logsumexp(3).masked_fill(blind.squeeze(3), -math.inf))
-    output = rl.cat(outputs, 2).to(query.dtype)
-    extras = AuxOutput(rl.cat(sums, 2) if wanted.lse else None, rl.cat(peaks, 2) if wanted.max_scores else None)
+    output = _C.cat(outputs, 2).to(query.dtype)
+    extras = AuxOutput(_C.cat(sums, 2) if wanted.lse else None, _C.cat(peaks, 2) if wanted.max_scores else None)
     return (output, extras) if return_aux is not None else (output, extras.lse) if return_lse else output
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from math import prod
 
-import rushlight as rl
-from rushlight import _C
+from rushlight import _C, _ops, linalg
 from rushlight._C import Tensor, where
 from rushlight._ops._common import common_type, floating, require_float, require_rank, widened, wrap_dim
 from rushlight._ops._define import operation
@@ -29,7 +28,7 @@ TOP_LEVEL = ["cosine_similarity", "pairwise_distance", "pdist"]
 
 
 def _unit(x: Tensor, eps: float, dim: int) -> Tensor:
-    length = rl.linalg.vector_norm(x, 2, dim, True)
+    length = linalg.vector_norm(x, 2, dim, True)
     fixed = length.detach()
     # The gradient ignores the floor.
     return x / where(fixed < eps, length - fixed + eps, length)
@@ -42,7 +41,7 @@ def normalize(
     """`x / max(norm(x), eps)`, with the `p`-norm along `dim`."""
     require_float(input, RuntimeError)
     x = widened(input)
-    result = (x / rl.linalg.vector_norm(x, p, dim, True).clamp(min=eps)).to(input.dtype)
+    result = (x / linalg.vector_norm(x, p, dim, True).clamp(min=eps)).to(input.dtype)
     if out is None:
         return result
     _C.write_out([result], [out])
@@ -55,7 +54,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     dtype = common_type(x1, x2)
     if not dtype.is_floating_point:
         raise RuntimeError(f"expected a floating-point tensor, not {x1.dtype} and {x2.dtype}")
-    shape = rl.broadcast_shapes(x1.shape, x2.shape)
+    shape = _ops.broadcast_shapes(x1.shape, x2.shape)
     if shape:
         dim = wrap_dim(dim, len(shape))
     # Each side is broadcast along `dim` alone, so that no vector is normalised more than once.
@@ -77,7 +76,7 @@ def _all_pairs(first: Tensor, second: Tensor, dim: int) -> Tensor:
 @operation()
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
-    return rounded_like(rl.linalg.vector_norm(widened(x1) - widened(x2) + float(eps), p, -1, keepdim), x1, x2)
+    return rounded_like(linalg.vector_norm(widened(x1) - widened(x2) + float(eps), p, -1, keepdim), x1, x2)
 
 
 @operation()

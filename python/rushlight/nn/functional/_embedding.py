@@ -2,8 +2,7 @@
 
 from math import inf
 
-import rushlight as rl
-from rushlight import _C
+from rushlight import _C, linalg
 from rushlight._C import Tensor, where
 from rushlight._ops._common import HALF_TYPES, count_to, found_now, int_item, is_recorded, require_same_dtype, widened
 from rushlight._ops._define import operation
@@ -44,7 +43,7 @@ def _limit_norms(ids: Tensor, weight: Tensor, max_norm: float, norm_type: float)
     """Shrinks, in place, those of the listed rows whose norm is above `max_norm`."""
     table, ids = weight.detach(), ids.flatten()
     rows = widened(_C.embedding(ids, table))
-    norms = rl.linalg.vector_norm(rows, norm_type, 1, True)
+    norms = linalg.vector_norm(rows, norm_type, 1, True)
     table[ids] = where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows).to(table.dtype)
 
 

@@ -18,7 +18,7 @@ from rushlight._ops._sizes import (
     sym_max,
     sym_min,
 )
-from rushlight._tuples import as_integer
+from rushlight._support.tuples import as_integer
 
 from ._shared import Ints, has_channels_last, warn_caller
 

@@ -8,7 +8,7 @@ from rushlight._C import Tensor
 from rushlight._ops._common import count_to, widened
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import sym_max, sym_min
-from rushlight._tuples import as_integer
+from rushlight._support.tuples import as_integer
 
 from ._shared import Ints, autocast_up, has_channels_last, per_dimension
 

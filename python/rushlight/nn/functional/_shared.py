@@ -9,7 +9,7 @@ from warnings import warn
 from rushlight._C import Tensor, channels_last, channels_last_3d
 from rushlight._ops._common import common_type, floating, require_float, widened
 from rushlight._ops._define import AutocastRule, operation
-from rushlight._tuples import as_integer
+from rushlight._support.tuples import as_integer
 
 R = TypeVar("R")
 Ints = int | Sequence[int]

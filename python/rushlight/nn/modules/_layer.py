@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn import init
@@ -56,7 +56,7 @@ class Layer(Module):
         whole = all(hasattr(size, "__index__") for size in shape)
         self._require(whole, f"the sizes of {name} must be integers, not {list(shape)}", TypeError)
         self._require(min(shape, default=0) >= 0, f"{name} cannot have a negative size: {list(shape)}", RuntimeError)
-        return rl.empty(tuple(shape), device=device, dtype=dtype)
+        return _C.empty(tuple(shape), device=device, dtype=dtype)
 
 
 class _Settings:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.nn.common_types import _Device, _DType
 from rushlight.nn.modules._layer import Layer
@@ -67,7 +67,7 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         if (outside := target[(target < 0) | (target >= self.n_classes)]).numel():
             raise RuntimeError(f"the target {outside[0].item()} is outside the {self.n_classes} classes")
         head = self.head(x).log_softmax(1)
-        in_head, in_cluster = target, rl.zeros(target.shape, dtype=head.dtype, device=head.device)
+        in_head, in_cluster = target, _C.zeros(target.shape, dtype=head.dtype, device=head.device)
         for place, (cluster, (low, high)) in enumerate(zip(self.tail, pairwise(self.cutoffs), strict=True)):
             inside = (target >= low) & (target < high)
             if (rows := inside.nonzero().squeeze(1)).numel():
@@ -81,7 +81,7 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         """The log-probabilities of all classes, `(batch, n_classes)`."""
         shortlist, *entries = self.head(input).log_softmax(1).split([self.shortlist_size, *[1] * self.n_clusters], 1)
         tails = [entry + cluster(input).log_softmax(1) for entry, cluster in zip(entries, self.tail, strict=True)]
-        return rl.cat([shortlist, *tails], 1)
+        return _C.cat([shortlist, *tails], 1)
 
     def predict(self, input: Tensor) -> Tensor:
         """The likeliest class of each sample. The clusters run only where one of them wins in the head."""

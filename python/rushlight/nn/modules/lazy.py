@@ -55,7 +55,7 @@ class LazyModuleMixin(Module):
 
 
 class _LazyLayer(LazyModuleMixin):
-    """Takes its eager twin's arguments but the first, which is the setting `_size_name`."""
+    """Takes the ordinary layer's arguments but the first, which is the setting `_size_name`."""
 
     _size_name: ClassVar[str]
     _size_dim: ClassVar[int]

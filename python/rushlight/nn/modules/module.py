@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar, Self
 
-import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._lasting import HoldsState, tensors_in
 from rushlight.autograd import no_grad
+from rushlight.memory._lasting import HoldsState, tensors_in
 from rushlight.nn.common_types import _Device
 from rushlight.nn.modules import _loading, _tables
 from rushlight.nn.modules._global_hooks import (
@@ -399,7 +398,7 @@ class Module(Hookable, HoldsState):
         memory_format = kwargs.pop("memory_format", None)
         if "tensor" in kwargs:
             args = (kwargs.pop("tensor"), *args)
-        device = rl.empty(0, device="cpu").to(*args, **kwargs).device  # which also checks the arguments
+        device = _C.empty(0, device="cpu").to(*args, **kwargs).device  # which also checks the arguments
         moves = like is not None or any(isinstance(v, _C.device | str) or type(v) is int for v in given)
 
         def convert(tensor: Tensor) -> Tensor:
@@ -413,11 +412,11 @@ class Module(Hookable, HoldsState):
 
     def to_empty(self, *, device: _Device, recurse: bool = True) -> Self:
         """Give every tensor new, uninitialised memory on `device`."""
-        return self._apply(lambda tensor: rl.empty_like(tensor, device=device), recurse)
+        return self._apply(lambda tensor: _C.empty_like(tensor, device=device), recurse)
 
     def share_memory(self) -> Self:
         """Move the parameters, their present gradients and the buffers to memory that other processes can share."""
-        from rushlight._sharing import share
+        from rushlight._tensor.sharing import share
 
         grads = [grad for each in self.parameters() if (grad := each.grad) is not None and not grad.is_sparse]
         share([*self.parameters(), *grads, *self.buffers()])  # together, they need one file descriptor
@@ -595,9 +594,9 @@ def _with_data(tensor: Any, data: Tensor) -> Any:
         if data is not tensor:
             tensor.data = data
         return tensor
-    twin = Tensor._make_subclass(type(tensor), data, tensor.requires_grad)
-    vars(twin).update(vars(tensor))
-    return twin
+    copied = Tensor._make_subclass(type(tensor), data, tensor.requires_grad)
+    vars(copied).update(vars(tensor))
+    return copied
 
 
 def _converted_parameter(parameter: Parameter, fn: Callable[[Tensor], Tensor]) -> Parameter:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor, get_autocast, recorder, recurrent
 from rushlight._ops._common import int_item
 from rushlight.nn import functional as F
@@ -26,7 +26,7 @@ _GATES = {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4}
 def _initial_states(input: Tensor, given: Any, lead: tuple[int, ...], sizes: Sequence[int]) -> list[Tensor]:
     """The hidden state, and for an LSTM the cell state, of shapes `(*lead, size)`: those `given`, or zeros."""
     if given is None:
-        return [rl.zeros((*lead, size), dtype=input.dtype, device=input.device) for size in sizes]
+        return [_C.zeros((*lead, size), dtype=input.dtype, device=input.device) for size in sizes]
     states = list(given) if len(sizes) == 2 and isinstance(given, tuple | list) else [given]
     if len(states) != len(sizes) or not all(isinstance(state, Tensor) for state in states):
         wanted = "a pair of tensors (hidden, cell)" if len(sizes) == 2 else "one tensor"
@@ -206,8 +206,8 @@ class RNNBase(_Recurrent):
             outputs.append(y)
             last_states.append(last)
             if len(outputs) == directions:
-                x, outputs = rl.cat(outputs, -1) if reverse else y, []
-        return x, [rl.stack(parts) for parts in zip(*last_states, strict=True)]
+                x, outputs = _C.cat(outputs, -1) if reverse else y, []
+        return x, [_C.stack(parts) for parts in zip(*last_states, strict=True)]
 
 
 def _reordered(states: list[Tensor], order: Tensor | None) -> list[Tensor]:

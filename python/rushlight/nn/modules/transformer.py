@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
-import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.backends.mha import get_fastpath_enabled
@@ -48,7 +48,7 @@ def _is_causal(mask: Tensor | None, hint: bool | None) -> bool:
         return bool(hint)
     hidden = -math.inf if mask.is_floating_point() else 1
     # Looking at a mask on a GPU would wait for it.
-    return mask.is_cpu and not mask.requires_grad and bool((mask == rl.full_like(mask, hidden).triu(1)).all())
+    return mask.is_cpu and not mask.requires_grad and bool((mask == _C.full_like(mask, hidden).triu(1)).all())
 
 
 class _TransformerLayer(Layer):
@@ -216,7 +216,7 @@ class TransformerEncoder(_Stack):
             return None
         if _C.is_grad_enabled() and any(tensor.requires_grad for tensor in (src, *layer.parameters())):
             return None
-        if _C.recorder() is not None and rl.onnx.is_in_onnx_export():  # PyTorch's export zeroes nothing either
+        if _is_in_onnx_export():  # PyTorch's export zeroes nothing either
             return None
         padded = padding != 0
         # One gap inside a sequence turns it off for the batch. A tensor decides, so that no GPU is waited for.
@@ -341,4 +341,9 @@ class Transformer(Module):
     @staticmethod
     def generate_square_subsequent_mask(sz: int, device: _Device = None, dtype: _DType = None) -> Tensor:
         """The causal mask of `sz` positions: -inf above the diagonal, and 0 elsewhere."""
-        return rl.full((sz, sz), -math.inf, device=device, dtype=dtype).triu(1)
+        return _C.full((sz, sz), -math.inf, device=device, dtype=dtype).triu(1)
+
+
+def _is_in_onnx_export() -> bool:
+    onnx = sys.modules.get("rushlight.onnx")
+    return onnx is not None and _C.recorder() is not None and onnx.is_in_onnx_export()

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight.autograd import no_grad
 from rushlight.distributed import ProcessGroup, broadcast
 
 
@@ -31,11 +31,11 @@ def parts_of(flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
     return [part.view(x.shape) for part, x in zip(flat.split([x.numel() for x in tensors]), tensors, strict=True)]
 
 
-@rl.no_grad()
+@no_grad()
 def copy_from_first_rank(tensors: Sequence[Tensor], group: ProcessGroup, capacity: float) -> None:
     for bucket in in_buckets(tensors, range(len(tensors)), capacity, capacity) if group.size() > 1 else ():
         members = [tensors[number] for number in bucket]
-        flat = rl.cat([tensor.reshape(-1) for tensor in members])
+        flat = _C.cat([tensor.reshape(-1) for tensor in members])
         broadcast(flat, group=group, group_src=0)
         for tensor, part in zip(members, parts_of(flat, members), strict=True) if group.rank() else ():
             tensor.data.copy_(part)  # unseen by a graph that has saved it, which is as it is on rank 0
@@ -53,18 +53,18 @@ class FirstRanksBuffers:
     def forget(self) -> None:
         self._kept = []
 
-    @rl.no_grad()
+    @no_grad()
     def fetch(self, buffers: Sequence[Tensor], group: ProcessGroup, capacity: float) -> None:
         self.forget()
         for bucket in in_buckets(buffers, range(len(buffers)), capacity, capacity):
             members = [buffers[number] for number in bucket]
-            own = _C.own_handle(rl.cat([buffer.reshape(-1) for buffer in members]))
-            first = _C.own_handle(rl.empty_like(own)) if group.rank() else own
+            own = _C.own_handle(_C.cat([buffer.reshape(-1) for buffer in members]))
+            first = _C.own_handle(_C.empty_like(own)) if group.rank() else own
             broadcast(first, group=group, group_src=0)
             if group.rank():
                 self._kept.append((members, [buffer._version for buffer in members], own, first))
 
-    @rl.no_grad()
+    @no_grad()
     def apply(self) -> None:
         """A buffer that the script has written since, as in loading a checkpoint, stays as it is."""
         for members, versions, own, first in self._kept:
@@ -75,7 +75,7 @@ class FirstRanksBuffers:
             for buffer, version, before, wanted in zip(members, versions, *flats, strict=True):
                 if (buffer._version, buffer.dtype, buffer.device) == (version, own.dtype, own.device):
                     is_unchanged = (buffer.reshape(-1) == before).all()  # writes through `.data` count no version
-                    buffer.data.copy_(rl.where(is_unchanged, wanted.view(buffer.shape), buffer))
+                    buffer.data.copy_(_C.where(is_unchanged, wanted.view(buffer.shape), buffer))
         self.forget()
 
     def tensors(self) -> list[Tensor]:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C, cuda
 from rushlight._C import Tensor
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parallel._scatter_gather import Device, as_device, gather, moved, scatter
 
 
-def _copy_to(network: Module, device: rl.device, detach: bool, shares_buffers: bool) -> Module:
+def _copy_to(network: Module, device: _C.device, detach: bool, shares_buffers: bool) -> Module:
     modules = {id(module): module for module in network.modules()}
     copies = {key: type(module).__new__(type(module)) for key, module in modules.items()}
     tensors: dict[int, Tensor] = {}  # so that tied ones stay tied
@@ -51,7 +51,7 @@ def parallel_apply(
         args = input if isinstance(input, tuple | list) else (input,)
         device = next((x.device for x in args if isinstance(x, Tensor)), None) if given is None else as_device(given)
         try:
-            with rl.cuda.device(device) if device is not None and device.type == "cuda" else nullcontext():
+            with cuda.device(device) if device is not None and device.type == "cuda" else nullcontext():
                 outputs.append(module(*args, **kwargs))
         except Exception as error:
             error.add_note(f"This happened in replica {number}, on {device}.")
@@ -59,8 +59,8 @@ def parallel_apply(
     return outputs
 
 
-def _devices(device_ids: Sequence[Device] | None) -> list[rl.device]:
-    count = rl.cuda.device_count()
+def _devices(device_ids: Sequence[Device] | None) -> list[_C.device]:
+    count = cuda.device_count()
     devices = [as_device(device) for device in (range(count) if device_ids is None else device_ids)]
     # A script that names its GPUs still runs on a machine that has none.
     return devices if count or all(device.type == "cpu" for device in devices) else []

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import rushlight as rl
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight.autograd import no_grad
 from rushlight.distributed import ProcessGroup, ReduceOp, Work, all_reduce
 from rushlight.distributed._collectives import described
 from rushlight.nn.parallel._buckets import in_buckets, parts_of
@@ -100,14 +100,14 @@ class Reducer:
         while len(current.sent) < len(self._plan) and not current.awaited[len(current.sent)]:
             self._send(current, self._plan[len(current.sent)])
 
-    @rl.no_grad()
+    @no_grad()
     def _send(self, current: _Pass, bucket: list[int]) -> None:
         """The bucket is a copy, so the gradients stay this rank's own until the pass has ended well."""
         pieces = []
         for parameter in map(self._parameters.__getitem__, bucket):
-            grad = rl.zeros_like(parameter) if parameter.grad is None else parameter.grad
+            grad = _C.zeros_like(parameter) if parameter.grad is None else parameter.grad
             pieces.append((grad.to_dense() if grad.is_sparse else grad).reshape(-1))
-        flat = _C.own_handle(rl.cat(pieces))
+        flat = _C.own_handle(_C.cat(pieces))
         work = self._group._run(
             f"the average of gradient bucket {len(current.sent)}, {described(flat)}",
             lambda engine, _, outputs: engine.all_reduce(outputs[0], ReduceOp.AVG),
@@ -124,7 +124,7 @@ class Reducer:
             grad = parameter.grad if parameter.requires_grad else None
             is_dense, sparse_dims = (False, 0) if grad is None else (not grad.is_sparse, grad.sparse_dim())
             notes.append([is_dense, sparse_dims, number in current.late, current.arrivals.get(number, -1)])
-        table = rl.tensor(notes, dtype=rl.int32, device="cpu")
+        table = _C.tensor(notes, dtype=_C.int32, device="cpu")
         self._group._on_host("the end of a backward pass", lambda host: host.all_reduce(table.view(-1), ReduceOp.MAX))
         largest: list[list[int]] = table.tolist()
         return largest
@@ -140,7 +140,7 @@ class Reducer:
         unforeseen = [number for number in sorted(dense) if number not in self._bucket_of or notes[number][2]]
         for bucket in in_buckets(self._parameters, unforeseen, self._capacity, self._capacity):
             self._send(current, bucket)
-        with rl.no_grad():
+        with no_grad():
             for number, (is_dense, sparse_dims, *_) in enumerate(notes):
                 if sparse_dims and not is_dense:
                     self._average_sparse(self._parameters[number], sparse_dims)
@@ -156,7 +156,7 @@ class Reducer:
 
     def _average_sparse(self, parameter: Tensor, sparse_dims: int) -> None:
         if parameter.grad is None:
-            indices = parameter.new_empty((sparse_dims, 0), dtype=rl.int64)
+            indices = parameter.new_empty((sparse_dims, 0), dtype=_C.int64)
             values = parameter.new_empty((0, *parameter.shape[sparse_dims:]))
             parameter.grad = _C.sparse_from_parts(indices, values, parameter.shape)
         all_reduce(parameter.grad, ReduceOp.AVG, self._group)
@@ -170,7 +170,7 @@ class Reducer:
             if number not in dense:
                 continue
             if (grad := parameter.grad) is None or grad.is_sparse:
-                parameter.grad = rl.empty_like(parameter).copy_(part)
+                parameter.grad = _C.empty_like(parameter).copy_(part)
             else:
                 grad.data.copy_(part)
 

@@ -7,19 +7,19 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C, cuda
 from rushlight._C import Tensor
 from rushlight.nn.utils.rnn import PackedSequence
 
-Device = int | str | rl.device
+Device = int | str | _C.device
 
 
-def as_device(device: Device) -> rl.device:
+def as_device(device: Device) -> _C.device:
     """With its index. A number is a GPU's, and -1 is the CPU."""
     if isinstance(device, int):
-        return rl.device("cpu") if device == -1 else rl.device("cuda", device)
-    found = rl.device(device)
-    return rl.device("cuda", rl.cuda.current_device()) if found.type == "cuda" and found.index is None else found
+        return _C.device("cpu") if device == -1 else _C.device("cuda", device)
+    found = _C.device(device)
+    return _C.device("cuda", cuda.current_device()) if found.type == "cuda" and found.index is None else found
 
 
 def map_tensors(function: Callable[..., Any], *values: Any) -> Any:
@@ -57,7 +57,7 @@ def map_tensors(function: Callable[..., Any], *values: Any) -> Any:
     return result
 
 
-def moved(value: Any, device: rl.device) -> Any:
+def moved(value: Any, device: _C.device) -> Any:
     """`value` with its tensors on `device`."""
     return map_tensors(lambda tensor: tensor if tensor.device == device else tensor.to(device), value)
 
@@ -89,6 +89,6 @@ def gather(outputs: Sequence[Any], target_device: Device, dim: int = 0) -> Any:
 
     def join(*parts: Tensor) -> Tensor:
         here = [part.to(device) for part in parts]
-        return rl.cat(here, dim) if here[0].dim() else rl.stack(here)
+        return _C.cat(here, dim) if here[0].dim() else _C.stack(here)
 
     return map_tensors(join, *outputs)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight._C import Tensor
+from rushlight.autograd import no_grad
 from rushlight.autograd.function import Function, once_differentiable
 from rushlight.distributed import ProcessGroup, _world, all_gather_into_tensor, all_reduce
 from rushlight.nn import functional as F
@@ -19,17 +20,17 @@ def _other_dims(x: Tensor) -> list[int]:
 
 
 def _widened(x: Tensor) -> Tensor:
-    return x if x.dtype == rl.float64 else x.float()
+    return x if x.dtype == _C.float64 else x.float()
 
 
-@rl.no_grad()
+@no_grad()
 def _statistics(input: Tensor, group: ProcessGroup) -> tuple[Tensor, Tensor, Tensor]:
     """Each channel's mean and biased variance, and the number of values in a channel. A rank's batch may be empty."""
     x, channels = _widened(input), input.shape[1]
     own_count = input.numel() // max(channels, 1)
-    own = x.new_zeros((3, channels), dtype=rl.float64)
+    own = x.new_zeros((3, channels), dtype=_C.float64)
     if own_count:
-        own[0], own[1] = rl.var_mean(x, _other_dims(x), correction=0)
+        own[0], own[1] = _ops.var_mean(x, _other_dims(x), correction=0)
         own[2] = own_count
     everyone = own.new_empty((group.size(), 3, channels))
     all_gather_into_tensor(everyone, own, group)
@@ -68,7 +69,7 @@ class _SyncBatchNorm(Function):
         input, weight, mean, variance, count = ctx.saved_tensors
         grad, dims = _widened(grad), _other_dims(input)
         normalized = F.batch_norm(_widened(input), mean, variance, None, None, False, 0.0, ctx.eps)
-        sums = rl.stack([(grad * normalized).sum(dims), grad.sum(dims)])
+        sums = _C.stack([(grad * normalized).sum(dims), grad.sum(dims)])
         weight_grad, bias_grad = sums.clone().unbind()
         input_grad = None
         if ctx.needs_input_grad[0]:

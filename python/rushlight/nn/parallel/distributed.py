@@ -9,12 +9,12 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._lasting import tensors_in
 from rushlight.distributed import ProcessGroup, _world
 from rushlight.distributed._collectives import described
 from rushlight.distributed._objects import gather_objects
+from rushlight.memory._lasting import tensors_in
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parallel._buckets import FirstRanksBuffers, copy_from_first_rank
 from rushlight.nn.parallel._reducer import Reducer
@@ -201,7 +201,7 @@ class DistributedDataParallel(Module):
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         if self.device_ids and self.device_ids[0] is not None:
             inputs, kwargs = moved((inputs, kwargs), as_device(self.device_ids[0]))
-        is_averaged = rl.is_grad_enabled() and self.require_backward_grad_sync
+        is_averaged = _C.is_grad_enabled() and self.require_backward_grad_sync
         if is_averaged and _world.required(self.process_group).size() == 1:
             return self.module(*inputs, **kwargs)
         reducer = self.reducer if is_averaged else self._reducer
@@ -212,7 +212,7 @@ class DistributedDataParallel(Module):
         else:
             self._first_ranks.apply()
         output = self.module(*inputs, **kwargs)
-        if reducer is not None and rl.is_grad_enabled():
+        if reducer is not None and _C.is_grad_enabled():
             # Read again, since a framework may turn it off from within the module.
             if self.require_backward_grad_sync:
                 self.require_forward_param_sync = True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import rushlight as rl
+from rushlight import _C, linalg
 from rushlight._C import Tensor
 from rushlight.autograd import no_grad
 from rushlight.nn import functional as F
@@ -12,8 +12,8 @@ from rushlight.nn.modules.module import Module
 def slice_norms(weight: Tensor, dim: int | None) -> Tensor:
     """The length of each slice along `dim`. None, or -1 as in PyTorch, takes the whole tensor as one."""
     if dim is None or dim == -1:
-        return rl.linalg.vector_norm(weight)
-    lengths = rl.linalg.vector_norm(as_matrix(weight, dim), dim=1)
+        return linalg.vector_norm(weight)
+    lengths = linalg.vector_norm(as_matrix(weight, dim), dim=1)
     return lengths.view([-1 if place == dim % weight.dim() else 1 for place in range(weight.dim())])
 
 
@@ -42,7 +42,7 @@ def check_spectral_settings(weight: Tensor, iterations: int, dim: int) -> None:
 
 def random_directions(matrix: Tensor, eps: float) -> list[Tensor]:
     """First guesses at the left and right singular vectors."""
-    draws = (rl.randn(size, dtype=matrix.dtype, device=matrix.device) for size in matrix.shape)
+    draws = (_C.randn(size, dtype=matrix.dtype, device=matrix.device) for size in matrix.shape)
     return [F.normalize(draw, dim=0, eps=eps) for draw in draws]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable
 
-import rushlight as rl
+from rushlight import _C, linalg
 from rushlight._C import Tensor
 from rushlight.autograd import no_grad
 
@@ -29,11 +29,11 @@ def get_total_norm(
     """The norm of all the tensors' elements, as if they were one vector."""
     tensors, order = _listed(tensors), float(norm_type)
     if not tensors:
-        return rl.zeros(())
+        return _C.zeros(())
     with no_grad():
         values = (tensor.coalesce().values() if tensor.is_sparse else tensor for tensor in tensors)
-        norms = [rl.linalg.vector_norm(value, order).to(tensors[0].device) for value in values]
-        total = rl.linalg.vector_norm(rl.stack(norms), order)
+        norms = [linalg.vector_norm(value, order).to(tensors[0].device) for value in values]
+        total = linalg.vector_norm(_C.stack(norms), order)
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(
             f"the gradients' norm of order {order} is non-finite ({total.item()}), so they cannot be clipped"

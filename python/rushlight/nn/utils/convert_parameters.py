@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 
 __all__ = ["parameters_to_vector", "vector_to_parameters"]
@@ -19,7 +19,7 @@ def _on_one_device(parameters: Iterable[Tensor]) -> list[Tensor]:
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
     """The parameters, flattened and joined. It can be differentiated."""
-    return rl.cat([parameter.reshape(-1) for parameter in _on_one_device(parameters)])
+    return _C.cat([parameter.reshape(-1) for parameter in _on_one_device(parameters)])
 
 
 def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:

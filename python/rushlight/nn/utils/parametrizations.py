@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import rushlight as rl
 from rushlight._C import Tensor
+from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
 from rushlight.nn.utils import _norms
 from rushlight.nn.utils.parametrize import _M, register_parametrization
@@ -60,7 +60,7 @@ class _SpectralNorm(Module):
 
     def forward(self, weight: Tensor) -> Tensor:
         if weight.dim() == 1:
-            return rl.nn.functional.normalize(weight, dim=0, eps=self.eps)
+            return F.normalize(weight, dim=0, eps=self.eps)
         matrix = _norms.as_matrix(weight, self.dim)
         _norms.power_iterations(matrix, self._u, self._v, self.n_power_iterations * self.training, self.eps)
         return weight / _norms.singular_value(matrix, self._u, self._v)

@@ -6,12 +6,13 @@ An `amount` is a count of units if it is an int, and a fraction of those that ar
 
 from __future__ import annotations
 
+import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight._C import Tensor
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
@@ -41,7 +42,7 @@ __all__ = [
 def _validate_pruning_amount_init(amount: Any) -> None:
     if not isinstance(amount, numbers.Real):
         raise TypeError(f"prune: amount must be an int or a float, not {amount!r}")
-    if not 0 <= float(amount) <= (rl.inf if isinstance(amount, numbers.Integral) else 1):
+    if not 0 <= float(amount) <= (math.inf if isinstance(amount, numbers.Integral) else 1):
         raise ValueError(f"prune: amount must be a count, or a fraction from 0 to 1, not {amount}")
 
 
@@ -64,7 +65,7 @@ def _channels(t: Tensor, dim: int) -> int:
 
 
 def _copy_of(mask: Tensor) -> Tensor:
-    return mask.clone(memory_format=rl.contiguous_format)
+    return mask.clone(memory_format=_C.contiguous_format)
 
 
 def _hook_key(module: Module, name: str) -> Any:
@@ -111,7 +112,7 @@ class BasePruningMethod(ABC):
         if key is None:
             if not isinstance(tensor, Parameter):
                 raise TypeError(f"prune: {type(module).__name__}.{name} is a {type(tensor).__name__}, not a Parameter")
-            mask = method.compute_mask(_scores_for(tensor, importance_scores), rl.ones_like(tensor))
+            mask = method.compute_mask(_scores_for(tensor, importance_scores), _C.ones_like(tensor))
             module.register_parameter(f"{name}_orig", tensor)
             del module._parameters[name]
         else:
@@ -127,7 +128,7 @@ class BasePruningMethod(ABC):
 
     def prune(self, t: Tensor, default_mask: Tensor | None = None, importance_scores: Tensor | None = None) -> Tensor:
         """A pruned copy of `t`."""
-        default_mask = rl.ones_like(t) if default_mask is None else default_mask
+        default_mask = _C.ones_like(t) if default_mask is None else default_mask
         return t * self.compute_mask(_scores_for(t, importance_scores), default_mask=default_mask)
 
     def remove(self, module: Module) -> None:
@@ -206,7 +207,7 @@ class RandomUnstructured(_ByAmount):
     def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
         mask = _copy_of(default_mask)
         if count := _compute_nparams_toprune(self.amount, t.numel()):
-            mask.view(-1)[rl.rand_like(t).flatten().topk(count).indices] = 0
+            mask.view(-1)[_C.rand_like(t).flatten().topk(count).indices] = 0
         return mask
 
 
@@ -235,7 +236,7 @@ class RandomStructured(_ByAmount):
         channels = _channels(t, self.dim)
         if not (count := _compute_nparams_toprune(self.amount, channels)):
             return default_mask
-        dropped = rl.rand(channels).topk(count, largest=False).indices
+        dropped = _C.rand(channels).topk(count, largest=False).indices
         return default_mask.to(t.dtype).index_fill(self.dim, dropped.to(t.device), 0)
 
 
@@ -252,8 +253,8 @@ class LnStructured(_ByAmount):
         channels = _channels(t, self.dim)
         if not (count := _compute_nparams_toprune(self.amount, channels)):
             return default_mask
-        norms = rl.norm(t.detach(), self.n, [dim for dim in range(t.dim()) if dim != self.dim % t.dim()])
-        return rl.zeros_like(t).index_fill(self.dim, norms.topk(channels - count).indices, 1) * default_mask.to(t.dtype)
+        norms = _ops.norm(t.detach(), self.n, [dim for dim in range(t.dim()) if dim != self.dim % t.dim()])
+        return _C.zeros_like(t).index_fill(self.dim, norms.topk(channels - count).indices, 1) * default_mask.to(t.dtype)
 
 
 class CustomFromMask(BasePruningMethod):
@@ -325,8 +326,8 @@ def global_unstructured(
     for module, name in places:
         tensor = getattr(module, name)
         scores.append(_scores_for(tensor, (importance_scores or {}).get((module, name))).flatten())
-        masks.append(getattr(module, f"{name}_mask", rl.ones_like(tensor)).flatten())
-    mask = PruningContainer(method).compute_mask(rl.cat(scores), rl.cat(masks))
+        masks.append(getattr(module, f"{name}_mask", _C.ones_like(tensor)).flatten())
+    mask = PruningContainer(method).compute_mask(_C.cat(scores), _C.cat(masks))
     for (module, name), part in zip(places, mask.split([len(each) for each in masks]), strict=True):
         custom_from_mask(module, name, part.view_as(getattr(module, name)))
 

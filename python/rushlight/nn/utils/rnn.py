@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple, Self
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor, int64
 from rushlight._ops._common import int_item
 from rushlight._ops._sizes import sym_max
@@ -67,15 +67,15 @@ class PackedSequence(_PackedFields):
 
     def double(self) -> Self:
         """Cast `data` to float64."""
-        return self.to(rl.float64)
+        return self.to(_C.float64)
 
     def float(self) -> Self:
         """Cast `data` to float32."""
-        return self.to(rl.float32)
+        return self.to(_C.float32)
 
     def half(self) -> Self:
         """Cast `data` to float16."""
-        return self.to(rl.float16)
+        return self.to(_C.float16)
 
     def long(self) -> Self:
         """Cast `data` to int64."""
@@ -94,7 +94,7 @@ def invert_permutation(permutation: Tensor | None) -> Tensor | None:
 
 def _filled_places(batch_sizes: Tensor, sequences: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
     """The index of a packed sequence's rows in its padded form. `sequences` numbers the batch, longest first."""
-    filled = rl.arange(sequences.shape[0], device="cpu") < batch_sizes.unsqueeze(1)
+    filled = _C.arange(sequences.shape[0], device="cpu") < batch_sizes.unsqueeze(1)
     step, rank = filled.nonzero().to(sequences.device).unbind(1)
     return (sequences[rank], step) if batch_first else (step, sequences[rank])
 
@@ -103,7 +103,7 @@ def pack_padded_sequence(
     input: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
     """Pack the first `lengths` steps of each sequence in `(steps, batch, ...)`."""
-    counts = rl.as_tensor(lengths, dtype=int64, device="cpu")
+    counts = _C.as_tensor(lengths, dtype=int64, device="cpu")
     if input.dim() < 2 or not input.numel():
         raise RuntimeError(f"pack_padded_sequence: an input of shape {list(input.shape)} holds no sequences")
     steps, batch = input.shape[int(batch_first)], input.shape[int(not batch_first)]
@@ -116,7 +116,7 @@ def pack_padded_sequence(
     if enforce_sorted and (counts[:-1] < counts[1:]).any():
         raise RuntimeError("pack_padded_sequence: the lengths must not rise, unless you pass enforce_sorted=False")
     order = counts.argsort(descending=True, stable=True).to(input.device)
-    batch_sizes = (rl.arange(longest, device="cpu").unsqueeze(1) < counts).sum(1)
+    batch_sizes = (_C.arange(longest, device="cpu").unsqueeze(1) < counts).sum(1)
     data = input[_filled_places(batch_sizes, order, batch_first)]
     return PackedSequence(data, batch_sizes, None if enforce_sorted else order)
 
@@ -132,11 +132,11 @@ def pad_packed_sequence(
             raise ValueError(f"pad_packed_sequence: total_length={total_length} is less than the longest, {steps}")
         steps = total_length
     shape = (*((batch, steps) if batch_first else (steps, batch)), *data.shape[1:])
-    padded = rl.full(shape, padding_value, dtype=data.dtype, device=data.device)
+    padded = _C.full(shape, padding_value, dtype=data.dtype, device=data.device)
     padded[
-        _filled_places(batch_sizes, rl.arange(batch, device=data.device) if order is None else order, batch_first)
+        _filled_places(batch_sizes, _C.arange(batch, device=data.device) if order is None else order, batch_first)
     ] = data
-    lengths = (rl.arange(batch, device="cpu").unsqueeze(1) < batch_sizes).sum(1)
+    lengths = (_C.arange(batch, device="cpu").unsqueeze(1) < batch_sizes).sum(1)
     return padded, lengths if inverse is None else lengths[inverse.to("cpu")]
 
 
@@ -154,9 +154,9 @@ def pad_sequence(
             shapes = f"{list(first.shape)} and {list(sequence.shape)}"
             raise RuntimeError(f"pad_sequence: sequences may differ only in their first size, unlike {shapes}")
     longest = reduce(sym_max, (sequence.shape[0] for sequence in sequences))
-    filler = rl.full((longest, *first.shape[1:]), padding_value, dtype=first.dtype, device=first.device)
+    filler = _C.full((longest, *first.shape[1:]), padding_value, dtype=first.dtype, device=first.device)
     parts = [(sequence.to(first), filler[sequence.shape[0] :]) for sequence in sequences]
-    joined = rl.cat([part for pair in parts for part in (pair if padding_side == "right" else pair[::-1])])
+    joined = _C.cat([part for pair in parts for part in (pair if padding_side == "right" else pair[::-1])])
     padded = joined.unflatten(0, (len(sequences), longest))
     return padded if batch_first else padded.transpose(0, 1).contiguous()
 
@@ -165,7 +165,7 @@ def unpad_sequence(padded_sequences: Tensor, lengths: Tensor, batch_first: bool 
     """The sequences of a padded batch, each cut to its length."""
     rows = padded_sequences.unbind(0 if batch_first else 1)
     return [
-        row[:length].clone() for row, length in zip(rows, map(int_item, rl.as_tensor(lengths).unbind()), strict=True)
+        row[:length].clone() for row, length in zip(rows, map(int_item, _C.as_tensor(lengths).unbind()), strict=True)
     ]
 
 

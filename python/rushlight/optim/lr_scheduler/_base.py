@@ -7,7 +7,7 @@ import warnings
 from typing import Any
 
 from rushlight._C import Tensor
-from rushlight._lasting import HoldsState
+from rushlight.memory._lasting import HoldsState
 
 from .._fused import Group, Rate
 from ..optimizer import Optimizer, StateDict

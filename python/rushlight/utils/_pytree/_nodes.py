@@ -7,7 +7,7 @@ from collections import OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from rushlight._tuples import NamedResult
+from rushlight._support.tuples import NamedResult
 
 Context = Any
 FlattenFunc = Callable[[Any], tuple[list[Any], Context]]

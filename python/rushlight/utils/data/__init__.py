@@ -1,6 +1,6 @@
 """Datasets, samplers, and the loader that makes batches of them."""
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 from rushlight.utils.data import dataloader, dataset, distributed, sampler
 from rushlight.utils.data._utils.collate import default_collate, default_convert
 from rushlight.utils.data._utils.worker import get_worker_info

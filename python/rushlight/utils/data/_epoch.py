@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-import rushlight as rl
+from rushlight import cuda
 from rushlight.utils.data._fetch import Fetcher, Finished, Recipe
 from rushlight.utils.data._lease import Lease
 from rushlight.utils.data._processes import Processes, WorkerLost
@@ -60,7 +60,7 @@ class Epoch:
 
     def _attach(self, loader: DataLoader[Any]) -> None:
         self._loader, self._num_yielded = loader, 0
-        self._pin_memory = loader.pin_memory and rl.cuda.is_available()
+        self._pin_memory = loader.pin_memory and cuda.is_available()
 
     def _begin(self) -> None:
         raise NotImplementedError

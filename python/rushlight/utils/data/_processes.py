@@ -18,8 +18,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from rushlight._memory_files import MemoryFile
-from rushlight._sharing import CopyingPickler
+from rushlight._support.memory_files import MemoryFile
+from rushlight._tensor.sharing import CopyingPickler
 from rushlight.utils.data import _shelf
 from rushlight.utils.data._fetch import Recipe
 from rushlight.utils.data._worker import GRACE_SECONDS, Failure, Worker

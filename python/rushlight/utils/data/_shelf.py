@@ -12,14 +12,14 @@ import pickle
 from collections import deque
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 
 # Where a parcel starts, and the lengths of its pickle and then of each tensor.
 Ticket = tuple[int, list[int]]
 
 
-def _unpacked(cls: type[Tensor], raw: Tensor, dtype: rl.dtype, shape: Any, strides: Any, requires_grad: bool) -> Tensor:
+def _unpacked(cls: type[Tensor], raw: Tensor, dtype: _C.dtype, shape: Any, strides: Any, requires_grad: bool) -> Tensor:
     return Tensor._make_subclass(cls, raw.view(dtype).as_strided(shape, strides), requires_grad)
 
 
@@ -37,7 +37,7 @@ class _Packer(pickle.Pickler):
         if value.is_sparse or not value.is_cpu or value.numel() == 0:
             return NotImplemented
         dense = value.detach() if value.is_contiguous() else value.detach().clone()
-        raw = dense.as_strided([dense.numel()], [1]).view(rl.uint8).numpy()
+        raw = dense.as_strided([dense.numel()], [1]).view(_C.uint8).numpy()
         block = pickle.PickleBuffer((raw if raw.flags.writeable else raw.copy()).data)
         self.blocks[id(block)] = block
         parts = type(value), block, dense.dtype, tuple(dense.shape), dense.stride(), value.requires_grad
@@ -78,7 +78,7 @@ def take(descriptor: int, ticket: Ticket) -> Any:
     """The loader's side."""
     position, lengths = ticket
     text = bytearray(lengths[0])
-    blocks = [rl.empty(length, dtype=rl.uint8, device="cpu") for length in lengths[1:]]
+    blocks = [_C.empty(length, dtype=_C.uint8, device="cpu") for length in lengths[1:]]
     for room in (memoryview(text), *(block.numpy().data for block in blocks)):
         while room:
             count = os.preadv(descriptor, [room], position)

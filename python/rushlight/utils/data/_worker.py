@@ -18,7 +18,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy.random
 
-import rushlight as rl
+from rushlight import _C
+from rushlight.random import get_rng_state, manual_seed
 from rushlight.utils.data._fetch import Fetcher, Finished, Recipe
 from rushlight.utils.data._shelf import Shelf
 from rushlight.utils.data._utils import worker as identity
@@ -75,7 +76,7 @@ def _seed_numpy(info: WorkerInfo) -> None:
 
 # For each generator, how to seed it and how to see its state.
 _GENERATORS: list[tuple[Callable[[WorkerInfo], object], Callable[[], object]]] = [
-    (lambda info: rl.manual_seed(info.seed), lambda: rl.get_rng_state().numpy().tobytes()),
+    (lambda info: manual_seed(info.seed), lambda: get_rng_state().numpy().tobytes()),
     (lambda info: random.seed(info.seed), random.getstate),
     (_seed_numpy, lambda: pickle.dumps(numpy.random.get_state())),
 ]
@@ -98,7 +99,7 @@ class Worker:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         # The collector would copy every inherited page that it visits, and finalise the parent's garbage.
         gc.freeze()
-        rl.set_num_threads(1)
+        _C.set_num_threads(1)
         messages: SimpleQueue[bytes] = SimpleQueue()
         stopping = threading.Event()
         threading.Thread(target=_listen, args=(line, messages, stopping), daemon=True).start()

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, chain
 from typing import Any, Generic, TypeVar
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Generator, Tensor, default_generator
 
 __all__ = [
@@ -69,7 +69,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
     def _native_batch(self, indices: list[int]) -> list[Tensor] | None:
         if not all(isinstance(tensor, Tensor) and not tensor.is_sparse for tensor in self.tensors):
             return None
-        rows = rl.tensor(indices, device="cpu")
+        rows = _C.tensor(indices, device="cpu")
         return [tensor.index_select(0, rows.to(tensor.device)).contiguous() for tensor in self.tensors]
 
 
@@ -170,6 +170,6 @@ def random_split(
     counts = _counts_from_fractions(lengths, total) if math.isclose(sum(lengths), 1) else lengths
     if sum(counts) != total or any(count < 0 or count != int(count) for count in counts):
         raise ValueError(f"random_split: lengths {list(lengths)} do not divide up the dataset's {total} samples")
-    order = rl.randperm(total, generator=generator, device="cpu").tolist()
+    order = _C.randperm(total, generator=generator, device="cpu").tolist()
     ends = list(accumulate(map(int, counts)))
     return [Subset(dataset, order[start:end]) for start, end in zip([0, *ends], ends, strict=False)]

@@ -7,7 +7,7 @@ from importlib import import_module
 from itertools import cycle, islice
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C
 from rushlight.utils.data.sampler import Sampler, _count_batches, _positive
 
 __all__ = ["DistributedSampler"]
@@ -48,8 +48,8 @@ class DistributedSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         order = range(len(self.dataset))
         if self.shuffle:
-            generator = rl.Generator().manual_seed(self.seed + self.epoch)
-            order = rl.randperm(len(order), generator=generator, device="cpu").tolist()
+            generator = _C.Generator().manual_seed(self.seed + self.epoch)
+            order = _C.randperm(len(order), generator=generator, device="cpu").tolist()
         return islice(cycle(order), self.rank, self.total_size, self.num_replicas)
 
     def __len__(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight._C import Generator
 
 __all__ = [
@@ -26,7 +26,7 @@ _DRAWS_AT_ONCE = 32
 
 
 def _draw_seed(generator: Generator | None) -> int:
-    return int(rl.empty((), dtype=rl.int64, device="cpu").random_(generator=generator))
+    return int(_C.empty((), dtype=_C.int64, device="cpu").random_(generator=generator))
 
 
 def _positive(name: str, value: Any) -> int:
@@ -101,9 +101,9 @@ class RandomSampler(Sampler[int]):
         for number in range(full_runs + 1):
             count = run if number < full_runs else rest
             if self.replacement:
-                yield from rl.randint(size, (count,), generator=generator, device="cpu").tolist()
+                yield from _ops.randint(size, (count,), generator=generator, device="cpu").tolist()
             elif count or self.generator is not None:
-                yield from rl.randperm(size, generator=generator, device="cpu")[:count].tolist()
+                yield from _C.randperm(size, generator=generator, device="cpu")[:count].tolist()
 
     def __len__(self) -> int:
         return self.num_samples
@@ -116,7 +116,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        for position in rl.randperm(len(self), generator=self.generator, device="cpu").tolist():
+        for position in _C.randperm(len(self), generator=self.generator, device="cpu").tolist():
             yield self.indices[position]
 
     def __len__(self) -> int:
@@ -131,14 +131,14 @@ class WeightedRandomSampler(Sampler[int]):
     ) -> None:
         if not isinstance(replacement, bool):
             raise ValueError(f"replacement should be True or False, not {replacement!r}")
-        self.weights = rl.as_tensor(weights, dtype=rl.float64, device="cpu")
+        self.weights = _C.as_tensor(weights, dtype=_C.float64, device="cpu")
         if self.weights.dim() != 1:
             raise ValueError(f"weights should be one number a sample, not of shape {list(self.weights.shape)}")
         self.num_samples = _positive("num_samples", num_samples)
         self.replacement, self.generator = replacement, generator
 
     def __iter__(self) -> Iterator[int]:
-        yield from rl.multinomial(self.weights, self.num_samples, self.replacement, generator=self.generator).tolist()
+        yield from _ops.multinomial(self.weights, self.num_samples, self.replacement, generator=self.generator).tolist()
 
     def __len__(self) -> int:
         return self.num_samples

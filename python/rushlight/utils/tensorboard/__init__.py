@@ -1,6 +1,6 @@
 """Logs for TensorBoard. They need the `tensorboard` extra."""
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 from rushlight.utils.tensorboard import summary
 from rushlight.utils.tensorboard.writer import FileWriter, SummaryWriter
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.utils.tensorboard._protos import require
 
@@ -14,7 +14,7 @@ from rushlight.utils.tensorboard._protos import require
 def as_array(value: Any) -> Any:
     if isinstance(value, Tensor):
         value = value.detach()
-        return (value.float() if value.dtype == rl.bfloat16 else value).numpy(force=True)
+        return (value.float() if value.dtype == _C.bfloat16 else value).numpy(force=True)
     if isinstance(value, list | tuple) and any(isinstance(part, Tensor | list | tuple) for part in value):
         return np.asarray([as_array(part) for part in value])
     return np.asarray(value)

@@ -6,14 +6,15 @@ import re
 from importlib import import_module
 from typing import Any
 
-import rushlight as rl
 from rushlight.utils.tensorboard._protos import GraphDef
 
 
 def of_model(model: Any, example: Any) -> Any:
+    from rushlight import jit  # on first use, since it stands on `nn`
+
     modes = [(module, module.training) for module in model.modules()]
     try:
-        traced = rl.jit.trace(model.eval(), tuple(example) if isinstance(example, list) else example, check_trace=False)
+        traced = jit.trace(model.eval(), tuple(example) if isinstance(example, list) else example, check_trace=False)
     finally:
         for module, mode in modes:
             module.training = mode

@@ -1,6 +1,6 @@
 """Datasets of `(image, label)`. A transform is handed a Pillow image, unless it is one that runs natively."""
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 from rushlight.vision.datasets import folder
 from rushlight.vision.datasets._base import VisionDataset
 from rushlight.vision.datasets._cifar import CIFAR10, CIFAR100

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-import rushlight as rl
-from rushlight._C import ImageWorkers
+from rushlight import _C
+from rushlight._C import ImageWorkers, Tensor
 from rushlight.utils.data import Dataset, default_collate
 from rushlight.vision import _pillow
 from rushlight.vision.transforms import Compose, _native
@@ -66,8 +66,8 @@ def whole_plan(dataset: VisionDataset, channels: int | None) -> _native.Plan | N
     return None if plan is None or plan.rest else plan
 
 
-def generators(seeds: Sequence[int]) -> list[rl.Generator]:
-    return [rl.Generator().manual_seed(seed) for seed in seeds]
+def generators(seeds: Sequence[int]) -> list[_C.Generator]:
+    return [_C.Generator().manual_seed(seed) for seed in seeds]
 
 
 class Threads:
@@ -155,7 +155,7 @@ class ImagesInMemory(IndexedImages):
         return f"Split: {'Train' if self.train else 'Test'}"
 
     def _native_channels(self) -> int | None:
-        if getattr(self.data, "dtype", None) is not rl.uint8 and getattr(self.data, "dtype", None) != np.uint8:
+        if getattr(self.data, "dtype", None) is not _C.uint8 and getattr(self.data, "dtype", None) != np.uint8:
             return None
         return 1 if self.data.ndim == 3 else 3 if self.data.shape[3:] == (3,) else None
 
@@ -165,7 +165,7 @@ class ImagesInMemory(IndexedImages):
         return [(pixels[index].tobytes(), *shape) for index in indices]
 
     def _labels_at(self, indices: Sequence[int]) -> list[Any]:
-        if isinstance(self.targets, rl.Tensor):
+        if isinstance(self.targets, Tensor):
             targets = np.asarray(self.targets)
             return [targets[index].tolist() for index in indices]
         return [self.targets[index] for index in indices]

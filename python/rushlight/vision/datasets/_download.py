@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from rushlight._atomic import replacing
+from rushlight._support.atomic import replacing
 from rushlight.vision._progress import Progress
 
 MAX_BYTES = 1 << 30

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight.vision.datasets._base import Function, VisionDataset, applied
 from rushlight.vision.transforms import Compose, _native
 from rushlight.vision.transforms.functional import to_pil_image
@@ -33,9 +33,9 @@ class FakeData(VisionDataset):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         if not -self.size <= (index := operator.index(index)) < self.size:
             raise IndexError(f"index {index} is out of range for {self.size} samples")
-        generator = rl.Generator().manual_seed(index % self.size + self.random_offset)
-        noise = rl.randn(tuple(self.image_size), generator=generator, device="cpu").numpy()
-        label = int(rl.randint(self.num_classes, (1,), generator=generator, device="cpu"))
+        generator = _C.Generator().manual_seed(index % self.size + self.random_offset)
+        noise = _C.randn(tuple(self.image_size), generator=generator, device="cpu").numpy()
+        label = int(_ops.randint(self.num_classes, (1,), generator=generator, device="cpu"))
         # By way of a signed integer, so that values out of range wrap round on every processor.
         planes = (noise * 255).astype(np.int32).astype(np.uint8)
         pixels = planes.reshape(-1, *planes.shape[-2:]).transpose(1, 2, 0)

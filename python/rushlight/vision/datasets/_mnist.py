@@ -5,7 +5,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import ClassVar
 
-import rushlight as rl
+from rushlight import _C
 from rushlight.vision.datasets import _idx
 from rushlight.vision.datasets._base import Function, ImagesInMemory, Location
 from rushlight.vision.datasets._download import download_file
@@ -53,7 +53,7 @@ class MNIST(ImagesInMemory):
             raise OSError(f"{image_path} holds {len(images)} images, but {label_path} holds {len(labels)} labels")
         if labels.max() >= len(self.classes):
             raise OSError(f"{label_path} holds the label {labels.max()}, but the last is {len(self.classes) - 1}")
-        self.data, self.targets = rl.tensor(images, device="cpu"), rl.tensor(labels, device="cpu").long()
+        self.data, self.targets = _C.tensor(images, device="cpu"), _C.tensor(labels, device="cpu").long()
 
     @property
     def raw_folder(self) -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import RecordStream, scan_shard
 from rushlight.vision.datasets._base import Function, Location
 from rushlight.vision.datasets._stream import ImageStream, in_random_order
@@ -91,7 +91,7 @@ class RecordIO(ImageStream):
                 self._chunks.append((path, offset, self._total - shard_start, self._total, count))
                 self._total += count
 
-    def _records(self, worker: int, workers: int, generator: rl.Generator | None) -> RecordStream:
+    def _records(self, worker: int, workers: int, generator: _C.Generator | None) -> RecordStream:
         (rank, ranks), share = self._rank_and_size(), len(self)
         first = rank * (self._total // ranks) + (0 if self.drop_last else min(rank, self._total % ranks))
         start, end = (first + share * part // workers for part in (worker, worker + 1))

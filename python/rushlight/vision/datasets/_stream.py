@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight._C import ImageWorkers, RecordStream
 from rushlight.utils.data import IterableDataset, get_worker_info
 from rushlight.vision import _reading
@@ -33,7 +33,7 @@ class _StreamThreads(Threads):
         images, labels = loaded
         if len(labels) < least:
             raise StopIteration
-        return [images, rl.tensor(labels, device="cpu")]
+        return [images, _C.tensor(labels, device="cpu")]
 
 
 class ImageStream(IterableDataset[Any], VisionDataset):
@@ -78,14 +78,14 @@ class ImageStream(IterableDataset[Any], VisionDataset):
         rank, ranks = self._rank_and_size()
         return self._total // ranks + (not self.drop_last and rank < self._total % ranks)
 
-    def _records(self, worker: int, workers: int, generator: rl.Generator | None) -> RecordStream:
+    def _records(self, worker: int, workers: int, generator: _C.Generator | None) -> RecordStream:
         """A worker's part of this rank's samples, shuffled if there is a generator."""
         raise NotImplementedError
 
-    def _open(self, worker: int, workers: int, seeding: rl.Generator) -> RecordStream:
+    def _open(self, worker: int, workers: int, seeding: _C.Generator) -> RecordStream:
         # The order has a generator of its own, so reading ahead does not disturb the transforms' numbers.
-        seed = int(rl.randint(2**62, (1,), generator=seeding, device="cpu")) if self.shuffle else None
-        return self._records(worker, workers, None if seed is None else rl.Generator().manual_seed(seed))
+        seed = int(_ops.randint(2**62, (1,), generator=seeding, device="cpu")) if self.shuffle else None
+        return self._records(worker, workers, None if seed is None else _C.Generator().manual_seed(seed))
 
     def _sample(self, plan: _native.Plan | None, record: tuple[str, bytes, int]) -> tuple[Any, Any]:
         name, data, label = record
@@ -97,7 +97,7 @@ class ImageStream(IterableDataset[Any], VisionDataset):
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         worker = get_worker_info()
-        records = self._open(*((worker.id, worker.num_workers) if worker else (0, 1)), rl.default_generator)
+        records = self._open(*((worker.id, worker.num_workers) if worker else (0, 1)), _C.default_generator)
         return map(partial(self._sample, _native.plan(self.transform, 3)), records)
 
     def _native_workers(self, seeds: list[int], drop_last: bool) -> Any:
@@ -107,5 +107,5 @@ class ImageStream(IterableDataset[Any], VisionDataset):
         return _StreamThreads(plan.pipeline.start(sources), drop_last)
 
 
-def in_random_order(items: list[Any], generator: rl.Generator) -> list[Any]:
-    return [items[place] for place in rl.randperm(len(items), generator=generator, device="cpu").tolist()]
+def in_random_order(items: list[Any], generator: _C.Generator) -> list[Any]:
+    return [items[place] for place in _C.randperm(len(items), generator=generator, device="cpu").tolist()]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import RecordStream, TarFile, scan_tar
 from rushlight.vision.datasets import _webdataset
 from rushlight.vision.datasets._base import Function, Location
@@ -139,7 +139,7 @@ class TarImages(ImageStream):
             raise ValueError(f"{self.root} has folders that are not in classes: {', '.join(unknown)}")
         return {name: self.class_to_idx[folder] for name, folder in class_of.items()}
 
-    def _records(self, worker: int, workers: int, generator: rl.Generator | None) -> RecordStream:
+    def _records(self, worker: int, workers: int, generator: _C.Generator | None) -> RecordStream:
         # Dealt like cards, since an archive is usually sorted by class.
         rank, ranks = self._rank_and_size()
         members = self._members[rank::ranks][worker : len(self) : workers]

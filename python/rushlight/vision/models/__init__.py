@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 from rushlight.vision.models._builders import WeightsEnum, get_model, get_model_weights, list_models
 from rushlight.vision.models.mobilenetv2 import MobileNet_V2_Weights, MobileNetV2, mobilenet_v2
 from rushlight.vision.models.resnet import (

@@ -9,8 +9,8 @@ from fnmatch import fnmatch
 from importlib import import_module
 from typing import Any, Protocol, TypeVar
 
-import rushlight as rl
-from rushlight import nn
+from rushlight import hub, nn
+from rushlight._C import Tensor
 
 _Model = TypeVar("_Model", bound=nn.Module, covariant=True)
 
@@ -29,11 +29,11 @@ class WeightsEnum(enum.Enum):
     def url(self) -> str:
         return _ADDRESS + self.value
 
-    def get_state_dict(self, progress: bool = True, check_hash: bool = False) -> dict[str, rl.Tensor]:
+    def get_state_dict(self, progress: bool = True, check_hash: bool = False) -> dict[str, Tensor]:
         """Reads the file from where PyTorch keeps its downloads. Nothing is downloaded."""
-        return rl.hub.load_state_dict_from_url(self.url)
+        return hub.load_state_dict_from_url(self.url)
 
-    def transforms(self) -> Callable[[Any], rl.Tensor]:
+    def transforms(self) -> Callable[[Any], Tensor]:
         """What prepares a Pillow image for these weights."""
         steps = import_module("rushlight.vision.transforms")
         return steps.Compose(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from rushlight import Tensor, nn
+from rushlight import nn
+from rushlight._C import Tensor
 from rushlight.vision.models._builders import builder, initialise, weights_of
 
 __all__ = ["InvertedResidual", "MobileNetV2", "MobileNet_V2_Weights", "mobilenet_v2"]

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from rushlight import Tensor, nn
+from rushlight import nn
+from rushlight._C import Tensor
 from rushlight.vision.models._builders import builder, initialise, weights_of
 
 __all__ = [

@@ -1,6 +1,6 @@
 """Transforms of Pillow images and tensors. For a seed, they draw the random numbers that torchvision's draw."""
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 from rushlight.vision.transforms import functional
 from rushlight.vision.transforms._colour import ColorJitter, GaussianBlur, Grayscale, RandomErasing, RandomGrayscale
 from rushlight.vision.transforms._compose import Compose, Lambda, RandomApply, RandomChoice, RandomOrder

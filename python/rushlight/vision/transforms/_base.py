@@ -1,4 +1,4 @@
-"""What the transforms share: printing, random draws, and the description of their native twins."""
+"""What the transforms share: printing, random draws, and the description of their native versions."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight.nn import Module
 from rushlight.vision.transforms import _settings
 
@@ -28,20 +28,20 @@ def native_colour(fill: _settings.Fill, channels: int) -> list[int]:
 
 
 def uniform(low: float, high: float) -> float:
-    return float(rl.empty(1, device="cpu").uniform_(low, high))
+    return float(_C.empty(1, device="cpu").uniform_(low, high))
 
 
 def below(count: int) -> int:
-    return int(rl.randint(count, (1,), device="cpu"))
+    return int(_ops.randint(count, (1,), device="cpu"))
 
 
 def happens(chance: float) -> bool:
-    return bool(rl.rand(1, device="cpu") < chance)
+    return bool(_C.rand(1, device="cpu") < chance)
 
 
 def random_sides(area: int, scale: Sequence[float], ratio: Sequence[float]) -> tuple[int, int]:
     """The sides of a rectangle with a share of `area` drawn from `scale`, and a ratio drawn by its logarithm."""
     share = area * uniform(*scale)
-    # In double precision and then rounded, which the native twin can repeat exactly.
+    # In double precision and then rounded, which the native version can repeat exactly.
     aspect = float(np.float32(math.exp(uniform(*(float(np.float32(math.log(np.float32(end)))) for end in ratio)))))
     return round(math.sqrt(share * aspect)), round(math.sqrt(share / aspect))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.vision.transforms import _settings
 from rushlight.vision.transforms import functional as F
@@ -39,7 +39,7 @@ class ColorJitter(Transform):
     @staticmethod
     def get_params(brightness: _Bounds, contrast: _Bounds, saturation: _Bounds, hue: _Bounds) -> tuple[Any, ...]:
         """Draws the order, and then a factor for each range that is not None."""
-        order = rl.randperm(4, device="cpu")
+        order = _C.randperm(4, device="cpu")
         return order, *(None if ends is None else uniform(*ends) for ends in (brightness, contrast, saturation, hue))
 
     def forward(self, img: Picture) -> Picture:
@@ -126,9 +126,9 @@ class RandomErasing(Sometimes):
             height, width = random_sides(rows * columns, self.scale, self.ratio)
             if height < rows and width < columns:
                 if isinstance(self.value, str):
-                    patch = rl.randn(channels, height, width, dtype=rl.float32, device="cpu")
+                    patch = _C.randn(channels, height, width, dtype=_C.float32, device="cpu")
                 else:
-                    patch = rl.tensor(_settings.per_channel("value", self.value, channels)).view(-1, 1, 1)
+                    patch = _C.tensor(_settings.per_channel("value", self.value, channels)).view(-1, 1, 1)
                 top, left = below(rows - height + 1), below(columns - width + 1)
                 return F.erase(img, top, left, height, width, patch.to(img.device), self.inplace)
         return img

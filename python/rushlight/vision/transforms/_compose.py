@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import rushlight as rl
+from rushlight import _C
 from rushlight.nn import Module
 
 _Function = Callable[[Any], Any]
@@ -55,7 +55,7 @@ class RandomApply(_Several, Module):
         self.transforms, self.p = transforms, p
 
     def forward(self, img: Any) -> Any:
-        return Compose(self.transforms)(img) if rl.rand(1, device="cpu") <= self.p else img
+        return Compose(self.transforms)(img) if _C.rand(1, device="cpu") <= self.p else img
 
 
 class Lambda:

@@ -1,11 +1,11 @@
-"""Finding the native twin of a transform."""
+"""Finding the native version of a transform."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import ImagePipeline
 from rushlight.vision import _pillow
 from rushlight.vision.transforms import Compose, Normalize, PILToTensor, ToTensor, _settings
@@ -61,8 +61,8 @@ def _plan(parts: list[Any], channels: int) -> Plan | None:
 
 
 def plan(transform: Any, channels: int) -> Plan | None:
-    """The twin for images of bytes with 1 or 3 channels, if everything up to the making of a tensor has one."""
-    if rl.get_default_dtype() != rl.float32:
+    """The native version for images of bytes with 1 or 3 channels, if each step up to the tensor has one."""
+    if _C.get_default_dtype() != _C.float32:
         return None
     try:
         return _plan(list(_flattened(transform)), channels)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rushlight._tuples import as_integer
+from rushlight._support.tuples import as_integer
 
 # A Pillow image, or a tensor whose last dimensions are channels, height and width.
 Picture: TypeAlias = Any

@@ -195,5 +195,5 @@ impl Entry {
 fn named_result<'py>(name: &str, fields: &[&str], tensors: Object<'py>) -> PyResult<Object<'py>> {
     static MAKE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let py = tensors.py();
-    MAKE.import(py, "rushlight._tuples", "named_result")?.call1((name, PyTuple::new(py, fields)?, tensors))
+    MAKE.import(py, "rushlight._support.tuples", "named_result")?.call1((name, PyTuple::new(py, fields)?, tensors))
 }

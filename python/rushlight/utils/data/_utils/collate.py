@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-import rushlight as rl
+from rushlight import _C
 from rushlight._C import Tensor
 
 _TEXT = (str, bytes)
@@ -30,9 +30,9 @@ def _mapping_like(model: Mapping[Any, Any], entries: dict[Any, Any]) -> Any:
     try:
         if not isinstance(model, MutableMapping):
             return type(model)(entries)  # type: ignore[call-arg]
-        twin = copy.copy(model)
-        twin.update(entries)
-        return twin
+        copied = copy.copy(model)
+        copied.update(entries)
+        return copied
     except TypeError:
         return entries
 
@@ -42,9 +42,9 @@ def _sequence_like(model: Sequence[Any], items: list[Any]) -> Any:
     if isinstance(model, tuple):
         return type(model)(*items) if hasattr(model, "_fields") else items
     if isinstance(model, list) and type(model) is not list:
-        twin = copy.copy(model)
-        twin[:] = items
-        return twin
+        copied = copy.copy(model)
+        copied[:] = items
+        return copied
     try:
         return type(model)(items)  # type: ignore[call-arg]
     except TypeError:
@@ -62,7 +62,7 @@ def _map_parts(function: Any, value: Any) -> Any:
 def default_convert(data: Any) -> Any:
     """Makes tensors of the NumPy arrays and numbers in one sample. A loader without batching uses it."""
     if isinstance(data, _NUMPY) and data.dtype.kind in _NUMBER_KINDS:
-        return rl.as_tensor(data)
+        return _C.as_tensor(data)
     return _map_parts(default_convert, data)
 
 
@@ -88,21 +88,21 @@ def collate(batch: Sequence[Any], *, collate_fn_map: _Rules = None) -> Any:
 
 
 def collate_tensor_fn(batch: Sequence[Any], *, collate_fn_map: _Rules = None) -> Any:
-    return rl.stack(list(batch))
+    return _C.stack(list(batch))
 
 
 def collate_numpy_array_fn(batch: Sequence[Any], *, collate_fn_map: _Rules = None) -> Any:
     if batch[0].dtype.kind not in _NUMBER_KINDS:
         raise TypeError(default_collate_err_msg_format.format(f"an array of {batch[0].dtype}"))
-    return collate([rl.as_tensor(array) for array in batch], collate_fn_map=collate_fn_map)
+    return collate([_C.as_tensor(array) for array in batch], collate_fn_map=collate_fn_map)
 
 
 def collate_float_fn(batch: Sequence[Any], *, collate_fn_map: _Rules = None) -> Any:
-    return rl.tensor(batch, dtype=rl.float64)
+    return _C.tensor(batch, dtype=_C.float64)
 
 
 def collate_int_fn(batch: Sequence[Any], *, collate_fn_map: _Rules = None) -> Any:
-    return rl.tensor(batch)
+    return _C.tensor(batch)
 
 
 collate_numpy_scalar_fn = collate_int_fn

@@ -1,6 +1,6 @@
 """Changes of colour and sharpness."""
 
-import rushlight as rl
+from rushlight import _C, nn
 from rushlight._C import Tensor
 from rushlight.vision import _pillow
 from rushlight.vision.transforms import _settings
@@ -50,7 +50,7 @@ def _enhanced(img: Picture, quality: str, factor: float) -> Picture:
         return getattr(_pillow.require("ImageEnhance"), quality)(img).enhance(factor)
     if _is_grey(img) and quality == "Color":
         return img
-    base = rl.zeros_like(img) if quality == "Brightness" else rgb_to_grayscale(img)
+    base = _C.zeros_like(img) if quality == "Brightness" else rgb_to_grayscale(img)
     if quality == "Contrast":
         base = (base if base.is_floating_point() else base.float()).mean((-2, -1), keepdim=True)
     return (float(factor) * img + (1.0 - factor) * base).clamp(0, brightest(img.dtype)).to(img.dtype)
@@ -75,12 +75,12 @@ def _with_hue_turned(rgb: Tensor, turns: float) -> Tensor:
     red, green, blue = rgb.split(1, -3)
     most = rgb.amax(-3, keepdim=True)
     spread = most - rgb.amin(-3, keepdim=True)
-    unit = rl.where(spread == 0, 1, spread)
-    cool = rl.where(most == green, 2 + (blue - red) / unit, 4 + (red - green) / unit)
-    sixths = rl.where(most == red, (green - blue) / unit, cool) + 6 * turns
+    unit = _C.where(spread == 0, 1, spread)
+    cool = _C.where(most == green, 2 + (blue - red) / unit, 4 + (red - green) / unit)
+    sixths = _C.where(most == red, (green - blue) / unit, cool) + 6 * turns
     # Each channel is the same trapezoid over the wheel, a third of a turn from the next.
     phase = (sixths + rgb.new_tensor([5, 3, 1]).view(3, 1, 1)) % 6
-    return most - spread * rl.minimum(phase, 4 - phase).clamp(0, 1)
+    return most - spread * _C.minimum(phase, 4 - phase).clamp(0, 1)
 
 
 def adjust_hue(img: Picture, hue_factor: float) -> Picture:
@@ -125,8 +125,8 @@ def gaussian_blur(img: Picture, kernel_size: Sizes, sigma: Range | None = None) 
     def blur(batch: Tensor) -> Tensor:
         planes = pad(batch, [size // 2 for size in sizes], padding_mode="reflect").flatten(0, 1).unsqueeze(1)
         for size, spread, shape in zip(sizes, sigmas, [(1, 1, 1, -1), (1, 1, -1, 1)], strict=True):
-            distances = (rl.arange(size, dtype=batch.dtype, device=batch.device) - size // 2) / spread
-            planes = rl.nn.functional.conv2d(planes, (distances.square() / -2).softmax(0).view(shape))
+            distances = (_C.arange(size, dtype=batch.dtype, device=batch.device) - size // 2) / spread
+            planes = nn.functional.conv2d(planes, (distances.square() / -2).softmax(0).view(shape))
         return planes
 
     return in_floats(img, blur)

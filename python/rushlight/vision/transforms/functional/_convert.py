@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-import rushlight as rl
+from rushlight import _C, _ops
 from rushlight._C import Tensor, dtype
 from rushlight.vision import _pillow, _pixels
 from rushlight.vision.transforms._settings import Picture, Range
@@ -65,7 +65,7 @@ def to_tensor(pic: Picture) -> Tensor:
         planes = pil_to_tensor(pic.convert("L") if pic.mode == "1" else pic)
     else:
         raise TypeError(f"expected a Pillow image or a NumPy array, not {type(pic).__name__}")
-    return planes.to(rl.get_default_dtype()).div_(255) if planes.dtype == rl.uint8 else planes
+    return planes.to(_C.get_default_dtype()).div_(255) if planes.dtype == _C.uint8 else planes
 
 
 def to_pil_image(pic: Any, mode: str | None = None) -> Picture:
@@ -75,7 +75,7 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Picture:
     if pic.ndim not in (2, 3):
         raise ValueError(f"an image has 2 or 3 dimensions, not shape {list(pic.shape)}")
     if isinstance(pic, Tensor):
-        pic = pic.detach().float() if pic.dtype == rl.bfloat16 else pic
+        pic = pic.detach().float() if pic.dtype == _C.bfloat16 else pic
         pic = (pic.permute(1, 2, 0) if pic.ndim == 3 else pic).numpy(force=True)
     array = np.atleast_3d(pic)
     height, width, channels = array.shape
@@ -96,10 +96,10 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Picture:
 
 def brightest(kind: dtype) -> int:
     """The value that stands for white."""
-    return 1 if kind.is_floating_point else int(rl.iinfo(kind).max)
+    return 1 if kind.is_floating_point else int(_ops.iinfo(kind).max)
 
 
-def convert_image_dtype(image: Tensor, dtype: dtype = rl.float32) -> Tensor:
+def convert_image_dtype(image: Tensor, dtype: dtype = _C.float32) -> Tensor:
     """The same picture in another dtype: integers span 0 to their largest value, and floats 0 to 1."""
     if not isinstance(image, Tensor):
         raise TypeError(f"expected a tensor, not {type(image).__name__}")
@@ -125,7 +125,7 @@ def normalize(tensor: Tensor, mean: Range, std: Range, inplace: bool = False) ->
         raise TypeError(f"normalize takes a floating-point tensor, as ToTensor makes, not {found}")
     if tensor.ndim < 3:
         raise ValueError(f"expected a tensor of shape [..., channels, height, width], not {list(tensor.shape)}")
-    settings = (rl.as_tensor(values, dtype=tensor.dtype, device=tensor.device) for values in (mean, std))
+    settings = (_C.as_tensor(values, dtype=tensor.dtype, device=tensor.device) for values in (mean, std))
     shift, scale = (values.reshape(-1, 1, 1) if values.ndim == 1 else values for values in settings)
     if (scale == 0).any():
         raise ValueError(f"std must not be zero in {tensor.dtype}, but it is {std}")

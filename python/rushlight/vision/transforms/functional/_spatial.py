@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-import rushlight as rl
+from rushlight import _C, nn
 from rushlight._C import Tensor
 from rushlight._ops._sizes import always_equal, example_size, is_symbol, one_if_positive, sym_max, sym_min
 from rushlight.vision import _pillow
@@ -18,10 +18,10 @@ from rushlight.vision.transforms.functional._convert import get_dimensions, is_t
 def in_floats(img: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
     """Applies a function of float batches to any images, and rounds back to their dtype."""
     batch = img.reshape(-1, *get_dimensions(img))
-    result = change(batch if img.dtype in (rl.float32, rl.float64) else batch.float())
+    result = change(batch if img.dtype in (_C.float32, _C.float64) else batch.float())
     # As in torchvision, a mask is true wherever any true pixel has a share.
-    if not img.is_floating_point() and img.dtype != rl.bool:
-        result = result.round().clamp(0, 255) if img.dtype == rl.uint8 else result.round()
+    if not img.is_floating_point() and img.dtype != _C.bool:
+        result = result.round().clamp(0, 255) if img.dtype == _C.uint8 else result.round()
     return result.to(img.dtype).reshape(*img.shape[:-2], *result.shape[-2:])
 
 
@@ -52,7 +52,7 @@ def resize(
     if not is_tensor(img):
         return img.resize((target[1], target[0]), _settings.pillow_filter(mode))
     smooth = bool(antialias) and mode.value in ("bilinear", "bicubic")
-    return in_floats(img, lambda batch: rl.nn.functional.interpolate(batch, target, mode=mode.value, antialias=smooth))
+    return in_floats(img, lambda batch: nn.functional.interpolate(batch, target, mode=mode.value, antialias=smooth))
 
 
 def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
@@ -66,12 +66,12 @@ def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
     if example_size(rows * columns) == example_size(height * width) and (rows, columns) == (height, width):
         return inside
     above, before = sym_min(sym_max(-top, 0), height), sym_min(sym_max(-left, 0), width)
-    return rl.nn.functional.pad(inside, [before, width - columns - before, above, height - rows - above])
+    return nn.functional.pad(inside, [before, width - columns - before, above, height - rows - above])
 
 
 def _sources(size: int, before: int, after: int, mode: str, like: Tensor) -> Tensor:
     """The index that each place of a padded dimension copies."""
-    places = rl.arange(-before, size + after, device=like.device)
+    places = _C.arange(-before, size + after, device=like.device)
     if mode == "edge":
         return places.clamp(0, size - 1)
     period = 2 * size if mode == "symmetric" else sym_max(2 * size - 2, 1)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-import rushlight as rl
+from rushlight import _C, nn
 from rushlight._C import Tensor
 from rushlight.vision import _pillow
 from rushlight.vision.transforms import _settings
@@ -39,10 +39,10 @@ def _sampled(img: Tensor, matrix: Any, size: Sequence[int], mode: InterpolationM
 
     def sample(batch: Tensor) -> Tensor:
         grid = batch.new_tensor(places).expand(len(batch), -1, -1, -1)
-        values = rl.nn.functional.grid_sample(batch, grid, mode.value, align_corners=False)
+        values = nn.functional.grid_sample(batch, grid, mode.value, align_corners=False)
         if fill is None:
             return values
-        covered = rl.nn.functional.grid_sample(rl.ones_like(batch[:1, :1]), grid[:1], mode.value, align_corners=False)
+        covered = nn.functional.grid_sample(_C.ones_like(batch[:1, :1]), grid[:1], mode.value, align_corners=False)
         colour = batch.new_tensor(_settings.per_channel("fill", fill, channels)).view(-1, 1, 1)
         return values * covered + (1 - covered) * colour
 

@@ -5,7 +5,7 @@ import sys
 import threading
 from types import FrameType
 
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def _user_frame() -> tuple[FrameType | None, int]:

@@ -1,32 +1,26 @@
-"""Tensors among other Python objects: NumPy, DLPack, text, pickle and copy."""
+"""Tensors among other Python objects: NumPy, DLPack and text."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._tensor._members import method
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 # DLPack's names for CUDA's default stream, and for no stream.
 _DEFAULT_STREAM, _NO_STREAM = 1, -1
-
-
-def _method(function: _Function) -> _Function:
-    setattr(Tensor, function.__name__, function)
-    return function
 
 
 # This makes `array * tensor` a tensor operation.
 Tensor.__array_priority__ = 1000
 
 
-@_method
+@method
 def __array__(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
     array = self.numpy()
     if dtype is not None and array.dtype != dtype and copy is False:
@@ -34,12 +28,12 @@ def __array__(self: Tensor, dtype: DTypeLike | None = None, copy: bool | None = 
     return array.astype(array.dtype if dtype is None else dtype, copy=bool(copy))
 
 
-@_method
+@method
 def __array_wrap__(self: Tensor, array: NDArray[Any], context: object = None, return_scalar: bool = False) -> Tensor:
     return _C.as_tensor(array, device=self.device)
 
 
-@_method
+@method
 def __dlpack__(
     self: Tensor,
     *,
@@ -65,7 +59,7 @@ def __dlpack__(
     return _C.to_dlpack_capsule(self, max_version is not None and max_version[0] >= 1)
 
 
-@_method
+@method
 def __dlpack_device__(self: Tensor) -> tuple[int, int]:
     return (_DLPACK_CUDA, self.get_device()) if self.is_cuda else (_DLPACK_CPU, 0)
 
@@ -88,9 +82,9 @@ def from_dlpack(ext_tensor: Any, *, device: _C.device | str | None = None, copy:
     return _C.from_dlpack_capsule(capsule).to(device, copy=bool(copy))
 
 
-@_method
+@method
 def __repr__(self: Tensor) -> str:
-    from rushlight._printing import format_tensor
+    from rushlight._tensor.printing import format_tensor
 
     was_paused = _C.pause_recorder(True)  # printing a tensor must not fix it in a trace
     try:
@@ -102,48 +96,8 @@ def __repr__(self: Tensor) -> str:
         _C.pause_recorder(was_paused)
 
 
-@_method
+@method
 def __format__(self: Tensor, format_spec: str) -> str:
     if not self.closed and self.dim() == 0 and type(self) is Tensor:
         return format(self.item(), format_spec)
     return object.__format__(self, format_spec)
-
-
-@_method
-def __reduce_ex__(self: Tensor, protocol: object) -> tuple[Any, ...]:
-    with _C.DisableTorchFunction():
-        data = self.detach()
-    shape = tuple(data.shape)
-    if data.is_sparse:
-        entries = (data._indices(), data._values(), shape, data.is_coalesced())
-        return rebuild_sparse, (type(self), *entries, self.requires_grad), vars(self) or None
-    order = sorted(range(data.dim()), key=data.stride, reverse=True) if 0 not in data.stride() else range(data.dim())
-    flat = _C.empty(data.numel(), dtype=data.dtype, device="cpu").copy_(data.permute(list(order)).reshape(-1))
-    parts = (flat.view(_C.uint8).numpy().tobytes(), data.dtype, shape, tuple(order), str(data.device))
-    return rebuild_dense, (type(self), *parts, self.requires_grad), vars(self) or None
-
-
-# Pickles name these two functions, so their module, names and parameters must stay as they are.
-
-
-def rebuild_dense(
-    cls: type[Tensor],
-    raw: bytes,
-    dtype: _C.dtype,
-    shape: tuple[int, ...],
-    order: tuple[int, ...],
-    device: str,
-    requires_grad: bool,
-) -> Tensor:
-    """`raw` holds the elements with the dimensions in `order`, outermost first."""
-    import numpy
-
-    stored = _C.tensor(numpy.frombuffer(raw, numpy.uint8), device=device).view(dtype)
-    data = stored.view([shape[dim] for dim in order]).permute([order.index(dim) for dim in range(len(shape))])
-    return Tensor._make_subclass(cls, data, requires_grad)
-
-
-def rebuild_sparse(
-    cls: type[Tensor], indices: Tensor, values: Tensor, shape: tuple[int, ...], coalesced: bool, requires_grad: bool
-) -> Tensor:
-    return Tensor._make_subclass(cls, _C.sparse_from_parts(indices, values, shape, coalesced), requires_grad)

@@ -74,12 +74,16 @@ def _listed(module: str) -> list[str]:
     return list({*own.get("__all__", own), *hidden_anyway, *below})
 
 
-def explain_missing_names(package: str) -> None:
+def explain_missing_names(package: str, public_name: str | None = None) -> None:
     """Give a module, and the public ones loaded below it, a `__getattr__` that raises `missing_attribute`.
 
     They also get a `__dir__` that follows their `__all__`, so that neither completion nor that error offers a helper.
-    It is the last line of each module that `import rushlight` does not load.
+    It is the last line of each module that `import rushlight` does not load. One that stands in a private package
+    gives the name that users know it by.
     """
+    if public_name is not None:
+        sys.modules[public_name] = sys.modules[package]
+        package = public_name
     for name, module in sys.modules.copy().items():
         if f"{name}.".startswith(f"{package}.") and "._" not in name and isinstance(module, ModuleType):
             vars(module).setdefault("__getattr__", partial(_refuse, name))

@@ -80,3 +80,7 @@ def named_result(operation: str, fields: Sequence[str], tensors: Iterable[Tensor
         getters = {field: property(operator.itemgetter(place)) for place, field in enumerate(fields)}
         _result_types[key] = type(operation, (NamedResult,), {"__slots__": (), "_fields": tuple(fields), **getters})
     return _result_types[key](tensors)
+
+
+# Pickles name it.
+named_result.__module__ = "rushlight._tuples"

@@ -1,6 +1,6 @@
 """Apple's GPUs, for which there is no back end. Scripts ask, and seed every kind of device."""
 
-from rushlight import _missing
+from rushlight._support import missing as _missing
 
 __all__ = ["device_count", "empty_cache", "is_available", "manual_seed"]
 
@@ -23,4 +23,4 @@ def empty_cache() -> None:
     """Does nothing."""
 
 
-_missing.explain_missing_names(__name__)
+_missing.explain_missing_names(__name__, "rushlight.mps")

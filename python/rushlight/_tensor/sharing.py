@@ -16,7 +16,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._memory_files import MemoryFile, received
+from rushlight._support.memory_files import MemoryFile, received
 
 _ALIGNMENT = 64
 # A storage up to this size that is shared only because it is sent travels with a copy, in case its sender ends first.

@@ -4,7 +4,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import LinAlgError, Tensor
-from rushlight._tuples import NamedResult, named_result
+from rushlight._support.tuples import NamedResult, named_result
 from rushlight.autograd import Function
 
 from ._common import count_to, require_float, require_same_dtype

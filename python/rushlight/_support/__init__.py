@@ -1,0 +1,1 @@
+"""Helpers that know nothing of tensors. The native module imports some, so none imports it."""

@@ -1,0 +1,40 @@
+"""Modules that can be imported under another name than their file's."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+ALIASES = {
+    # PyTorch has these.
+    "rushlight._dynamo": "rushlight._as_torch.dynamo",
+    "rushlight.mps": "rushlight._as_torch.mps",
+    "rushlight.xpu": "rushlight._as_torch.xpu",
+    # Stored pickles name these.
+    "rushlight._interop": "rushlight._tensor.pickling",
+    "rushlight._tuples": "rushlight._support.tuples",
+}
+
+
+class AliasImporter:
+    """Files the module that `module_for` gives under a second name, so that there is one copy of each class."""
+
+    def module_for(self, name: str) -> ModuleType | None:
+        return import_module(ALIASES[name]) if name in ALIASES else None
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        if (module := self.module_for(name)) is None:
+            return None
+        return ModuleSpec(name, self, is_package=hasattr(module, "__path__"), loader_state=module)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, stand_in: ModuleType) -> None:
+        # Swapped here, since Python would overwrite the `__spec__` of what `create_module` returned.
+        assert stand_in.__spec__ is not None
+        sys.modules[stand_in.__name__] = stand_in.__spec__.loader_state
+
+
+sys.meta_path.append(AliasImporter())
