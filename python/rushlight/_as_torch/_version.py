@@ -31,5 +31,5 @@ class _Version(str):
         return str, (str(self),)
 
 
-TORCH_VERSION = _Version(f"2.14.0+rushlight.{__version__}")
-TORCHVISION_VERSION = _Version(f"0.29.0+rushlight.{__version__}")
+TORCH_VERSION = _Version(f"2.14.1+rushlight.{__version__}")
+TORCHVISION_VERSION = _Version(f"0.29.1+rushlight.{__version__}")

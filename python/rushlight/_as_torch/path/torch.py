@@ -1,5 +1,5 @@
-"""Puts rushlight in its own place as the module `torch`. Only `rushlight run` and its kin put it on the path."""
+"""Puts rushlight in its own place as the module `torch`."""
 
-from rushlight import install_as_torch
+from rushlight._as_torch.importer import answer_imports
 
-install_as_torch()
+answer_imports()

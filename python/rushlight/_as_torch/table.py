@@ -1,0 +1,188 @@
+"""The names that exist only while rushlight runs as `torch`, because libraries import them.
+
+A real module or name always wins over a row here. Each row is a module, and its parents exist with it.
+"""
+
+# Only importable: using one raises an error that says it is not implemented.
+#   Name       a class, which can be subclassed and given to `isinstance` (an exception, if it is named as one)
+#   Name(A,B)  an enumeration
+#   Name{a}    a class whose objects only hold these arguments, to describe something that is not implemented
+#   name       a function
+#   name.      a value
+ONLY_IMPORTABLE = {
+    "torch": """PyTorchFileReader PyTorchFileWriter SymBool SymFloat SymInt _scaled_mm complex polar view_as_complex
+        view_as_real stft istft svd svd_lowrank pca_lowrank cholesky_solve pinverse vmap sparse_csc_tensor
+        sparse_csr_tensor sparse_csr. sparse_csc. sparse_bsr. sparse_bsc. complex32. complex64. complex128. cfloat.
+        cdouble. qint8. quint8. qint32. _softmax_backward_data""",
+    "torch._C": """Graph Value Node ScriptModule ScriptFunction DispatchKeySet _CudaDeviceProperties
+        _ExcludeDispatchKeyGuard""",
+    "torch._C._distributed_c10d": "Reducer",
+    "torch._custom_ops": "get_ctx",
+    "torch._dynamo": "OptimizedModule explain export",
+    "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
+    "torch._dynamo.eval_frame": "OptimizedModule",
+    "torch._higher_order_ops.associative_scan": "associative_scan",
+    "torch._inductor": "list_mode_options",
+    "torch._ops": "HigherOrderOperator OpOverload OpOverloadPacket",
+    "torch._subclasses": "FakeTensor FakeTensorMode",
+    "torch._subclasses.fake_tensor": "FakeTensor FakeTensorMode",
+    "torch._tensor_str": "PRINT_OPTS. _add_suffixes _str_intern _tensor_str printoptions",
+    "torch.ao.quantization": """DeQuantStub QConfig QuantStub convert fuse_modules fuse_modules_qat
+        get_default_qat_qconfig get_default_qconfig prepare prepare_qat quantize_dynamic""",
+    "torch.autograd.profiler": "EventList",
+    "torch.cuda": "CUDAGraph StreamContext cudart graph graph_pool_handle make_graphed_callables",
+    "torch.distributed": "DeviceMesh init_device_mesh",
+    "torch.distributed._composable.fsdp": "CPUOffloadPolicy FSDPModule MixedPrecisionPolicy fully_shard",
+    "torch.distributed._functional_collectives": """AsyncCollectiveTensor all_gather_tensor all_reduce all_to_all_single
+        all_to_all_single_autograd permute_tensor reduce_scatter_tensor wait_tensor""",
+    "torch.distributed._shard.sharded_tensor": "ShardedTensor",
+    "torch.distributed._tensor": "DTensor DeviceMesh Partial{reduce_op} Replicate{} Shard{dim} distribute_tensor",
+    "torch.distributed.algorithms._checkpoint.checkpoint_wrapper": """CheckpointImpl(REENTRANT,NO_REENTRANT)
+        CheckpointWrapper apply_activation_checkpointing checkpoint_wrapper offload_wrapper""",
+    "torch.distributed.algorithms.join": "Join Joinable JoinHook",
+    "torch.distributed.algorithms.model_averaging.averagers": "ModelAverager PeriodicModelAverager",
+    "torch.distributed.checkpoint": """FileSystemReader FileSystemWriter async_save load load_state_dict save
+        save_state_dict""",
+    "torch.distributed.checkpoint._consolidate_hf_safetensors": "consolidate_safetensors_files",
+    "torch.distributed.checkpoint.default_planner": "DefaultLoadPlanner DefaultSavePlanner",
+    "torch.distributed.checkpoint.format_utils": "_EmptyStateDictLoadPlanner dcp_to_torch_save",
+    "torch.distributed.checkpoint.hf_storage": "HuggingFaceStorageReader HuggingFaceStorageWriter",
+    "torch.distributed.checkpoint.optimizer": "load_sharded_optimizer_state_dict",
+    "torch.distributed.checkpoint.state_dict": """StateDictOptions get_model_state_dict get_optimizer_state_dict
+        get_state_dict set_model_state_dict set_optimizer_state_dict set_state_dict""",
+    "torch.distributed.checkpoint.state_dict_loader": "_load_state_dict",
+    "torch.distributed.checkpoint.stateful": "Stateful",
+    "torch.distributed.device_mesh": "DeviceMesh init_device_mesh",
+    "torch.distributed.fsdp": (
+        _FSDP := """BackwardPrefetch(BACKWARD_PRE,BACKWARD_POST) CPUOffload CPUOffloadPolicy FullOptimStateDictConfig
+        FullStateDictConfig FullyShardedDataParallel MixedPrecision OptimStateKeyType(PARAM_NAME,PARAM_ID)
+        ShardedOptimStateDictConfig ShardedStateDictConfig
+        ShardingStrategy(FULL_SHARD,SHARD_GRAD_OP,NO_SHARD,HYBRID_SHARD,_HYBRID_SHARD_ZERO2)
+        StateDictType(FULL_STATE_DICT,LOCAL_STATE_DICT,SHARDED_STATE_DICT)"""
+    )
+    + " FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard",
+    "torch.distributed.fsdp.api": _FSDP,
+    "torch.distributed.fsdp.fully_sharded_data_parallel": _FSDP,
+    "torch.distributed.fsdp.sharded_grad_scaler": "ShardedGradScaler",
+    "torch.distributed.fsdp.wrap": """ModuleWrapPolicy _or_policy enable_wrap lambda_auto_wrap_policy
+        size_based_auto_wrap_policy transformer_auto_wrap_policy wrap""",
+    "torch.distributed.optim": "DistributedOptimizer PostLocalSGDOptimizer",
+    "torch.distributed.rpc": "RRef init_rpc remote rpc_async rpc_sync shutdown",
+    "torch.distributed.tensor": """DTensor DeviceMesh Partial{reduce_op} Placement Replicate{} Shard{dim}
+        distribute_module distribute_tensor init_device_mesh""",
+    "torch.distributed.tensor._utils": "compute_local_shape_and_global_offset",
+    "torch.distributed.tensor.experimental": "context_parallel implicit_replication",
+    "torch.distributed.tensor.parallel": """ColwiseParallel ParallelStyle PrepareModuleInput RowwiseParallel
+        SequenceParallel parallelize_module""",
+    "torch.distributed.tensor.placement_types": "Partial{reduce_op} Placement Replicate{} Shard{dim} _StridedShard",
+    "torch.export": "Dim ExportedProgram export load save",
+    "torch.fft": """fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft rfft2
+        rfftfreq rfftn""",
+    "torch.func": "hessian jacfwd jacrev jvp vmap",
+    "torch.futures": "Future collect_all wait_all",
+    "torch.fx": "Graph GraphModule Interpreter Node Proxy Tracer Transformer map_arg symbolic_trace",
+    "torch.fx._symbolic_trace": "Tracer symbolic_trace",
+    "torch.fx.experimental.symbolic_shapes": "free_symbols free_unbacked_symbols",
+    "torch.fx.graph": "Graph",
+    "torch.fx.graph_module": "GraphModule _CodeOnlyModule _USER_PRESERVED_ATTRIBUTES_KEY. _copy_attr",
+    "torch.fx.node": "Argument Node Target map_arg",
+    "torch.fx.proxy": "Proxy TraceError",
+    "torch.jit": "RecursiveScriptModule",
+    "torch.linalg": "cholesky_ex eig eigh eigvals eigvalsh lstsq matrix_exp matrix_rank pinv svd",
+    "torch.masked": "mean var",
+    "torch.mps": """current_allocated_memory driver_allocated_memory get_rng_state recommended_max_memory set_rng_state
+        synchronize""",
+    "torch.nested": "as_nested_tensor nested_tensor",
+    "torch.nn.quantized": "FloatFunctional",
+    "torch.onnx": "ONNXProgram register_custom_op_symbolic",
+    "torch.onnx.symbolic_opset11": "select squeeze unsqueeze",
+    "torch.quantization": "DeQuantStub QConfig QuantStub convert fuse_modules prepare quantize_dynamic",
+    "torch.utils._python_dispatch": "TorchDispatchMode return_and_correct_aliasing",
+    "torch.utils.cpp_extension": "BuildExtension CUDAExtension CppExtension load load_inline",
+    "torch.utils.data": "IterDataPipe MapDataPipe",
+    "torch.xpu": """current_device device get_device_name get_device_properties max_memory_allocated memory_allocated
+        memory_reserved reset_peak_memory_stats set_device synchronize""",
+    # These matter only where `rushlight.vision` stands in for torchvision.
+    "torchvision.datasets": "INaturalist ImageNet KMNIST Places365 QMNIST",
+    "torchvision.models.feature_extraction": "create_feature_extractor get_graph_node_names",
+    "torchvision.ops": "batched_nms box_iou masks_to_boxes nms roi_align",
+    "torchvision.ops.boxes": "batched_nms box_area box_iou nms",
+    "torchvision.ops.misc": "FrozenBatchNorm2d",
+    "torchvision.transforms.v2": "Compose Transform",
+    "torchvision.transforms.v2.functional": """center_crop crop normalize pad pil_to_tensor resize rgb_to_grayscale
+        to_dtype to_image to_pil_image""",
+}
+
+_DISTRIBUTIONS = {
+    "binomial": "Binomial",
+    "cauchy": "Cauchy",
+    "chi2": "Chi2",
+    "continuous_bernoulli": "ContinuousBernoulli",
+    "fishersnedecor": "FisherSnedecor",
+    "geometric": "Geometric",
+    "gumbel": "Gumbel",
+    "half_cauchy": "HalfCauchy",
+    "half_normal": "HalfNormal",
+    "inverse_gamma": "InverseGamma",
+    "kumaraswamy": "Kumaraswamy",
+    "lkj_cholesky": "LKJCholesky",
+    "logistic_normal": "LogisticNormal",
+    "lowrank_multivariate_normal": "LowRankMultivariateNormal",
+    "multinomial": "Multinomial",
+    "negative_binomial": "NegativeBinomial",
+    "pareto": "Pareto",
+    "relaxed_bernoulli": "RelaxedBernoulli",
+    "relaxed_categorical": "RelaxedOneHotCategorical",
+    "studentT": "StudentT",
+    "von_mises": "VonMises",
+    "weibull": "Weibull",
+    "wishart": "Wishart",
+}
+ONLY_IMPORTABLE["torch.distributions"] = " ".join(_DISTRIBUTIONS.values())
+ONLY_IMPORTABLE.update({f"torch.distributions.{module}": name for module, name in _DISTRIBUTIONS.items()})
+
+# These work. `name` is that of `_as_torch/internals.py`, and `name=module:other` is a name of another module of ours.
+# Advice to a compiler does nothing, rightly, since nothing is compiled.
+WORKING = {
+    "torch": """Event=cuda:Event ScriptFunction=jit:ScriptModule ScriptModule=jit:ScriptModule Stream=cuda:Stream
+        _assert _assert_async _check _check_is_size _check_tensor_all _check_tensor_all_with _check_value _check_with
+        _shape_as_tensor get_device_module legacy_contiguous_format=_C:contiguous_format sym_float sym_int sym_ite
+        sym_max sym_min sym_not sym_sum typename""",
+    "torch.__config__": "parallel_info show",
+    "torch._C": """_TensorMeta _get_accelerator _get_default_device
+        _get_privateuse1_backend_name _get_tracing_state=_C:recorder _log_api_usage_once=:nothing""",
+    "torch._C._nn": "_parse_to",
+    "torch._dynamo": """assume_constant_result=:unchanged graph_break=:nothing mark_dynamic=:nothing
+        mark_static=:nothing mark_static_address=:nothing maybe_mark_dynamic=:nothing""",
+    "torch._dynamo.eval_frame": "is_dynamo_supported=:never",
+    "torch._dynamo.utils": "is_compile_supported=:never",
+    "torch._inductor": "config=:compiler_settings cudagraph_mark_step_begin=:nothing",
+    "torch._jit_internal": "_copy_to_script_wrapper=:unchanged is_scripting=:never",
+    "torch._tensor": "Tensor=_C:Tensor",
+    "torch._utils": "_element_size",
+    "torch.autograd": "_profiler_enabled=:never",
+    "torch.backends.cpu": "get_cpu_capability",
+    "torch.backends.mkl": "is_available=:never",
+    "torch.backends.mkldnn": "is_available=:never",
+    "torch.backends.opt_einsum": "is_available=:never",
+    "torch.cuda": "is_current_stream_capturing=:never",
+    "torch.distributed.rpc": "is_available=:never",
+    "torch.distributions.utils": "_standard_normal",
+    "torch.fx": "has_side_effect=:unchanged wrap=:unchanged",
+    "torch.fx._pytree": "register_pytree_flatten_spec=:nothing",
+    "torch.fx._symbolic_trace": "is_fx_symbolic_tracing=:never is_fx_tracing=:never wrap=:unchanged",
+    "torch.fx.experimental.symbolic_shapes": "guard_or_false=:truth guard_or_true=:truth statically_known_true=:truth",
+    "torch.jit": """Attribute ScriptFunction=jit:ScriptModule _overload=:unchanged _overload_method=:unchanged
+        _script_if_tracing=:unchanged interface=:unchanged isinstance=:is_of_type""",
+    "torch.jit.annotations": """Any BroadcastingList1=:BroadcastingList BroadcastingList2=:BroadcastingList
+        BroadcastingList3=:BroadcastingList Dict List Optional Tuple""",
+    "torch.mtia": "is_available=:never",
+    "torch.onnx.symbolic_helper": "parse_args=:decorator_with_arguments",
+    "torch.profiler": "kineto_available=:always",
+    "torch.torch_version": "TorchVersion=_as_torch._version:_Version __version__=_as_torch._version:TORCH_VERSION",
+    "torch.types": "_bool _device=_C:device _dtype=_C:dtype _float _int _size",
+    "torch.utils._python_dispatch": "is_traceable_wrapper_subclass=:never",
+    "torch.xpu": "is_bf16_supported=:never is_current_stream_capturing=:never is_initialized=:never",
+    "torchvision.transforms.v2": "InterpolationMode=vision.transforms:InterpolationMode",
+    "torchvision.transforms.v2.functional": "InterpolationMode=vision.transforms:InterpolationMode",
+}
