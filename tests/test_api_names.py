@@ -62,7 +62,7 @@ def run_without_pytorch(tmp_path_factory):
     assert b"No module named 'torch'" in subprocess.run([python, "-c", "import torch"], capture_output=True).stderr
 
     def run(script, cwd):
-        command = [python, "-m", "rushlight", "run", script]
+        command = [python, "-m", "rushlight", "run", "--own-vision", script]
         done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=environment, timeout=300)
         assert done.returncode == 0, done.stderr
 

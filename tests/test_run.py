@@ -24,7 +24,7 @@ def test_a_script_runs_as_under_python(tmp_path):
         "import sys, beside, torch\nprint(__name__, sys.argv, input(), torch.__name__, beside.ToTensor.__module__[:9])"
     )
     (tmp_path / "my code" / "train.py").write_text(script + "\nsys.exit(7)")
-    done = command("run", "my code/train.py", "--help", "-m", "--", "a b", cwd=tmp_path, input="typed")
+    done = command("run", "--own-vision", "my code/train.py", "--help", "-m", "--", "a b", cwd=tmp_path, input="typed")
     assert done.stdout == "__main__ ['my code/train.py', '--help', '-m', '--', 'a b'] typed rushlight rushlight\n"
     assert done.returncode == 7
 
@@ -63,9 +63,9 @@ CHILDREN = """
 
 @pytest.mark.parametrize("how", ["run", "install_as_torch"])
 def test_workers_and_children_get_rushlight_too(how, tmp_path):
-    start = "" if how == "run" else "if __name__ == '__main__': import rushlight; rushlight.install_as_torch()"
+    start = "" if how == "run" else "if __name__ == '__main__': import rushlight; rushlight.install_as_torch(own_vision=True)"
     (tmp_path / "script.py").write_text(textwrap.dedent(CHILDREN.format(start=start)))
-    line = [sys.executable, *(["-m", "rushlight", "run"] if how == "run" else []), "script.py"]
+    line = [sys.executable, *(["-m", "rushlight", "run", "--own-vision"] if how == "run" else []), "script.py"]
     done = subprocess.run(line, capture_output=True, text=True, cwd=tmp_path, timeout=300)
     assert done.stdout == "rushlight rushlight.vision\n" * 4, done.stderr
 
@@ -89,7 +89,7 @@ def test_the_aliases_are_the_modules_themselves(run_python):
         with pytest.raises(RuntimeError, match="torch is already imported"):
             rushlight.install_as_torch()
         del sys.modules["torch"]
-        rushlight.install_as_torch()
+        rushlight.install_as_torch(own_vision=True)
         rushlight.install_as_torch()
 
         import torch, torch.nn.functional as F, torchvision.transforms.functional as TF
@@ -109,7 +109,7 @@ def test_the_aliases_are_the_modules_themselves(run_python):
         assert transforms is torchvision.transforms and callable(torch.nn.parallel.data_parallel)
 
         from torch.multiprocessing.pool import Pool
-        with pytest.raises(ModuleNotFoundError, match="'torch.fx': it is not implemented"):
+        with pytest.raises(ModuleNotFoundError, match="'torch.fx.passes': it is not implemented"):
             import torch.fx.passes
 
         version = torch.__version__

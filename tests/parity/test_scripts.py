@@ -38,12 +38,12 @@ def test_the_scripts_print_what_they_print_under_pytorch():
     assert len(SCRIPTS) == 6
     for script, text in zip(SCRIPTS, under_pytorch, strict=True):
         theirs, their_other_lines = losses_and_the_rest(text)
-        ours, our_other_lines = losses_and_the_rest(printed("-m", "rushlight", "run", script))
+        ours, our_other_lines = losses_and_the_rest(printed("-m", "rushlight", "run", "--own-vision", script))
         assert len(theirs) >= 20
         assert ours == pytest.approx(theirs, abs=1e-3, rel=0), script.name
         assert our_other_lines == their_other_lines, script.name
         print(script.name, "differs by", max(abs(a - b) for a, b in zip(ours, theirs, strict=True)))
-    our_values = printed("-m", "rushlight", "run", EVERY_NAME)
+    our_values = printed("-m", "rushlight", "run", "--own-vision", EVERY_NAME)
     for our_line, their_line in zip(our_values.splitlines(), their_values.splitlines(), strict=True):
         ours, theirs = json.loads(our_line), json.loads(their_line)
         assert ours == pytest.approx(theirs, abs=1e-4, rel=1e-4), f"line {theirs[0]} of {EVERY_NAME.name}"
