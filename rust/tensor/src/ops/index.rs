@@ -140,9 +140,12 @@ impl Merged {
         let entries = [&shape[..dim], &[self.positions.numel()], &shape[self.dims.end..]].concat();
         let values = values.expand_to(to)?.reshape_to(&entries)?;
         // A sum of 16-bit floats would go through a copy of the stretch, which holds some elements twice.
-        let is_plain =
-            !(is_grad_enabled() && values.requires_grad()) && !(combine.is_some() && values.dtype().is_half());
-        if is_plain && let Some((stretch, offsets)) = self.by_offsets()? {
+        let widens = combine.is_some() && values.dtype().is_half();
+        let recorded = is_grad_enabled() && values.requires_grad();
+        if !widens
+            && !recorded
+            && let Some((stretch, offsets)) = self.by_offsets()?
+        {
             let call = Call::begin_in_place(&[&self.source])?;
             let (index, values) =
                 (whole_entries(&offsets, &entries, dim)?, values.duplicate(MemoryFormat::Contiguous)?);
