@@ -26,8 +26,8 @@ PACKAGES = """
     cpu cuda linalg multiprocessing sparse special
     accelerator distributed utils
     nn
-    _source distributions func jit optim profiler
-    serialization
+    _library _source distributions func jit optim profiler
+    library ops serialization
     hub onnx safetensors
     vision
     cli

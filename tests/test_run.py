@@ -63,7 +63,11 @@ CHILDREN = """
 
 @pytest.mark.parametrize("how", ["run", "install_as_torch"])
 def test_workers_and_children_get_rushlight_too(how, tmp_path):
-    start = "" if how == "run" else "if __name__ == '__main__': import rushlight; rushlight.install_as_torch(own_vision=True)"
+    start = (
+        ""
+        if how == "run"
+        else "if __name__ == '__main__': import rushlight; rushlight.install_as_torch(own_vision=True)"
+    )
     (tmp_path / "script.py").write_text(textwrap.dedent(CHILDREN.format(start=start)))
     line = [sys.executable, *(["-m", "rushlight", "run", "--own-vision"] if how == "run" else []), "script.py"]
     done = subprocess.run(line, capture_output=True, text=True, cwd=tmp_path, timeout=300)

@@ -97,9 +97,11 @@ _LAZY_MODULES = {
     "func",
     "hub",
     "jit",
+    "library",
     "linalg",
     "mps",
     "onnx",
+    "ops",
     "overrides",
     "multiprocessing",
     "safetensors",
@@ -116,6 +118,7 @@ _LAZY_MODULES = {
 }
 _LAZY_NAMES = {
     "GradScaler": "amp",
+    "Tag": "_library.operators",
     "autocast": "amp",
     "compile": "compiler",
     "get_autocast_dtype": "amp",
@@ -151,7 +154,7 @@ if _typing.TYPE_CHECKING:
     from rushlight._tensor.printing import set_printoptions
     from rushlight.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
     from rushlight import jit, onnx
-    from rushlight import compiler, func, hub, types, version
+    from rushlight import compiler, func, hub, library, ops, types, version
     from rushlight._as_torch.importer import install_as_torch
     from rushlight._as_torch.settings import *
     from rushlight.compiler import compile

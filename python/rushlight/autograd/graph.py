@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from rushlight import _C
 from rushlight._C import Node, Tensor
 
-__all__ = ["Node", "save_on_cpu", "saved_tensors_hooks"]
+__all__ = ["Node", "increment_version", "save_on_cpu", "saved_tensors_hooks"]
+
+
+def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
+    """Count a write that no operation made, as through NumPy, so that backward refuses a saved tensor that changed."""
+    for written in [tensor] if isinstance(tensor, Tensor) else tensor:
+        # A view shares the counter, and an empty one has nothing to overwrite.
+        (written._values() if written.is_sparse else written).detach().as_strided((0,), (1,)).zero_()
 
 
 class saved_tensors_hooks(_C.Switch):

@@ -1,0 +1,1 @@
+"""What stands behind `library` and `ops`: schemas, the operators that programs define, and the `aten` names."""

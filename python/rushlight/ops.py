@@ -1,0 +1,26 @@
+"""Operators by name: `ops.NAMESPACE.NAME`, and `ops.NAMESPACE.NAME.OVERLOAD`.
+
+Those of `aten` are built in, and `library` defines others. A namespace in which nothing is defined is empty.
+"""
+
+import os as _os
+from typing import Any as _Any
+
+from rushlight._library import namespaces as _namespaces
+from rushlight._support import missing as _missing
+
+__all__ = ["load_library"]
+
+
+def load_library(path: str | _os.PathLike[str]) -> None:
+    """Raises `OSError`, as for any library that cannot be loaded: compiled operators are linked to PyTorch itself."""
+    raise OSError(f"{path} cannot be loaded: PyTorch's C++ extensions are not implemented in rushlight")
+
+
+def __getattr__(name: str) -> _Any:
+    if name.startswith("__"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _namespaces.namespace(name)
+
+
+_missing.explain_missing_names(__name__)
