@@ -12,6 +12,7 @@ nav:
   - Getting started: index.md
   - Coming from PyTorch: from-pytorch.md
   - Differences from PyTorch: differences.md
+  - Dtypes: dtypes.md
   - Memory: memory.md
   - Extending tensors: extending.md
   - CUDA: cuda.md

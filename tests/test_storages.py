@@ -88,6 +88,19 @@ def test_from_file_reads_unaligned_numbers_and_names_what_is_wrong(tmp_path):
         rl.UntypedStorage.from_file(tmp_path / "absent", nbytes=1)
 
 
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_checkpoint_holds_storages(tmp_path, mmap):
+    x = rl.tensor([1, 2, 3], dtype=rl.int16)
+    rl.save([x[2:], x.storage(), rl.UntypedStorage([7, 8]), rl.FloatStorage()], path := tmp_path / "x.pt")
+    last, typed, untyped, empty = rl.load(path, mmap=mmap)
+    assert type(typed) is rl.ShortStorage and typed.tolist() == [1, 2, 3]
+    assert untyped.untyped().tolist() == [7, 8] and len(empty) == 0
+    typed[2] = 9
+    assert last.item() == 9
+    with pytest.raises(NotImplementedError, match="uint16"):
+        rl.save(x.view(rl.uint16).storage(), path)
+
+
 def test_copies_of_a_storage():
     x = rl.tensor([1, 2], dtype=rl.int32)
     for copied in (copy.copy(x.storage()), copy.deepcopy(x.storage()), pickle.loads(pickle.dumps(x.storage()))):

@@ -19,10 +19,16 @@ from rushlight._C import (
     bool,
     channels_last,
     channels_last_3d,
+    complex64,
     contiguous_format,
     default_generator,
     device,
     dtype,
+    float8_e4m3fn,
+    float8_e4m3fnuz,
+    float8_e5m2,
+    float8_e5m2fnuz,
+    float8_e8m0fnu,
     float16,
     float32,
     float64,
@@ -44,6 +50,9 @@ from rushlight._C import (
     sparse_coo,
     strided,
     uint8,
+    uint16,
+    uint32,
+    uint64,
 )
 from rushlight._tensor.interop import from_dlpack, to_dlpack
 from rushlight._tensor.storage import (

@@ -47,7 +47,20 @@ def test_a_16_bit_pillow_image_keeps_its_values(mode, order):
     image = Image.frombytes(mode, (4, 1), DEPTHS.astype(f"{order}u2").tobytes())
     tensors = T.ToTensor()(image), T.PILToTensor()(image), T.ToTensor()(DEPTHS)
     assert [tensor.tolist() for tensor in tensors] == [[DEPTHS.tolist()]] * 3
-    assert {tensor.dtype for tensor in tensors} == {decoded(png_of(DEPTHS, 0)).dtype}
+    assert {tensor.dtype for tensor in tensors} == {decoded(png_of(DEPTHS, 0)).dtype} == {rl.uint16}
+
+
+def test_a_16_bit_image_is_scaled_and_resized():
+    image, convert = decoded(png_of(DEPTHS, 0)), T.functional.convert_image_dtype
+    for dtype in (rl.float32, rl.float16):
+        np.testing.assert_allclose(convert(image, dtype)[0], DEPTHS / 65535, rtol=1e-3)
+    assert convert(image, rl.uint8).tolist() == (DEPTHS // 256)[None].tolist()
+    assert convert(convert(image, rl.float32), rl.uint16).equal(image)
+    assert convert(convert(image, rl.uint64), rl.uint16).equal(image)
+    assert np.array_equal(T.ToPILImage()(image), DEPTHS)
+    edge = rl.tensor([[[0, 0, 65535, 65535]]], dtype=rl.uint16)
+    row = T.Resize((1, 16), T.InterpolationMode.BICUBIC)(edge).flatten().tolist()
+    assert row == sorted(row), "an overshoot wrapped around"
 
 
 @BOTH_WAYS

@@ -47,8 +47,8 @@ def test_odd_values():
     buffer = carried(carried(rl.nn.Buffer(rl.ones(1), persistent=False), rl, torch), torch, rl)
     assert isinstance(buffer, rl.nn.Buffer) and not buffer.persistent
     with warnings.catch_warnings(action="ignore"):
-        lacking = [torch.ones(1, dtype=torch.cfloat), torch.ones(1, dtype=torch.uint16), torch.eye(2).to_sparse_csr()]
-    for value, name in zip(lacking, ("complex", "uint16", "sparse_csr"), strict=True):
+        lacking = [torch.ones(1, dtype=torch.cfloat), torch.eye(2).to_sparse_csr()]
+    for value, name in zip(lacking, ("complex", "sparse_csr"), strict=True):
         with pytest.raises(NotImplementedError, match=name):
             carried(value, torch, rl)
 

@@ -20,9 +20,7 @@ CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 
 
 def assert_same(ours, theirs, note="", tolerance=0):
-    assert ours.dtype == (
-        vision._pixels.SIXTEEN_BITS if theirs.dtype == torch.uint16 else getattr(rl, str(theirs.dtype)[6:])
-    ), note
+    assert str(ours.dtype) == str(theirs.dtype), note
     assert ours.shape == tuple(theirs.shape), note
     np.testing.assert_allclose(ours.double(), theirs.double(), rtol=0, atol=tolerance, err_msg=note)
 

@@ -318,7 +318,14 @@ def test_an_error_names_the_outermost_operation():
         rl.ones(2).index_add_(0, rl.tensor([2]), rl.ones(1))
 
 
-@programs("lib.linalg.eigh", "lib.linalg.pinv", "lib.fft", "lib.complex64", "lib.svd", "lib.eye(2).pinverse")
+@programs(
+    "lib.linalg.eigh",
+    "lib.linalg.pinv",
+    "lib.fft",
+    "lib.complex128",
+    "lib.svd",
+    "lib.eye(2).pinverse",
+)
 def test_what_is_not_implemented_says_so(source):
     with pytest.raises(NotImplementedError, match="not implemented yet"):
         evaluated(source, rl)

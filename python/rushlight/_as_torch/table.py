@@ -12,7 +12,7 @@ A real module or name always wins over a row here. Each row is a module, and its
 ONLY_IMPORTABLE = {
     "torch": """PyTorchFileReader PyTorchFileWriter SymBool SymFloat SymInt _scaled_mm complex polar view_as_complex
         view_as_real stft istft svd svd_lowrank pca_lowrank cholesky_solve pinverse vmap sparse_csc_tensor
-        sparse_csr_tensor sparse_csr. sparse_csc. sparse_bsr. sparse_bsc. complex32. complex64. complex128. cfloat.
+        sparse_csr_tensor sparse_csr. sparse_csc. sparse_bsr. sparse_bsc. complex32. complex128. cfloat.
         cdouble. qint8. quint8. qint32. _softmax_backward_data""",
     "torch._C": """Graph Value Node ScriptModule ScriptFunction DispatchKeySet _CudaDeviceProperties
         _ExcludeDispatchKeyGuard""",

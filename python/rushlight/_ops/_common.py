@@ -14,6 +14,9 @@ Dims = int | Sequence[int]
 Device = _C.device | str | int
 
 HALF_TYPES = (_C.float16, _C.bfloat16)
+# The dtypes that have no kernels: most arithmetic refuses them.
+FLOAT8_TYPES = (_C.float8_e4m3fn, _C.float8_e5m2, _C.float8_e4m3fnuz, _C.float8_e5m2fnuz, _C.float8_e8m0fnu)
+WIDE_UNSIGNED_TYPES = (_C.uint16, _C.uint32, _C.uint64)
 
 
 def accumulation_type(dtype: _C.dtype) -> _C.dtype:
@@ -130,10 +133,7 @@ def value_range(dtype: _C.dtype) -> tuple[Number, Number]:
     """The least and the greatest value of a dtype, infinities included."""
     if dtype.is_floating_point:
         return -float("inf"), float("inf")
-    if dtype == _C.bool:
-        return False, True
-    count = 1 << 8 * dtype.itemsize
-    return (-count // 2, count // 2 - 1) if dtype.is_signed else (0, count - 1)
+    return dtype._integer_range() or (False, True)
 
 
 def is_recorded(input: Tensor) -> bool:

@@ -4,12 +4,7 @@ import math
 
 from rushlight import _C
 
-from ._common import value_range
-
 __all__ = ["finfo", "iinfo"]
-
-# Bits of the fraction, and the largest exponent.
-_FLOAT_FORMATS = {_C.float64: (52, 1023), _C.float32: (23, 127), _C.float16: (10, 15), _C.bfloat16: (7, 127)}
 
 
 class _Limits:
@@ -37,15 +32,16 @@ class finfo(_Limits):
 
     def __init__(self, type: _C.dtype | type[float] | None = None) -> None:
         dtype = _C.get_default_dtype() if type is None else _C.float64 if type is float else type
-        if not isinstance(dtype, _C.dtype) or not dtype.is_floating_point:
+        limits = dtype._float_limits() if isinstance(dtype, _C.dtype) else None
+        if not isinstance(dtype, _C.dtype) or limits is None:
             raise TypeError(f"finfo: expected a floating-point dtype, not {dtype}; for integers use iinfo")
         super().__init__(dtype)
-        fraction, exponent = _FLOAT_FORMATS[dtype]
-        self.eps: float = 2.0**-fraction
-        self.max: float = (2 - self.eps) * 2.0**exponent
-        self.min = -self.max
-        self.tiny = self.smallest_normal = math.ldexp(1, 1 - exponent)
-        self.resolution: float = 10.0 ** -int(fraction * math.log10(2))
+        self.max, self.eps, self.tiny = limits
+        self.smallest_normal = self.tiny
+        self.min = -self.max if dtype.is_signed else self.tiny
+        self.resolution: float = 10.0 ** -int(-math.log10(self.eps))
+        if dtype == _C.float8_e5m2fnuz:
+            self.eps /= 2  # PyTorch's figure, though the value after 1 is 1.25
 
 
 class iinfo(_Limits):
@@ -55,7 +51,8 @@ class iinfo(_Limits):
 
     def __init__(self, type: _C.dtype | type[int]) -> None:
         dtype = _C.int64 if type is int else type
-        if not isinstance(dtype, _C.dtype) or dtype.is_floating_point or dtype == _C.bool:
+        limits = dtype._integer_range() if isinstance(dtype, _C.dtype) else None
+        if not isinstance(dtype, _C.dtype) or limits is None:
             raise TypeError(f"iinfo: expected an integer dtype, not {dtype}; for floats use finfo")
         super().__init__(dtype)
-        self.min, self.max = map(int, value_range(dtype))
+        self.min, self.max = limits

@@ -5,7 +5,7 @@ import math
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import answer, floating, require_same_dtype, widened
+from ._common import FLOAT8_TYPES, answer, floating, require_same_dtype, widened
 from ._define import operation
 
 __all__ = [
@@ -85,6 +85,8 @@ def isneginf(input: Tensor) -> Tensor:
 @operation(method=True, out="exact")
 def signbit(input: Tensor) -> Tensor:
     """True where the sign bit is set, as it is in -0.0."""
+    if input.dtype in FLOAT8_TYPES:
+        return signbit(input.float())
     if input.is_floating_point():
         return input.detach().view({2: _C.int16, 4: _C.int32, 8: _C.int64}[input.element_size()]) < 0
     return input < 0

@@ -6,7 +6,7 @@ from rushlight import _C
 from rushlight._C import Size, Tensor
 from rushlight._tensor.storage import is_storage
 
-from ._common import Device
+from ._common import FLOAT8_TYPES, WIDE_UNSIGNED_TYPES, Device
 from ._define import operation
 
 __all__ = [
@@ -81,6 +81,12 @@ ByteTensor = _tensor_type("ByteTensor", _C.uint8)
 BoolTensor = _tensor_type("BoolTensor", _C.bool)
 
 _TYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+# These have a name, but no class.
+_OTHER_TYPE_NAMES = {
+    dtype: str(dtype).removeprefix("torch.").capitalize().replace("Uint", "UInt") + "Tensor"
+    for dtype in FLOAT8_TYPES + WIDE_UNSIGNED_TYPES
+}
+_DTYPES.update({name: dtype for dtype, name in _OTHER_TYPE_NAMES.items()})
 
 
 def _cuda_types() -> dict[str, _TensorType]:
@@ -107,7 +113,8 @@ def _on_a_gpu(input: Tensor) -> Tensor:
 def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of the tensor's type, such as `"torch.FloatTensor"`; or the tensor as such a type, name or dtype."""
     if dtype is None:
-        return f"torch.{'cuda.' * input.is_cuda}{'sparse.' * input.is_sparse}{_TYPE_NAMES[input.dtype]}"
+        name = _TYPE_NAMES.get(input.dtype) or _OTHER_TYPE_NAMES[input.dtype]
+        return f"torch.{'cuda.' * input.is_cuda}{'sparse.' * input.is_sparse}{name}"
     if isinstance(dtype, _C.dtype):
         return input.to(dtype)
     if isinstance(dtype, _TensorType):

@@ -5,9 +5,7 @@ from functools import cache, partial
 from types import ModuleType
 from typing import NoReturn
 
-_COMPLEX = (
-    """angle cdouble cfloat chalf complex complex32 complex64 complex128 imag polar view_as_complex view_as_real"""
-)
+_COMPLEX = """angle cdouble cfloat chalf complex complex32 complex128 imag polar view_as_complex view_as_real"""
 _FOURIER = "fft istft stft"
 _DECOMPOSITIONS = """cholesky_ex cholesky_inverse cholesky_solve eig eigh eigvals eigvalsh geqrf householder_product
     inv_ex ldl_factor ldl_factor_ex ldl_solve lobpcg lstsq lu lu_factor lu_factor_ex lu_solve lu_unpack matrix_exp

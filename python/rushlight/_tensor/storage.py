@@ -13,7 +13,6 @@ from rushlight._C import Tensor
 from rushlight._tensor._members import method
 
 _Device = _C.device | str | int | None
-_WIDEST_ELEMENT = 8
 
 # By the memory's number, so that one storage is one object.
 _storages: weakref.WeakValueDictionary[int, UntypedStorage] = weakref.WeakValueDictionary()
@@ -190,11 +189,8 @@ class UntypedStorage(_Elements):
         return untyped
 
     def _slice(self, start: int, count: int) -> UntypedStorage:
-        part = _C.storage_slice(self._anchor, start, count)
         # Some safetensors files have unaligned tensors, which no kernel can read where they lie.
-        if self._is_private_mapping and count and part.data_ptr() % min(count & -count, _WIDEST_ELEMENT):
-            part = part.clone()
-        return untyped_storage(part)
+        return untyped_storage(_C.storage_slice(self._anchor, start, count, self._is_private_mapping))
 
     def _new_shared(self, size: int, *, device: _Device = "cpu") -> UntypedStorage:
         return UntypedStorage(size, device=device).share_memory_()

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from rushlight import _C, cuda
 from rushlight._C import Tensor
+from rushlight._ops._common import FLOAT8_TYPES, WIDE_UNSIGNED_TYPES
 from rushlight.distributed._engine import BITWISE, Engine, ReduceOp, Transfers
 from rushlight.distributed._errors import DistBackendError, named
 
@@ -41,7 +42,7 @@ class NcclEngine(Engine):
 
     @staticmethod
     def _has_arithmetic(tensor: Tensor, op: ReduceOp) -> bool:
-        return tensor.dtype != _C.int16 and op not in BITWISE
+        return tensor.dtype not in (_C.int16, *FLOAT8_TYPES, *WIDE_UNSIGNED_TYPES) and op not in BITWISE
 
     def exchange(self, sends: Transfers, receives: Transfers) -> None:
         real = ([(peer, x) for peer, x in side if peer != self.rank and x.numel()] for side in (sends, receives))

@@ -9,6 +9,7 @@ from typing import Any
 
 from rushlight import _C, _ops
 from rushlight._C import Tensor
+from rushlight._ops._common import FLOAT8_TYPES
 from rushlight.autograd import no_grad, set_grad_enabled
 from rushlight.jit import _graph, _trees
 from rushlight.jit._module import ScriptModule
@@ -144,6 +145,8 @@ def _compare(found: list[Tensor], wanted: list[Tensor], tolerance: float, which:
         )
     for place, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
         alike = ours.shape == theirs.shape and ours.dtype == theirs.dtype
+        if alike and ours.dtype in FLOAT8_TYPES:
+            ours, theirs = ours.float(), theirs.float()
         if not (alike and _ops.allclose(ours.cpu(), theirs.cpu(), tolerance, tolerance, equal_nan=True)):
             raise TracingCheckError(
                 f"jit.trace: for {which}, output {place} of the trace differs from the model's. The model depends on "

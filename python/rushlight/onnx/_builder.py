@@ -11,18 +11,29 @@ import numpy
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-TYPES = {
-    "bool": TensorProto.BOOL,
-    "uint8": TensorProto.UINT8,
-    "int8": TensorProto.INT8,
-    "int16": TensorProto.INT16,
-    "int32": TensorProto.INT32,
-    "int64": TensorProto.INT64,
-    "float16": TensorProto.FLOAT16,
-    "bfloat16": TensorProto.BFLOAT16,
-    "float32": TensorProto.FLOAT,
-    "float64": TensorProto.DOUBLE,
-}
+
+class _Types(dict[str, int]):
+    def __missing__(self, name: str) -> int:
+        raise NotImplementedError(f"tensors of dtype {name} cannot be exported to ONNX: convert them before tracing")
+
+
+TYPES = _Types(
+    {
+        "bool": TensorProto.BOOL,
+        "uint8": TensorProto.UINT8,
+        "uint16": TensorProto.UINT16,
+        "uint32": TensorProto.UINT32,
+        "uint64": TensorProto.UINT64,
+        "int8": TensorProto.INT8,
+        "int16": TensorProto.INT16,
+        "int32": TensorProto.INT32,
+        "int64": TensorProto.INT64,
+        "float16": TensorProto.FLOAT16,
+        "bfloat16": TensorProto.BFLOAT16,
+        "float32": TensorProto.FLOAT,
+        "float64": TensorProto.DOUBLE,
+    }
+)
 _NAMES: dict[int, str] = {code: name for name, code in TYPES.items()}
 _NUMBER_TYPES = {bool: "bool", int: "int64", float: "float64"}
 LAST = (1 << 63) - 1

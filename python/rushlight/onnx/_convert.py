@@ -188,9 +188,12 @@ def _with_rank(term: Term, rank: int) -> Term:
 
 def _array(tensor: Tensor) -> numpy.ndarray[Any, Any]:
     host = tensor.detach().cpu().contiguous()
-    if host.dtype != _C.bfloat16:
-        return host.numpy()
-    return host.view(_C.int16).numpy().view(helper.tensor_dtype_to_np_dtype(TYPES["bfloat16"]))
+    code = TYPES[str(host.dtype).removeprefix("torch.")]
+    return (
+        host.view(_C.int16).numpy().view(helper.tensor_dtype_to_np_dtype(code))
+        if host.dtype == _C.bfloat16
+        else host.numpy()
+    )
 
 
 def _declared(name: str, port: Mapping[str, Any], dims: Sequence[Any], axes: Axes) -> Term:

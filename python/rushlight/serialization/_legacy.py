@@ -29,7 +29,7 @@ def write(file: Any, pickled: bytes, records: list[Record]) -> None:
     sink.write(pickled)
     sink.write(pickle.dumps([record.key for record in records], 2))
     for record in records:
-        sink.write((record.end - record.start).to_bytes(8, "little"))
+        sink.write(record.count.to_bytes(8, "little"))
         for piece in record.pieces():
             sink.write(piece)
     sink.flush()

@@ -10,7 +10,9 @@ from rushlight import _C, cuda
 from rushlight._as_torch._version import _Version
 from rushlight._C import Tensor
 from rushlight._ops import tensor_types
+from rushlight._ops._common import FLOAT8_TYPES, WIDE_UNSIGNED_TYPES
 from rushlight._support import tuples as _tuples
+from rushlight._tensor.storage import TypedStorage, view_of
 from rushlight.nn.parameter import Buffer, Parameter
 
 from ._errors import damaged
@@ -38,6 +40,8 @@ STORAGE_TYPES = {
         "Double": _C.float64,
     }.items()
 }
+# Tensors of the other dtypes are stored as bytes, with their dtype beside them.
+UNTYPED = StorageType(_C.uint8)
 
 
 def is_count(value: object) -> bool:
@@ -49,7 +53,7 @@ def _are_counts(values: object) -> bool:
 
 
 def rebuild_tensor(
-    storage: Tensor,
+    storage: TypedStorage,
     offset: int,
     size: tuple[int, ...],
     stride: tuple[int, ...],
@@ -57,22 +61,33 @@ def rebuild_tensor(
     hooks: object = None,
     metadata: dict[str, bool] | None = None,
 ) -> Tensor:
-    """`storage` is a vector of the stored elements."""
-    if not (isinstance(storage, Tensor) and is_count(offset) and _are_counts(size) and _are_counts(stride)):
+    if not (isinstance(storage, TypedStorage) and is_count(offset) and _are_counts(size) and _are_counts(stride)):
         raise damaged("a tensor's sizes are no sizes")
     if metadata:
         _lacking("lazily negated or conjugated tensors")
     try:
-        view = storage.as_strided(size, stride, storage.storage_offset() + offset)
-        return view.detach().requires_grad_(bool(requires_grad))
+        return view_of(_C.storage_bytes(storage.untyped()._anchor), storage.dtype, offset, size, stride).requires_grad_(
+            bool(requires_grad)
+        )
     except (RuntimeError, ValueError, TypeError, OverflowError) as error:
         raise damaged(str(error)) from None
 
 
 def rebuild_untyped_tensor(
-    storage: Tensor, offset: int, size: Any, stride: Any, requires_grad: bool, hooks: object, dtype: Any, *rest: Any
+    storage: TypedStorage,
+    offset: int,
+    size: Any,
+    stride: Any,
+    requires_grad: bool,
+    hooks: object,
+    dtype: Any,
+    *rest: Any,
 ) -> Tensor:
-    return rebuild_tensor(storage.view(dtype), offset, size, stride, requires_grad, hooks, *rest)
+    if not isinstance(storage, TypedStorage) or not isinstance(dtype, _C.dtype):
+        raise damaged("a tensor has no storage, or no dtype")
+    return rebuild_tensor(
+        TypedStorage(wrap_storage=storage.untyped(), dtype=dtype), offset, size, stride, requires_grad, hooks, *rest
+    )
 
 
 def rebuild_sparse_tensor(layout: object, parts: tuple[Any, ...]) -> Tensor:
@@ -177,6 +192,8 @@ TORCH_NAMES: dict[tuple[str, str], Any] = {
     ("torch", "device"): _C.device,
     ("torch.nn.parameter", "Parameter"): Parameter,
     ("torch._utils", "_rebuild_tensor_v2"): rebuild_tensor,
+    ("torch._utils", "_rebuild_tensor_v3"): rebuild_untyped_tensor,
+    ("torch.storage", "UntypedStorage"): UNTYPED,
     ("torch._utils", "_rebuild_sparse_tensor"): rebuild_sparse_tensor,
     ("torch._utils", "_rebuild_parameter"): rebuild_parameter,
     ("torch._utils", "_rebuild_parameter_with_state"): rebuild_parameter_with_state,
@@ -184,14 +201,15 @@ TORCH_NAMES: dict[tuple[str, str], Any] = {
     ("torch.serialization", "_get_layout"): get_layout,
     **TENSOR_TYPES,
     **{("torch", name): storage for name, storage in STORAGE_TYPES.values()},
-    **{("torch", repr(dtype).removeprefix("torch.")): dtype for dtype in STORAGE_TYPES},
+    **{
+        ("torch", repr(dtype).removeprefix("torch.")): dtype
+        for dtype in (*STORAGE_TYPES, *FLOAT8_TYPES, *WIDE_UNSIGNED_TYPES)
+    },
 }
 
 # Only read.
 _OTHER_NAMES: dict[tuple[str, str], Any] = {
     ("torch._utils", "_rebuild_tensor"): rebuild_tensor,
-    ("torch._utils", "_rebuild_tensor_v3"): rebuild_untyped_tensor,
-    ("torch.storage", "UntypedStorage"): STORAGE_TYPES[_C.uint8][1],
     ("torch.torch_version", "TorchVersion"): _Version,
     ("torch._tensor", "_rebuild_from_type"): rebuild_from_type,
     ("torch._utils", "_rebuild_device_tensor_from_cpu_tensor"): rebuild_device_tensor,
@@ -216,7 +234,7 @@ def known_global(module: str, name: str) -> Any:
     """What stands for one of PyTorch's names for tensors, or `None`."""
     if module == "torch" and name.startswith(("Complex", "QInt", "QUInt")) and name.endswith("Storage"):
         _lacking("complex tensors" if name.startswith("Complex") else "quantised tensors")
-    if module == "torch" and name.startswith(("uint16", "uint32", "uint64", "float8_", "float4_", "complex", "qint")):
+    if module == "torch" and name.startswith(("float4_", "complex", "qint")):
         _lacking(f"the dtype {name}")
     if module == "torch._utils" and name in ("_rebuild_qtensor", "_rebuild_meta_tensor_no_storage"):
         _lacking("quantised tensors" if name == "_rebuild_qtensor" else "tensors on the meta device")

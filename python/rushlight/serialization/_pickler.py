@@ -15,6 +15,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._tensor.storage import TypedStorage, UntypedStorage
 from rushlight.nn.parameter import Buffer, Parameter
 
 from . import _names
@@ -41,6 +42,11 @@ class Record:
     def nbytes(self) -> int:
         return (self.end - self.start) * self.furthest.element_size()
 
+    @property
+    def count(self) -> int:
+        """The size as the file gives it: in elements, or in bytes for a dtype that has no storage class."""
+        return self.end - self.start if self.furthest.dtype in _names.STORAGE_TYPES else self.nbytes
+
     def pieces(self) -> Iterator[memoryview]:
         step = _PIECE_BYTES // self.furthest.element_size()
         for first in range(self.start, self.end, step):
@@ -49,7 +55,7 @@ class Record:
 
 @dataclass
 class _Distance:
-    """How far a place in a storage (by default the record's end) is from the record's start.
+    """How far a place in a storage is from the record's start, or by default the record's size.
 
     It is known only once every tensor has been seen, so room is left for it in the pickle.
     """
@@ -58,7 +64,7 @@ class _Distance:
     place: int | None = None
 
     def value(self) -> int:
-        return (self.record.end if self.place is None else self.place) - self.record.start
+        return self.record.count if self.place is None else self.place - self.record.start
 
 
 def _is_only_a_method(function: FunctionType) -> bool:
@@ -87,10 +93,17 @@ class _TensorPickler(pickle._Pickler):
         return list(self._records.values())
 
     def persistent_id(self, value: object) -> object:
+        if isinstance(value, TypedStorage | UntypedStorage):
+            if value.dtype not in _names.STORAGE_TYPES:
+                raise NotImplementedError(
+                    f"the format has no storage of {value.dtype}: save its untyped(), or a tensor"
+                )
+            value = self._record_for(value._vector())
         if type(value) is not Record:
             return None
         tensor = value.furthest
-        identity = "storage", _names.STORAGE_TYPES[tensor.dtype][1], value.key, str(tensor.device), _Distance(value)
+        kind = _names.STORAGE_TYPES[tensor.dtype][1] if tensor.dtype in _names.STORAGE_TYPES else _names.UNTYPED
+        identity = "storage", kind, value.key, str(tensor.device), _Distance(value)
         return identity if self._zipped else (*identity, None)  # there a storage could be a part of another
 
     def save(self, value: Any, save_persistent_id: bool = True) -> None:
@@ -139,13 +152,18 @@ class _TensorPickler(pickle._Pickler):
         if data.is_sparse:
             parts = data._indices(), data._values(), data.shape, data.is_coalesced()
             return _names.rebuild_sparse_tensor, (data.layout, parts)
-        offset = data.storage_offset()
-        storage = data.data_ptr() - offset * data.element_size(), data.dtype, data.device
+        record = self._record_for(data)
+        arguments = record, _Distance(record, data.storage_offset()), tuple(data.shape), data.stride()
+        if data.dtype in _names.STORAGE_TYPES:
+            return _names.rebuild_tensor, (*arguments, requires_grad, OrderedDict())
+        return _names.rebuild_untyped_tensor, (*arguments, requires_grad, OrderedDict(), data.dtype)
+
+    def _record_for(self, data: Tensor) -> Record:
+        storage = data.data_ptr() - data.storage_offset() * data.element_size(), data.dtype, data.device
         identity = storage if data.numel() else len(self._records)
         record = self._records.setdefault(identity, Record(str(len(self._records)), data))
         record.cover(data)
-        layout = _Distance(record, offset), tuple(data.shape), data.stride()
-        return _names.rebuild_tensor, (record, *layout, requires_grad, OrderedDict())
+        return record
 
 
 @cache

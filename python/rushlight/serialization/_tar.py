@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._tensor.storage import TypedStorage
 
 from ._errors import CheckpointError, damaged, truncated
 from ._interpreter import Survey
@@ -110,6 +111,6 @@ class Reader:
             return storages(self._identities.get(key))
         if key not in self._tensors:
             storage, *layout = self._layouts[key]
-            vector = _C.empty(0, device="cpu") if storage is None else storages(self._identities.get(storage))
-            self._tensors[key] = rebuild_tensor(vector, *layout)
+            elements = TypedStorage(device="cpu") if storage is None else storages(self._identities.get(storage))
+            self._tensors[key] = rebuild_tensor(elements, *layout)
         return self._tensors[key]

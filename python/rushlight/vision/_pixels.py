@@ -7,12 +7,9 @@ import numpy as np
 from rushlight import _C
 from rushlight._C import Tensor
 
-# The dtype of every 16-bit image. It has to hold 65535, and there is no uint16.
-SIXTEEN_BITS = _C.int32
-
 
 def planes(pixels: Any) -> Tensor:
     """An array by row, column and perhaps channel, copied to a tensor with channels first."""
     array = np.atleast_3d(pixels).transpose(2, 0, 1)
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
-    return _C.tensor(array, dtype=SIXTEEN_BITS if array.dtype == np.uint16 else None, device="cpu").contiguous()
+    return _C.tensor(array, device="cpu").contiguous()

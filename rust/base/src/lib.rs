@@ -3,7 +3,9 @@
 mod backend;
 mod device;
 mod dtype;
+mod element;
 mod error;
+mod float_format;
 mod generator;
 pub mod layout;
 pub mod primitive;
@@ -11,8 +13,10 @@ mod scalar;
 
 pub use backend::{Backend, Buffer, Buffers, MemoryStats};
 pub use device::Device;
-pub use dtype::{DType, Element};
+pub use dtype::{Category, DType};
+pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
+pub use float_format::{FloatFormat, Specials};
 pub use generator::GeneratorState;
 pub use layout::{Dims, Layout};
 pub use primitive::Primitive;

@@ -10,6 +10,8 @@ pub enum Scalar {
     Int(i64),
     /// A floating-point number.
     Float(f64),
+    /// An integer above `i64::MAX`, which only uint64 holds.
+    UInt(u64),
 }
 
 impl Scalar {
@@ -20,16 +22,18 @@ impl Scalar {
             Scalar::Bool(value) => f64::from(value),
             Scalar::Int(value) => value as f64,
             Scalar::Float(value) => value,
+            Scalar::UInt(value) => value as f64,
         }
     }
 
-    /// The value truncated towards zero. It saturates, and NaN gives 0.
+    /// The value truncated towards zero. A float saturates, NaN gives 0, and a larger integer wraps.
     #[inline(always)]
     pub fn to_i64(self) -> i64 {
         match self {
             Scalar::Bool(value) => i64::from(value),
             Scalar::Int(value) => value,
             Scalar::Float(value) => value as i64,
+            Scalar::UInt(value) => value as i64,
         }
     }
 
@@ -40,6 +44,7 @@ impl Scalar {
             Scalar::Bool(value) => value,
             Scalar::Int(value) => value != 0,
             Scalar::Float(value) => value != 0.0,
+            Scalar::UInt(value) => value != 0,
         }
     }
 }
@@ -50,6 +55,7 @@ impl fmt::Display for Scalar {
             Scalar::Bool(value) => f.write_str(if *value { "True" } else { "False" }),
             Scalar::Int(value) => write!(f, "{value}"),
             Scalar::Float(value) => write!(f, "{value:?}"),
+            Scalar::UInt(value) => write!(f, "{value}"),
         }
     }
 }
@@ -66,3 +72,10 @@ macro_rules! from_number {
 }
 
 from_number!(bool => Bool, i32 => Int, i64 => Int, f32 => Float, f64 => Float);
+
+impl From<u64> for Scalar {
+    #[inline]
+    fn from(value: u64) -> Self {
+        i64::try_from(value).map_or(Scalar::UInt(value), Scalar::Int)
+    }
+}

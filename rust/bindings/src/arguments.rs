@@ -27,10 +27,15 @@ pub fn plain_number(object: &Object<'_>) -> PyResult<Option<Scalar>> {
     } else if let Ok(truth) = object.cast::<PyBool>() {
         Some(Scalar::Bool(truth.is_true()))
     } else if object.is_instance_of::<PyInt>() {
-        Some(Scalar::Int(object.extract().map_err(|_| PyOverflowError::new_err("an integer does not fit in int64"))?))
+        Some(object.extract().map(Scalar::Int).or_else(|_| above_int64(object))?)
     } else {
         None
     })
+}
+
+#[cold]
+fn above_int64(integer: &Object<'_>) -> PyResult<Scalar> {
+    integer.extract().map(Scalar::UInt).map_err(|_| PyOverflowError::new_err("an integer does not fit in 64 bits"))
 }
 
 /// A Python or NumPy number.
@@ -59,8 +64,11 @@ pub fn integer(object: &Object<'_>) -> PyResult<Option<i64>> {
         return object.extract().map(Some).map_err(|_| PyValueError::new_err("an integer does not fit in int64"));
     }
     if let Some(tensor) = tensor(object)? {
-        let is_integer = tensor.numel() == 1 && tensor.dtype().category() == 1;
-        return is_integer.then(|| tensor.item().map(Scalar::to_i64).or_raise()).transpose();
+        let is_integer = tensor.numel() == 1 && tensor.dtype().is_integer();
+        return match is_integer.then(|| tensor.item().or_raise()).transpose()? {
+            Some(Scalar::UInt(_)) => Err(PyValueError::new_err("an integer does not fit in int64")),
+            value => Ok(value.map(Scalar::to_i64)),
+        };
     }
     // SAFETY: the object is alive, and this thread is attached.
     let has_index = unsafe { ffi::PyIndex_Check(object.as_ptr()) } != 0;
@@ -94,7 +102,7 @@ pub fn sequence<'py, T, C: Default + Extend<T>>(
     }
 }
 
-pub fn dtype(object: &Object<'_>) -> Option<DType> {
+pub fn dtype(object: &Object<'_>) -> PyResult<Option<DType>> {
     let py = object.py();
     let builtin = || {
         [
@@ -104,8 +112,8 @@ pub fn dtype(object: &Object<'_>) -> Option<DType> {
         ]
     };
     match object.cast::<PyDType>() {
-        Ok(dtype) => Some(dtype.get().0),
-        Err(_) => builtin().into_iter().find(|(class, _)| object.is(class)).map(|(_, dtype)| dtype),
+        Ok(dtype) => dtype.get().built().map(Some),
+        Err(_) => Ok(builtin().into_iter().find(|(class, _)| object.is(class)).map(|(_, dtype)| dtype)),
     }
 }
 
@@ -131,7 +139,7 @@ pub fn convert(object: &Object<'_>, kind: Kind) -> PyResult<Option<Value>> {
         }
         .map(Value::Ints),
         Kind::Tensors => sequence(object, tensor)?.map(Value::Tensors),
-        Kind::DType => dtype(object).map(Value::DType),
+        Kind::DType => dtype(object)?.map(Value::DType),
         Kind::Device => PyDevice::parse(object)?.map(PyDevice::resolve).transpose()?.map(Value::Device),
         Kind::MemoryFormat => object.cast::<PyMemoryFormat>().ok().map(|format| Value::MemoryFormat(format.get().0)),
         Kind::Generator => {

@@ -56,23 +56,31 @@ impl Reader {
             .try_reserve(values.len())
             .map_err(|_| crate::errors::OutOfMemoryError::new_err("the data is too large to read"))?;
         self.values.extend(values);
-        self.inferred = Some(self.inferred.map_or(dtype, |seen| seen.promote(dtype)));
+        self.inferred = match self.inferred {
+            Some(seen) if self.wanted.is_none() => Some(seen.promote(dtype).or_raise()?),
+            _ => Some(dtype),
+        };
         Ok(())
     }
 
     fn read_number(&mut self, object: &Object<'_>, depth: usize) -> PyResult<bool> {
         let wants_float = self.wanted.is_some_and(DType::is_float);
+        let too_large = || {
+            let widest = self.wanted.filter(|&wanted| wanted == DType::U64).unwrap_or(DType::I64);
+            PyValueError::new_err(format!("an integer in the data does not fit in {widest}"))
+        };
         let value = match arguments::plain_number(object) {
+            Ok(Some(Scalar::UInt(_))) if !wants_float && self.wanted != Some(DType::U64) => return Err(too_large()),
             Ok(Some(value)) => value,
             Ok(None) => {
                 return crate::trace::plain_value(object)?.map_or(Ok(false), |value| self.read_number(&value, depth));
             }
             Err(_) if wants_float => Scalar::Float(object.extract()?),
-            Err(_) => return Err(PyValueError::new_err("an integer in the data does not fit in int64")),
+            Err(_) => return Err(too_large()),
         };
         let dtype = match value {
             Scalar::Bool(_) => DType::Bool,
-            Scalar::Int(_) => DType::I64,
+            Scalar::Int(_) | Scalar::UInt(_) => DType::I64,
             // NumPy's float64 is a Python float too.
             _ if !object.is_exact_instance_of::<pyo3::types::PyFloat>() && numpy::is_scalar(object)? => DType::F64,
             _ => default_dtype(),
@@ -142,7 +150,7 @@ fn convert(data: &Object<'_>, dtype: Option<DType>, device: Option<&Object<'_>>)
 
 fn dtype_argument(dtype: Option<&Object<'_>>) -> PyResult<Option<DType>> {
     let parse = |dtype| {
-        arguments::dtype(dtype)
+        arguments::dtype(dtype)?
             .ok_or_else(|| PyTypeError::new_err(format!("expected a dtype, not {}", type_name(dtype))))
     };
     dtype.map(parse).transpose()

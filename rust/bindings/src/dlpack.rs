@@ -112,16 +112,6 @@ impl Managed for Versioned {
     }
 }
 
-fn type_code(dtype: DType) -> u8 {
-    match dtype {
-        DType::Bool => 6,
-        DType::BF16 => 4,
-        DType::U8 => 1,
-        _ if dtype.is_float() => 2,
-        _ => 0,
-    }
-}
-
 /// The managed struct comes first, so a pointer to it is one to the whole.
 #[repr(C)]
 struct Export<M> {
@@ -156,7 +146,7 @@ fn export<M: Managed>(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAn
         device_type,
         device_index,
         rank: tensor.dim() as i32,
-        type_code: type_code(tensor.dtype()),
+        type_code: tensor.dtype().dlpack_code(),
         bits: 8 * tensor.dtype().size() as u8,
         lanes: 1,
         shape: numbers.as_ptr(),
@@ -223,7 +213,7 @@ fn import<M: Managed>(capsule: &Bound<'_, PyAny>) -> PyResult<Option<Tensor>> {
     let refuse = |reason: &str| PyBufferError::new_err(format!("this DLPack array cannot become a tensor: {reason}"));
     let (array, writable) = contents.ok_or_else(|| refuse("its protocol is newer than 1.x"))?;
     let is_match =
-        |dtype: &&DType| (type_code(**dtype), 8 * dtype.size() as u8, 1) == (array.type_code, array.bits, array.lanes);
+        |dtype: &&DType| (dtype.dlpack_code(), 8 * dtype.size() as u8, 1) == (array.type_code, array.bits, array.lanes);
     let dtype = *DType::ALL.iter().find(is_match).ok_or_else(|| refuse("rushlight lacks its dtype"))?;
     let device = match (array.device_type, u16::try_from(array.device_index)) {
         (CPU | PINNED, _) => Device::Cpu,

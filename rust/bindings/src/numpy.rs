@@ -50,23 +50,16 @@ fn dtype_of(array: &Object<'_>) -> PyResult<Option<DType>> {
     let py = array.py();
     let dtype = array.getattr(intern!(py, "dtype"))?;
     let kind: char = dtype.getattr(intern!(py, "kind"))?.extract()?;
-    Ok(match (kind, dtype.getattr(intern!(py, "itemsize"))?.extract::<usize>()?) {
-        ('b', 1) => Some(DType::Bool),
-        ('u', 1) => Some(DType::U8),
-        ('i', 1) => Some(DType::I8),
-        ('i', 2) => Some(DType::I16),
-        ('i', 4) => Some(DType::I32),
-        ('i', 8) => Some(DType::I64),
-        ('f', 2) => Some(DType::F16),
-        ('f', 4) => Some(DType::F32),
-        ('f', 8) => Some(DType::F64),
-        _ => None,
-    })
+    let size: u32 = dtype.getattr(intern!(py, "itemsize"))?.extract()?;
+    let is_match = |code: &str| code.strip_prefix(kind).is_some_and(|digits| digits.parse() == Ok(size));
+    Ok(DType::ALL.iter().copied().find(|dtype| dtype.numpy_code().is_some_and(is_match)))
 }
 
 fn unsupported(array: &Object<'_>) -> PyErr {
     let dtype = array.getattr("dtype").map(|dtype| dtype.to_string()).unwrap_or_default();
-    let known = "float64, float32, float16, int64, int32, int16, int8, uint8 and bool";
+    let known: Vec<_> =
+        DType::ALL.iter().filter(|dtype| dtype.numpy_code().is_some()).map(|dtype| dtype.name()).collect();
+    let known = known.join(", ");
     PyTypeError::new_err(format!(
         "a NumPy array of dtype {dtype} cannot become a tensor: use astype() with one of {known}"
     ))
@@ -125,13 +118,7 @@ pub fn from_numpy<'py>(ndarray: &Object<'py>) -> PyResult<Object<'py>> {
 /// The values of an array or NumPy scalar, copied only if their dtype, strides, alignment or byte order demand it.
 pub fn shared_or_copied(object: &Object<'_>) -> PyResult<Tensor> {
     let array = as_array(object)?;
-    let Some(dtype) = dtype_of(&array)? else {
-        // Token files and label images come in unsigned types that tensors lack.
-        let is_unsigned = array.getattr("dtype")?.getattr("kind")?.eq("u")?;
-        let fits = is_unsigned
-            && (array.getattr("size")?.eq(0)? || array.call_method0("max")?.call_method0("item")?.le(i64::MAX)?);
-        return if fits { share(&array.call_method1("astype", ("int64", "C"))?) } else { Err(unsupported(&array)) };
-    };
+    let dtype = dtype_of(&array)?.ok_or_else(|| unsupported(&array))?;
     share(&array).or_else(|_| share(&array.call_method1("astype", (dtype.name(), "C"))?))
 }
 
@@ -154,6 +141,10 @@ pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Object<'_>> {
         DType::I32 => c"i",
         DType::I64 if size_of::<c_long>() == 8 => c"l",
         DType::I64 => c"q",
+        DType::U16 => c"H",
+        DType::U32 => c"I",
+        DType::U64 if size_of::<c_long>() == 8 => c"L",
+        DType::U64 => c"Q",
         DType::F16 => c"e",
         DType::F32 => c"f",
         DType::F64 => c"d",

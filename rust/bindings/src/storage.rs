@@ -41,8 +41,8 @@ fn storage_anchor(tensor: &PyTensor) -> PyResult<PyTensor> {
 }
 
 #[pyfunction]
-fn storage_slice(tensor: &PyTensor, start: usize, count: usize) -> PyResult<Fresh> {
-    tensor.load()?.storage_slice(start, count).map(Fresh::new).or_raise()
+fn storage_slice(tensor: &PyTensor, start: usize, count: usize, relocatable: bool) -> PyResult<Fresh> {
+    tensor.load()?.storage_slice(start, count, relocatable).map(Fresh::new).or_raise()
 }
 
 #[pyfunction]

@@ -138,6 +138,7 @@ pub fn scalar_object(py: Python<'_>, value: Scalar) -> PyResult<Bound<'_, PyAny>
     match value {
         Scalar::Bool(value) => value.into_bound_py_any(py),
         Scalar::Int(value) => value.into_bound_py_any(py),
+        Scalar::UInt(value) => value.into_bound_py_any(py),
         _ => value.to_f64().into_bound_py_any(py),
     }
 }
@@ -492,15 +493,17 @@ impl PyTensor {
         let py = this.py();
         match PyTensor::as_number(this)? {
             Scalar::Float(value) => py.get_type::<PyInt>().call1((PyFloat::new(py, value),)),
+            Scalar::UInt(value) => value.into_bound_py_any(py),
             value => value.to_i64().into_bound_py_any(py),
         }
     }
 
-    fn __index__(this: &Bound<'_, Self>) -> PyResult<i64> {
+    fn __index__(this: &Bound<'_, Self>) -> PyResult<i128> {
         match on_host(this.py(), this.get().load()?)?.item() {
             Ok(value @ (Scalar::Int(_) | Scalar::Bool(_))) => {
-                trace::tell(this.py(), "read_number", (this,)).map(|()| value.to_i64())
+                trace::tell(this.py(), "read_number", (this,)).map(|()| value.to_i64().into())
             }
+            Ok(Scalar::UInt(value)) => trace::tell(this.py(), "read_number", (this,)).map(|()| value.into()),
             _ => Err(PyTypeError::new_err("only an integer tensor with one element can serve as an integer")),
         }
     }

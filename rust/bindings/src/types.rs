@@ -3,7 +3,7 @@
 use crate::errors::{OrRaise, type_name};
 use crate::handle::Fresh;
 use crate::tensor::PyTensor;
-use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyInt, PyString, PyTuple, PyType};
@@ -50,6 +50,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     for &dtype in DType::ALL {
         module.add(dtype.name(), dtype_object(py, dtype)?)?;
     }
+    module.add("complex64", PyDType(Described::Complex("complex64", 8)))?;
     for name in ["strided", "sparse_coo"] {
         module.add(name, PyLayout(name))?;
     }
@@ -67,7 +68,9 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 pub fn dtype_object(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyDType>> {
-    let all = DTYPES.get_or_try_init(py, || DType::ALL.iter().map(|&dtype| Py::new(py, PyDType(dtype))).collect())?;
+    let all = DTYPES.get_or_try_init(py, || {
+        DType::ALL.iter().map(|&dtype| Py::new(py, PyDType(Described::Built(dtype)))).collect()
+    })?;
     Ok(all[dtype as usize].bind(py).clone())
 }
 
@@ -81,36 +84,71 @@ pub fn size_object<'py>(py: Python<'py>, shape: &[usize]) -> PyResult<Bound<'py,
 
 /// The type of a tensor's elements.
 #[pyclass(frozen, name = "dtype", module = "rushlight")]
-pub struct PyDType(pub DType);
+pub struct PyDType(Described);
+
+#[derive(Clone, Copy)]
+enum Described {
+    Built(DType),
+    /// A complex type and its size. No tensor can have one, but libraries list it in their tables when they are imported.
+    Complex(&'static str, usize),
+}
+
+impl PyDType {
+    #[inline]
+    pub fn built(&self) -> PyResult<DType> {
+        match self.0 {
+            Described::Built(dtype) => Ok(dtype),
+            Described::Complex(name, _) => {
+                Err(PyNotImplementedError::new_err(format!("rushlight has no tensors of dtype {name}")))
+            }
+        }
+    }
+}
 
 #[pymethods]
 impl PyDType {
     #[getter]
     fn is_floating_point(&self) -> bool {
-        self.0.is_float()
+        matches!(self.0, Described::Built(dtype) if dtype.is_float())
     }
 
     #[getter]
     fn is_complex(&self) -> bool {
-        false
+        matches!(self.0, Described::Complex(..))
     }
 
     #[getter]
     fn is_signed(&self) -> bool {
-        !matches!(self.0, DType::Bool | DType::U8)
+        !matches!(self.0, Described::Built(dtype) if !dtype.is_signed())
     }
 
     #[getter]
     fn itemsize(&self) -> usize {
-        self.0.size()
+        match self.0 {
+            Described::Built(dtype) => dtype.size(),
+            Described::Complex(_, size) => size,
+        }
+    }
+
+    /// The least and the greatest value of an integer type.
+    fn _integer_range(&self) -> PyResult<Option<(i128, i128)>> {
+        Ok(Some(self.built()?).filter(|dtype| dtype.is_integer()).and_then(DType::integer_range))
+    }
+
+    /// The largest value of a floating-point type, the step above 1, and its smallest normal value.
+    fn _float_limits(&self) -> PyResult<Option<(f64, f64, f64)>> {
+        Ok(self.built()?.float_format().map(|format| (format.max(), format.epsilon(), format.smallest_normal())))
     }
 
     fn __repr__(&self) -> String {
-        format!("torch.{}", self.0)
+        format!("torch.{}", self.__reduce__())
     }
 
     fn __reduce__(&self) -> &'static str {
-        self.0.name()
+        match self.0 {
+            Described::Built(dtype) => dtype.name(),
+            Described::Complex(name, _) => name,
+        }
     }
 }
 

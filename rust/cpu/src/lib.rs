@@ -8,6 +8,7 @@
 mod attention;
 mod conv;
 mod elementwise;
+mod float8;
 mod gemm;
 mod indexing;
 mod linalg;
@@ -92,6 +93,7 @@ impl Backend for Cpu {
             match *primitive {
                 Fill(value) => elementwise::fill(value, &outputs[0]),
                 Copy => elementwise::copy(&inputs[0], &outputs[0]),
+                ConvertFloat8 => float8::convert(&inputs[0], &outputs[0]),
                 Arange { start, step } => elementwise::arange(start, step, &outputs[0]),
                 Unary(op) => elementwise::unary(op, &inputs[0], &outputs[0])?,
                 Binary(op, immediate) => elementwise::binary(op, immediate, inputs, &outputs[0])?,

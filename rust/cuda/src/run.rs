@@ -1,7 +1,7 @@
 //! Which family runs which primitive.
 
 use crate::families::conv::{self, Pass};
-use crate::families::{activation, resample};
+use crate::families::{activation, float8, resample};
 use crate::families::{attention, loss, matmul, norm, pool, recurrent, softmax};
 use crate::families::{copy, elementwise, indexing, masks, random, reduce, scan, scatter, sort, update};
 use crate::{Gpu, linalg};
@@ -17,6 +17,7 @@ pub(crate) unsafe fn run(gpu: &Gpu, primitive: &Primitive, inputs: Buffers, outp
             // Element-wise, reductions and indexing.
             Fill(value) => copy::fill(gpu, value, &outputs[0]),
             Copy => copy::copy(gpu, &inputs[0], &outputs[0]),
+            ConvertFloat8 => float8::convert(gpu, &inputs[0], &outputs[0]),
             Arange { start, step } => copy::arange(gpu, start, step, &outputs[0]),
             Unary(op) => elementwise::unary(gpu, op, &inputs[0], &outputs[0]),
             Binary(op, immediate) => elementwise::binary(gpu, op, immediate, inputs, &outputs[0]),

@@ -3,6 +3,7 @@
 mod npy;
 mod show;
 
+use rushlight::internal::checked_scalar;
 use rushlight::{DType, Model, Port, Tensor, Verdict};
 use show::{Plain, describe};
 use std::ffi::{OsStr, OsString};
@@ -134,8 +135,14 @@ fn converted(array: Tensor, port: &Port) -> Result<Tensor> {
     }
     let tensor = array.to_dtype(wanted)?;
     let fits = match wanted.is_float() {
-        true => array.to_vec::<f64>()?.iter().zip(tensor.to_vec::<f64>()?).all(|(a, b)| a.is_finite() == b.is_finite()),
-        false => array.to_vec::<i64>()? == tensor.to_vec::<i64>()?,
+        // One 8-bit float saturates, so a finite result does not show that the value was in range.
+        true => array.to_vec::<f64>()?.into_iter().zip(tensor.to_vec::<f64>()?).all(|(given, held)| {
+            given.is_finite() == held.is_finite() && (wanted.size() > 1 || checked_scalar(given.into(), wanted).is_ok())
+        }),
+        false => array.to_scalars()?.iter().zip(tensor.to_scalars()?).all(|(given, held)| match found {
+            DType::Bool => given.to_i64() == held.to_i64(),
+            _ => *given == held,
+        }),
     };
     if fits { Ok(tensor) } else { Err(format!("{refusal}, which cannot hold all its values").into()) }
 }

@@ -9,10 +9,6 @@ use std::io::Write;
 use std::path::Path;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
-const CODES: [(&str, DType); 9] = {
-    use DType::*;
-    [("b1", Bool), ("u1", U8), ("i1", I8), ("i2", I16), ("i4", I32), ("i8", I64), ("f2", F16), ("f4", F32), ("f8", F64)]
-};
 const NATIVE_ORDER: char = if cfg!(target_endian = "little") { '<' } else { '>' };
 
 struct Header<'a> {
@@ -60,9 +56,7 @@ pub fn read(path: &Path) -> Result<Tensor> {
     let Header { descr, fortran_order, mut shape } =
         str::from_utf8(header).ok().and_then(parse).ok_or("the file is damaged: its header cannot be read")?;
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
-    let is_wide_unsigned = matches!(code, "u2" | "u4" | "u8");
-    let known = if is_wide_unsigned { code.replace('u', "i") } else { code.into() };
-    let Some(&(_, dtype)) = CODES.iter().find(|(own, _)| *own == known) else {
+    let Some(&dtype) = DType::ALL.iter().find(|dtype| dtype.numpy_code() == Some(code)) else {
         return Err(format!("its dtype is {descr:.20}, and a model takes only real numbers and bools").into());
     };
     let wanted = shape.iter().copied().fold(dtype.size(), usize::saturating_mul);
@@ -80,23 +74,14 @@ pub fn read(path: &Path) -> Result<Tensor> {
     if descr.starts_with(['<', '>']) && !descr.starts_with(NATIVE_ORDER) {
         bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
     }
-    let tensor = if is_wide_unsigned { unsigned(&tensor)? } else { tensor.to_dtype(dtype)? };
+    let tensor = tensor.to_dtype(dtype)?;
     let reversed: Vec<i64> = (0..shape.len() as i64).rev().collect();
     Ok(if fortran_order { tensor.permute(&reversed)?.contiguous()? } else { tensor })
 }
 
-fn unsigned(signed: &Tensor) -> Result<Tensor> {
-    let mask = (u64::MAX >> (64 - 8 * signed.dtype().size())) as i64;
-    let values: Vec<i64> = signed.to_vec::<i64>()?.iter().map(|value| value & mask).collect();
-    if values.iter().any(|&value| value < 0) {
-        return Err("it holds a value that int64 cannot".into());
-    }
-    Ok(Tensor::from_slice(&values, signed.shape())?)
-}
-
-/// NumPy has no bfloat16, so that is written as float32.
+/// NumPy has no bfloat16 and no 8-bit floats, so those are written as float32.
 pub fn write(path: &Path, tensor: &Tensor) -> Result {
-    let &(code, dtype) = CODES.iter().find(|(_, own)| *own == tensor.dtype()).unwrap_or(&("f4", DType::F32));
+    let (code, dtype) = tensor.dtype().numpy_code().map_or(("f4", DType::F32), |code| (code, tensor.dtype()));
     let tensor = tensor.to_dtype(dtype)?.contiguous()?;
     let sizes: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
     let text = format!("{{'descr': '{NATIVE_ORDER}{code}', 'fortran_order': False, 'shape': ({sizes})}}");

@@ -41,6 +41,7 @@ pub fn values(tensor: &Tensor, out: &mut dyn Write) -> Result {
         Ok(match piece.dtype() {
             DType::F64 => piece.to_vec::<f64>()?.iter().try_for_each(|value| write(value)),
             dtype if dtype.is_float() => piece.to_vec::<f32>()?.iter().try_for_each(|value| write(value)),
+            DType::U64 => piece.to_vec::<u64>()?.iter().try_for_each(|value| write(value)),
             _ => piece.to_vec::<i64>()?.iter().try_for_each(|value| write(value)),
         }?)
     })

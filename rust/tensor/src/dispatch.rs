@@ -32,6 +32,15 @@ impl Tensor {
         Some(Argument { tensor: self, seen_as })
     }
 
+    /// A view with one entry of each dimension along which the elements repeat.
+    pub(crate) fn without_repeats(&self) -> Result<Tensor> {
+        let mut once = self.layout().clone();
+        for (size, &stride) in once.shape.iter_mut().zip(self.strides()) {
+            *size = if stride == 0 { 1.min(*size) } else { *size };
+        }
+        self.with_layout(once)
+    }
+
     /// This contiguous tensor with another shape of as many elements.
     #[inline]
     pub(crate) fn shaped<'a>(&'a self, shape: &'a [usize]) -> Option<Argument<'a>> {
@@ -95,7 +104,7 @@ pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs
         return Ok(());
     };
     let device = first.tensor.device();
-    let (mut half, count) = (None, inputs.len() + outputs.len());
+    let (mut special, count) = (None, inputs.len() + outputs.len());
     let (mut few, mut many) = ([None; 8], Vec::new());
     let buffers = few.get_mut(..count).unwrap_or_else(|| {
         many.resize(count, None);
@@ -105,7 +114,10 @@ pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs
         let argument = inputs.get(place).unwrap_or_else(|| &outputs[place - inputs.len()]);
         let Some(Argument { tensor, seen_as }) = argument else { continue };
         ensure!(tensor.device() == device, Runtime, "{} is on {}, not on {device}", tensor.describe(), tensor.device());
-        half = half.or(tensor.dtype().is_half().then(|| tensor.dtype()));
+        // A dtype with no kernels at all outranks a 16-bit float.
+        if tensor.dtype().may_lack_kernels() && special.is_none_or(DType::has_kernels) {
+            special = Some(tensor.dtype());
+        }
         let (shape, strides) = match seen_as {
             Some((shape, strides)) => (*shape, &strides[..]),
             None => (tensor.shape(), tensor.strides()),
@@ -114,14 +126,20 @@ pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs
     }
     // Inside a `Call` recording is off. Anywhere else, this launch would cut the graph in silence.
     if is_grad_enabled()
-        && outputs.iter().flatten().any(|output| output.tensor.dtype().is_float())
+        && outputs.iter().flatten().any(|output| output.tensor.dtype().is_differentiable())
         && inputs.iter().flatten().any(|input| input.tensor.requires_grad())
     {
         bail!(NotImplemented, "the primitive {primitive:?} has no derivative");
     }
     let backend = backend(device)?;
-    if half.is_some_and(|dtype| !backend.takes_half(primitive, dtype)) {
-        return launch_in_float32(primitive, inputs, outputs);
+    if let Some(dtype) = special {
+        if dtype.has_kernels() {
+            if !backend.takes_half(primitive, dtype) {
+                return launch_in_float32(primitive, inputs, outputs);
+            }
+        } else if !matches!(primitive, Primitive::ConvertFloat8) {
+            return crate::storage_dtypes::run(primitive, dtype, &as_tensors(inputs, outputs)?, inputs.len());
+        }
     }
     let (inputs, outputs) = buffers.split_at(inputs.len());
     if MAY_CHECK_CONTRACTS.load(Relaxed) {
@@ -148,33 +166,32 @@ fn check_contract(primitive: &Primitive, inputs: Buffers, outputs: Buffers) {
     }
 }
 
+/// The inputs and then the outputs, each laid out as the primitive sees it, and with no history.
+#[cold]
+fn as_tensors(inputs: &[Option<Argument>], outputs: &[Option<Argument>]) -> Result<Vec<Option<Tensor>>> {
+    let as_tensor = |Argument { tensor, seen_as }: &Argument| match seen_as {
+        Some((shape, strides)) => {
+            tensor.with_layout(Layout { shape: (*shape).into(), strides: strides.clone(), ..tensor.layout().clone() })
+        }
+        None => Ok(tensor.detach()),
+    };
+    inputs.iter().chain(outputs).map(|argument| argument.as_ref().map(as_tensor).transpose()).collect()
+}
+
 #[cold]
 fn launch_in_float32(primitive: &Primitive, inputs: &[Option<Argument>], outputs: &[Option<Argument>]) -> Result<()> {
-    let (mut originals, mut stand_ins) = (Vec::new(), Vec::new());
-    for (position, argument) in inputs.iter().chain(outputs).enumerate() {
-        let original = argument.as_ref().map(|Argument { tensor, seen_as }| match seen_as {
-            Some((shape, strides)) => tensor.with_layout(Layout {
-                shape: (*shape).into(),
-                strides: strides.clone(),
-                ..tensor.layout().clone()
-            }),
-            None => Ok(tensor.detach()),
-        });
-        let original = original.transpose()?;
+    let (originals, mut stand_ins) = (as_tensors(inputs, outputs)?, Vec::new());
+    for (position, original) in originals.iter().enumerate() {
         let mut stand_in = original.clone();
         if let Some(half) = original.as_ref().filter(|tensor| tensor.dtype().is_half()) {
             // An operand that is repeated along a dimension is widened once.
-            let mut once = half.layout().clone();
-            for (size, &stride) in once.shape.iter_mut().zip(half.strides()) {
-                *size = if stride == 0 && position < inputs.len() { 1.min(*size) } else { *size };
-            }
-            let wide = half.empty_as(&once.shape, DType::F32)?;
+            let once = if position < inputs.len() { half.without_repeats()? } else { half.clone() };
+            let wide = half.empty_as(once.shape(), DType::F32)?;
             if position < inputs.len() || primitive.updates_outputs() {
-                launch!(Primitive::Copy, [&half.with_layout(once)?] => [&wide])?;
+                launch!(Primitive::Copy, [&once] => [&wide])?;
             }
             stand_in = Some(if wide.shape() == half.shape() { wide } else { wide.expand_to(half.shape())? });
         }
-        originals.push(original);
         stand_ins.push(stand_in);
     }
     let arguments: Vec<_> = stand_ins.iter().map(IntoArgument::into_argument).collect();

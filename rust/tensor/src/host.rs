@@ -7,10 +7,11 @@ use rushlight_base::layout::checked_numel;
 use rushlight_base::{Dims, Layout};
 use std::any::Any;
 
-/// Evaluates `$body` with `$T` standing for the dtype's Rust type. Bools count as bytes.
+/// Evaluates `$body` with `$T` standing for the dtype's Rust type. Bools and 8-bit floats count as bytes.
 macro_rules! with_type {
     ($dtype:expr, $T:ident => $body:expr) => {
-        with_type!($dtype, $T, $body, I8 i8, I16 i16, I32 i32, I64 i64, F16 f16, BF16 bf16, F32 f32, F64 f64)
+        with_type!($dtype, $T, $body, I8 i8, I16 i16, I32 i32, I64 i64, U16 u16, U32 u32, U64 u64,
+            F16 f16, BF16 bf16, F32 f32, F64 f64)
     };
     ($dtype:expr, $T:ident, $body:expr, $($variant:ident $type:ty),*) => {
         match $dtype {
@@ -59,8 +60,13 @@ impl Tensor {
         ensure!(checked_numel(shape)? == values.len(), Runtime, "{} values do not fill shape {shape:?}", values.len());
         let tensor = Tensor::empty(shape, dtype, Device::Cpu)?;
         let address = tensor.address()?;
+        let float8 = dtype.float8_format();
         for (position, &value) in values.iter().enumerate() {
-            let value = if dtype == DType::Bool { Scalar::Bool(value.to_bool()) } else { value };
+            let value = match float8 {
+                Some(format) => Scalar::Int(format.encode(f32::from_scalar(value)).into()),
+                None if dtype == DType::Bool => Scalar::Bool(value.to_bool()),
+                None => value,
+            };
             // SAFETY: the new tensor has one element of this dtype for each value.
             unsafe { with_type!(dtype, T => address.cast::<T>().add(position).write(T::from_scalar(value))) };
         }
@@ -145,5 +151,9 @@ impl Tensor {
 unsafe fn read_scalar(address: *const u8, dtype: DType, position: usize) -> Scalar {
     // SAFETY: the caller's promise. Every bit pattern is valid for these types.
     let value = unsafe { with_type!(dtype, T => address.cast::<T>().add(position).read().to_scalar()) };
-    if dtype == DType::Bool { Scalar::Bool(value.to_bool()) } else { value }
+    match dtype {
+        DType::Bool => Scalar::Bool(value.to_bool()),
+        _ if dtype.has_kernels() => value,
+        _ => dtype.float8_format().map_or(value, |format| format.decode(value.to_i64() as u8).into()),
+    }
 }

@@ -35,6 +35,7 @@ pub mod profile;
 mod promotion;
 mod shared;
 mod storage;
+mod storage_dtypes;
 mod tensor;
 mod untyped;
 mod wrapper;

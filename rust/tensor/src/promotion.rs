@@ -1,8 +1,9 @@
 //! Which dtype an operation works in.
 
 use crate::storage::Storage;
+use crate::storage_dtypes::unsupported;
 use crate::{DType, Device, Result, Scalar, Tensor};
-use rushlight_base::Layout;
+use rushlight_base::{Layout, Specials};
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -34,7 +35,8 @@ pub(crate) fn with_default_dtype<T>(dtype: DType, body: impl FnOnce() -> T) -> T
 
 /// Changes [`default_dtype`] for the whole process.
 pub fn set_default_dtype(dtype: DType) -> Result<()> {
-    ensure!(dtype.is_float(), Type, "the default dtype must be a floating-point type, not {dtype}");
+    let serves = dtype.is_float() && dtype.has_kernels();
+    ensure!(serves, Type, "the default dtype must be a floating-point type of 16 bits or more, not {dtype}");
     DEFAULT_DTYPE.store(dtype as usize, Relaxed);
     Ok(())
 }
@@ -67,12 +69,13 @@ impl Tensor {
     /// A plain number dressed as a read-only 0-dim tensor.
     #[doc(hidden)]
     pub fn number(value: Scalar) -> Tensor {
-        let (bytes, dtype) = match value {
-            Scalar::Bool(value) => ([value.into(); 8], DType::Bool),
-            Scalar::Int(value) => (value.to_ne_bytes(), DType::I64),
-            _ => (value.to_f64().to_ne_bytes(), DType::F64),
+        let (storage, dtype) = match value {
+            Scalar::Bool(value) => (Storage::number(value), DType::Bool),
+            Scalar::Int(value) => (Storage::number(value), DType::I64),
+            Scalar::UInt(value) => (Storage::number(value), DType::U64),
+            _ => (Storage::number(value.to_f64()), DType::F64),
         };
-        Tensor::from_storage(Storage::number(bytes), Layout::contiguous(&[]), dtype, Device::Cpu)
+        Tensor::from_storage(storage, Layout::contiguous(&[]), dtype, Device::Cpu)
     }
 
     pub(crate) fn is_number(&self) -> bool {
@@ -83,6 +86,11 @@ impl Tensor {
     pub(crate) fn require(&self, what: &str, check: fn(DType) -> bool) -> Result<DType> {
         ensure!(check(self.dtype()), NotImplemented, "expected {what}, not {}", self.describe());
         Ok(self.dtype())
+    }
+
+    /// For operations that widen integers to int64 and then depend on their order.
+    pub(crate) fn require_kernels(&self) -> Result<DType> {
+        if self.dtype().has_kernels() { Ok(self.dtype()) } else { Err(unsupported(self.dtype())) }
     }
 
     pub(crate) fn require_float(&self) -> Result<DType> {
@@ -103,15 +111,28 @@ impl Tensor {
 }
 
 /// Tensors with dimensions outrank 0-dim ones, which outrank numbers; a lower rank counts only if its kind is higher.
-pub(crate) fn result_type(operands: &[&Tensor]) -> DType {
+pub(crate) fn result_type(operands: &[&Tensor]) -> Result<DType> {
     let mut by_rank = [None::<DType>; 3];
     for operand in operands {
         let rank = if operand.dim() > 0 { 0 } else { 1 + usize::from(operand.is_number()) };
         let dtype = if rank == 2 && operand.dtype().is_float() { default_dtype() } else { operand.dtype() };
-        by_rank[rank] = Some(by_rank[rank].map_or(dtype, |seen| seen.promote(dtype)));
+        by_rank[rank] = Some(match by_rank[rank] {
+            // As plain numbers, integers of any size go together.
+            Some(seen) if rank == 2 && seen.is_integer() && dtype.is_integer() && seen != dtype => DType::U64,
+            Some(seen) => seen.promote(dtype)?,
+            None => dtype,
+        });
     }
-    let merge = |higher: DType, lower: DType| if lower.category() > higher.category() { lower } else { higher };
-    by_rank.into_iter().flatten().reduce(merge).unwrap_or_else(default_dtype)
+    let mut ranked = by_rank.into_iter().flatten();
+    let mut dtype = ranked.next().unwrap_or_else(default_dtype);
+    for lower in ranked {
+        if lower.category() > dtype.category() {
+            dtype = dtype.promote(lower)?;
+        }
+    }
+    let would_wrap = by_rank[2] == Some(DType::U64) && dtype != DType::U64 && !dtype.is_float();
+    ensure!(!would_wrap, Runtime, "an integer of 2**63 or more cannot be converted to {dtype} without overflow");
+    Ok(dtype)
 }
 
 pub(crate) fn float_or_default(dtype: DType) -> DType {
@@ -126,7 +147,7 @@ pub(crate) fn accumulation_type(dtype: DType) -> DType {
 pub(crate) fn dtype_of(value: Scalar) -> DType {
     match value {
         Scalar::Bool(_) => DType::Bool,
-        Scalar::Int(_) => DType::I64,
+        Scalar::Int(_) | Scalar::UInt(_) => DType::I64,
         _ => default_dtype(),
     }
 }
@@ -136,16 +157,22 @@ pub(crate) fn check_cast(from: DType, to: DType) -> Result<()> {
     Ok(())
 }
 
-/// The value, if `dtype` can hold it up to rounding. As in PyTorch, uint8 takes small negative integers and wraps them.
+/// The value, if `dtype` can hold it up to rounding. As in PyTorch, unsigned integers take negative integers of up to
+/// their own size, and wrap them.
 pub fn checked_scalar(value: Scalar, dtype: DType) -> Result<Scalar> {
     let number = value.to_f64();
     let fits = match (dtype, dtype.integer_range(), value) {
-        (DType::Bool | DType::F64, ..) => true,
-        (DType::U8, _, Scalar::Int(int)) => (-255..=255).contains(&int),
-        (_, Some((low, high)), Scalar::Int(int)) => (low..=high).contains(&int),
-        (_, Some((low, high)), _) => (low as f64..=high as f64).contains(&number) && number < 2f64.powi(63),
-        (DType::F16, ..) => !number.is_finite() || number.abs() <= half::f16::MAX.to_f64(),
-        _ => !number.is_finite() || number.abs() <= f64::from(f32::MAX),
+        (DType::Bool | DType::F64, ..) | (.., Scalar::Bool(_)) => true,
+        (_, Some((low, high)), Scalar::Int(int)) => (if low == 0 { -high } else { low }..=high).contains(&int.into()),
+        (_, Some((_, high)), Scalar::UInt(int)) => i128::from(int) <= high,
+        (_, Some((low, high)), _) => (low as f64..=high as f64).contains(&number) && number < (high + 1) as f64,
+        (_, None, Scalar::Float(float)) if float < 0.0 && !dtype.is_signed() => false,
+        (DType::F32 | DType::BF16, ..) => !number.is_finite() || number.abs() <= f64::from(f32::MAX),
+        _ => dtype.float_format().is_some_and(|format| {
+            number.is_nan()
+                || number.abs() <= format.max()
+                || (number.is_infinite() && format.specials == Specials::Ieee)
+        }),
     };
     ensure!(fits, Runtime, "{value} cannot be converted to {dtype} without overflow");
     Ok(value)

@@ -6,7 +6,7 @@
 use crate::dispatch::backend;
 use crate::memory::storage_counter;
 use crate::shared::SharedBlock;
-use crate::{Device, Result};
+use crate::{Device, Element, Result};
 use parking_lot::Mutex;
 use std::any::Any;
 use std::cell::RefCell;
@@ -36,8 +36,8 @@ enum Block {
     Foreign { address: *mut u8, writable: bool, owner: Option<Owner> },
     /// Another storage's, under a version counter of its own.
     Alias(Arc<Storage>),
-    /// A number in an expression, which is not worth an allocation.
-    Number(u64),
+    /// A number in an expression, which is not worth an allocation. There is room for a pair of float64.
+    Number([u64; 2]),
 }
 
 /// Earlier blocks are kept, since a running kernel or a loan may still point into them.
@@ -57,6 +57,9 @@ struct Resized {
 /// Keeps a storage's present addresses valid for code outside the library, such as a NumPy array.
 pub struct Loan(Arc<Storage>);
 
+/// The owner of a slice of a storage that need not stay one: nothing relies on writes reaching the whole.
+pub(crate) struct Relocatable(#[expect(dead_code, reason = "it only keeps the memory")] pub Loan);
+
 // SAFETY: the block stays valid wherever the storage goes, and is reached only through raw pointers.
 unsafe impl Send for Storage {}
 // SAFETY: as for `Send`. Unordered writes from two threads give unspecified values, which kernels never trust.
@@ -74,8 +77,13 @@ impl Storage {
         Ok(Storage::new(block, bytes, device))
     }
 
-    pub fn number(bytes: [u8; 8]) -> Arc<Storage> {
-        Storage::new(Block::Number(u64::from_ne_bytes(bytes)), 8, Device::Cpu)
+    #[inline]
+    pub fn number<T: Element>(value: T) -> Arc<Storage> {
+        let mut words = [0u64; 2];
+        const { assert!(size_of::<T>() <= size_of::<[u64; 2]>() && align_of::<T>() <= align_of::<u64>()) };
+        // SAFETY: the words have the room and the alignment, and an element has no padding.
+        unsafe { words.as_mut_ptr().cast::<T>().write(value) };
+        Storage::new(Block::Number(words), size_of::<T>(), Device::Cpu)
     }
 
     /// # Safety
@@ -153,6 +161,14 @@ impl Storage {
         self.allocation().is_some_and(|root| root.shared_block().is_none())
     }
 
+    /// Whether it is a [`Relocatable`] slice that has not moved, and whose address nobody outside holds.
+    pub fn may_relocate(self: &Arc<Self>) -> bool {
+        let root = self.root();
+        matches!(&root.block, Block::Foreign { owner: Some(owner), .. } if owner.is::<Relocatable>())
+            && root.moved.get().is_none()
+            && root.loans.load(Relaxed) == 0
+    }
+
     pub fn shared_block(&self) -> Option<&SharedBlock> {
         self.moved.get()?.shared.get()
     }
@@ -162,7 +178,7 @@ impl Storage {
         drop(self.moved.get_or_init(Box::default).shared.set(block));
     }
 
-    /// Puts `block`, a new allocation of any size, under all the tensors on this resizable storage.
+    /// Puts `block`, a new allocation of any size, under all the tensors on this resizable or relocatable storage.
     pub fn replace_block(self: &Arc<Self>, block: Arc<Storage>) {
         self.root().moved.get_or_init(Box::default).resized.lock().blocks.push(block);
     }

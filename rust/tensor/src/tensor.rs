@@ -285,7 +285,7 @@ impl Tensor {
     pub(crate) fn set_data(&self, source: &Tensor) -> Result<()> {
         let dtype = source.dtype();
         ensure!(
-            dtype.is_float() || !self.requires_grad(),
+            dtype.is_differentiable() || !self.requires_grad(),
             Runtime,
             "a tensor that requires grad cannot hold {dtype} data"
         );

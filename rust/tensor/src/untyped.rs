@@ -1,8 +1,9 @@
 //! A tensor's storage as plain bytes: seeing, slicing, lending and resizing it.
 
-use crate::storage::{Loan, Storage};
+use crate::storage::{Loan, Relocatable, Storage};
 use crate::{DType, Result, Tensor};
 use rushlight_base::{Layout, Primitive};
+use std::any::Any;
 use std::sync::Arc;
 
 #[doc(hidden)]
@@ -22,14 +23,16 @@ impl Tensor {
         Ok(self.bytes_of(storage.with_own_version(), storage.bytes()))
     }
 
-    /// A uint8 vector whose whole storage is `count` bytes of this one, from `start`.
-    pub fn storage_slice(&self, start: usize, count: usize) -> Result<Tensor> {
+    /// A uint8 vector whose whole storage is `count` bytes of this one, from `start`. If it is `relocatable`, it
+    /// moves to memory of its own when it is viewed as a dtype that it is not aligned for.
+    pub fn storage_slice(&self, start: usize, count: usize, relocatable: bool) -> Result<Tensor> {
         let (storage, loan) = (self.strided_storage()?, self.lend()?);
         let (address, bytes) = storage.extent();
         ensure!(start.saturating_add(count) <= bytes, Index, "{count} bytes from {start} exceed a storage of {bytes}");
         let (address, writable) = (address.wrapping_add(start), storage.is_writable());
+        let owner: Box<dyn Any + Send + Sync> = if relocatable { Box::new(Relocatable(loan)) } else { Box::new(loan) };
         // SAFETY: the range lies within the storage, and the loan keeps that where it is.
-        let slice = unsafe { Storage::foreign_on(self.device(), address, count, writable, Box::new(loan)) };
+        let slice = unsafe { Storage::foreign_on(self.device(), address, count, writable, owner) };
         Ok(self.bytes_of(slice, count))
     }
 
@@ -47,6 +50,20 @@ impl Tensor {
         let storage = self.strided_storage()?;
         ensure!(storage.is_resizable(), Runtime, "a storage over shared or borrowed memory cannot be resized");
         ensure!(bytes <= isize::MAX as usize, Runtime, "the size in bytes of this storage overflows");
+        self.move_storage(bytes)
+    }
+
+    /// Whether the first element is aligned to `size`, once a storage that may relocate has done so.
+    pub(crate) fn make_aligned(&self, size: usize) -> Result<bool> {
+        let storage = self.strided_storage()?;
+        if !self.address()?.addr().is_multiple_of(size) && storage.may_relocate() {
+            self.move_storage(storage.bytes())?;
+        }
+        Ok(self.address()?.addr().is_multiple_of(size))
+    }
+
+    fn move_storage(&self, bytes: usize) -> Result<()> {
+        let storage = self.strided_storage()?;
         let (block, kept) = (Storage::allocate(bytes, self.device())?, bytes.min(storage.bytes()));
         launch!(Primitive::Copy, [&self.bytes_of(storage.clone(), kept)] => [&self.bytes_of(block.clone(), kept)])?;
         storage.replace_block(block);

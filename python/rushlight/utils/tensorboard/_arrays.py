@@ -8,13 +8,14 @@ import numpy as np
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._ops._common import FLOAT8_TYPES
 from rushlight.utils.tensorboard._protos import require
 
 
 def as_array(value: Any) -> Any:
     if isinstance(value, Tensor):
         value = value.detach()
-        return (value.float() if value.dtype == _C.bfloat16 else value).numpy(force=True)
+        return (value.float() if value.dtype in (_C.bfloat16, *FLOAT8_TYPES) else value).numpy(force=True)
     if isinstance(value, list | tuple) and any(isinstance(part, Tensor | list | tuple) for part in value):
         return np.asarray([as_array(part) for part in value])
     return np.asarray(value)

@@ -119,6 +119,7 @@ impl Primitive<'_> {
         Ok(match *self {
             Fill(_) => signature!(=> any_strides),
             Copy => signature!(any_strides => strided(y.dtype, y.shape)),
+            ConvertFloat8 => signature!(dense(dtype, y.shape) => dense(y.dtype, y.shape)),
             Arange { .. } => signature!(=> dense(dtype, &[y.numel()])),
             Unary(_) | Activate(_) | Binary(_, Some(_)) => signature!(any_strides => any_strides),
             Binary(_, None) | ActivateBackward(_) => signature!(any_strides, any_strides => any_strides),
@@ -311,8 +312,11 @@ impl Primitive<'_> {
     /// Whether there is a kernel for these dtypes of the first input and the first output.
     fn takes(&self, x: DType, y: DType) -> bool {
         use Primitive::*;
-        let is_integer = !x.is_float() && x != DType::Bool;
         match *self {
+            ConvertFloat8 => {
+                matches!((x, y), (DType::F32, other) | (other, DType::F32) if other.float8_format().is_some())
+            }
+            _ if !x.has_kernels() || !y.has_kernels() => false,
             Fill(_)
             | Copy
             | Arange { .. }
@@ -335,7 +339,7 @@ impl Primitive<'_> {
                     Add | Sub | AddScaled(_) | Mul | Pow | Maximum | Minimum => x != DType::Bool,
                     FloorDivide | TruncDivide | Remainder | Fmod => x != DType::Bool,
                     BitwiseAnd | BitwiseOr | BitwiseXor => !x.is_float(),
-                    ShiftLeft | ShiftRight => is_integer,
+                    ShiftLeft | ShiftRight => x.is_integer(),
                     _ => x.is_float(),
                 }
             }

@@ -3,6 +3,7 @@
 //! Each description reads `inputs → outputs`, and `?` marks a buffer that may be absent. Unless it says otherwise:
 //!
 //! - Buffers have any strides, and share one dtype.
+//! - "Any dtype" means any that has kernels. The others reach a back end only through `ConvertFloat8`.
 //! - "Float" means float32 or float64, and the 16-bit floats where [`Backend::takes_half`] says so. Those are
 //!   computed in float32 and rounded once.
 //! - Outputs arrive uninitialised and are written in full.
@@ -64,6 +65,8 @@ pub enum Primitive<'a> {
     Fill(Scalar),
     /// `x → y`, from any dtype to any dtype, converting as [`Element::from_scalar`](crate::Element::from_scalar).
     Copy,
+    /// `x → y`, contiguous: from an 8-bit float to float32, or the reverse, as [`FloatFormat`](crate::FloatFormat) does.
+    ConvertFloat8,
     /// `→ y[n]`, contiguous, any dtype: `start + i * step`, computed in int64 if both are integers, else in float64.
     Arange { start: Scalar, step: Scalar },
     /// `x → y`.

@@ -28,9 +28,9 @@ fn casts_agree_with_elements() {
     let edges =
         [0.0, -0.0, 0.5, -1.5, 255.9, 65519.0, 65520.0, 3e-8, 6.1e-5, 3e9, 1e30, -1e30, f64::INFINITY, f64::NAN];
     let values = Array::uniform(DType::F64, &[126], 2, -400.0, 400.0).values;
-    for &from in DType::ALL {
+    for &from in DType::WITH_KERNELS {
         let x = Array::of(from, &[4, 35], values.iter().copied().chain(edges)).arrangements();
-        for &to in DType::ALL {
+        for &to in DType::WITH_KERNELS {
             let cast = |&x: &f64| if from.is_float() { rounded(x, to) } else { rounded(x as i64, to) };
             let (y, expected): (_, Vec<_>) =
                 (Array::zeros(to, &[4, 35]).arrangements(), x[0].values.iter().map(cast).collect());
@@ -164,7 +164,7 @@ fn any_byte_but_zero_is_true() {
 
 #[test]
 fn comparisons_feed_selection_in_every_dtype() {
-    for &dtype in DType::ALL {
+    for &dtype in DType::WITH_KERNELS {
         let [a, b] =
             [1, 2].map(|seed| Array::uniform(dtype, &[9, 23], seed, 0.0, 4.0).laid_out(&[1, 0], seed as usize));
         let (mask, bound) = (Array::zeros(DType::Bool, &[9, 23]), Scalar::Float(a.values[0]));

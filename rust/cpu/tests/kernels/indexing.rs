@@ -7,7 +7,7 @@ use rushlight_base::{DType, ErrorKind, Primitive};
 /// Calls `test(dim, table, index, places)`, where `places` are those in the table that `index` names.
 fn for_cases(test: impl Fn(usize, &Array, &Array, &[usize])) {
     let large = [([1, 700, 65], DType::F32), ([40, 30, 33], DType::F32), ([1, 1, 300], DType::F64)];
-    for (case, (shape, dtype)) in DType::ALL.iter().map(|&dtype| ([3, 6, 9], dtype)).chain(large).enumerate() {
+    for (case, (shape, dtype)) in DType::WITH_KERNELS.iter().map(|&dtype| ([3, 6, 9], dtype)).chain(large).enumerate() {
         for (dim, whole_rows) in (0..3).flat_map(|dim| [(dim, true), (dim, false)]) {
             let with =
                 |size, otherwise: [usize; 3]| [0, 1, 2].map(|other| if other == dim { size } else { otherwise[other] });
@@ -25,7 +25,12 @@ fn for_cases(test: impl Fn(usize, &Array, &Array, &[usize])) {
             let place =
                 |(i, chosen): (usize, f64)| (i / inner / shape[dim] * size + chosen as usize) * inner + i % inner;
             let places: Vec<_> = index.values.iter().copied().enumerate().map(place).collect();
-            test(dim, &table.arrangements()[if case < DType::ALL.len() { case % 4 } else { 0 }], &index, &places);
+            test(
+                dim,
+                &table.arrangements()[if case < DType::WITH_KERNELS.len() { case % 4 } else { 0 }],
+                &index,
+                &places,
+            );
         }
     }
 }

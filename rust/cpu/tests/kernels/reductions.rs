@@ -56,7 +56,7 @@ fn sums_run_over_any_dimensions_of_any_layout() {
 
 #[test]
 fn every_dtype_reduces_in_every_way() {
-    for &dtype in DType::ALL {
+    for &dtype in DType::WITH_KERNELS {
         for kept in [[1, 1], [21, 1], [1, 37]] {
             [Combine::Sum, Combine::Max, Combine::Min]
                 .into_iter()
@@ -79,8 +79,8 @@ fn a_long_float32_sum_does_not_drift() {
 
 #[test]
 fn the_first_nan_or_extreme_wins() {
-    for (case, shape) in SHAPES.into_iter().cycle().take(DType::ALL.len() + 2).enumerate() {
-        let dtype = DType::ALL.get(case).copied().unwrap_or(DType::F32);
+    for (case, shape) in SHAPES.into_iter().cycle().take(DType::WITH_KERNELS.len() + 2).enumerate() {
+        let dtype = DType::WITH_KERNELS.get(case).copied().unwrap_or(DType::F32);
         let x = &with_ties(dtype, &shape).arrangements()[case % 4];
         for (dim, largest) in (0..3).flat_map(|dim| [(dim, true), (dim, false)]) {
             let kept = [0, 1, 2].map(|other| if other == dim { 1 } else { shape[other] });
@@ -127,7 +127,7 @@ fn scans_equal_reductions_of_each_prefix() {
 
 #[test]
 fn sorts_are_stable_for_any_k() {
-    let small = DType::ALL.iter().map(|&dtype| (dtype, 3, 200));
+    let small = DType::WITH_KERNELS.iter().map(|&dtype| (dtype, 3, 200));
     for (dtype, rows, n) in small.chain([(DType::F32, 1, 20_001), (DType::F64, 9, 1500), (DType::F32, 5, 1)]) {
         let x = with_ties(dtype, &[rows, n]);
         for (k, descending) in [(n, false), (n, true), (1, true), (n.min(7), false), (n.div_ceil(2), true)] {

@@ -5,6 +5,7 @@ pub(crate) mod attention;
 pub(crate) mod conv;
 pub(crate) mod copy;
 pub(crate) mod elementwise;
+pub(crate) mod float8;
 pub(crate) mod forbid;
 pub(crate) mod indexing;
 pub(crate) mod loss;
@@ -30,6 +31,7 @@ pub static ALL: &[&[&Kernel]] = &[
     activation::KERNELS,
     copy::KERNELS,
     elementwise::KERNELS,
+    float8::KERNELS,
     forbid::KERNELS,
     indexing::KERNELS,
     masks::KERNELS,

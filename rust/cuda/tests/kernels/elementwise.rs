@@ -65,7 +65,8 @@ fn transposed_copies_cover_partial_tiles() {
 #[test]
 fn conversions_round_wrap_and_saturate_as_on_the_cpu() {
     require_device!();
-    for (&from, &to) in DType::ALL.iter().flat_map(|from| DType::ALL.iter().map(move |to| (from, to))) {
+    for (&from, &to) in DType::WITH_KERNELS.iter().flat_map(|from| DType::WITH_KERNELS.iter().map(move |to| (from, to)))
+    {
         let x = vector_of_extremes(from);
         if from != to {
             check(Primitive::Copy, &[&x], &[&Array::blank(to, &x.layout.shape)], 0.0);
@@ -216,7 +217,7 @@ fn numbers_stand_in_for_either_operand() {
 #[test]
 fn comparisons_agree_on_extremes() {
     require_device!();
-    for &dtype in DType::ALL {
+    for &dtype in DType::WITH_KERNELS {
         let [a, b] = pairs_of_extremes(dtype, |_| true);
         for how in [Comparison::Eq, Comparison::Ne, Comparison::Lt, Comparison::Le] {
             check(Primitive::Compare(how, None), &[&a, &b], &[&Array::blank(DType::Bool, &a.layout.shape)], 0.0);

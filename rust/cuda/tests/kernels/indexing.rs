@@ -68,7 +68,7 @@ fn frequent_indices_are_merged_in_chunks() {
 #[test]
 fn scatters_merge_in_every_dtype() {
     require_device!();
-    for dtype in some_of(DType::ALL, 6).into_iter().chain([DType::F32, DType::I8]) {
+    for dtype in some_of(DType::WITH_KERNELS, 6).into_iter().chain([DType::F32, DType::I8]) {
         let (index, special) = (indices(&[60, 2], 25), Array::of(dtype, &[60, 2], extremes(dtype).into_iter().cycle()));
         for combine in MERGES {
             let canonical = dtype == DType::Bool && matches!(combine, Some(Combine::Max | Combine::Min));

@@ -138,7 +138,7 @@ fn sorts_are_stable_at_every_length() {
             check(Primitive::Sort { descending }, &[&x], &[&index], 0.0);
         }
     }
-    for (&dtype, descending) in DType::ALL.iter().flat_map(|dtype| [(dtype, false), (dtype, true)]) {
+    for (&dtype, descending) in DType::WITH_KERNELS.iter().flat_map(|dtype| [(dtype, false), (dtype, true)]) {
         let index = Array::blank(DType::I64, &[2, 150]);
         check(Primitive::Sort { descending }, &[&with_extremes(dtype, &[2, 150], 2)], &[&index], 0.0);
     }

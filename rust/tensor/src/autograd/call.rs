@@ -123,7 +123,7 @@ impl<'a> Call<'a> {
     }
 
     fn record(&mut self, name: &'static str, outputs: &[&Tensor], action: Action) -> Result<()> {
-        if !outputs.iter().any(|output| output.dtype().is_float()) {
+        if !outputs.iter().any(|output| output.dtype().is_differentiable()) {
             return Ok(());
         }
         for &(slot, output) in &self.saved_outputs {

@@ -70,7 +70,8 @@ impl CustomCall {
                 .collect();
         }
 
-        let is_differentiable = |tensor: &Tensor| tensor.dtype().is_float() && position(&constant, tensor).is_none();
+        let is_differentiable =
+            |tensor: &Tensor| tensor.dtype().is_differentiable() && position(&constant, tensor).is_none();
         let keep = |tensor: &Tensor| {
             let is_input = position(&inputs, tensor).is_some() && !is_dirty(tensor);
             let source = match position(&outputs, tensor).filter(|_| !is_input && is_differentiable(tensor)) {
@@ -113,7 +114,7 @@ impl Node {
     /// The elements of `value` as this node's result number `output`, if it has so many.
     pub fn result(self: &Arc<Node>, output: usize, value: &Tensor) -> Tensor {
         let result = value.detach();
-        if output < self.outputs.len() && result.dtype().is_float() {
+        if output < self.outputs.len() && result.dtype().is_differentiable() {
             result.set_edge(Edge { node: self.clone(), output });
         }
         result

@@ -79,7 +79,7 @@ impl Tensor {
         }
         let dtype = self.dtype();
         ensure!(
-            dtype.is_float() || !requires_grad,
+            dtype.is_differentiable() || !requires_grad,
             Runtime,
             "only floating-point tensors can require grad, not {dtype}"
         );

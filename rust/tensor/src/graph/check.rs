@@ -126,7 +126,7 @@ impl SelfCheck {
         if outputs.is_ok() && stored.len() != found.len() * SUMMARY {
             return Err(damaged("its self-check is of another graph"));
         }
-        let has_16_bits = found.iter().any(|(_, dtype, _)| dtype.is_half());
+        let has_16_bits = found.iter().any(|(_, dtype, _)| dtype.is_float() && dtype.size() <= 2);
         let tolerance = if has_16_bits { TOLERANCE_WITH_16_BITS } else { TOLERANCE };
 
         let mut differences = Vec::new();

@@ -18,9 +18,12 @@ const CHECKSUM: usize = 4;
 const ALIGNMENT: u64 = 64;
 const MOST_TENSORS: u32 = 1 << 20;
 /// By their codes.
-const DTYPES: [DType; 10] = {
+const DTYPES: [DType; 18] = {
     use DType::*;
-    [Bool, U8, I8, I16, I32, I64, F16, BF16, F32, F64]
+    [
+        Bool, U8, I8, I16, I32, I64, F16, BF16, F32, F64, U16, U32, U64, F8E4M3Fn, F8E5M2, F8E4M3FnUz, F8E5M2FnUz,
+        F8E8M0FnU,
+    ]
 };
 
 const _: () = assert!(cfg!(target_endian = "little"), "elements are copied as they lie in memory");

@@ -64,5 +64,7 @@ pub fn dtype(json: &Json) -> Result<DType> {
 }
 
 pub fn float_dtype(json: &Json) -> Result<DType> {
-    Some(dtype(json)?).filter(|dtype| dtype.is_float()).ok_or_else(|| unexpected(json, "a floating-point dtype"))
+    Some(dtype(json)?)
+        .filter(|dtype| dtype.is_float() && dtype.has_kernels())
+        .ok_or_else(|| unexpected(json, "a floating-point dtype"))
 }

@@ -34,8 +34,14 @@ fn as_integer(value: Scalar) -> Option<i64> {
     matches!(value, Scalar::Int(_) | Scalar::Bool(_)).then(|| value.to_i64())
 }
 
+/// Arithmetic on integers is in int64, so a larger one must not pass for a float.
+fn as_float(value: Scalar) -> Result<f64> {
+    ensure!(!matches!(value, Scalar::UInt(_)), Runtime, "{value} does not fit in int64");
+    Ok(value.to_f64())
+}
+
 fn unary(operator: &str, a: Scalar) -> Result<Scalar> {
-    let x = a.to_f64();
+    let x = as_float(a)?;
     let whole = |rounded: f64| as_integer(a).or((rounded.abs() < 2f64.powi(63)).then_some(rounded as i64));
     let result = match (operator, as_integer(a)) {
         ("neg", Some(a)) => a.checked_neg(),
@@ -52,7 +58,7 @@ fn unary(operator: &str, a: Scalar) -> Result<Scalar> {
 }
 
 fn binary(operator: &str, a: Scalar, b: Scalar) -> Result<Scalar> {
-    let (x, y) = (a.to_f64(), b.to_f64());
+    let (x, y) = (as_float(a)?, as_float(b)?);
     ensure!(y != 0.0 || !["/", "//", "%"].contains(&operator), Runtime, "{a} {operator} {b} divides by zero");
     if let (Some(i), Some(j)) = (as_integer(a), as_integer(b))
         && operator != "/"

@@ -57,7 +57,7 @@ impl Defined {
         let literal = match json {
             Json::Bool(value) => Some(Scalar::Bool(*value)),
             Json::Number(value) if value.is_f64() => value.as_f64().map(Scalar::Float),
-            Json::Number(value) => value.as_i64().map(Scalar::Int),
+            Json::Number(value) => value.as_i64().map(Scalar::Int).or(value.as_u64().map(Scalar::UInt)),
             Json::String(text) if ["inf", "-inf", "nan"].contains(&&**text) => text.parse().ok().map(Scalar::Float),
             _ => None,
         };

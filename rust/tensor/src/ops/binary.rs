@@ -173,9 +173,9 @@ operations! {
         => Numbers::Either.check(input.0, exponent.0).and_then(|()| input.0.pow(exponent.0));
     [METHOD | IN_PLACE] pow_(input: &Tensor, exponent: TensorOrNumber) => apply_in_place(&rows::pow, input, exponent.0);
     /// The dtype of arithmetic between the two.
-    [FUNCTION | QUERY | SPARSE | ANY_DEVICE] result_type(tensor: TensorOrNumber, other: TensorOrNumber) => Ok(result_type(&[tensor.0, other.0]));
+    [FUNCTION | QUERY | SPARSE | ANY_DEVICE] result_type(tensor: TensorOrNumber, other: TensorOrNumber) => result_type(&[tensor.0, other.0]);
     /// The smallest dtype that is of no lower kind or size than either.
-    [FUNCTION | QUERY] promote_types(type1: DType, type2: DType) => Ok(type1.promote(type2));
+    [FUNCTION | QUERY] promote_types(type1: DType, type2: DType) => type1.promote(type2);
     /// Whether a result of one dtype may be stored in a tensor of the other.
     [FUNCTION | QUERY] can_cast(from_: DType, to: DType) => Ok(check_cast(from_, to).is_ok());
 }
@@ -217,7 +217,7 @@ fn division(rounding_mode: Option<&str>) -> Result<&'static Row> {
 
 /// The row that adds or subtracts `alpha` times the right operand.
 fn scaled(row: Row, alpha: Scalar, a: &Tensor, b: &Tensor) -> Result<Row> {
-    let dtype = result_type(&[a, b]);
+    let dtype = result_type(&[a, b])?;
     let fits = match alpha {
         Scalar::Bool(_) => dtype == DType::Bool,
         Scalar::Float(_) => dtype.is_float(),
@@ -226,6 +226,7 @@ fn scaled(row: Row, alpha: Scalar, a: &Tensor, b: &Tensor) -> Result<Row> {
     ensure!(fits, Runtime, "alpha cannot be {alpha} when the result is {dtype}");
     let alpha = match (row.op, alpha) {
         (BinaryOp::Sub, Scalar::Float(alpha)) => Scalar::Float(-alpha),
+        (BinaryOp::Sub, Scalar::UInt(alpha)) if dtype.is_float() => Scalar::Float(-(alpha as f64)),
         (BinaryOp::Sub, alpha) => Scalar::Int(alpha.to_i64().wrapping_neg()),
         _ => alpha,
     };
@@ -243,14 +244,14 @@ pub(super) fn summand_factor(op: BinaryOp) -> Option<Scalar> {
 }
 
 fn working_type(row: &Row, a: &Tensor, b: &Tensor) -> Result<DType> {
-    let dtype = if a.dtype() == b.dtype() && a.dim() > 0 { a.dtype() } else { result_type(&[a, b]) };
+    let dtype = if a.dtype() == b.dtype() && a.dim() > 0 { a.dtype() } else { result_type(&[a, b])? };
     let allowed = match row.domain {
         Domain::Float => return Ok(float_or_default(dtype)),
         Domain::Number if summand_factor(row.op).is_some() => a.dtype() != DType::Bool && b.dtype() != DType::Bool,
         Domain::Any => true,
         Domain::Number => dtype != DType::Bool,
         Domain::Bits => !dtype.is_float(),
-        Domain::Integer => dtype.category() == 1,
+        Domain::Integer => dtype.is_integer(),
     };
     ensure!(allowed, NotImplemented, "it is not defined for {} and {}", a.describe(), b.describe());
     if row.op == BinaryOp::Pow && !dtype.is_float() && b.is_number() {

@@ -40,7 +40,7 @@ operations! {
 fn compare(comparison: Comparison, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let _constant = without_derivative();
     let truth = result_for(a, b, DType::Bool)?;
-    launch_pair(|immediate| Primitive::Compare(comparison, immediate), a, b, result_type(&[a, b]), &truth)?;
+    launch_pair(|immediate| Primitive::Compare(comparison, immediate), a, b, result_type(&[a, b])?, &truth)?;
     Ok(truth)
 }
 
@@ -110,7 +110,7 @@ impl Tensor {
 }
 
 /// `a` where `condition` holds, else `b`.
-pub(super) fn select(condition: &Tensor, a: impl Operand, b: impl Operand) -> Result<Tensor> {
+pub(crate) fn select(condition: &Tensor, a: impl Operand, b: impl Operand) -> Result<Tensor> {
     select_tensors(condition, &a.as_tensor(), &b.as_tensor())
 }
 
@@ -119,7 +119,7 @@ fn select_tensors(condition: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> 
     ensure!(is_mask, Runtime, "the condition must be bool, not {}", condition.describe());
     let shape = broadcast_shapes(condition.shape(), &broadcast_shapes(a.shape(), b.shape())?)?;
     let device = [condition, a, b].into_iter().find(|tensor| !is_portable(tensor)).unwrap_or(a).device();
-    let dtype = result_type(&[a, b]);
+    let dtype = result_type(&[a, b])?;
     let mut call = Call::begin(&[a, b]);
     call.save(condition)?;
     let y = Tensor::allocate(result_layout(&shape, &[condition, a, b]), dtype, device)?;
@@ -135,7 +135,7 @@ fn select_tensors(condition: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> 
 fn clamp(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<Tensor> {
     ensure!(low.is_some() || high.is_some(), Runtime, "at least one of min and max must be given");
     let operands: Vec<_> = [Some(x), low, high].into_iter().flatten().collect();
-    let dtype = result_type(&operands);
+    let dtype = result_type(&operands)?;
     for bound in operands.iter().filter(|bound| bound.is_number() && !dtype.is_float()) {
         checked_scalar(bound.item()?, dtype)?;
     }

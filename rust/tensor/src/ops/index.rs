@@ -5,7 +5,7 @@ use super::gather::whole_entries;
 use crate::autograd::{Call, without_derivative};
 use crate::promotion::checked_scalar;
 use crate::registry::TensorOrNumber;
-use crate::{DType, Device, Result, Tensor, is_grad_enabled};
+use crate::{DType, Device, Result, Scalar, Tensor, is_grad_enabled};
 use rushlight_base::layout::{broadcast_shapes, broadcasts_to};
 use rushlight_base::primitive::Combine;
 use rushlight_base::{Dims, Layout, Primitive};
@@ -77,6 +77,8 @@ impl Merged {
                 (index.nonzero_positions()?, index.numel())
             } else {
                 dims.push(*dim);
+                let would_wrap = index.dtype() == DType::U64 && index.gt(i64::MAX)?.any_true()?;
+                ensure!(!would_wrap, Index, "an index of 2**63 or more is out of range");
                 let (size, wrapped) = (view.shape()[*dim], index.empty_as(index.shape(), DType::I64)?);
                 launch!(Primitive::WrapIndex { dim: *dim, size }, [&index.to_dtype(DType::I64)?.contiguous()?] => [&wrapped])?;
                 (wrapped, size)
@@ -173,11 +175,12 @@ impl Tensor {
         for index in indices {
             let plain;
             let index = match index {
-                Index::Tensor(tensor) if !is_mask(tensor) && tensor.dtype().is_float() => {
+                Index::Tensor(tensor) if tensor.dtype().is_float() => {
                     bail!(Index, "indices must be integers or bools, not {}", tensor.describe())
                 }
                 Index::Tensor(single) if single.dim() == 0 => {
                     let value = single.item()?;
+                    ensure!(!matches!(value, Scalar::UInt(_)), Index, "index {value} is out of range");
                     plain = if is_mask(single) { Index::Bool(value.to_bool()) } else { Index::Int(value.to_i64()) };
                     &plain
                 }

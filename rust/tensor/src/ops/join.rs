@@ -47,7 +47,7 @@ pub(super) fn cat(tensors: &[Tensor], dim: i64) -> Result<Tensor> {
         );
         lengths.push(takes_part(tensor).then(|| tensor.shape()[dim]));
     }
-    let dtype = tensors.iter().map(Tensor::dtype).fold(model.dtype(), DType::promote);
+    let dtype = tensors.iter().map(Tensor::dtype).try_fold(model.dtype(), DType::promote)?;
     let total = lengths.iter().flatten().copied().fold(0, usize::saturating_add);
     let call = Call::begin_with(tensors.iter().map(Some));
     let is_shared = |&format: &MemoryFormat| {

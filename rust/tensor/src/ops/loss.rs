@@ -43,7 +43,7 @@ impl Tensor {
 
     /// The squared differences from `target`.
     pub fn mse_loss(&self, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
-        let dtype = self.dtype().promote(target.dtype());
+        let dtype = self.dtype().promote(target.dtype())?;
         ensure!(
             dtype.is_float(),
             NotImplemented,

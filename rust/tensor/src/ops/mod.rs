@@ -4,7 +4,7 @@ mod activation;
 mod attention;
 mod binary;
 mod channels_last;
-mod compare;
+pub(crate) mod compare;
 pub mod conv;
 pub mod copy;
 mod create;

@@ -116,7 +116,7 @@ impl Pooling {
 
     /// Runs a primitive from one side of the pooling to the other. `positions` has the output's shape.
     fn run(&self, primitive: Primitive, from: &Tensor, to: &[usize], positions: Option<&Tensor>) -> Result<Tensor> {
-        let dtype = from.dtype();
+        let dtype = from.require_kernels()?;
         let from = from.to_dtype(if dtype.is_float() { dtype } else { DType::I64 })?.contiguous()?;
         let result = from.new_empty(to)?;
         if from.numel() == 0 {

@@ -161,12 +161,9 @@ pub fn manual_seed(seed: u64) {
 
 /// The largest whole number up to which `dtype` holds them all.
 fn largest_exact(dtype: DType) -> i64 {
-    match dtype {
-        DType::F64 => 1 << f64::MANTISSA_DIGITS,
-        DType::F32 => 1 << f32::MANTISSA_DIGITS,
-        DType::F16 => 1 << half::f16::MANTISSA_DIGITS,
-        DType::BF16 => 1 << half::bf16::MANTISSA_DIGITS,
-        _ => dtype.integer_range().map_or(0, |(_, high)| high),
+    match dtype.float_format() {
+        Some(format) => 2 << format.mantissa_bits,
+        None => dtype.integer_range().map_or(0, |(_, high)| high as i64),
     }
 }
 
@@ -220,13 +217,13 @@ impl Tensor {
     }
 
     fn random_(&self, low: i64, end: Option<i64>, generator: Option<&Generator>) -> Result<()> {
-        let dtype = self.dtype();
+        let dtype = if end.is_none() { self.require_kernels()? } else { self.dtype() };
         ensure!(end.is_none_or(|end| low < end), Runtime, "from ({low}) must be less than to ({})", end.unwrap_or(0));
         let high = end.map_or(largest_exact(dtype), |end| end - 1);
-        let widest = if dtype == DType::F16 { (-65504, 65504) } else { (i64::MIN, i64::MAX) };
+        let widest = if dtype == DType::F16 { (-65504, 65504) } else { (i128::MIN, i128::MAX) };
         let (least, most) = dtype.integer_range().unwrap_or(widest);
         ensure!(
-            least <= low && low <= high && high <= most,
+            least <= low.into() && low <= high && i128::from(high) <= most,
             Runtime,
             "{dtype} cannot hold the numbers from {low} to {high}"
         );

@@ -252,7 +252,7 @@ impl Tensor {
     }
 
     /// The same bytes as another dtype. The last dimension absorbs a change of element size.
-    fn reinterpret(&self, dtype: DType) -> Result<Tensor> {
+    pub(crate) fn reinterpret(&self, dtype: DType) -> Result<Tensor> {
         let (from, to, mut layout) = (self.dtype().size(), dtype.size(), self.layout().clone());
         if from != to {
             let rescale = |count: &mut usize| {
@@ -265,10 +265,9 @@ impl Tensor {
                 }
                 _ => false,
             };
-            let aligned = self.address()?.addr().is_multiple_of(to);
             let (tensor, strides) = (self.describe(), self.strides());
             ensure!(
-                fits && aligned,
+                fits && self.make_aligned(to)?,
                 Runtime,
                 "the rows of {tensor} with strides {strides:?} do not hold whole {dtype} elements"
             );

@@ -46,6 +46,9 @@ fn recur_backwards(mut terms: Tensor, mut links: Tensor, dim: i64) -> Result<Ten
 impl Tensor {
     fn scan(&self, op: ScanOp, dim: i64) -> Result<Tensor> {
         let shape = self.shape_around(self.wrap_dim(dim)?);
+        if matches!(op, ScanOp::ArgMax | ScanOp::ArgMin) {
+            self.require_kernels()?;
+        }
         let x = self.to_dtype(if self.dtype().is_float() { self.dtype() } else { DType::I64 })?.contiguous()?;
         let y =
             x.empty_as(x.shape(), if matches!(op, ScanOp::ArgMax | ScanOp::ArgMin) { DType::I64 } else { x.dtype() })?;

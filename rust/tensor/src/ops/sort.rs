@@ -62,7 +62,8 @@ impl Tensor {
             self.shape(),
             values.shape()
         );
-        let dtype = Some(result_type(&[self, values])).filter(|dtype| dtype.is_float()).unwrap_or(DType::I64);
+        self.require_kernels().and(values.require_kernels())?;
+        let dtype = Some(result_type(&[self, values])?).filter(|dtype| dtype.is_float()).unwrap_or(DType::I64);
         let rows: usize = batch.iter().product();
         let shape = [rows, values.numel() / rows.max(1)];
         let (sorted, values) = (self.to_dtype(dtype)?.contiguous()?, values.to_dtype(dtype)?.contiguous()?);

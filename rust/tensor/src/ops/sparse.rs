@@ -283,7 +283,7 @@ fn check_same_shape(a: &Tensor, b: &Tensor) -> Result<()> {
 pub(super) fn arithmetic(op: BinaryOp, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     if let Some(factor) = summand_factor(op) {
         check_same_shape(a, b)?;
-        let (dtype, call) = (a.dtype().promote(b.dtype()), Call::begin(&[a, b]));
+        let (dtype, call) = (a.dtype().promote(b.dtype())?, Call::begin(&[a, b]));
         let sum = match (a.coo(), b.coo()) {
             (Ok(left), Ok(right)) => {
                 ensure!(left.sparse_dim() == right.sparse_dim(), Runtime, "the numbers of sparse dimensions differ");

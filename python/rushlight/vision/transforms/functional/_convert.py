@@ -6,6 +6,7 @@ import numpy as np
 
 from rushlight import _C, _ops
 from rushlight._C import Tensor, dtype
+from rushlight._ops._common import FLOAT8_TYPES, WIDE_UNSIGNED_TYPES
 from rushlight.vision import _pillow, _pixels
 from rushlight.vision.transforms._settings import Picture, Range
 
@@ -75,7 +76,7 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Picture:
     if pic.ndim not in (2, 3):
         raise ValueError(f"an image has 2 or 3 dimensions, not shape {list(pic.shape)}")
     if isinstance(pic, Tensor):
-        pic = pic.detach().float() if pic.dtype == _C.bfloat16 else pic
+        pic = pic.detach().float() if pic.dtype in (_C.bfloat16, *FLOAT8_TYPES) else pic
         pic = (pic.permute(1, 2, 0) if pic.ndim == 3 else pic).numpy(force=True)
     array = np.atleast_3d(pic)
     height, width, channels = array.shape
@@ -107,15 +108,18 @@ def convert_image_dtype(image: Tensor, dtype: dtype = _C.float32) -> Tensor:
     if old == new:
         return image.to(dtype)
     if dtype.is_floating_point:
-        return image.to(dtype) / old
+        # float16 holds neither 65535 nor the values near it.
+        return (image.float() / old).to(dtype) if old > _ops.finfo(dtype).max else image.to(dtype) / old
     if not image.is_floating_point():
-        return (
-            (image // ((old + 1) // (new + 1))).to(dtype) if old > new else image.to(dtype) * ((new + 1) // (old + 1))
-        )
+        if old < new:
+            return image.to(dtype) * ((new + 1) // (old + 1))
+        # The wider unsigned types have no division. The mask clears what a uint64's top bit brings in.
+        shift = old.bit_length() - new.bit_length()
+        return ((image.long() >> shift) & new if image.dtype in WIDE_UNSIGNED_TYPES else image >> shift).to(dtype)
     if dtype.itemsize >= image.dtype.itemsize:
         raise RuntimeError(f"{image.dtype} is too coarse to be scaled to the range of {dtype}")
-    # Just short of the next integer, so that every value has an equal share of [0, 1].
-    return (image * (new + 0.999)).to(dtype)
+    # Just short of the next integer, so that every value has an equal share of [0, 1]. Rounding may reach it.
+    return (image * (new + 0.999)).clamp(max=new).to(dtype)
 
 
 def normalize(tensor: Tensor, mean: Range, std: Range, inplace: bool = False) -> Tensor:

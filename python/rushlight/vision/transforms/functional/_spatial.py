@@ -12,7 +12,7 @@ from rushlight._ops._sizes import always_equal, example_size, is_symbol, one_if_
 from rushlight.vision import _pillow
 from rushlight.vision.transforms import _settings
 from rushlight.vision.transforms._settings import Fill, Interpolation, InterpolationMode, Picture, Sizes
-from rushlight.vision.transforms.functional._convert import get_dimensions, is_tensor
+from rushlight.vision.transforms.functional._convert import brightest, get_dimensions, is_tensor
 
 
 def in_floats(img: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
@@ -21,7 +21,7 @@ def in_floats(img: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
     result = change(batch if img.dtype in (_C.float32, _C.float64) else batch.float())
     # As in torchvision, a mask is true wherever any true pixel has a share.
     if not img.is_floating_point() and img.dtype != _C.bool:
-        result = result.round().clamp(0, 255) if img.dtype == _C.uint8 else result.round()
+        result = result.round().clamp(0, brightest(img.dtype)) if not img.dtype.is_signed else result.round()
     return result.to(img.dtype).reshape(*img.shape[:-2], *result.shape[-2:])
 
 
