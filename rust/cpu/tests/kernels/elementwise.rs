@@ -101,6 +101,11 @@ fn operands_broadcast_along_any_dimensions() {
     }
 }
 
+/// Both arrays, or for a function of one element the first.
+fn operands<'a>(primitive: Primitive<'_>, a: &'a Array, b: &'a Array) -> [Option<&'a Array>; 2] {
+    [Some(a), (!matches!(primitive, Primitive::Unary(_))).then_some(b)]
+}
+
 #[test]
 fn integers_wrap_and_divide_as_python_does() {
     use BinaryOp::*;
@@ -135,7 +140,13 @@ fn integers_wrap_and_divide_as_python_does() {
         );
         let compare = |primitive, exact: &dyn Fn(i128, i128) -> i128| {
             let exact = a.values.iter().zip(&b.values).map(|(&a, &b)| exact((a as i64).into(), b as i128) as i64);
-            check_within(primitive, &[Some(&a), Some(&b)], &[Some(&a)], &[&Array::of(dtype, &[72], exact).values], 0.0);
+            check_within(
+                primitive,
+                &operands(primitive, &a, &b),
+                &[Some(&a)],
+                &[&Array::of(dtype, &[72], exact).values],
+                0.0,
+            );
         };
         table.iter().for_each(|(op, exact)| compare(Primitive::Binary(*op, None), exact));
         compare(Primitive::Unary(UnaryOp::Neg), &|a, _| -a);
@@ -158,7 +169,7 @@ fn any_byte_but_zero_is_true() {
         (Primitive::Binary(BinaryOp::BitwiseXor, None), [0.0, 1.0, 1.0, 0.0]),
         (Primitive::Compare(Comparison::Eq, None), [1.0, 0.0, 0.0, 1.0]),
     ] {
-        check_within(primitive, &[Some(&a), Some(&b)], &[Some(&a)], &[&expected], 0.0);
+        check_within(primitive, &operands(primitive, &a, &b), &[Some(&a)], &[&expected], 0.0);
     }
 }
 

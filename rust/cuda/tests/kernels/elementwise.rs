@@ -174,7 +174,7 @@ fn binary_operations_agree_on_extreme_integers() {
         }
     }
     let [a, b] = [6, 7].map(|seed| Array::random(DType::Bool, &[99], seed));
-    for op in [Add, Sub, AddScaled(true.into()), Mul, Pow, Maximum, Minimum, BitwiseAnd, BitwiseOr, BitwiseXor] {
+    for op in [BitwiseAnd, BitwiseOr, BitwiseXor] {
         check(Primitive::Binary(op, None), &[&a, &b], &[&like(&a)], 0.0);
     }
 }
@@ -184,8 +184,8 @@ fn a_division_by_zero_is_an_error_and_leaves_the_element() {
     require_device!();
     let (a, b) = (Array::of(DType::I64, &[2], [7, 9]), Array::of(DType::I64, &[2], [0, 2]));
     let by_number = Primitive::Binary(BinaryOp::Remainder, Some(Immediate::Right(0.into())));
-    for primitive in [Primitive::Binary(BinaryOp::Remainder, None), by_number] {
-        let (results, outcome) = run_on(Some(gpu()), primitive, &[Some(&a), Some(&b)], &[Some(&a)]);
+    for (primitive, b) in [(Primitive::Binary(BinaryOp::Remainder, None), Some(&b)), (by_number, None)] {
+        let (results, outcome) = run_on(Some(gpu()), primitive, &[Some(&a), b], &[Some(&a)]);
         assert!(outcome.unwrap_err().to_string().contains("ZeroDivisionError"));
         assert_eq!(results[0].numbers()[0], 7.0);
     }

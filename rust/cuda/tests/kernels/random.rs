@@ -64,7 +64,8 @@ fn the_generator_is_philox() {
     let key = GeneratorState::new(3).next_u64();
     let words = (0..300).flat_map(|number| philox([number, 0, 0, 0], [key as u32, (key >> 32) as u32]));
     let wanted: Vec<_> = words.map(|word| f64::from(word >> 8) / 2f64.powi(24)).take(1199).collect();
-    for y in Array::blank(DType::F32, &[1199]).arrangements() {
+    let aligned = Array::blank(DType::F32, &[1199]);
+    for y in [aligned.clone().misaligned(), aligned] {
         assert_eq!(draw(Uniform { low: 0.0, high: 1.0 }, 3, None, &y).numbers(), wanted);
     }
 }
