@@ -14,6 +14,7 @@ nav:
   - Differences from PyTorch: differences.md
   - Dtypes: dtypes.md
   - Memory: memory.md
+  - The meta device: meta.md
   - Extending tensors: extending.md
   - CUDA: cuda.md
   - Data:

@@ -109,12 +109,12 @@ def _explaining(head: bytes, length: int) -> Iterator[None]:
         raise damaged(f"it is no safetensors file ({error})") from None
 
 
-def _empty(name: str, code: str, shape: list[int]) -> Tensor:
+def _empty(name: str, code: str, shape: list[int], device: str = "cpu") -> Tensor:
     if code not in _DTYPES:
         raise NotImplementedError(f"the tensor {name!r} has the dtype {code}, which rushlight does not have")
     if len(shape) > 64 or math.prod(size or 1 for size in shape) >= 1 << 60:
         raise damaged(f"the tensor {name!r} has an impossible shape")
-    return _C.empty(shape, dtype=_DTYPES[code], device="cpu")
+    return _C.empty(shape, dtype=_DTYPES[code], device=device)
 
 
 def load(data: bytes) -> dict[str, Tensor]:
@@ -178,6 +178,8 @@ class safe_open:
         return list(self._entries)
 
     def _read(self, name: str, code: str, shape: list[int], position: int) -> Tensor:
+        if self._device.type == "meta":
+            return _empty(name, code, shape, "meta")
         tensor = _empty(name, code, shape)
         with self._lock:
             self._file.seek(position)
@@ -237,6 +239,8 @@ def load_file(filename: _Path, device: _Device = "cpu") -> dict[str, Tensor]:
 def _holds(whole: object, part: object) -> bool:
     """Whether writing every element of `whole` writes every element of `part`."""
     if not (isinstance(whole, Tensor) and isinstance(part, Tensor)) or whole.is_sparse or part.is_sparse:
+        return False
+    if whole.is_meta and whole.untyped_storage() is not part.untyped_storage():  # there all storages start at 0
         return False
     start = part.data_ptr() - whole.data_ptr()
     if start < 0 or whole.device != part.device or whole.dtype != part.dtype or not part.numel():

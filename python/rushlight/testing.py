@@ -56,7 +56,9 @@ def _as_tensors(pair: _Pair, allow_subclasses: bool) -> tuple[Tensor, Tensor]:
     if all(isinstance(side, int | float | numpy.number | numpy.bool_) for side in sides):
         numbers = [side.item() if isinstance(side, numpy.generic) else side for side in sides]
         if isinstance(numbers[0], bool) == isinstance(numbers[1], bool):
-            first, second = (_C.tensor(each, dtype=_C.float64 if isinstance(each, float) else None) for each in numbers)
+            first, second = (
+                _C.tensor(each, dtype=_C.float64 if isinstance(each, float) else None, device="cpu") for each in numbers
+            )
             return first, second
     related = isinstance(actual, type(expected)) or isinstance(expected, type(actual))
     if not (related if allow_subclasses else type(actual) is type(expected)) or not all(
@@ -66,7 +68,7 @@ def _as_tensors(pair: _Pair, allow_subclasses: bool) -> tuple[Tensor, Tensor]:
             f"assert_close cannot compare {type(actual).__name__} with {type(expected).__name__}{pair.path}"
         )
     if isinstance(actual, numpy.ndarray):
-        return _C.tensor(actual.copy()), _C.tensor(expected.copy())
+        return _C.tensor(actual.copy(), device="cpu"), _C.tensor(expected.copy(), device="cpu")
     return actual.detach(), expected.detach()
 
 
@@ -132,7 +134,8 @@ def assert_close(
                     raise AssertionError(f"The {name}s differ{pair.path}: {found} and {wanted}.")
             loosest = [max(each) for each in zip(*(_TOLERANCES.get(side.dtype, (0, 0)) for side in sides), strict=True)]
             relative, absolute = loosest if rtol is None or atol is None else (rtol, atol)
-            _check_values(*sides, pair.path, relative, absolute, equal_nan)
+            if not all(side.is_meta for side in sides):
+                _check_values(*sides, pair.path, relative, absolute, equal_nan)
     except AssertionError as failure:
         raise AssertionError(msg(str(failure)) if callable(msg) else msg or str(failure)) from None
 

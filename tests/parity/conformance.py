@@ -5,6 +5,9 @@
 For each sample both libraries get the same call. Compared: the result's dtype, shape and values,
 contiguous and strided, and for float32 and float64 the gradients. Needs torch and expecttest.
 
+With `--device meta`, the library's own CPU is the reference. Compared: the dtype, shape and strides of results
+and gradients. No random number may be drawn. Samples that need values must raise, and are counted apart.
+
 An operator is `ok` when every sample agrees, `missing` when the name does not exist, `refused`
 when a sample raises, and `WRONG` when a sample gives another answer without raising.
 """
@@ -15,6 +18,7 @@ import faulthandler
 import fnmatch
 import functools
 import importlib
+import itertools
 import sys
 import warnings
 
@@ -41,6 +45,35 @@ ONLY_IN_PLACE = {"cauchy", "exponential", "geometric", "log_normal", "uniform"}
 UNSPECIFIED_VALUES = ["*empty*", "resize*"]
 UNSPECIFIED_TIES = {"topk", "kthvalue", "median", "nanmedian", "mode"}
 TOLERANCE = {"float64": 1e-7, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
+# These samples list their arguments in another order than the function takes them, so `check` skips them.
+REORDERED = {
+    "einsum": lambda library, operands, equation: library.einsum(equation, *operands),
+    "where": lambda library, input, condition, other: library.where(condition, input, other),
+    "nn.functional.embedding": lambda library, weight, input, **options: library.nn.functional.embedding(
+        input, weight, **options
+    ),
+}
+
+
+def has_tensor(values, dtype=None):
+    return any(isinstance(value, torch.Tensor) and dtype in (None, value.dtype) for value in flatten(values))
+
+
+# The operators that cannot run on the meta device, each with a test of the samples to which that applies.
+NEEDS_VALUES = {
+    # The answer is a Python number or bool.
+    **dict.fromkeys(("allclose", "equal", "item"), lambda sample: True),
+    # The values decide the result's shape.
+    **dict.fromkeys(
+        ("argwhere", "bincount", "masked_select", "nonzero", "to_sparse", "unique", "unique_consecutive"),
+        lambda sample: True,
+    ),
+    "__getitem__": lambda sample: has_tensor(sample.args, torch.bool),
+    "nn.functional.one_hot": lambda sample: sample.kwargs["num_classes"] == -1,
+    "repeat_interleave": lambda sample: has_tensor([sample.kwargs["repeats"]]) and "output_size" not in sample.kwargs,
+    # A tensor says where a view starts.
+    **dict.fromkeys(("narrow", "tensor_split"), lambda sample: has_tensor(sample.args)),
+}
 
 
 class Wrong(Exception):
@@ -217,6 +250,64 @@ def check(op, library, device, dtypes):
     return verdict, total - failed, total, faults.get(verdict, "")
 
 
+def layouts(library, function, sample, device, strided):
+    """The dtype, shape and strides of one call's results and input gradients, which must all be on `device`."""
+
+    def describe(value):
+        if not isinstance(value, library.Tensor):
+            return value
+        if value.device.type != device:
+            raise Wrong(f"a result is on {value.device}")
+        return value.dtype, tuple(value.shape), None if value.is_sparse else value.stride(), value.requires_grad
+
+    leaves = []
+    args, kwargs = carry(((sample.input, *sample.args), sample.kwargs), library, device, strided, leaves)
+    # Only a call without tensors is told the device, so that nothing else can lean on the default.
+    with library.device("cpu" if has_tensor((sample.input, *sample.args)) else device):
+        outputs = flatten(function(*args, **kwargs))
+    results = [describe(output) for output in outputs]
+    recorded = [output for output in outputs if leaves and getattr(output, "requires_grad", False)]
+    if recorded:
+        sum(output.sum() for output in recorded).backward()
+    return results + [describe(leaf.grad) for leaf in leaves]
+
+
+def check_meta(op, library, dtypes, most=None, left_out=None):
+    """As `check`, on about `most` samples of each dtype. `left_out` counts the cases that need values."""
+    try:
+        function = resolve(library, op.name, is_method(op))
+    except AttributeError:
+        return "missing", 0, 0, ""
+    if op.name in REORDERED:
+        function = functools.partial(REORDERED[op.name], library)
+    left_out = collections.Counter() if left_out is None else left_out
+    faults, total = [], 0
+    for dtype in (dtype for dtype in dtypes if dtype in op.supported_dtypes("cpu")):
+        torch.manual_seed(0)
+        samples = list(op.sample_inputs("cpu", dtype, requires_grad=op.supports_autograd and dtype.is_floating_point))
+        for sample, strided in itertools.product(samples[:: len(samples) // most + 1 if most else 1], (False, True)):
+            try:
+                expected = layouts(library, function, sample, "cpu", strided)
+            except Exception:
+                continue
+            state, needs_values = library.get_rng_state(), NEEDS_VALUES.get(op.name, lambda sample: False)(sample)
+            try:
+                actual = layouts(library, function, sample, "meta", strided)
+                if actual != expected:
+                    raise Wrong(f"{actual}, not {expected}")
+                if not library.equal(state, library.get_rng_state()):
+                    raise Wrong("the CPU's generator has moved")
+            except Exception as error:
+                if needs_values and isinstance(error, RuntimeError) and "meta" in str(error):
+                    left_out[op.full_name] += 1
+                    continue
+                verdict = "WRONG" if isinstance(error, Wrong) else "refused"
+                faults.append((verdict, f"{type(error).__name__}: {error} | strided={strided} {sample.summary()}"))
+            total += 1
+    verdict, fault = min(faults, default=("ok" if total else "no samples", ""))
+    return verdict, total - len(faults), total, fault
+
+
 def select(patterns=(), tier="core"):
     """The public operators that match a pattern, or with none, those of the tier."""
     public = [op for op in op_db if not matches(op.full_name, NOT_PUBLIC)]
@@ -246,13 +337,18 @@ def main():
 
     library = importlib.import_module(args.library)
     dtypes = [getattr(torch, name) for name in args.dtypes.split(",")]
-    counts, agreed = collections.Counter(), 0
+    counts, left_out, agreed = collections.Counter(), collections.Counter(), 0
     for op in selected:
-        verdict, passed, total, fault = check(op, library, args.device, dtypes)
+        if args.device == "meta":
+            verdict, passed, total, fault = check_meta(op, library, dtypes, left_out=left_out)
+        else:
+            verdict, passed, total, fault = check(op, library, args.device, dtypes)
         counts[verdict] += 1
         agreed += passed
         if verdict not in ("ok", "no samples"):
             print(f"{verdict:8}{op.full_name} {passed}/{total} {' '.join(fault.split())[:500]}", flush=True)
+    if left_out:
+        print(f"{left_out.total()} cases need values:", ", ".join(f"{name} {n}" for name, n in left_out.items()))
     judged = len(selected) - counts["no samples"]
     print(
         f"{counts['ok']} of {judged} operators ok ({agreed} cases); "

@@ -52,24 +52,21 @@ def test_values_and_gradients(op, monkeypatch, device):
     assert verdict in ("ok", "no samples"), fault
 
 
-# These samples list their arguments in another order than the function takes them, so the check above skips them.
-REORDERED = {
-    "einsum": lambda library, operands, equation: library.einsum(equation, *operands),
-    "where": lambda library, input, condition, other: library.where(condition, input, other),
-    "nn.functional.embedding": lambda library, weight, input, **options: library.nn.functional.embedding(
-        input, weight, **options
-    ),
-}
-
-
-@each(conformance.select(REORDERED))
+@each(conformance.select(conformance.REORDERED))
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
 def test_samples_in_another_order(op, dtype):
     for sample in op.sample_inputs("cpu", dtype, requires_grad=dtype != torch.bfloat16):
         actual, expected = (
-            outcome(library, functools.partial(REORDERED[op.name], library), sample) for library in (rl, torch)
+            outcome(library, functools.partial(conformance.REORDERED[op.name], library), sample)
+            for library in (rl, torch)
         )
         conformance.compare(actual, expected, lambda label: True, lambda: None)
+
+
+@each(CORE + BEYOND_CORE)
+def test_meta_gives_the_layouts_of_the_cpu(op):
+    verdict, _, _, fault = conformance.check_meta(op, rl, [torch.float32, torch.int64], SAMPLES_PER_FORM)
+    assert verdict in ("ok", "no samples"), fault
 
 
 def as_method(library, op):

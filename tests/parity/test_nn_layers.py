@@ -231,6 +231,33 @@ def test_layer(source, arguments, dtype, tolerance, device):
     compare(run, max(tolerance, 1e-7) if source.startswith(("CELU", "Hardsigmoid")) else tolerance)
 
 
+def layouts(value):
+    if isinstance(value, rushlight.Tensor):
+        return value.dtype, value.shape, None if value.is_sparse else value.stride()
+    return [layouts(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+@pytest.mark.parametrize(("source", "arguments"), CASES)
+def test_layer_on_the_meta_device(source, arguments):
+    def run(device):
+        data, seen = Inputs(rushlight), []
+        with rushlight.device(device):
+            layer = evaluate(source, data)
+            for training in (True, False):
+                output = evaluate(f"layer({arguments})", data, layer=layer.train(training))
+                data.backward(output)
+                assert all(tensor.device.type == device for tensor in data.differentiable(output))
+                # Which of its clusters get a gradient depends on the targets' values.
+                trained = layer.head if isinstance(layer, rushlight.nn.AdaptiveLogSoftmaxWithLoss) else layer
+                seen += [output, *(leaf.grad for leaf in (*data.leaves, *trained.parameters()))]
+        assert all(tensor.device.type == device for tensor in layer.state_dict().values())
+        return layouts([*seen, *layer.state_dict().values()])
+
+    expected, state = run("cpu"), rushlight.get_rng_state()
+    assert run("meta") == expected
+    assert rushlight.equal(rushlight.get_rng_state(), state)
+
+
 @pytest.mark.parametrize(("source", "arguments", "facts"), REFUSED)
 def test_error_has_pytorchs_type_and_names_the_layer_and_the_numbers(source, arguments, facts):
     def error_of(lib):

@@ -29,10 +29,15 @@ def widened(input: Tensor) -> Tensor:
     return input.to(_C.float32) if input.dtype in HALF_TYPES else input
 
 
+def found(wrong: Tensor) -> bool:
+    """Whether any flag of a check is set. On the meta device there are no values to object to."""
+    return not wrong.is_meta and bool(wrong.any())
+
+
 def found_now(wrong: Tensor, later: str) -> bool:
-    """Whether any flag is set. For a GPU it says no at once, and the next wait raises the fixed text `later`."""
-    if wrong.is_cpu or _C.recorder() is not None:  # a trace keeps the check, for any device
-        return bool(wrong.any())
+    """As `found`, but for a GPU it says no at once, and the next wait raises the fixed text `later`."""
+    if not wrong.is_cuda or _C.recorder() is not None:  # a trace keeps the check, for any device
+        return found(wrong)
     _C.cuda_forbid(wrong.any(), later)
     return False
 
@@ -62,6 +67,14 @@ def tensors_in(dtype: _C.dtype, *operands: Operand) -> list[Tensor]:
         value.to(dtype) if isinstance(value, Tensor) else _C.full((), value, dtype=dtype, device=model.device)
         for value in operands
     ]
+
+
+def require_values(input: Tensor) -> None:
+    """Refuses a meta tensor, in an operation whose result's shape depends on its values."""
+    if input.is_meta:
+        raise NotImplementedError(
+            "the result's shape depends on values, which a tensor on the meta device does not have"
+        )
 
 
 def require_float(input: Tensor, error: type[Exception] = NotImplementedError) -> None:

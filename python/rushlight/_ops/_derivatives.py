@@ -17,7 +17,7 @@ Formula = Callable[..., Tensor]
 Derivative = Callable[..., Tensor]
 
 # Elements of working memory in a block. On the CPU it stays in the cache; a GPU needs more to be busy.
-_CPU_BLOCK, _GPU_BLOCK = 1 << 20, 1 << 25
+_BLOCKS = {"cpu": 1 << 20, "cuda": 1 << 25, "meta": 1 << 62}
 
 
 class _Formula(Function):
@@ -105,7 +105,7 @@ def in_blocks(formula: Formula, cut: Sequence[Tensor], shared: Sequence[Tensor],
     if _C.recorder() is not None:
         return formula(*cut, *shared)
     # Each block makes a whole gradient of the shared operands, which must not outweigh its own work.
-    room = max(_CPU_BLOCK if cut[0].is_cpu else _GPU_BLOCK, sum(operand.numel() for operand in shared))
+    room = max(_BLOCKS[cut[0].device.type], sum(operand.numel() for operand in shared))
     total, length = cut[0].shape[dim], max(room // max(cost, 1), 1)
     if total == 1 or total * cost <= 2 * room:
         return formula(*cut, *shared)

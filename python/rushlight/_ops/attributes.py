@@ -62,8 +62,8 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
 
 @operation(method=True)
 def get_device(input: Tensor) -> int:
-    """The number of the tensor's GPU, or -1 on the CPU."""
-    return -1 if input.is_cpu else input.device.index or 0
+    """The number of the tensor's GPU, or -1 if it is on none."""
+    return -1 if (index := input.device.index) is None else index
 
 
 @operation(method=True, aliases="input")
@@ -114,7 +114,7 @@ def apply_(input: Tensor, callable: Callable[[Any], Number]) -> Tensor:
     if input.requires_grad:
         raise RuntimeError("it has no derivative, so detach() the tensor first")
     results = [callable(value) for value in input.reshape(-1).tolist()]
-    return input.copy_(_C.tensor(results, dtype=input.dtype).view(input.shape))
+    return input.copy_(_C.tensor(results, dtype=input.dtype, device="cpu").view(input.shape))
 
 
 @in_place_method()
@@ -177,7 +177,7 @@ view_property("real", conj)
 _PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
     "itemsize": Tensor.element_size,
     "nbytes": _nbytes,
-    **dict.fromkeys(("is_meta", "is_mps", "is_xpu", "is_nested", "is_quantized", "is_sparse_csr"), _never),
+    **dict.fromkeys(("is_mps", "is_xpu", "is_nested", "is_quantized", "is_sparse_csr"), _never),
 }
 for _name, _getter in _PROPERTIES.items():
     setattr(Tensor, _name, property(_getter))

@@ -60,6 +60,8 @@ def _spaced(start: Operand, end: Operand, steps: int, base: float | None, option
     if result.dtype == _C.bool and steps > 1:
         raise NotImplementedError("a range cannot have dtype bool")
     whole = not result.is_floating_point() and (base is None or steps > 1)
+    if result.is_meta:
+        return result
     first, last = (_bound(bound, whole) for bound in (start, end))
     step, position = (last - first) / sym_max(steps - 1, 1), count_to(steps, result).to(_C.float64)
     # Counting each half from its own end makes both ends exact.
@@ -80,8 +82,17 @@ def logspace(start: Operand, end: Operand, steps: int, base: float = 10.0, **opt
     return _spaced(start, end, steps, base, options)
 
 
+def _staircase(steps: int, widest: int) -> int:
+    """1 + 2 + ... + `steps`, with no term above `widest`."""
+    rising = max(min(steps, widest), 0)
+    return rising * (rising + 1) // 2 + max(steps - rising, 0) * widest
+
+
 def _triangle(upper: bool, row: int, col: int, offset: int, dtype: _C.dtype | None, options: dict[str, Any]) -> Tensor:
     everywhere = _C.ones((row, col), dtype=_C.bool, **options)
+    if everywhere.is_meta:
+        below = _staircase(row + offset - upper, col) - _staircase(offset - upper, col)
+        return everywhere.new_empty((2, row * col - below if upper else below), dtype=dtype or _C.int64)
     inside = everywhere.triu(offset) if upper else everywhere.tril(offset)
     return _C.stack(inside.nonzero(as_tuple=True)).to(dtype or _C.int64)
 

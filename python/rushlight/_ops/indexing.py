@@ -12,6 +12,7 @@ from ._common import (
     Operand,
     as_tuple,
     count_to,
+    found,
     int_item,
     is_recorded,
     require_same_dtype,
@@ -215,6 +216,8 @@ def _write_flat(input: Tensor, places: Tensor, values: Tensor, accumulate: bool)
 
 
 def _masked_places(mask: Tensor, source: Tensor) -> Tensor:
+    if mask.is_meta:  # their number changes no shape
+        return count_to(min(mask.numel(), source.numel()), mask)
     (places,) = mask.reshape(-1).nonzero(as_tuple=True)
     if places.shape[0] > source.numel():
         raise RuntimeError(f"the mask has {places.shape[0]} places to fill, but the source {source.numel()} elements")
@@ -325,13 +328,17 @@ def unravel_index(indices: Tensor, shape: Dims) -> tuple[Tensor, ...]:
     return tuple(indices.to(_C.int64) // math.prod(sizes[dim + 1 :]) % size for dim, size in enumerate(sizes))
 
 
-def _repeated_positions(counts: Tensor) -> Tensor:
+def _repeated_positions(counts: Tensor, output_size: int | None) -> Tensor:
     if counts.ndim != 1:
         raise RuntimeError(f"repeats must be a vector, not of shape {list(counts.shape)}")
     if counts.dtype not in _INDEX_TYPES:
         raise NotImplementedError(f"repeats must be int64 or int32, not {counts.dtype}")
-    if (counts < 0).any():
+    if found(counts < 0):
         raise RuntimeError("repeats cannot be negative")
+    if counts.is_meta:
+        if output_size is None:
+            raise RuntimeError("repeats on the meta device have no values to add up: pass output_size")
+        return counts.new_empty(output_size)
     return _C.searchsorted(counts.cumsum(0), count_to(int_item(counts.sum()), counts), True).to(counts.dtype)
 
 
@@ -347,11 +354,11 @@ def repeat_interleave(
         input, dim = input if repeats is None else input.reshape(-1), 0
     dim, size = wrap_dim(dim, input.ndim), input.size(dim)
     if repeats is None:
-        result = _repeated_positions(input)
+        result = _repeated_positions(input, output_size)
     elif isinstance(repeats, Tensor):
         if repeats.ndim > 1 or repeats.numel() not in (1, size):
             raise RuntimeError(f"repeats of shape {list(repeats.shape)} do not fit a dimension of size {size}")
-        result = input.index_select(dim, _repeated_positions(repeats.expand(size)))
+        result = input.index_select(dim, _repeated_positions(repeats.expand(size), output_size))
     else:
         if repeats < 0:
             raise RuntimeError(f"repeats cannot be negative, but is {repeats}")

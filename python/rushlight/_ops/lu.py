@@ -7,7 +7,7 @@ from rushlight._C import LinAlgError, Tensor
 from rushlight._support.tuples import NamedResult, named_result
 from rushlight.autograd import Function
 
-from ._common import count_to, require_float, require_same_dtype
+from ._common import count_to, found, require_float, require_same_dtype
 from ._define import operation
 from .shapes import broadcast_shapes, broadcast_tensors, movedim
 
@@ -56,7 +56,7 @@ class _Solve(Function):
     @staticmethod
     def forward(ctx: Any, A: Tensor, B: Tensor, checked: bool) -> Tensor:
         factors = _Factors(A)
-        if checked and (factors.pivots == 0).any():
+        if checked and found(factors.pivots == 0):
             raise LinAlgError("the matrix is singular" if A.ndim == 2 else "one of the matrices is singular")
         solution = factors.solve(B).to(A.dtype)
         ctx.save_for_backward(A, solution)

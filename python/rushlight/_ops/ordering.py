@@ -12,9 +12,11 @@ from ._common import (
     Operand,
     common_type,
     count_to,
+    found,
     is_recorded,
     require_rank,
     require_same_dtype,
+    require_values,
     tensors_in,
     value_range,
     vector_if_scalar,
@@ -96,7 +98,7 @@ def _overall_median(name: str, values: Tensor) -> Tensor:
         return middle
     # Equal candidates share the gradient, as they do in `max`.
     candidates = (values == middle) | ((values != values) & (middle != middle))
-    return values[candidates].max()
+    return (values if values.is_meta else values[candidates]).max()
 
 
 @operation(method=True, out="exact")
@@ -127,7 +129,7 @@ def _quantile(input: Tensor, q: Operand, dim: int | None, keepdim: bool, interpo
         raise RuntimeError(f"interpolation must be one of {_INTERPOLATIONS}, not {interpolation!r}")
     levels = q if isinstance(q, Tensor) else input.new_full((), q)
     require_same_dtype(input, levels)
-    if levels.ndim > 1 or not ((levels >= 0) & (levels <= 1)).all():
+    if levels.ndim > 1 or found(~((levels >= 0) & (levels <= 1))):
         raise RuntimeError("q must be a number or a vector, with values from 0 to 1")
 
     rows = (input.reshape(-1) if dim is None else movedim(vector_if_scalar(input), dim, -1)).sort()[0]
@@ -202,7 +204,7 @@ def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = Fal
     """True at each element that occurs in `test_elements`, or with `invert`, that does not."""
     values, known = tensors_in(common_type(elements, test_elements), elements, test_elements)
     known = known.detach().reshape(-1)
-    known = known[known == known].sort()[0]
+    known = (known if known.is_meta else known[known == known]).sort()[0]
     if not known.shape[0]:
         return _C.full_like(values, invert, dtype=_C.bool)
     nearest = known.take(_C.searchsorted(known, values).clamp(max=known.shape[0] - 1))
@@ -245,12 +247,12 @@ def _distinct_by_counting(input: Tensor, low: int, high: int, return_inverse: bo
     """For integers of a narrow range, such as labels, which need no sorting."""
     places = input.reshape(-1).to(_C.int64) - low
     counts = places.new_zeros(high - low + 1).scatter_add_(0, places, places.new_ones(()).expand(places.shape))
-    (found,) = counts.nonzero(as_tuple=True)
-    results = [(found + low).to(input.dtype)]
+    (present,) = counts.nonzero(as_tuple=True)
+    results = [(present + low).to(input.dtype)]
     if return_inverse:
         results.append(((counts > 0).cumsum(0) - 1).index_select(0, places).view(input.shape))
     if return_counts:
-        results.append(counts.index_select(0, found))
+        results.append(counts.index_select(0, present))
     return tuple(results) if len(results) > 1 else results[0]
 
 
@@ -263,6 +265,7 @@ def unique(
     dim: int | None = None,
 ) -> Any:
     """The distinct elements, or entries of `dim`, always sorted. On request, also where each went and their counts."""
+    require_values(input)
     # A trace must not depend on the range of its example's values.
     if dim is None and input.dtype in (_C.int32, _C.int64) and recorder() is None and input.numel() >= 1024:
         low, high = int(input.min()), int(input.max())

@@ -7,7 +7,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Generator, Tensor
 
-from ._common import Operand, found_now, is_recorded, require_float, widened
+from ._common import Operand, found, found_now, is_recorded, require_float, widened
 from ._define import in_place_method, operation
 from .shapes import broadcast_shapes
 
@@ -95,7 +95,8 @@ def _coin_flips(like: Tensor, p: Operand, generator: Generator | None) -> Tensor
     if isinstance(p, Tensor):
         require_float(p)
         # On a GPU, the kernel reports a bad chance.
-        chances, valid = widened(p.detach()).to(like.device), not like.is_cpu or bool(((p >= 0) & (p <= 1)).all())
+        chances = widened(p.detach()).to(like.device)
+        valid = like.is_cuda or not found(~((p >= 0) & (p <= 1)))
     else:
         chances, valid = like.new_full((), p, dtype=_C.float64), 0 <= p <= 1
     if not valid:

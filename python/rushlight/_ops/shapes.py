@@ -1,5 +1,6 @@
 """Views and copies that put a tensor's elements in other places."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -326,6 +327,9 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
         raise RuntimeError(f"r cannot be negative, but is {r}")
     if r == 0:
         return input.new_empty(0)
+    if input.is_meta:
+        count = math.comb(input.shape[0] + (r - 1) * with_replacement, r)
+        return input[input.new_empty((count, r), dtype=_C.int64)]
     positions = count_to(input.shape[0], input)
     chosen = positions.unsqueeze(1)
     for _ in range(r - 1):

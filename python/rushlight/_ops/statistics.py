@@ -6,7 +6,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._support.tuples import NamedResult, as_integer, named_result
 
-from ._common import Dims, Number, int_item, require_float, widened, wrap_dim
+from ._common import Dims, Number, found, int_item, require_float, require_values, widened, wrap_dim
 from ._define import operation
 from ._derivatives import with_derivatives
 from ._sizes import is_symbol, needs_empty_case, sym_max
@@ -123,14 +123,14 @@ def cov(
     count = with_rank(input, 2).shape[1]
     for name, given, fractional in (("fweights", fweights, False), ("aweights", aweights, True)):
         if given is not None and (
-            given.ndim > 1 or given.numel() != count or given.is_floating_point() != fractional or (given < 0).any()
+            given.ndim > 1 or given.numel() != count or given.is_floating_point() != fractional or found(given < 0)
         ):
             raise RuntimeError(f"{name} must be {count} {'floats' if fractional else 'integers'}, none negative")
 
     def formula(rows: Tensor, importance: Tensor) -> Tensor:
         weights = importance if fweights is None else importance * fweights
         total = weights.sum()
-        if count and not total:
+        if count and found(total == 0):
             raise RuntimeError("the weights add up to 0")
         deviations = rows - (rows * weights).sum(1, True) / total
         freedom = total - correction * (1 if aweights is None else (weights * importance).sum() / total)
@@ -210,6 +210,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     """How often each of 0, 1, 2... occurs in a vector, or the sum of its `weights`."""
     if input.is_floating_point() or input.dtype == _C.bool:
         raise NotImplementedError(f"expected integers, not {input.dtype}")
+    require_values(input)
     if input.ndim != 1 or (input < 0).any():
         raise RuntimeError("expected a vector with no negative element")
     if minlength < 0:
@@ -231,6 +232,8 @@ def histc(input: Tensor, bins: int = 100, min: Number = 0, max: Number = 0) -> T
     require_float(input)
     if as_integer(bins) <= 0:
         raise RuntimeError(f"bins must be positive, not {bins}")
+    if input.is_meta:
+        return input.new_empty(bins)
     values, low, high = widened(input.detach()).reshape(-1), float(min), float(max)
     if low == high and values.shape[0]:
         low, high = values.min().item(), values.max().item()

@@ -55,7 +55,7 @@ class _TensorType(type):
 
     def __instancecheck__(cls, instance: Any) -> bool:
         dense = isinstance(instance, Tensor) and not instance.is_sparse
-        return dense and (instance.dtype, instance.is_cuda) == (cls.dtype, cls.is_cuda)
+        return dense and (instance.dtype, instance.device.type) == (cls.dtype, "cuda" if cls.is_cuda else "cpu")
 
 
 _DTYPES: dict[str, _C.dtype] = {}
@@ -113,8 +113,9 @@ def _on_a_gpu(input: Tensor) -> Tensor:
 def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of the tensor's type, such as `"torch.FloatTensor"`; or the tensor as such a type, name or dtype."""
     if dtype is None:
+        place = "" if input.is_cpu else f"{input.device.type}."
         name = _TYPE_NAMES.get(input.dtype) or _OTHER_TYPE_NAMES[input.dtype]
-        return f"torch.{'cuda.' * input.is_cuda}{'sparse.' * input.is_sparse}{name}"
+        return f"torch.{place}{'sparse.' * input.is_sparse}{name}"
     if isinstance(dtype, _C.dtype):
         return input.to(dtype)
     if isinstance(dtype, _TensorType):

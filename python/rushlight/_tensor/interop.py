@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
+_DLPACK_DEVICES = {"cpu": _DLPACK_CPU, "cuda": _DLPACK_CUDA}
 # DLPack's names for CUDA's default stream, and for no stream.
 _DEFAULT_STREAM, _NO_STREAM = 1, -1
 
@@ -61,7 +62,9 @@ def __dlpack__(
 
 @method
 def __dlpack_device__(self: Tensor) -> tuple[int, int]:
-    return (_DLPACK_CUDA, self.get_device()) if self.is_cuda else (_DLPACK_CPU, 0)
+    if self.device.type not in _DLPACK_DEVICES:
+        raise ValueError(f"DLPack has no name for the {self.device} device")
+    return _DLPACK_DEVICES[self.device.type], self.device.index or 0
 
 
 def to_dlpack(tensor: Tensor) -> object:
@@ -98,6 +101,6 @@ def __repr__(self: Tensor) -> str:
 
 @method
 def __format__(self: Tensor, format_spec: str) -> str:
-    if not self.closed and self.dim() == 0 and type(self) is Tensor:
+    if not self.closed and self.dim() == 0 and type(self) is Tensor and not self.is_meta:
         return format(self.item(), format_spec)
     return object.__format__(self, format_spec)

@@ -17,13 +17,15 @@ def __reduce_ex__(self: Tensor, protocol: object) -> tuple[Any, ...]:
     if data.is_sparse:
         entries = (data._indices(), data._values(), shape, data.is_coalesced())
         return rebuild_sparse, (type(self), *entries, self.requires_grad), vars(self) or None
+    if data.is_meta:
+        return rebuild_meta, (type(self), data.dtype, shape, data.stride(), self.requires_grad), vars(self) or None
     order = sorted(range(data.dim()), key=data.stride, reverse=True) if 0 not in data.stride() else range(data.dim())
     flat = _C.empty(data.numel(), dtype=data.dtype, device="cpu").copy_(data.permute(list(order)).reshape(-1))
     parts = (flat.view(_C.uint8).numpy().tobytes(), data.dtype, shape, tuple(order), str(data.device))
     return rebuild_dense, (type(self), *parts, self.requires_grad), vars(self) or None
 
 
-# Pickles name these two functions, so their names, their parameters and the module below must stay as they are.
+# Pickles name these functions, so their names, their parameters and the module below must stay as they are.
 
 
 def rebuild_dense(
@@ -43,10 +45,16 @@ def rebuild_dense(
     return Tensor._make_subclass(cls, data, requires_grad)
 
 
+def rebuild_meta(
+    cls: type[Tensor], dtype: _C.dtype, shape: tuple[int, ...], stride: tuple[int, ...], requires_grad: bool
+) -> Tensor:
+    return Tensor._make_subclass(cls, _C.empty_strided(shape, stride, dtype=dtype, device="meta"), requires_grad)
+
+
 def rebuild_sparse(
     cls: type[Tensor], indices: Tensor, values: Tensor, shape: tuple[int, ...], coalesced: bool, requires_grad: bool
 ) -> Tensor:
     return Tensor._make_subclass(cls, _C.sparse_from_parts(indices, values, shape, coalesced), requires_grad)
 
 
-rebuild_dense.__module__ = rebuild_sparse.__module__ = "rushlight._interop"
+rebuild_dense.__module__ = rebuild_meta.__module__ = rebuild_sparse.__module__ = "rushlight._interop"

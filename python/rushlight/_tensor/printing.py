@@ -102,6 +102,8 @@ def _bracketed(nested: Any, depth: int, indent: int, column: _Column) -> str:
 
 
 def _values_text(tensor: Tensor, indent: int) -> str:
+    if tensor.is_meta:
+        return "..."
     if tensor.numel() == 0:
         return "[]"
     nested = _shown(tensor, _options["edgeitems"] if tensor.numel() > _options["threshold"] else None)
@@ -113,18 +115,19 @@ def _values_text(tensor: Tensor, indent: int) -> str:
 def _sparse_part(name: str, part: Tensor, indent: int) -> str:
     opening = f"{name}=tensor("
     text = _values_text(part, indent + len(opening))
-    return opening + text + (f", size={tuple(part.shape)})" if text in ("[]", "[...]") else ")")
+    return opening + text + (f", size={tuple(part.shape)})" if text in ("[]", "[...]", "...") else ")")
 
 
 def _notes(tensor: Tensor, text: str) -> Iterator[str]:
     """What the printed values do not tell."""
     if not tensor.is_cpu:
         yield f"device='{tensor.device}'"
-    if tensor.is_sparse or text == "[...]" or (text == "[]" and tensor.ndim != 1):
+    if tensor.is_sparse or text in ("[...]", "...") or (text == "[]" and tensor.ndim != 1):
         yield f"size={tuple(tensor.shape)}"
-    if tensor.is_sparse:
+    if tensor.is_sparse and not tensor.is_meta:
         yield f"nnz={tensor._nnz()}"
-    if tensor.dtype != _C.get_default_dtype() and (text == "[]" or tensor.dtype not in (_C.int64, _C.bool)):
+    shows_kind = tensor.dtype in (_C.int64, _C.bool) and text != "[]" and not tensor.is_meta
+    if tensor.dtype != _C.get_default_dtype() and not shows_kind:
         yield f"dtype={tensor.dtype}"
     if tensor.is_sparse:
         yield f"layout={tensor.layout}"

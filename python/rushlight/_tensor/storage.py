@@ -84,7 +84,7 @@ class _Elements:
 
     def __getitem__(self, index: int | slice) -> Any:
         if not isinstance(index, slice):
-            return self._vector()[index].item()
+            return self._vector()[index].tolist()
         start, stop, step = index.indices(len(self))
         if step != 1:
             raise RuntimeError(f"a slice of a storage must have the step 1, not {step}")

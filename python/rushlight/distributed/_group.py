@@ -110,15 +110,17 @@ class ProcessGroup:
         self._host.check_usable()
         if (recorder := _C.recorder()) is not None:
             recorder.refuse("a collective")
+        if any(tensor.is_meta for tensor in (*inputs, *outputs)):
+            raise NotImplementedError("a tensor on the meta device has no values to send, nor room to receive any")
         device = (outputs or inputs)[0].device if outputs or inputs else _C.device("cpu")
         # A sparse result replaces the tensor's parts, so it needs the tensor itself.
         own_outputs = [_C.own_handle(output) if output.is_sparse else held(output) for output in outputs]
         for output in own_outputs:
             claim(output)
         own_inputs = [held(input) for input in inputs]
-        on_host = device.type == "cpu" or not self._uses_nccl
+        on_host = device.type != "cuda" or not self._uses_nccl
         with self._turn:
-            lane = None if device.type == "cpu" else self._lane(device)
+            lane = self._lane(device) if device.type == "cuda" else None
             if not on_host:
                 # Each of a rank's GPUs has a communicator, and they are paired in the order of first use.
                 place = list(self._lanes).index(device)

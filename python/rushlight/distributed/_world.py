@@ -84,7 +84,10 @@ def is_initialized() -> bool:
 
 def get_default_backend_for_device(device: str | _C.device) -> str:
     """The back end that suits tensors on `device`."""
-    return Backend.GLOO if _C.device(device).type == "cpu" else Backend.NCCL
+    backends = {"cpu": Backend.GLOO, "cuda": Backend.NCCL}
+    if (kind := _C.device(device).type) not in backends:
+        raise ValueError(f"no back end serves {kind} devices")
+    return backends[kind]
 
 
 def _usable_backend(backend: str) -> str:

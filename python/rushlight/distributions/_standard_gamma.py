@@ -58,6 +58,8 @@ def _tail(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
 
 def _by_parts(combine: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor], a: Tensor, x: Tensor) -> Tensor:
     """`combine(a, x, terms, their logarithms' slopes)` for each element, a bounded number at a time."""
+    if x.is_meta:  # no expansion can be chosen, so the result only has to depend on both
+        return (a * x).to(x.dtype)
     pairs = _C.stack([a, x], -1).reshape(-1, 2).to(_C.float64)
     small, result = pairs[:, 1] <= _SERIES_UP_TO, pairs.new_zeros(len(pairs), 1)
     for chosen, expansion in ((small, _series), (~small, _tail)):

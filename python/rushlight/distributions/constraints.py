@@ -207,7 +207,7 @@ class _Symmetric(_Square):
 class _PositiveDefinite(_Symmetric):
     def check(self, value: Tensor) -> Tensor:
         valid = super().check(value)
-        if not valid.any():
+        if valid.is_meta or not valid.any():
             return valid
         try:
             linalg.cholesky(value.detach())

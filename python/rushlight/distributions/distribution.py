@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from rushlight._C import Size, Tensor
+from rushlight._ops._common import found
 from rushlight.autograd import no_grad
 
 from . import constraints
@@ -46,7 +47,7 @@ class Distribution:
                     self._require(name, getattr(self, name), constraint)
 
     def _require(self, name: str, value: Tensor, constraint: constraints.Constraint) -> None:
-        if not constraint.check(value).all():
+        if found(~constraint.check(value)):
             raise ValueError(f"{type(self).__name__}: {name} must satisfy {constraint}, but is\n{value}")
 
     def _validate_sample(self, value: Tensor) -> None:

@@ -6,7 +6,6 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import ParamSpec
 
 from rushlight import _C, linalg
@@ -50,7 +49,6 @@ _GAINS = {**dict.fromkeys(_LINEAR_MAPS, 1), "sigmoid": 1, "tanh": 5 / 3, "relu":
 # With less of the bell inside the bounds, uniform proposals are accepted more often than normal ones.
 _LEAST_MASS_FOR_NORMAL_PROPOSALS = 0.3
 _MOST_TRIES = 100_000
-_is_skipped = ContextVar("inside skip_init", default=False)
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -90,12 +88,12 @@ def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
 
 def _no_grad_uniform_(tensor: Tensor, a: float, b: float, generator: Generator | None = None) -> Tensor:
     with no_grad():
-        return tensor if _is_skipped.get() else tensor.uniform_(a, b, generator=generator)
+        return tensor.uniform_(a, b, generator=generator)
 
 
 def _no_grad_normal_(tensor: Tensor, mean: float, std: float, generator: Generator | None = None) -> Tensor:
     with no_grad():
-        return tensor if _is_skipped.get() else tensor.normal_(mean, std, generator=generator)
+        return tensor.normal_(mean, std, generator=generator)
 
 
 def _no_grad_fill_(tensor: Tensor, val: float) -> Tensor:
@@ -134,7 +132,7 @@ def trunc_normal_(
 def _no_grad_trunc_normal_(
     tensor: Tensor, mean: float, std: float, a: float, b: float, generator: Generator | None = None
 ) -> Tensor:
-    if tensor.device.type == "meta":
+    if tensor.is_meta:
         return tensor
     if not (a <= b and 0 < std < math.inf and math.isfinite(mean)):
         raise RuntimeError(f"trunc_normal_ needs a <= b and a finite bell, not {a=}, {b=}, {mean=}, {std=}")
@@ -244,7 +242,7 @@ def kaiming_normal_(
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """Fill with `gain` times a random (semi-)orthogonal matrix. Dimensions after the first count as columns."""
     _require_dims("orthogonal_", tensor, 2)
-    if not tensor.numel() or tensor.device.type == "meta":
+    if not tensor.numel() or tensor.is_meta:
         return tensor
     noise = _C.randn(tensor.flatten(1).shape, generator=generator, dtype=tensor.dtype, device=tensor.device)
     wide = noise.shape[0] < noise.shape[1]
@@ -257,9 +255,11 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
 def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None) -> Tensor:
     """Draw a matrix from N(0, std²), then zero the fraction `sparsity` of each column."""
     _require_dims("sparse_", tensor, 2, 2)
+    if tensor.is_meta:
+        return tensor
     rows = tensor.shape[0]
     for column in _no_grad_normal_(tensor, 0.0, std, generator).detach().unbind(1):
-        column[_C.randperm(rows)[: math.ceil(sparsity * rows)].to(tensor.device)] = 0
+        column[_C.randperm(rows, device="cpu")[: math.ceil(sparsity * rows)].to(tensor.device)] = 0
     return tensor
 
 

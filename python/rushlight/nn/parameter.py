@@ -82,9 +82,8 @@ class Buffer(Tensor, metaclass=_Marking):
         return _as_plain_text(self)
 
     def __format__(self, format_spec: str) -> str:
-        return (
-            format(self.item(), format_spec) if not self.closed and self.dim() == 0 else super().__format__(format_spec)
-        )
+        is_number = not self.closed and self.dim() == 0 and not self.is_meta
+        return format(self.item(), format_spec) if is_number else super().__format__(format_spec)
 
 
 _C.never_overrides(Parameter)

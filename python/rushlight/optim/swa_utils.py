@@ -99,7 +99,7 @@ class AveragedModel(Module):
             raise ValueError("update_parameters: the model's weights have other shapes than the averaged model's")
         theirs = [current.to(average.device) for average, current in zip(ours, theirs, strict=True)]
         averaged = len(ours) if self.use_buffers else len(list(model.parameters()))
-        if self.n_averaged == 0:
+        if self.n_averaged.is_meta or self.n_averaged == 0:
             averaged = 0
         else:
             update = self.multi_avg_fn or partial(_move_all, self.avg_fn or get_swa_avg_fn())

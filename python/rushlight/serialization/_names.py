@@ -98,6 +98,15 @@ def rebuild_sparse_tensor(layout: object, parts: tuple[Any, ...]) -> Tensor:
     return _C.sparse_from_parts(indices, values, size, any(flag is True for flag in coalesced))
 
 
+def rebuild_meta_tensor(dtype: _C.dtype, size: tuple[int, ...], stride: tuple[int, ...], requires_grad: bool) -> Tensor:
+    if not (isinstance(dtype, _C.dtype) and _are_counts(size) and _are_counts(stride)):
+        raise damaged("a tensor's dtype or sizes are wrong")
+    try:
+        return _C.empty_strided(size, stride, dtype=dtype, device="meta").requires_grad_(bool(requires_grad))
+    except (RuntimeError, ValueError, TypeError, OverflowError) as error:
+        raise damaged(str(error)) from None
+
+
 def rebuild_device_tensor(data: Any, dtype: _C.dtype, location: str, requires_grad: bool) -> Tensor:
     """A tensor of a device without storages, such as a TPU, is saved as a copy on the CPU, or as an array."""
     if type(data).__module__ == "numpy":
@@ -142,7 +151,7 @@ def rebuild_parameter_with_state(data: Tensor, requires_grad: bool, hooks: objec
 
 
 def rebuild_from_type(rebuild: Callable[..., Tensor], cls: type[Tensor], arguments: Any, state: Any) -> Tensor:
-    makers = rebuild_tensor, rebuild_untyped_tensor, rebuild_sparse_tensor, rebuild_device_tensor
+    makers = rebuild_tensor, rebuild_untyped_tensor, rebuild_sparse_tensor, rebuild_device_tensor, rebuild_meta_tensor
     if rebuild not in makers or type(arguments) is not tuple:
         raise damaged("a tensor is made by something that makes no tensors")
     if cls is Tensor and isinstance(state, dict) and state.get("_is_buffer") is True:
@@ -195,6 +204,7 @@ TORCH_NAMES: dict[tuple[str, str], Any] = {
     ("torch._utils", "_rebuild_tensor_v3"): rebuild_untyped_tensor,
     ("torch.storage", "UntypedStorage"): UNTYPED,
     ("torch._utils", "_rebuild_sparse_tensor"): rebuild_sparse_tensor,
+    ("torch._utils", "_rebuild_meta_tensor_no_storage"): rebuild_meta_tensor,
     ("torch._utils", "_rebuild_parameter"): rebuild_parameter,
     ("torch._utils", "_rebuild_parameter_with_state"): rebuild_parameter_with_state,
     ("torch._tensor", "_rebuild_from_type_v2"): rebuild_from_type,
@@ -236,6 +246,6 @@ def known_global(module: str, name: str) -> Any:
         _lacking("complex tensors" if name.startswith("Complex") else "quantised tensors")
     if module == "torch" and name.startswith(("float4_", "complex", "qint")):
         _lacking(f"the dtype {name}")
-    if module == "torch._utils" and name in ("_rebuild_qtensor", "_rebuild_meta_tensor_no_storage"):
-        _lacking("quantised tensors" if name == "_rebuild_qtensor" else "tensors on the meta device")
+    if module == "torch._utils" and name == "_rebuild_qtensor":
+        _lacking("quantised tensors")
     return TORCH_NAMES.get((module, name), _OTHER_NAMES.get((module, name)))

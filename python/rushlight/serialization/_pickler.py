@@ -152,6 +152,8 @@ class _TensorPickler(pickle._Pickler):
         if data.is_sparse:
             parts = data._indices(), data._values(), data.shape, data.is_coalesced()
             return _names.rebuild_sparse_tensor, (data.layout, parts)
+        if data.is_meta:
+            return _names.rebuild_meta_tensor, (data.dtype, tuple(data.shape), data.stride(), requires_grad)
         record = self._record_for(data)
         arguments = record, _Distance(record, data.storage_offset()), tuple(data.shape), data.stride()
         if data.dtype in _names.STORAGE_TYPES:

@@ -26,15 +26,20 @@ class Storages:
         self._elements, self._map_location = elements, map_location
         self._loaded: dict[str, TypedStorage] = {}
 
+    def _load(self, key: str, dtype: _C.dtype, count: int, location: str) -> Tensor:
+        if isinstance(self._map_location, _C.device) and self._map_location.type == "meta":
+            if count * dtype.itemsize >= 1 << 63:
+                raise damaged(f"a storage cannot have {count} elements")
+            return _C.empty(count, dtype=dtype, device="meta")  # the values need not be read
+        return place(self._elements(key, dtype, count), location, self._map_location)
+
     def __call__(self, identity: Any) -> Any:
         match identity if type(identity) is tuple else None:
             case ("module", cls, *_):  # the old format kept each class's source beside it
                 return cls
             case ("storage", StorageType(dtype), str(key), str(location), count, *view) if is_count(count):
                 if key not in self._loaded:
-                    self._loaded[key] = _as_storage(
-                        place(self._elements(key, dtype, count), location, self._map_location).contiguous()
-                    )
+                    self._loaded[key] = _as_storage(self._load(key, dtype, count, location).contiguous())
                 storage = self._loaded[key]
                 if storage.dtype != dtype and not count:  # PyTorch takes all empty storages for one
                     return TYPED_CLASSES[dtype](device=storage.device)

@@ -87,6 +87,7 @@ _CALLS: dict[Any, Callable[..., bool]] = {
     _names.rebuild_tensor: _checks_its_own,
     _names.rebuild_untyped_tensor: _checks_its_own,
     _names.rebuild_sparse_tensor: _checks_its_own,
+    _names.rebuild_meta_tensor: _checks_its_own,
     _names.rebuild_parameter: _checks_its_own,
     _names.rebuild_parameter_with_state: _checks_its_own,
     _names.rebuild_from_type: _checks_its_own,

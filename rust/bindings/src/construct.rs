@@ -3,12 +3,12 @@
 use crate::errors::{OrRaise, type_name};
 use crate::handle::Fresh;
 use crate::tensor::PyTensor;
-use crate::types::{PyDevice, size_object};
+use crate::types::{PyDevice, default_device, size_object};
 use crate::{arguments, numpy, trace};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyInt, PyString, PyTuple};
+use pyo3::types::{IntoPyDict, PyInt, PyString, PyTuple};
 use rushlight::internal::{MAX_DIMS, MemoryFormat, checked_scalar, default_dtype};
 use rushlight::{DType, Device, Scalar, Tensor};
 
@@ -17,6 +17,8 @@ type Object<'py> = Bound<'py, PyAny>;
 /// Nested sequences, read in row-major order.
 struct Reader {
     wanted: Option<DType>,
+    /// False for a device without values, whose own tensors may then be among the data.
+    needs_values: bool,
     values: Vec<Scalar>,
     /// The length found first at each depth.
     shape: Vec<usize>,
@@ -96,6 +98,10 @@ impl Reader {
             return Ok(());
         }
         if let Some(tensor) = arguments::tensor(object)? {
+            if !self.needs_values && tensor.numel() == 1 {
+                return self.push(depth, &[Scalar::Int(0)], tensor.dtype());
+            }
+            tensor.require_values().or_raise()?;
             let value =
                 tensor.item().map_err(|error| PyValueError::new_err(format!("{error}: join tensors with stack()")))?;
             return self.push(depth, &[value], tensor.dtype());
@@ -126,26 +132,37 @@ impl Reader {
 }
 
 pub fn from_nested(data: &Object<'_>, dtype: Option<DType>) -> PyResult<Tensor> {
-    let mut reader = Reader { wanted: dtype, values: Vec::new(), shape: Vec::new(), rank: None, inferred: None };
+    read_nested(data, dtype, true)
+}
+
+fn read_nested(data: &Object<'_>, dtype: Option<DType>, needs_values: bool) -> PyResult<Tensor> {
+    let mut reader =
+        Reader { wanted: dtype, needs_values, values: Vec::new(), shape: Vec::new(), rank: None, inferred: None };
     reader.read(data, 0)?;
     Tensor::from_scalars(&reader.values, &reader.shape, dtype.or(reader.inferred).unwrap_or_else(default_dtype))
         .or_raise()
 }
 
 /// The data as a tensor, and whether that shares the data's memory.
-fn convert(data: &Object<'_>, dtype: Option<DType>, device: Option<&Object<'_>>) -> PyResult<(Tensor, bool)> {
+fn convert(data: &Object<'_>, dtype: Option<DType>, device: Option<Device>) -> PyResult<(Tensor, bool)> {
     let given = arguments::tensor(data)?;
-    let unless_named = if given.is_some() { None } else { crate::types::default_device()? };
+    let device = match (device, &given) {
+        (Some(device), _) => device,
+        (None, Some(tensor)) => tensor.device(),
+        (None, None) => default_device()?.unwrap_or_default(),
+    };
     let (source, shared) = match given {
         Some(tensor) => (tensor, true),
         None if numpy::is_array(data)? => (numpy::shared_or_copied(data)?, true),
-        None => (from_nested(data, dtype)?, false),
+        None => (read_nested(data, dtype, device.holds_values())?, false),
     };
-    let device: Device =
-        device.map_or(Ok(unless_named.unwrap_or(source.device())), |device| PyDevice::required(device)?.resolve())?;
     let converted = source.to(device, dtype.unwrap_or(source.dtype())).or_raise()?;
     let unchanged = converted.dtype() == source.dtype() && device == source.device();
     Ok((converted, shared && unchanged))
+}
+
+fn device_argument(device: Option<&Object<'_>>) -> PyResult<Option<Device>> {
+    device.map(|device| PyDevice::required(device)?.resolve()).transpose()
 }
 
 fn dtype_argument(dtype: Option<&Object<'_>>) -> PyResult<Option<DType>> {
@@ -169,7 +186,7 @@ pub fn tensor<'py>(
     if trace::is_on() {
         return trace::ask(data.py(), "tensor", (data, dtype, device, requires_grad));
     }
-    let (tensor, shared) = convert(data, dtype_argument(dtype)?, device)?;
+    let (tensor, shared) = convert(data, dtype_argument(dtype)?, device_argument(device)?)?;
     let tensor = if shared { tensor.detach().duplicate(MemoryFormat::Preserve).or_raise()? } else { tensor.detach() };
     tensor.set_requires_grad(requires_grad).or_raise()?;
     if pin_memory {
@@ -189,17 +206,21 @@ pub fn as_tensor<'py>(
     if trace::is_on() {
         return trace::ask(data.py(), "as_tensor", (data, dtype, device));
     }
-    Fresh::new(convert(data, dtype_argument(dtype)?, device)?.0).into_bound_py_any(data.py())
+    Fresh::new(convert(data, dtype_argument(dtype)?, device_argument(device)?)?.0).into_bound_py_any(data.py())
 }
 
 /// `Tensor(2, 3)`, `Tensor([1, 2])` or `Tensor(other)`.
 pub fn legacy(data: &Bound<'_, PyTuple>, device: Option<&Object<'_>>) -> PyResult<Tensor> {
-    let py = data.py();
+    let (py, named) = (data.py(), device_argument(device)?);
+    // As in PyTorch, a default of meta does not reach here, so a constant that a module makes this way keeps its values.
+    let device = || -> PyResult<Option<Device>> {
+        Ok(named.or(default_device()?.filter(|device| device.holds_values())).or(Some(Device::Cpu)))
+    };
     let sizes = match data.get_item(0) {
         Err(_) => PyTuple::new(py, [0])?.into_any(),
         Ok(first) if data.len() > 1 || first.is_instance(&py.get_type::<PyInt>())? => data.clone().into_any(),
         Ok(first) if first.is_instance_of::<PyTensor>() => {
-            let (source, _) = convert(&first, None, device)?;
+            let (source, _) = convert(&first, None, named)?;
             return if source.is_sparse() { Ok(source) } else { source.alias().or_raise() };
         }
         Ok(first)
@@ -208,7 +229,7 @@ pub fn legacy(data: &Bound<'_, PyTuple>, device: Option<&Object<'_>>) -> PyResul
         {
             first
         }
-        Ok(first) if first.len().is_ok() => return Ok(convert(&first, Some(default_dtype()), device)?.0),
+        Ok(first) if first.len().is_ok() => return Ok(convert(&first, Some(default_dtype()), device()?)?.0),
         Ok(first) => {
             return Err(PyTypeError::new_err(format!(
                 "Tensor() takes sizes or a sequence, not {}: use tensor()",
@@ -216,6 +237,7 @@ pub fn legacy(data: &Bound<'_, PyTuple>, device: Option<&Object<'_>>) -> PyResul
             )));
         }
     };
-    let blank = py.import("rushlight._C")?.call_method1("empty", (sizes,))?;
-    Ok(convert(&blank, None, device)?.0)
+    let options = [("device", device()?.map(PyDevice::of))].into_py_dict(py)?;
+    let blank = py.import("rushlight._C")?.call_method("empty", (sizes,), Some(&options))?;
+    Ok(convert(&blank, None, None)?.0)
 }

@@ -137,8 +137,11 @@ unsafe extern "C" fn delete_unused<M: Managed>(capsule: *mut ffi::PyObject) {
 fn export<M: Managed>(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
     let numbers: Vec<i64> = tensor.shape().iter().chain(tensor.strides()).map(|&number| number as i64).collect();
     let (device_type, device_index) = match tensor.device() {
+        Device::Cpu => (CPU, 0),
         Device::Cuda(index) => (CUDA, index.into()),
-        _ => (CPU, 0),
+        device => {
+            return Err(PyBufferError::new_err(format!("DLPack cannot describe a tensor on the {device} device")));
+        }
     };
     let loan = tensor.lend().or_raise()?;
     let array = Array {

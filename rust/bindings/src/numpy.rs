@@ -8,7 +8,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyMemoryView, PyType};
 use pyo3::{ffi, intern};
 use rushlight::internal::{Dims, ForeignArray, Loan};
-use rushlight::{DType, Device, Tensor};
+use rushlight::{DType, Tensor};
 use std::any::Any;
 use std::ffi::{CStr, c_int, c_long};
 
@@ -133,7 +133,10 @@ pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Object<'_>> {
     };
     let format = match tensor.dtype() {
         _ if tensor.is_sparse() => return refuse("sparse", "to_dense()"),
-        _ if tensor.device() != Device::Cpu => return refuse("GPU", "cpu()"),
+        _ if !tensor.device().holds_values() => {
+            return Err(PyTypeError::new_err("NumPy cannot hold a tensor on the meta device, which has no values"));
+        }
+        _ if !tensor.device().is_host() => return refuse("GPU", "cpu()"),
         DType::Bool => c"?",
         DType::U8 => c"B",
         DType::I8 => c"b",

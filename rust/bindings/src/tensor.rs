@@ -121,17 +121,24 @@ impl PyTensor {
 
     fn as_number(this: &Bound<'_, Self>) -> PyResult<Scalar> {
         trace::tell(this.py(), "read_number", (this,))?;
-        on_host(this.py(), this.get().load()?)?.item().map_err(|error| PyValueError::new_err(error.to_string()))
+        readable(this.py(), this.get().load()?)?.item().map_err(|error| PyValueError::new_err(error.to_string()))
     }
 }
 
 /// The tensor, with its values in reach. Other threads run while this one waits for a GPU.
 #[inline]
 fn on_host(py: Python<'_>, tensor: Tensor) -> PyResult<Tensor> {
-    if tensor.device() == Device::Cpu {
+    if tensor.device().is_host() {
         return Ok(tensor);
     }
     crate::gil::release(py, || tensor.detach().to(Device::Cpu, tensor.dtype())).or_raise()
+}
+
+/// As `on_host`, for reading one number, where the lack of values is another kind of error.
+#[inline]
+fn readable(py: Python<'_>, tensor: Tensor) -> PyResult<Tensor> {
+    tensor.require_values().or_raise()?;
+    on_host(py, tensor)
 }
 
 pub fn scalar_object(py: Python<'_>, value: Scalar) -> PyResult<Bound<'_, PyAny>> {
@@ -267,10 +274,13 @@ impl PyTensor {
         Ok(self.load()?.dtype().size())
     }
 
-    /// The address of the first element.
+    /// The address of the first element. On the meta device, storages start at 0.
     fn data_ptr(this: &Bound<'_, Self>) -> PyResult<usize> {
         trace::tell(this.py(), "read_address", (this,))?;
-        Ok(this.get().load()?.address().or_raise()?.expose_provenance())
+        let tensor = this.get().load()?;
+        let address = tensor.address().or_raise()?;
+        let offset = tensor.storage_offset().wrapping_mul(tensor.dtype().size());
+        Ok(if tensor.device().holds_values() { address.expose_provenance() } else { offset })
     }
 
     /// The type of the elements.
@@ -298,6 +308,12 @@ impl PyTensor {
     #[getter]
     fn is_cuda(&self) -> PyResult<bool> {
         Ok(matches!(self.load()?.device(), Device::Cuda(_)))
+    }
+
+    /// Whether it is on the meta device, and so has no values.
+    #[getter]
+    fn is_meta(&self) -> PyResult<bool> {
+        Ok(self.load()?.device() == Device::Meta)
     }
 
     #[getter]
@@ -443,7 +459,7 @@ impl PyTensor {
 
     /// The value of a tensor with one element.
     fn item<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
-        let value = on_host(this.py(), this.get().load()?)?.item().or_raise()?;
+        let value = readable(this.py(), this.get().load()?)?.item().or_raise()?;
         trace::measured(this, "item", None, scalar_object(this.py(), value)?)
     }
 
@@ -451,13 +467,14 @@ impl PyTensor {
     fn tolist<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
         let (py, tensor) = (this.py(), this.get().load()?);
         trace::tell(py, "read", (this, "tolist()"))?;
+        let tensor = on_host(py, tensor)?;
         if tensor.numel() == 0 && tensor.shape().iter().take_while(|&&size| size > 0).product::<usize>() > 1 << 28 {
             return Err(PyMemoryError::new_err(format!("shape {:?} would make too many empty lists", tensor.shape())));
         }
         // An entry in a list, and its number.
         const BYTES_PER_ELEMENT: usize = 56;
         ensure_room(tensor.numel(), BYTES_PER_ELEMENT).or_raise()?;
-        nested_lists(py, &on_host(py, tensor.clone())?.to_scalars().or_raise()?, tensor.shape())
+        nested_lists(py, &tensor.to_scalars().or_raise()?, tensor.shape())
     }
 
     /// A NumPy array that shares this tensor's memory. With `force`, it is first detached and brought to the CPU.
@@ -482,7 +499,7 @@ impl PyTensor {
                 "the truth of a tensor of shape {shape:?} is ambiguous: use any() or all()"
             )));
         }
-        on_host(this.py(), tensor)?.item().map(Scalar::to_bool).or_raise()
+        readable(this.py(), tensor)?.item().map(Scalar::to_bool).or_raise()
     }
 
     fn __float__(this: &Bound<'_, Self>) -> PyResult<f64> {
@@ -499,7 +516,7 @@ impl PyTensor {
     }
 
     fn __index__(this: &Bound<'_, Self>) -> PyResult<i128> {
-        match on_host(this.py(), this.get().load()?)?.item() {
+        match readable(this.py(), this.get().load()?)?.item() {
             Ok(value @ (Scalar::Int(_) | Scalar::Bool(_))) => {
                 trace::tell(this.py(), "read_number", (this,)).map(|()| value.to_i64().into())
             }

@@ -191,14 +191,11 @@ pub struct PyDevice {
 }
 
 impl PyDevice {
-    /// Scripts name these before they ask whether they are available.
-    const KINDS: [&str; 5] = ["cpu", "cuda", "mps", "xpu", "meta"];
+    /// Kinds without a back end, which scripts name before they ask whether they are available.
+    const ABSENT: [&str; 2] = ["mps", "xpu"];
 
     pub fn of(device: Device) -> PyDevice {
-        match device {
-            Device::Cuda(index) => PyDevice { kind: "cuda", index: Some(index) },
-            _ => PyDevice { kind: "cpu", index: None },
-        }
+        PyDevice { kind: device.name(), index: device.index() }
     }
 
     /// `None` if the object is of no type that names a device.
@@ -216,7 +213,7 @@ impl PyDevice {
         };
         let (kind, index) =
             text.split_once(':').map_or((&*text, Ok(None)), |(kind, index)| (kind, index.parse().map(Some)));
-        match (Self::KINDS.into_iter().find(|known| *known == kind), index) {
+        match (Device::KINDS.into_iter().map(Device::name).chain(Self::ABSENT).find(|known| *known == kind), index) {
             (Some(kind), Ok(index)) => Ok(Some(PyDevice { kind, index })),
             _ => Err(PyRuntimeError::new_err(format!(
                 "{text:?} is not a device: expected one such as \"cpu\" or \"cuda:0\""
@@ -225,11 +222,8 @@ impl PyDevice {
     }
 
     pub fn resolve(self) -> PyResult<Device> {
-        match self.kind {
-            "cpu" => Ok(Device::Cpu),
-            "cuda" => Ok(Device::Cuda(self.index.unwrap_or_else(rushlight_cuda::current_device))),
-            kind => Err(PyRuntimeError::new_err(format!("rushlight has no back end for {kind} devices"))),
-        }
+        Device::named(self.kind, || self.index.unwrap_or_else(rushlight_cuda::current_device))
+            .ok_or_else(|| PyRuntimeError::new_err(format!("rushlight has no back end for {} devices", self.kind)))
     }
 
     pub fn or_cpu(object: Option<&Bound<'_, PyAny>>) -> PyResult<Device> {
@@ -308,6 +302,9 @@ impl PyGenerator {
     fn new(device: Option<&Bound<'_, PyAny>>) -> PyResult<PyGenerator> {
         const UNSEEDED: u64 = 67_280_421_310_721;
         let device = PyDevice::or_cpu(device)?;
+        if !device.holds_values() {
+            return Err(PyRuntimeError::new_err(format!("the {device} device draws no numbers, so has no generator")));
+        }
         rushlight::internal::backend(device).or_raise()?;
         Ok(PyGenerator(Generator::on(device, UNSEEDED)))
     }

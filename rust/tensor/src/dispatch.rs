@@ -13,6 +13,7 @@ pub fn backend(device: Device) -> Result<&'static dyn Backend> {
     match device {
         Device::Cpu => Ok(&rushlight_cpu::Cpu),
         Device::Cuda(index) => crate::gpu::backend(index),
+        Device::Meta => Ok(&crate::meta::Meta),
         _ => bail!(Runtime, "device {device} is not available"),
     }
 }
@@ -142,7 +143,8 @@ pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs
         }
     }
     let (inputs, outputs) = buffers.split_at(inputs.len());
-    if MAY_CHECK_CONTRACTS.load(Relaxed) {
+    // Without values no kernel runs, and all buffers would seem to overlap.
+    if MAY_CHECK_CONTRACTS.load(Relaxed) && device.holds_values() {
         check_contract(primitive, Buffers(inputs), Buffers(outputs));
     }
     // SAFETY: each buffer lies in a storage on this device that its tensor keeps alive during the call, and the

@@ -50,9 +50,9 @@ mod present {
         unsafe {
             match (source.device(), target.device()) {
                 (Device::Cuda(a), Device::Cuda(b)) => gpu(b)?.copy_from_device(to, gpu(a)?, from, bytes),
-                (Device::Cuda(index), _) => gpu(index)?.copy_to_host(to, from, bytes, non_blocking),
-                (_, Device::Cuda(index)) => gpu(index)?.copy_from_host(to, from, bytes, non_blocking),
-                _ => unreachable!("of two devices, one is a GPU"),
+                (Device::Cuda(index), Device::Cpu) => gpu(index)?.copy_to_host(to, from, bytes, non_blocking),
+                (Device::Cpu, Device::Cuda(index)) => gpu(index)?.copy_from_host(to, from, bytes, non_blocking),
+                (from, to) => bail!(NotImplemented, "bytes cannot be copied from {from} to {to}"),
             }
         }
     }

@@ -128,7 +128,8 @@ impl Tensor {
     /// The value of a tensor with one element.
     pub fn item(&self) -> Result<Scalar> {
         ensure!(self.numel() == 1, Runtime, "a tensor of shape {:?} is not one number", self.shape());
-        if self.device() != Device::Cpu {
+        if !self.device().is_host() {
+            self.require_values()?;
             return self.detach().to_device(Device::Cpu)?.item();
         }
         // SAFETY: the tensor has one element, in host memory.

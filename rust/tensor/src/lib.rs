@@ -29,6 +29,7 @@ mod gpu;
 mod graph;
 mod host;
 mod memory;
+mod meta;
 mod ops;
 #[doc(hidden)]
 pub mod profile;

@@ -44,7 +44,7 @@ impl Tensor {
     /// Moves the storage, with all its views, to `block`, unless it is shared already.
     pub fn move_to_shared(&self, block: SharedBlock) -> Result<()> {
         let storage = self.strided_storage()?;
-        ensure!(self.device() == Device::Cpu, NotImplemented, "only CPU tensors can be shared between processes");
+        ensure!(self.device().is_host(), NotImplemented, "only CPU tensors can be shared between processes");
         ensure!(block.bytes == storage.bytes(), Runtime, "the tensor was resized while it was being shared");
         if self.shared_owner().is_some() {
             return Ok(());

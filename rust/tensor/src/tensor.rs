@@ -274,6 +274,13 @@ impl Tensor {
     /// `set_data`, without taking over `source`'s version counter, which others' writes would move.
     #[doc(hidden)]
     pub fn assign_data(&self, source: &Tensor) -> Result<()> {
+        ensure!(
+            self.device().holds_values() == source.device().holds_values(),
+            Runtime,
+            "a tensor on {} cannot take data on {}: put a new tensor in its place",
+            self.device(),
+            source.device()
+        );
         let (ours, theirs) = (self.data.storage(), source.data.storage());
         if source.is_sparse() || !Arc::ptr_eq(ours.root(), theirs.root()) {
             return self.set_data(&source.untracked());

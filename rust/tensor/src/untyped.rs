@@ -12,9 +12,10 @@ impl Tensor {
         Tensor::from_storage(storage, Layout::contiguous(&[count]), DType::U8, self.device())
     }
 
-    /// The address and the size in bytes of the whole storage.
+    /// The address and the size in bytes of the whole storage. Without values, the address is 0.
     pub fn storage_extent(&self) -> Result<(usize, usize)> {
-        self.strided_storage().map(|storage| storage.extent()).map(|(address, bytes)| (address.addr(), bytes))
+        let (address, bytes) = self.strided_storage()?.extent();
+        Ok((if self.device().holds_values() { address.addr() } else { 0 }, bytes))
     }
 
     /// All of the storage as a uint8 vector, with a version counter of its own.

@@ -31,7 +31,9 @@ def over_indices(function: Callable[..., Any], spans: list[range], device: Any, 
 
     def agrees(result: Tensor) -> bool:
         """Whether some points, worked out alone, give the same. A reduction over the indices would not."""
-        points = [] if 0 in shape else [tuple(n - 1 for n in shape), (*(n // 2 for n in shape[:3]), 0)]
+        points = (
+            [] if 0 in shape or result.is_meta else [tuple(n - 1 for n in shape), (*(n // 2 for n in shape[:3]), 0)]
+        )
         with no_grad():
             for point in points:
                 alone = call(point, *(index[at] for index, at in zip((b, h, q, k), point, strict=True)))

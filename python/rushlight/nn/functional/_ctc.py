@@ -6,7 +6,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import count_to
+from rushlight._ops._common import count_to, found
 from rushlight._ops._define import operation
 from rushlight.autograd import Function, grad
 
@@ -24,18 +24,18 @@ def _lengths(name: str, given: Lengths, batch: int, most: int, like: Tensor) -> 
     lengths = _C.as_tensor(given, device=like.device).flatten()
     if len(lengths) != batch or lengths.is_floating_point():
         raise RuntimeError(f"{name} must hold {batch} integers, not {len(lengths)} of {lengths.dtype}")
-    if lengths.min() < 0 or lengths.max() > most:
+    if found((lengths < 0) | (lengths > most)):
         raise RuntimeError(f"{name} must be from 0 to {most}, not {lengths.tolist()}")
     return lengths.to(_C.int64)
 
 
 def _padded_labels(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
     """The labels as one row a sample, filled out with blanks."""
-    places = count_to(int(lengths.max()), lengths)
+    places = count_to(targets.shape[-1] if lengths.is_meta else int(lengths.max()), lengths)
     targets, real = targets.to(lengths.device, _C.int64), places < lengths.unsqueeze(1)
     if targets.ndim == 2:
         return where(real, targets[:, : len(places)], blank)
-    if len(targets) != (total := int(lengths.sum())):
+    if not lengths.is_meta and len(targets) != (total := int(lengths.sum())):
         raise RuntimeError(f"target_lengths add up to {total}, but there are {len(targets)} targets")
     starts = lengths.cumsum(0) - lengths
     return where(real, targets[where(real, starts.unsqueeze(1) + places, 0)], blank)
@@ -132,6 +132,8 @@ class _Losses(Function):
         x, history, likelihood = ctx.saved_tensors
         if _C.is_grad_enabled():
             return grad(ctx.alignments.recorded_losses(x), x, incoming, create_graph=True)[0], None
+        if x.is_meta:  # the sum from the end reads the lengths
+            return _C.empty_like(x), None
         return ctx.alignments.gradient(x, history, likelihood).mul_(incoming.unsqueeze(1)), None
 
 
@@ -162,7 +164,7 @@ def ctc_loss(
     frames = _lengths("input_lengths", input_lengths, batch, time, x)
     label_counts = _lengths("target_lengths", target_lengths, batch, targets.shape[-1], x)
     labels = _padded_labels(targets, label_counts, blank)
-    if (wrong := (labels < 0) | (labels >= classes)).any():
+    if found(wrong := (labels < 0) | (labels >= classes)):
         raise RuntimeError(f"target {labels[wrong][0].item()} is not among {classes} classes")
 
     alignments = _Alignments(labels, frames.clone(), label_counts, blank, zero_infinity)

@@ -4,7 +4,15 @@ from math import inf
 
 from rushlight import _C, linalg
 from rushlight._C import Tensor, where
-from rushlight._ops._common import HALF_TYPES, count_to, found_now, int_item, is_recorded, require_same_dtype, widened
+from rushlight._ops._common import (
+    HALF_TYPES,
+    count_to,
+    found_now,
+    int_item,
+    is_recorded,
+    require_same_dtype,
+    widened,
+)
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import sym_max, sym_min
 
@@ -18,7 +26,7 @@ _BLOCK = 1 << 18
 
 def _outside(values: Tensor, count: int) -> int | None:
     """A value that is not from 0 to `count - 1`, if there is one. On a GPU, the kernel that uses it reports it."""
-    if not values.is_cpu and count:
+    if values.is_meta or (values.is_cuda and count):
         return None
     extremes = (int_item(values.min()), int_item(values.max())) if values.numel() else ()
     return next((value for value in extremes if not 0 <= value < count), None)
@@ -104,7 +112,7 @@ def _winners(rows: Tensor, owners: Tensor, bags: int) -> Tensor:
 
 def _largest(weight: Tensor, ids: Tensor, owners: Tensor, bags: int) -> Tensor:
     """The largest value of each column in each bag. Of equal values the first gets the gradient."""
-    # A trace must not depend on its example's length, and a GPU must not be waited for.
+    # A trace must not depend on its example's length, and only on the CPU can values be read at once.
     if _C.recorder() is not None or not ids.is_cpu or not weight.numel():
         rows = _C.embedding(ids, weight)
         # An empty bag reads the added row of zeros.
@@ -169,9 +177,10 @@ def embedding_bag(
         raise RuntimeError(f"index {wrong} is not among {weight.size(0)} rows")
 
     ids = input.flatten()
-    ends_early = offsets is not None and (include_last_offset or offsets.shape[0] == 0)
+    # Which indices are left out changes no shape, so on the meta device all are used.
+    ends_early = not ids.is_meta and offsets is not None and (include_last_offset or offsets.shape[0] == 0)
     used = count_to(sym_min(sym_max(int_item(edges[-1]), 0), ids.shape[0]) if ends_early else ids.shape[0], input)
-    if padding_idx is not None:
+    if padding_idx is not None and not ids.is_meta:
         used = used[ids[: used.shape[0]] != padding_idx % weight.size(0)]
     ids, owners, bags = ids.index_select(0, used), _C.searchsorted(edges[1:], used, True), edges.shape[0] - 1
     if mode == "max":

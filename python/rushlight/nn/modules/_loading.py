@@ -68,10 +68,12 @@ def load_tensor(module: Module, name: str, source: Any, metadata: Mapping[str, A
     if not metadata.get(ASSIGN):
         if source.layout != target.layout:
             return f"its layout is {source.layout}, and the model's is {target.layout}"
+        if source.is_meta and not target.is_meta:
+            return "it is on the meta device, so it has no values to copy"
         if _is_expanded(target):
             return "the model's is an expanded tensor, whose elements share memory"
         if not metadata.get(CHECK_ONLY):
-            if target.device.type == "meta" != source.device.type:
+            if target.is_meta and not source.is_meta:
                 warnings.warn(f"{name} is on the meta device, so it takes no values: pass assign=True", stacklevel=2)
             _overwrite(target, source)
     elif target.requires_grad and not source.is_floating_point():

@@ -64,6 +64,9 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
                 f"an input of shape {list(input_.shape)} cannot have targets of shape {list(target_.shape)}"
             )
         x, target = input_.reshape(-1, input_.shape[-1]), target_.reshape(-1)
+        if x.is_meta:  # no target can be read to choose its cluster, and all clusters cost nothing
+            output = self.log_prob(x).gather(1, target.unsqueeze(1)).squeeze(1)
+            return _ASMoutput(output.reshape(target_.shape), -output.mean())
         if (outside := target[(target < 0) | (target >= self.n_classes)]).numel():
             raise RuntimeError(f"the target {outside[0].item()} is outside the {self.n_classes} classes")
         head = self.head(x).log_softmax(1)
@@ -86,6 +89,6 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
     def predict(self, input: Tensor) -> Tensor:
         """The likeliest class of each sample. The clusters run only where one of them wins in the head."""
         best = self.head(input).argmax(1)
-        if (rare := best >= self.shortlist_size).any():
+        if not best.is_meta and (rare := best >= self.shortlist_size).any():
             best[rare] = self.log_prob(input[rare]).argmax(1)
         return best

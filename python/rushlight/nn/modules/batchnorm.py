@@ -85,7 +85,7 @@ class _BatchNorm(_NormBase):
             return F.batch_norm(input, None, None, weight, bias, True, 0.0, self.eps)
         (count,), momentum = members(self, "num_batches_tracked"), self.momentum
         if momentum is None:
-            momentum = 0.0 if count is None else 1 / (count.item() + 1)
+            momentum = 0.0 if count is None or count.is_meta else 1 / (count.item() + 1)
         try:
             return F.batch_norm(input, mean, var, weight, bias, True, momentum, self.eps)
         except (RuntimeError, ValueError, TypeError):

@@ -376,11 +376,12 @@ class Module(Hookable, HoldsState):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert every tensor. Parameters keep their identity, except on the way to or from the meta device."""
+        fn = fn if isinstance(fn, _Conversion) else _Conversion(fn)
         for child in self.children() if recurse else ():
             child._apply(fn)
         for name, parameter in list(self._parameters.items()):
             if parameter is not None:
-                self._parameters[name] = _converted_parameter(parameter, fn)
+                self._parameters[name] = fn.parameter(parameter)
         for name, buffer in list(self._buffers.items()):
             if buffer is None:
                 continue
@@ -590,7 +591,7 @@ def _float_cast(dtype: _C.dtype) -> Callable[[Tensor], Tensor]:
 
 def _with_data(tensor: Any, data: Tensor) -> Any:
     """`tensor` with the elements of `data`. A change to or from the meta device needs a new tensor."""
-    if (tensor.device.type == "meta") == (data.device.type == "meta"):
+    if tensor.is_meta == data.is_meta:
         if data is not tensor:
             tensor.data = data
         return tensor
@@ -599,15 +600,27 @@ def _with_data(tensor: Any, data: Tensor) -> Any:
     return copied
 
 
-def _converted_parameter(parameter: Parameter, fn: Callable[[Tensor], Tensor]) -> Parameter:
-    with no_grad():
-        grad = parameter.grad if parameter.is_leaf else None
-        result = _with_data(parameter, fn(parameter))
-        if grad is not None:
-            grad = _with_data(grad, fn(grad))
-            if result is not parameter:
-                result.grad = grad
-    return result
+class _Conversion:
+    """The function of one `_apply`. It remembers the parameters that it replaced, so that tied ones stay tied."""
+
+    def __init__(self, fn: Callable[[Tensor], Tensor]) -> None:
+        self._fn = fn
+        self._replaced: dict[Parameter, Parameter] = {}
+
+    def __call__(self, tensor: Tensor) -> Tensor:
+        return self._fn(tensor)
+
+    def parameter(self, parameter: Parameter) -> Parameter:
+        if parameter in self._replaced:
+            return self._replaced[parameter]
+        with no_grad():
+            grad = parameter.grad if parameter.is_leaf else None
+            result: Parameter = _with_data(parameter, self._fn(parameter))
+            if grad is not None:
+                grad = _with_data(grad, self._fn(grad))
+        if result is not parameter:
+            result.grad, self._replaced[parameter] = grad, result
+        return result
 
 
 def _name_the_layer(module: Module, error: Exception) -> None:

@@ -47,7 +47,7 @@ def _is_causal(mask: Tensor | None, hint: bool | None) -> bool:
     if hint is not None or mask is None or mask.dim() != 2 or mask.shape[0] != mask.shape[1]:
         return bool(hint)
     hidden = -math.inf if mask.is_floating_point() else 1
-    # Looking at a mask on a GPU would wait for it.
+    # Looking at a mask on a GPU would wait for it, and one on the meta device has nothing to show.
     return mask.is_cpu and not mask.requires_grad and bool((mask == _C.full_like(mask, hidden).triu(1)).all())
 
 

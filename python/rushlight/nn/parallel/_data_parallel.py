@@ -63,7 +63,7 @@ def _devices(device_ids: Sequence[Device] | None) -> list[_C.device]:
     count = cuda.device_count()
     devices = [as_device(device) for device in (range(count) if device_ids is None else device_ids)]
     # A script that names its GPUs still runs on a machine that has none.
-    return devices if count or all(device.type == "cpu" for device in devices) else []
+    return devices if count or not any(device.type == "cuda" for device in devices) else []
 
 
 def data_parallel(

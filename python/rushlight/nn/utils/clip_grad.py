@@ -34,7 +34,7 @@ def get_total_norm(
         values = (tensor.coalesce().values() if tensor.is_sparse else tensor for tensor in tensors)
         norms = [linalg.vector_norm(value, order).to(tensors[0].device) for value in values]
         total = linalg.vector_norm(_C.stack(norms), order)
-    if error_if_nonfinite and not total.isfinite():
+    if error_if_nonfinite and not total.is_meta and not total.isfinite():
         raise RuntimeError(
             f"the gradients' norm of order {order} is non-finite ({total.item()}), so they cannot be clipped"
         )

@@ -1,11 +1,10 @@
 """Making a layer whose weights are about to be loaded."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from rushlight.nn import init
 from rushlight.nn.modules.module import Module
-from rushlight.random import fork_rng
 
 __all__ = ["skip_init"]
 
@@ -13,10 +12,12 @@ _Layer = TypeVar("_Layer", bound=Module)
 
 
 def skip_init(module_cls: Callable[..., _Layer], *args: Any, **kwargs: Any) -> _Layer:
-    """`module_cls(*args, **kwargs)` without the time to draw its weights, which hold anything until they are set."""
-    before = init._is_skipped.set(True)
-    try:
-        with fork_rng():
-            return module_cls(*args, **kwargs)
-    finally:
-        init._is_skipped.reset(before)
+    """`module_cls(*args, **kwargs)` without the time to draw its weights, which hold anything until they are set.
+
+    The class must take a `device` argument, since the layer is first made on the meta device.
+    """
+    parameters = inspect.signature(module_cls).parameters.values()
+    if not any(each.name == "device" or each.kind is each.VAR_KEYWORD for each in parameters):
+        raise RuntimeError(f"skip_init needs a class that takes a device argument, which {module_cls} does not")
+    device = kwargs.pop("device", None)
+    return module_cls(*args, **kwargs, device="meta").to_empty(device="cpu" if device is None else device)

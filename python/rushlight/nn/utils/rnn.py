@@ -165,7 +165,8 @@ def unpad_sequence(padded_sequences: Tensor, lengths: Tensor, batch_first: bool 
     """The sequences of a padded batch, each cut to its length."""
     rows = padded_sequences.unbind(0 if batch_first else 1)
     return [
-        row[:length].clone() for row, length in zip(rows, map(int_item, _C.as_tensor(lengths).unbind()), strict=True)
+        row[:length].clone()
+        for row, length in zip(rows, map(int_item, _C.as_tensor(lengths, device="cpu").unbind()), strict=True)
     ]
 
 

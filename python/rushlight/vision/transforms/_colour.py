@@ -128,7 +128,7 @@ class RandomErasing(Sometimes):
                 if isinstance(self.value, str):
                     patch = _C.randn(channels, height, width, dtype=_C.float32, device="cpu")
                 else:
-                    patch = _C.tensor(_settings.per_channel("value", self.value, channels)).view(-1, 1, 1)
+                    patch = _C.tensor(_settings.per_channel("value", self.value, channels), device="cpu").view(-1, 1, 1)
                 top, left = below(rows - height + 1), below(columns - width + 1)
                 return F.erase(img, top, left, height, width, patch.to(img.device), self.inplace)
         return img

@@ -6,7 +6,6 @@ use crate::errors::type_name;
 use crate::types::PyLayout;
 use pyo3::exceptions::{PyNotImplementedError, PyTypeError};
 use pyo3::prelude::*;
-use rushlight::Device;
 use rushlight::internal::{Extras, Kind, Operation, Parameter, Value, flags};
 use smallvec::SmallVec;
 
@@ -161,7 +160,7 @@ impl Overload {
             }
             // A copy from a GPU waits for all the work before it.
             value => value.tensors().iter().any(|tensor| {
-                tensor.numel() >= WORTH_DETACHING || (flags & flags::ANY_DEVICE != 0 && tensor.device() != Device::Cpu)
+                tensor.numel() >= WORTH_DETACHING || (flags & flags::ANY_DEVICE != 0 && tensor.device().is_async())
             }),
         };
         flags & (flags::VIEW | flags::QUERY) == 0 && values.iter().any(large)

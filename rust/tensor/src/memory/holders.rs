@@ -21,9 +21,9 @@ pub struct Holding {
 }
 
 impl Holding {
-    /// `None` for memory that is not from our allocator.
+    /// `None` for memory that is not from our allocator, and where there is no memory.
     pub(super) fn of(data: &Data) -> Option<Holding> {
-        let storage = data.storage().allocation()?;
+        let storage = data.storage().allocation().filter(|_| data.device.holds_values())?;
         let Data { layout, dtype, device, .. } = data;
         let (shape, bytes) = (layout.shape.clone(), storage.bytes());
         Some(Holding { storage: std::ptr::from_ref(storage).addr(), bytes, shape, dtype: *dtype, device: *device })

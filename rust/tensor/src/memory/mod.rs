@@ -8,20 +8,18 @@ pub use holders::{Holding, holdings};
 use crate::Device;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// The CPU's count, then one for each of the first GPUs; any beyond share the last.
-static LIVE_STORAGES: [AtomicUsize; 65] = [const { AtomicUsize::new(0) }; 65];
+/// A count for each of the first devices of each kind; any beyond share the last.
+static LIVE_STORAGES: [[AtomicUsize; 64]; Device::KINDS.len()] =
+    [const { [const { AtomicUsize::new(0) }; 64] }; Device::KINDS.len()];
 
 #[inline]
 pub(crate) fn storage_counter(device: Device) -> &'static AtomicUsize {
-    match device {
-        Device::Cuda(index) => &LIVE_STORAGES[usize::from(index).min(63) + 1],
-        _ => &LIVE_STORAGES[0],
-    }
+    &LIVE_STORAGES[device.kind()][device.index().map_or(0, usize::from).min(63)]
 }
 
 /// How many storages hold memory from the device's allocator.
 pub fn live_storages(device: Device) -> usize {
-    storage_counter(device).load(Relaxed)
+    if device.holds_values() { storage_counter(device).load(Relaxed) } else { 0 }
 }
 
 /// Checks that `count` small objects of `bytes` each can be made. Running out while making them would abort the process.

@@ -76,7 +76,7 @@ fn attention(
     };
     let (heads, outer) = batch.split_last().map_or((1, 1), |(heads, outer)| (*heads, outer.iter().product()));
     // A GPU's tensor cores take 16-bit floats as they are.
-    let (wide, is_on_cpu) = (accumulation_type(dtype), q.device() == Device::Cpu);
+    let (wide, keeps_half) = (accumulation_type(dtype), matches!(q.device(), Device::Cuda(_)));
     let four_dims = |tensor: &Tensor, dtype: DType, rows: usize, columns: usize| {
         let tensor = tensor.to_dtype(if tensor.dtype() == DType::Bool { DType::Bool } else { dtype })?;
         let shape = [outer, heads, rows, columns];
@@ -87,7 +87,7 @@ fn attention(
         }
     };
     let operand =
-        |tensor: &Tensor, rows, columns| four_dims(tensor, if is_on_cpu { wide } else { dtype }, rows, columns);
+        |tensor: &Tensor, rows, columns| four_dims(tensor, if keeps_half { dtype } else { wide }, rows, columns);
     let (q, k, v) = (operand(q, *queries, *features)?, operand(&k, *keys, *features)?, operand(&v, *keys, *width)?);
     let mask = mask.map(|mask| four_dims(mask, wide, *queries, *keys)).transpose()?;
     let learns_mask = is_grad_enabled() && mask.as_ref().is_some_and(Tensor::requires_grad);

@@ -5,7 +5,7 @@ use super::copy::result_layout;
 use crate::autograd::{Backward, Call, Grads};
 use crate::promotion::{check_cast, float_or_default, result_type};
 use crate::registry::{Operation, TensorOrNumber};
-use crate::{DType, Device, Operand, Result, Scalar, Tensor, is_grad_enabled};
+use crate::{DType, Operand, Result, Scalar, Tensor, is_grad_enabled};
 use rushlight_base::Primitive;
 use rushlight_base::layout::{broadcast_shapes, broadcasts_to};
 use rushlight_base::primitive::{BinaryOp, Immediate};
@@ -262,7 +262,7 @@ fn working_type(row: &Row, a: &Tensor, b: &Tensor) -> Result<DType> {
 
 /// A 0-dim CPU tensor goes with tensors on any device.
 pub(super) fn is_portable(tensor: &Tensor) -> bool {
-    tensor.dim() == 0 && tensor.device() == Device::Cpu
+    tensor.dim() == 0 && tensor.device().is_host()
 }
 
 /// An uninitialised tensor for the element-wise result of two operands.

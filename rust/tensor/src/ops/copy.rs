@@ -160,6 +160,7 @@ impl Tensor {
     }
 
     fn new_copy(&self, layout: Layout, dtype: DType, device: Device, non_blocking: bool) -> Result<Tensor> {
+        self.require_values_for_copy(device)?;
         let call = Call::begin(&[self]);
         let copy = if self.is_sparse() {
             self.copy_sparse(dtype, device)?

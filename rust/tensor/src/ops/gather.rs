@@ -296,7 +296,7 @@ fn embedding(ids: &Tensor, table: &Tensor, padding: Option<i64>, by_frequency: b
             let counts = ordered.searchsorted(&ids, true)?.sub(ordered.searchsorted(&ids, false)?)?;
             grad = grad.shared_among(&counts.unsqueeze(1)?)?;
         }
-        if let Some(padding) = padding {
+        if let Some(padding) = padding.filter(|_| ids.device().holds_values()) {
             let used = ids.ne(if padding < 0 { padding + rows as i64 } else { padding })?.nonzero_positions()?;
             (ids, grad) = (ids.index_select(0, &used)?, grad.index_select(0, &used)?);
         }

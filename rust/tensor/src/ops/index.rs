@@ -5,7 +5,7 @@ use super::gather::whole_entries;
 use crate::autograd::{Call, without_derivative};
 use crate::promotion::checked_scalar;
 use crate::registry::TensorOrNumber;
-use crate::{DType, Device, Result, Scalar, Tensor, is_grad_enabled};
+use crate::{DType, Result, Scalar, Tensor, is_grad_enabled};
 use rushlight_base::layout::{broadcast_shapes, broadcasts_to};
 use rushlight_base::primitive::Combine;
 use rushlight_base::{Dims, Layout, Primitive};
@@ -71,14 +71,16 @@ impl Merged {
         let (mut dims, mut positions) = (Vec::new(), None::<Tensor>);
         for (dim, index) in pending {
             let _constant = without_derivative();
-            let index = if index.device() == Device::Cpu { index.to_device(view.device())? } else { index.clone() };
-            let (own, size) = if is_mask(&index) {
+            let placed =
+                |index: Tensor| if index.device().is_host() { index.to_device(view.device()) } else { Ok(index) };
+            let (own, size) = if is_mask(index) {
                 dims.extend(*dim..dim + index.dim());
-                (index.nonzero_positions()?, index.numel())
+                (placed(index.nonzero_positions()?)?, index.numel())
             } else {
                 dims.push(*dim);
                 let would_wrap = index.dtype() == DType::U64 && index.gt(i64::MAX)?.any_true()?;
                 ensure!(!would_wrap, Index, "an index of 2**63 or more is out of range");
+                let index = placed(index.clone())?;
                 let (size, wrapped) = (view.shape()[*dim], index.empty_as(index.shape(), DType::I64)?);
                 launch!(Primitive::WrapIndex { dim: *dim, size }, [&index.to_dtype(DType::I64)?.contiguous()?] => [&wrapped])?;
                 (wrapped, size)
@@ -254,6 +256,12 @@ impl Tensor {
             let mask = mask.to(view.device(), DType::Bool)?.reshape_to(&shape)?;
             let value = if value.dim() == 0 { value } else { value.reshape_to(&[])? };
             return view.masked_fill_(&mask, &value);
+        }
+        if !self.device().holds_values()
+            && pending.iter().any(|(_, index)| is_mask(index) && !index.device().holds_values())
+        {
+            // Nobody can count the places, but the write changes no shape. The value only has to join the graph.
+            return view.update_by_copy(false, |view| view.add(value.sum_all()?.to_dtype(view.dtype())?));
         }
         let merged = (!pending.is_empty()).then(|| Merged::new(&view, &pending)).transpose()?;
         let rank = merged.as_ref().map_or(view.dim(), |merged| merged.result.len());

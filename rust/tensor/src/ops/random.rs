@@ -85,8 +85,11 @@ impl Generator {
 
     /// The stream that operations on `device` use unless given another.
     pub fn default_on(device: Device) -> Generator {
-        if device == Device::Cpu {
+        if device.is_host() {
             return Generator::default_cpu().clone();
+        }
+        if !device.holds_values() {
+            return Generator::on(device, 0);
         }
         let (seed, made) = &mut *GPU_DEFAULTS.lock();
         made.iter().find(|generator| generator.1 == device).cloned().unwrap_or_else(|| {
@@ -138,8 +141,9 @@ impl Generator {
 
     fn serving(device: Device, chosen: Option<&Generator>) -> Result<Generator> {
         let Some(chosen) = chosen else { return Ok(Generator::default_on(device)) };
-        let same_kind = (chosen.1 == Device::Cpu) == (device == Device::Cpu);
-        ensure!(same_kind, Runtime, "the argument 'generator' is on {}, but the tensor is on {device}", chosen.1);
+        // Without values nothing is drawn, so any generator will do.
+        let serves = chosen.1.kind() == device.kind() || !device.holds_values();
+        ensure!(serves, Runtime, "the argument 'generator' is on {}, but the tensor is on {device}", chosen.1);
         Ok(chosen.clone())
     }
 

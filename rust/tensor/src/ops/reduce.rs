@@ -268,7 +268,8 @@ impl Tensor {
         if self.dtype() == DType::U8 { answer.to_dtype(DType::U8) } else { Ok(answer) }
     }
 
+    /// For checks, which pass where there are no values.
     pub(crate) fn any_true(&self) -> Result<bool> {
-        Ok(self.truth(Combine::Max, None, false)?.item()?.to_bool())
+        Ok(self.device().holds_values() && self.truth(Combine::Max, None, false)?.item()?.to_bool())
     }
 }

@@ -4,7 +4,7 @@
 use super::gather::as_indices;
 use crate::autograd::Call;
 use crate::promotion::accumulation_type;
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Result, Tensor};
 use rushlight_base::primitive::Combine;
 
 operations! {
@@ -22,8 +22,12 @@ operations! {
 
 /// The start and length of each block of the `count` rows to be gathered from `table`.
 fn blocks(count: usize, table: &Tensor) -> impl Iterator<Item = (i64, i64)> + use<> {
-    // A block stays in the processor's cache. A GPU needs more to be busy.
-    let elements = if table.device() == Device::Cpu { 1 << 18 } else { 1 << 24 };
+    // A block stays in the processor's cache. A GPU needs more to be busy. Without values, one block will do.
+    let elements = match table.device() {
+        device if device.is_async() => 1 << 24,
+        device if device.holds_values() => 1 << 18,
+        _ => usize::MAX,
+    };
     let rows = (elements / table.shape()[1].max(1)).max(1);
     (0..count).step_by(rows).map(move |start| (start as i64, rows.min(count - start) as i64))
 }

@@ -74,6 +74,7 @@ impl Tensor {
 
     /// The row-major positions of the non-zero elements.
     pub(super) fn nonzero_positions(&self) -> Result<Tensor> {
+        self.require_values_for_shape()?;
         let _constant = without_derivative();
         let mask = self.to_dtype(DType::Bool)?.contiguous()?;
         let positions = self.empty_as(&[mask.sum_all()?.item()?.to_i64() as usize], DType::I64)?;

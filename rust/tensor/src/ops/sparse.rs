@@ -22,7 +22,12 @@ operations! {
     /// The tensor with every element stored.
     [METHOD | SPARSE | PASSES_THROUGH] to_dense(input: &Tensor) => input.to_dense();
     /// The same sparse tensor with sorted indices, none of them twice.
-    [METHOD | SPARSE | PASSES_THROUGH; shape_from(["input"])] coalesce(input: &Tensor) => input.coalesce();
+    [METHOD | SPARSE | PASSES_THROUGH; shape_from(["input"])] coalesce(input: &Tensor) => {
+        if !input.coo()?.coalesced {
+            input.require_values_for_shape()?;
+        }
+        input.coalesce()
+    };
     /// Whether a sparse tensor is known to have sorted indices, none of them twice.
     [METHOD | SPARSE | QUERY] is_coalesced(input: &Tensor) => Ok(input.coo()?.coalesced);
     /// The indices of a coalesced sparse tensor, one column for each value.
@@ -179,7 +184,11 @@ impl Tensor {
         let call = Call::begin(&[self]);
         let (sorted, order) = positions(&indices, self.shape())?.sorted("", None, 0, false)?;
         let starts_run = sorted.ne(sorted.pad(&[1, 0], (-1).into())?.slice(0, 0, sorted.numel(), 1)?)?;
-        let firsts = order.index_select(0, &starts_run.nonzero_positions()?)?;
+        // Without values every entry counts as distinct, which the dense shape of no result depends on.
+        let firsts = match order.device().holds_values() {
+            true => order.index_select(0, &starts_run.nonzero_positions()?)?,
+            false => order.clone(),
+        };
         let sums = values.new_zeros(&super::slice::resized(values.shape(), 0, firsts.numel()))?;
         sums.scatter_entries_(0, &starts_run.cumsum(0)?.sub(1)?, &values.index_select(0, &order)?, Some(Combine::Sum))?;
         let merged =

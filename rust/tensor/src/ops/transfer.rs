@@ -1,7 +1,7 @@
 //! Copies from one device to another.
 
 use super::copy::MemoryFormat;
-use crate::{Device, Result, Tensor};
+use crate::{Result, Tensor};
 use rushlight_base::{Layout, Primitive};
 
 /// Overwrites `target` with `source`, which broadcasts to it and may be on another device. Recording is off.
@@ -15,7 +15,8 @@ pub(super) fn copy_elements(source: &Tensor, target: &Tensor, non_blocking: bool
 }
 
 fn copy_across(source: &Tensor, target: &Tensor, non_blocking: bool) -> Result<()> {
-    if target.numel() == 0 {
+    source.require_values_for_copy(target.device())?;
+    if target.numel() == 0 || !target.device().holds_values() {
         return Ok(());
     }
     if source.is_number() {
@@ -30,7 +31,7 @@ fn copy_across(source: &Tensor, target: &Tensor, non_blocking: bool) -> Result<(
     let twin_on = |tensor: &Tensor, device| {
         Tensor::allocate(Layout { offset: 0, ..tensor.layout().clone() }, tensor.dtype(), device)
     };
-    if dense && source.device() != Device::Cpu {
+    if dense && !source.device().is_host() {
         let staged = twin_on(target, source.device())?;
         copy_elements(source, &staged, false)?;
         return crate::gpu::copy_bytes(&staged, target, non_blocking);

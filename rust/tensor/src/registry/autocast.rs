@@ -14,12 +14,12 @@ pub struct Setting {
 }
 
 thread_local! {
-    /// For the CPU, and for GPUs.
-    static SETTINGS: [Cell<Setting>; 2] = const { [const { Cell::new(Setting { is_on: false, dtype: None }) }; 2] };
+    /// One for each kind of device.
+    static SETTINGS: [Cell<Setting>; Device::KINDS.len()] = const { [const { Cell::new(Setting { is_on: false, dtype: None }) }; Device::KINDS.len()] };
 }
 
 fn with_setting<T>(device: Device, access: impl FnOnce(&Cell<Setting>) -> T) -> T {
-    SETTINGS.with(|settings| access(&settings[usize::from(device != Device::Cpu)]))
+    SETTINGS.with(|settings| access(&settings[device.kind()]))
 }
 
 /// This thread's setting for this kind of device.

@@ -47,7 +47,7 @@ pub use value::{Kind, Value};
 
 use crate::ops::copy::MemoryFormat;
 use crate::promotion::check_cast;
-use crate::{Device, Error, Result, Scalar, Tensor, is_grad_enabled};
+use crate::{Error, Result, Scalar, Tensor, is_grad_enabled};
 
 /// One signature of a named operation.
 pub struct Operation {
@@ -160,7 +160,7 @@ impl Operation {
         let named = self.parameters.iter().zip(arguments);
         let mut placed = named
             .flat_map(|(parameter, value)| value.tensors().iter().map(move |tensor| (parameter.name, tensor)))
-            .filter(|(_, tensor)| tensor.dim() > 0 || tensor.device() != Device::Cpu)
+            .filter(|(_, tensor)| tensor.dim() > 0 || !tensor.device().is_host())
             .map(|(name, tensor)| (name, tensor.device()));
         let Some((first, expected)) = placed.next() else { return Ok(()) };
         let Some((name, found)) = placed.find(|(_, device)| *device != expected) else { return Ok(()) };
@@ -174,7 +174,7 @@ impl Operation {
             arguments.iter().flat_map(Value::tensors).try_for_each(|tensor| tensor.strided_storage().map(drop))?;
         }
         if self.flags & flags::ANY_DEVICE == 0
-            && arguments.iter().flat_map(Value::tensors).any(|tensor| tensor.device() != Device::Cpu)
+            && arguments.iter().flat_map(Value::tensors).any(|tensor| !tensor.device().is_host())
         {
             self.require_one_device(arguments)?;
         }

@@ -131,7 +131,7 @@ def normalize(tensor: Tensor, mean: Range, std: Range, inplace: bool = False) ->
         raise ValueError(f"expected a tensor of shape [..., channels, height, width], not {list(tensor.shape)}")
     settings = (_C.as_tensor(values, dtype=tensor.dtype, device=tensor.device) for values in (mean, std))
     shift, scale = (values.reshape(-1, 1, 1) if values.ndim == 1 else values for values in settings)
-    if (scale == 0).any():
+    if found(scale == 0):
         raise ValueError(f"std must not be zero in {tensor.dtype}, but it is {std}")
     for name, values in ("mean", shift), ("std", scale):
         if values.ndim == 3 and len(values) not in (1, tensor.shape[-3]):
