@@ -9,6 +9,7 @@ from ._distance import *
 from ._dropout import *
 from ._embedding import *
 from ._grid import *
+from ._grouped import *
 from ._interpolate import *
 from ._linear import *
 from ._norm import *
