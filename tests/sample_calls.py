@@ -97,6 +97,8 @@ CASES = [
     "F.embedding(classes(x), matrix(x), padding_idx=0)",
     "F.embedding_bag(classes(line(x)), rl.eye(4), mode='max')",
     "F.embedding_bag(classes(x).flatten(), rl.eye(4), rl.arange(x.shape[0]) * 3)",
+    "F.grouped_mm(matrix(x), matrix(x).T.expand(2, -1, -1), offs=(vector(x)[:2] > 0.5).cumsum(0))",
+    "rl._grouped_mm(matrix(x), matrix(x).T, rl.tensor([1, 3], dtype=rl.int32))",
     "F.one_hot(classes(x), 4)",
     "F.scaled_dot_product_attention(x, x[:, :, 1:], x[:, :, 1:], is_causal=True)",
     "rl.einsum('bchw,bchv->bcwv', x, x[:1])",

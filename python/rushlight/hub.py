@@ -1,30 +1,67 @@
-"""The folder where PyTorch keeps downloaded weights. rushlight reads it, and downloads nothing."""
+"""Downloads weights into the folder where PyTorch keeps them, so that the two libraries share the files."""
 
 import hashlib
 import os
 import re
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
 from rushlight._support import missing as _missing
+from rushlight._support.atomic import replacing
+from rushlight._support.progress import Progress
 from rushlight.serialization import load
 
-__all__ = ["get_dir", "load_state_dict_from_url", "set_dir"]
+__all__ = ["HASH_REGEX", "download_url_to_file", "get_dir", "load_state_dict_from_url", "set_dir"]
+
+# The start of a file's SHA-256 in its name, as in `resnet18-f37072fd.pth`.
+HASH_REGEX = re.compile(r"-([a-f0-9]*)\.")
+_SILENT_SECONDS = 60
 
 _chosen: str | None = None
 
 
+def _get_torch_home() -> str:
+    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return os.path.expanduser(os.environ.get("TORCH_HOME") or f"{cache}/torch")
+
+
 def get_dir() -> str:
     """What `set_dir` was given, or else `hub` in `$TORCH_HOME`, `$XDG_CACHE_HOME/torch` or `~/.cache/torch`."""
-    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return os.path.expanduser(_chosen or os.path.join(os.environ.get("TORCH_HOME") or f"{cache}/torch", "hub"))
+    return os.path.expanduser(_chosen or os.path.join(_get_torch_home(), "hub"))
 
 
 def set_dir(d: str | os.PathLike[str]) -> None:
-    """Look for weights in this folder's `checkpoints`."""
+    """Keep weights in this folder's `checkpoints`."""
     global _chosen
     _chosen = os.fspath(d)
+
+
+def download_url_to_file(
+    url: str, dst: str | os.PathLike[str], hash_prefix: str | None = None, progress: bool = True
+) -> None:
+    """Save what is at `url` as `dst`, which changes only once all has come and its SHA-256 starts with `hash_prefix`.
+
+    It gives up on a server that is silent for a minute.
+    """
+    from urllib.request import Request, urlopen
+
+    path, digest, size = Path(dst).expanduser(), hashlib.sha256(), 0
+    with ExitStack() as stack:
+        reply = stack.enter_context(urlopen(Request(url, headers={"User-Agent": "rushlight"}), timeout=_SILENT_SECONDS))
+        total = getattr(reply, "length", None)
+        file = stack.enter_context(open(stack.enter_context(replacing(path)), "wb"))
+        line = stack.enter_context(Progress(f"Downloading {path.name}", total, "bytes")) if progress else None
+        while piece := reply.read(1 << 17):
+            size += file.write(piece)
+            digest.update(piece)
+            if line is not None:
+                line.advance(len(piece))
+        if total and size < total:
+            raise ConnectionError(f"the download of {url} broke off after {size} of {total} bytes")
+        if hash_prefix and not digest.hexdigest().startswith(hash_prefix.lower()):
+            raise RuntimeError(f"invalid hash value for {url}: expected {hash_prefix}, got {digest.hexdigest()}")
 
 
 def load_state_dict_from_url(
@@ -36,19 +73,25 @@ def load_state_dict_from_url(
     file_name: str | None = None,
     weights_only: bool | None = None,
 ) -> Any:
-    """Load the file that was saved from `url`, or say where to save it.
+    """Load the file from `url`, which is downloaded into `model_dir` unless it is there already.
 
     With `check_hash`, its SHA-256 must start with the digits that end its name, as in `resnet18-f37072fd.pth`.
     """
-    path = Path(model_dir or Path(get_dir(), "checkpoints"), file_name or urlparse(url).path.rpartition("/")[2])
+    name = file_name or urlparse(url).path.rpartition("/")[2]
+    if name in ("", ".", ".."):
+        raise ValueError(f"{url} does not end with a file's name: give a file_name")
+    path = Path(model_dir or Path(get_dir(), "checkpoints"), name).expanduser()
+    prefix = named[1] if check_hash and (named := HASH_REGEX.search(path.name)) else ""
     if not path.is_file():
-        raise FileNotFoundError(
-            f"rushlight does not download pretrained weights. Save {url} as {path} and run this again, or"
-            " build the model without weights and call model.load_state_dict(rushlight.load(FILE))"
-        )
-    if check_hash and (wanted := re.search(r"-([0-9a-f]{8,})\.", path.name)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            download_url_to_file(url, path, prefix, progress)
+        except OSError as error:
+            error.add_note(f"To do without a download, save {url} as {path} and run this again.")
+            raise
+    elif len(prefix) >= 8:  # a shorter one may be a word, or a number of layers
         with path.open("rb") as file:
-            if not (found := hashlib.file_digest(file, "sha256").hexdigest()).startswith(wanted[1]):
+            if not (found := hashlib.file_digest(file, "sha256").hexdigest()).startswith(prefix):
                 raise RuntimeError(f"{path} is damaged: its SHA-256 is {found}")
     return load(path, map_location, weights_only=weights_only)
 

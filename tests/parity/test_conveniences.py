@@ -1,6 +1,5 @@
 """`autograd.functional`, weight averaging, global settings and other small things that scripts reach for."""
 
-import hashlib
 
 import pytest
 
@@ -192,19 +191,3 @@ def test_compile_returns_the_model_itself():
     model = rl.nn.ReLU()
     assert rl.compile(model, mode="max-autotune") is rl.compile(fullgraph=True)(model) is model
     assert rl.compiler.disable(model) is rl._dynamo.disable(recursive=False)(model) is model
-
-
-def test_hub_reads_what_was_saved_and_downloads_nothing(tmp_path):
-    rl.save({"a": rl.ones(1)}, tmp_path / "file")
-    digest = hashlib.sha256((tmp_path / "file").read_bytes()).hexdigest()
-    for name in (digest[:8], "0" * 8):
-        (tmp_path / f"net-{name}.pth").hardlink_to(tmp_path / "file")
-
-    def load(name):
-        return rl.utils.model_zoo.load_url(f"https://example.invalid/net-{name}.pth?x=1", tmp_path, check_hash=True)
-
-    assert load(digest[:8]) == {"a": 1}
-    with pytest.raises(RuntimeError, match="is damaged"):
-        load("0" * 8)
-    with pytest.raises(FileNotFoundError, match=r"does not download.*net-other\.pth"):
-        load("other")

@@ -72,8 +72,9 @@ def test_a_seed_gives_the_same_weights_and_they_give_the_same_gradients(name, mo
 
 def test_pretrained_weights_come_from_pytorchs_cache_or_the_error_says_how(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    monkeypatch.setattr(models._builders, "_ADDRESS", f"{tmp_path.as_uri()}/nowhere/")
     for arguments in ({"pretrained": True}, {"weights": "DEFAULT"}, {"weights": models.ResNet18_Weights.DEFAULT}):
-        with pytest.raises(FileNotFoundError, match=r"resnet18-f37072fd\.pth.*load_state_dict"):
+        with pytest.raises(OSError, match=r"save .*resnet18-f37072fd\.pth as "):
             models.resnet18(**arguments)
     with pytest.raises(ValueError, match="IMAGENET1K_V1"):
         models.resnet18(weights=models.ResNet50_Weights.DEFAULT)

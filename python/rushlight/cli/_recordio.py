@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rushlight._C import ShardEncoder
-from rushlight.vision._progress import Progress
+from rushlight._support.progress import Progress
 from rushlight.vision.datasets._recordio import COUNTS_FILE, counts_text, shard_name, shards_in
 from rushlight.vision.datasets.folder import IMG_EXTENSIONS, find_classes, make_dataset
 

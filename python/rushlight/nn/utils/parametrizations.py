@@ -1,4 +1,4 @@
-"""Weight norm and spectral norm as parametrizations."""
+"""Weight norm, spectral norm and orthogonality as parametrizations."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from rushlight._C import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
 from rushlight.nn.utils import _norms
+from rushlight.nn.utils._orthogonal import MAPS, _Orthogonal
 from rushlight.nn.utils.parametrize import _M, register_parametrization
 
-__all__ = ["spectral_norm", "weight_norm"]
+__all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 
 # Power iterations at the start, so that even the first estimate of the largest singular value is close.
 _FIRST_ITERATIONS = 15
@@ -78,3 +79,22 @@ def spectral_norm(
         raise ValueError(f"{type(module).__name__} has no parameter or buffer {name!r}")
     norm = _SpectralNorm(weight, n_power_iterations, _norms.output_dim(module, dim), eps)
     return register_parametrization(module, name, norm)
+
+
+def orthogonal(
+    module: _M, name: str = "weight", orthogonal_map: str | None = None, *, use_trivialization: bool = True
+) -> _M:
+    """Keep the columns of a matrix orthonormal, or its rows if it is wide.
+
+    The map is `"matrix_exp"` (the default for a square one), `"cayley"` or `"householder"` (the default for others).
+    With `use_trivialization` it starts from a stored orthogonal `base`, so that any such matrix can be assigned.
+    """
+    weight = getattr(module, name, None)
+    if not isinstance(weight, Tensor):
+        raise ValueError(f"{type(module).__name__} has no parameter or buffer {name!r}")
+    if weight.dim() < 2:
+        raise ValueError(f"expected a matrix or a batch of them, not a tensor of {weight.dim()} dimensions")
+    chosen = orthogonal_map or ("matrix_exp" if weight.shape[-2] == weight.shape[-1] else "householder")
+    if chosen not in MAPS:
+        raise ValueError(f"orthogonal_map must be one of {list(MAPS)}, not {chosen!r}")
+    return register_parametrization(module, name, _Orthogonal(weight, chosen, use_trivialization), unsafe=True)

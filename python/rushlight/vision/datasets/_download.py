@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rushlight._support.atomic import replacing
-from rushlight.vision._progress import Progress
+from rushlight._support.progress import Progress
 
 MAX_BYTES = 1 << 30
 SILENT_SECONDS = 30

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from fnmatch import fnmatch
 from importlib import import_module
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from rushlight import hub, nn
@@ -30,8 +31,8 @@ class WeightsEnum(enum.Enum):
         return _ADDRESS + self.value
 
     def get_state_dict(self, progress: bool = True, check_hash: bool = False) -> dict[str, Tensor]:
-        """Reads the file from where PyTorch keeps its downloads. Nothing is downloaded."""
-        return hub.load_state_dict_from_url(self.url)
+        """Reads the file from where PyTorch keeps its downloads, and first downloads it if it is not there."""
+        return hub.load_state_dict_from_url(self.url, progress=progress, check_hash=check_hash)
 
     def transforms(self) -> Callable[[Any], Tensor]:
         """What prepares a Pillow image for these weights."""
@@ -78,7 +79,9 @@ def builder(choices: Any, summary: str, make: Callable[..., _Model]) -> Builder[
             raise ValueError(f"{name}: weights should be None or one of {list(choices.__members__)}, not {wanted!r}")
         if kwargs.get("num_classes", 1000) != 1000:
             raise ValueError(f"{name}: the pretrained weights have 1000 classes: load them, then change the last layer")
-        state = wanted.get_state_dict()
+        # A file that is there already may be the user's own, saved under that name.
+        is_there = Path(hub.get_dir(), "checkpoints", wanted.value).is_file()
+        state = wanted.get_state_dict(progress, check_hash=not is_there)
         model = make(**kwargs)
         model.load_state_dict(state)
         return model
