@@ -25,6 +25,7 @@ from ._nodes import (
     UnflattenFunc,
     _deregister_pytree_node,
     _dict_flatten,
+    _dict_flatten_with_keys,
     _dict_unflatten,
     _get_node_type,
     _register_pytree_node,

@@ -201,6 +201,10 @@ def _dict_flatten(node: Any) -> tuple[list[Any], Context]:
     return list(node.values()), list(node.keys())
 
 
+def _dict_flatten_with_keys(node: Any) -> tuple[list[tuple[Any, Any]], Context]:
+    return [(MappingKey(key), value) for key, value in node.items()], list(node.keys())
+
+
 def _dict_unflatten(children: Iterable[Any], context: Context) -> dict[Any, Any]:
     return dict(zip(context, children, strict=True))
 
