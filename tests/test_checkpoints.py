@@ -176,9 +176,9 @@ def test_whole_modules():
     with serialization.safe_globals([nn.Sequential, nn.Linear, nn.BatchNorm1d]):
         allowed = rl.load(saved(model))
     x = rl.randn(2, 3)
-    for twin in (allowed, rl.load(saved(model), weights_only=False)):
-        assert rl.equal(twin(x), model(x)) and twin[2].weight is twin[0].weight
-        assert describe(twin.state_dict()) == describe(model.state_dict())
+    for other in (allowed, rl.load(saved(model), weights_only=False)):
+        assert rl.equal(other(x), model(x)) and other[2].weight is other[0].weight
+        assert describe(other.state_dict()) == describe(model.state_dict())
 
 
 def test_resumed_training_repeats_the_unbroken_run(tmp_path):

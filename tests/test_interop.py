@@ -129,16 +129,16 @@ def test_copies_are_whole_and_separate(duplicate):
         rl.eye(2).to_sparse(),
         rl.ones(5).bool()[::2],
     ]
-    for tensor, twin in zip(tensors, duplicate(tensors), strict=True):
-        assert (twin.dtype, twin.shape, twin.layout, twin.requires_grad) == (
+    for tensor, other in zip(tensors, duplicate(tensors), strict=True):
+        assert (other.dtype, other.shape, other.layout, other.requires_grad) == (
             tensor.dtype,
             tensor.shape,
             tensor.layout,
             tensor.requires_grad,
         )
-        assert twin.to_dense().tolist() == tensor.to_dense().tolist()
-    twin = duplicate(turned)
-    assert twin.stride() == turned.stride() and twin.note == ["mine"] and twin.data_ptr() != turned.data_ptr()
+        assert other.to_dense().tolist() == tensor.to_dense().tolist()
+    other = duplicate(turned)
+    assert other.stride() == turned.stride() and other.note == ["mine"] and other.data_ptr() != turned.data_ptr()
     others = [rl.float16, rl.device("cuda:1"), rl.Size([2]), rl.channels_last, rl.strided, rl.relu]
     assert duplicate(others) == others
     assert duplicate(rl.arange(3).max(0)).indices == 2

@@ -185,9 +185,9 @@ def test_backward_hooks_allow_work_in_place():
 
 def test_a_parametrized_module_can_be_pickled_and_its_copy_changed_alone():
     layer = parametrizations.weight_norm(nn.Linear(2, 2))
-    twin = parametrize.remove_parametrizations(pickle.loads(pickle.dumps(layer)), "weight")
-    assert type(twin) is nn.Linear and parametrize.is_parametrized(layer)
-    assert twin.weight.tolist() == layer.weight.tolist()
+    other = parametrize.remove_parametrizations(pickle.loads(pickle.dumps(layer)), "weight")
+    assert type(other) is nn.Linear and parametrize.is_parametrized(layer)
+    assert other.weight.tolist() == layer.weight.tolist()
 
 
 def test_appending_to_a_slice_loses_no_layer():

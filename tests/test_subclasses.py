@@ -228,8 +228,8 @@ def test_an_instance_is_printed_pickled_and_saved(cls):
     rl.save({"x": x}, file)
     with rl.serialization.safe_globals([cls]):
         loaded = rl.load(io.BytesIO(file.getvalue()))["x"]
-    for twin in (loaded, pickle.loads(pickle.dumps(x)), copy.deepcopy(x), copy.copy(x)):
-        assert (type(twin), twin.tolist(), twin.unit, twin.requires_grad) == (cls, [[0, 2], [1, 3]], "m", True)
+    for other in (loaded, pickle.loads(pickle.dumps(x)), copy.deepcopy(x), copy.copy(x)):
+        assert (type(other), other.tolist(), other.unit, other.requires_grad) == (cls, [[0, 2], [1, 3]], "m", True)
 
 
 @both_classes

@@ -1,4 +1,4 @@
-"""Image files as people have them, and the native transforms against their Python twins."""
+"""Image files as people have them, and the native transforms against their Python versions."""
 
 import io
 import pickle
@@ -56,7 +56,7 @@ def test_decoding_only_a_crop_changes_no_bit(tmp_path):
 
 
 @pytest.mark.parametrize("source", NATIVE)
-def test_native_transforms_equal_their_twins(tmp_path, source):
+def test_native_transforms_equal_the_python_ones(tmp_path, source):
     sizes = (41, 30), (19, 52), (32, 32), (5, 7), (1, 1), (3, 104) if "max_size" in source else (2, 201)
     dataset = folder_of(tmp_path, {f"{size}.png": encoded(picture(*size), "PNG") for size in sizes})
     assert_twins_agree(dataset, T.Compose([eval(source, dict(vars(T))), T.ToTensor(), T.Normalize(0.4, 0.3)]))

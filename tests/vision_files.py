@@ -108,7 +108,7 @@ def numbers(dataset):
     return [(image.getpixel((0, 0))[0], label) for image, label in dataset]
 
 
-# With a native twin, each written for either library's `transforms`.
+# With a native version, each written for either library's `transforms`.
 NATIVE = [
     "Resize(20)",
     "Resize((50, 9))",

@@ -72,7 +72,7 @@ template <class T> __forceinline__ auto shuffle(Shuffle how, unsigned mask, T x,
     return unword(sim_collective(SHUFFLE, mask, word(x), how << 16 | (width & 255) << 8 | (operand & 31)), x);
 }
 
-// What the loader reads of each kernel. `Entry` in src/sim.h is its twin.
+// What the loader reads of each kernel. `Entry` in src/sim.h mirrors it.
 struct Entry {
     void (*enter)(const char* parameters);
     const void* kernel;

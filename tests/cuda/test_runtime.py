@@ -245,8 +245,8 @@ def test_tensors_keep_their_device_as_text_pickles_and_types():
     assert repr(x) == "tensor([1., 2.], device='cuda:0')"
     assert isinstance(x, cuda.FloatTensor) and not isinstance(x, rl.FloatTensor)
     assert rl.ones(1).type(cuda.FloatTensor).type() == "torch.cuda.FloatTensor"
-    for twin in (pickle.loads(pickle.dumps(x)), copy.deepcopy(x)):
-        assert (twin.device, twin.tolist()) == (x.device, [1, 2])
+    for other in (pickle.loads(pickle.dumps(x)), copy.deepcopy(x)):
+        assert (other.device, other.tolist()) == (x.device, [1, 2])
     with pytest.raises(TypeError, match=r"cpu\(\)"):
         x.numpy()
 

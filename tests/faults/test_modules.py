@@ -28,9 +28,9 @@ def test_module_runs_the_child_that_it_lists():
 
 def test_a_shallow_copy_shares_the_tables():
     layer = nn.Linear(2, 2)
-    twin = copy.copy(layer)
-    twin.weight = nn.Parameter(rl.ones(2, 2))
-    assert layer.weight is twin.weight is next(layer.parameters())
+    other = copy.copy(layer)
+    other.weight = nn.Parameter(rl.ones(2, 2))
+    assert layer.weight is other.weight is next(layer.parameters())
 
 
 def test_a_layer_uses_what_its_getattr_gives(monkeypatch):

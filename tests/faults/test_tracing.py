@@ -127,15 +127,15 @@ def test_a_traced_model_keeps_the_keys_of_its_state_dict():
 
 
 def test_training_a_traced_model_moves_its_running_statistics():
-    model, twin = nn.BatchNorm1d(3), nn.BatchNorm1d(3)
+    model, other = nn.BatchNorm1d(3), nn.BatchNorm1d(3)
     with pytest.warns(jit.TracerWarning, match="training mode"):
         traced = jit.trace(model, rl.randn(4, 3), check_inputs=[rl.randn(2, 3)])
     for _ in range(3):
         x = rl.randn(5, 3) + 2
-        for module in (traced, twin):
+        for module in (traced, other):
             module(x).square().sum().backward()
     for module in (model, traced, reloaded(traced)):
-        rl.testing.assert_close(module.state_dict(), twin.state_dict(), rtol=0, atol=0)
+        rl.testing.assert_close(module.state_dict(), other.state_dict(), rtol=0, atol=0)
 
 
 class Masked(nn.Linear):

@@ -34,10 +34,10 @@ def test_a_lazy_layer_trains_like_pytorchs(source):
     assert_agree(run)
 
 
-@pytest.mark.parametrize("twin", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
-def test_a_lazy_model_loads_weights(twin):
+@pytest.mark.parametrize("other", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_lazy_model_loads_weights(other):
     lazy, x = rl.nn.Sequential(rl.nn.LazyLinear(3), rl.nn.LazyBatchNorm1d()), rl.randn(4, 5)
-    trained, loaded = twin(lazy), twin(lazy)
+    trained, loaded = other(lazy), other(lazy)
     trained(x)
     loaded.load_state_dict(lazy.state_dict())
     with pytest.raises(RuntimeError, match="Unexpected keys"):

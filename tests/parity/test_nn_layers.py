@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 import rushlight
-from parity.nn_twins import Inputs, compare, exercise, seeded_run, torch
+from parity.nn_helpers import Inputs, compare, exercise, seeded_run, torch
 
 LEFT_OUT = {
     *("FractionalMaxPool2d", "FractionalMaxPool3d", "MultiMarginLoss", "MultiLabelMarginLoss"),

@@ -7,7 +7,7 @@ from collections import OrderedDict
 import pytest
 
 import rushlight
-from parity.nn_twins import Inputs, compare, plain, seeded_run, torch
+from parity.nn_helpers import Inputs, compare, plain, seeded_run, torch
 
 
 def on_both(scenario):
@@ -127,11 +127,13 @@ def test_copies_are_separate_and_keep_their_ties(lib):
     model, log = tree(lib), []
     model.scale.note = "kept"
     model.body(Inputs(lib).x(3, 2)).sum().backward()
-    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-        twin.scale = lib.nn.Parameter(twin.scale * 2)
-        ties = [twin.body[2].weight is twin.body[0].weight, twin.again is twin.body[1]]
-        own = [twin.scale is twin._parameters["scale"], twin.body[0].weight is not model.body[0].weight]
-        log.append([repr(twin), ties, own, twin.body[0].weight.grad, twin.state_dict(), type(twin.again.bias).__name__])
+    for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        other.scale = lib.nn.Parameter(other.scale * 2)
+        ties = [other.body[2].weight is other.body[0].weight, other.again is other.body[1]]
+        own = [other.scale is other._parameters["scale"], other.body[0].weight is not model.body[0].weight]
+        log.append(
+            [repr(other), ties, own, other.body[0].weight.grad, other.state_dict(), type(other.again.bias).__name__]
+        )
     return log, model.state_dict(), pickle.loads(pickle.dumps(model.scale)).note
 
 
@@ -217,10 +219,10 @@ def test_forward_hooks_run_in_order_and_edit_the_call(lib):
 def test_a_copied_handle_removes_the_copied_hook(lib):
     layer = lib.nn.Identity()
     layer.handle = layer.register_forward_hook(lambda module, args, y: y + 1)
-    twin = copy.deepcopy(layer)
-    hooked = twin(1)
-    twin.handle.remove()
-    return hooked, twin(1), layer(1)
+    other = copy.deepcopy(layer)
+    hooked = other(1)
+    other.handle.remove()
+    return hooked, other(1), layer(1)
 
 
 @pytest.mark.parametrize("input_needs_gradient", [True, False])

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from parity.nn_twins import Inputs, assert_same, exercise, plain, torch
+from parity.nn_helpers import Inputs, assert_same, exercise, plain, torch
 from parity.test_nn_layers import CASES, evaluate
 
 torchvision = pytest.importorskip("torchvision")

@@ -1,4 +1,4 @@
-//! A list of transforms, run on one image. They draw the random numbers that their Python twins draw.
+//! A list of transforms, run on one image. They draw the random numbers that their Python versions draw.
 
 use crate::image::{Image, Region, Size};
 use crate::{Batch, Border, Filter, Output, PassOrder, Words, below, decode, named, unfit};

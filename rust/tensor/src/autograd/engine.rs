@@ -68,12 +68,15 @@ impl Backward<'_> {
         self.saved[slot].as_ref().map(|saved| saved.restore(self.node, is_grad_enabled())).transpose()
     }
 
-    /// Differentiates a fused operation by running its composite twin on the inputs, which fill the first slots.
-    pub fn through_twin(&mut self, twin: impl FnOnce(&[Option<Tensor>]) -> Result<Vec<Tensor>>) -> Result<Grads> {
+    /// Differentiates a fused operation by running its composite fallback on the inputs, which fill the first slots.
+    pub fn through_fallback(
+        &mut self,
+        fallback: impl FnOnce(&[Option<Tensor>]) -> Result<Vec<Tensor>>,
+    ) -> Result<Grads> {
         // Each input gets a node of its own, so that one that feeds another is not counted twice.
         let restore = |slot| self.saved_optional(slot)?.map(|input| input.alias()).transpose();
         let inputs = (0..self.node.inputs.len()).map(restore).collect::<Result<Vec<_>>>()?;
-        let results = twin(&inputs)?.into_iter().zip(self.grads.drain(..));
+        let results = fallback(&inputs)?.into_iter().zip(self.grads.drain(..));
         let (outputs, grads): (Vec<_>, Vec<_>) =
             results.filter(|(y, grad)| y.requires_grad() && grad.is_some()).unzip();
         let wanted: Vec<_> = (0..inputs.len()).filter(|&i| self.needs(i)).filter_map(|i| inputs[i].clone()).collect();

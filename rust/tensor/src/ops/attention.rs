@@ -114,7 +114,7 @@ fn fused(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>, spec: Attent
     call.finish("ScaledDotProductAttentionBackward0", y, move |b| {
         let mask = b.saved_optional(3)?;
         if is_grad_enabled() {
-            return b.through_twin(|inputs| match inputs {
+            return b.through_fallback(|inputs| match inputs {
                 [Some(q), Some(k), Some(v)] => Ok(vec![composite(q, k, v, mask.as_ref(), spec)?]),
                 _ => bail!(Runtime, "the inputs of attention were not saved"),
             });

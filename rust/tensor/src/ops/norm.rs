@@ -146,7 +146,7 @@ fn batch_norm(
             return grads![b; dx, dweight, dbias];
         }
         let fixed = [b.saved(3)?.unsqueeze(1)?, b.saved(4)?.unsqueeze(1)?];
-        b.through_twin(|inputs| {
+        b.through_fallback(|inputs| {
             normalize(inputs, &shape, |x| if training { own_statistics(x, &[0, 2], true) } else { Ok(fixed) }, eps)
         })
     })
@@ -192,7 +192,7 @@ fn group_norm(x: &Tensor, groups: i64, weight: Option<&Tensor>, bias: Option<&Te
             let [mean, variance] = own_statistics(&x.reshape_to(&by_group)?, &[2], true)?;
             Ok([for_each_channel(mean)?.unsqueeze(1)?, for_each_channel(variance)?.unsqueeze(1)?])
         };
-        b.through_twin(|inputs| normalize(inputs, &planes, statistics, eps))
+        b.through_fallback(|inputs| normalize(inputs, &planes, statistics, eps))
     })
 }
 
@@ -235,6 +235,6 @@ fn row_norm(
             let [dx, dweight, dbias] = fused_backward(b, primitive, &shape, MemoryFormat::Contiguous, false)?;
             return grads![b; dx, dweight, dbias];
         }
-        b.through_twin(|inputs| normalize(inputs, &[rows, width, 1], |x| own_statistics(x, &[1], centered), eps))
+        b.through_fallback(|inputs| normalize(inputs, &[rows, width, 1], |x| own_statistics(x, &[1], centered), eps))
     })
 }

@@ -147,7 +147,7 @@ impl Pass {
         let results: Vec<_> = [y, hn].into_iter().chain(cn).collect();
         call.finish_many("RecurrentBackward0", &results.iter().collect::<Vec<_>>(), move |b| {
             if is_grad_enabled() {
-                b.through_twin(|operands| self.step_by_step(operands, None))
+                b.through_fallback(|operands| self.step_by_step(operands, None))
             } else {
                 self.fused_backward(b)
             }
