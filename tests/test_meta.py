@@ -1,6 +1,7 @@
 """The meta device: tensors with shapes and no values."""
 
 import copy
+import gc
 import io
 import pickle
 
@@ -81,6 +82,7 @@ def test_it_is_no_cpu_tensor_by_its_type():
 
 
 def test_a_trillion_elements_count_in_no_figure():
+    gc.collect()
     before = rl.memory.stats()
     with rl.memory.no_leaks(), rl.device("meta"):
         layer = nn.Linear(10**6, 10**6)
@@ -290,9 +292,10 @@ def test_copies_stay_there(copied):
 def test_a_checkpoint_loads_there_without_its_values(tmp_path):
     weights = {"a": rl.ones(300, 400).t(), "b": nn.Parameter(rl.ones(2))}
     file = saved(weights)
+    before = rl.memory.stats().live_bytes
     rl.memory.reset_peak()
     loaded = rl.load(file, map_location="meta")
-    assert rl.memory.stats().peak_bytes == rl.memory.stats().live_bytes
+    assert rl.memory.stats().peak_bytes <= before
     assert [facts(tensor) for tensor in loaded.values()] == [
         (type(tensor), rl.device("meta"), *facts(tensor)[2:]) for tensor in weights.values()
     ]

@@ -6,7 +6,7 @@ import numpy as np
 
 from rushlight import _C, _ops
 from rushlight._C import Tensor, dtype
-from rushlight._ops._common import FLOAT8_TYPES, WIDE_UNSIGNED_TYPES
+from rushlight._ops._common import FLOAT8_TYPES, WIDE_UNSIGNED_TYPES, found
 from rushlight.vision import _pillow, _pixels
 from rushlight.vision.transforms._settings import Picture, Range
 
@@ -125,8 +125,8 @@ def convert_image_dtype(image: Tensor, dtype: dtype = _C.float32) -> Tensor:
 def normalize(tensor: Tensor, mean: Range, std: Range, inplace: bool = False) -> Tensor:
     """`(tensor - mean) / std`, by channel."""
     if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
-        found = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
-        raise TypeError(f"normalize takes a floating-point tensor, as ToTensor makes, not {found}")
+        given = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
+        raise TypeError(f"normalize takes a floating-point tensor, as ToTensor makes, not {given}")
     if tensor.ndim < 3:
         raise ValueError(f"expected a tensor of shape [..., channels, height, width], not {list(tensor.shape)}")
     settings = (_C.as_tensor(values, dtype=tensor.dtype, device=tensor.device) for values in (mean, std))
