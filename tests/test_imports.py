@@ -35,6 +35,7 @@ PACKAGES = """
 """
 # PyTorch's names that stand below what they are made of. Their packages load them on first use.
 OUT_OF_PLACE = {
+    "_as_torch/pickles.py": "nn",
     "autograd/profiler.py": "profiler",
     "utils/model_zoo.py": "hub",
 }

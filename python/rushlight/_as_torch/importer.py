@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from types import ModuleType
 
 import rushlight
-from rushlight._as_torch import placeholders
+from rushlight._as_torch import placeholders, renaming
 from rushlight._as_torch._version import TORCH_VERSION, TORCHVISION_VERSION
 from rushlight._support.aliases import ALIASES, AliasImporter
 
@@ -18,6 +18,7 @@ PACKAGES = {"torch": "rushlight", "torchvision": "rushlight.vision"}
 # also holds the package metadata of `torch`.
 TORCH_PATH = os.path.join(os.path.dirname(os.path.abspath(__file__)), "path")
 VISION_PATH = os.path.join(os.path.dirname(TORCH_PATH), "vision_path")
+_VISION_SHIM = os.path.join("_as_torch", "vision_path", "torchvision.py")
 # Modules of PyTorch's that scripts import from, whose names rushlight has only in the module above.
 _FLATTENED = {
     "torch": "functional",
@@ -32,6 +33,8 @@ _FLATTENED = {
 def our_name(module: str) -> str:
     """The module of ours that has what one of PyTorch's or torchvision's has. Any other stays as it is."""
     package, dot, rest = module.partition(".")
+    if _IMPORTER.packages and not answers_for(package):  # the real torchvision runs on top
+        return module
     return PACKAGES.get(package, package) + dot + rest
 
 
@@ -72,6 +75,7 @@ def _adopt(name: str, module: ModuleType) -> None:
     _adopted.add(module)
     for alias in _their_names(name):
         sys.modules[alias] = module
+        renaming.rename_members(module, alias)
         if alias in placeholders.MODULES:
             placeholders.extend(module, alias)
         for child in _FLATTENED.get(alias, "").split():
@@ -119,7 +123,7 @@ def _has_real_torchvision() -> bool:
     loaded = sys.modules.get("torchvision")
     spec = find_spec("torchvision") if loaded is None else loaded.__spec__
     # A folder of that name with no package in it has no origin.
-    return spec is not None and spec.origin is not None and os.path.dirname(spec.origin) != VISION_PATH
+    return spec is not None and spec.origin is not None and not spec.origin.endswith(_VISION_SHIM)
 
 
 def answer_imports() -> None:
@@ -130,9 +134,11 @@ def answer_imports() -> None:
     # Scripts choose their code by these numbers.
     vars(rushlight)["__version__"] = TORCH_VERSION
     sys.meta_path.insert(0, _IMPORTER)
-    for name, module in sys.modules.copy().items():
+    # Modules come before their packages, as they do when they are loaded.
+    for name, module in sorted(sys.modules.copy().items(), reverse=True):
         if name.partition(".")[0] == "rushlight" and isinstance(module, ModuleType) and name not in ALIASES:
             _adopt(name, module)
+    import_module("rushlight._as_torch.pickles").install()
     if answers_for("torchvision"):
         vars(rushlight.vision)["__version__"] = TORCHVISION_VERSION
 
@@ -155,7 +161,7 @@ def install_as_torch(*, own_vision: bool = False) -> None:
     """
     for package in ("torch", "torchvision") if own_vision else ("torch",):
         loaded = sys.modules.get(package)
-        if loaded is not None and loaded is not sys.modules.get(our_name(package)):
+        if loaded is not None and loaded is not sys.modules.get(PACKAGES[package]):
             raise RuntimeError(
                 f"install_as_torch: {package} is already imported, and the two cannot be mixed. "
                 "Restart Python or the notebook's kernel, and call it first"

@@ -3,6 +3,8 @@
 A real module or name always wins over a row here. Each row is a module, and its parents exist with it.
 """
 
+from rushlight._support.tuples import PYTORCH_RESULT_FIELDS
+
 # Only importable: using one raises an error that says it is not implemented.
 #   Name       a class, which can be subclassed and given to `isinstance` (an exception, if it is named as one)
 #   Name(A,B)  an enumeration
@@ -160,8 +162,12 @@ WORKING = {
     "torch._jit_internal": "_copy_to_script_wrapper=:unchanged is_scripting=:never",
     "torch._library.custom_ops": "CustomOpDef=library: custom_op=library:",
     "torch._ops": "OpOverload=_library.operators: OpOverloadPacket=_library.namespaces:",
-    "torch._tensor": "Tensor=_C:Tensor",
-    "torch._utils": "_element_size",
+    "torch._tensor": "Tensor=_C:Tensor _rebuild_from_type_v2=_as_torch.pickles:",
+    "torch._utils": """_element_size _rebuild_parameter=serialization._names:rebuild_parameter
+        _rebuild_parameter_with_state=_as_torch.pickles:
+        _rebuild_sparse_tensor=serialization._names:rebuild_sparse_tensor
+        _rebuild_tensor_v2=serialization._names:rebuild_tensor
+        _rebuild_tensor_v3=serialization._names:rebuild_untyped_tensor""",
     "torch.autograd": "_profiler_enabled=:never",
     "torch.backends.cpu": "get_cpu_capability",
     "torch.backends.mkl": "is_available=:never",
@@ -181,6 +187,9 @@ WORKING = {
     "torch.mtia": "is_available=:never",
     "torch.onnx.symbolic_helper": "parse_args=:decorator_with_arguments",
     "torch.profiler": "kineto_available=:always",
+    "torch.return_types": " ".join(f"{name}=_as_torch.pickles:{name}_result" for name in PYTORCH_RESULT_FIELDS),
+    "torch.serialization": "_get_layout=serialization._names:get_layout",
+    "torch.storage": "_load_from_bytes=_as_torch.pickles:",
     "torch.torch_version": "TorchVersion=_as_torch._version:_Version __version__=_as_torch._version:TORCH_VERSION",
     "torch.types": "_bool _device=_C:device _dtype=_C:dtype _float _int _size",
     "torch.utils._python_dispatch": "is_traceable_wrapper_subclass=:never",

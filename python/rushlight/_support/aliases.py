@@ -15,6 +15,13 @@ ALIASES = {
     "rushlight._interop": "rushlight._tensor.pickling",
     "rushlight._tuples": "rushlight._support.tuples",
 }
+# By `id`: the module that a class or function named before it was given PyTorch's name.
+FORMER_MODULES: dict[int, str] = {}
+
+
+def own_module(value: object) -> str:
+    """`__module__`, as it is when rushlight does not run as `torch`."""
+    return FORMER_MODULES.get(id(value)) or str(value.__module__)
 
 
 class AliasImporter:

@@ -71,6 +71,13 @@ class NamedResult(tuple["Tensor", ...]):
         return named_result, (type(self).__name__, self._fields, tuple(self))
 
 
+# The classes of `torch.return_types`, which pickles name.
+PYTORCH_RESULT_FIELDS = {
+    **dict.fromkeys("cummax cummin kthvalue max median min mode nanmedian sort topk".split(), ("values", "indices")),
+    **dict.fromkeys(("slogdet", "linalg_slogdet"), ("sign", "logabsdet")),
+    "aminmax": ("min", "max"),
+    "linalg_qr": ("Q", "R"),
+}
 _result_types: dict[tuple[str, ...], type[NamedResult]] = {}
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support.aliases import own_module
 
 _DEFAULTS: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
 _PROFILES = {
@@ -139,7 +140,7 @@ def _notes(tensor: Tensor, text: str) -> Iterator[str]:
 
 def format_tensor(tensor: Tensor) -> str:
     """The tensor's repr. A subclass of the user's shows its own name in place of "tensor"."""
-    ours = type(tensor) is Tensor or type(tensor).__module__.startswith("rushlight.")
+    ours = type(tensor) is Tensor or own_module(type(tensor)).startswith("rushlight.")
     opening = "tensor(" if ours else f"{type(tensor).__name__}("
     indent, data = len(opening), tensor.detach()
     new_line = ",\n" + " " * indent

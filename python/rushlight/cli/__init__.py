@@ -15,6 +15,7 @@ _COMMANDS = {
     "check": "list the names of PyTorch that scripts use and rushlight lacks",
     "doctor": "show what is found of the CPU and of CUDA, and how to mend what is missing",
     "info": "show the version, the SIMD level and the number of threads",
+    "install-as-torch": "make this virtual environment use rushlight as torch",
     "launch": "run a script once for each rank of a distributed job",
     "model": "inspect, run or verify a traced model",
     "recordio": "pack class folders of images into RecordIO shards",
@@ -35,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if command is None:
         parser.print_help()
         return 0
-    status: int = import_module(f"rushlight.cli._{command}").main(list(argv[1:]))
+    status: int = import_module(f"rushlight.cli._{command.replace('-', '_')}").main(list(argv[1:]))
     return status
 
 

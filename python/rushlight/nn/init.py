@@ -269,6 +269,7 @@ def _old_spelling(fill: Callable[_Arguments, Tensor]) -> Callable[_Arguments, Te
         warnings.warn(f"nn.init.{fill.__name__[:-1]} is an old name of {fill.__name__}", FutureWarning, stacklevel=2)
         return fill(*args, **kwargs)
 
+    warn_and_fill.__name__ = warn_and_fill.__qualname__ = fill.__name__[:-1]
     return warn_and_fill
 
 

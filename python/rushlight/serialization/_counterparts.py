@@ -47,12 +47,7 @@ _INTERNAL_CLASSES = """torch.distributed.algorithms.join._JoinConfig torch.nn.pa
     torchvision.models._api.Weights""".split()
 _INTERNAL_METHODS = """_infer_parameters _lazy_load_hook _triangular_scale_fn _triangular2_scale_fn _exp_range_scale_fn
     _cosine_anneal _linear_anneal""".split()
-_RESULT_FIELDS = {
-    **dict.fromkeys("cummax cummin kthvalue max median min mode nanmedian sort topk".split(), ("values", "indices")),
-    **dict.fromkeys(("slogdet", "linalg_slogdet"), ("sign", "logabsdet")),
-    "aminmax": ("min", "max"),
-    "linalg_qr": ("Q", "R"),
-}
+_RESULT_FIELDS = _tuples.PYTORCH_RESULT_FIELDS
 
 
 class _Functions:

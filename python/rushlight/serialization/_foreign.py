@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from rushlight import amp, distributions, nn
+from rushlight._support.aliases import own_module
 
 State = dict[str, Any]
 
@@ -182,8 +183,8 @@ def adopt(objects: Iterable[object]) -> None:
     steps_of: dict[type, list[Callable[[Any, State], object]]] = {}
     for made in objects:
         if (cls := type(made)) not in steps_of:
-            ours = [base for base in cls.__mro__ if str(base.__module__).startswith("rushlight.")]
-            names = [f"{base.__module__.split('.')[1]}.{base.__name__}" for base in ours]
+            ours = [base for base in cls.__mro__ if own_module(base).startswith("rushlight.")]
+            names = [f"{own_module(base).split('.')[1]}.{base.__name__}" for base in ours]
             steps_of[cls] = [_STEPS[name] for name in names if name in _STEPS]
         for step in steps_of[cls]:
             step(made, vars(made))

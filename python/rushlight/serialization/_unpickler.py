@@ -17,6 +17,7 @@ from rushlight._as_torch._version import _Version
 from rushlight._as_torch.importer import our_name
 from rushlight._C import Tensor
 from rushlight._support import tuples as _tuples
+from rushlight._support.aliases import own_module
 from rushlight.memory._lasting import HoldsState
 from rushlight.nn.modules._tables import Hooks, Members
 from rushlight.nn.parameter import Parameter
@@ -108,7 +109,8 @@ def by_name(allowed: Iterable[Allowed]) -> dict[str, Any]:
         if isinstance(entry, tuple) and len(entry) == 2 and isinstance(entry[1], str):
             names[entry[1]] = entry[0]
         elif hasattr(entry, "__module__") and hasattr(entry, "__qualname__"):
-            names[f"{entry.__module__}.{entry.__qualname__}"] = entry
+            for module in (entry.__module__, own_module(entry)):
+                names[f"{module}.{entry.__qualname__}"] = entry
         else:
             raise TypeError(f"expected a class, a function, or a pair of one and its full name, not {entry!r}")
     return names

@@ -154,7 +154,10 @@ class RNNBase(_Recurrent):
         return [flat[start : start + each] for start in range(0, len(flat), each)]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_flat_state"}
+        state = {name: value for name, value in super().__getstate__().items() if name != "_flat_state"}
+        # PyTorch cannot load the layer without these two.
+        flat = [getattr(self, name, None) if name in self._parameters else None for name in self._flat_weights_names]
+        return {**state, "_flat_weights_names": self._flat_weights_names, "_flat_weights": flat}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         # PyTorch's files hold these, which follow from the rest.

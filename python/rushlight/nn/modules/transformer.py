@@ -113,6 +113,9 @@ class TransformerEncoderLayer(_TransformerLayer):
 
     _attentions = ("self_attn",)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "activation_relu_or_gelu": self.activation_relu_or_gelu}  # for PyTorch
+
     @cached_property
     def activation_relu_or_gelu(self) -> int:
         """1 for a ReLU, 2 for a GELU, and 0 for any other activation."""
@@ -190,6 +193,9 @@ class TransformerEncoder(_Stack):
     ) -> None:
         super().__init__(encoder_layer, num_layers, norm)
         self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "use_nested_tensor": self.use_nested_tensor}  # for PyTorch
 
     @cached_property
     def use_nested_tensor(self) -> bool:

@@ -34,6 +34,16 @@ class SpectralNorm(Recompute):
             metadata.setdefault("spectral_norm", {})[f"{self.name}.version"] = 1
 
 
+class SpectralNormStateDictHook:
+    """`fn.note_version`, in the form that PyTorch can unpickle."""
+
+    def __init__(self, fn: SpectralNorm) -> None:
+        self.fn = fn
+
+    def __call__(self, *arguments: Any) -> None:
+        self.fn.note_version(*arguments)
+
+
 def spectral_norm(
     module: _M, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
 ) -> _M:
@@ -43,7 +53,7 @@ def spectral_norm(
     hook = SpectralNorm(name, n_power_iterations, dim, eps)
     hook.install(module, weight, *_norms.random_directions(_norms.as_matrix(weight, dim), eps))
     setattr(module, name, weight.detach())
-    module.register_state_dict_post_hook(hook.note_version)
+    module.register_state_dict_post_hook(SpectralNormStateDictHook(hook))
     return module
 
 

@@ -19,7 +19,7 @@ class WeightNorm(Recompute):
 
     def __init__(self, name: str, dim: int | None) -> None:
         super().__init__(name)
-        self.dim = dim
+        self.dim = -1 if dim is None else dim
 
     def compute_weight(self, module: Module, do_power_iteration: bool = False) -> Tensor:
         length, direction = self.members(module)

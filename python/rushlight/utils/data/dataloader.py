@@ -157,7 +157,10 @@ class DataLoader(Generic[_Sample]):
         super().__setattr__(name, _context(value) if name == "multiprocessing_context" else value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _RUNNING_STATE}
+        state = {name: value for name, value in vars(self).items() if name not in _RUNNING_STATE}
+        # PyTorch reads these of a loader that it unpickles.
+        kinds = {"_dataset_kind": self._dataset_kind, "_DataLoader__multiprocessing_context": None}
+        return {**kinds, "_iterator": None, "_IterableDataset_len_called": None, **state}
 
     def __iter__(self) -> Epoch:
         return self._get_iterator()
