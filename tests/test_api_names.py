@@ -88,7 +88,7 @@ def test_those_scripts_use_every_name():
 
     text = "\n".join(script.read_text() for script in SCRIPTS)
     tree = ast.parse(text)
-    dotted = {use.name for use in uses_in([tree])[0]}
+    dotted = {use.name for use in uses_in([tree])[0] if ":" not in use.name and not use.is_variable}
     used = {id(each): each for name in dotted for each in along(name)}
     attributes = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
 

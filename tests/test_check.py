@@ -21,7 +21,7 @@ def check(tmp_path, monkeypatch, capsys):
         for name, content in files.items():
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
-        return main(["check", *(paths or files)]), *capsys.readouterr()
+        return main(["check", "--own-vision", *(paths or files)]), *capsys.readouterr()
 
     return run
 
@@ -53,7 +53,7 @@ def test_names_are_followed_through_imports_and_scopes(check):
         from .torch import anything
         F = th.nn.functional
         def uses(x: th.Absent = F.absent_default) -> None:
-            return F.grouped_mm(late.absent_late), x.to_sparse_csr(), np.linalg.svd(x)
+            return F.absent_mm(late.absent_late), x.to_sparse_csr(), np.linalg.svd(x)
         def shadows(data, *F):
             return data.size(), F.count(1), [th.real_part for th in data]
         class Net(th.nn.Module):
@@ -67,21 +67,55 @@ def test_names_are_followed_through_imports_and_scopes(check):
     """
     status, output, _ = check({"a.py": script})
     assert [line.split()[:2] for line in output.splitlines()[:-1]] == [
-        ["a.py:1:", "torch.fx"],
+        ["a.py:1:", "torch.fx.passes"],
         ["a.py:4:", "torchvision.datasets.Kinetics"],
-        ["a.py:5:", "torch.quantization"],
         ["a.py:8:", "torch.Absent"],
         ["a.py:8:", "torch.nn.functional.absent_default"],
         ["a.py:9:", "torch.Tensor.to_sparse_csr"],
-        ["a.py:9:", "torch.nn.functional.grouped_mm"],
+        ["a.py:9:", "torch.nn.functional.absent_mm"],
         ["a.py:9:", "torch.optim.absent_late"],
         ["a.py:14:", "torch.Tensor.absent_method"],
         ["a.py:14:", "torch.nn.functional.absent_inside"],
-        ["a.py:16:", "torch.fft"],
+        ["a.py:16:", "torch.fft.rfft"],
     ]
     assert (
         status == 1 and "to_sparse), if this is a tensor" in output and "Fourier" in output and not Path("ran").exists()
     )
+
+
+def test_an_importable_name_counts_only_where_it_is_used(check):
+    script = """\
+        import torch
+        from torch.fx import GraphModule, symbolic_trace, wrap
+        class Mine(torch.fx.Tracer):
+            def is_graph(self, model: GraphModule | None) -> torch.fx.Graph:
+                return isinstance(model, (GraphModule, torch.distributed.tensor.DTensor)), wrap("len")
+        symbolic_trace(torch.nn.ReLU())
+        assert torch.fx.Tracer().trace(print) is None
+    """
+    status, output, _ = check({"a.py": script})
+    said = "can be imported, but not used: it is not implemented"
+    assert output.splitlines()[:-1] == [f"a.py:6: torch.fx.symbolic_trace {said}", f"a.py:7: torch.fx.Tracer {said}"]
+    assert status == 1
+
+
+def test_devices_are_checked(check):
+    script = "import torch\ntorch.device('mps')\ntorch.ones(1, device='xla:0').to('cuda:3').to('km')\nx.to('xpu')"
+    assert check({"a.py": script})[1].splitlines()[:-1] == [
+        "a.py:2: the device 'mps' is not implemented",
+        "a.py:3: the device 'xla' is not implemented",
+        "a.py:4: the device 'xpu' is not implemented, if this is a tensor",
+    ]
+
+
+def test_an_installed_package_is_found_and_not_run(check, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    files = {"site-packages/library/__init__.py": "open('ran', 'w')", "site-packages/library/a.py": SCRIPT}
+    for name, count in (("library", "2 files"), ("library.a", "1 file")):
+        status, output, _ = check(files, "--package", name)
+        assert status == 1 and FINDING + count in output and not Path("ran").exists()
+    with pytest.raises(SystemExit):
+        check({}, "--package", "library.absent")
 
 
 def test_a_notebook(check):

@@ -119,8 +119,11 @@ def answers_for(package: str) -> bool:
     return package in _IMPORTER.packages
 
 
-def _has_real_torchvision() -> bool:
+def has_real_torchvision() -> bool:
+    """Whether `import torchvision` would find the real one."""
     loaded = sys.modules.get("torchvision")
+    if answers_for("torchvision"):
+        return False
     spec = find_spec("torchvision") if loaded is None else loaded.__spec__
     # A folder of that name with no package in it has no origin.
     return spec is not None and spec.origin is not None and not spec.origin.endswith(_VISION_SHIM)
@@ -130,7 +133,7 @@ def answer_imports() -> None:
     """From now on `import torch` gives rushlight in this process."""
     if _IMPORTER.packages:
         return
-    _IMPORTER.packages = ("torch",) if _has_real_torchvision() else ("torch", "torchvision")
+    _IMPORTER.packages = ("torch",) if has_real_torchvision() else ("torch", "torchvision")
     # Scripts choose their code by these numbers.
     vars(rushlight)["__version__"] = TORCH_VERSION
     sys.meta_path.insert(0, _IMPORTER)
@@ -145,7 +148,7 @@ def answer_imports() -> None:
 
 def alias_in_children(own_vision: bool = False) -> None:
     """Have the Python processes that this one starts from now on take rushlight for PyTorch."""
-    own_vision = own_vision or answers_for("torchvision") or not _has_real_torchvision()
+    own_vision = own_vision or not has_real_torchvision()
     for folder in [VISION_PATH] * own_vision + [TORCH_PATH]:
         inherited = [other for other in os.environ.get("PYTHONPATH", "").split(os.pathsep) if other not in ("", folder)]
         os.environ["PYTHONPATH"] = os.pathsep.join([folder, *inherited])

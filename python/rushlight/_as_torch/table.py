@@ -55,13 +55,13 @@ ONLY_IMPORTABLE = {
     "torch.distributed.checkpoint.stateful": "Stateful",
     "torch.distributed.device_mesh": "DeviceMesh init_device_mesh",
     "torch.distributed.fsdp": (
-        _FSDP := """BackwardPrefetch(BACKWARD_PRE,BACKWARD_POST) CPUOffload CPUOffloadPolicy FullOptimStateDictConfig
+        _FSDP := """BackwardPrefetch(BACKWARD_PRE,BACKWARD_POST) CPUOffload FullOptimStateDictConfig
         FullStateDictConfig FullyShardedDataParallel MixedPrecision OptimStateKeyType(PARAM_NAME,PARAM_ID)
         ShardedOptimStateDictConfig ShardedStateDictConfig
         ShardingStrategy(FULL_SHARD,SHARD_GRAD_OP,NO_SHARD,HYBRID_SHARD,_HYBRID_SHARD_ZERO2)
         StateDictType(FULL_STATE_DICT,LOCAL_STATE_DICT,SHARDED_STATE_DICT)"""
     )
-    + " FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard",
+    + " CPUOffloadPolicy FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard",
     "torch.distributed.fsdp.api": _FSDP,
     "torch.distributed.fsdp.fully_sharded_data_parallel": _FSDP,
     "torch.distributed.fsdp.sharded_grad_scaler": "ShardedGradScaler",

@@ -9,15 +9,19 @@ import sys
 import warnings
 from collections.abc import Iterator
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-from rushlight._as_torch.importer import our_module
+from rushlight import _C
+from rushlight._as_torch import placeholders
+from rushlight._as_torch.importer import has_real_torchvision, our_module
 from rushlight._support.missing import nearest, reason
-from rushlight.cli._uses import Use, uses_in
+from rushlight.cli._uses import DEVICE, Use, uses_in
 
 # Notebooks hold their pictures.
 _MOST_BYTES = {"script": 8 << 20, "notebook": 256 << 20}
+_DEVICES_OF_PYTORCH = "hip hpu ipu lazy maia meta mps mtia ve vulkan xla xpu".split()
 _SKIPPED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
 _CELL_MAGICS_OF_PYTHON = ("%%time", "%%capture", "%%prun", "%%writefile")
 _TIMING_MAGIC = re.compile(r"^([ \t]*)%(?:time|timeit|prun) +(?!-)", re.MULTILINE)
@@ -25,7 +29,8 @@ _OTHER_MAGIC = re.compile(r"^([ \t]*)(?:(?:\w+ *= *)?[%!?](?:.*\\\n)*.*|[\w.]+\?
 
 
 class _Report:
-    def __init__(self) -> None:
+    def __init__(self, own_vision: bool) -> None:
+        self.packages = ("torch.", "torchvision.") if own_vision or not has_real_torchvision() else ("torch.",)
         self.files = self.unread = self.uses = 0
         self.names: set[str] = set()
 
@@ -41,7 +46,8 @@ class _Report:
         print(f"{place}: not checked: {why}", file=sys.stderr)
 
     def add(self, place: str, found: list[Use]) -> None:
-        lacking = {(use.line, use.is_certain, *lack) for use in found if (lack := _lack(use.name, use.is_module))}
+        found = [use for use in found if use.name.startswith(self.packages)]
+        lacking = {(use.line, use.is_certain, *lack) for use in found if (lack := _finding(use))}
         for line, is_certain, name, remark in sorted(lacking):
             print(f"{place}:{line}: {name} {remark}" + ("" if is_certain else ", if this is a tensor"))
             if is_certain:
@@ -57,13 +63,35 @@ class _Report:
         return f"{counted(self.files, 'file')}: rushlight lacks {lacks}.{unread}"
 
 
+_ONLY_IMPORTABLE = "can be imported, but not used"
+
+
+def _finding(use: Use) -> tuple[str, str] | None:
+    if use.name.startswith(DEVICE):
+        return _lack_of_device(use.name.removeprefix(DEVICE))
+    lack = _lack(use.name, use.is_module)
+    is_importable = lack is not None and lack[1].startswith(_ONLY_IMPORTABLE)
+    return None if (use.is_passive if is_importable else use.is_variable) else lack
+
+
+def _lack_of_device(text: str) -> tuple[str, str] | None:
+    kind = text.partition(":")[0]
+    if kind not in _DEVICES_OF_PYTORCH:
+        return None
+    try:
+        _C.empty(0, device=kind)
+    except RuntimeError:
+        return f"the device {kind!r}", "is not implemented"
+    return None
+
+
 @cache
 def _lack(name: str, is_module: bool) -> tuple[str, str] | None:
     """The shortest start of a dotted name that rushlight lacks, and what to say of it."""
     path, *parts = name.split(".")
     owner: object = our_module(path)
     for part in parts:
-        path, found = f"{path}.{part}", None
+        parent, path, found = path, f"{path}.{part}", None
         try:
             if not is_module and hasattr(owner, part):
                 found = getattr(owner, part)
@@ -73,8 +101,13 @@ def _lack(name: str, is_module: bool) -> tuple[str, str] | None:
                 found = our_module(path)
         except ImportError as error:
             return path, f"needs a package: {error}"
+        if found is None and isinstance(owner, ModuleType) and (not is_module or path in placeholders.MODULES):
+            found = placeholders.look_up(parent, part)
+        family = reason(getattr(owner, "__name__", ""), part) or reason("rushlight", parent.rpartition(".")[2])
+        if placeholders.is_only_importable(found):
+            return path, f"{_ONLY_IMPORTABLE}: {family or 'it is not implemented'}"
         if found is None:
-            if family := reason(getattr(owner, "__name__", ""), part):
+            if family:
                 return path, f"is missing: {family}"
             other = nearest(owner, part)
             return path, "is not implemented" + ("" if other is None else f" (the nearest name is {other})")
@@ -140,13 +173,30 @@ def _parse(path: Path, report: _Report) -> dict[str, ast.Module]:
     return trees
 
 
+def _package(name: str) -> list[Path]:
+    """Where an installed package or one of its modules is, found without running it."""
+    top, *parts = name.split(".")
+    spec = find_spec(top) if top.isidentifier() else None
+    if spec is None or not (spec.submodule_search_locations or spec.has_location):
+        return []
+    paths = [Path(place, *parts) for place in spec.submodule_search_locations or [str(spec.origin)]]
+    return [found for path in paths for found in (path, path.with_name(f"{path.name}.py")) if found.exists()]
+
+
 def main(argv: list[str]) -> int:
     """List the names of PyTorch and torchvision that scripts use and rushlight lacks. Nothing is run."""
     statuses = "The exit status is 0 if nothing is missing, 1 if something is, and 2 if a file could not be checked."
     parser = argparse.ArgumentParser(prog="rushlight check", description=main.__doc__, epilog=statuses)
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a script, a notebook, or a folder of them")
-    report = _Report()
-    for given in parser.parse_args(argv).paths:
+    parser.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="a script, a notebook, or a folder of them")
+    installed = "an installed package, or a part of one, by the name that imports it"
+    parser.add_argument("-p", "--package", action="append", default=[], metavar="NAME", help=installed)
+    own_vision = "check torchvision's names against rushlight.vision even where torchvision is installed"
+    parser.add_argument("--own-vision", action="store_true", help=own_vision)
+    args = parser.parse_args(argv)
+    for name in args.package:
+        args.paths += _package(name) or parser.error(f"no package {name!r} is installed")
+    report = _Report(args.own_vision)
+    for given in args.paths:
         for path in _files(given, report):
             report.files += 1
             try:

@@ -8,6 +8,9 @@ from typing import NamedTuple
 from rushlight._as_torch.importer import PACKAGES
 from rushlight._ops._unsupported import MISSING_METHODS
 
+# How a use of a device starts. The device follows.
+DEVICE = "torch.device:"
+
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 # The dotted name of the import that each variable stands for, or None for any other value.
@@ -21,6 +24,10 @@ class Use(NamedTuple):
     is_module: bool = False
     # False for a method, whose object may be no tensor.
     is_certain: bool = True
+    # Only named, as in an import, an annotation, a base class or `isinstance`.
+    is_passive: bool = False
+    # A variable that an import made. If the name is missing, that import has been reported.
+    is_variable: bool = False
 
 
 class _Binding(NamedTuple):
@@ -37,11 +44,43 @@ def _dotted(node: ast.AST, scope: _Scope) -> str | None:
     return start and ".".join([start, *reversed(parts)])
 
 
+def _passive_parts(node: ast.AST) -> Sequence[ast.AST | None]:
+    if isinstance(node, ast.ClassDef):
+        return node.bases
+    if isinstance(node, ast.Call) and getattr(node.func, "id", None) in ("isinstance", "issubclass"):
+        return node.args[1:]
+    if isinstance(node, ast.Compare):
+        return [node.left, *node.comparators]
+    if isinstance(node, ast.ExceptHandler):
+        return [node.type]
+    return [getattr(node, "annotation", None), getattr(node, "returns", None)]
+
+
+def _named_only(tree: ast.Module) -> set[ast.AST]:
+    """The nodes whose value is compared or declared, and never used."""
+    found: set[ast.AST] = set()
+    pending = [part for node in ast.walk(tree) for part in _passive_parts(node) if part is not None]
+    while pending:
+        if (node := pending.pop()) not in found and not isinstance(node, ast.Call):
+            found.add(node)
+            pending += ast.iter_child_nodes(node)
+    return found
+
+
+def _devices_in(call: ast.Call, function: str | None) -> Iterator[ast.Constant]:
+    """The text that a call gives as a device."""
+    values = [word.value for word in call.keywords if word.arg in ("device", "map_location", "device_type") and function]
+    if function in ("torch.device", "torch.set_default_device") or getattr(call.func, "attr", None) == "to":
+        values += call.args[:1]
+    return (value for value in values if isinstance(value, ast.Constant) and isinstance(value.value, str))
+
+
 class _Reader:
     """Reads statements in the order in which they run, with a stack of its own, since trees may be deep."""
 
     def __init__(self) -> None:
         self.found: list[Use] = []
+        self.passive: set[ast.AST] = set()
         # A function's body waits until the names around it are all bound.
         self.bodies: deque[tuple[list[ast.AST], _Scope, list[Use]]] = deque()
 
@@ -64,8 +103,10 @@ class _Reader:
         if isinstance(node, ast.Import | ast.ImportFrom):
             self.read_import(node, scope)
         elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load) and (name := _dotted(node, scope)):
-            self.note(Use(node.lineno, name))
+            self.note(Use(node.lineno, name, is_passive=node in self.passive))
         elif isinstance(node, ast.Name):
+            if isinstance(node.ctx, ast.Load) and (name := scope.get(node.id)) and node not in self.passive:
+                self.note(Use(node.lineno, name, is_variable=True))
             parts = [] if isinstance(node.ctx, ast.Load) else [_Binding(node.id, None)]
         elif isinstance(node, ast.Assign):
             parts = [node.value]
@@ -91,6 +132,11 @@ class _Reader:
             method = node.func if isinstance(node, ast.Call) else None
             if isinstance(method, ast.Attribute) and method.attr in MISSING_METHODS and not _dotted(method, scope):
                 self.note(Use(method.end_lineno or method.lineno, f"torch.Tensor.{method.attr}", is_certain=False))
+            if isinstance(node, ast.Call):
+                function = _dotted(node.func, scope)
+                function = function if function and function.partition(".")[0] in PACKAGES else None
+                for text in _devices_in(node, function):
+                    self.note(Use(text.lineno, f"{DEVICE}{text.value!s}", is_certain=function is not None))
             parts = list(ast.iter_child_nodes(node))
         yield from ((part, scope) for part in parts)
 
@@ -106,7 +152,7 @@ class _Reader:
                 self.note(Use(node.lineno, module, is_module=True))
             else:
                 scope[alias.asname or alias.name] = f"{module}.{alias.name}"
-                self.note(Use(alias.lineno, f"{module}.{alias.name}"))
+                self.note(Use(alias.lineno, f"{module}.{alias.name}", is_passive=True))
 
     def put_off(self, node: _Function, scope: _Scope) -> list[ast.AST | _Binding]:
         """Keep the body for later, and return what runs where the function is defined."""
@@ -122,6 +168,7 @@ class _Reader:
 def uses_in(trees: Sequence[ast.Module]) -> list[list[Use]]:
     """The uses in each tree. The trees share their variables, as a notebook's cells do."""
     reader, scope = _Reader(), _Scope()
+    reader.passive = {node for tree in trees for node in _named_only(tree)}
     found: list[list[Use]] = [[] for _ in trees]
     for tree, reader.found in zip(trees, found, strict=True):
         reader.read(tree.body, scope)
