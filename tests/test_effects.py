@@ -231,7 +231,7 @@ CASES = """
 
 
 def small_blocks():
-    return unittest.mock.patch.object(_derivatives, "_CPU_BLOCK", 8)
+    return unittest.mock.patch.dict(_derivatives._BLOCKS, cpu=8)
 
 
 def is_settled(witness, record, calls):

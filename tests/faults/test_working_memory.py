@@ -201,14 +201,14 @@ def test_blocks_change_no_value_and_no_derivative(function, shapes, monkeypatch)
     rl.manual_seed(0)
     operands = [floats(*shape, dtype=rl.float64) for shape in shapes]
     whole = derivatives(function, operands)
-    monkeypatch.setattr(_derivatives, "_CPU_BLOCK", 1)
+    monkeypatch.setitem(_derivatives._BLOCKS, "cpu", 1)
     for actual, expected in zip(derivatives(function, operands), whole, strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize(("function", "shapes"), IN_BLOCKS)
 def test_a_trace_of_blocks_takes_another_batch_size(function, shapes, monkeypatch):
-    monkeypatch.setattr(_derivatives, "_CPU_BLOCK", 1)
+    monkeypatch.setitem(_derivatives._BLOCKS, "cpu", 1)
     traced = rl.jit.trace(function, tuple(rl.rand(shape) for shape in shapes))
     larger = [rl.rand(shape[0] + 3 * (shape[0] == shapes[0][0]), *shape[1:]) for shape in shapes]
     rl.testing.assert_close(traced(*larger), function(*larger))
