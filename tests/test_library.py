@@ -166,3 +166,13 @@ def test_aten_has_only_what_exists():
     assert aten._sparse_addmm(x, rl.eye(2).to_sparse(), x, beta=2).tolist() == (3 * x).tolist()
     with pytest.raises(OSError, match="not implemented"):
         ops.load_library("extension.so")
+
+
+def test_the_meta_device_runs_the_fake_kernel():
+    sine, x = numpy_sine(), rl.empty(2, 3, device="meta")
+    with pytest.raises(NotImplementedError, match="register_fake"):
+        sine(x)
+    sine.register_fake(lambda x, scale: rl.empty_like(x))
+    assert sine(x).is_meta and sine(x).shape == (2, 3)
+    offs = rl.empty(4, dtype=rl.int32, device="meta")
+    assert rl.nn.functional.grouped_mm(x, x.new_empty(4, 3, 5), offs=offs).shape == (2, 5)

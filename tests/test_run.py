@@ -131,7 +131,8 @@ def public_modules(package):
 
 def test_every_public_module_says_what_is_not_implemented():
     silent = []
-    for module in public_modules(rl):
+    # Each name in `ops` is a namespace, if only an empty one.
+    for module in set(public_modules(rl)) - {rl.ops}:
         with pytest.raises(AttributeError) as caught:
             module.no_such_thing  # noqa: B018
         if "not implemented" not in str(caught.value):

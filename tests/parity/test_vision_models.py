@@ -79,7 +79,7 @@ def test_pretrained_weights_come_from_pytorchs_cache_or_the_error_says_how(tmp_p
     with pytest.raises(ValueError, match="IMAGENET1K_V1"):
         models.resnet18(weights=models.ResNet50_Weights.DEFAULT)
     theirs, folder = torchvision.models.mobilenet_v2(), tmp_path / "hub" / "checkpoints"
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     torch.save(theirs.state_dict(), folder / models.MobileNet_V2_Weights.DEFAULT.value)
     ours = models.mobilenet_v2(weights="IMAGENET1K_V2")
     np.testing.assert_array_equal(ours.classifier[1].weight.detach(), theirs.classifier[1].weight.detach().numpy())
