@@ -1,4 +1,4 @@
-// Functions of two elements, and `Where`. An operation is one row here, and its name in `src/families/elementwise.rs`.
+// Functions of two elements, and `Where`. Their formulas stand with their variants, in the base crate.
 #include "functions.cuh"
 #include "walk.cuh"
 
@@ -68,27 +68,4 @@ template <class W> DEVICE bool refuses(W divisor, Faults* faults) {
     return true;
 }
 
-// Also Add and Sub, since a factor of 1 or -1 changes no bit.
-ROW(AddScaled, INLINE, multiply_add(b, alpha, a))
-ROW(Mul, INLINE, multiply(a, b))
-ROW(Div, INLINE, a / b)
-ROW(FloorDivide, CALL, refuses(b, faults) ? a : floor_divide(a, b))
-ROW(TruncDivide, CALL, refuses(b, faults) ? a : trunc_divide(a, b))
-ROW(Remainder, CALL, refuses(b, faults) ? a : floor_rest(a, b))
-ROW(Fmod, CALL, refuses(b, faults) ? a : trunc_rest(a, b))
-ROW(Pow, CALL, power(a, b))
-ROW(Maximum, INLINE, maximum(a, b))
-ROW(Minimum, INLINE, minimum(a, b))
-ROW(BitwiseAnd, INLINE, a & b)
-ROW(BitwiseOr, INLINE, a | b)
-ROW(BitwiseXor, INLINE, a ^ b)
-ROW(ShiftLeft, INLINE, (Unsigned<W>)b < 8 * sizeof(W) ? W((Unsigned<W>)a << b) : 0)
-ROW(ShiftRight, INLINE, a >> ((Unsigned<W>)b < 8 * sizeof(W) ? b : W(8 * sizeof(W) - 1)))
-ROW(Atan2, CALL, atan2(a, b))
-ROW(Hypot, CALL, hypot(a, b))
-ROW(CopySign, INLINE, copysign(a, b))
-ROW(TanhBackward, INLINE, a * fma(b, -b, W(1)))
-ROW(SigmoidBackward, INLINE, a * (1 - b) * b)
-ROW(SiluBackward, INLINE, a * gated_slope(b, sigmoid(b), W(1)))
-ROW(GeluBackward, INLINE, a * gelu_slope(b))
-ROW(GeluTanhBackward, INLINE, a * gelu_tanh_slope(b))
+#include "binary_rows.cuh"

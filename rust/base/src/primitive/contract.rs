@@ -1,8 +1,6 @@
 //! Holds buffers to a primitive's description. Kernels trust it, so a breach would corrupt memory or results in silence.
 
-use super::{
-    BinaryOp, CHANNELS_LAST, Cell, Combine, Distribution, Primitive, RecurrentSpec, Reduction, ScanOp, UnaryOp, Window,
-};
+use super::{CHANNELS_LAST, Cell, Combine, Distribution, Primitive, RecurrentSpec, Reduction, ScanOp, Window};
 use crate::layout::is_contiguous;
 use crate::{Buffer, Buffers, DType, Dims, Layout, Result, bail, ensure, error};
 
@@ -331,18 +329,8 @@ impl Primitive<'_> {
             | WrapIndex { .. }
             | Gather { .. }
             | Scatter { .. } => true,
-            Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Sign) => x != DType::Bool,
-            Unary(UnaryOp::BitwiseNot) => !x.is_float(),
-            Binary(op, _) => {
-                use BinaryOp::*;
-                match op {
-                    Add | Sub | AddScaled(_) | Mul | Pow | Maximum | Minimum => x != DType::Bool,
-                    FloorDivide | TruncDivide | Remainder | Fmod => x != DType::Bool,
-                    BitwiseAnd | BitwiseOr | BitwiseXor => !x.is_float(),
-                    ShiftLeft | ShiftRight => x.is_integer(),
-                    _ => x.is_float(),
-                }
-            }
+            Unary(op) => op.takes(x),
+            Binary(op, _) => op.takes(x),
             Random(Distribution::Permutation, _) => y == DType::I64,
             Scan(ScanOp::LogSumExp) => x.is_float(),
             Scan(_) | SearchSorted { .. } | MatMul | Conv(_) | ConvInputGrad(_) | ConvWeightGrad(_) => {

@@ -1,59 +1,7 @@
-//! The element-wise operations on integers, which wrap, and on bools.
+//! What the rows for integers are made of, and the kernels for bools and bytes. Integers wrap.
 
 use super::map::{Kernel, numbers};
-use rushlight_base::primitive::{BinaryOp, UnaryOp};
-
-/// The cost of an integer division.
-const DIVISION: usize = 16;
-
-/// The tables of int32, in which all narrower integers are computed, and of int64.
-pub(super) trait Integer {
-    fn unary(op: UnaryOp) -> Option<Kernel>;
-    /// `AddScaled` takes its factor as a third input.
-    fn binary(op: BinaryOp) -> Option<Kernel>;
-}
-
-macro_rules! tables {
-    ($($T:ident),*) => {$(
-        impl Integer for $T {
-            fn unary(op: UnaryOp) -> Option<Kernel> {
-                Some(match op {
-                    UnaryOp::Neg => numbers!($T, |x| x.wrapping_neg()),
-                    UnaryOp::Abs => numbers!($T, |x| x.wrapping_abs()),
-                    UnaryOp::Sign => numbers!($T, |x| x.signum()),
-                    UnaryOp::BitwiseNot => numbers!($T, |x| !x),
-                    _ => return None,
-                })
-            }
-
-            fn binary(op: BinaryOp) -> Option<Kernel> {
-                use BinaryOp::*;
-                const TOP: $T = $T::BITS as $T - 1;
-                Some(match op {
-                    Add => numbers!($T, |a, b| a.wrapping_add(b)),
-                    Sub => numbers!($T, |a, b| a.wrapping_sub(b)),
-                    AddScaled(_) => numbers!($T, |a, b, alpha| a.wrapping_add(b.wrapping_mul(alpha))),
-                    Mul => numbers!($T, |a, b| a.wrapping_mul(b)),
-                    FloorDivide => numbers!($T, DIVISION, |a, b| floor_divide(a.into(), b.into()).0 as $T),
-                    Remainder => numbers!($T, DIVISION, |a, b| floor_divide(a.into(), b.into()).1 as $T),
-                    TruncDivide => numbers!($T, DIVISION, |a, b| divide(a.into(), b.into()).0 as $T),
-                    Fmod => numbers!($T, DIVISION, |a, b| divide(a.into(), b.into()).1 as $T),
-                    Pow => numbers!($T, DIVISION, |a, b| power(a.into(), b.into()) as $T),
-                    Maximum => numbers!($T, |a, b| a.max(b)),
-                    Minimum => numbers!($T, |a, b| a.min(b)),
-                    BitwiseAnd => numbers!($T, |a, b| a & b),
-                    BitwiseOr => numbers!($T, |a, b| a | b),
-                    BitwiseXor => numbers!($T, |a, b| a ^ b),
-                    ShiftLeft => numbers!($T, |a, b| if (0..=TOP).contains(&b) { a << b } else { 0 }),
-                    ShiftRight => numbers!($T, |a, b| a >> if (0..=TOP).contains(&b) { b } else { TOP }),
-                    _ => return None,
-                })
-            }
-        }
-    )*};
-}
-
-tables!(i32, i64);
+use rushlight_base::primitive::BinaryOp;
 
 pub(super) fn not() -> Kernel {
     numbers!(u8, |x| x == 0)
@@ -86,19 +34,19 @@ pub(super) fn bytes(op: BinaryOp) -> Option<Kernel> {
 
 /// The quotient, truncated, and the remainder. Zero divisors were ruled out, but another thread may have written one.
 #[inline(always)]
-fn divide(a: i64, b: i64) -> (i64, i64) {
+pub(super) fn divide(a: i64, b: i64) -> (i64, i64) {
     let quotient = if b == 0 { 0 } else { a.wrapping_div(b) };
     (quotient, a.wrapping_sub(quotient.wrapping_mul(b)))
 }
 
 #[inline(always)]
-fn floor_divide(a: i64, b: i64) -> (i64, i64) {
+pub(super) fn floor_divide(a: i64, b: i64) -> (i64, i64) {
     let (quotient, rest) = divide(a, b);
     let overshot = i64::from((rest != 0) & ((rest ^ b) < 0));
     (quotient - overshot, rest + overshot * b)
 }
 
-fn power(mut base: i64, exponent: i64) -> i64 {
+pub(super) fn power(mut base: i64, exponent: i64) -> i64 {
     if exponent < 0 && base.unsigned_abs() != 1 {
         return 0;
     }

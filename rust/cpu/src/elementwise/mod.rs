@@ -7,6 +7,7 @@ mod bfloat16;
 mod float;
 mod integer;
 mod map;
+mod rows;
 
 pub(crate) use activation::activate;
 
@@ -14,8 +15,8 @@ use crate::number::{self, rounded, with_bits, with_copies, with_real, working};
 use crate::order::with_ordered;
 use crate::strided::{GRAIN, Tile, Walk, converter, converts_directly, transfer};
 use crate::threads::parallel_for;
-use integer::Integer;
 use map::{Kernel, Rows, map, numbers};
+use rows::Integer;
 use rushlight_base::layout::MAX_DIMS;
 use rushlight_base::primitive::{BinaryOp, Comparison, Immediate, UnaryOp};
 use rushlight_base::{Buffer, Buffers, DType, Error, Result, Scalar, ensure, error};
@@ -129,7 +130,7 @@ pub(crate) unsafe fn unary(op: UnaryOp, x: &Buffer<'_>, y: &Buffer<'_>) -> Resul
         }
         (_, DType::I32) => i32::unary(op),
         (_, DType::I64) => i64::unary(op),
-        _ => with_real!(dtype, T => float::unary::<T>(op)),
+        _ => with_real!(dtype, T => rows::unary::<T>(op)),
     };
     // SAFETY: the caller's promise.
     unsafe { map(kernel.ok_or_else(|| unsupported(op, y.dtype))?, [y, x], [dtype; 2]) };
@@ -162,7 +163,7 @@ pub(crate) unsafe fn binary(
     let general = || match usual {
         DType::I32 => i32::binary(op),
         DType::I64 => i64::binary(op),
-        _ => with_real!(usual, T => float::binary::<T>(op)),
+        _ => with_real!(usual, T => rows::binary::<T>(op)),
     };
     let (kernel, dtype) = special.or_else(|| general().zip(Some(usual))).ok_or_else(|| unsupported(op, y.dtype))?;
 

@@ -7,44 +7,15 @@ use crate::{Gpu, Kernel};
 use rushlight_base::primitive::{BinaryOp, Comparison, Immediate, UnaryOp};
 use rushlight_base::{Buffer, Buffers, DType, Result, Scalar};
 
-/// Lists the rows of a kernel file that are named as an enum's variants, by the dtypes that they take.
-macro_rules! rows {
-    ($function:ident($enum:ident) { $($group:ident: $($name:ident)*;)* }) => {
-        $(const $group: &[&str] = &[$(stringify!($name)),*];)*
-
-        fn $function(op: $enum) -> &'static str {
-            match op {
-                $($($enum::$name { .. } => stringify!($name),)*)*
-                // The launch names the instance that is missing.
-                #[allow(unreachable_patterns)]
-                _ => "?",
-            }
-        }
-    };
-}
-
-rows!(unary_row(UnaryOp) {
-    UNARY_ON_NUMBERS: Neg Abs Sign;
-    UNARY_ON_INTEGERS: BitwiseNot;
-    UNARY_ON_FLOATS: Floor Ceil Round Trunc Reciprocal Sqrt Rsqrt Exp Exp2 Expm1 Log Log2 Log10 Log1p Sin Cos Tan Asin
-        Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Erf Erfc Erfinv Lgamma Polygamma Sigmoid Silu Gelu GeluTanh;
-});
-
-rows!(binary_row(BinaryOp) {
-    BINARY_ON_NUMBERS: AddScaled Mul FloorDivide TruncDivide Remainder Fmod Pow Maximum Minimum;
-    BINARY_ON_INTEGERS: BitwiseAnd BitwiseOr BitwiseXor ShiftLeft ShiftRight;
-    BINARY_ON_FLOATS: Div Atan2 Hypot CopySign TanhBackward SigmoidBackward SiluBackward GeluBackward GeluTanhBackward;
-});
-
 static UNARY: Kernel = Kernel::new(
     source!("unary"),
     "unary",
     &[
-        &[FLOATS, UNARY_ON_FLOATS],
-        &[FLOATS, UNARY_ON_NUMBERS],
+        &[FLOATS, UnaryOp::ON_FLOATS],
+        &[FLOATS, UnaryOp::ON_NUMBERS],
         &[FLOATS, &["Square", "Cube", "InverseSquare", "Digamma"]],
-        &[INTEGERS, UNARY_ON_NUMBERS],
-        &[INTEGERS, UNARY_ON_INTEGERS],
+        &[INTEGERS, UnaryOp::ON_NUMBERS],
+        &[INTEGERS, UnaryOp::ON_BITS],
         &[&["b8"], &["LogicalNot"]],
     ],
 );
@@ -52,11 +23,13 @@ static BINARY: Kernel = Kernel::new(
     source!("binary"),
     "binary",
     &[
-        &[FLOATS, BINARY_ON_NUMBERS],
-        &[FLOATS, BINARY_ON_FLOATS],
-        &[INTEGERS, BINARY_ON_NUMBERS],
-        &[INTEGERS, BINARY_ON_INTEGERS],
-        &[&["b8"], &["AddScaled", "Pow", "BitwiseAnd", "BitwiseOr", "BitwiseXor"]],
+        &[FLOATS, BinaryOp::ON_NUMBERS],
+        &[FLOATS, BinaryOp::ON_FLOATS],
+        &[INTEGERS, BinaryOp::ON_NUMBERS],
+        &[INTEGERS, BinaryOp::ON_INTEGERS],
+        &[INTEGERS, BinaryOp::ON_BITS],
+        &[&["b8"], BinaryOp::ON_BITS],
+        &[&["b8"], &["AddScaled", "Pow"]],
     ],
 );
 static COMPARE: Kernel = Kernel::new(source!("binary"), "compare", &[&[ALL_TYPES]]);
@@ -70,8 +43,8 @@ pub unsafe fn unary(gpu: &Gpu, op: UnaryOp, x: &Buffer, y: &Buffer) -> Result<()
             (UnaryOp::Abs | UnaryOp::Sign, DType::Bool) => copy(gpu, x, y),
             (UnaryOp::BitwiseNot, DType::Bool) => map(gpu, "LogicalNot", 0, x, y),
             (UnaryOp::Polygamma(0), _) => map(gpu, "Digamma", 0, x, y),
-            (UnaryOp::Polygamma(order), _) => map(gpu, unary_row(op), order, x, y),
-            _ => map(gpu, unary_row(op), 0, x, y),
+            (UnaryOp::Polygamma(order), _) => map(gpu, op.name(), order, x, y),
+            _ => map(gpu, op.name(), 0, x, y),
         }
     }
 }
@@ -140,7 +113,7 @@ pub unsafe fn binary(gpu: &Gpu, op: BinaryOp, immediate: Option<Immediate>, inpu
         (Add, _) => ("AddScaled", working_bits(1, dtype)),
         (Sub, _) => ("AddScaled", working_bits(-1, dtype)),
         (AddScaled(alpha), _) => ("AddScaled", working_bits(alpha, dtype)),
-        _ => (binary_row(op), 0),
+        _ => (op.name(), 0),
     };
     let (arrays, [a, b]) = operands(y, inputs, immediate, |value| working_bits(value, dtype));
     let rows = Rows::over(gpu, arrays, vector_length(dtype))?;

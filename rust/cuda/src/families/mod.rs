@@ -23,7 +23,8 @@ pub(crate) mod softmax;
 pub(crate) mod sort;
 pub(crate) mod update;
 
-use crate::Kernel;
+use crate::{Kernel, Source};
+use rushlight_base::primitive::{BinaryOp, UnaryOp};
 
 /// Every kernel, for the check that compiles them all.
 pub static ALL: &[&[&Kernel]] = &[
@@ -55,7 +56,7 @@ pub static ALL: &[&[&Kernel]] = &[
 ];
 
 /// The files that a kernel file may include.
-pub static HEADERS: &[crate::Source] = &[
+pub static HEADERS: &[Source] = &[
     header!("common"),
     header!("divisor"),
     header!("functions"),
@@ -65,4 +66,6 @@ pub static HEADERS: &[crate::Source] = &[
     header!("spatial"),
     header!("teams"),
     header!("walk"),
+    Source { name: "unary_rows.cuh", text: UnaryOp::ROWS },
+    Source { name: "binary_rows.cuh", text: BinaryOp::ROWS },
 ];
