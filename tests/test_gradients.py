@@ -66,7 +66,7 @@ for name in ["sigmoid", "silu", "gelu", "relu", "leaky_relu", "clone", "t", "tri
     case(name, getattr(_C, name), (2, 3))
 for name in "reciprocal sqrt rsqrt log log2 log10 log1p tan asin acos atanh erfinv lgamma digamma".split():
     case(name, getattr(_C, name), lambda: inside(0.2, 0.8, 2, 3))
-for name in "add sub mul div floor_divide remainder fmod maximum minimum atan2 hypot copysign".split():
+for name in "add sub mul div floor_divide remainder fmod maximum minimum atan2 hypot copysign nextafter".split():
     case(name, getattr(_C, name), (2, 3), lambda: inside(0.5, 2, 3))
 for name in "add_ sub_ mul_ div_ floor_divide_ remainder_ fmod_ atan2_ hypot_ copysign_".split():
     case(name, lambda a, b, name=name: getattr(a.clone(), name)(b), (2, 3), lambda: inside(0.5, 2, 3))

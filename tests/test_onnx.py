@@ -76,7 +76,7 @@ WITHOUT_A_RULE = """
     can_cast is_contiguous promote_types result_type conv_input_grad conv_weight_grad
     bernoulli exponential normal poisson random randperm standard_gamma uniform
     bitwise_left_shift bitwise_right_shift copysign cummax cummin cumprod logcumsumexp digamma erfinv lgamma polygamma
-    linalg_cholesky linalg_qr linalg_solve_triangular linalg_svdvals
+    linalg_cholesky linalg_qr linalg_solve_triangular linalg_svdvals nextafter
 """.split()
 
 

@@ -134,6 +134,8 @@ functions! {
         Atan2: CALL "atan2(a, b)";
         Hypot: CALL "hypot(a, b)";
         CopySign: INLINE "copysign(a, b)";
+        /// The neighbour in the working type, so 16-bit floats come back unchanged.
+        Nextafter: CALL "nextafter(a, b)";
         /// Of a gradient and tanh's result.
         TanhBackward: INLINE "a * fma(b, -b, W(1))";
         /// Of a gradient and the sigmoid's result.

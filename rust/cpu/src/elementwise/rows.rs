@@ -75,6 +75,10 @@ pub(super) fn binary<T: Real>(op: BinaryOp) -> Option<Kernel> {
         Atan2 => vectors!(T, 8, |a, b| math::atan2(a, b)),
         Hypot => numbers!(T, CALL, |a, b| T::of(libm::hypot(a.to_f64(), b.to_f64()))),
         CopySign => vectors!(T, 1, |a, b| copy_sign(a, b)),
+        Nextafter => numbers!(T, 8, |a, b| T::of(match size_of::<T>() {
+            4 => libm::nextafterf(a.to_f64() as f32, b.to_f64() as f32).into(),
+            _ => libm::nextafter(a.to_f64(), b.to_f64()),
+        })),
         TanhBackward => vectors!(T, 1, |dy, y| dy * y.mul_add(-y, Vector::of(1.0))),
         SigmoidBackward => vectors!(T, 1, |dy, y| dy * complement(y) * y),
         SiluBackward => vectors!(T, 4, |dy, x| dy * gated_slope(x, sigmoid(x), Vector::of(1.0))),

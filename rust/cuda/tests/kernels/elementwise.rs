@@ -129,6 +129,7 @@ fn binary_operations_agree_on_extreme_floats() {
         Maximum,
         Minimum,
         CopySign,
+        Nextafter,
     ];
     let close = [Pow, Atan2, Hypot, TanhBackward, SigmoidBackward];
     let slopes = [SiluBackward, GeluBackward, GeluTanhBackward];

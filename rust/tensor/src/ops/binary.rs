@@ -147,6 +147,11 @@ table! {
         let flips = |x: Tensor| b.saved(RESULT)?.div(select(&x.eq(0)?, 1, &x)?).map(|ratio| ratio.detach());
         grads![b; grad.mul(flips(b.saved(LEFT)?)?)?, grad.new_zeros(b.input_shape(1))?]
     };
+    /// The next floating-point number after `input`, in the direction of `other`.
+    nextafter: Nextafter, Float, Neither, [LEFT, RIGHT], [], |b, _| {
+        let grad = b.grad()?;
+        grads![b; select(&b.saved(LEFT)?.ne(b.saved(RIGHT)?)?, &grad, 0)?, grad.new_zeros(b.input_shape(1))?]
+    };
 }
 
 const TRUNC_DIVIDE: Row = Row { op: BinaryOp::TruncDivide, node: "TruncDivideBackward0", ..rows::floor_divide };
@@ -299,6 +304,7 @@ pub(super) fn launch_pair(
 fn compute(op: BinaryOp, a: &Tensor, b: &Tensor, y: &Tensor) -> Result<()> {
     let dtype = y.dtype();
     let op = match op {
+        BinaryOp::Nextafter if dtype.is_half() => return launch!(Primitive::Copy, [&next_half(a, b, dtype)?] => [y]),
         _ if dtype != DType::Bool => op,
         BinaryOp::AddScaled(alpha) if !alpha.to_bool() => return launch!(Primitive::Copy, [a.spread(y.shape())] => [y]),
         BinaryOp::Add | BinaryOp::AddScaled(_) | BinaryOp::Maximum => BinaryOp::BitwiseOr,
@@ -307,6 +313,17 @@ fn compute(op: BinaryOp, a: &Tensor, b: &Tensor, y: &Tensor) -> Result<()> {
         _ => op,
     };
     launch_pair(|immediate| Primitive::Binary(op, immediate), a, b, dtype, y)
+}
+
+/// Kernels step in float32, which rounding would undo. That step's direction tells how to change the 16 bits.
+fn next_half(a: &Tensor, b: &Tensor, dtype: DType) -> Result<Tensor> {
+    let a = a.to_dtype(dtype)?;
+    let wide = a.to_dtype(DType::F32)?;
+    let next = wide.nextafter(b.to_dtype(dtype)?.to_dtype(DType::F32)?)?;
+    let outwards = next.abs()?.sub(wide.abs()?)?.sign()?.to_dtype(DType::I16)?;
+    let moved = a.reinterpret(DType::I16)?.add(outwards)?.reinterpret(dtype)?;
+    let rounded = next.to_dtype(dtype)?;
+    select(&next.ne(&next)?, &rounded, moved.copysign(&rounded)?)
 }
 
 fn save_operands(call: &mut Call, row: &Row, a: &Tensor, b: &Tensor) -> Result<()> {
