@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{env, fs, io};
 
-const FOLDERS: [&str; 5] = ["bindings/src", "tensor/src", "cpu/src", "cuda/src", "cuda/kernels"];
+const FOLDERS: [&str; 6] = ["base/src", "bindings/src", "tensor/src", "cpu/src", "cuda/src", "cuda/kernels"];
 
 fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to)?;

@@ -32,6 +32,7 @@ mod tensor;
 mod trace;
 mod types;
 mod vision;
+mod watch;
 
 use pyo3::prelude::*;
 
@@ -55,6 +56,7 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     shared::register(module)?;
     vision::register(module)?;
     trace::register(module)?;
+    watch::register(module)?;
     add_functions!(module: model_command::model_command);
     add_functions!(module: construct::tensor, construct::as_tensor, numpy::from_numpy);
     add_functions!(module: dlpack::to_capsule, dlpack::from_capsule, optimizer::optimizer_step, optimizer::next_counts);

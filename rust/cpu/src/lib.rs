@@ -33,6 +33,7 @@ mod sums;
 mod threads;
 mod update;
 
+pub use elementwise::ELEMENTWISE_FILE;
 pub use simd::{Level, simd_level, with_level};
 pub use threads::{num_threads, set_num_threads};
 
@@ -86,73 +87,114 @@ impl Backend for Cpu {
     }
 
     unsafe fn run(&self, primitive: &Primitive<'_>, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
-        use Primitive::*;
         simd::check_level()?;
-        // SAFETY: each kernel requires what its primitive describes, which the caller promises.
-        unsafe {
-            match *primitive {
-                Fill(value) => elementwise::fill(value, &outputs[0]),
-                Copy => elementwise::copy(&inputs[0], &outputs[0]),
-                ConvertFloat8 => float8::convert(&inputs[0], &outputs[0]),
-                Arange { start, step } => elementwise::arange(start, step, &outputs[0]),
-                Unary(op) => elementwise::unary(op, &inputs[0], &outputs[0])?,
-                Binary(op, immediate) => elementwise::binary(op, immediate, inputs, &outputs[0])?,
-                Compare(how, immediate) => elementwise::compare(how, immediate, inputs, &outputs[0]),
-                Where => elementwise::select(inputs, &outputs[0]),
-                Activate(kind) => elementwise::activate(kind, None, &inputs[0], &outputs[0]),
-                ActivateBackward(kind) => elementwise::activate(kind, Some(&inputs[0]), &inputs[1], &outputs[0]),
+        // SAFETY: the caller's promise.
+        unsafe { run_kernel(primitive, inputs, outputs) }
+    }
+}
 
-                Rectify { slope } => masks::rectify(slope, &inputs[0], &outputs[0], &outputs[1]),
-                Bound { low, high } => masks::bound([low, high], &inputs[0], &outputs[0], &outputs[1]),
-                ApplyMask { set, clear } => masks::apply_mask(set, clear, &inputs[0], &inputs[1], &outputs[0]),
-                RandomMask(spec) => masks::random_mask(spec, &outputs[0]),
-                Random(kind, state) => random::random(kind, &mut state.lock(), inputs.optional(0), &outputs[0])?,
+/// What a kernel returns: nothing, if it cannot fail.
+trait Outcome {
+    fn outcome(self) -> Result<()>;
+}
 
-                Reduce { op, divisor } => reduce::reduce(op, divisor, &inputs[0], &outputs[0])?,
-                ArgReduce { largest, .. } => reduce::arg_reduce(largest, &inputs[0], &outputs[0]),
-                Scan(op) => scan::scan(op, &inputs[0], &outputs[0]),
-                Sort { descending } => order::sort(descending, &inputs[0], &outputs[0])?,
-                SearchSorted { right } => order::search_sorted(right, &inputs[0], &inputs[1], &outputs[0]),
-                Nonzero => indexing::nonzero(&inputs[0], &outputs[0])?,
-
-                WrapIndex { dim, size } => indexing::wrap_index(dim, size, &inputs[0], &outputs[0])?,
-                Gather { dim } => indexing::gather(dim, &inputs[0], &inputs[1], &outputs[0])?,
-                Scatter { dim, combine } => indexing::scatter(dim, combine, &inputs[0], &inputs[1], &outputs[0])?,
-                Resample => resample::resample(inputs, &outputs[0]),
-
-                Qr => linalg::qr(&inputs[0], &outputs[0], &outputs[1])?,
-                Cholesky => linalg::cholesky(&inputs[0], &outputs[0])?,
-                SolveTriangular { upper, unit_diagonal } => {
-                    linalg::solve_triangular(upper, unit_diagonal, inputs, &outputs[0])?
-                }
-                Svd => linalg::svd(&inputs[0], outputs)?,
-
-                Softmax { log } => softmax::softmax(log, &inputs[0], &outputs[0]),
-                SoftmaxBackward { log } => softmax::softmax_backward(log, &inputs[0], &inputs[1], &outputs[0]),
-                NllLoss(spec) => loss::nll_loss(spec, inputs, outputs)?,
-                NllLossBackward(spec) => loss::nll_loss_backward(spec, inputs, &outputs[0])?,
-                ChannelStats => norm::channel_stats(&inputs[0], outputs)?,
-                ChannelNorm { eps } => norm::channel_norm(eps, inputs, &outputs[0]),
-                ChannelNormBackward { eps, own_stats } => norm::channel_norm_backward(eps, own_stats, inputs, outputs)?,
-                RowNorm { eps, centered } => norm::row_norm(eps, centered, inputs, outputs),
-                RowNormBackward { centered } => norm::row_norm_backward(centered, inputs, outputs)?,
-                Update(updates) => update::update(updates, inputs, outputs),
-
-                Recurrent(ref spec) => recurrent::recurrent(spec, inputs, outputs)?,
-                RecurrentBackward(ref spec) => recurrent::recurrent_backward(spec, inputs, outputs)?,
-                Attention(ref spec) => attention::attention(spec, inputs, outputs)?,
-                AttentionBackward(ref spec) => attention::attention_backward(spec, inputs, outputs)?,
-
-                MatMul => gemm::matmul(inputs, outputs)?,
-                Conv(ref spec) => conv::conv(spec, inputs, outputs)?,
-                ConvInputGrad(ref spec) => conv::input_grad(spec, inputs, outputs)?,
-                ConvWeightGrad(ref spec) => conv::weight_grad(spec, inputs, outputs)?,
-                MaxPool(ref window) => pool::max_pool(window, inputs, outputs)?,
-                MaxPoolBackward(ref window) => pool::max_pool_backward(window, inputs, outputs)?,
-                AvgPool(ref spec) => pool::avg_pool(spec, inputs, outputs)?,
-                AvgPoolBackward(ref spec) => pool::avg_pool_backward(spec, inputs, outputs)?,
-            }
-        }
+impl Outcome for () {
+    fn outcome(self) -> Result<()> {
         Ok(())
     }
+}
+
+impl Outcome for Result<()> {
+    fn outcome(self) -> Result<()> {
+        self
+    }
+}
+
+/// Each row is `primitive => module::kernel(arguments)`. The one table both runs kernels and tells where they are.
+macro_rules! kernels {
+    (|$inputs:ident, $outputs:ident| $($pattern:pat => $module:ident::$kernel:ident $arguments:tt,)*) => {
+        /// # Safety
+        /// As for `Backend::run`.
+        #[inline(always)]
+        unsafe fn run_kernel(primitive: &Primitive<'_>, $inputs: Buffers<'_>, $outputs: Buffers<'_>) -> Result<()> {
+            use Primitive::*;
+            // SAFETY: each kernel requires what its primitive describes, which the caller promises.
+            unsafe {
+                match *primitive {
+                    $($pattern => Outcome::outcome($module::$kernel $arguments),)*
+                }
+            }
+        }
+
+        /// The path of the function that runs a primitive.
+        #[allow(unused_variables, reason = "the patterns bind the kernels' arguments")]
+        pub fn kernel_path(primitive: &Primitive<'_>) -> &'static str {
+            use Primitive::*;
+            match *primitive {
+                $($pattern => std::any::type_name_of_val(&$module::$kernel),)*
+            }
+        }
+    };
+}
+
+kernels! {
+    |inputs, outputs|
+    Fill(value) => elementwise::fill(value, &outputs[0]),
+    Copy => elementwise::copy(&inputs[0], &outputs[0]),
+    ConvertFloat8 => float8::convert(&inputs[0], &outputs[0]),
+    Arange { start, step } => elementwise::arange(start, step, &outputs[0]),
+    Unary(op) => elementwise::unary(op, &inputs[0], &outputs[0]),
+    Binary(op, immediate) => elementwise::binary(op, immediate, inputs, &outputs[0]),
+    Compare(how, immediate) => elementwise::compare(how, immediate, inputs, &outputs[0]),
+    Where => elementwise::select(inputs, &outputs[0]),
+    Activate(kind) => elementwise::activate(kind, None, &inputs[0], &outputs[0]),
+    ActivateBackward(kind) => elementwise::activate(kind, Some(&inputs[0]), &inputs[1], &outputs[0]),
+
+    Rectify { slope } => masks::rectify(slope, &inputs[0], &outputs[0], &outputs[1]),
+    Bound { low, high } => masks::bound([low, high], &inputs[0], &outputs[0], &outputs[1]),
+    ApplyMask { set, clear } => masks::apply_mask(set, clear, &inputs[0], &inputs[1], &outputs[0]),
+    RandomMask(spec) => masks::random_mask(spec, &outputs[0]),
+    Random(kind, state) => random::random(kind, &mut state.lock(), inputs.optional(0), &outputs[0]),
+
+    Reduce { op, divisor } => reduce::reduce(op, divisor, &inputs[0], &outputs[0]),
+    ArgReduce { largest, .. } => reduce::arg_reduce(largest, &inputs[0], &outputs[0]),
+    Scan(op) => scan::scan(op, &inputs[0], &outputs[0]),
+    Sort { descending } => order::sort(descending, &inputs[0], &outputs[0]),
+    SearchSorted { right } => order::search_sorted(right, &inputs[0], &inputs[1], &outputs[0]),
+    Nonzero => indexing::nonzero(&inputs[0], &outputs[0]),
+
+    WrapIndex { dim, size } => indexing::wrap_index(dim, size, &inputs[0], &outputs[0]),
+    Gather { dim } => indexing::gather(dim, &inputs[0], &inputs[1], &outputs[0]),
+    Scatter { dim, combine } => indexing::scatter(dim, combine, &inputs[0], &inputs[1], &outputs[0]),
+    Resample => resample::resample(inputs, &outputs[0]),
+
+    Qr => linalg::qr(&inputs[0], &outputs[0], &outputs[1]),
+    Cholesky => linalg::cholesky(&inputs[0], &outputs[0]),
+    SolveTriangular { upper, unit_diagonal } => linalg::solve_triangular(upper, unit_diagonal, inputs, &outputs[0]),
+    Svd => linalg::svd(&inputs[0], outputs),
+
+    Softmax { log } => softmax::softmax(log, &inputs[0], &outputs[0]),
+    SoftmaxBackward { log } => softmax::softmax_backward(log, &inputs[0], &inputs[1], &outputs[0]),
+    NllLoss(spec) => loss::nll_loss(spec, inputs, outputs),
+    NllLossBackward(spec) => loss::nll_loss_backward(spec, inputs, &outputs[0]),
+    ChannelStats => norm::channel_stats(&inputs[0], outputs),
+    ChannelNorm { eps } => norm::channel_norm(eps, inputs, &outputs[0]),
+    ChannelNormBackward { eps, own_stats } => norm::channel_norm_backward(eps, own_stats, inputs, outputs),
+    RowNorm { eps, centered } => norm::row_norm(eps, centered, inputs, outputs),
+    RowNormBackward { centered } => norm::row_norm_backward(centered, inputs, outputs),
+    Update(updates) => update::update(updates, inputs, outputs),
+
+    Recurrent(ref spec) => recurrent::recurrent(spec, inputs, outputs),
+    RecurrentBackward(ref spec) => recurrent::recurrent_backward(spec, inputs, outputs),
+    Attention(ref spec) => attention::attention(spec, inputs, outputs),
+    AttentionBackward(ref spec) => attention::attention_backward(spec, inputs, outputs),
+
+    MatMul => gemm::matmul(inputs, outputs),
+    Conv(ref spec) => conv::conv(spec, inputs, outputs),
+    ConvInputGrad(ref spec) => conv::input_grad(spec, inputs, outputs),
+    ConvWeightGrad(ref spec) => conv::weight_grad(spec, inputs, outputs),
+    MaxPool(ref window) => pool::max_pool(window, inputs, outputs),
+    MaxPoolBackward(ref window) => pool::max_pool_backward(window, inputs, outputs),
+    AvgPool(ref spec) => pool::avg_pool(spec, inputs, outputs),
+    AvgPoolBackward(ref spec) => pool::avg_pool_backward(spec, inputs, outputs),
 }

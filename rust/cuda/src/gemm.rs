@@ -6,7 +6,7 @@ use cudarc::cublas::sys::{cublasComputeType_t, cublasGemmAlgo_t, cublasOperation
 use rushlight_base::{Backend, Buffer, Buffers, DType, Dims, Layout, Primitive, Result};
 use std::ffi::c_void;
 
-static MATMUL: Kernel = Kernel::new(source!("matmul"), "matmul", &[&[&["i64"]]]);
+pub static MATMUL: Kernel = Kernel::new(source!("matmul"), "matmul", &[&[&["i64"]]]);
 pub static KERNELS: &[&Kernel] = &[&MATMUL];
 
 /// Evenly spaced matrices. Strides are in elements.

@@ -40,5 +40,6 @@ pub use driver::{Properties, device_count, driver_version, is_forked, is_initial
 pub use gpu::{Gpu, current_device, gpu, set_current_device, started_gpus};
 pub use kernel::{Grid, Kernel, Source};
 pub use pinned::{Pinned, is_pinned};
+pub use run::launcher;
 pub use settings::warn;
 pub use stream::{Event, Stream};

@@ -1,11 +1,12 @@
 //! The one way from tensors down to a back end.
 
 use crate::autograd::is_grad_enabled;
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Device, Result, Tensor, watch};
 use rushlight_base::layout::same_dims;
 use rushlight_base::{Backend, Buffer, Buffers, Dims, Layout, Primitive};
+use std::panic::Location;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The back end that serves `device`.
 #[inline]
@@ -100,6 +101,7 @@ macro_rules! launch {
 }
 
 /// Runs a primitive. The calling operation has checked all that the primitive's description asks for.
+#[track_caller]
 pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs: &[Option<Argument>]) -> Result<()> {
     let Some(first) = outputs.iter().flatten().find(|output| output.tensor.shape().iter().all(|&size| size > 0)) else {
         return Ok(());
@@ -143,17 +145,17 @@ pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs
         }
     }
     let (inputs, outputs) = buffers.split_at(inputs.len());
-    // Without values no kernel runs, and all buffers would seem to overlap.
-    if MAY_CHECK_CONTRACTS.load(Relaxed) && device.holds_values() {
-        check_contract(primitive, Buffers(inputs), Buffers(outputs));
+    if watch::INTEREST.load(Relaxed) != 0 {
+        // Without values no kernel runs, and all buffers would seem to overlap.
+        if device.holds_values() {
+            check_contract(primitive, Buffers(inputs), Buffers(outputs));
+        }
+        watch::launched(primitive, [Buffers(inputs), Buffers(outputs)], Location::caller());
     }
     // SAFETY: each buffer lies in a storage on this device that its tensor keeps alive during the call, and the
     // operations in `ops` check shapes, dtypes and overlap before they launch.
     unsafe { backend.run(primitive, Buffers(inputs), Buffers(outputs)) }
 }
-
-/// True until the first launch has found that contracts are not to be checked.
-static MAY_CHECK_CONTRACTS: AtomicBool = AtomicBool::new(true);
 
 /// A breach is a bug in an operation, so it panics: an error could pass for the one that a test of bad input expects.
 #[cold]
@@ -162,7 +164,7 @@ fn check_contract(primitive: &Primitive, inputs: Buffers, outputs: Buffers) {
         cfg!(debug_assertions) || std::env::var_os("RUSHLIGHT_CHECK_CONTRACTS").is_some_and(|value| value == "1")
     });
     if !*IS_WANTED {
-        MAY_CHECK_CONTRACTS.store(false, Relaxed);
+        watch::INTEREST.fetch_and(!watch::CONTRACTS, Relaxed);
     } else if let Err(breach) = primitive.check(inputs, outputs) {
         panic!("{breach}");
     }

@@ -8,7 +8,11 @@ pub(crate) use present::*;
 #[cfg(not(feature = "cuda"))]
 mod absent {
     use crate::{Result, Tensor};
-    use rushlight_base::Backend;
+    use rushlight_base::{Backend, Primitive};
+
+    pub fn launcher(_: &Primitive) -> Option<(&'static str, Vec<(&'static str, &'static str)>)> {
+        None
+    }
 
     pub fn backend(index: u16) -> Result<&'static dyn Backend> {
         bail!(Runtime, "device cuda:{index} is not available: the rushlight crate was built without its `cuda` feature")
@@ -35,6 +39,12 @@ mod present {
     #[inline]
     pub fn backend(index: u16) -> Result<&'static dyn Backend> {
         Ok(gpu(index)?)
+    }
+
+    /// The path of the function that runs a primitive, with the file and name of each of its kernels.
+    pub fn launcher(primitive: &Primitive) -> Option<(&'static str, Vec<(&'static str, &'static str)>)> {
+        let (path, kernels) = rushlight_cuda::launcher(primitive);
+        Some((path, kernels.iter().map(|kernel| (kernel.source.name, kernel.name)).collect()))
     }
 
     /// Waits for the GPUs in use, and sums their live bytes. An error is left for the next operation to raise.

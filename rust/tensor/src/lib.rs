@@ -39,6 +39,8 @@ mod storage;
 mod storage_dtypes;
 mod tensor;
 mod untyped;
+#[doc(hidden)]
+pub mod watch;
 mod wrapper;
 
 pub use autograd::{is_grad_enabled, no_grad};
@@ -66,6 +68,7 @@ pub fn num_threads() -> usize {
 /// What the bindings need beyond the stable API. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::autograd::next_node_number;
     pub use crate::autograd::{
         Custom, CustomCall, GradOptions, Holder, Hook, HookHandle, Node, Ownership, Pack, Unpack, anomaly, backward,
         gradients, on_chain, set_grad_enabled, set_pack_hook,
@@ -88,4 +91,8 @@ pub mod internal {
     pub use rushlight_base::primitive::{Rule, Update};
     pub use rushlight_base::{Dims, bail, ensure, error};
     pub use rushlight_cpu::{peak::multiply_adds, simd_level};
+
+    /// The files with the element-wise functions' rows: for the CPU, and for CUDA.
+    pub const ELEMENTWISE_FILES: [&str; 2] =
+        [rushlight_cpu::ELEMENTWISE_FILE, rushlight_base::primitive::UnaryOp::FILE];
 }

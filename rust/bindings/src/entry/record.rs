@@ -97,6 +97,12 @@ impl PyOperation {
         self.entry?.body.as_ref()
     }
 
+    /// The Rust file with the row of a native operation.
+    #[getter]
+    fn file(&self) -> &'static str {
+        self.operation.file
+    }
+
     /// The names of its flags, from the registry's list.
     #[getter]
     fn flags(&self) -> Vec<&'static str> {

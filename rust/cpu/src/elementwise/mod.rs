@@ -10,6 +10,7 @@ mod map;
 mod rows;
 
 pub(crate) use activation::activate;
+pub use rows::ELEMENTWISE_FILE;
 
 use crate::number::{self, rounded, with_bits, with_copies, with_real, working};
 use crate::order::with_ordered;

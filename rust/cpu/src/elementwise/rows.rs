@@ -9,6 +9,9 @@ use crate::math::{self, copy_sign, sigmoid};
 use crate::simd::{Real, Vector};
 use rushlight_base::primitive::{BinaryOp, UnaryOp};
 
+/// This file, as the compiler names it.
+pub const ELEMENTWISE_FILE: &str = file!();
+
 /// The cost of a call into the mathematics library.
 pub(super) const CALL: usize = 64;
 

@@ -6,7 +6,7 @@ use crate::{Gpu, Kernel};
 use rushlight_base::primitive::Activation;
 use rushlight_base::{Buffer, Result};
 
-static ACTIVATE: Kernel = Kernel::new(source!("activation"), "activate", &[&[FLOATS]]);
+pub static ACTIVATE: Kernel = Kernel::new(source!("activation"), "activate", &[&[FLOATS]]);
 pub static KERNELS: &[&Kernel] = &[&ACTIVATE];
 
 /// Runs `Primitive::Activate`, or with `dy` its backward form.

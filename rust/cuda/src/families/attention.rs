@@ -14,8 +14,8 @@ use rushlight_base::primitive::{AttentionSpec, MaskSpec};
 use rushlight_base::{Buffer, Buffers, DType, Result};
 use std::ptr::null_mut;
 
-static WEIGHTS: Kernel = Kernel::new(source!("attention"), "attention_weights", &[&[FLOATS]]);
-static WEIGHTS_BACKWARD: Kernel = Kernel::new(source!("attention"), "attention_weights_backward", &[&[FLOATS]]);
+pub static WEIGHTS: Kernel = Kernel::new(source!("attention"), "attention_weights", &[&[FLOATS]]);
+pub static WEIGHTS_BACKWARD: Kernel = Kernel::new(source!("attention"), "attention_weights_backward", &[&[FLOATS]]);
 pub static KERNELS: &[&Kernel] = &[&WEIGHTS, &WEIGHTS_BACKWARD];
 
 /// Shorter causal blocks skip more of the hidden keys, but make poor GEMMs.

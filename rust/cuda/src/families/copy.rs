@@ -10,12 +10,12 @@ use rushlight_base::{Buffer, DType, Element, Result, Scalar};
 
 const HALVES: &[&str] = &["f16", "bf16"];
 
-static FILL: Kernel = Kernel::new(source!("copy"), "fill", &[&[SIZES]]);
-static COPY: Kernel = Kernel::new(source!("copy"), "copy", &[&[SIZES]]);
-static CAST: Kernel = Kernel::new(source!("copy"), "cast", &[&[&["float"], HALVES], &[HALVES, &["float"]]]);
-static CAST_ANY: Kernel = Kernel::new(source!("copy"), "cast_any", &[&[ALL_TYPES]]);
-static TRANSPOSE: Kernel = Kernel::new(source!("copy"), "transpose", &[&[SIZES]]);
-static ARANGE: Kernel = Kernel::new(source!("copy"), "arange", &[&[ALL_TYPES]]);
+pub static FILL: Kernel = Kernel::new(source!("copy"), "fill", &[&[SIZES]]);
+pub static COPY: Kernel = Kernel::new(source!("copy"), "copy", &[&[SIZES]]);
+pub static CAST: Kernel = Kernel::new(source!("copy"), "cast", &[&[&["float"], HALVES], &[HALVES, &["float"]]]);
+pub static CAST_ANY: Kernel = Kernel::new(source!("copy"), "cast_any", &[&[ALL_TYPES]]);
+pub static TRANSPOSE: Kernel = Kernel::new(source!("copy"), "transpose", &[&[SIZES]]);
+pub static ARANGE: Kernel = Kernel::new(source!("copy"), "arange", &[&[ALL_TYPES]]);
 pub static KERNELS: &[&Kernel] = &[&FILL, &COPY, &CAST, &CAST_ANY, &TRANSPOSE, &ARANGE];
 
 /// The run of `cast`, `cast_any` and `arange`.

@@ -7,7 +7,7 @@ use crate::{Gpu, Kernel};
 use rushlight_base::primitive::{BinaryOp, Comparison, Immediate, UnaryOp};
 use rushlight_base::{Buffer, Buffers, DType, Result, Scalar};
 
-static UNARY: Kernel = Kernel::new(
+pub static UNARY: Kernel = Kernel::new(
     source!("unary"),
     "unary",
     &[
@@ -19,7 +19,7 @@ static UNARY: Kernel = Kernel::new(
         &[&["b8"], &["LogicalNot"]],
     ],
 );
-static BINARY: Kernel = Kernel::new(
+pub static BINARY: Kernel = Kernel::new(
     source!("binary"),
     "binary",
     &[
@@ -32,8 +32,8 @@ static BINARY: Kernel = Kernel::new(
         &[&["b8"], &["AddScaled", "Pow"]],
     ],
 );
-static COMPARE: Kernel = Kernel::new(source!("binary"), "compare", &[&[ALL_TYPES]]);
-static WHERE: Kernel = Kernel::new(source!("binary"), "where", &[&[SIZES]]);
+pub static COMPARE: Kernel = Kernel::new(source!("binary"), "compare", &[&[ALL_TYPES]]);
+pub static WHERE: Kernel = Kernel::new(source!("binary"), "where", &[&[SIZES]]);
 pub static KERNELS: &[&Kernel] = &[&UNARY, &BINARY, &COMPARE, &WHERE];
 
 pub unsafe fn unary(gpu: &Gpu, op: UnaryOp, x: &Buffer, y: &Buffer) -> Result<()> {

@@ -3,8 +3,8 @@
 use crate::{Gpu, Grid, Kernel};
 use rushlight_base::{Buffer, Result};
 
-static FROM_FLOAT8: Kernel = Kernel::new(source!("float8"), "from_float8", &[&[]]);
-static TO_FLOAT8: Kernel = Kernel::new(source!("float8"), "to_float8", &[&[]]);
+pub static FROM_FLOAT8: Kernel = Kernel::new(source!("float8"), "from_float8", &[&[]]);
+pub static TO_FLOAT8: Kernel = Kernel::new(source!("float8"), "to_float8", &[&[]]);
 pub static KERNELS: &[&Kernel] = &[&FROM_FLOAT8, &TO_FLOAT8];
 
 /// Runs `Primitive::ConvertFloat8`, and requires what its description says.

@@ -7,9 +7,9 @@ use crate::{Gpu, Kernel};
 use rushlight_base::primitive::ScanOp;
 use rushlight_base::{Buffer, Dims, Result};
 
-static WRAP_INDEX: Kernel = Kernel::new(source!("indexing"), "wrap_index", &[&[&["i64"]]]);
-static GATHER: Kernel = Kernel::new(source!("indexing"), "gather", &[&[SIZES]]);
-static NONZERO: Kernel = Kernel::new(source!("indexing"), "nonzero", &[&[&["i64"]]]);
+pub static WRAP_INDEX: Kernel = Kernel::new(source!("indexing"), "wrap_index", &[&[&["i64"]]]);
+pub static GATHER: Kernel = Kernel::new(source!("indexing"), "gather", &[&[SIZES]]);
+pub static NONZERO: Kernel = Kernel::new(source!("indexing"), "nonzero", &[&[&["i64"]]]);
 pub static KERNELS: &[&Kernel] = &[&WRAP_INDEX, &GATHER, &NONZERO];
 
 pub unsafe fn wrap_index(gpu: &Gpu, dim: usize, size: usize, index: &Buffer, y: &Buffer) -> Result<()> {

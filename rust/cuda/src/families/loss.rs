@@ -6,9 +6,9 @@ use crate::{Gpu, Grid, Kernel};
 use rushlight_base::primitive::{LossSpec, Reduction};
 use rushlight_base::{Buffer, Buffers, Result};
 
-static LOSS: Kernel = Kernel::new(source!("loss"), "nll_loss", &[&[FLOATS]]);
-static TOTAL: Kernel = Kernel::new(source!("loss"), "nll_loss_total", &[&[FLOATS]]);
-static BACKWARD: Kernel = Kernel::new(source!("loss"), "nll_loss_backward", &[&[FLOATS]]);
+pub static LOSS: Kernel = Kernel::new(source!("loss"), "nll_loss", &[&[FLOATS]]);
+pub static TOTAL: Kernel = Kernel::new(source!("loss"), "nll_loss_total", &[&[FLOATS]]);
+pub static BACKWARD: Kernel = Kernel::new(source!("loss"), "nll_loss_backward", &[&[FLOATS]]);
 pub static KERNELS: &[&Kernel] = &[&LOSS, &TOTAL, &BACKWARD];
 
 #[derive(Clone, Copy)]

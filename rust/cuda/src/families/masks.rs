@@ -6,10 +6,10 @@ use crate::{Gpu, Kernel};
 use rushlight_base::primitive::MaskSpec;
 use rushlight_base::{Buffer, Result};
 
-static RECTIFY: Kernel = Kernel::new(source!("masks"), "rectify", &[&[FLOATS]]);
-static BOUND: Kernel = Kernel::new(source!("masks"), "bound", &[&[FLOATS]]);
-static APPLY_MASK: Kernel = Kernel::new(source!("masks"), "apply_mask", &[&[FLOATS]]);
-static RANDOM_MASK: Kernel = Kernel::new(source!("masks"), "random_mask", &[&[&["u8"]]]);
+pub static RECTIFY: Kernel = Kernel::new(source!("masks"), "rectify", &[&[FLOATS]]);
+pub static BOUND: Kernel = Kernel::new(source!("masks"), "bound", &[&[FLOATS]]);
+pub static APPLY_MASK: Kernel = Kernel::new(source!("masks"), "apply_mask", &[&[FLOATS]]);
+pub static RANDOM_MASK: Kernel = Kernel::new(source!("masks"), "random_mask", &[&[&["u8"]]]);
 pub static KERNELS: &[&Kernel] = &[&RECTIFY, &BOUND, &APPLY_MASK, &RANDOM_MASK];
 
 pub unsafe fn rectify(gpu: &Gpu, slope: f64, x: &Buffer, y: &Buffer, mask: &Buffer) -> Result<()> {

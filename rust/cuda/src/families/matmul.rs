@@ -3,6 +3,7 @@
 //! Others are copied once. cuBLAS has no int64, which has a tiled kernel in `matmul.cu`.
 
 use crate::Gpu;
+pub use crate::gemm::MATMUL;
 use crate::gemm::{Gemm, Matrices, copy};
 use rushlight_base::{Buffer, Buffers, Result};
 

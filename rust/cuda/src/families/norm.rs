@@ -7,15 +7,15 @@ use crate::{Gpu, Kernel, Workspace};
 use rushlight_base::{Buffer, Buffers, Result};
 use std::ptr::null_mut;
 
-static ROW: Kernel = Kernel::new(source!("row_norm"), "row_norm", &[&[FLOATS]]);
-static ROW_BACKWARD: Kernel = Kernel::new(source!("row_norm"), "row_norm_backward", &[&[FLOATS]]);
-static ROW_PARAMETERS: Kernel = Kernel::new(source!("row_norm"), "row_norm_parameter_sums", &[&[FLOATS]]);
-static SUMS: Kernel = Kernel::new(source!("channel_norm"), "channel_sums", &[&[FLOATS]]);
-static COLUMN_SUMS: Kernel = Kernel::new(source!("channel_norm"), "channel_column_sums", &[&[FLOATS]]);
-static STATS: Kernel = Kernel::new(source!("channel_norm"), "channel_stats", &[&[FLOATS]]);
-static GRADIENTS: Kernel = Kernel::new(source!("channel_norm"), "channel_gradients", &[&[&["float", "double"]]]);
-static CHANNEL: Kernel = Kernel::new(source!("channel_norm"), "channel_norm", &[&[FLOATS]]);
-static CHANNEL_BACKWARD: Kernel = Kernel::new(source!("channel_norm"), "channel_norm_backward", &[&[FLOATS]]);
+pub static ROW: Kernel = Kernel::new(source!("row_norm"), "row_norm", &[&[FLOATS]]);
+pub static ROW_BACKWARD: Kernel = Kernel::new(source!("row_norm"), "row_norm_backward", &[&[FLOATS]]);
+pub static ROW_PARAMETERS: Kernel = Kernel::new(source!("row_norm"), "row_norm_parameter_sums", &[&[FLOATS]]);
+pub static SUMS: Kernel = Kernel::new(source!("channel_norm"), "channel_sums", &[&[FLOATS]]);
+pub static COLUMN_SUMS: Kernel = Kernel::new(source!("channel_norm"), "channel_column_sums", &[&[FLOATS]]);
+pub static STATS: Kernel = Kernel::new(source!("channel_norm"), "channel_stats", &[&[FLOATS]]);
+pub static GRADIENTS: Kernel = Kernel::new(source!("channel_norm"), "channel_gradients", &[&[&["float", "double"]]]);
+pub static CHANNEL: Kernel = Kernel::new(source!("channel_norm"), "channel_norm", &[&[FLOATS]]);
+pub static CHANNEL_BACKWARD: Kernel = Kernel::new(source!("channel_norm"), "channel_norm_backward", &[&[FLOATS]]);
 pub static KERNELS: &[&Kernel] =
     &[&ROW, &ROW_BACKWARD, &ROW_PARAMETERS, &SUMS, &COLUMN_SUMS, &STATS, &GRADIENTS, &CHANNEL, &CHANNEL_BACKWARD];
 

@@ -9,10 +9,10 @@ use rushlight_base::primitive::{AvgPoolSpec, Combine, Window};
 use rushlight_base::{Backend, Buffer, Buffers, DType, Primitive, Result};
 use std::ptr::null_mut;
 
-static MAX: Kernel = Kernel::new(source!("pool"), "max_pool", NUMBERS);
-static MAX_BACKWARD: Kernel = Kernel::new(source!("pool"), "max_pool_backward", NUMBERS);
-static AVG: Kernel = Kernel::new(source!("pool"), "avg_pool", NUMBERS);
-static AVG_BACKWARD: Kernel = Kernel::new(source!("pool"), "avg_pool_backward", NUMBERS);
+pub static MAX: Kernel = Kernel::new(source!("pool"), "max_pool", NUMBERS);
+pub static MAX_BACKWARD: Kernel = Kernel::new(source!("pool"), "max_pool_backward", NUMBERS);
+pub static AVG: Kernel = Kernel::new(source!("pool"), "avg_pool", NUMBERS);
+pub static AVG_BACKWARD: Kernel = Kernel::new(source!("pool"), "avg_pool_backward", NUMBERS);
 pub static KERNELS: &[&Kernel] = &[&MAX, &MAX_BACKWARD, &AVG, &AVG_BACKWARD];
 
 /// The geometry, and the kernels' `Windows`.

@@ -8,10 +8,10 @@ use parking_lot::Mutex;
 use rushlight_base::primitive::Distribution;
 use rushlight_base::{Buffer, DType, GeneratorState, Result};
 
-static DRAW: Kernel =
+pub static DRAW: Kernel =
     Kernel::new(source!("random"), "draw", &[&[FLOATS, &["Uniform", "Normal", "Exponential", "Bernoulli"]]]);
-static DRAW_INTEGERS: Kernel = Kernel::new(source!("random"), "draw_integers", &[&[ALL_TYPES]]);
-static DRAW_SINGLY: Kernel = Kernel::new(source!("random"), "draw_singly", &[&[FLOATS, &["Gamma", "Poisson"]]]);
+pub static DRAW_INTEGERS: Kernel = Kernel::new(source!("random"), "draw_integers", &[&[ALL_TYPES]]);
+pub static DRAW_SINGLY: Kernel = Kernel::new(source!("random"), "draw_singly", &[&[FLOATS, &["Gamma", "Poisson"]]]);
 pub static KERNELS: &[&Kernel] = &[&DRAW, &DRAW_INTEGERS, &DRAW_SINGLY];
 
 /// # Safety

@@ -9,10 +9,10 @@ use rushlight_base::primitive::{Cell, RecurrentSpec, weight_gradients, with_proj
 use rushlight_base::{Buffer, Buffers, Result};
 use std::ptr::null_mut;
 
-static STEP: Kernel = Kernel::new(source!("recurrent"), "recurrent_step", &[&[FLOATS]]);
-static STEP_BACKWARD: Kernel = Kernel::new(source!("recurrent"), "recurrent_step_backward", &[&[FLOATS]]);
-static SEQUENCE: Kernel = Kernel::new(source!("recurrent"), "recurrent_sequence", &[&[FLOATS]]);
-static SEQUENCE_BACKWARD: Kernel = Kernel::new(source!("recurrent"), "recurrent_sequence_backward", &[&[FLOATS]]);
+pub static STEP: Kernel = Kernel::new(source!("recurrent"), "recurrent_step", &[&[FLOATS]]);
+pub static STEP_BACKWARD: Kernel = Kernel::new(source!("recurrent"), "recurrent_step_backward", &[&[FLOATS]]);
+pub static SEQUENCE: Kernel = Kernel::new(source!("recurrent"), "recurrent_sequence", &[&[FLOATS]]);
+pub static SEQUENCE_BACKWARD: Kernel = Kernel::new(source!("recurrent"), "recurrent_sequence_backward", &[&[FLOATS]]);
 pub static KERNELS: &[&Kernel] = &[&STEP, &STEP_BACKWARD, &SEQUENCE, &SEQUENCE_BACKWARD];
 
 /// The kernels' `Forward` or `Backward`.

@@ -12,7 +12,7 @@ use crate::{Gpu, Grid, Kernel};
 use rushlight_base::primitive::Combine;
 use rushlight_base::{Buffer, Result};
 
-static REDUCE: Kernel =
+pub static REDUCE: Kernel =
     Kernel::new(source!("reduce"), "reduce", &[&[ALL_TYPES, &["Sum", "Product", "Extreme", "Position"]]]);
 pub static KERNELS: &[&Kernel] = &[&REDUCE];
 

@@ -4,7 +4,7 @@ use crate::kernel::{FLOATS, c_type};
 use crate::{Gpu, Grid, Kernel};
 use rushlight_base::{Buffer, Buffers, Result};
 
-static RESAMPLE: Kernel = Kernel::new(source!("resample"), "resample", &[&[FLOATS]]);
+pub static RESAMPLE: Kernel = Kernel::new(source!("resample"), "resample", &[&[FLOATS]]);
 pub static KERNELS: &[&Kernel] = &[&RESAMPLE];
 
 /// Runs `Primitive::Resample`.

@@ -6,7 +6,7 @@ use crate::{Gpu, Grid, Kernel};
 use rushlight_base::primitive::ScanOp;
 use rushlight_base::{Buffer, Result};
 
-static SCAN: Kernel = Kernel::new(
+pub static SCAN: Kernel = Kernel::new(
     source!("scan"),
     "scan",
     &[&[FLOATS, &["Sum", "Product", "LogSumExp", "Position"]], &[&["i64"], &["Sum", "Product", "Position"]]],

@@ -11,7 +11,7 @@ use crate::{Gpu, Kernel};
 use rushlight_base::primitive::Combine;
 use rushlight_base::{Buffer, Dims, Result};
 
-static SCATTER: Kernel = Kernel::new(source!("scatter"), "scatter", &[&[ALL_TYPES]]);
+pub static SCATTER: Kernel = Kernel::new(source!("scatter"), "scatter", &[&[ALL_TYPES]]);
 pub static KERNELS: &[&Kernel] = &[&SCATTER];
 
 /// A line of up to so many indices is searched by each of its threads, which is quicker than a sort.

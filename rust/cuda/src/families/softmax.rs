@@ -5,10 +5,10 @@ use crate::teams::{Teams, columns};
 use crate::{Gpu, Kernel};
 use rushlight_base::{Buffer, Result};
 
-static ROWS: Kernel = Kernel::new(source!("softmax"), "softmax_rows", &[&[FLOATS]]);
-static COLUMNS: Kernel = Kernel::new(source!("softmax"), "softmax_columns", &[&[FLOATS]]);
-static ROWS_BACKWARD: Kernel = Kernel::new(source!("softmax"), "softmax_rows_backward", &[&[FLOATS]]);
-static COLUMNS_BACKWARD: Kernel = Kernel::new(source!("softmax"), "softmax_columns_backward", &[&[FLOATS]]);
+pub static ROWS: Kernel = Kernel::new(source!("softmax"), "softmax_rows", &[&[FLOATS]]);
+pub static COLUMNS: Kernel = Kernel::new(source!("softmax"), "softmax_columns", &[&[FLOATS]]);
+pub static ROWS_BACKWARD: Kernel = Kernel::new(source!("softmax"), "softmax_rows_backward", &[&[FLOATS]]);
+pub static COLUMNS_BACKWARD: Kernel = Kernel::new(source!("softmax"), "softmax_columns_backward", &[&[FLOATS]]);
 pub static KERNELS: &[&Kernel] = &[&ROWS, &COLUMNS, &ROWS_BACKWARD, &COLUMNS_BACKWARD];
 
 pub unsafe fn softmax(gpu: &Gpu, log: bool, x: &Buffer, y: &Buffer) -> Result<()> {

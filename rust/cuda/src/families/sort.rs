@@ -9,9 +9,9 @@ use std::ptr::null_mut;
 
 const ENTRIES: &[&str] = &["Short", "Long"];
 
-static SORT_TILES: Kernel = Kernel::new(source!("sort"), "sort_tiles", &[&[ENTRIES]]);
-static MERGE_STRETCHES: Kernel = Kernel::new(source!("sort"), "merge_stretches", &[&[ENTRIES]]);
-static SEARCH_SORTED: Kernel = Kernel::new(source!("sort"), "search_sorted", &[&[FLOATS], &[&["i64"]]]);
+pub static SORT_TILES: Kernel = Kernel::new(source!("sort"), "sort_tiles", &[&[ENTRIES]]);
+pub static MERGE_STRETCHES: Kernel = Kernel::new(source!("sort"), "merge_stretches", &[&[ENTRIES]]);
+pub static SEARCH_SORTED: Kernel = Kernel::new(source!("sort"), "search_sorted", &[&[FLOATS], &[&["i64"]]]);
 pub static KERNELS: &[&Kernel] = &[&SORT_TILES, &MERGE_STRETCHES, &SEARCH_SORTED];
 
 const THREADS: usize = 256;

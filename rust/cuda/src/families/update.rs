@@ -7,7 +7,7 @@ use rushlight_base::primitive::{Rule, Update};
 use rushlight_base::{Buffer, Buffers, DType, Result};
 use std::ops::Range;
 
-static UPDATE: Kernel = Kernel::new(source!("update"), "update", &[&[FLOATS]]);
+pub static UPDATE: Kernel = Kernel::new(source!("update"), "update", &[&[FLOATS]]);
 pub static KERNELS: &[&Kernel] = &[&UPDATE];
 
 const THREADS: usize = 256;

@@ -5,9 +5,10 @@ use super::mode::{Mode, ModeGuard};
 use super::node::{Action, Edge, Edges, Grads, Node, SavedValues};
 use super::saved::{Saved, Source};
 use crate::ops::copy::MemoryFormat;
-use crate::{Result, Tensor};
+use crate::{Result, Tensor, watch};
 use smallvec::SmallVec;
 use std::mem::take;
+use std::panic::Location;
 
 /// One differentiable operation in progress. Until it is finished, nothing else is recorded.
 ///
@@ -103,6 +104,7 @@ impl<'a> Call<'a> {
 
     /// `output` is a new tensor, or the one changed in place.
     #[inline]
+    #[track_caller]
     pub fn finish<F>(self, name: &'static str, output: Tensor, derivative: F) -> Result<Tensor>
     where
         F: Fn(&mut Backward) -> Result<Grads> + Send + Sync + 'static,
@@ -112,6 +114,7 @@ impl<'a> Call<'a> {
     }
 
     #[inline]
+    #[track_caller]
     pub fn finish_many<F>(mut self, name: &'static str, outputs: &[&Tensor], derivative: F) -> Result<()>
     where
         F: Fn(&mut Backward) -> Result<Grads> + Send + Sync + 'static,
@@ -122,12 +125,16 @@ impl<'a> Call<'a> {
         if self.is_recording() { self.record(name, outputs, Action::Derivative(Box::new(derivative))) } else { Ok(()) }
     }
 
+    #[track_caller]
     fn record(&mut self, name: &'static str, outputs: &[&Tensor], action: Action) -> Result<()> {
         if !outputs.iter().any(|output| output.dtype().is_differentiable()) {
             return Ok(());
         }
         for &(slot, output) in &self.saved_outputs {
             self.saved[slot] = Some(Saved::new(outputs[output], Source::Output(output))?);
+        }
+        if watch::any() {
+            watch::made_node(name, Location::caller());
         }
         let node = Node::new(name, take(&mut self.edges), outputs, take(&mut self.saved), action);
         for (output, tensor) in outputs.iter().enumerate() {

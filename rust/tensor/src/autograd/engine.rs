@@ -6,6 +6,7 @@ use super::node::{Action, Edge, Grads, Node, SavedValues};
 use super::pending::{Outputs, Pending, fitted};
 use super::{anomaly, is_grad_enabled};
 use crate::profile::{self, Timer};
+use crate::watch::Running;
 use crate::{Result, Tensor};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -227,6 +228,7 @@ fn run(roots: Vec<(Edge, Tensor)>, wanted: Option<&Wanted>, options: &GradOption
             }
         }
         let _timer = profile::is_on().then(|| Timer::start(node.name, Some(sequence), std::iter::empty()));
+        let _running = crate::watch::any().then(|| Running::node(sequence));
         let watch = node.own_hooks().map(|hooks| Watch::begin(hooks, &mut grads)).transpose()?;
         let Some(leaf) = leaf.map(|leaf| leaf.load()) else {
             step(&node, grads, watch, wanted, options, &mut pending).map_err(|error| anomaly::explain(error, &node))?;

@@ -88,7 +88,8 @@ impl Meta {
 
 static NEXT: AtomicU64 = AtomicU64::new(0);
 
-pub(crate) fn next_node_number() -> u64 {
+/// The number that the next node will get.
+pub fn next_node_number() -> u64 {
     NEXT.load(Relaxed)
 }
 

@@ -82,6 +82,7 @@ fn infer_shape(sizes: &[i64], count: usize) -> Result<Dims> {
 
 impl Tensor {
     /// A view whose derivative maps its gradient, given the input's shape.
+    #[track_caller]
     pub(super) fn derive_view<F>(&self, node: &'static str, layout: Layout, derivative: F) -> Result<Tensor>
     where
         F: Fn(Tensor, &[usize]) -> Result<Tensor> + Send + Sync + 'static,

@@ -10,6 +10,7 @@ macro_rules! operation {
         $crate::registry::Operation {
             name: $name,
             doc: $doc,
+            file: file!(),
             flags: { use $crate::registry::flags::*; $flags },
             declared: $crate::registry::Effects::NONE$($(.$effect($(&$names),*))+)?,
             parameters: &[
@@ -55,6 +56,8 @@ pub struct Operation {
     pub name: &'static str,
     /// Its docstring.
     pub doc: &'static str,
+    /// The file with its row, as the compiler names it. It is empty for a composed operation.
+    pub file: &'static str,
     /// From [`flags`].
     pub flags: u32,
     /// In order.
@@ -131,7 +134,7 @@ impl Operation {
     pub fn composed(name: &'static str, flags: u32, parameters: effects::Names, declared: Effects) -> Operation {
         let parameter = |&name| Parameter { name, kind: Kind::Any, optional: true, default: "", keyword_only: false };
         let parameters = Vec::leak(parameters.iter().map(parameter).collect());
-        Operation { name, doc: "", flags, parameters, declared, run: |_| Err(mismatch()) }
+        Operation { name, doc: "", file: "", flags, parameters, declared, run: |_| Err(mismatch()) }
     }
 
     /// Whether it has any of these [`flags`].

@@ -16,8 +16,10 @@ use crate::{Gpu, Kernel, Workspace, warn};
 use rushlight_base::primitive::{ConvSpec, Sliding};
 use rushlight_base::{Buffer, Buffers, DType, Layout, Result};
 
-pub static KERNELS: &[&Kernel] =
-    &[&im2col::UNFOLD, &im2col::FOLD, &im2col::PLACE, &direct::FORWARD, &direct::INPUT_GRAD, &direct::WEIGHT_GRAD];
+pub use direct::{FORWARD, INPUT_GRAD, WEIGHT_GRAD};
+pub use im2col::{FOLD, PLACE, UNFOLD};
+
+pub static KERNELS: &[&Kernel] = &[&UNFOLD, &FOLD, &PLACE, &FORWARD, &INPUT_GRAD, &WEIGHT_GRAD];
 
 /// Which of a convolution's three arrays is made from the other two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
