@@ -4,10 +4,10 @@ import typing as _typing
 
 from rushlight._support import missing as _missing
 
-__all__ = ["checkpoint", "data", "dlpack", "hooks", "model_zoo", "tensorboard"]
+__all__ = ["checkpoint", "data", "dlpack", "flop_counter", "hooks", "model_zoo", "tensorboard"]
 
 if _typing.TYPE_CHECKING:
-    from rushlight.utils import checkpoint, data, dlpack, hooks, model_zoo, tensorboard
+    from rushlight.utils import checkpoint, data, dlpack, flop_counter, hooks, model_zoo, tensorboard
 else:
 
     def __getattr__(name: str) -> object:
