@@ -46,6 +46,7 @@ def operation(
     in_place: bool = False,
     out: OutRule = False,
     autocast: AutocastRule | None = None,
+    node: str | None = None,
     writes: str = "",
     writes_when: str = "",
     aliases: str = "",
@@ -61,6 +62,8 @@ def operation(
 
     Under autocast, a rule casts the arguments `"down"` to the 16-bit type, `"up"` to float32 or (`"off"`) not at all,
     and the body runs with autocast off. With no rule, each inner operation follows its own.
+
+    `node` is the name that the result's `grad_fn` gets, in place of that of the last part.
 
     The rest declare its effects, each by names of parameters with spaces between them. It `writes` to some, if all of
     `writes_when` are true. A result `aliases` some if it may share their memory. It `draws` random numbers always, or
@@ -78,10 +81,10 @@ def operation(
     def define(function: Callable[P, R]) -> Operation[P, R]:
         own = function.__name__ = name or function.__name__
         if method:
-            setattr(Tensor, own, _define(function, own, [*flags, "METHOD"], effects))
+            setattr(Tensor, own, _define(function, own, [*flags, "METHOD"], effects, node))
         if in_place:
             setattr(Tensor, f"{own}_", _in_place(function, ["METHOD", *["RANDOM"] * bool(draws)], effects))
-        return cast(Operation[P, R], _define(function, own, flags, effects))
+        return cast(Operation[P, R], _define(function, own, flags, effects, node))
 
     return define
 
@@ -124,11 +127,15 @@ def _in_place(function: Callable[..., Any], flags: list[str], effects: dict[str,
     return made
 
 
-def _define(function: Callable[..., Any], name: str, flags: list[str], effects: dict[str, list[str]]) -> Any:
+def _define(
+    function: Callable[..., Any], name: str, flags: list[str], effects: dict[str, list[str]], node: str | None = None
+) -> Any:
     code = function.__code__
     # The names of `*args` and `**kwargs` follow the others.
     count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags & 0b1100).bit_count()
-    made: Any = update_wrapper(_C.Composed.define(name, function, code.co_varnames[:count], flags, effects), function)
+    made: Any = update_wrapper(
+        _C.Composed.define(name, function, code.co_varnames[:count], flags, effects, node), function
+    )
     made.__name__ = made.__qualname__ = name
     if "METHOD" in flags:
         made.__module__, made.__qualname__ = "rushlight", f"Tensor.{name}"

@@ -147,13 +147,13 @@ def rad2deg(input: Tensor) -> Tensor:
     return input.mul(180 / math.pi)
 
 
-@elementwise
+@operation(method=True, in_place=True, out=True, node="ClampMinBackward0")
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
     """`maximum(input, min)`."""
     return input.clamp(min=min)
 
 
-@elementwise
+@operation(method=True, in_place=True, out=True, node="ClampMaxBackward0")
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
     """`minimum(input, max)`."""
     return input.clamp(max=max)
@@ -190,7 +190,7 @@ def heaviside(input: Tensor, values: Tensor) -> Tensor:
     return _C.where(input == 0, values, (input > 0).to(input.dtype))
 
 
-@elementwise
+@operation(method=True, in_place=True, out=True, node="NanToNumBackward0")
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
@@ -229,7 +229,7 @@ def _add_scaled(input: Tensor, operands: tuple[Any, ...], value: Operand, *, div
     return input.add_(term, alpha=scale) if in_place else input.add(term, alpha=scale).to(dtype)
 
 
-@operation(method=True, out=True)
+@operation(method=True, out=True, node="AddcmulBackward0")
 def addcmul(input: Tensor, tensor1: Operand, tensor2: Tensor, *last: Tensor, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     return _add_scaled(input, (tensor1, tensor2, *last), value, divide=False, in_place=False)
@@ -241,7 +241,7 @@ def addcmul_(input: Tensor, tensor1: Operand, tensor2: Tensor, *last: Tensor, va
     return _add_scaled(input, (tensor1, tensor2, *last), value, divide=False, in_place=True)
 
 
-@operation(method=True, out=True)
+@operation(method=True, out=True, node="AddcdivBackward0")
 def addcdiv(input: Tensor, tensor1: Operand, tensor2: Tensor, *last: Tensor, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
     return _add_scaled(input, (tensor1, tensor2, *last), value, divide=True, in_place=False)
@@ -253,7 +253,7 @@ def addcdiv_(input: Tensor, tensor1: Operand, tensor2: Tensor, *last: Tensor, va
     return _add_scaled(input, (tensor1, tensor2, *last), value, divide=True, in_place=True)
 
 
-@elementwise
+@operation(method=True, in_place=True, out=True, node="LerpBackward0")
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
     require_same_dtype(input, end, *([weight] if isinstance(weight, Tensor) and weight.ndim else []))
@@ -334,7 +334,7 @@ def _log_of_sum(input: Tensor, other: Tensor, log_base: float) -> Tensor:
     return in_floats(partial(with_derivatives, formula, [share, lambda grad, x, y: share(grad, y, x)]), input, other)
 
 
-@operation(method=True, out=True)
+@operation(method=True, out=True, node="LogaddexpBackward0")
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """`log(exp(input) + exp(other))`, without overflow."""
     return _log_of_sum(input, other, 1.0)

@@ -83,7 +83,7 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
     return input.scatter_add_(dim, places, source if alpha == 1 else (source * alpha).to(source.dtype))
 
 
-@operation(method=True, out="exact")
+@operation(method=True, out="exact", node="IndexAddBackward0")
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """`index_add_` on a copy."""
     return index_add_(input.clone(), dim, index, source, alpha=alpha)
@@ -190,7 +190,7 @@ def index_reduce(
     return scatter_reduce(input, dim, places, source, reduce, include_self=include_self)
 
 
-@operation(method=True, out="exact", shape_from="mask")
+@operation(method=True, out="exact", shape_from="mask", node="MaskedSelectBackward0")
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where `mask`, which broadcasts with `input`, is true."""
     _require_mask(mask)

@@ -124,7 +124,7 @@ def _square(A: Tensor) -> Tensor:
     return A
 
 
-@operation(method=True, out="exact", autocast="up")
+@operation(method=True, out="exact", autocast="up", node="LinalgInvExBackward0")
 def inverse(input: Tensor) -> Tensor:
     """The inverse of each square matrix. A singular one raises `linalg.LinAlgError`."""
     return _Solve.apply(_square(input), _identity_like(input), True)

@@ -31,7 +31,7 @@ def _in_dtype(input: Tensor, dtype: _C.dtype | None) -> Tensor:
     return input if dtype is None else input.to(dtype)
 
 
-@operation(out="exact")
+@operation(out="exact", node="LinalgVectorNormBackward0")
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Dims | None = None, keepdim: bool = False, *, dtype: _C.dtype | None = None
 ) -> Tensor:

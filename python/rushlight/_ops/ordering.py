@@ -101,7 +101,7 @@ def _overall_median(name: str, values: Tensor) -> Tensor:
     return (values if values.is_meta else values[candidates]).max()
 
 
-@operation(method=True, out="exact")
+@operation(method=True, out="exact", node="MedianBackward0")
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower middle element; or along `dim`, those `values` with their `indices`. Any NaN makes it NaN."""
     return _median("median", input, dim, keepdim)

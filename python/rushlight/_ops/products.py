@@ -74,7 +74,7 @@ def _plus_input(product: Tensor, input: Tensor, beta: Number, alpha: Number, dty
     return input.add(product, alpha=alpha).to(dtype)
 
 
-@operation(method=True, in_place=True, out="exact", autocast="down")
+@operation(method=True, in_place=True, out="exact", autocast="down", node="AddmmBackward0")
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`."""
     require_same_dtype(input, mat1, mat2)
@@ -90,7 +90,7 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: N
     return _plus_input(mv(widened(mat), widened(vec)), input, beta, alpha, input.dtype)
 
 
-@operation(method=True, in_place=True, out="exact", autocast="down")
+@operation(method=True, in_place=True, out="exact", autocast="down", node="BaddbmmBackward0")
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
     require_same_dtype(input, batch1, batch2)
@@ -164,7 +164,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     return _C.stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim).to(input.dtype)
 
 
-@operation(method=True, autocast="up")
+@operation(method=True, autocast="up", node="TraceBackward0")
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     require_rank("the input", input, 2)

@@ -272,7 +272,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     return input.flip(dims) if turns == 2 else input.flip(dims[1] if turns == 1 else dims[0]).transpose(*dims)
 
 
-@operation(method=True)
+@operation(method=True, node="RollBackward0")
 def roll(input: Tensor, shifts: Dims, dims: Dims = ()) -> Tensor:
     """A copy shifted along `dims`, or in row-major order. What leaves at one end enters at the other."""
     shifts, dims = as_tuple(shifts), as_tuple(dims)

@@ -54,7 +54,7 @@ def nanmean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dt
     return (nansum(widened(input.to(dtype)), dim, keepdim) / (input == input).sum(dim, keepdim)).to(dtype)
 
 
-@operation(method=True, out=True)
+@operation(method=True, out=True, node="LogsumexpBackward0")
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
 

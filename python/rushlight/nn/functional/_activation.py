@@ -78,7 +78,7 @@ def _scale_negatives(x: Tensor, slopes: Tensor) -> Tensor:
     return x * where(x > 0, 1, slopes)
 
 
-@operation(autocast="down")
+@operation(autocast="down", node="PreluKernelBackward0")
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`x` where it is positive, else `weight * x`, with one weight in all or one for each index of dimension 1."""
     require_float(input)
@@ -130,7 +130,7 @@ def _held(input: Tensor, min_val: float, max_val: float, inplace: bool) -> Tenso
     return (_C.clamp_ if inplace else _C.clamp)(input, int(min_val), int(max_val))
 
 
-@in_place_on_request
+@operation(writes="input", writes_when="inplace", aliases="input", node="HardtanhBackward0")
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """`x`, held between `min_val` and `max_val`."""
     if min_val > max_val:
@@ -138,7 +138,7 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     return _held(input, min_val, max_val, inplace)
 
 
-@in_place_on_request
+@operation(writes="input", writes_when="inplace", aliases="input", node="HardtanhBackward0")
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`min(max(x, 0), 6)`."""
     return _held(input, 0, 6, inplace)
@@ -193,7 +193,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return _C.softplus(input, beta, threshold)
 
 
-@operation(out=True)
+@operation(out=True, node="LogSigmoidBackward0")
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(x))`."""
     require_float(input)
@@ -237,7 +237,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     return (hardshrink(x, lambd) - hardshrink(x.detach(), lambd).clamp(-lambd, lambd)).to(input.dtype)
 
 
-@operation()
+@operation(node="GluBackward0")
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """`a * sigmoid(b)`, where `a` and `b` are the two halves of dimension `dim`."""
     if input.ndim == 0 or input.shape[wrap_dim(dim, input.ndim)] % 2:

@@ -100,7 +100,7 @@ def _scaled(losses: Tensor, name: str, factors: Tensor | None) -> Tensor:
     return scaled
 
 
-@operation(autocast="up")
+@operation(autocast="up", node="BinaryCrossEntropyBackward0")
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -130,7 +130,7 @@ def _logistic_losses(logits: Tensor, target: Tensor, pos_weight: Tensor | None) 
     return _scaled(target * if_yes, "pos_weight", pos_weight) + (1 - target) * if_no
 
 
-@operation(autocast="up")
+@operation(autocast="up", node="BinaryCrossEntropyWithLogitsBackward0")
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,

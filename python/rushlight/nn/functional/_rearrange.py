@@ -146,7 +146,7 @@ def _regrouped(
     return moved.clone(memory_format=_C.contiguous_format).view(*outer, *shape)
 
 
-@operation()
+@operation(node="PixelShuffleBackward0")
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Rearranges `(..., C * r², H, W)` into `(..., C, H * r, W * r)`."""
     _check_shuffle(input, "upscale_factor", upscale_factor)

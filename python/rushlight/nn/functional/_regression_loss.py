@@ -83,7 +83,7 @@ def l1_loss(
     return loss.to(_C.promote_types(input.dtype, target.dtype)) if loss.is_floating_point() else loss
 
 
-@operation(autocast="up")
+@operation(autocast="up", node="SmoothL1LossBackward0")
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -100,7 +100,7 @@ def smooth_l1_loss(
     return reduced(losses, reduction, size_average, reduce).to(floating(_C.promote_types(input.dtype, target.dtype)))
 
 
-@operation(autocast="up")
+@operation(autocast="up", node="HuberLossBackward0")
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:

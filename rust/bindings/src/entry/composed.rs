@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{ffi, intern};
-use rushlight::internal::{Effects, Operation, autocast, flags};
+use rushlight::internal::{Effects, Operation, autocast, flags, next_node_number};
 use std::cell::Cell;
 use std::collections::HashMap;
 
@@ -61,12 +61,14 @@ impl Composed {
 
     /// Adds an operation to the table, for good. `_ops/_define.py` describes the arguments.
     #[staticmethod]
+    #[pyo3(signature = (name, body, parameters, flag_names, effects, node = None))]
     fn define<'py>(
         name: String,
         body: Object<'py>,
         parameters: Vec<String>,
         flag_names: Vec<String>,
         mut effects: HashMap<String, Vec<String>>,
+        node: Option<String>,
     ) -> PyResult<Bound<'py, Composed>> {
         if let Some(unknown) = effects.values().flatten().find(|named| !parameters.contains(named)) {
             return Err(PyValueError::new_err(format!(
@@ -89,7 +91,9 @@ impl Composed {
         let operation = Operation::composed(name.clone().leak(), flags, lasting(parameters), declared);
         let (is_method, copies_back) = (operation.has(flags::METHOD), operation.has(flags::COPIES_BACK));
         let overloads = vec![Overload::new(Box::leak(Box::new(operation)))];
-        let entry = Entry { body: Some(body.clone().unbind()), copies_back, ..Entry::new(name, is_method, overloads) };
+        let node = node.map(|node| &*node.leak());
+        let entry =
+            Entry { body: Some(body.clone().unbind()), node, copies_back, ..Entry::new(name, is_method, overloads) };
         let entry: &'static Entry = Box::leak(Box::new(entry));
         let class =
             if is_method { method_class(body.py())?.clone() } else { body.py().get_type::<Composed>().into_any() };
@@ -148,11 +152,18 @@ impl Entry {
         let is_plain = !self.copies_back
             && !(overload.operation.has(flags::AUTOCAST) && autocast::is_on())
             && arguments.keywords.iter().all(|(name, _)| *name != "out" && overload.respelled(name) == *name);
-        match arguments.packed {
+        let first_node = next_node_number();
+        let result = match arguments.packed {
             Some((args, kwargs)) if is_plain => body.call(args, kwargs),
             _ => self.run_in_steps(body, overload, arguments),
         }
-        .map_err(|error| self.named(py, error))
+        .map_err(|error| self.named(py, error))?;
+        if let Some(node) = self.node
+            && let Ok(tensor) = result.cast::<PyTensor>()
+        {
+            tensor.get().load()?.name_node(node, first_node);
+        }
+        Ok(result)
     }
 
     /// The keywords under their parameters' names, and apart from them `out`.

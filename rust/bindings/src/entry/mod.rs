@@ -45,6 +45,8 @@ pub struct Entry {
     overloads: Vec<Overload>,
     /// A composed operation's function.
     body: Option<Py<PyAny>>,
+    /// The name that a composed operation gives its result's node.
+    node: Option<&'static str>,
     /// The object that Python calls.
     callable: OnceLock<Py<PyAny>>,
     is_method: bool,
@@ -109,7 +111,18 @@ impl Entry {
     fn new(name: String, is_method: bool, overloads: Vec<Overload>) -> Entry {
         let (in_place, callable) = (overloads[0].operation.has(flags::IN_PLACE), OnceLock::new());
         let (copies_back, is_operator, reflected) = Default::default();
-        Entry { name, overloads, body: None, callable, is_method, copies_back, in_place, is_operator, reflected }
+        Entry {
+            name,
+            overloads,
+            body: None,
+            node: None,
+            callable,
+            is_method,
+            copies_back,
+            in_place,
+            is_operator,
+            reflected,
+        }
     }
 
     #[inline]

@@ -29,6 +29,13 @@ pub(crate) struct Call<'a> {
     pub(super) outer: ModeGuard,
 }
 
+/// Runs a composite, whose result's node then has `name`.
+#[inline]
+pub(crate) fn named(name: &'static str, composite: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+    let first = super::next_node_number();
+    composite().inspect(|result| result.name_node(name, first))
+}
+
 impl<'a> Call<'a> {
     #[inline]
     pub fn begin(inputs: &[&Tensor]) -> Self {

@@ -145,6 +145,17 @@ impl Tensor {
         self.requires_grad().then(|| Some(self.identity.state.lock().history.edge.as_ref()?.node.clone()))?
     }
 
+    /// Names the last node of a composite after the whole. A node from before the number `first` is another call's.
+    #[doc(hidden)]
+    pub fn name_node(&self, name: &'static str, first: u64) {
+        if self.identity.requires_grad.load(Relaxed)
+            && let Some(edge) = &mut self.identity.state.lock().history.edge
+            && let Some(node) = Arc::get_mut(&mut edge.node).filter(|node| node.sequence >= first)
+        {
+            node.name = name;
+        }
+    }
+
     /// Which of its node's results this tensor is.
     #[doc(hidden)]
     pub fn output_number(&self) -> usize {

@@ -26,7 +26,7 @@ mod pending;
 mod saved;
 mod views;
 
-pub(crate) use call::Call;
+pub(crate) use call::{Call, named};
 pub use chain::on_chain;
 pub use custom::{Custom, CustomCall};
 pub(crate) use engine::Backward;

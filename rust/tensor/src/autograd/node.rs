@@ -122,7 +122,10 @@ impl Node {
 
     /// The name that a result's `grad_fn` shows.
     pub fn name(&self) -> &str {
-        if let Action::Custom(custom) = &self.action { custom.name() } else { self.name }
+        match &self.action {
+            Action::Custom(custom) if self.name.is_empty() => custom.name(),
+            _ => self.name,
+        }
     }
 
     /// For each input, the node and output that its gradient goes to.

@@ -23,7 +23,7 @@ operations! {
     /// `scale` times: `x² / 2` where `|x| < delta`, else `delta * (|x| - delta / 2)`.
     [INTERNAL] huber(input: &Tensor, delta: f64, scale: f64) => {
         ensure!(delta > 0.0, Runtime, "delta must be positive, not {delta}");
-        activate("HuberBackward0", Activation::Huber { delta, scale }, input)
+        activate("HuberLossBackward0", Activation::Huber { delta, scale }, input)
     };
 }
 

@@ -154,7 +154,7 @@ table! {
     };
 }
 
-const TRUNC_DIVIDE: Row = Row { op: BinaryOp::TruncDivide, node: "TruncDivideBackward0", ..rows::floor_divide };
+const TRUNC_DIVIDE: Row = Row { op: BinaryOp::TruncDivide, node: "DivBackward2", ..rows::floor_divide };
 
 operations! {
     [BOTH | OUT_CAST | SPARSE] add(input: TensorOrNumber, other: TensorOrNumber; alpha: Scalar)
@@ -339,6 +339,21 @@ fn save_operands(call: &mut Call, row: &Row, a: &Tensor, b: &Tensor) -> Result<(
     Ok(())
 }
 
+/// PyTorch numbers an operation's nodes by its overloads.
+#[inline]
+fn node_name(row: &Row, a: &Tensor, b: &Tensor) -> &'static str {
+    match row.op {
+        BinaryOp::Sub if a.is_number() => "RsubBackward1",
+        BinaryOp::Pow if a.is_number() => "PowBackward2",
+        BinaryOp::Pow if !b.is_number() => "PowBackward1",
+        BinaryOp::Remainder if !b.is_number() => "RemainderBackward1",
+        BinaryOp::Fmod if !b.is_number() => "FmodBackward1",
+        BinaryOp::FloorDivide => "DivBackward2",
+        BinaryOp::CopySign => "CopysignBackward0",
+        _ => row.node,
+    }
+}
+
 fn apply(row: &Row, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let dtype = working_type(row, a, b)?;
     if a.is_sparse() || b.is_sparse() {
@@ -349,7 +364,7 @@ fn apply(row: &Row, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     save_operands(&mut call, row, a, b)?;
     compute(row.op, a, b, &y)?;
     let Row { op, derivative, .. } = *row;
-    call.finish(row.node, y, move |b| derivative(b, op))
+    call.finish(node_name(row, a, b), y, move |b| derivative(b, op))
 }
 
 fn apply_in_place(row: &Row, a: &Tensor, b: &Tensor) -> Result<()> {
@@ -365,7 +380,7 @@ fn apply_in_place(row: &Row, a: &Tensor, b: &Tensor) -> Result<()> {
     save_operands(&mut call, row, a, b)?;
     if b.may_overlap(a) { compute(row.op, a, &b.safe_from(a)?, a) } else { compute(row.op, a, b, a) }?;
     let Row { op, derivative, .. } = *row;
-    call.finish_many(row.node, &[a], move |b| derivative(b, op))
+    call.finish_many(node_name(row, a, b), &[a], move |b| derivative(b, op))
 }
 
 /// `grad * slope(kept)`: in one pass, over the gradient's own memory if possible, unless it is to be differentiated.

@@ -2,7 +2,7 @@
 
 use super::binary::{is_portable, launch_pair, result_for, shares_of_extreme};
 use super::copy::result_layout;
-use crate::autograd::{Call, without_derivative};
+use crate::autograd::{Call, named, without_derivative};
 use crate::promotion::{checked_scalar, result_type};
 use crate::registry::TensorOrNumber;
 use crate::{DType, Operand, Result, Tensor};
@@ -76,7 +76,7 @@ impl Tensor {
     }
 
     pub(super) fn masked_fill(&self, mask: &Tensor, value: &Tensor) -> Result<Tensor> {
-        select(mask, self.filling(mask, value)?, self)?.contiguous()
+        named("MaskedFillBackward0", || select(mask, self.filling(mask, value)?, self)?.contiguous())
     }
 
     pub(super) fn masked_fill_(&self, mask: &Tensor, value: &Tensor) -> Result<()> {
@@ -144,7 +144,7 @@ fn clamp(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<Tens
     {
         let (low, high) = (low.item()?.to_f64(), high.item()?.to_f64());
         if !low.is_nan() && !high.is_nan() {
-            return super::rectify::bound(x, low, high);
+            return named("ClampBackward1", || super::rectify::bound(x, low, high));
         }
     }
     let mut call = Call::begin_with([Some(x), low, high]);
@@ -156,7 +156,8 @@ fn clamp(x: &Tensor, low: Option<&Tensor>, high: Option<&Tensor>) -> Result<Tens
     if let Some(high) = high {
         y = y.minimum(high)?;
     }
-    call.finish("ClampBackward0", y, |b| {
+    let by_numbers = operands[1..].iter().all(|bound| bound.is_number());
+    call.finish(if by_numbers { "ClampBackward1" } else { "ClampBackward0" }, y, |b| {
         let (grad, x) = (b.grad()?, b.saved(0)?);
         let (low, high) = (b.saved_optional(1)?, b.saved_optional(2)?);
         let (low, high) = match (low, high) {

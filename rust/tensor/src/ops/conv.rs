@@ -1,7 +1,7 @@
 //! Convolution. It is bilinear, so it and its two gradients are each other's derivatives, to any order.
 
 use super::copy::MemoryFormat;
-use crate::autograd::Call;
+use crate::autograd::{Call, named};
 use crate::dispatch::Argument;
 use crate::registry::{Operation, Sizes};
 use crate::{DType, Result, Tensor};
@@ -338,5 +338,5 @@ fn convolve_transposed(
         (size - 1) * stride[dim] as i128 - 2 * padding[dim] as i128 + reach + extra[dim] as i128
     })?;
     let y = settings.following(x, weight).input_grad(x, weight, &shape)?;
-    bias.map_or(Ok(()), |bias| y.add_(settings.per_channel(bias)?)).map(|()| y)
+    named("ConvolutionBackward0", || bias.map_or(Ok(()), |bias| y.add_(settings.per_channel(bias)?)).map(|()| y))
 }

@@ -241,7 +241,7 @@ impl Tensor {
         let call = Call::begin_in_place(&[self])?;
         launch!(Primitive::Fill(value), [] => [self])?;
         call.finish_many(
-            "FillBackward0",
+            "FillBackward2",
             &[self],
             |b| grads![b; b.grad()?.new_zeros(&[])?.expand_to(b.input_shape(0))?],
         )

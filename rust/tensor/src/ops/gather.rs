@@ -3,7 +3,7 @@
 use super::compare::select;
 use super::copy::MemoryFormat;
 use super::slice::resized;
-use crate::autograd::{Backward, Call, Grads};
+use crate::autograd::{Backward, Call, Grads, named};
 use crate::promotion::checked_scalar;
 use crate::registry::TensorOrNumber;
 use crate::{DType, Error, ErrorKind, Result, Tensor};
@@ -29,7 +29,7 @@ operations! {
     [METHOD | IN_PLACE] scatter_add_(input: &Tensor, dim: i64, index: &Tensor, src: &Tensor) => scatter(input, dim, index, src, Some(Combine::Sum));
     /// `scatter_add_` on a copy.
     [BOTH | OUT] scatter_add(input: &Tensor, dim: i64, index: &Tensor, src: &Tensor)
-        => input.contiguous()?.on_copy(|copy| scatter(copy, dim, index, src, Some(Combine::Sum)));
+        => named("ScatterAddBackward0", || input.contiguous()?.on_copy(|copy| scatter(copy, dim, index, src, Some(Combine::Sum))));
     /// `scatter` that merges with what is there, by `"sum"`, `"prod"`, `"amax"` or `"amin"`.
     [INTERNAL] scatter_combine(input: &Tensor, dim: i64, index: &Tensor, src: &Tensor, reduce: &str)
         => input.contiguous()?.on_copy(|copy| scatter(copy, dim, index, src, Some(combine_named(reduce)?)));

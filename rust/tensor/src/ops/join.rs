@@ -4,7 +4,7 @@ use super::compare::select;
 use super::copy::MemoryFormat;
 use super::reshape::dimension_set;
 use super::slice::resized;
-use crate::autograd::Call;
+use crate::autograd::{Call, named};
 use crate::registry::Sizes;
 use crate::{DType, Result, Scalar, Tensor};
 use rushlight_base::layout::wrap_dim;
@@ -167,6 +167,7 @@ impl Tensor {
         let diagonal = diagonal.clamp(-(rows as i64), columns as i64);
         let edge = Tensor::positions(rows, self.device())?.add(diagonal)?.unsqueeze(1)?;
         let column = Tensor::positions(columns, self.device())?;
-        select(&if upper { column.ge(edge)? } else { column.le(edge)? }, self, false)
+        let kept = if upper { column.ge(edge)? } else { column.le(edge)? };
+        named(if upper { "TriuBackward0" } else { "TrilBackward0" }, || select(&kept, self, false))
     }
 }

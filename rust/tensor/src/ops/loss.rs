@@ -139,7 +139,7 @@ fn pick_classes(rows: &Tensor, target: &Tensor, weight: Option<&Tensor>, spec: L
         launch!(Primitive::NllLoss(spec), [&rows.contiguous()?, target, weight] => [&loss, &total_weight])?;
     }
     [Some(target), weight, Some(&total_weight)].into_iter().try_for_each(|tensor| call.save(tensor))?;
-    call.finish("NllLossBackward0", loss, move |b| {
+    call.finish(if rows.dim() > 2 { "NllLoss2DBackward0" } else { "NllLossBackward0" }, loss, move |b| {
         grads![b; spread_classes(&b.grad()?, &b.saved(0)?, b.saved_optional(1)?.as_ref(), &b.saved(2)?, b.input_shape(0), spec)?]
     })
 }

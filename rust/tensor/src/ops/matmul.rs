@@ -1,7 +1,7 @@
 //! Matrix products.
 
 use super::reshape::signed;
-use crate::autograd::Call;
+use crate::autograd::{Call, named};
 use crate::{DType, Result, Tensor};
 use rushlight_base::layout::broadcast_shapes;
 use rushlight_base::{Dims, Primitive};
@@ -100,8 +100,11 @@ impl Tensor {
             return super::sparse::product(self, other);
         }
         match (self.dim(), other.dim()) {
-            (_, 1) => return self.matmul(&other.unsqueeze(1)?)?.squeeze(Some(&[-1])),
-            (1, _) => return self.unsqueeze(0)?.matmul(other)?.squeeze(Some(&[-2])),
+            (rank, 1) => {
+                let node = if rank == 1 { "DotBackward0" } else { "MvBackward0" };
+                return named(node, || self.matmul(&other.unsqueeze(1)?)?.squeeze(Some(&[-1])));
+            }
+            (1, _) => return named("SqueezeBackward4", || self.unsqueeze(0)?.matmul(other)?.squeeze(Some(&[-2]))),
             _ => {}
         }
         let batch = broadcast_shapes(&ours[..ours.len() - 2], &theirs[..theirs.len() - 2])?;

@@ -149,7 +149,11 @@ impl Pooling {
             .transpose()?;
         let y = self.run(Primitive::MaxPool(self.window), x, &self.output, positions.as_ref())?;
         call.save(&positions)?;
-        let y = call.finish("MaxPoolBackward0", y, move |b| {
+        let nodes = match self.window {
+            Window::Adaptive => ["AdaptiveMaxPool2DBackward0", "AdaptiveMaxPool3DBackward0"],
+            _ => ["MaxPool2DWithIndicesBackward0", "MaxPool3DWithIndicesBackward0"],
+        };
+        let y = call.finish(nodes[usize::from(self.rank == 3)], y, move |b| {
             let (grad, positions) = (b.grad()?, b.saved(0)?);
             if !is_grad_enabled() && positions.dtype() == DType::U8 {
                 return grads![b; self.run(Primitive::MaxPoolBackward(self.window), &grad, &self.input, Some(&positions))?];
@@ -198,6 +202,14 @@ impl Pooling {
             true => self.run(Primitive::AvgPool(spec), x, &self.output, None)?,
             false => self.run(Primitive::AvgPoolBackward(spec), x, &self.input, None)?,
         };
-        call.finish("AvgPoolBackward0", y, move |b| grads![b; self.clone().apply_average(spec, &b.grad()?, !forward)?])
+        let nodes = match self.window {
+            Window::Adaptive => ["AdaptiveAvgPool2DBackward0", "AdaptiveAvgPool3DBackward0"],
+            _ => ["AvgPool2DBackward0", "AvgPool3DBackward0"],
+        };
+        call.finish(
+            nodes[usize::from(self.rank == 3)],
+            y,
+            move |b| grads![b; self.clone().apply_average(spec, &b.grad()?, !forward)?],
+        )
     }
 }

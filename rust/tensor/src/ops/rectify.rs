@@ -62,7 +62,7 @@ fn run(mut call: Call, x: &Tensor, y: Tensor, outside: Outside, format: MemoryFo
     let (primitive, node, slope) = match outside {
         Outside::Slope(0.0) => (Primitive::Rectify { slope: 0.0 }, "ReluBackward0", None),
         Outside::Slope(slope) => (Primitive::Rectify { slope }, "LeakyReluBackward0", Some(slope)),
-        Outside::Bounds(low, high) => (Primitive::Bound { low, high }, "ClampBackward0", None),
+        Outside::Bounds(low, high) => (Primitive::Bound { low, high }, "HardtanhBackward0", None),
     };
     let mask = x.new_bit_mask()?;
     launch!(primitive, [&*x.as_stored(format)?] => [&*y.as_stored(format)?, &mask])?;

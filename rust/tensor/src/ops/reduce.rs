@@ -3,7 +3,7 @@
 use super::copy::MemoryFormat;
 use super::reshape::dimension_set;
 use super::slice::resized;
-use crate::autograd::{Call, without_derivative};
+use crate::autograd::{Call, named, without_derivative};
 use crate::promotion::accumulation_type;
 use crate::registry::{Named, Sizes};
 use crate::{DType, Result, Tensor};
@@ -162,7 +162,7 @@ impl Tensor {
         let mut call = Call::begin(&[self]);
         call.save(self)?;
         let y = plan.run(self, Combine::Product, 1.0)?;
-        call.finish("ProdBackward0", y, move |b| {
+        call.finish(if dim.is_some() { "ProdBackward1" } else { "ProdBackward0" }, y, move |b| {
             // The product of the others, taken without division so that zeros do no harm.
             let x = b.saved(0)?;
             let (rows, dim) = match dim {
@@ -187,7 +187,8 @@ impl Tensor {
         }
         // The root has no slope at 0, where equal values should get a gradient of 0.
         let flat = variance.eq(0)?;
-        super::compare::select(&flat, 0, super::compare::select(&flat, 1, variance)?.sqrt()?)?.to_dtype(self.dtype())
+        let root = super::compare::select(&flat, 1, variance)?.sqrt()?;
+        named("StdBackward0", || super::compare::select(&flat, 0, root)?.to_dtype(self.dtype()))
     }
 
     pub(super) fn extreme(&self, op: Combine, dims: &[i64], keepdim: bool) -> Result<Tensor> {
@@ -208,7 +209,13 @@ impl Tensor {
         call.save(self)?;
         call.save_output(0);
         let y = plan.run(self, op, 1.0)?;
-        call.finish(if op == Combine::Max { "AmaxBackward0" } else { "AminBackward0" }, y, move |b| {
+        let node = match (op, nan_wins) {
+            (Combine::Max, true) => "MaxBackward1",
+            (Combine::Max, false) => "AmaxBackward0",
+            (_, true) => "MinBackward1",
+            (_, false) => "AminBackward0",
+        };
+        call.finish(node, y, move |b| {
             let x = b.saved(0)?;
             let equal = x.eq(b.saved(1)?.reshape_to(&plan.kept)?)?;
             let winners = if nan_wins { equal.bitwise_or(x.ne(&x)?)? } else { equal };

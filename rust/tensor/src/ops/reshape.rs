@@ -159,7 +159,12 @@ impl Tensor {
         let chosen = dims.map_or(Ok(u64::MAX), |dims| dimension_set(dims, self.dim()))?;
         let kept = (0..self.dim()).filter(|&dim| self.shape()[dim] != 1 || chosen >> dim & 1 == 0);
         let (shape, strides) = kept.map(|dim| (self.shape()[dim], self.strides()[dim])).unzip();
-        self.same_order("SqueezeBackward0", Layout { shape, strides, offset: self.storage_offset() })
+        let node = match dims {
+            None => "SqueezeBackward0",
+            Some([_]) => "SqueezeBackward1",
+            Some(_) => "SqueezeBackward2",
+        };
+        self.same_order(node, Layout { shape, strides, offset: self.storage_offset() })
     }
 
     /// A view with a new dimension of size 1.

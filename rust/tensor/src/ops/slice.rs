@@ -194,7 +194,7 @@ impl Tensor {
         if !length.is_multiple_of(size) || length == 0 {
             sizes.push(length % size);
         }
-        self.split(&sizes, dim)
+        self.split_as("SplitBackward0", &sizes, dim)
     }
 
     pub(super) fn chunk(&self, chunks: i64, dim: i64) -> Result<Vec<Tensor>> {
@@ -206,12 +206,16 @@ impl Tensor {
     }
 
     pub(super) fn split(&self, sizes: &[usize], dim: i64) -> Result<Vec<Tensor>> {
+        self.split_as("SplitWithSizesBackward0", sizes, dim)
+    }
+
+    fn split_as(&self, node: &'static str, sizes: &[usize], dim: i64) -> Result<Vec<Tensor>> {
         let dim = self.existing_dim(dim)?;
         let (total, length) = (sizes.iter().copied().fold(0, usize::saturating_add), self.shape()[dim]);
         ensure!(total == length, Runtime, "the sizes {sizes:?} do not add up to {length}, the size of dimension {dim}");
         let starts = sizes.iter().scan(0, |end, size| Some(std::mem::replace(end, *end + size)));
         let layouts = starts.zip(sizes).map(|(start, &size)| self.layout_of_range(dim, start, size));
-        self.cut("SplitBackward0", layouts, dim, false)
+        self.cut(node, layouts, dim, false)
     }
 
     fn unbind(&self, dim: i64) -> Result<Vec<Tensor>> {

@@ -45,7 +45,7 @@ macro_rules! table {
             use super::*;
             $(pub fn $name(x: &Tensor, in_place: bool) -> Result<Tensor> {
                 let derivative: fn(Tensor, &Tensor) -> Result<Tensor> = $derivative;
-                let node = concat!(stringify!($op), "Backward0");
+                let node = const { node_name(UnaryOp::$op$(($order))?, concat!(stringify!($op), "Backward0")) };
                 apply(UnaryOp::$op$(($order))?, node, Domain::$domain, Keeps::$keeps, derivative, x, in_place)
             })*
         }
@@ -144,6 +144,15 @@ operations! {
     [METHOD | COPIES_BACK] polygamma(input: &Tensor, n: i64) => polygamma(n, input);
     /// `x` times the standard normal distribution function of `x`, exact or with the `"tanh"` approximation.
     [INTERNAL | OUT] gelu(input: &Tensor, approximate: &str = "none") => gelu(input, approximate);
+}
+
+/// PyTorch's name for a row's node.
+const fn node_name(op: UnaryOp, usual: &'static str) -> &'static str {
+    match op {
+        UnaryOp::Log1p => "Log1PBackward0",
+        UnaryOp::Polygamma(0) => "DigammaBackward0",
+        _ => usual,
+    }
 }
 
 fn apply<D>(
