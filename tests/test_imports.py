@@ -37,6 +37,7 @@ PACKAGES = """
 OUT_OF_PLACE = {
     "_as_torch/pickles.py": "nn",
     "autograd/profiler.py": "profiler",
+    "utils/flop_counter.py": "nn",
     "utils/model_zoo.py": "hub",
 }
 

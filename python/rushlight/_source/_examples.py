@@ -73,7 +73,7 @@ def _candidates(parameter: _Parameter, rank: int, words: Sequence[str]) -> list[
     if "text" in kind or "str" in kind:
         found += words
     if "dtype" in kind:
-        found += [_C.float64]
+        found += [_C.float64, _C.float8_e5m2]
     if not parameter.is_required:
         return found
     return [*found, None] if found else [_Blank(rank), _SIZE, 1, None]
@@ -142,9 +142,11 @@ def _search(function: Any, parameters: Sequence[_Parameter], device: str = "meta
         return
     yield partial(call, chosen)
     for parameter in parameters:
-        if not parameter.is_required or isinstance(chosen[parameter.name], str):
+        # Each value of a switch may take a branch of its own. Of any other option, one value will do.
+        switches = ("text", "str", "dtype") if parameter.is_required else ("text", "str", "bool")
+        is_switch = any(kind in parameter.kind.lower() for kind in switches)
+        if is_switch or not parameter.is_required:
             changed = (partial(call, chosen | {parameter.name: own}) for own in _candidates(parameter, rank, words))
-            is_switch = any(kind in parameter.kind.lower() for kind in ("bool", "text", "str"))
             yield from islice(filter(_works, changed), None if is_switch else 1)
 
 
