@@ -9,7 +9,9 @@ from rushlight._as_torch import distribution
 def main(argv: list[str]) -> int:
     """Make this virtual environment use rushlight as torch, so that libraries install and run without PyTorch."""
     undoing = "`pip uninstall torch` undoes it."
-    argparse.ArgumentParser(prog="rushlight install-as-torch", description=main.__doc__, epilog=undoing).parse_args(argv)
+    argparse.ArgumentParser(prog="rushlight install-as-torch", description=main.__doc__, epilog=undoing).parse_args(
+        argv
+    )
     try:
         packages = distribution.install()
     except (distribution.Refused, OSError) as error:

@@ -69,7 +69,9 @@ def _named_only(tree: ast.Module) -> set[ast.AST]:
 
 def _devices_in(call: ast.Call, function: str | None) -> Iterator[ast.Constant]:
     """The text that a call gives as a device."""
-    values = [word.value for word in call.keywords if word.arg in ("device", "map_location", "device_type") and function]
+    values = [
+        word.value for word in call.keywords if word.arg in ("device", "map_location", "device_type") and function
+    ]
     if function in ("torch.device", "torch.set_default_device") or getattr(call.func, "attr", None) == "to":
         values += call.args[:1]
     return (value for value in values if isinstance(value, ast.Constant) and isinstance(value.value, str))
