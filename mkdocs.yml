@@ -11,6 +11,7 @@ validation:
 nav:
   - Getting started: index.md
   - Coming from PyTorch: from-pytorch.md
+  - Libraries: libraries.md
   - Differences from PyTorch: differences.md
   - Dtypes: dtypes.md
   - Memory: memory.md

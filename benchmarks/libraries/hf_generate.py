@@ -1,4 +1,7 @@
-"""Greedy, sampled and beam decoding with SmolLM2-135M. The argument is a dtype: float32 (default) or auto (bfloat16)."""
+"""Greedy, sampled and beam decoding with SmolLM2-135M.
+
+The argument is a dtype: float32 (default) or auto (bfloat16).
+"""
 
 import json
 import sys

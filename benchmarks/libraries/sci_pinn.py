@@ -1,4 +1,7 @@
-"""A physics-informed network for u'' = -pi^2 sin(pi x), with torch.func. The argument `autograd` uses autograd.grad instead."""
+"""A physics-informed network for u'' = -pi^2 sin(pi x), with torch.func.
+
+The argument `autograd` uses autograd.grad instead.
+"""
 
 import json
 import math

@@ -1,4 +1,7 @@
-"""Ships fine-tuned DistilBERT (SST-2): trace with a padded batch, save, load, and run other sizes. An argument keeps the file there."""
+"""Ships fine-tuned DistilBERT (SST-2): trace with a padded batch, save, load, and run other sizes.
+
+An argument keeps the file there.
+"""
 
 import json
 import os

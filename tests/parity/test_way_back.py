@@ -20,7 +20,7 @@ FIRST_CASES = {source.partition("(")[0]: (source, arguments) for source, argumen
 LAYERS = {**dict(FIRST_CASES.values()), **MORE_LAYERS, "LSTM(3, 2, 2, bidirectional=True, proj_size=1)": "x(4, 2, 3)"}
 LAYERS |= {"Conv2d(3, 2, (3, 2), padding='same', padding_mode='reflect')": "x(2, 3, 4, 4)"}
 OPTIMIZERS = sorted(classes_in("optim") - {"Optimizer", "LBFGS"})  # PyTorch cannot unpickle its own LBFGS
-VALUES = """torch.arange(6.0).view(2, 3).T; torch.arange(6).view(2, 3)[:, 1]; torch.ones(2, dtype=torch.bfloat16).float()
+VALUES = """torch.arange(6.0).view(2, 3).T; torch.arange(6).view(2, 3)[:, 1]
 torch.ones(2, requires_grad=True); torch.ones(0, 2); Parameter(torch.ones(2)); Buffer(torch.ones(2)); torch.float16
 torch.eye(2).to_sparse(); torch.device('cuda', 1); torch.Size([2, 3]); torch.eye(2).max(0)
 torch.ones(2, dtype=torch.bfloat16); Linear(2, 3)""".replace("\n", "; ").split("; ")

@@ -68,7 +68,7 @@ def _adopt(name: str, module: ModuleType) -> None:
     """File a loaded module of ours under its other names.
 
     Importing `a.b` sets the attribute `b` of `a`, which must not befall a function such as `autograd.gradcheck`.
-    Modules that share a function's name are loaded with their parent, and Python leaves alone those that it finds filed.
+    Modules that share a function's name are loaded with their parent, and Python leaves alone those that are filed.
     """
     if module in _adopted:
         return
