@@ -25,6 +25,7 @@ TOLERANCE = 2e-3
 NOT_YET = {
     **dict.fromkeys(("hf_whisper", "sci_fno", "sci_mel"), "Fourier transforms"),
     **dict.fromkeys(("sci_gp", "sci_gpytorch", "sci_linalg"), "decompositions"),
+    "sci_pinn": "vmap and jacrev",
     "ship_int8": "int8 quantisation",
 }
 
