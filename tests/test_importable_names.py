@@ -39,6 +39,24 @@ def test_they_can_be_named_and_not_used(run_python):
     """)
 
 
+def test_the_private_functions_that_libraries_call(run_python):
+    run_python("""
+        import pytest, rushlight
+        rushlight.install_as_torch()
+        import torch
+
+        x, weights = torch.randn(2, 3, requires_grad=True), torch.randn(2, 3)
+        (y := x.softmax(1)).backward(weights)
+        torch.testing.assert_close(torch._softmax_backward_data(weights, y, 1, x.dtype), x.grad)
+        assert torch._C._nn._parse_to("cuda:1", torch.half, True) == (torch.device("cuda:1"), torch.half, True, None)
+        assert torch._C._nn._parse_to(x)[:2] == (x.device, x.dtype) and torch.get_device_module("cpu") is torch.cpu
+        assert torch.jit.isinstance([x], list[torch.Tensor]) and not torch.jit.isinstance({"a": 1}, dict[str, str])
+        assert isinstance(x.max(0), torch.return_types.max) and torch.typename(x) == "torch.FloatTensor"
+        with pytest.raises(ValueError, match="too big"):
+            torch._check_with(ValueError, False, lambda: "too big")
+    """)
+
+
 def test_a_real_name_wins(run_python):
     run_python("""
         import rushlight

@@ -6,4 +6,6 @@ from rushlight.compiler import allow_in_graph, disable, is_compiling, reset
 
 __all__ = ["allow_in_graph", "config", "disable", "is_compiling", "reset"]
 
-config = SimpleNamespace(cache_size_limit=8, recompile_limit=8, suppress_errors=False, verbose=False)
+config = SimpleNamespace(
+    capture_scalar_outputs=False, cache_size_limit=8, recompile_limit=8, suppress_errors=False, verbose=False
+)

@@ -119,6 +119,42 @@ def _standard_normal(shape: Sequence[int], dtype: _C.dtype, device: _C.device) -
     return _C.empty(shape, dtype=dtype, device=device).normal_()
 
 
+def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: _C.dtype) -> Tensor:
+    return (output * (grad_output - (grad_output * output).sum(dim, keepdim=True))).to(input_dtype)
+
+
+def is_contiguous(a: Tensor) -> bool:
+    return a.is_contiguous()
+
+
+def _get_activation_fn(activation: str) -> Any:
+    if activation not in ("relu", "gelu"):
+        raise RuntimeError(f"the activation is 'relu' or 'gelu', not {activation!r}")
+    return getattr(import_module("rushlight.nn.functional"), activation)
+
+
+def _default_to_fused_or_foreach(
+    params: list[Tensor], differentiable: bool, use_fused: bool = False
+) -> tuple[bool, bool]:
+    """Neither: a library's own loop over the parameters is as fast here."""
+    return False, False
+
+
+def _get_capturable_supported_devices(supports_xla: bool = True) -> list[str]:
+    return ["cuda"]
+
+
+def _get_device_index(device: Any, optional: bool = False, allow_cpu: bool = False) -> int:
+    if isinstance(device, int):
+        return device
+    device = _C.device("cuda" if device is None else device)
+    if device.type == "cpu" and allow_cpu:
+        return -1
+    if device.type == "cpu" or (device.index is None and not optional):
+        raise ValueError(f"expected a GPU with an index, not {device}")
+    return int(import_module("rushlight.cuda").current_device() if device.index is None else device.index)
+
+
 def typename(obj: Any, /) -> str:
     """A tensor's type, such as `torch.FloatTensor`, or the full name of a class, a function or an object's class."""
     if isinstance(obj, Tensor):

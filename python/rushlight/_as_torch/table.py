@@ -5,6 +5,12 @@ A real module or name always wins over a row here. Each row is a module, and its
 
 from rushlight._support.tuples import PYTORCH_RESULT_FIELDS
 
+_FSDP_SETTINGS = """BackwardPrefetch(BACKWARD_PRE,BACKWARD_POST) CPUOffload FullOptimStateDictConfig FullStateDictConfig
+    MixedPrecision ShardedOptimStateDictConfig ShardedStateDictConfig
+    ShardingStrategy(FULL_SHARD,SHARD_GRAD_OP,NO_SHARD,HYBRID_SHARD,_HYBRID_SHARD_ZERO2)
+    StateDictType(FULL_STATE_DICT,LOCAL_STATE_DICT,SHARDED_STATE_DICT)"""
+_FSDP = f"{_FSDP_SETTINGS} FullyShardedDataParallel OptimStateKeyType(PARAM_NAME,PARAM_ID)"
+
 # Only importable: using one raises an error that says it is not implemented.
 #   Name       a class, which can be subclassed and given to `isinstance` (an exception, if it is named as one)
 #   Name(A,B)  an enumeration
@@ -15,7 +21,7 @@ ONLY_IMPORTABLE = {
     "torch": """PyTorchFileReader PyTorchFileWriter SymBool SymFloat SymInt _scaled_mm complex polar view_as_complex
         view_as_real stft istft svd svd_lowrank pca_lowrank cholesky_solve pinverse vmap sparse_csc_tensor
         sparse_csr_tensor sparse_csr. sparse_csc. sparse_bsr. sparse_bsc. complex32. complex128. cfloat.
-        cdouble. qint8. quint8. qint32. _softmax_backward_data""",
+        cdouble. qint8. quint8. qint32.""",
     "torch._C": """Graph Value Node ScriptModule ScriptFunction DispatchKeySet _CudaDeviceProperties
         _ExcludeDispatchKeyGuard""",
     "torch._C._distributed_c10d": "Reducer",
@@ -54,15 +60,8 @@ ONLY_IMPORTABLE = {
     "torch.distributed.checkpoint.state_dict_loader": "_load_state_dict",
     "torch.distributed.checkpoint.stateful": "Stateful",
     "torch.distributed.device_mesh": "DeviceMesh init_device_mesh",
-    "torch.distributed.fsdp": (
-        _FSDP := """BackwardPrefetch(BACKWARD_PRE,BACKWARD_POST) CPUOffload FullOptimStateDictConfig
-        FullStateDictConfig FullyShardedDataParallel MixedPrecision OptimStateKeyType(PARAM_NAME,PARAM_ID)
-        ShardedOptimStateDictConfig ShardedStateDictConfig
-        ShardingStrategy(FULL_SHARD,SHARD_GRAD_OP,NO_SHARD,HYBRID_SHARD,_HYBRID_SHARD_ZERO2)
-        StateDictType(FULL_STATE_DICT,LOCAL_STATE_DICT,SHARDED_STATE_DICT)"""
-    )
-    + " CPUOffloadPolicy FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard",
-    "torch.distributed.fsdp.api": _FSDP,
+    "torch.distributed.fsdp": f"{_FSDP} CPUOffloadPolicy FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard",
+    "torch.distributed.fsdp.api": _FSDP_SETTINGS,
     "torch.distributed.fsdp.fully_sharded_data_parallel": _FSDP,
     "torch.distributed.fsdp.sharded_grad_scaler": "ShardedGradScaler",
     "torch.distributed.fsdp.wrap": """ModuleWrapPolicy _or_policy enable_wrap lambda_auto_wrap_policy
@@ -148,10 +147,11 @@ WORKING = {
     "torch": """Event=cuda:Event ScriptFunction=jit:ScriptModule ScriptModule=jit:ScriptModule Stream=cuda:Stream
         _assert _assert_async _check _check_is_size _check_tensor_all _check_tensor_all_with _check_value _check_with
         _shape_as_tensor get_device_module legacy_contiguous_format=_C:contiguous_format sym_float sym_int sym_ite
-        sym_max sym_min sym_not sym_sum typename""",
+        sym_max sym_min sym_not sym_sum typename _softmax_backward_data""",
     "torch.__config__": "parallel_info show",
     "torch._C": """_TensorMeta _get_accelerator _get_default_device
         _get_privateuse1_backend_name _get_tracing_state=_C:recorder _log_api_usage_once=:nothing""",
+    "torch._C._distributed_rpc": "_is_current_rpc_agent_set=:never",
     "torch._C._nn": "_parse_to",
     "torch._custom_ops": "get_ctx=library:",
     "torch._dynamo": """assume_constant_result=:unchanged graph_break=:nothing mark_dynamic=:nothing
@@ -162,8 +162,9 @@ WORKING = {
     "torch._jit_internal": "_copy_to_script_wrapper=:unchanged is_scripting=:never",
     "torch._library.custom_ops": "CustomOpDef=library: custom_op=library:",
     "torch._ops": "OpOverload=_library.operators: OpOverloadPacket=_library.namespaces:",
+    "torch._prims_common": "is_contiguous_or_false=:is_contiguous",
     "torch._tensor": "Tensor=_C:Tensor _rebuild_from_type_v2=_as_torch.pickles:",
-    "torch._utils": """_element_size _rebuild_parameter=serialization._names:rebuild_parameter
+    "torch._utils": """_element_size _get_device_index _rebuild_parameter=serialization._names:rebuild_parameter
         _rebuild_parameter_with_state=_as_torch.pickles:
         _rebuild_sparse_tensor=serialization._names:rebuild_sparse_tensor
         _rebuild_tensor_v2=serialization._names:rebuild_tensor
@@ -185,7 +186,9 @@ WORKING = {
     "torch.jit.annotations": """Any BroadcastingList1=:BroadcastingList BroadcastingList2=:BroadcastingList
         BroadcastingList3=:BroadcastingList Dict List Optional Tuple""",
     "torch.mtia": "is_available=:never",
+    "torch.nn.modules.transformer": "_get_activation_fn",
     "torch.onnx.symbolic_helper": "parse_args=:decorator_with_arguments",
+    "torch.optim.optimizer": "_default_to_fused_or_foreach _get_capturable_supported_devices",
     "torch.profiler": "kineto_available=:always",
     "torch.return_types": " ".join(f"{name}=_as_torch.pickles:{name}_result" for name in PYTORCH_RESULT_FIELDS),
     "torch.serialization": "_get_layout=serialization._names:get_layout",
