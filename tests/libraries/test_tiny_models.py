@@ -85,6 +85,17 @@ def test_a_trainers_step_in_a_scope_leaks_nothing():
     assert losses[-1] < first
 
 
+def test_training_goes_on_as_usual_with_each_step_in_a_scope():
+    plain, scoped = (trainer_for(torch.manual_seed(0) and llama(), max_steps=3, save_strategy="no") for _ in range(2))
+
+    def training_step(*args, **kwargs):
+        with rl.scope() as scope:
+            return scope.keep(type(scoped).training_step(scoped, *args, **kwargs))
+
+    scoped.training_step = training_step
+    assert scoped.train().training_loss == plain.train().training_loss
+
+
 def test_lora_trains_and_merges():
     from peft import LoraConfig, get_peft_model
 

@@ -81,7 +81,7 @@ def _placeholder(module: str, name: str, form: str) -> object:
         return type(f"{full_name} (not implemented in rushlight)", (_Value,), members)()
     if form.startswith("("):
         choices: Any = Enum(name, parts, module=module)  # type: ignore[misc]
-        choices._only_importable = full_name
+        setattr(choices, "_only_importable", full_name)  # noqa: B010
         return choices
     if form.startswith("{"):
         return type(name, (_Description,), {**members, "_fields": parts})
