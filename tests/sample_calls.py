@@ -99,6 +99,7 @@ CASES = [
     "F.embedding_bag(classes(x).flatten(), rl.eye(4), rl.arange(x.shape[0]) * 3)",
     "F.grouped_mm(matrix(x), matrix(x).T.expand(2, -1, -1), offs=(vector(x)[:2] > 0.5).cumsum(0))",
     "rl._grouped_mm(matrix(x), matrix(x).T, rl.tensor([1, 3], dtype=rl.int32))",
+    "rl._softmax_backward_data(x, x.softmax(2), 2, x.dtype), rl._log_softmax_backward_data(x, -x, 3, x.dtype)",
     "F.one_hot(classes(x), 4)",
     "F.scaled_dot_product_attention(x, x[:, :, 1:], x[:, :, 1:], is_causal=True)",
     "rl.einsum('bchw,bchv->bcwv', x, x[:1])",

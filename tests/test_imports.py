@@ -23,7 +23,7 @@ PACKAGES = """
     _as_torch autograd
     amp
     _ops
-    cpu cuda linalg multiprocessing sparse special
+    cpu cuda linalg masked multiprocessing sparse special
     accelerator distributed utils
     nn
     _library _source distributions func jit optim profiler

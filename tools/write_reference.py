@@ -12,7 +12,7 @@ from mkdocs.structure.files import File
 import rushlight
 
 PAGES = """rushlight Tensor nn nn.functional nn.init nn.utils nn.utils.rnn nn.parallel optim optim.lr_scheduler autograd
-    optim.swa_utils autograd.functional compiler hub library
+    optim.swa_utils autograd.functional compiler hub library masked
     amp linalg special sparse distributions memory cuda accelerator utils.data utils.checkpoint multiprocessing
     vision.transforms vision.transforms.functional vision.datasets vision.io vision.models vision.utils serialization
     safetensors jit onnx distributed profiler testing autograd.functional optim.swa_utils backends.cuda backends.cudnn

@@ -175,7 +175,12 @@ def impl(qualname: Any, types: Any, func: Any = None, *, lib: Library | None = N
     if isinstance(qualname, Library):
         return _registering(None, lambda kernel: qualname.impl(types, kernel, func or dispatch_key))
     library = lib or Library(_split(qualname)[0], "IMPL")
-    return _registering(func, lambda kernel: [library.impl(qualname, kernel, key) for key in _keys(types)])
+
+    def register(kernel: Callback) -> None:
+        for key in _keys(types):
+            library.impl(qualname, kernel, key)
+
+    return _registering(func, register)
 
 
 def register_kernel(

@@ -114,7 +114,7 @@ class Operator(OpOverload):
         vars(body)["__signature__"] = inspect.Signature(parameters)
         made: Any = _C.Composed.define(self._name, body, names, ["RANDOM"] * draws, effects)
         made.__name__ = made.__qualname__ = self._name
-        return made  # type: ignore[no-any-return]
+        return made
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if has_torch_function(tensors := tuple(tensors_in((*args, *kwargs.values())))):

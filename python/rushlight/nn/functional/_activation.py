@@ -48,6 +48,7 @@ __all__ = [
     "threshold_",
 ]
 TOP_LEVEL = ["celu", "celu_", "hardshrink", "prelu", "rrelu", "rrelu_", "selu", "selu_", "threshold", "threshold_"]
+TOP_LEVEL += ["_log_softmax_backward_data", "_softmax_backward_data"]
 
 SELU_ALPHA = 1.6732632423543772
 SELU_SCALE = 1.0507009873554805
@@ -268,6 +269,20 @@ def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dty
 def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: _C.dtype | None = None) -> Tensor:
     """`softmax(-x)`."""
     return softmax(input.neg(), dim, dtype=dtype)
+
+
+@operation(autocast="off")
+def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: _C.dtype) -> Tensor:
+    """The gradient of `softmax`'s input, from its output. Custom functions call it."""
+    incoming, output = widened(grad_output), widened(output)
+    return (output * (incoming - (incoming * output).sum(dim, keepdim=True))).to(input_dtype)
+
+
+@operation(autocast="off")
+def _log_softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: _C.dtype) -> Tensor:
+    """The gradient of `log_softmax`'s input, from its output."""
+    incoming = widened(grad_output)
+    return (incoming - widened(output).exp() * incoming.sum(dim, keepdim=True)).to(input_dtype)
 
 
 @operation(draws=True)

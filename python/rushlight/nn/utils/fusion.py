@@ -62,7 +62,7 @@ def fuse_conv_bn_eval(conv: _Layer, bn: Module, transpose: bool = False) -> _Lay
     fused: Any = deepcopy(conv)
     statistics = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
     fused.weight, fused.bias = fuse_conv_bn_weights(fused.weight, fused.bias, *statistics, transpose)
-    return fused  # type: ignore[no-any-return]
+    return fused
 
 
 def fuse_linear_bn_eval(linear: _Layer, bn: Module) -> _Layer:
