@@ -120,6 +120,20 @@ def test_overloads_kernels_and_their_removal(lib):
     assert not hasattr(ops.demo, "plus")
 
 
+def test_an_autograd_kernel_wraps_the_devices_kernel(lib):
+    class Straight(rl.autograd.Function):
+        forward = staticmethod(lambda ctx, x: ops.demo.rounded(x))
+        backward = staticmethod(lambda ctx, grad: grad)
+
+    lib.define("rounded(Tensor x) -> Tensor")
+    lib.impl("rounded", rl.round, "Autograd")
+    assert ops.demo.rounded(rl.tensor(0.7)) == 1
+    lib.impl("rounded", rl.round, "CPU")
+    lib.impl("rounded", Straight.apply, "Autograd")
+    x = rl.tensor(0.7, requires_grad=True)
+    assert rl.autograd.grad(ops.demo.rounded(x), x)[0] == 1
+
+
 def test_a_kernel_outside_the_graph_is_reported(lib):
     lib.define("outside(Tensor x) -> Tensor")
     lib.impl("outside", lambda x: x.detach() * 2, "CPU")

@@ -128,7 +128,10 @@ class Operator(OpOverload):
         key = DEVICE_KEYS[device]
         is_recorded = _C.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
         wrappers = [f"Autocast{key}"] if device != "meta" and _C.get_autocast(device) is not None else []
-        for wrapper in wrappers + [f"Autograd{key}", "Autograd"] * is_recorded:
+        # With nothing to record, an autograd kernel runs only if it is all that there is.
+        if is_recorded or self.kernels.keys().isdisjoint((key, EXPLICIT, IMPLICIT)):
+            wrappers += [f"Autograd{key}", "Autograd"]
+        for wrapper in wrappers:
             if wrapper in self.kernels and (mark := (self._name, wrapper[:8])) not in _running.kernels:
                 _running.kernels.add(mark)
                 try:
