@@ -156,6 +156,18 @@ def test_a_large_conversion_needs_little_working_memory(dtype):
 
 
 @pytest.mark.cpu_only
+@each_dtype
+def test_the_meta_device_takes_them_at_any_size(dtype):
+    x = rl.ones(2**30, 2**20, device="meta").t().to(dtype)
+    assert (x.dtype, x.stride(), x.double().shape, (x == 1).dtype) == (dtype, (1, 2**20), x.shape, rl.bool)
+    assert x[rl.zeros(3, dtype=rl.uint64, device="meta")].shape == (3, 2**30)
+    rl.save(x, file := io.BytesIO())
+    assert rl.load(io.BytesIO(file.getvalue())).dtype == dtype
+    with pytest.raises(NotImplementedError, match=name_of(dtype)):
+        x + x
+
+
+@pytest.mark.cpu_only
 @each_unsigned
 def test_numpy_arrays_keep_their_unsigned_type(dtype):
     array = np.array(values := sample(dtype), name_of(dtype))

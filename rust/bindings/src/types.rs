@@ -99,7 +99,7 @@ impl PyDType {
         match self.0 {
             Described::Built(dtype) => Ok(dtype),
             Described::Complex(name, _) => {
-                Err(PyNotImplementedError::new_err(format!("rushlight has no tensors of dtype {name}")))
+                Err(PyNotImplementedError::new_err(format!("the dtype {name} is not implemented yet")))
             }
         }
     }

@@ -112,6 +112,15 @@ impl Tensor {
 
 /// Tensors with dimensions outrank 0-dim ones, which outrank numbers; a lower rank counts only if its kind is higher.
 pub(crate) fn result_type(operands: &[&Tensor]) -> Result<DType> {
+    // The usual case, as in `x * 2`.
+    if let [a, b] = operands
+        && a.dim() > 0
+        && b.dim() == 0
+        && b.dtype().category() <= a.dtype().category()
+        && b.dtype() != DType::U64
+    {
+        return Ok(a.dtype());
+    }
     let mut by_rank = [None::<DType>; 3];
     for operand in operands {
         let rank = if operand.dim() > 0 { 0 } else { 1 + usize::from(operand.is_number()) };

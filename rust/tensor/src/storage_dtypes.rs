@@ -131,7 +131,7 @@ fn copy(x: &Tensor, y: &Tensor) -> Result<()> {
 
 /// `Primitive::Copy` between two dtypes, of which one or both have no kernels.
 fn convert(x: &Tensor, y: &Tensor) -> Result<()> {
-    if y.numel() > PIECE {
+    if y.numel() > PIECE && y.device().holds_values() {
         let outermost = (0..y.dim()).filter(|&dim| y.shape()[dim] > 1).max_by_key(|&dim| y.strides()[dim]).unwrap_or(0);
         let (dim, size) = (outermost as i64, y.shape()[outermost] as i64);
         return [(0, size / 2), (size / 2, size - size / 2)]

@@ -78,7 +78,8 @@ impl Merged {
                 (placed(index.nonzero_positions()?)?, index.numel())
             } else {
                 dims.push(*dim);
-                let would_wrap = index.dtype() == DType::U64 && index.gt(i64::MAX)?.any_true()?;
+                let would_wrap =
+                    index.dtype() == DType::U64 && index.device().holds_values() && index.gt(i64::MAX)?.any_true()?;
                 ensure!(!would_wrap, Index, "an index of 2**63 or more is out of range");
                 let index = placed(index.clone())?;
                 let (size, wrapped) = (view.shape()[*dim], index.empty_as(index.shape(), DType::I64)?);
