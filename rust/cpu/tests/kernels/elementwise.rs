@@ -130,7 +130,7 @@ fn integers_wrap_and_divide_as_python_does() {
         (ShiftRight, |a, b| a >> if (0..64).contains(&b) { b } else { 64 }),
     ];
     for dtype in [DType::U8, DType::I8, DType::I16, DType::I32, DType::I64] {
-        let (min, max) = dtype.integer_range().unwrap();
+        let (min, max) = dtype.integer_range().map(|(min, max)| (min as i64, max as i64)).unwrap();
         let pairs = [min, max, 0, 1, -1, 7, -7, 100]
             .into_iter()
             .flat_map(|a| [1, -1, 2, -3, 8, 31, 32, 63, 64].map(|b| (a, b)));

@@ -279,7 +279,7 @@ pub fn check(primitive: Primitive, inputs: &[&Array], outputs: &[&Array], slack:
 
 /// The values that arithmetic most often gets wrong, and some ordinary ones.
 pub fn extremes(dtype: DType) -> Vec<Scalar> {
-    let sizes: Vec<Scalar> = match dtype.integer_range() {
+    let sizes: Vec<Scalar> = match dtype.integer_range().map(|(least, most)| (least as i64, most as i64)) {
         Some((least, most)) => {
             return [0, 1, -1, 2, -2, 3, 7, -7, 8, 31, 32, 63, 64, 100, least, least + 1, most].map(Scalar::Int).into();
         }
