@@ -8,6 +8,9 @@ contiguous and strided, and for float32 and float64 the gradients. Needs torch a
 With `--device meta`, the library's own CPU is the reference. Compared: the dtype, shape and strides of results
 and gradients. No random number may be drawn. Samples that need values must raise, and are counted apart.
 
+With `--subclass`, the tensors are instances of a subclass. Its `__torch_function__` must be called once, with the
+function that was called, and the results must keep the class and equal those of plain tensors.
+
 An operator is `ok` when every sample agrees, `missing` when the name does not exist, `refused`
 when a sample raises, and `WRONG` when a sample gives another answer without raising.
 """
@@ -44,6 +47,14 @@ CORE_ANYWAY = ["linalg.norm", "linalg.vector_norm", "masked_scatter"]
 ONLY_IN_PLACE = {"cauchy", "exponential", "geometric", "log_normal", "uniform"}
 UNSPECIFIED_VALUES = ["*empty*", "resize*"]
 UNSPECIFIED_TIES = {"topk", "kthvalue", "median", "nanmedian", "mode"}
+# As in PyTorch, an override is told of these operators' methods.
+AS_METHODS = {
+    "__radd__": "add",
+    "__rmul__": "mul",
+    "__rand__": "bitwise_and",
+    "__ror__": "bitwise_or",
+    "__rxor__": "bitwise_xor",
+}
 TOLERANCE = {"float64": 1e-7, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
 # These samples list their arguments in another order than the function takes them, so `check` skips them.
 REORDERED = {
@@ -224,6 +235,73 @@ def cases(op, dtypes):
                     yield sample, strided, expected, lambda label: True
 
 
+def reported_as(library, op):
+    """The function that a `__torch_function__` must be told of."""
+    if not is_method(op):
+        return resolve(library, op.name, False)
+    member = getattr(library.Tensor, AS_METHODS.get(op.name, op.name + "_" * (op.name in ONLY_IN_PLACE)))
+    return member if callable(member) else member.__get__
+
+
+def check_subclass(op, library, dtypes, most=None):
+    """As `check`, on about `most` samples of each dtype, with each tensor an instance of a subclass."""
+    try:
+        function, wanted = resolve(library, op.name, is_method(op)), reported_as(library, op)
+    except AttributeError:
+        return "missing", 0, 0, ""
+    if op.name in REORDERED:
+        function = functools.partial(REORDERED[op.name], library)
+    calls, faults, total = [], [], 0
+
+    class Logged(library.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            calls.append(func)
+            return super().__torch_function__(func, types, args, kwargs)
+
+    def outputs(sample, cls):
+        def convert(value):
+            if isinstance(value, (list, tuple)):
+                return type(value)(map(convert, value))
+            return value.as_subclass(cls) if isinstance(value, library.Tensor) else value
+
+        args, kwargs = carry(((sample.input, *sample.args), sample.kwargs), library, "cpu", False, [])
+        args, kwargs = convert(args), {key: convert(value) for key, value in kwargs.items()}
+        library.manual_seed(0)
+        calls.clear()
+        return flatten(function(*args, **kwargs))
+
+    def described(values):
+        tensors = [value.as_subclass(library.Tensor) for value in values if isinstance(value, library.Tensor)]
+        is_specified = not matches(op.name, UNSPECIFIED_VALUES)
+        return [(own.dtype, own.shape, own.requires_grad, is_specified and to_numpy(own).tobytes()) for own in tensors]
+
+    for dtype in (dtype for dtype in dtypes if dtype in op.supported_dtypes("cpu")):
+        torch.manual_seed(0)
+        samples = list(op.sample_inputs("cpu", dtype, requires_grad=op.supports_autograd and dtype.is_floating_point))
+        for sample in samples[:: len(samples) // most + 1 if most else 1]:
+            try:
+                expected = described(outputs(sample, library.Tensor))
+            except Exception:
+                continue
+            if not any(isinstance(own, torch.Tensor) for own in flatten([sample.input, sample.args])):
+                continue
+            total += 1
+            try:
+                results = outputs(sample, Logged)
+                if calls != [wanted]:
+                    raise Wrong(f"the override was told of {calls}, not of {wanted}")
+                if any(isinstance(own, library.Tensor) and type(own) is not Logged for own in results):
+                    raise Wrong("a result has lost the class")
+                if described(results) != expected:
+                    raise Wrong("the results differ from those of plain tensors")
+            except Exception as error:
+                verdict = "WRONG" if isinstance(error, Wrong) else "refused"
+                faults.append((verdict, f"{type(error).__name__}: {error} | {sample.summary()}"))
+    verdict, fault = min(faults, default=("ok" if total else "no samples", ""))
+    return verdict, total - len(faults), total, fault
+
+
 def is_method(op):
     return "." not in op.name and (op.name.startswith("__") or not callable(getattr(torch, op.name, None)))
 
@@ -325,6 +403,7 @@ def main():
     parser.add_argument("--tier", choices=["core", "all"], default="core")
     parser.add_argument("--dtypes", default="float32,int64,bool")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--subclass", action="store_true", help="check __torch_function__ in place of values")
     parser.add_argument("--list", action="store_true", help="print the selected names and stop")
     args = parser.parse_args()
     faulthandler.enable()
@@ -339,7 +418,9 @@ def main():
     dtypes = [getattr(torch, name) for name in args.dtypes.split(",")]
     counts, left_out, agreed = collections.Counter(), collections.Counter(), 0
     for op in selected:
-        if args.device == "meta":
+        if args.subclass:
+            verdict, passed, total, fault = check_subclass(op, library, dtypes)
+        elif args.device == "meta":
             verdict, passed, total, fault = check_meta(op, library, dtypes, left_out=left_out)
         else:
             verdict, passed, total, fault = check(op, library, args.device, dtypes)

@@ -69,6 +69,12 @@ def test_meta_gives_the_layouts_of_the_cpu(op):
     assert verdict in ("ok", "no samples"), fault
 
 
+@each(CORE + BEYOND_CORE)
+def test_a_subclass_is_asked_once_and_keeps_its_class(op):
+    verdict, _, _, fault = conformance.check_subclass(op, rl, [torch.float32, torch.int64], most=4)
+    assert verdict in ("ok", "no samples"), fault
+
+
 def as_method(library, op):
     return lambda input, *args, **kwargs: getattr(input, op.name)(*args, **kwargs)
 
