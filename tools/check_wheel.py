@@ -72,6 +72,8 @@ def main() -> int:
             if has_mpi or name != "allreduce.py":
                 launcher = ["-m", "rushlight", "launch", "--nproc-per-node=2"] * (name == "allreduce.py")
                 run(*launcher, f"examples/{name}", *arguments.split())
+        run("-m", "rushlight", "install-as-torch")
+        run("-c", "import torch, importlib.metadata; importlib.metadata.version('torch')")
     return 0
 
 
