@@ -196,12 +196,23 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     return _C.cat([part.unsqueeze(1) if part.ndim == 1 else part for part in _all_with_rank(tensors, 1)], 1)
 
 
-@operation(method=True, aliases="input", shape_from="indices_or_sections")
-def tensor_split(input: Tensor, indices_or_sections: Dims | Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+@operation(method=True, aliases="input", shape_from="indices_or_sections tensor_indices_or_sections")
+def tensor_split(
+    input: Tensor,
+    indices_or_sections: Dims | Tensor | None = None,
+    dim: int = 0,
+    *,
+    indices: Sequence[int] | None = None,
+    sections: int | None = None,
+    tensor_indices_or_sections: Tensor | None = None,
+) -> tuple[Tensor, ...]:
     """Views along `dim`: a number of nearly equal ones, or those between the given indices."""
+    given = [own for own in (indices_or_sections, indices, sections, tensor_indices_or_sections) if own is not None]
+    if len(given) != 1:
+        raise TypeError("give either the indices or the number of sections")
     if not input.ndim:
         raise RuntimeError("a 0-dim tensor cannot be split")
-    dim, cuts = wrap_dim(dim, input.ndim), indices_or_sections
+    dim, cuts = wrap_dim(dim, input.ndim), given[0]
     if isinstance(cuts, Tensor):
         if cuts.dtype != _C.int64 or cuts.ndim > 1:
             raise RuntimeError(f"the indices must be an int64 number or vector, not {cuts.dtype} {list(cuts.shape)}")
