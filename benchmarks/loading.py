@@ -1,7 +1,7 @@
 """Images a second through a DataLoader with ImageNet's training recipe, against torchvision in the same run.
 
-Each library runs in a process of its own, by turns, and the best epoch counts, with its workers' start. The two must
-give the same batches, bit for bit.
+torchvision on PyTorch, torchvision on rushlight and `rushlight.vision` each run in a process of their own, by turns,
+and the best epoch counts, with its workers' start. All must give the same batches, bit for bit.
 """
 
 import argparse
@@ -11,12 +11,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
-LIBRARIES = {"torchvision": ("torch", "torchvision"), "rushlight": ("rushlight", "rushlight.vision")}
+LIBRARIES = {
+    "torchvision on PyTorch": ("torch", "torchvision"),
+    "torchvision on rushlight": ("torch", "torchvision"),
+    "rushlight.vision": ("rushlight", "rushlight.vision"),
+}
 PICTURES = 64
 
 
@@ -39,9 +44,12 @@ def write_pictures(folder: Path, count: int) -> None:
 
 def serve(name: str, options: argparse.Namespace) -> None:
     """Answers with a digest of the first batches, and then with an epoch's speed for each line of input."""
+    if name == "torchvision on rushlight":
+        import_module("rushlight").install_as_torch()
     library, vision = map(import_module, LIBRARIES[name])
-    T = vision.transforms
-    steps = [T.RandomResizedCrop(224), T.RandomHorizontalFlip(), T.ToTensor()]
+    T = import_module("torchvision.transforms.v2") if options.v2 else vision.transforms
+    steps = [T.RandomResizedCrop(224), T.RandomHorizontalFlip()]
+    steps += [T.ToImage(), T.ToDtype(library.float32, scale=True)] if options.v2 else [T.ToTensor()]
     steps.append(T.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]))
     if options.own_transform:
         steps.insert(0, lambda image: image)
@@ -59,24 +67,22 @@ def serve(name: str, options: argparse.Namespace) -> None:
         print(count / (time.perf_counter() - start), flush=True)
 
 
-def compare(data: Path, rounds: int) -> None:
+def compare(data: Path, options: argparse.Namespace) -> None:
     sizes = [path.stat().st_size for path in data.rglob("*") if path.is_file()]
     print(f"{len(sizes)} files of {np.mean(sizes) / 1000:.0f} kB on average")
     command = [sys.executable, __file__, *sys.argv[1:], "--data", str(data), "--serve"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    with (
-        subprocess.Popen([*command, "torchvision"], **pipes) as peer,
-        subprocess.Popen([*command, "rushlight"], **pipes) as ours,
-    ):
-        same = json.loads(peer.stdout.readline()) == json.loads(ours.stdout.readline())
-        best = [0.0, 0.0]
-        for _ in range(rounds):
-            for which, process in enumerate((peer, ours)):
+    names = [name for name in LIBRARIES if not (options.v2 and name == "rushlight.vision")]
+    with ExitStack() as stack:
+        processes = [stack.enter_context(subprocess.Popen([*command, name], **pipes)) for name in names]
+        same = len({json.loads(process.stdout.readline()) for process in processes}) == 1
+        best = [0.0] * len(names)
+        for _ in range(options.rounds):
+            for which, process in enumerate(processes):
                 process.stdin.write("\n")
                 best[which] = max(best[which], float(process.stdout.readline()))
-    for name, speed in zip(LIBRARIES, best, strict=True):
-        print(f"{name:12} {speed:6.0f} images/s")
-    print(f"ratio {best[1] / best[0]:.2f}")
+    for name, speed in zip(names, best, strict=True):
+        print(f"{name:24} {speed:6.0f} images/s, ratio {speed / best[0]:.2f}")
     if not same:
         sys.exit("the batches differ")
     print("the batches are the same")
@@ -89,16 +95,17 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--own-transform", action="store_true", help="add a Python function, which needs processes")
+    parser.add_argument("--v2", action="store_true", help="use transforms.v2, which only torchvision has")
     parser.add_argument("--serve", choices=LIBRARIES, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
         serve(options.serve, options)
     elif options.data:
-        compare(options.data, options.rounds)
+        compare(options.data, options)
     else:
         with tempfile.TemporaryDirectory() as folder:
             write_pictures(Path(folder), options.images)
-            compare(Path(folder), options.rounds)
+            compare(Path(folder), options)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,16 @@ __all__ = ["load_library"]
 
 
 def load_library(path: str | _os.PathLike[str]) -> None:
-    """Raises `OSError`, as for any library that cannot be loaded: compiled operators are linked to PyTorch itself."""
+    """Loads nothing, since compiled operators are linked to PyTorch itself.
+
+    For torchvision's libraries it defines the same operators. For any other it raises `OSError`.
+    """
+    folder, file = _os.path.split(path)
+    if _os.path.basename(folder) == "torchvision":
+        from rushlight._as_torch.vision.operators import stand_in
+
+        if stand_in(file.partition(".")[0]):
+            return
     raise OSError(f"{path} cannot be loaded: PyTorch's C++ extensions are not implemented in rushlight")
 
 

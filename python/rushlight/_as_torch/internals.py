@@ -1,5 +1,6 @@
 """Small functions of PyTorch's that libraries call. `table.py` says in which module each is found."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from types import ModuleType, SimpleNamespace, UnionType
@@ -109,6 +110,19 @@ def _check_tensor_all(cond: Tensor, message: _Message = None) -> None:
 
 def _shape_as_tensor(input: Tensor) -> Tensor:
     return _C.tensor(list(input.shape), dtype=_C.int64, device="cpu")
+
+
+def _sample_dirichlet(input: Tensor) -> Tensor:
+    sample: Tensor = import_module("rushlight.distributions").Dirichlet(input).sample()
+    return sample
+
+
+def alert_not_deterministic(caller: str) -> None:
+    """Raises or warns, if only deterministic algorithms are asked for."""
+    settings, message = import_module("rushlight"), f"{caller} has no deterministic implementation"
+    if settings.are_deterministic_algorithms_enabled():
+        _check(settings.is_deterministic_algorithms_warn_only_enabled(), lambda: message)
+        warnings.warn(message, stacklevel=2)
 
 
 def _element_size(dtype: _C.dtype) -> int:

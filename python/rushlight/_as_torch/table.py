@@ -22,8 +22,7 @@ ONLY_IMPORTABLE = {
         view_as_real stft istft svd svd_lowrank pca_lowrank cholesky_solve pinverse vmap sparse_csc_tensor
         sparse_csr_tensor sparse_csr. sparse_csc. sparse_bsr. sparse_bsc. complex32. complex128. cfloat.
         cdouble. qint8. quint8. qint32.""",
-    "torch._C": """Graph Value Node ScriptModule ScriptFunction DispatchKeySet _CudaDeviceProperties
-        _ExcludeDispatchKeyGuard""",
+    "torch._C": "Graph Value Node ScriptModule ScriptFunction _CudaDeviceProperties",
     "torch._C._distributed_c10d": "Reducer",
     "torch._dynamo": "OptimizedModule explain export",
     "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
@@ -93,7 +92,7 @@ ONLY_IMPORTABLE = {
         synchronize""",
     "torch.nested": "as_nested_tensor nested_tensor",
     "torch.nn.quantized": "FloatFunctional",
-    "torch.onnx": "ONNXProgram register_custom_op_symbolic",
+    "torch.onnx": "ONNXProgram",
     "torch.onnx.symbolic_opset11": "select squeeze unsqueeze",
     "torch.quantization": "DeQuantStub QConfig QuantStub convert fuse_modules prepare quantize_dynamic",
     "torch.utils._python_dispatch": "TorchDispatchMode return_and_correct_aliasing",
@@ -146,9 +145,10 @@ WORKING = {
     "torch": """Event=cuda:Event ScriptFunction=jit:ScriptModule ScriptModule=jit:ScriptModule Stream=cuda:Stream
         _assert _assert_async _check _check_is_size _check_tensor_all _check_tensor_all_with _check_value _check_with
         _shape_as_tensor get_device_module legacy_contiguous_format=_C:contiguous_format sym_float sym_int sym_ite
-        sym_max sym_min sym_not sym_sum typename _softmax_backward_data""",
+        sym_max sym_min sym_not sym_sum typename _sample_dirichlet _softmax_backward_data""",
     "torch.__config__": "parallel_info show",
-    "torch._C": """_TensorMeta _get_accelerator _get_default_device
+    "torch._C": """DispatchKey=_as_torch.vision.dispatch: DispatchKeySet=_as_torch.vision.dispatch:DispatchKey
+        _ExcludeDispatchKeyGuard=_as_torch.vision.dispatch:excluded _TensorMeta _get_accelerator _get_default_device
         _get_privateuse1_backend_name _get_tracing_state=_C:recorder _log_api_usage_once=:nothing""",
     "torch._C._distributed_rpc": "_is_current_rpc_agent_set=:never",
     "torch._C._nn": "_parse_to",
@@ -161,7 +161,7 @@ WORKING = {
     "torch._jit_internal": "_copy_to_script_wrapper=:unchanged is_scripting=:never",
     "torch._library.custom_ops": "CustomOpDef=library: custom_op=library:",
     "torch._ops": "OpOverload=_library.operators: OpOverloadPacket=_library.namespaces:",
-    "torch._prims_common": "is_contiguous_or_false=:is_contiguous",
+    "torch._prims_common": "alert_not_deterministic is_contiguous_or_false=:is_contiguous",
     "torch._tensor": "Tensor=_C:Tensor _rebuild_from_type_v2=_as_torch.pickles:",
     "torch._utils": """_element_size _get_device_index _rebuild_parameter=serialization._names:rebuild_parameter
         _rebuild_parameter_with_state=_as_torch.pickles:
@@ -186,6 +186,8 @@ WORKING = {
         BroadcastingList3=:BroadcastingList Dict List Optional Tuple""",
     "torch.mtia": "is_available=:never",
     "torch.nn.modules.transformer": "_get_activation_fn",
+    # The exporter refuses an operator that it cannot write, whatever is registered.
+    "torch.onnx": "register_custom_op_symbolic=:nothing",
     "torch.onnx.symbolic_helper": "parse_args=:decorator_with_arguments",
     "torch.optim.optimizer": "_default_to_fused_or_foreach _get_capturable_supported_devices",
     "torch.profiler": "kineto_available=:always",
@@ -195,6 +197,7 @@ WORKING = {
     "torch.torch_version": "TorchVersion=_as_torch._version:_Version __version__=_as_torch._version:TORCH_VERSION",
     "torch.types": "_bool _device=_C:device _dtype=_C:dtype _float _int _size",
     "torch.utils._python_dispatch": "is_traceable_wrapper_subclass=:never",
+    "torch.utils.model_zoo": "tqdm=_as_torch.vision.progress:",
     "torch.xpu": "is_bf16_supported=:never is_current_stream_capturing=:never is_initialized=:never",
     "torchvision.transforms.v2": "InterpolationMode=vision.transforms:InterpolationMode",
     "torchvision.transforms.v2.functional": "InterpolationMode=vision.transforms:InterpolationMode",

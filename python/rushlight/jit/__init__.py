@@ -97,3 +97,6 @@ def annotate(the_type: Any, the_value: _T) -> _T:
 
 
 _missing.explain_missing_names(__name__)
+
+# The name belongs to a module of PyTorch's, which libraries reach through this one.
+del annotations

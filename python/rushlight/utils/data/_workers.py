@@ -46,6 +46,11 @@ class Offer:
         while type(dataset) is Subset:
             subsets.append(dataset)
             dataset = dataset.dataset
+        if type(dataset).__module__.startswith("torchvision.datasets."):
+            from rushlight._as_torch.vision.datasets import native_view
+
+            if (view := native_view(dataset)) is not None:
+                return Offer(getattr(view, name), subsets, dataset)
         for kind in type(dataset).__mro__:
             if name in vars(kind):
                 return Offer(getattr(dataset, name), subsets, dataset)
