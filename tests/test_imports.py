@@ -19,7 +19,7 @@ CRATES = """
 PACKAGES = """
     _C _support
     _tensor
-    backends compiler memory overrides random storage testing types version
+    backends compiler futures memory overrides random storage testing types version
     _as_torch autograd
     amp
     _ops
@@ -37,6 +37,10 @@ PACKAGES = """
 OUT_OF_PLACE = {
     "_as_torch/pickles.py": "nn",
     "autograd/profiler.py": "profiler",
+    "distributed/launch.py": "cli",
+    "distributed/optim/zero_redundancy_optimizer.py": "nn optim utils",
+    "distributed/run.py": "cli",
+    "distributed/utils.py": "nn",
     "utils/flop_counter.py": "nn",
     "utils/model_zoo.py": "hub",
 }
@@ -79,7 +83,7 @@ def test_python_packages_import_only_those_below_them():
         if file.parts[:2] == ("_as_torch", "vision"):
             continue  # Only the real torchvision, which stands on everything, causes it to be loaded.
         assert own in level, f"{own} needs a place in PACKAGES"
-        allowed = (own, OUT_OF_PLACE.get(file.as_posix()))
+        allowed = (own, *OUT_OF_PLACE.get(file.as_posix(), "").split())
         used = {other for other in imported_on_loading(path) if other not in allowed}
         upwards += [f"{file} imports {other}" for other in used if level.get(other, -1) >= level[own]]
     assert upwards == []

@@ -104,6 +104,7 @@ _LAZY_MODULES = {
     "distributed",
     "distributions",
     "func",
+    "futures",
     "hub",
     "jit",
     "library",
@@ -164,7 +165,7 @@ if _typing.TYPE_CHECKING:
     from rushlight._tensor.printing import set_printoptions
     from rushlight.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
     from rushlight import jit, onnx
-    from rushlight import compiler, func, hub, library, masked, ops, types, version
+    from rushlight import compiler, func, futures, hub, library, masked, ops, types, version
     from rushlight._as_torch.importer import install_as_torch
     from rushlight._as_torch.settings import *
     from rushlight.compiler import compile

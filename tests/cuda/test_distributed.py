@@ -19,7 +19,7 @@ def gpus(count):
     return {"RUSHLIGHT_SIM_DEVICES": count}
 
 
-@pytest.mark.parametrize("script", ["job_collectives.py", "job_models.py"])
+@pytest.mark.parametrize("script", ["job_collectives.py", "job_models.py", "job_algorithms.py"])
 def test_three_gpus_pass_every_check(script):
     assert_every_check_passes(script, 3, "nccl", "cuda", **gpus(3))
 

@@ -266,6 +266,20 @@ def check_gradients_that_are_views_of_the_users_memory():
         assert abs(flat[4].item() - (size - 1) / 2) < 1e-5
 
 
+def check_only_fresh_gradients_become_parts_of_the_bucket():
+    model, plain = twins(lambda: nn.Linear(4, 2), bucket_cap_mb=25)
+    weight, bias = model.parameters()
+    squares(model, rank, 0).backward()
+    assert weight.grad.untyped_storage().data_ptr() == bias.grad.untyped_storage().data_ptr()
+    views = []
+    model.zero_grad()
+    bias.register_post_accumulate_grad_hook(lambda parameter: views.append(parameter.grad[:]))
+    compare_steps(model, plain, squares, 1)
+    for owner in range(size):
+        (squares(plain, owner, 0) / size).backward()
+    close(views[0], plain.bias.grad)
+
+
 def check_a_framework_that_drives_the_reducer_itself():
     """As Lightning does for manual optimisation."""
     model, plain = twins(stack)
@@ -282,7 +296,7 @@ def check_a_framework_that_drives_the_reducer_itself():
         return value
 
     compare_steps(model, plain, loss, 2)
-    for name in ("register_comm_hook", "_register_fused_optim", "_register_buffer_comm_hook", "join"):
+    for name in ("_register_fused_optim", "_register_buffer_comm_hook"):
         assert not hasattr(model, name)
 
 

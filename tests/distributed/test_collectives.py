@@ -11,7 +11,7 @@ import rushlight.distributed as dist
 from distributed.harness import EXAMPLES, LAUNCH, MPIEXEC, assert_every_check_passes, launch, reserved_port, run
 
 
-@pytest.mark.parametrize("script", ["job_collectives.py", "job_models.py"])
+@pytest.mark.parametrize("script", ["job_collectives.py", "job_models.py", "job_algorithms.py"])
 def test_three_ranks_pass_every_check(script):
     assert_every_check_passes(script, 3, "gloo", "cpu")
 
@@ -21,6 +21,28 @@ SUMS = ["rank 0: [[2, 4], [6, 8]]", "rank 1: [[2, 4], [6, 8]]"]
 
 def test_the_example_runs_under_the_launcher():
     assert sorted(launch(2, EXAMPLES / "allreduce.py").splitlines()) == SUMS
+
+
+@pytest.mark.parametrize(
+    ("module", "expected"), [("run", "['--lr', '1']"), ("launch", "['--local-rank={}', '--lr', '1']")]
+)
+def test_pytorchs_modules_lead_to_the_launcher(module, expected, tmp_path):
+    (script := tmp_path / "script.py").write_text("import sys; sys.stdout.write(f'{sys.argv[1:]}\\n')")
+    command = [sys.executable, "-m", "rushlight", "run", "-m", f"torch.distributed.{module}", "--nproc_per_node=2"]
+    assert sorted(run(*command, script, "--lr", 1).splitlines()) == [expected.format(rank) for rank in range(2)]
+
+
+def test_settings_from_the_parser_can_be_replaced_as_accelerate_does(tmp_path):
+    from rushlight.distributed import run as torchrun
+
+    (script := tmp_path / "script.py").write_text(
+        "import os, sys; sys.exit(int(os.environ['RANK']) * int(sys.argv[2]))"
+    )
+    args, _ = torchrun.get_args_parser().parse_known_args(["--training_script", "x", "--training_script_args", []])
+    vars(args).update(training_script=str(script), training_script_args=["--code", "7"], nproc_per_node="2")
+    vars(args).update(tee="0", rdzv_conf="", rdzv_backend="static", max_restarts=0, monitor_interval=0.1, module=False)
+    with pytest.raises(SystemExit, match="7"):
+        torchrun.run(args)
 
 
 def test_the_example_runs_under_mpiexec():
@@ -73,6 +95,8 @@ if __name__ == "__main__":
         ({"backend": "ucc"}, ValueError, "back end must be"),
         ({"init_method": "tcp://127.0.0.1"}, ValueError, "tcp://ADDRESS:PORT"),
         ({"init_method": "tcp://127.0.0.1:99999"}, ValueError, "tcp://ADDRESS:PORT"),
+        ({"store": {}}, TypeError, "must be a Store"),
+        ({"store": dist.HashStore(), "init_method": "env://"}, ValueError, "not both"),
         ({"timeout": 5}, TypeError, "timedelta"),
     ],
 )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec
-from types import ModuleType
+from types import CodeType, ModuleType
 
 import rushlight
 from rushlight._as_torch import placeholders, renaming
@@ -85,6 +85,9 @@ def _adopt(name: str, module: ModuleType) -> None:
 
 
 class _AdoptingLoader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType | None:
+        return super().get_code(self.name)  # `python -m` asks by PyTorch's name
+
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
         _adopt(module.__name__, module)

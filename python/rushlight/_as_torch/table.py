@@ -45,7 +45,8 @@ ONLY_IMPORTABLE = {
     "torch.distributed._tensor": "DTensor DeviceMesh Partial{reduce_op} Replicate{} Shard{dim} distribute_tensor",
     "torch.distributed.algorithms._checkpoint.checkpoint_wrapper": """CheckpointImpl(REENTRANT,NO_REENTRANT)
         CheckpointWrapper apply_activation_checkpointing checkpoint_wrapper offload_wrapper""",
-    "torch.distributed.algorithms.join": "Join Joinable JoinHook",
+    "torch.distributed.algorithms.ddp_comm_hooks.post_localSGD_hook": "PostLocalSGDState post_localSGD_hook",
+    "torch.distributed.algorithms.ddp_comm_hooks.powerSGD_hook": "PowerSGDState batched_powerSGD_hook powerSGD_hook",
     "torch.distributed.algorithms.model_averaging.averagers": "ModelAverager PeriodicModelAverager",
     "torch.distributed.checkpoint": """FileSystemReader FileSystemWriter async_save load load_state_dict save
         save_state_dict""",
@@ -59,12 +60,15 @@ ONLY_IMPORTABLE = {
     "torch.distributed.checkpoint.state_dict_loader": "_load_state_dict",
     "torch.distributed.checkpoint.stateful": "Stateful",
     "torch.distributed.device_mesh": "DeviceMesh init_device_mesh",
+    "torch.distributed.elastic.multiprocessing.api": "SignalException",
+    "torch.distributed.elastic.multiprocessing.errors": "ChildFailedError",
     "torch.distributed.fsdp": f"{_FSDP} CPUOffloadPolicy FSDPModule MixedPrecisionPolicy OffloadPolicy fully_shard",
     "torch.distributed.fsdp.api": _FSDP_SETTINGS,
     "torch.distributed.fsdp.fully_sharded_data_parallel": _FSDP,
     "torch.distributed.fsdp.sharded_grad_scaler": "ShardedGradScaler",
     "torch.distributed.fsdp.wrap": """ModuleWrapPolicy _or_policy enable_wrap lambda_auto_wrap_policy
         size_based_auto_wrap_policy transformer_auto_wrap_policy wrap""",
+    "torch.distributed.launcher.api": "LaunchConfig elastic_launch",
     "torch.distributed.optim": "DistributedOptimizer PostLocalSGDOptimizer",
     "torch.distributed.rpc": "RRef init_rpc remote rpc_async rpc_sync shutdown",
     "torch.distributed.tensor": """DTensor DeviceMesh Partial{reduce_op} Placement Replicate{} Shard{dim}
@@ -78,7 +82,6 @@ ONLY_IMPORTABLE = {
     "torch.fft": """fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft rfft2
         rfftfreq rfftn""",
     "torch.func": "hessian jacfwd jacrev jvp vmap",
-    "torch.futures": "Future collect_all wait_all",
     "torch.fx": "Graph GraphModule Interpreter Node Proxy Tracer Transformer map_arg symbolic_trace",
     "torch.fx._symbolic_trace": "Tracer symbolic_trace",
     "torch.fx.experimental.symbolic_shapes": "free_symbols free_unbacked_symbols",
@@ -174,6 +177,8 @@ WORKING = {
     "torch.backends.mkldnn": "is_available=:never",
     "torch.backends.opt_einsum": "is_available=:never",
     "torch.cuda": "is_current_stream_capturing=:never",
+    "torch.distributed.distributed_c10d": "is_xccl_available=:never",
+    "torch.distributed.elastic.multiprocessing.errors": "record=:unchanged",
     "torch.distributed.rpc": "is_available=:never",
     "torch.distributions.utils": "_standard_normal",
     "torch.fx": "has_side_effect=:unchanged wrap=:unchanged",

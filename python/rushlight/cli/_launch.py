@@ -7,6 +7,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -238,15 +239,39 @@ def _plan(args: argparse.Namespace, script: list[str]) -> Plan:
     )
 
 
-def main(argv: list[str]) -> int:
+def plain_parser() -> argparse.ArgumentParser:
+    """A parser of the whole command line that converts and checks nothing, and gives None for a flag left out."""
+    parser = _parser()
+    for action in parser._flags.values():
+        action.type = action.choices = action.default = None
+    parser.add_argument("training_script")
+    parser.add_argument("training_script_args", nargs=argparse.REMAINDER)
+    return parser
+
+
+def command_line(args: argparse.Namespace) -> list[str]:
+    """The arguments for `main` that say what `plain_parser`'s result does."""
+    flags = []
+    for action in dict.fromkeys(_parser()._flags.values()):
+        value, flag = getattr(args, action.dest, None), action.option_strings[0]
+        if value is not None and value is not False and value != "":
+            flags.append(flag if action.nargs == 0 else f"{flag}={value}")
+    return [*flags, "--", args.training_script, *args.training_script_args]
+
+
+def main(argv: list[str], is_older: bool = False) -> int:
     """Run a script once for each rank of a job. If one rank fails, stop them all."""
     parser = _parser()
+    if is_older:
+        parser.option("use-env", action="store_true", help="do not give the script --local-rank=N")
     flags, script = parser.split(argv)
     args = parser.parse_args(flags)
     try:
         plan = _plan(args, script)
     except ValueError as error:
         parser.error(str(error))
+    if is_older and not args.use_env and script:
+        plan = replace(plan, local_rank_place=len(plan.command) - len(script) + 1)
     if args.as_torch:
         alias_in_children()
     return launch(plan)

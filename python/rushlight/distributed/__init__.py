@@ -1,7 +1,10 @@
 """Collectives among the processes of a job, on MPI and NCCL. `rushlight launch` starts the processes."""
 
+from importlib import import_module as _import_module
+
 from rushlight._support import missing as _missing
-from rushlight.distributed import _environment, distributed_c10d
+from rushlight.distributed import _environment, algorithms, constants, distributed_c10d
+from rushlight.distributed._bucket import GradBucket
 from rushlight.distributed._collectives import (
     all_gather,
     all_gather_into_tensor,
@@ -20,7 +23,8 @@ from rushlight.distributed._collectives import (
     scatter,
 )
 from rushlight.distributed._engine import ReduceOp
-from rushlight.distributed._errors import DistBackendError, DistError, DistNetworkError, DistStoreError
+from rushlight.distributed._errors import DistBackendError, DistError, DistNetworkError, DistStoreError, QueueEmptyError
+from rushlight.distributed._file_store import FileStore
 from rushlight.distributed._group import ProcessGroup
 from rushlight.distributed._objects import (
     all_gather_object,
@@ -31,6 +35,8 @@ from rushlight.distributed._objects import (
     send_object_list,
 )
 from rushlight.distributed._point_to_point import P2POp, batch_isend_irecv, irecv, isend, recv, send
+from rushlight.distributed._store import HashStore, PrefixStore, Store
+from rushlight.distributed._tcp_store import TCPStore
 from rushlight.distributed._work import Work
 from rushlight.distributed._world import (
     Backend,
@@ -61,11 +67,19 @@ __all__ = [
     "DistError",
     "DistNetworkError",
     "DistStoreError",
+    "FileStore",
+    "GradBucket",
     "GroupMember",
+    "HashStore",
     "P2POp",
+    "PrefixStore",
     "ProcessGroup",
+    "QueueEmptyError",
     "ReduceOp",
+    "Store",
+    "TCPStore",
     "Work",
+    "algorithms",
     "all_gather",
     "all_gather_into_tensor",
     "all_gather_object",
@@ -77,6 +91,7 @@ __all__ = [
     "batch_isend_irecv",
     "broadcast",
     "broadcast_object_list",
+    "constants",
     "default_pg_timeout",
     "destroy_process_group",
     "distributed_c10d",
@@ -117,6 +132,13 @@ __all__ = [
 _all_gather_base, _reduce_scatter_base = all_gather_into_tensor, reduce_scatter_tensor
 
 _environment.adopt_mpiexec()
+
+
+def __getattr__(name: str) -> object:
+    # These stand on `rushlight.nn`, which stands on this package.
+    if name in ("nn", "optim", "utils"):
+        return _import_module(f"{__name__}.{name}")
+    raise _missing.missing_attribute(__name__, name)
 
 
 _missing.explain_missing_names(__name__)

@@ -24,6 +24,9 @@ class ReduceOp(Enum):
     BXOR = 7
 
 
+# PyTorch's name for the type of the members.
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]
+
 BITWISE = (ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR)
 _COMBINE_INTO: dict[ReduceOp, Callable[[Tensor, Tensor], object]] = {
     ReduceOp.SUM: Tensor.add_,

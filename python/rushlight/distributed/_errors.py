@@ -22,7 +22,13 @@ class DistNetworkError(DistError):
 
 
 class DistStoreError(DistError):
-    """Not every rank came to the start-up."""
+    """Not every rank came to the start-up, or a store waited in vain for a key."""
+
+    __module__ = "rushlight.distributed"
+
+
+class QueueEmptyError(DistStoreError):
+    """A store's queue had nothing to take."""
 
     __module__ = "rushlight.distributed"
 

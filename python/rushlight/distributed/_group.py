@@ -63,6 +63,8 @@ class ProcessGroup:
         self._turn = threading.Lock()
         self._transfers: list[Work] = []
         self._is_destroyed = False
+        # The store that the job started from, which this rank may be serving to the others.
+        self._store: object = None
 
     def rank(self) -> int:
         """This process's number within the group."""
@@ -177,4 +179,4 @@ class ProcessGroup:
             lane.close(orderly and self._host.failure is None)
         self._host.runtime.abandoned += [work for work in list(self._transfers) if not work.is_completed()]
         self._transfers.clear()
-        self._worker = None
+        self._worker = self._store = None

@@ -40,6 +40,8 @@ class Plan:
     signals: list[signal.Signals]
     # Each local rank's GPU, if it is to see no other.
     own_gpus: list[str] | None
+    # Where in the command `--local-rank=N` goes, if anywhere.
+    local_rank_place: int | None = None
 
 
 class _Signalled(BaseException):
@@ -155,7 +157,10 @@ class _Launcher:
             for local_rank in range(self.plan.ranks_here):
                 number = self.first_rank + local_rank
                 routes = self.plan.logs.routes(number, local_rank, attempt)
-                ranks.start(number, self.plan.command, self.environment(local_rank, attempt), routes)
+                command = list(self.plan.command)
+                if self.plan.local_rank_place is not None:
+                    command.insert(self.plan.local_rank_place, f"--local-rank={local_rank}")
+                ranks.start(number, command, self.environment(local_rank, attempt), routes)
             if self.plan.logs.run_folder is not None and self.plan.logs.folder is None and attempt == 0:
                 _say(f"the logs are in {self.plan.logs.run_folder}")
             failed = self.watch(ranks, attempt)

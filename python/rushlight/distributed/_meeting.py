@@ -7,14 +7,23 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 
 from rushlight.distributed import _network, _service
-from rushlight.distributed._agent_store import AgentStore
 from rushlight.distributed._errors import DistNetworkError, DistStoreError, named
 from rushlight.distributed._service import decode, encode
 
 _ANSWER_PATIENCE = 2.0
+
+
+class Notice(Protocol):
+    """A place where member 0 leaves the port of the meeting."""
+
+    where: str
+
+    def post(self, port: int) -> None: ...
+
+    def read(self) -> int: ...
 
 
 class Meeting:
@@ -32,7 +41,7 @@ class Meeting:
         address: str,
         port: int,
         timeout: float,
-        store: AgentStore | None = None,
+        store: Notice | None = None,
     ) -> None:
         self._role, self._key = role, os.environ.get(_service.KEY_VARIABLE, "")
         _service.require_key(address, self._key)
@@ -64,7 +73,7 @@ class Meeting:
         self._changed = threading.Condition()
         threading.Thread(target=self._listen, args=(reader,), name="rushlight meeting", daemon=True).start()
 
-    def _connect(self, address: str, port: int, timeout: float, store: AgentStore | None) -> socket.socket:
+    def _connect(self, address: str, port: int, timeout: float, store: Notice | None) -> socket.socket:
         family, where = _network.resolve(address, port)
         start = time.monotonic()
         while True:
@@ -152,7 +161,7 @@ class Meeting:
             self._service.thread.join(_ANSWER_PATIENCE)
 
 
-def _post(store: AgentStore, port: int) -> None:
+def _post(store: Notice, port: int) -> None:
     try:
         store.post(port)
     except OSError as error:

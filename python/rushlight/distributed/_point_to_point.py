@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -38,11 +39,18 @@ class _Transfer(Work):
         start = host.communicator.Isend if is_send else host.communicator.Irecv
         self._request = start(host.memory(self._memory), host.mpi.ANY_SOURCE if peer is None else peer, tag + 1)
         self._status = host.mpi.Status()
+        # A future's thread may poll too.
+        self._polling, self._has_ended = threading.Lock(), False
         # The group keeps a transfer, and so its memory, even if the user drops it.
         group._transfers[:] = [work for work in list(group._transfers) if not work.is_completed()] + [self]
         self._pending = group._transfers
 
     def _poll(self) -> bool:
+        with self._polling:
+            self._has_ended = self._has_ended or self._test()
+            return self._has_ended
+
+    def _test(self) -> bool:
         host = self._host
         try:
             if not self._request.Test(self._status):
@@ -69,9 +77,9 @@ class _Transfer(Work):
         return False
 
     def _finishes_within(self, timeout: float | None) -> bool:
-        if self._memory is None:
+        if (memory := self._memory) is None:
             return True
-        host, size = self._host, self._memory.nbytes
+        host, size = self._host, memory.nbytes
         try:
             if timeout is None:
                 host.check_usable()

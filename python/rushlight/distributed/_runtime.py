@@ -21,6 +21,8 @@ from rushlight.distributed._agent_store import AgentStore
 from rushlight.distributed._errors import DistBackendError, DistError, DistStoreError, named
 from rushlight.distributed._meeting import Meeting
 from rushlight.distributed._service import KEY_VARIABLE
+from rushlight.distributed._store import Store
+from rushlight.distributed._store_notice import StoreNotice
 
 # How long a wait goes on after a peer has left: its last messages may be on their way, and the launcher should see the
 # rank that failed first fail first.
@@ -164,7 +166,18 @@ def _start_under_mpiexec(size: int) -> Runtime:
     return Runtime(mpi, None, ranks_here == size)
 
 
-def _meet(rank: int, size: int, address: str, port: int, timeout: float) -> Meeting:
+def _meet(rank: int, size: int, master: tuple[str, int] | Store, timeout: float) -> Meeting:
+    if isinstance(master, Store):
+        notice = StoreNotice(master, rank, size, timeout)
+        meeting = Meeting("rank", rank, size, notice.address(), 0, timeout, notice)
+        try:
+            meeting.exchange(None, timeout)
+            notice.withdraw()
+        except BaseException:
+            meeting.close()
+            raise
+        return meeting
+    address, port = master
     store = AgentStore(address, port) if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" else None
     # torchrun gives the machine's name as the address even when the job has no other.
     is_one_machine = _environment.is_under_torchrun() and os.environ.get("LOCAL_WORLD_SIZE") == str(size)
@@ -173,9 +186,9 @@ def _meet(rank: int, size: int, address: str, port: int, timeout: float) -> Meet
     return Meeting("rank", rank, size, address, port, timeout, store)
 
 
-def _start_by_meeting(rank: int, size: int, address: str, port: int, timeout: float) -> Runtime:
+def _start_by_meeting(rank: int, size: int, master: tuple[str, int] | Store, timeout: float) -> Runtime:
     global _has_failed
-    meeting = _meet(rank, size, address, port, timeout)
+    meeting = _meet(rank, size, master, timeout)
     try:
         mpi = _load_mpi(_network.interface_of(meeting.own_address))
         if mpi.Is_initialized() or "MPICH" not in mpi.Get_library_version():
@@ -223,13 +236,13 @@ def is_under_mpiexec(rank: int, size: int) -> bool:
     return "PMI_RANK" in os.environ or "MPICH" not in _import_mpi().Get_library_version()
 
 
-def start(rank: int, size: int, master: tuple[str, int] | None, timeout: float) -> Runtime:
+def start(rank: int, size: int, master: tuple[str, int] | Store | None, timeout: float) -> Runtime:
     """The runtime, started now if need be. Without a `master`, an MPI launcher has made the world."""
     global current
     if _has_failed:
         raise DistError("init_process_group: MPI failed to start in this process, and cannot start twice")
     if current is None:
-        current = _start_under_mpiexec(size) if master is None else _start_by_meeting(rank, size, *master, timeout)
+        current = _start_under_mpiexec(size) if master is None else _start_by_meeting(rank, size, master, timeout)
         atexit.register(_at_exit, current)
     if (current.rank, current.size, current.process) != (rank, size, os.getpid()):
         raise DistError(

@@ -92,7 +92,7 @@ def is_another_users(connection: socket.socket, key: str) -> bool:
     return _network.user_at_other_end(connection) not in (None, os.geteuid())
 
 
-def _allow_open_files(count: int) -> None:
+def allow_open_files(count: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < count:
         resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
@@ -116,7 +116,7 @@ class Service:
     def __init__(self, role: str, size: int, address: str, port: int, key: str) -> None:
         require_key(address, key)
         self._role, self._size, self._key = role, size, key
-        _allow_open_files(2 * size + _MOST_STRANGERS + 256)
+        allow_open_files(2 * size + _MOST_STRANGERS + 256)
         self._listener = kept_from_forks(_network.bind(address, port))
         try:
             self._listener.listen(size + _MOST_STRANGERS)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from datetime import timedelta
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
+from rushlight import futures
 from rushlight._C import Tensor
 from rushlight.distributed._errors import DistBackendError
 
@@ -31,6 +34,7 @@ class Work:
         self._error: BaseException | None = None
         # On a GPU, what is left to do once the host has queued the operation.
         self._on_device: Any = None
+        self._future: futures.Future[list[Tensor]] | None = None
 
     def _finishes_within(self, timeout: float | None) -> bool:
         return self._finished.wait(timeout)
@@ -54,6 +58,33 @@ class Work:
         """The tensors that it wrote, after waiting for it."""
         self.wait()
         return list(self._outputs)
+
+    def get_future(self) -> futures.Future[list[Tensor]]:
+        """A future for `result()`. Its callbacks run on a thread of their own, except within a communication hook."""
+        if self._future is None:
+            self._future = futures.Future()
+            if (deferred := futures._thread.deferred) is not None:
+                deferred.append(partial(self._complete, self._future, None))
+            else:
+                stream = None
+                if self._outputs and self._outputs[0].is_cuda:
+                    from rushlight import cuda
+
+                    stream = cuda.stream(cuda.current_stream(self._outputs[0].device))
+                arguments = (self._future, stream)
+                threading.Thread(target=self._complete, args=arguments, name="rushlight future", daemon=True).start()
+        return self._future
+
+    def _complete(self, future: futures.Future[list[Tensor]], stream: Any) -> None:
+        with stream or nullcontext():
+            try:
+                result = self.result()
+                if stream is not None and self._on_device is not None:
+                    self._on_device.end.synchronize()  # whoever waits for the future may be on any stream
+            except Exception as error:
+                future.set_exception(error)
+            else:
+                future.set_result(result)
 
 
 class Worker:

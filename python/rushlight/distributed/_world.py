@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import timedelta
 from operator import index
-from typing import Any
+from typing import Any, ClassVar
 
 from rushlight import _C
 from rushlight.distributed import _environment
+from rushlight.distributed._file_store import FileStore
 from rushlight.distributed._group import ProcessGroup
+from rushlight.distributed._store import Store
 from rushlight.distributed._work import seconds
 
 default_pg_timeout = timedelta(minutes=30)
@@ -25,6 +27,7 @@ class Backend(str):
     GLOO = "gloo"
     MPI = "mpi"
     NCCL = "nccl"
+    default_device_backend_map: ClassVar[dict[str, str]] = {"cpu": GLOO, "cuda": NCCL}
 
     def __new__(cls, name: str) -> Any:
         choices = {"": ("gloo", "mpi", "nccl"), "cpu": ("gloo", "mpi"), "cuda": ("gloo", "mpi", "nccl")}
@@ -100,8 +103,8 @@ def _usable_backend(backend: str) -> str:
     return name
 
 
-def _parse_init_method(init_method: str) -> tuple[tuple[str, int] | None, dict[str, str]]:
-    """The master's address and port, if it names them, and its query."""
+def _parse_init_method(init_method: str) -> tuple[tuple[str, int] | str | None, dict[str, str]]:
+    """The master's address and port or a file's path, if it names them, and its query."""
     from urllib.parse import parse_qsl, urlsplit
 
     try:
@@ -110,9 +113,12 @@ def _parse_init_method(init_method: str) -> tuple[tuple[str, int] | None, dict[s
             return None, dict(parse_qsl(url.query))
         if url.scheme == "tcp" and url.hostname and url.port:
             return (url.hostname, url.port), dict(parse_qsl(url.query))
+        if url.scheme == "file" and url.path:
+            return url.path, dict(parse_qsl(url.query))
     except ValueError:
         pass
-    raise ValueError(f"init_process_group: init_method must be 'env://' or 'tcp://ADDRESS:PORT', not {init_method!r}")
+    forms = "'env://', 'tcp://ADDRESS:PORT' or 'file:///PATH'"
+    raise ValueError(f"init_process_group: init_method must be {forms}, not {init_method!r}")
 
 
 def init_process_group(
@@ -121,7 +127,7 @@ def init_process_group(
     timeout: timedelta | None = None,
     world_size: int = -1,
     rank: int = -1,
-    store: None = None,
+    store: Store | None = None,
     group_name: str = "",
     pg_options: object = None,
     device_id: _C.device | int | None = None,
@@ -129,18 +135,21 @@ def init_process_group(
     """Join the job, and wait for all its ranks.
 
     By default the variables `RANK`, `WORLD_SIZE`, `MASTER_ADDR` and `MASTER_PORT` say how, and the back end is NCCL if
-    there is a GPU. `timeout` limits the wait for other ranks, here and in each collective.
+    there is a GPU. `timeout` limits the wait for other ranks, here and in each collective. With a `store`, the ranks
+    learn from it where to meet.
     """
     from rushlight.distributed import _runtime
     from rushlight.distributed._mpi import MpiEngine
 
     if is_initialized():
         raise ValueError("init_process_group was called twice: call destroy_process_group in between")
-    if store is not None:
-        raise NotImplementedError("init_process_group takes no store: use init_method='env://' or 'tcp://ADDRESS:PORT'")
+    if store is not None and not isinstance(store, Store):
+        raise TypeError(f"init_process_group: store must be a Store, not {type(store).__name__}")
+    if store is not None and init_method is not None:
+        raise ValueError("init_process_group takes an init_method or a store, not both")
     name = _usable_backend(backend or ("cpu:gloo,cuda:nccl" if is_nccl_available() else Backend.GLOO))
     patience = seconds(default_pg_timeout if timeout is None else timeout)
-    master, query = _parse_init_method(init_method or "env://")
+    place, query = _parse_init_method(init_method or "env://")
     _environment.adopt_mpiexec()
     if rank == -1:
         _environment.adopt_pmix_step()
@@ -150,6 +159,7 @@ def init_process_group(
     rank, world_size = index(rank), index(world_size)
     if not 0 <= rank < world_size:
         raise ValueError(f"init_process_group: there is no rank {rank} in a world of size {world_size}")
+    master = store or (FileStore(place, world_size) if isinstance(place, str) else place)
     if _runtime.is_under_mpiexec(rank, world_size):
         master = None
     elif master is None:
@@ -157,6 +167,7 @@ def init_process_group(
     world = ProcessGroup(MpiEngine.for_world(_runtime.start(rank, world_size, master, patience), patience), name)
     world._on_host(f"init_process_group with {'NCCL' if world._uses_nccl else 'MPI'}", lambda _: None)
     _runtime.unname_shared_memory()
+    world._store = master if isinstance(master, Store) else None
     group.WORLD = world
 
 

@@ -1,4 +1,4 @@
-"""Many tensors as a few messages, and copying them from the first rank."""
+"""Many tensors as a few messages, and copying them from one rank to the others."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.autograd import no_grad
 from rushlight.distributed import ProcessGroup, broadcast
+from rushlight.distributed._bucket import parts_of
 
 
 def in_buckets(tensors: Sequence[Tensor], order: Iterable[int], capacity: float, first: float) -> list[list[int]]:
@@ -27,18 +28,17 @@ def in_buckets(tensors: Sequence[Tensor], order: Iterable[int], capacity: float,
     return buckets
 
 
-def parts_of(flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [part.view(x.shape) for part, x in zip(flat.split([x.numel() for x in tensors]), tensors, strict=True)]
-
-
 @no_grad()
-def copy_from_first_rank(tensors: Sequence[Tensor], group: ProcessGroup, capacity: float) -> None:
+def copy_from_rank(source: int, tensors: Sequence[Tensor], group: ProcessGroup, capacity: float) -> None:
     for bucket in in_buckets(tensors, range(len(tensors)), capacity, capacity) if group.size() > 1 else ():
         members = [tensors[number] for number in bucket]
-        flat = _C.cat([tensor.reshape(-1) for tensor in members])
-        broadcast(flat, group=group, group_src=0)
-        for tensor, part in zip(members, parts_of(flat, members), strict=True) if group.rank() else ():
-            tensor.data.copy_(part)  # unseen by a graph that has saved it, which is as it is on rank 0
+        if group.rank() == source:
+            broadcast(_C.cat([tensor.reshape(-1) for tensor in members]), group=group, group_src=source)
+            continue
+        flat = members[0].new_empty(sum(tensor.numel() for tensor in members))
+        broadcast(flat, group=group, group_src=source)
+        for tensor, part in zip(members, parts_of(flat, members), strict=True):
+            tensor.data.copy_(part)  # unseen by a graph that has saved it, which is as it is on the source
 
 
 class FirstRanksBuffers:

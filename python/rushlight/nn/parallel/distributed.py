@@ -5,18 +5,21 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight.distributed import ProcessGroup, _world
+from rushlight.distributed import GradBucket, ProcessGroup, _world
 from rushlight.distributed._collectives import described
 from rushlight.distributed._objects import gather_objects
+from rushlight.distributed.algorithms.join import Join, Joinable, JoinHook
+from rushlight.futures import Future
 from rushlight.memory._lasting import tensors_in
 from rushlight.nn.modules.module import Module
-from rushlight.nn.parallel._buckets import FirstRanksBuffers, copy_from_first_rank
+from rushlight.nn.parallel import _uneven
+from rushlight.nn.parallel._buckets import FirstRanksBuffers, copy_from_rank
 from rushlight.nn.parallel._reducer import Reducer
 from rushlight.nn.parallel._scatter_gather import Device, as_device, moved
 
@@ -43,13 +46,23 @@ def _check_same_model(parameters: _Named, buffers: _Named, group: ProcessGroup) 
                 )
 
 
+def _before_backward(wrapper: weakref.ref[DistributedDataParallel], reducer: Reducer) -> None:
+    if (alive := wrapper()) is None:
+        return
+    if alive._join_config.enable:
+        # The buckets have a communicator of their own, where a rank that expects another call would wait unseen.
+        alive.join_process_group._on_host("the one backward pass of a forward pass within Join", lambda _: None)
+    else:
+        reducer.divisor = reducer._group.size()
+
+
 def _after_backward(wrapper: weakref.ref[DistributedDataParallel]) -> None:
     """Fetching the buffers now lets any rank evaluate alone, with no collective."""
-    if (alive := wrapper()) is not None and alive.forward_sync_buffers:
+    if (alive := wrapper()) is not None and alive.forward_sync_buffers and not alive._join_config.enable:
         alive._first_ranks.fetch(alive.modules_buffers, alive.process_group, alive.bucket_bytes_cap)
 
 
-class DistributedDataParallel(Module):
+class DistributedDataParallel(Module, Joinable):
     """Gives every rank the first rank's weights, and makes `backward` leave the average of the ranks' gradients.
 
     Parameters may be tied, sparse, on the CPU beside others on a GPU, or unused on some ranks, so
@@ -61,6 +74,8 @@ class DistributedDataParallel(Module):
     # For those that were saved before they had these.
     parameters_to_ignore: set[str] | frozenset[str] = frozenset()
     require_forward_param_sync = True
+    _comm_hook: Callable[[GradBucket], Future[Any]] | None = None
+    _divide_by_initial_world_size = True
 
     def __init__(
         self,
@@ -117,14 +132,16 @@ class DistributedDataParallel(Module):
         self._first_ranks = FirstRanksBuffers()
         _check_same_model(self._shared(module.named_parameters), self._shared(module.named_buffers), self.process_group)
         if init_sync:
-            copy_from_first_rank(parameters, self.process_group, self.bucket_bytes_cap)
+            copy_from_rank(0, parameters, self.process_group, self.bucket_bytes_cap)
             if self.broadcast_buffers or forward_sync_buffers is not None:
                 self._sync_buffers()
 
     def __getstate__(self) -> dict[str, Any]:
         if self.process_group not in (None, _world.group.WORLD):
             raise RuntimeError("only a DistributedDataParallel on the default group can be copied: copy its .module")
-        return super().__getstate__() | dict.fromkeys(("process_group", "_reducer", "_first_ranks"))
+        state = super().__getstate__() | dict.fromkeys(("process_group", "_reducer", "_first_ranks"))
+        # As in PyTorch, a copy has no hook, whose state may be a process group.
+        return {name: value for name, value in state.items() if name not in ("_comm_hook", "_join_config")}
 
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)
@@ -174,8 +191,9 @@ class DistributedDataParallel(Module):
         group = self.process_group = _world.required(self.process_group)
         parameters = self._module_parameters
         if self._reducer is None or not self._reducer.serves(parameters):
-            afterwards = partial(_after_backward, weakref.ref(self))
-            self._reducer = Reducer(parameters, group, self.bucket_bytes_cap, afterwards)
+            around = (partial(call, weakref.ref(self)) for call in (_before_backward, _after_backward))
+            self._reducer = Reducer(parameters, group, self.bucket_bytes_cap, *around)
+        self._reducer.comm_hook = self._comm_hook
         return self._reducer
 
     def will_sync_module_buffers(self) -> bool:
@@ -184,10 +202,55 @@ class DistributedDataParallel(Module):
 
     def _sync_buffers(self) -> None:
         self._first_ranks.forget()
-        copy_from_first_rank(self.modules_buffers, _world.required(self.process_group), self.bucket_bytes_cap)
+        copy_from_rank(0, self.modules_buffers, _world.required(self.process_group), self.bucket_bytes_cap)
 
     def _set_static_graph(self) -> None:
         self.static_graph = True
+
+    def _get_ddp_logging_data(self) -> dict[str, Any]:
+        group = self.join_process_group
+        settings = ("broadcast_buffers", "find_unused_parameters", "gradient_as_bucket_view", "static_graph")
+        place = {"rank": group.rank(), "world_size": group.size(), "backend_name": group._backend}
+        return place | {name: int(getattr(self, name)) for name in settings}
+
+    @cached_property
+    def device(self) -> _C.device:
+        """The first parameter's device."""
+        return self._module_parameters[0].device
+
+    def register_comm_hook(self, state: object, hook: Callable[[Any, GradBucket], Future[Any]]) -> None:
+        """Combine dense gradients by `hook(state, bucket)`, which returns a future for the bucket's new values."""
+        if not callable(hook):
+            raise TypeError(f"a communication hook must be callable, not {type(hook).__name__}")
+        if self._comm_hook is not None:
+            raise RuntimeError("register_comm_hook can only be called once")
+        self._comm_hook = partial(hook, state)
+
+    def join(
+        self, divide_by_initial_world_size: bool = True, enable: bool = True, throw_on_early_termination: bool = False
+    ) -> Join:
+        """A block in which the ranks may take different numbers of steps. All end with the model that took most.
+
+        Gradients are divided by the number of all ranks, or else by the number of those that have not finished.
+        """
+        return Join(
+            [self], enable, throw_on_early_termination, divide_by_initial_world_size=divide_by_initial_world_size
+        )
+
+    def join_hook(self, **kwargs: Any) -> JoinHook:
+        """What a finished rank does within `Join`. It reads `divide_by_initial_world_size`."""
+        self._divide_by_initial_world_size = kwargs.get("divide_by_initial_world_size", True)
+        return _uneven.StandIn(self)
+
+    @property
+    def join_device(self) -> _C.device:
+        """Where the first parameter is now."""
+        return self._module_parameters[0].device
+
+    @property
+    def join_process_group(self) -> ProcessGroup:
+        """The group that shares the model."""
+        return _world.required(self.process_group)
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
@@ -202,10 +265,13 @@ class DistributedDataParallel(Module):
         if self.device_ids and self.device_ids[0] is not None:
             inputs, kwargs = moved((inputs, kwargs), as_device(self.device_ids[0]))
         is_averaged = _C.is_grad_enabled() and self.require_backward_grad_sync
-        if is_averaged and _world.required(self.process_group).size() == 1:
+        if is_uneven := self._join_config.enable:
+            Join.notify_join_context(self)
+            _uneven.begin_step(self, is_unfinished=True, is_averaged=is_averaged)
+        if is_averaged and self._comm_hook is None and _world.required(self.process_group).size() == 1:
             return self.module(*inputs, **kwargs)
         reducer = self.reducer if is_averaged else self._reducer
-        if not (self.broadcast_buffers and self.require_forward_param_sync):
+        if is_uneven or not (self.broadcast_buffers and self.require_forward_param_sync):
             self._first_ranks.forget()
         elif is_averaged:
             self._sync_buffers()
