@@ -8,9 +8,9 @@ import sys
 import zipfile
 
 import pytest
-from parity.nn_twins import Inputs, assert_same, exercise, plain, torch
 
 import rushlight as rl
+from parity.nn_helpers import Inputs, assert_same, exercise, plain, torch
 from parity.test_nn_layers import CASES, evaluate
 from parity.test_whole_objects import DATA, MORE_LAYERS, classes_in, train
 
