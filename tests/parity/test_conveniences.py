@@ -1,6 +1,5 @@
 """`autograd.functional`, weight averaging, global settings and other small things that scripts reach for."""
 
-
 import pytest
 
 import rushlight as rl
