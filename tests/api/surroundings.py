@@ -116,7 +116,7 @@ def pictures():
 
 
 if __name__ == "__main__":
-    assert not list(importlib.metadata.distributions(name="torch"))
+    assert [found.version for found in importlib.metadata.distributions(name="torch")] == ["2.14.1+rushlight"]
     model, x = torch.nn.Linear(2, 1), torch.randn(3, 2)
     pictures()
     files(model, x)

@@ -10,8 +10,9 @@ from rushlight._support.aliases import FORMER_MODULES
 # PyTorch has no such modules, so their names stay ours.
 _ONLY_OURS = ("rushlight.cli", "rushlight.memory", "rushlight.safetensors", "rushlight.vision")
 _ONLY_OUR_NAMES = {"ClosedTensorError", "install_as_torch", "scope"}
-# Private classes that the state of a public one holds.
+# Classes of private modules that no public one holds when it is loaded.
 _PRIVATE = {
+    "rushlight._library.operators": ("torch", "Tag"),
     "rushlight.nn.modules._hooks": ("torch.nn.modules.module", "_WrappedHook"),
     "rushlight.nn.modules._loading": ("torch.nn.modules.module", "_IncompatibleKeys"),
 }
