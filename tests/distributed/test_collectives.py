@@ -45,6 +45,42 @@ def test_settings_from_the_parser_can_be_replaced_as_accelerate_does(tmp_path):
         torchrun.run(args)
 
 
+@pytest.mark.parametrize(("ending", "status"), [("pass", 0), ("os._exit(1)", 1)])
+def test_ranks_meet_after_a_library_has_started_mpi(ending, status, tmp_path):
+    (script := tmp_path / "script.py").write_text(f"""
+import os, sys
+from mpi4py import MPI
+import rushlight as rl
+dist = rl.distributed
+dist.init_process_group("gloo")
+dist.all_gather_object(ranks := [None] * 3, os.environ["RANK"])
+dist.all_reduce(x := rl.ones(100_000), group=dist.new_group())
+sys.stdout.write(f"{{ranks}} {{x.mean().item()}}\\n")
+assert MPI.COMM_WORLD.size == 1 and sys.modules['mpi4py.MPI'] is MPI
+dist.barrier()
+if dist.get_rank() == 1:
+    {ending}
+dist.barrier()
+""")
+    assert launch(3, script, status=status).splitlines()[:3] == ["['0', '1', '2'] 3.0"] * 3
+
+
+def test_a_hook_within_join_does_not_wait_for_a_rank_that_has_left(tmp_path):
+    (script := tmp_path / "script.py").write_text("""
+import os
+import rushlight as rl
+dist = rl.distributed
+dist.init_process_group("gloo")
+model = rl.nn.parallel.DistributedDataParallel(rl.nn.Linear(1, 1))
+hook = dist.algorithms.ddp_comm_hooks.default_hooks.fp16_compress_hook
+model.register_comm_hook(None, hook if dist.get_rank() == 0 else lambda *_: os._exit(0))
+with model.join():
+    if dist.get_rank() == 1:
+        model(rl.ones(1)).backward()
+""")
+    assert "rank 1 left the job" in launch(2, script, status=1)
+
+
 def test_the_example_runs_under_mpiexec():
     output = run(*MPIEXEC, "-n", 2, sys.executable, EXAMPLES / "allreduce.py")
     assert sorted(output.splitlines()) == SUMS

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from rushlight import _C
-from rushlight.distributed import _environment, _network, _pmi
+from rushlight.distributed import _environment, _network, _pmi, _second_mpi
 from rushlight.distributed._agent_store import AgentStore
 from rushlight.distributed._errors import DistBackendError, DistError, DistStoreError, named
 from rushlight.distributed._meeting import Meeting
@@ -191,8 +191,10 @@ def _start_by_meeting(rank: int, size: int, master: tuple[str, int] | Store, tim
     meeting = _meet(rank, size, master, timeout)
     try:
         mpi = _load_mpi(_network.interface_of(meeting.own_address))
-        if mpi.Is_initialized() or "MPICH" not in mpi.Get_library_version():
-            raise DistError("init_process_group must start MPI itself, and needs MPICH, unless mpiexec runs the script")
+        if "MPICH" not in mpi.Get_library_version():
+            raise DistError("init_process_group needs MPICH, unless mpiexec runs the script")
+        if mpi.Is_initialized():
+            mpi = _second_mpi.load(mpi)
         hosts, names = zip(*meeting.exchange([_host(), os.urandom(16).hex()], timeout), strict=True)
         _has_failed = True
         _initialize(mpi, meeting, rank, names[0], hosts, timeout)

@@ -172,9 +172,7 @@ class TCPStore(Store):
         for count in range(1, size) if lease and wait_for_workers else ():
             if lease and not lease.server.arrivals.acquire(timeout=max(deadline - time.monotonic(), 0)):
                 self._lease = lease = None
-                raise DistStoreError(
-                    f"only {count} of {size} processes came to {self._name} within {patience:g} s"
-                )
+                raise DistStoreError(f"only {count} of {size} processes came to {self._name} within {patience:g} s")
 
     @property
     def _name(self) -> str:
