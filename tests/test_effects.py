@@ -225,6 +225,8 @@ CASES = """
     rl.tensordot(x, x, places([1], [1])), rl.tensordot(x[0], x[0], rl.tensor(2))
     rl.frombuffer(rl.ones(2).numpy(), dtype=rl.float32)
     rl.sparse_coo_tensor(places([0, 3]), x[0, 0, 0, :2]), sparse.FloatTensor(places([0, 3]), x[0, 0, 0, :2])
+    rl.lu_unpack(*x.lu()), rl.lu_solve(x, *rl.lu(x)), x.lu_solve(*x.lu()), linalg.lu_solve(*linalg.lu_factor(x), x)
+    rl.tensor_split(x, tensor_indices_or_sections=places(1, 2), dim=2)
     sparse.sum(scattered(x), 1), sparse.sum(scattered(x), 0)
     with small_blocks(): rl.cdist(steps(x).requires_grad_(), steps(x) + 1, 3).sum().backward()
 """

@@ -52,6 +52,10 @@ def test_the_private_functions_that_libraries_call(run_python):
         assert torch._C._nn._parse_to(x)[:2] == (x.device, x.dtype) and torch.get_device_module("cpu") is torch.cpu
         assert torch.jit.isinstance([x], list[torch.Tensor]) and not torch.jit.isinstance({"a": 1}, dict[str, str])
         assert isinstance(x.max(0), torch.return_types.max) and torch.typename(x) == "torch.FloatTensor"
+        primal, tangent = torch.autograd.forward_ad.unpack_dual(x)
+        assert primal is x and tangent is None and not torch._C._are_functorch_transforms_active()
+        assert torch.torch is torch and isinstance(torch.futures.Future(), torch.Future) and not x.is_inference()
+        assert not torch.is_autocast_enabled("mps") and torch.get_autocast_dtype("xla") == torch.bfloat16
         with pytest.raises(ValueError, match="too big"):
             torch._check_with(ValueError, False, lambda: "too big")
     """)

@@ -12,7 +12,10 @@ from rushlight._ops import products
 from rushlight._ops._common import Dims, as_tuple, require_float, require_rank, require_same_dtype, widened
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import example_size
-from rushlight._ops.lu import det, inverse, slogdet, solve
+from rushlight._ops.elimination import det, inv_ex, inverse, slogdet, solve, solve_ex
+from rushlight._ops.lu_factors import linalg_lu as lu
+from rushlight._ops.lu_factors import linalg_lu_solve as lu_solve
+from rushlight._ops.lu_factors import lu_factor, lu_factor_ex
 from rushlight._ops.norms import matrix_norm, vector_norm
 from rushlight._ops.products import matrix_power
 from rushlight._support import missing as _missing
@@ -24,6 +27,11 @@ __all__ = [
     "det",
     "diagonal",
     "inv",
+    "inv_ex",
+    "lu",
+    "lu_factor",
+    "lu_factor_ex",
+    "lu_solve",
     "matmul",
     "matrix_norm",
     "matrix_power",
@@ -32,6 +40,7 @@ __all__ = [
     "qr",
     "slogdet",
     "solve",
+    "solve_ex",
     "solve_triangular",
     "svdvals",
     "vecdot",

@@ -65,9 +65,9 @@ SKIPPED = (
 )
 # These give no tensor, are only bases, or are reached through others.
 SKIPPED += r"|is_.*|.info|allclose|equal|frombuffer|get_device|.*Error|Module.*|Container|.*Base|multi_head.*|polygamma"
-SKIPPED += r"|solve_triangular"
+SKIPPED += r"|solve_triangular|triangular_solve"
 # The number of their steps follows a size or the values.
-LOOPS = r"(inverse|inv|det|logdet|slogdet|solve|ctc_loss|CTCLoss)"
+LOOPS = r"(inverse|inv|inv_ex|det|logdet|slogdet|solve|solve_ex|lu|lu_.*|ctc_loss|CTCLoss)"
 
 
 def leaves(result):

@@ -24,6 +24,8 @@ BEYOND_CORE = conformance.select(
     log_normal mode mvlgamma.* nanquantile norm.nuc put real renorm resize_as_ resolve_* select_scatter slice_scatter
     special.entr special.ndtr special.xlog1py trapezoid trapz
     linalg.det linalg.inv linalg.matrix_power linalg.slogdet linalg.solve logdet
+    linalg.inv_ex linalg.lu linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve linalg.solve_ex lu lu_solve lu_unpack
+    triangular_solve
     """.split()
 )
 DTYPES = [torch.float32, torch.int64, torch.bool, torch.float64, torch.bfloat16]

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from types import ModuleType, SimpleNamespace, UnionType
-from typing import Any, Dict, List, Optional, Tuple, TypeVar, Union, get_args, get_origin  # noqa: F401, UP035
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple, TypeVar, Union, get_args, get_origin  # noqa: F401, UP035
 
 from rushlight import _C
 from rushlight._C import Tensor
@@ -16,6 +16,8 @@ _TensorMeta = type(Tensor)
 _bool, _float, _int = bool, float, int
 _size = _C.Size | list[int] | tuple[int, ...]
 sym_float, sym_int, sym_max, sym_min, sym_sum, truth = float, int, max, min, sum, bool
+off = False
+torch = import_module("rushlight")  # libraries write `torch.torch.Tensor`
 compiler_settings = SimpleNamespace(triton=SimpleNamespace(), cpp=SimpleNamespace())
 
 
@@ -25,6 +27,20 @@ def nothing(*args: Any, **kwargs: Any) -> None:
 
 def never(*args: Any, **kwargs: Any) -> bool:
     return False
+
+
+def zero() -> int:
+    return 0
+
+
+class UnpackedDualTensor(NamedTuple):
+    primal: Tensor
+    tangent: Tensor | None
+
+
+def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTensor:
+    """No tensor has a tangent, since there is no forward mode to give it one."""
+    return UnpackedDualTensor(tensor, None)
 
 
 def always() -> bool:

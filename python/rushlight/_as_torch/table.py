@@ -35,6 +35,7 @@ ONLY_IMPORTABLE = {
     "torch._tensor_str": "PRINT_OPTS. _add_suffixes _str_intern _tensor_str printoptions",
     "torch.ao.quantization": """DeQuantStub QConfig QuantStub convert fuse_modules fuse_modules_qat
         get_default_qat_qconfig get_default_qconfig prepare prepare_qat quantize_dynamic""",
+    "torch.autograd.forward_ad": "dual_level make_dual",
     "torch.autograd.profiler": "EventList",
     "torch.cuda": "CUDAGraph StreamContext cudart graph graph_pool_handle make_graphed_callables",
     "torch.distributed": "DeviceMesh init_device_mesh",
@@ -148,12 +149,15 @@ WORKING = {
     "torch": """Event=cuda:Event ScriptFunction=jit:ScriptModule ScriptModule=jit:ScriptModule Stream=cuda:Stream
         _assert _assert_async _check _check_is_size _check_tensor_all _check_tensor_all_with _check_value _check_with
         _shape_as_tensor get_device_module legacy_contiguous_format=_C:contiguous_format sym_float sym_int sym_ite
-        sym_max sym_min sym_not sym_sum typename _sample_dirichlet _softmax_backward_data""",
+        sym_max sym_min sym_not sym_sum typename _sample_dirichlet _softmax_backward_data Future=futures: torch""",
     "torch.__config__": "parallel_info show",
     "torch._C": """DispatchKey=_as_torch.vision.dispatch: DispatchKeySet=_as_torch.vision.dispatch:DispatchKey
         _ExcludeDispatchKeyGuard=_as_torch.vision.dispatch:excluded _TensorMeta _get_accelerator _get_default_device
-        _get_privateuse1_backend_name _get_tracing_state=_C:recorder _log_api_usage_once=:nothing""",
+        _get_privateuse1_backend_name _get_tracing_state=_C:recorder _log_api_usage_once=:nothing
+        Future=futures: _are_functorch_transforms_active=:never _len_torch_dispatch_stack=:zero""",
     "torch._C._distributed_rpc": "_is_current_rpc_agent_set=:never",
+    "torch._C._functorch": """get_interpreter_stack=:nothing is_batchedtensor=:never is_functorch_wrapped_tensor=:never
+        is_gradtrackingtensor=:never is_legacy_batchedtensor=:never peek_interpreter_stack=:nothing""",
     "torch._C._nn": "_parse_to",
     "torch._custom_ops": "get_ctx=library:",
     "torch._dynamo": """assume_constant_result=:unchanged graph_break=:nothing mark_dynamic=:nothing
@@ -172,9 +176,10 @@ WORKING = {
         _rebuild_tensor_v2=serialization._names:rebuild_tensor
         _rebuild_tensor_v3=serialization._names:rebuild_untyped_tensor""",
     "torch.autograd": "_profiler_enabled=:never",
+    "torch.autograd.forward_ad": "UnpackedDualTensor unpack_dual",
     "torch.backends.cpu": "get_cpu_capability",
     "torch.backends.mkl": "is_available=:never",
-    "torch.backends.mkldnn": "is_available=:never",
+    "torch.backends.mkldnn": "enabled=:off is_available=:never",
     "torch.backends.opt_einsum": "is_available=:never",
     "torch.cuda": "is_current_stream_capturing=:never",
     "torch.distributed.distributed_c10d": "is_xccl_available=:never",
@@ -191,6 +196,7 @@ WORKING = {
         BroadcastingList3=:BroadcastingList Dict List Optional Tuple""",
     "torch.mtia": "is_available=:never",
     "torch.nn.modules.transformer": "_get_activation_fn",
+    "torch.nn.utils.stateless": "functional_call=func:",
     # The exporter refuses an operator that it cannot write, whatever is registered.
     "torch.onnx": "register_custom_op_symbolic=:nothing",
     "torch.onnx.symbolic_helper": "parse_args=:decorator_with_arguments",

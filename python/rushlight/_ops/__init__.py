@@ -12,11 +12,12 @@ from .arithmetic import *
 from .attributes import *
 from .contraction import *
 from .creation import *
+from .elimination import *
 from .foreach import *
 from .indexing import *
 from .limits import *
 from .logic import *
-from .lu import *
+from .lu_factors import *
 from .norms import *
 from .ordering import *
 from .products import *

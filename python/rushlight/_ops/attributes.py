@@ -17,6 +17,7 @@ __all__ = [
     "get_device",
     "is_complex",
     "is_floating_point",
+    "is_inference",
     "is_same_size",
     "is_signed",
     "is_tensor",
@@ -46,6 +47,12 @@ def is_floating_point(input: Tensor) -> bool:
 def is_complex(input: Tensor) -> bool:
     """Whether the dtype is a complex one."""
     return input.dtype.is_complex
+
+
+@operation(method=True)
+def is_inference(input: Tensor) -> bool:
+    """False: a tensor made under `inference_mode` is an ordinary one, which has a version and can be saved."""
+    return False
 
 
 @operation(method=True)

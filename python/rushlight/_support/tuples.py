@@ -76,6 +76,12 @@ PYTORCH_RESULT_FIELDS = {
     **dict.fromkeys("cummax cummin kthvalue max median min mode nanmedian sort topk".split(), ("values", "indices")),
     **dict.fromkeys(("slogdet", "linalg_slogdet"), ("sign", "logabsdet")),
     "aminmax": ("min", "max"),
+    **dict.fromkeys(("linalg_lu", "lu_unpack"), ("P", "L", "U")),
+    "linalg_inv_ex": ("inverse", "info"),
+    "linalg_lu_factor": ("LU", "pivots"),
+    "linalg_lu_factor_ex": ("LU", "pivots", "info"),
+    "linalg_solve_ex": ("result", "info"),
+    "triangular_solve": ("solution", "cloned_coefficient"),
     "linalg_qr": ("Q", "R"),
 }
 _result_types: dict[tuple[str, ...], type[NamedResult]] = {}

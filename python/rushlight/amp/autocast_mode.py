@@ -29,6 +29,11 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 _DEFAULT_DTYPES = {"cpu": _C.bfloat16, "cuda": _C.float16}
+# Libraries ask about PyTorch's other devices too, for which autocast is always off.
+_ABSENT_DEVICES = {
+    **dict.fromkeys(("ipu", "mps", "mtia", "xpu"), _C.float16),
+    **dict.fromkeys(("hpu", "maia", "xla"), _C.bfloat16),
+}
 
 
 class _ThreadState(threading.local):
@@ -58,11 +63,13 @@ def _checked(device_type: str) -> str:
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
     """Whether autocast is on in this thread."""
-    return _C.get_autocast(_checked(device_type)) is not None
+    return device_type not in _ABSENT_DEVICES and _C.get_autocast(_checked(device_type)) is not None
 
 
 def get_autocast_dtype(device_type: str) -> _C.dtype:
     """The dtype that autocast lowers to in this thread, or would if it were on."""
+    if device_type in _ABSENT_DEVICES:
+        return _ABSENT_DEVICES[device_type]
     return _C.autocast_dtype(_checked(device_type)) or _DEFAULT_DTYPES[device_type]
 
 
@@ -73,12 +80,12 @@ def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -
         device_type = "cuda"
     if enabled is None:
         raise TypeError("set_autocast_enabled takes a device type and a bool")
-    _C.swap_autocast((device_type, bool(enabled), get_autocast_dtype(device_type)))
+    _C.swap_autocast((_checked(device_type), bool(enabled), get_autocast_dtype(device_type)))
 
 
 def set_autocast_dtype(device_type: str, dtype: _C.dtype) -> None:
     """Choose the dtype that autocast lowers to in this thread."""
-    _C.swap_autocast((device_type, is_autocast_enabled(device_type), dtype))
+    _C.swap_autocast((_checked(device_type), is_autocast_enabled(device_type), dtype))
 
 
 def is_autocast_cache_enabled() -> bool:

@@ -21,14 +21,16 @@ class _Factors:
     """`A[rows] = L @ U`, with both triangles in `packed`. `sign` is the determinant of the exchanges."""
 
     def __init__(self, A: Tensor) -> None:
-        size = A.shape[-1]
-        places = count_to(size, A)
+        height, width = A.shape[-2:]
+        places = count_to(height, A)
         packed, self.rows = A.detach().to(_C.float64, copy=True), places.expand(A.shape[:-1])
         self.sign = packed.new_ones(A.shape[:-2])
-        for column in range(size - 1):
+        self.exchanges: list[Tensor] = []
+        for column in range(min(height - 1, width)):
             best = packed[..., column:, column].abs().argmax(-1, keepdim=True) + column
+            self.exchanges.append(best)
             pair = _C.cat([_C.full_like(best, column), best], -1)
-            whole_rows = pair.unsqueeze(-1).expand(*pair.shape, size)
+            whole_rows = pair.unsqueeze(-1).expand(*pair.shape, width)
             packed.scatter_(-2, whole_rows, packed.gather(-2, whole_rows.flip(-2)))
             self.rows = self.rows.scatter(-1, pair, self.rows.gather(-1, pair.flip(-1)))
             self.sign = _C.where(best.squeeze(-1) == column, self.sign, -self.sign)
@@ -36,6 +38,11 @@ class _Factors:
             below.div_(pivot.masked_fill(pivot == 0, 1))
             packed[..., column + 1 :, column + 1 :].sub_(below * packed[..., column, None, column + 1 :])
         self.packed, self.pivots = packed, packed.diagonal(0, -2, -1)
+
+    def info(self) -> Tensor:
+        """The place of the first pivot of 0, counted from 1, or else 0."""
+        zero = self.pivots == 0
+        return _C.where(zero.any(-1), (zero.cumsum(-1) == 0).sum(-1) + 1, 0).int()
 
     def determinant(self) -> Tensor:
         return self.sign * self.pivots.prod(-1) + 0.0  # which turns -0 into 0
@@ -100,7 +107,7 @@ class _LogDeterminant(Function):
         return grad[..., None, None] * _Solve.apply(A, _identity_like(A), False).mT
 
 
-def _solved(A: Tensor, B: Tensor) -> Tensor:
+def _solved(A: Tensor, B: Tensor, checked: bool) -> Tensor:
     """Right-hand sides that share a matrix become further columns of one, so that the matrix is never repeated."""
     batch = broadcast_shapes(A.shape[:-2], B.shape[:-2])
     missing = len(batch) + 2 - A.ndim
@@ -109,11 +116,11 @@ def _solved(A: Tensor, B: Tensor) -> Tensor:
         dim for dim in range(len(batch)) if dim < missing or (_C.recorder() is None and A.shape[dim - missing] == 1)
     ]
     if not repeated:
-        return _Solve.apply(A, B, True)
+        return _Solve.apply(A, B, checked)
     own, places = len(batch) - len(repeated), list(range(-len(repeated) - 1, -1))
     sides = movedim(B.expand(*batch, *B.shape[-2:]), repeated, places)
     matrices = A.reshape([size for dim, size in enumerate(A.shape, missing) if dim not in repeated])
-    solution = _Solve.apply(matrices, sides.flatten(own + 1), True)
+    solution = _Solve.apply(matrices, sides.flatten(own + 1), checked)
     return movedim(solution.reshape(sides.shape), places, repeated).contiguous()
 
 
@@ -133,13 +140,31 @@ def inverse(input: Tensor) -> Tensor:
 @operation(out="exact", autocast="up")
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The `X` with `A @ X = B`, or `X @ A = B` if not `left`. `B` may be one vector, or one for each matrix."""
+    return _solve_system(A, B, left, True)
+
+
+@operation(out="exact", autocast="up")
+def inv_ex(A: Tensor, *, check_errors: bool = False) -> NamedResult:
+    """The `inverse`, and `info`, which is not 0 for a singular matrix. Only with `check_errors` does that raise."""
+    result = _Solve.apply(_square(A), _identity_like(A), check_errors)
+    return named_result("linalg_inv_ex", ("inverse", "info"), (result, _Factors(A).info()))
+
+
+@operation(out="exact", autocast="up")
+def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> NamedResult:
+    """The `result` of `solve`, and `info` as for `inv_ex`."""
+    result = _solve_system(A, B, left, check_errors)
+    return named_result("linalg_solve_ex", ("result", "info"), (result, _Factors(A).info()))
+
+
+def _solve_system(A: Tensor, B: Tensor, left: bool, checked: bool) -> Tensor:
     require_same_dtype(_square(A), B)
     is_vector = B.ndim == 1 or B.shape == A.shape[:-1]
     if B.ndim == 0 or (is_vector and not left) or B.shape[-1 if is_vector or not left else -2] != A.shape[-1]:
         raise RuntimeError(f"shapes {list(A.shape)} and {list(B.shape)} do not make a system of equations")
     if is_vector:
-        return _solved(A, B.unsqueeze(-1)).squeeze(-1)
-    return _solved(A, B) if left else _solved(A.mT, B.mT).mT
+        return _solved(A, B.unsqueeze(-1), checked).squeeze(-1)
+    return _solved(A, B, checked) if left else _solved(A.mT, B.mT, checked).mT
 
 
 @operation(method=True, out="exact", autocast="up")
