@@ -70,8 +70,8 @@ def run(command, job):
     return Run(json.loads(output.splitlines()[-1]), sum(times) or float("nan"), seconds, peak)
 
 
-def environment(kind, newest):
-    command = [FOLDER.parents[1] / "tools" / "library_environment", kind, *["newest"] * newest]
+def environment(kind, newest, more):
+    command = [FOLDER.parents[1] / "tools" / "library_environment", kind, *["newest"] * newest, *["more"] * more]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
@@ -99,15 +99,16 @@ def main():
         parser.error("no job has such a name")
     if args.record and args.newest:
         parser.error("expected.json is for the pinned versions")
+    more = any(job.stem.startswith("more_") for job in jobs)
     expected = json.loads(EXPECTED.read_text())
     if args.time or args.record or args.newest:
-        theirs = [args.pytorch_python or environment("pytorch", args.newest)]
+        theirs = [args.pytorch_python or environment("pytorch", args.newest, more)]
     if args.record:
         expected |= {job.stem: run(theirs, job).result for job in jobs}
         rows = [f'"{name}": {json.dumps(result)}' for name, result in sorted(expected.items())]
         EXPECTED.write_text("{\n" + ",\n".join(rows) + "\n}\n")
         return 0
-    ours = [args.python, "-m", "rushlight", "run"] if args.python else [environment("rushlight", args.newest)]
+    ours = [args.python, "-m", "rushlight", "run"] if args.python else [environment("rushlight", args.newest, more)]
 
     short, table = [], []
     for job in jobs:
@@ -119,7 +120,7 @@ def main():
                 table.append(f"| `{job.stem}` | {figures(ours, theirs, job, args.time)} |")
         except Failed as error:
             fault = f"waits for {NOT_YET[job.stem]}" if job.stem in NOT_YET else f"FAILED: {error}"
-        print(f"{job.stem:20}{fault or 'ok':.200}", flush=True)
+        print(f"{job.stem:22}{fault or 'ok':.200}", flush=True)
         short += [fault] * bool(fault)
     print(f"{len(jobs) - len(short)} of {len(jobs)} jobs agree with PyTorch")
     if table:
