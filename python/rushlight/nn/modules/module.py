@@ -90,8 +90,7 @@ class Module(Hookable, HoldsState):
         try:
             state = self.__dict__
             if (
-                "_forward_hooks" not in state  # `__init__` has not run, which the long way reports
-                or state["_forward_hooks"]
+                state.get("_forward_hooks", True)  # if `__init__` has not run, the long way reports it
                 or state["_forward_pre_hooks"]
                 or state["_backward_hooks"]
                 or state["_backward_pre_hooks"]

@@ -33,10 +33,13 @@ struct Slot {
     default: Option<Value>,
 }
 
+/// One value for each parameter.
+pub type Values = SmallVec<[Value; 8]>;
+
 /// A call's arguments in the registry's terms.
 #[derive(Clone, Default)]
 pub struct Binding {
-    pub values: SmallVec<[Value; 8]>,
+    pub values: Values,
     pub extras: Extras,
 }
 
@@ -76,13 +79,14 @@ impl Overload {
         self.slots.iter().find(|slot| slot.alias == keyword).map_or(keyword, |slot| slot.keyword)
     }
 
-    /// Fills `binding`, or says why not.
+    /// Fills `values` and `extras`, or says why not.
     #[inline(always)]
     fn bind<'a, 'py>(
         &'static self,
         entry: &Entry,
         &Arguments { positional, keywords, .. }: &Arguments<'a, 'py>,
-        Binding { values, extras }: &mut Binding,
+        values: &mut Values,
+        extras: &mut Extras,
         note: &mut impl FnMut(Given<'a, 'py>),
     ) -> PyResult<Option<Misfit<'a, 'py>>> {
         let parameters = self.operation.parameters;
@@ -211,21 +215,24 @@ fn describe(kind: Kind) -> &'static str {
 }
 
 impl Entry {
-    /// The first overload that fits, with `binding` filled. If none does, an operator's answer, or else an error.
+    /// The first overload that fits, with `values` and `extras` filled. If none does, an operator's answer, or else an error.
     #[inline(always)]
     pub(super) fn bind<'a, 'py>(
         &'static self,
         arguments: &Arguments<'a, 'py>,
-        binding: &mut Binding,
+        values: &mut Values,
+        extras: &mut Extras,
         mut note: impl FnMut(Given<'a, 'py>),
     ) -> PyResult<Result<&'static Overload, Object<'py>>> {
         let mut misfit = None;
         for overload in &self.overloads {
-            binding.extras.copy_back = self.copies_back;
-            let Some(reason) = overload.bind(self, arguments, binding, &mut note)? else { return Ok(Ok(overload)) };
+            extras.copy_back = self.copies_back;
+            let Some(reason) = overload.bind(self, arguments, values, extras, &mut note)? else {
+                return Ok(Ok(overload));
+            };
             misfit.get_or_insert(reason);
-            binding.values.clear();
-            binding.extras = Extras::default();
+            values.clear();
+            *extras = Extras::default();
         }
         if self.is_operator {
             return Ok(Err(arguments.py.NotImplemented().into_bound(arguments.py)));

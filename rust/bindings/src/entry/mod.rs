@@ -17,13 +17,13 @@ use crate::errors::OrRaise;
 use crate::handle::Fresh;
 use crate::tensor::scalar_object;
 use crate::types::dtype_object;
-use bind::{Binding, Overload};
+use bind::{Overload, Values};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
-use rushlight::internal::{Value, flags};
+use rushlight::internal::{Extras, Value, flags};
 use smallvec::SmallVec;
 use std::sync::OnceLock;
 
@@ -135,9 +135,11 @@ impl Entry {
 
     #[inline(never)]
     fn call_native<'py>(&'static self, arguments: Arguments<'_, 'py>) -> PyResult<Object<'py>> {
-        let mut binding = Binding::default();
-        match self.bind(&arguments, &mut binding, |_| ())? {
-            Ok(overload) => self.run_native(overload, &mut binding, &arguments),
+        // Two variables, since making a `Binding` would copy the whole unfilled list.
+        let mut values = Values::new();
+        let mut extras = Extras::default();
+        match self.bind(&arguments, &mut values, &mut extras, |_| ())? {
+            Ok(overload) => self.run_native(overload, &mut values, &extras, &arguments),
             Err(refusal) => Ok(refusal),
         }
     }
@@ -154,11 +156,12 @@ impl Entry {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn run_native<'py>(
         &self,
         overload: &Overload,
-        Binding { values, extras }: &mut Binding,
+        values: &mut [Value],
+        extras: &Extras,
         arguments: &Arguments<'_, 'py>,
     ) -> PyResult<Object<'py>> {
         let (py, heavy) = (arguments.py, overload.is_heavy(values));
@@ -187,7 +190,7 @@ impl Entry {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn wrap<'py>(&self, py: Python<'py>, result: Value) -> PyResult<Object<'py>> {
         let tuple = |tensors: Vec<_>| PyTuple::new(py, tensors.into_iter().map(Fresh::new)).map(Bound::into_any);
         match result {

@@ -147,7 +147,7 @@ pub(super) fn dispatch<'py>(entry: &'static Entry, arguments: Arguments<'_, 'py>
     if entry.body.is_none() {
         // Reading a traced size here must not fix it.
         let _unseen = innermost_recorder().map(|(serial, _)| Suspension::new(serial, true));
-        match entry.bind(&arguments, &mut binding, |argument| given.push(argument))? {
+        match entry.bind(&arguments, &mut binding.values, &mut binding.extras, |argument| given.push(argument))? {
             Ok(found) => overload = entry.overloads.iter().position(|own| std::ptr::eq(own, found)).unwrap_or(0),
             Err(refusal) => return Ok(refusal),
         }
@@ -186,7 +186,7 @@ fn run<'py>(
     }
     let (overload, tensors) = (&entry.overloads[overload], binding.values.iter().flat_map(Value::tensors));
     let _timer = profile::is_on().then(|| Timer::start(overload.operation.name, None, tensors));
-    entry.run_native(overload, &mut binding, &arguments)
+    entry.run_native(overload, &mut binding.values, &binding.extras, &arguments)
 }
 
 /// One call of an operation, as a mode sees it.

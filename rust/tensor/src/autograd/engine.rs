@@ -50,6 +50,7 @@ impl Backward<'_> {
         self.grad_at(output).map_or_else(|| Tensor::zeros(&meta.shape, meta.dtype, meta.device), Ok)
     }
 
+    #[inline]
     pub fn needs(&self, input: usize) -> bool {
         let edge = self.node.inputs.get(input).and_then(Option::as_ref);
         edge.is_some_and(|edge| self.wanted.is_none_or(|wanted| wanted.includes(edge)))

@@ -80,11 +80,12 @@ impl Pending {
 }
 
 /// Undoes broadcasting and type promotion, so that no derivative has to.
-#[inline]
+#[inline(always)]
 pub(super) fn fitted(grad: Tensor, meta: &Meta) -> Result<Tensor> {
-    if meta.fits(&grad) {
-        return Ok(grad);
-    }
+    if meta.fits(&grad) { Ok(grad) } else { reduced(grad, meta) }
+}
+
+fn reduced(grad: Tensor, meta: &Meta) -> Result<Tensor> {
     let shape = &meta.shape;
     ensure!(broadcasts_to(shape, grad.shape()), Runtime, "got the gradient {grad:?} for an input of shape {shape:?}");
     grad.sum_to(shape)?.to(meta.device, meta.dtype)

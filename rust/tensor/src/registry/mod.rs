@@ -173,13 +173,14 @@ impl Operation {
     }
 
     fn enter(&self, arguments: &mut [Value], extras: &Extras) -> Result<Value> {
-        if self.flags & flags::SPARSE == 0 {
-            arguments.iter().flat_map(Value::tensors).try_for_each(|tensor| tensor.strided_storage().map(drop))?;
-        }
-        if self.flags & flags::ANY_DEVICE == 0
-            && arguments.iter().flat_map(Value::tensors).any(|tensor| !tensor.device().is_host())
-        {
-            self.require_one_device(arguments)?;
+        let is_unusual = |tensor: &Tensor| tensor.is_sparse() || !tensor.device().is_host();
+        if arguments.iter().any(|argument| argument.tensors().iter().any(is_unusual)) {
+            if !self.has(flags::SPARSE) {
+                arguments.iter().flat_map(Value::tensors).try_for_each(|tensor| tensor.strided_storage().map(drop))?;
+            }
+            if !self.has(flags::ANY_DEVICE) {
+                self.require_one_device(arguments)?;
+            }
         }
         if extras.copy_back {
             let Some(Value::Tensor(target)) = arguments.first().cloned() else { return Err(mismatch()) };
