@@ -146,15 +146,22 @@ pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs
     }
     let (inputs, outputs) = buffers.split_at(inputs.len());
     if watch::INTEREST.load(Relaxed) != 0 {
-        // Without values no kernel runs, and all buffers would seem to overlap.
-        if device.holds_values() {
-            check_contract(primitive, Buffers(inputs), Buffers(outputs));
-        }
-        watch::launched(primitive, [Buffers(inputs), Buffers(outputs)], Location::caller());
+        inspect(primitive, device, Buffers(inputs), Buffers(outputs));
     }
     // SAFETY: each buffer lies in a storage on this device that its tensor keeps alive during the call, and the
     // operations in `ops` check shapes, dtypes and overlap before they launch.
     unsafe { backend.run(primitive, Buffers(inputs), Buffers(outputs)) }
+}
+
+#[cold]
+#[inline(never)]
+#[track_caller]
+fn inspect(primitive: &Primitive, device: Device, inputs: Buffers, outputs: Buffers) {
+    // Without values no kernel runs, and all buffers would seem to overlap.
+    if device.holds_values() {
+        check_contract(primitive, inputs, outputs);
+    }
+    watch::launched(primitive, [inputs, outputs], Location::caller());
 }
 
 /// A breach is a bug in an operation, so it panics: an error could pass for the one that a test of bad input expects.

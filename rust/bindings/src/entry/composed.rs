@@ -149,8 +149,9 @@ impl Entry {
     pub(super) fn run_composed<'py>(&self, arguments: Arguments<'_, 'py>) -> PyResult<Object<'py>> {
         let (py, overload) = (arguments.py, &self.overloads[0]);
         let body = self.body.as_ref().expect("it is composed").bind(py);
+        let casts = overload.operation.has(flags::AUTOCAST) && autocast::is_on();
         let is_plain = !self.copies_back
-            && !(overload.operation.has(flags::AUTOCAST) && autocast::is_on())
+            && !casts
             && arguments.keywords.iter().all(|(name, _)| *name != "out" && overload.respelled(name) == *name);
         let first_node = next_node_number();
         let result = match arguments.packed {

@@ -304,7 +304,7 @@ pub(super) fn launch_pair(
 fn compute(op: BinaryOp, a: &Tensor, b: &Tensor, y: &Tensor) -> Result<()> {
     let dtype = y.dtype();
     let op = match op {
-        BinaryOp::Nextafter if dtype.is_half() => return launch!(Primitive::Copy, [&next_half(a, b, dtype)?] => [y]),
+        BinaryOp::Nextafter if dtype.is_half() => return next_half(a, b, y),
         _ if dtype != DType::Bool => op,
         BinaryOp::AddScaled(alpha) if !alpha.to_bool() => return launch!(Primitive::Copy, [a.spread(y.shape())] => [y]),
         BinaryOp::Add | BinaryOp::AddScaled(_) | BinaryOp::Maximum => BinaryOp::BitwiseOr,
@@ -316,14 +316,17 @@ fn compute(op: BinaryOp, a: &Tensor, b: &Tensor, y: &Tensor) -> Result<()> {
 }
 
 /// Kernels step in float32, which rounding would undo. That step's direction tells how to change the 16 bits.
-fn next_half(a: &Tensor, b: &Tensor, dtype: DType) -> Result<Tensor> {
+#[cold]
+#[inline(never)]
+fn next_half(a: &Tensor, b: &Tensor, y: &Tensor) -> Result<()> {
+    let dtype = y.dtype();
     let a = a.to_dtype(dtype)?;
     let wide = a.to_dtype(DType::F32)?;
     let next = wide.nextafter(b.to_dtype(dtype)?.to_dtype(DType::F32)?)?;
     let outwards = next.abs()?.sub(wide.abs()?)?.sign()?.to_dtype(DType::I16)?;
     let moved = a.reinterpret(DType::I16)?.add(outwards)?.reinterpret(dtype)?;
     let rounded = next.to_dtype(dtype)?;
-    select(&next.ne(&next)?, &rounded, moved.copysign(&rounded)?)
+    launch!(Primitive::Copy, [&select(&next.ne(&next)?, &rounded, moved.copysign(&rounded)?)?] => [y])
 }
 
 fn save_operands(call: &mut Call, row: &Row, a: &Tensor, b: &Tensor) -> Result<()> {
@@ -340,9 +343,10 @@ fn save_operands(call: &mut Call, row: &Row, a: &Tensor, b: &Tensor) -> Result<(
 }
 
 /// PyTorch numbers an operation's nodes by its overloads.
-#[inline]
-fn node_name(row: &Row, a: &Tensor, b: &Tensor) -> &'static str {
+#[inline(always)]
+fn node_name(call: &Call, row: &Row, a: &Tensor, b: &Tensor) -> &'static str {
     match row.op {
+        _ if !call.is_recording() => row.node,
         BinaryOp::Sub if a.is_number() => "RsubBackward1",
         BinaryOp::Pow if a.is_number() => "PowBackward2",
         BinaryOp::Pow if !b.is_number() => "PowBackward1",
@@ -364,7 +368,8 @@ fn apply(row: &Row, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     save_operands(&mut call, row, a, b)?;
     compute(row.op, a, b, &y)?;
     let Row { op, derivative, .. } = *row;
-    call.finish(node_name(row, a, b), y, move |b| derivative(b, op))
+    let node = node_name(&call, row, a, b);
+    call.finish(node, y, move |b| derivative(b, op))
 }
 
 fn apply_in_place(row: &Row, a: &Tensor, b: &Tensor) -> Result<()> {
@@ -380,7 +385,8 @@ fn apply_in_place(row: &Row, a: &Tensor, b: &Tensor) -> Result<()> {
     save_operands(&mut call, row, a, b)?;
     if b.may_overlap(a) { compute(row.op, a, &b.safe_from(a)?, a) } else { compute(row.op, a, b, a) }?;
     let Row { op, derivative, .. } = *row;
-    call.finish_many(node_name(row, a, b), &[a], move |b| derivative(b, op))
+    let node = node_name(&call, row, a, b);
+    call.finish_many(node, &[a], move |b| derivative(b, op))
 }
 
 /// `grad * slope(kept)`: in one pass, over the gradient's own memory if possible, unless it is to be differentiated.
