@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from operator import itemgetter
 from typing import Any, TypeAlias
 
 from rushlight import _C
@@ -155,7 +156,7 @@ class FusedOptimizer(Optimizer):
             return
 
         phases, counters = self._progress(group, params, states, commits)
-        buffers = [name and [state[name] for state in states] for name in names]
+        buffers = [name and [*map(itemgetter(name), states)] for name in names]
         decay, shrink = group.get("weight_decay", 0.0), 1.0
         if group.get("decoupled_weight_decay"):
             decay, shrink = 0.0, 1.0 - float(group["lr"]) * decay

@@ -63,7 +63,7 @@ impl PyTensor {
     }
 
     /// As `load`, for a tensor that may come back as a result. An object from a constructor is made known here.
-    #[inline]
+    #[inline(always)]
     pub fn load_argument(this: &Bound<'_, Self>) -> PyResult<Tensor> {
         let slot = this.get().slot.lock();
         if let Some(handle) = slot.handle().filter(|handle| handle.wrapper().is_null()) {

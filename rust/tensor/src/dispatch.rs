@@ -8,6 +8,9 @@ use std::panic::Location;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// As many as fit on the stack in `launch`.
+const FEW_BUFFERS: usize = 8;
+
 /// The back end that serves `device`.
 #[inline]
 pub fn backend(device: Device) -> Result<&'static dyn Backend> {
@@ -103,30 +106,21 @@ macro_rules! launch {
 /// Runs a primitive. The calling operation has checked all that the primitive's description asks for.
 #[track_caller]
 pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs: &[Option<Argument>]) -> Result<()> {
-    let Some(first) = outputs.iter().flatten().find(|output| output.tensor.shape().iter().all(|&size| size > 0)) else {
-        return Ok(());
-    };
+    let has_elements = |output: &&Argument| !output.tensor.shape().contains(&0);
+    let Some(first) = outputs.iter().filter_map(Option::as_ref).find(has_elements) else { return Ok(()) };
     let device = first.tensor.device();
     let (mut special, count) = (None, inputs.len() + outputs.len());
-    let (mut few, mut many) = ([None; 8], Vec::new());
-    let buffers = few.get_mut(..count).unwrap_or_else(|| {
-        many.resize(count, None);
-        &mut many
-    });
-    for (place, buffer) in buffers.iter_mut().enumerate() {
-        let argument = inputs.get(place).unwrap_or_else(|| &outputs[place - inputs.len()]);
-        let Some(Argument { tensor, seen_as }) = argument else { continue };
-        ensure!(tensor.device() == device, Runtime, "{} is on {}, not on {device}", tensor.describe(), tensor.device());
-        // A dtype with no kernels at all outranks a 16-bit float.
-        if tensor.dtype().may_lack_kernels() && special.is_none_or(DType::has_kernels) {
-            special = Some(tensor.dtype());
-        }
-        let (shape, strides) = match seen_as {
-            Some((shape, strides)) => (*shape, &strides[..]),
-            None => (tensor.shape(), tensor.strides()),
-        };
-        *buffer = Some(Buffer { address: tensor.address()?, dtype: tensor.dtype(), shape, strides });
-    }
+    let (mut few, mut many);
+    let buffers = if count <= FEW_BUFFERS {
+        few = [None; FEW_BUFFERS];
+        &mut few[..count]
+    } else {
+        many = vec![None; count];
+        &mut many[..]
+    };
+    let (for_inputs, for_outputs) = buffers.split_at_mut(inputs.len());
+    describe(inputs, for_inputs, device, &mut special)?;
+    describe(outputs, for_outputs, device, &mut special)?;
     // Inside a `Call` recording is off. Anywhere else, this launch would cut the graph in silence.
     if is_grad_enabled()
         && outputs.iter().flatten().any(|output| output.tensor.dtype().is_differentiable())
@@ -151,6 +145,38 @@ pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs
     // SAFETY: each buffer lies in a storage on this device that its tensor keeps alive during the call, and the
     // operations in `ops` check shapes, dtypes and overlap before they launch.
     unsafe { backend.run(primitive, Buffers(inputs), Buffers(outputs)) }
+}
+
+/// Fills `buffers`, and notes in `special` a dtype for which kernels may be missing.
+#[inline(always)]
+fn describe<'a>(
+    arguments: &'a [Option<Argument>],
+    buffers: &mut [Option<Buffer<'a>>],
+    device: Device,
+    special: &mut Option<DType>,
+) -> Result<()> {
+    for (argument, buffer) in arguments.iter().zip(buffers) {
+        let Some(Argument { tensor, seen_as }) = argument else { continue };
+        if tensor.device() != device {
+            return Err(misplaced(tensor, device));
+        }
+        let dtype = tensor.dtype();
+        // A dtype with no kernels at all outranks a 16-bit float.
+        if dtype.may_lack_kernels() && special.is_none_or(DType::has_kernels) {
+            *special = Some(dtype);
+        }
+        let (shape, strides) = match seen_as {
+            Some((shape, strides)) => (*shape, &strides[..]),
+            None => (tensor.shape(), tensor.strides()),
+        };
+        *buffer = Some(Buffer { address: tensor.address()?, dtype, shape, strides });
+    }
+    Ok(())
+}
+
+#[cold]
+fn misplaced(tensor: &Tensor, device: Device) -> crate::Error {
+    error!(Runtime, "{} is on {}, not on {device}", tensor.describe(), tensor.device())
 }
 
 #[cold]

@@ -107,8 +107,13 @@ fn overrides(object: &Object<'_>) -> bool {
 /// Whether the class of some argument has a `__torch_function__` of its own.
 #[inline(always)]
 pub(super) fn possible(arguments: &Arguments<'_, '_>) -> bool {
-    arguments.positional.iter().any(|object| any_candidate(object, &mut overrides))
-        || arguments.keywords.iter().any(|(_, object)| any_candidate(object, &mut overrides))
+    // Plain loops, since `any` would not be inlined on the path of every call.
+    for object in arguments.positional {
+        if any_candidate(object, &mut overrides) {
+            return true;
+        }
+    }
+    !arguments.keywords.is_empty() && arguments.keywords.iter().any(|(_, object)| any_candidate(object, &mut overrides))
 }
 
 /// One argument of each class that overrides, from left to right, but with subclasses before their bases.

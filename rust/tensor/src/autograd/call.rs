@@ -36,26 +36,39 @@ pub(crate) fn named(name: &'static str, composite: impl FnOnce() -> Result<Tenso
     composite().inspect(|result| result.name_node(name, first))
 }
 
+/// Leaves `edges` empty unless some input needs a gradient.
+#[inline(never)]
+fn add_edges<'t>(edges: &mut Edges, inputs: impl IntoIterator<Item = Option<&'t Tensor>>) {
+    for input in inputs {
+        edges.push(input.and_then(Tensor::edge));
+    }
+    if edges.iter().all(Option::is_none) {
+        edges.clear();
+    }
+}
+
 impl<'a> Call<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn begin(inputs: &[&Tensor]) -> Self {
         Call::begin_with(inputs.iter().map(|&input| Some(input)))
     }
 
     /// As `begin`, where some inputs may be absent.
-    #[inline]
+    #[inline(always)]
     pub fn begin_with<'t>(inputs: impl IntoIterator<Item = Option<&'t Tensor>>) -> Self {
         let outer = ModeGuard::enter(Mode::Internal);
-        let mut edges = Edges::new();
-        if outer.0 == Mode::Recording {
-            for input in inputs {
-                edges.push(input.and_then(Tensor::edge));
-            }
-            if edges.iter().all(Option::is_none) {
-                edges.clear();
-            }
+        // Filled in place: the lists are large, and moving them would copy even their unused room.
+        let mut call = Call {
+            edges: Edges::new(),
+            saved: SavedValues::new(),
+            saved_outputs: SmallVec::new(),
+            target: None,
+            outer,
+        };
+        if call.outer.0 == Mode::Recording {
+            add_edges(&mut call.edges, inputs);
         }
-        Call { edges, saved: SavedValues::new(), saved_outputs: SmallVec::new(), target: None, outer }
+        call
     }
 
     /// Begins an operation that overwrites its first input, if that is allowed. Save before writing.

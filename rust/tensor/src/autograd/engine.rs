@@ -212,6 +212,7 @@ fn run(roots: Vec<(Edge, Tensor)>, wanted: Option<&Wanted>, options: &GradOption
         }
         let leaf = node.leaf();
         let hooks = match &leaf {
+            _ if !super::hooks::may_exist() => None,
             Some(leaf) => leaf.0.state.lock().history.hooks.clone(),
             None => node.state.lock().hooks.clone(),
         };

@@ -16,7 +16,13 @@ pub(super) fn accumulation_is_watched() -> bool {
     ACCUMULATION_IS_WATCHED.load(Relaxed)
 }
 
-static NODES_ARE_WATCHED: AtomicBool = AtomicBool::new(false);
+static HOOKS_WERE_SET: AtomicBool = AtomicBool::new(false);
+
+/// Until some tensor or node has had a hook, or has retained its gradient, backward need not look for any.
+#[inline]
+pub(super) fn may_exist() -> bool {
+    HOOKS_WERE_SET.load(Relaxed)
+}
 
 /// A callback on a tensor's gradient, or on a node.
 pub trait Hook: Any + Send + Sync {
@@ -65,6 +71,7 @@ impl HookHandle {
 
 impl Hooks {
     fn add(&mut self, moment: Moment, hook: Arc<dyn Hook>) -> HookHandle {
+        HOOKS_WERE_SET.store(true, Relaxed);
         let cell = Arc::new(Mutex::new(Some(hook)));
         let handle = HookHandle(Arc::downgrade(&cell));
         self.entries.retain(|entry| entry.cell.lock().is_some());
@@ -172,6 +179,7 @@ impl Tensor {
 
     /// A retained gradient is that of the tensor's latest value.
     pub(super) fn move_retention(&self, old: Option<&Edge>, new: &Edge) {
+        HOOKS_WERE_SET.store(true, Relaxed);
         let this = Arc::downgrade(&self.identity);
         if let Some(old) = old
             && let Some(hooks) = &mut old.node.state.lock().hooks
@@ -185,13 +193,12 @@ impl Tensor {
 impl Node {
     /// Adds a hook that runs before or after this node.
     pub fn register_hook(&self, hook: Arc<dyn Hook>, before: bool) -> HookHandle {
-        NODES_ARE_WATCHED.store(true, Relaxed);
         let moment = if before { Moment::BeforeNode } else { Moment::AfterNode };
         self.state.lock().own_hooks.get_or_insert_default().add(moment, hook)
     }
 
     #[inline]
     pub(super) fn own_hooks(&self) -> Option<Box<Hooks>> {
-        NODES_ARE_WATCHED.load(Relaxed).then(|| self.state.lock().own_hooks.clone())?
+        may_exist().then(|| self.state.lock().own_hooks.clone())?
     }
 }

@@ -5,6 +5,7 @@ use crate::tensor::Data;
 use crate::{Result, Tensor};
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Gives back a tensor that a [`Pack`] put away.
 pub type Unpack = Arc<dyn Fn() -> Result<Tensor> + Send + Sync>;
@@ -15,8 +16,12 @@ thread_local! {
     static PACK: RefCell<Option<Pack>> = const { RefCell::new(None) };
 }
 
+/// Spares each saved tensor the look at `PACK`, until some thread has set one.
+static PACK_WAS_SET: AtomicBool = AtomicBool::new(false);
+
 /// Sets this thread's hook for saved tensors.
 pub fn set_pack_hook(hook: Option<Pack>) {
+    PACK_WAS_SET.store(true, Relaxed);
     drop(PACK.replace(hook));
 }
 
@@ -42,7 +47,10 @@ pub(super) enum Source {
 
 impl Saved {
     pub fn new(tensor: &Tensor, source: Source) -> Result<Saved> {
-        let value = match PACK.with_borrow(Option::clone).filter(|_| !tensor.is_number()) {
+        let value = match (PACK_WAS_SET.load(Relaxed) && !tensor.is_number())
+            .then(|| PACK.with_borrow(Option::clone))
+            .flatten()
+        {
             Some(pack) => Kept::Packed {
                 unpack: pack(tensor.detach())?,
                 like: Arc::new(Meta::of(tensor)),
