@@ -106,7 +106,7 @@ macro_rules! launch {
 /// Runs a primitive. The calling operation has checked all that the primitive's description asks for.
 #[track_caller]
 pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs: &[Option<Argument>]) -> Result<()> {
-    let has_elements = |output: &&Argument| !output.tensor.shape().contains(&0);
+    let has_elements = |output: &&Argument| output.tensor.numel() != 0;
     let Some(first) = outputs.iter().filter_map(Option::as_ref).find(has_elements) else { return Ok(()) };
     let device = first.tensor.device();
     let (mut special, count) = (None, inputs.len() + outputs.len());

@@ -147,7 +147,13 @@ impl Tensor {
     /// The number of elements.
     #[inline]
     pub fn numel(&self) -> usize {
-        self.data.layout.numel()
+        // The general loop is vectorised, and its set-up would show in a small operation.
+        match *self.shape() {
+            [] => 1,
+            [a] => a,
+            [a, b] => a * b,
+            _ => self.data.layout.numel(),
+        }
     }
 
     /// The type of the elements.

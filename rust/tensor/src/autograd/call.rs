@@ -142,7 +142,7 @@ impl<'a> Call<'a> {
         if let Some(target) = self.target {
             target.data.storage().bump_version();
         }
-        if self.is_recording() { self.record(name, outputs, Action::Derivative(Box::new(derivative))) } else { Ok(()) }
+        if self.is_recording() { self.record(name, outputs, Action::derivative(derivative)) } else { Ok(()) }
     }
 
     #[track_caller]

@@ -201,7 +201,7 @@ impl Tensor {
     /// Derivatives size their buffers by an edge, so it must describe the tensor even after its data was replaced.
     #[cold]
     fn adapted(&self, edge: Edge) -> Edge {
-        let action = Action::Derivative(Box::new(|b| grads![b; b.grad_at(0)]));
+        let action = Action::derivative(|b| grads![b; b.grad_at(0)]);
         Edge {
             node: Node::new("ReplacedDataBackward0", smallvec![Some(edge)], &[self], smallvec![], action),
             output: 0,

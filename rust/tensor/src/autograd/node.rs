@@ -10,6 +10,7 @@ use crate::{DType, Device, Result, Tensor};
 use parking_lot::Mutex;
 use rushlight_base::Dims;
 use rushlight_base::layout::{dims, same_dims};
+use smallbox::{SmallBox, smallbox, space::S4};
 use smallvec::SmallVec;
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -39,7 +40,8 @@ type Formula = dyn Fn(&mut Backward) -> Result<Grads> + Send + Sync;
 
 pub(super) enum Action {
     /// It captures plain data only. Tensors go through `Call::save`.
-    Derivative(Box<Formula>),
+    /// Most formulas capture so little that they need no allocation.
+    Derivative(SmallBox<Formula, S4>),
     Custom(Box<dyn Custom>),
     /// Adds to a leaf's `.grad`.
     Accumulate(Weak<TensorImpl>),
@@ -66,6 +68,13 @@ pub(super) struct NodeState {
     pub hooks: Option<Box<Hooks>>,
     /// Those that run before and after the node itself.
     pub own_hooks: Option<Box<Hooks>>,
+}
+
+impl Action {
+    #[inline]
+    pub(super) fn derivative(formula: impl Fn(&mut Backward) -> Result<Grads> + Send + Sync + 'static) -> Action {
+        Action::Derivative(smallbox!(formula))
+    }
 }
 
 impl Edge {

@@ -75,14 +75,14 @@ impl Tensor {
         let Some((base, follows_base)) = self.live_base() else { return };
         let action = if follows_base {
             let (inner, outer) = (self.layout().clone(), base.layout().clone());
-            Action::Derivative(Box::new(move |b| grads![b; strided_gradient(&b.grad()?, &inner, &outer)?]))
+            Action::derivative(move |b| grads![b; strided_gradient(&b.grad()?, &inner, &outer)?])
         } else if self.identity.requires_grad.load(Relaxed) && !base.is_leaf() {
-            Action::Derivative(Box::new(|_| {
+            Action::derivative(|_| {
                 bail!(
                     Runtime,
                     "a custom Function returned a view, whose base was then modified by an inplace operation"
                 )
-            }))
+            })
         } else {
             return;
         };
@@ -135,7 +135,7 @@ impl Tensor {
     pub(super) fn rewrite_history(&self, edge: Edge) {
         let Some((base, _)) = self.live_base() else { return self.set_edge(edge) };
         let (inner, outer) = (self.layout().clone(), base.layout().clone());
-        let action = Action::Derivative(Box::new(move |b| split_at_view(b.grad()?, &inner, &outer)));
+        let action = Action::derivative(move |b| split_at_view(b.grad()?, &inner, &outer));
         let node = Node::new("CopySlices", smallvec![base.edge(), Some(edge)], &[&base], smallvec![], action);
         base.set_edge(Edge { node, output: 0 });
     }
