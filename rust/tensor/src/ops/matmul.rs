@@ -3,7 +3,7 @@
 use super::reshape::signed;
 use crate::autograd::{Call, named};
 use crate::{DType, Result, Tensor};
-use rushlight_base::layout::broadcast_shapes;
+use rushlight_base::layout::{broadcast_shapes, dims};
 use rushlight_base::{Dims, Primitive};
 
 operations! {
@@ -25,6 +25,12 @@ fn strict_product(a: &Tensor, b: &Tensor, rank: usize) -> Result<Tensor> {
     a.matmul(b)
 }
 
+/// The shape of a batch of matrices.
+#[inline]
+fn batched(batch: &[usize], matrix: [usize; 2]) -> Dims {
+    if batch.is_empty() { dims(&matrix) } else { batch.iter().copied().chain(matrix).collect() }
+}
+
 /// `a @ b + addend` for operands whose sizes fit, into a new tensor of `shape`.
 fn multiply(a: &Tensor, b: &Tensor, addend: Option<&Tensor>, batch: &[usize], shape: &[usize]) -> Result<Tensor> {
     let dtype = a.require("numbers", |dtype| dtype != DType::Bool)?;
@@ -34,8 +40,7 @@ fn multiply(a: &Tensor, b: &Tensor, addend: Option<&Tensor>, batch: &[usize], sh
             .to_dtype(dtype);
     }
     let (m, k, n) = (a.shape()[a.dim() - 2], a.shape()[a.dim() - 1], b.shape()[b.dim() - 1]);
-    let [left, right, result] =
-        [[m, k], [k, n], [m, n]].map(|matrix| batch.iter().copied().chain(matrix).collect::<Dims>());
+    let (left, right, result) = (batched(batch, [m, k]), batched(batch, [k, n]), batched(batch, [m, n]));
     let (y, addend) = (a.new_empty(shape)?, addend.and_then(|addend| addend.spread(&result)));
     match addend {
         _ if k > 0 => launch!(Primitive::MatMul, [a.spread(&left), b.spread(&right), addend] => [y.shaped(&result)])?,
@@ -108,7 +113,7 @@ impl Tensor {
             _ => {}
         }
         let batch = broadcast_shapes(&ours[..ours.len() - 2], &theirs[..theirs.len() - 2])?;
-        let shape: Dims = batch.iter().copied().chain([ours[ours.len() - 2], theirs[theirs.len() - 1]]).collect();
+        let shape = batched(&batch, [ours[ours.len() - 2], theirs[theirs.len() - 1]]);
         let mut call = Call::begin(&[self, other]);
         call.save_for(1, self)?;
         call.save_for(0, other)?;
