@@ -13,9 +13,7 @@ from rushlight._ops._common import Dims, as_tuple, require_float, require_rank, 
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import example_size
 from rushlight._ops.elimination import det, inv_ex, inverse, slogdet, solve, solve_ex
-from rushlight._ops.lu_factors import linalg_lu as lu
-from rushlight._ops.lu_factors import linalg_lu_solve as lu_solve
-from rushlight._ops.lu_factors import lu_factor, lu_factor_ex
+from rushlight._ops.lu_factors import lu, lu_factor, lu_factor_ex, lu_solve
 from rushlight._ops.norms import matrix_norm, vector_norm
 from rushlight._ops.products import matrix_power
 from rushlight._support import missing as _missing

@@ -151,12 +151,17 @@ def test_other_forms_equal_the_plain_one(op):
 
 
 @each([op for op in CORE if op.name not in ("zero_", *conformance.ONLY_IN_PLACE)])
-def test_a_result_is_never_an_argument_itself(op):
+def test_a_result_is_an_argument_itself_only_where_pytorchs_is(op):
+    def returns_an_argument(library, sample):
+        args, kwargs = conformance.carry(((sample.input, *sample.args), sample.kwargs), library, "cpu", False, [])
+        results = filter(library.is_tensor, conformance.flatten(plain(library, op)(*args, **kwargs)))
+        return any(result is arg for result in results for arg in conformance.flatten(args))
+
     for sample, *_ in itertools.islice(conformance.cases(op, [torch.float32]), 0, 2 * SAMPLES_PER_FORM, 2):
-        args, kwargs = conformance.carry(((sample.input, *sample.args), sample.kwargs), rl, "cpu", False, [])
-        if not kwargs.get("inplace"):
-            results = [part for part in conformance.flatten(plain(rl, op)(*args, **kwargs)) if rl.is_tensor(part)]
-            assert not any(result is arg for result in results for arg in conformance.flatten(args)), sample.summary()
+        if not sample.kwargs.get("inplace"):
+            ours, theirs = returns_an_argument(rl, sample), returns_an_argument(torch, sample)
+            # PyTorch hands back some empty inputs as a short cut.
+            assert ours == theirs or (theirs and sample.input.numel() == 0), sample.summary()
 
 
 class NoCounterpart(Exception):

@@ -470,6 +470,6 @@ def test_a_saved_class_or_function_is_ours_of_that_name(space):
 def test_a_class_that_we_lack_is_not_taken_for_another_of_its_name():
     from torchvision.transforms import v2
 
-    for value in (v2.Resize(4), torch.ao.nn.quantized.ReLU6(), torch.masked.sum):
+    for value in (v2.Resize(4), torch.ao.nn.quantized.ReLU6(), torch.masked.amax):
         with pytest.raises(NotImplementedError, match="which rushlight does not have"):
             carried(value)

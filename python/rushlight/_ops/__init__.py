@@ -19,6 +19,7 @@ from .limits import *
 from .logic import *
 from .lu_factors import *
 from .norms import *
+from .older_solvers import *
 from .ordering import *
 from .products import *
 from .sampling import *

@@ -13,7 +13,7 @@ from ._define import operation
 from .elimination import _Factors, _square
 from .shapes import broadcast_tensors
 
-__all__ = ["lu", "lu_solve", "lu_unpack", "triangular_solve"]
+__all__ = ["lu_unpack"]
 
 
 def _row_order(pivots: Tensor, height: int) -> Tensor:
@@ -108,15 +108,15 @@ def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpa
     return named_result("lu_unpack", ("P", "L", "U"), (P, L, U))
 
 
-@operation(name="lu", out="exact", autocast="up")
-def linalg_lu(A: Tensor, *, pivot: bool = True) -> NamedResult:
+@operation(out="exact", autocast="up")
+def lu(A: Tensor, *, pivot: bool = True) -> NamedResult:
     """A permutation `P`, a lower triangle `L` with ones on its diagonal and an upper one `U`, with `A = P @ L @ U`."""
     packed, pivots, _ = lu_factor_ex(A, pivot=pivot)
     return named_result("linalg_lu", ("P", "L", "U"), lu_unpack(packed, pivots))
 
 
-@operation(name="lu_solve", out="exact", autocast="up")
-def linalg_lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:
+@operation(out="exact", autocast="up")
+def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False) -> Tensor:
     """`solve` for the matrices that `lu_factor` was given, or with `adjoint` for their transposes."""
     require_same_dtype(_square(LU), _matrices(B))
     _require_pivots_of(LU, pivots)
@@ -130,25 +130,3 @@ def linalg_lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True,
         halfway = solve_triangular(LU, _take_rows(sides, rows), upper=False, unitriangular=True)
         solution = solve_triangular(LU, halfway, upper=True)
     return solution if left else solution.mT
-
-
-@operation(method=True, autocast="up")
-def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
-    """The older spelling of `linalg.lu_factor_ex`."""
-    return lu_factor_ex(A, pivot=pivot)[: 3 if get_infos else 2]
-
-
-@operation(method=True, out="exact", autocast="up")
-def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
-    """The older spelling of `linalg.lu_solve`, with the right-hand sides first."""
-    return linalg_lu_solve(LU_data, LU_pivots, input)
-
-
-@operation(method=True, out="exact", autocast="up")
-def triangular_solve(
-    input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
-) -> NamedResult:
-    """The older spelling of `linalg.solve_triangular`, with the right-hand sides first. It also gives a copy of `A`."""
-    solution = solve_triangular(A.mT if transpose else A, input, upper=upper != transpose, unitriangular=unitriangular)
-    copy = A.expand(*solution.shape[:-2], *A.shape[-2:]).clone()
-    return named_result("triangular_solve", ("solution", "cloned_coefficient"), (solution, copy))
