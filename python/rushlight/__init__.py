@@ -19,7 +19,9 @@ from rushlight._C import (
     bool,
     channels_last,
     channels_last_3d,
+    complex32,
     complex64,
+    complex128,
     contiguous_format,
     default_generator,
     device,
@@ -87,6 +89,7 @@ from rushlight.memory._scope import scope
 from rushlight import autograd, memory, nn, optim, random, storage
 
 half, float, double = float16, float32, float64
+chalf, cfloat, cdouble = complex32, complex64, complex128
 short, int, long = int16, int32, int64
 newaxis = None
 globals().update(nn.functional._top_level_functions())

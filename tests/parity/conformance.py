@@ -3,7 +3,8 @@
     python tests/parity/conformance.py [PATTERN ...] [--tier core|all] [--dtypes float32,int64,bool] [--device cpu]
 
 For each sample both libraries get the same call. Compared: the result's dtype, shape and values,
-contiguous and strided, and for float32 and float64 the gradients. Needs torch and expecttest.
+contiguous and strided, and in single and double precision the gradients. Factors that are unique only up to sign or
+order are compared by what they reconstruct. Needs torch and expecttest.
 
 With `--device meta`, the library's own CPU is the reference. Compared: the dtype, shape and strides of results
 and gradients. No random number may be drawn. Samples that need values must raise, and are counted apart.
@@ -45,7 +46,7 @@ BEYOND_CORE = """
 """.split()
 CORE_ANYWAY = ["linalg.norm", "linalg.vector_norm", "masked_scatter"]
 ONLY_IN_PLACE = {"cauchy", "exponential", "geometric", "log_normal", "uniform"}
-UNSPECIFIED_VALUES = ["*empty*", "resize*"]
+UNSPECIFIED_VALUES = ["*empty*", "resize*", "linalg.ldl_factor*"]
 UNSPECIFIED_TIES = {"topk", "kthvalue", "median", "nanmedian", "mode"}
 # As in PyTorch, an override is told of these operators' methods.
 AS_METHODS = {
@@ -55,7 +56,7 @@ AS_METHODS = {
     "__ror__": "bitwise_or",
     "__rxor__": "bitwise_xor",
 }
-TOLERANCE = {"float64": 1e-7, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2}
+TOLERANCE = {"float64": 1e-7, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2, "complex128": 1e-7, "complex64": 2e-4}
 # These samples list their arguments in another order than the function takes them, so `check` skips them.
 REORDERED = {
     "einsum": lambda library, operands, equation: library.einsum(equation, *operands),
@@ -99,6 +100,41 @@ def dtype_name(tensor):
     return str(tensor.dtype).rpartition(".")[2]
 
 
+def rebuilt(left, values, right):
+    count = values.shape[-1]
+    return values, (left[..., :count] * values.unsqueeze(-2)) @ right[..., :count, :]
+
+
+def power_sums(values):
+    return values.sum(-1), (values * values).sum(-1), values.abs().sum(-1)
+
+
+def eigenpair_invariants(matrix, values, vectors):
+    residual = matrix.to(vectors.dtype) @ vectors - vectors * values.unsqueeze(-2)
+    return *power_sums(values), residual, vectors.abs().square().sum(-2)
+
+
+# For factors that are not unique: what every right answer has in common, from the matrix and the result.
+INVARIANTS = {
+    "svd": lambda matrix, result: rebuilt(result[0], result[1], result[2].mH),
+    "linalg.svd": lambda matrix, result: rebuilt(*result),
+    "linalg.eigh": lambda matrix, result: rebuilt(result[1], result[0], result[1].mH),
+    "linalg.eig": lambda matrix, result: eigenpair_invariants(matrix, *result),
+    "linalg.eigvals": lambda matrix, result: power_sums(result),
+}
+
+
+def comparable(library, op):
+    """The operator, as a function whose results two right implementations agree on."""
+    function = resolve(library, op.name, is_method(op))
+    if op.name in INVARIANTS:
+        return lambda matrix, *args, **kwargs: INVARIANTS[op.name](matrix, function(matrix, *args, **kwargs))
+    if op.name in ("sort", "argsort") and library is torch:
+        # Unless asked to be stable, PyTorch leaves the order of equal elements open. Ours is always the stable one.
+        return lambda x, dim=-1, descending=False, stable=True: function(x, dim=dim, descending=descending, stable=True)
+    return function
+
+
 def resolve(library, name, as_method):
     """The function, method or property called `name`."""
     if not as_method:
@@ -115,8 +151,7 @@ def resolve(library, name, as_method):
 
 def to_numpy(tensor):
     tensor = tensor.detach().cpu()
-    if getattr(tensor, "is_sparse", False):
-        tensor = tensor.to_dense()
+    tensor = tensor.to_dense() if "sparse" in str(tensor.layout) else tensor.resolve_conj().resolve_neg()
     return np.array((tensor.float() if dtype_name(tensor) == "bfloat16" else tensor).numpy())
 
 
@@ -160,6 +195,7 @@ def run(library, function, sample, device, strided):
         if leaves and output.requires_grad:
             weights = np.random.default_rng(index).uniform(0.5, 1.5, tuple(output.shape))
             term = (output * library.tensor(weights, dtype=output.dtype, device=output.device)).sum()
+            term = term.real + 0.5 * term.imag if term.is_complex() else term
             total = term if total is None else total + term
     if total is not None:
         total.backward()
@@ -173,12 +209,13 @@ def in_float64(op, sample):
     """PyTorch's results for the same sample computed in float64, or None where it has none."""
 
     def widen(value):
-        if isinstance(value, torch.Tensor) and value.is_floating_point():
-            return value.detach().double().requires_grad_(value.requires_grad)
+        if isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex()):
+            wide = value.detach().to(torch.promote_types(value.dtype, torch.float64))
+            return wide.requires_grad_(value.requires_grad)
         return value
 
     try:
-        return run(torch, resolve(torch, op.name, is_method(op)), sample.transform(widen), "cpu", False)
+        return run(torch, comparable(torch, op), sample.transform(widen), "cpu", False)
     except Exception:
         return None
 
@@ -214,13 +251,15 @@ def compare(actual, expected, values_of, exact):
 
 def cases(op, dtypes):
     """Each (sample, strided, PyTorch's results, which labels to compare by value) that PyTorch accepts."""
-    function = resolve(torch, op.name, is_method(op))
+    function = comparable(torch, op)
     for dtype in dtypes:
         if dtype not in op.supported_dtypes("cpu"):
             continue
-        needs_grad = op.supports_autograd and dtype in (torch.float32, torch.float64)
+        needs_grad = op.supports_autograd and dtype in (torch.float32, torch.float64, torch.complex64, torch.complex128)
         torch.manual_seed(0)
         for sample in op.sample_inputs("cpu", dtype, requires_grad=needs_grad):
+            if any(map(callable, sample.kwargs.values())):  # a function of PyTorch's cannot be carried over
+                continue
             for strided in (False,) if op.name.startswith("as_strided") else (False, True):
                 state = torch.get_rng_state()
                 try:
@@ -309,7 +348,7 @@ def is_method(op):
 def check(op, library, device, dtypes):
     """The operator's verdict, how many cases agreed, how many there are, and the first fault."""
     try:
-        function = resolve(library, op.name, is_method(op))
+        function = comparable(library, op)
     except AttributeError:
         return "missing", 0, 0, ""
     faults, total, failed = {}, 0, 0

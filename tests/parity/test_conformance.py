@@ -40,16 +40,9 @@ def plain(library, op):
     return conformance.resolve(library, op.name, conformance.is_method(op))
 
 
-def stably(sort, input, dim=-1, descending=False, stable=None):
-    return sort(input, dim=dim, descending=descending, stable=True)
-
-
 @pytest.mark.any_device
 @each(CORE + BEYOND_CORE)
-def test_values_and_gradients(op, monkeypatch, device):
-    if op.name in ("sort", "argsort"):
-        # Unless asked to be stable, PyTorch leaves the order of equal elements open. Ours is always the stable one.
-        monkeypatch.setattr(torch, op.name, functools.partial(stably, getattr(torch, op.name)))
+def test_values_and_gradients(op, device):
     verdict, _, _, fault = conformance.check(op, rl, str(device), DTYPES)
     assert verdict in ("ok", "no samples"), fault
 

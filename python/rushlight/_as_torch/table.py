@@ -18,10 +18,7 @@ _FSDP = f"{_FSDP_SETTINGS} FullyShardedDataParallel OptimStateKeyType(PARAM_NAME
 #   name       a function
 #   name.      a value
 ONLY_IMPORTABLE = {
-    "torch": """PyTorchFileReader PyTorchFileWriter SymBool SymFloat SymInt _scaled_mm complex polar view_as_complex
-        view_as_real stft istft svd svd_lowrank pca_lowrank cholesky_solve pinverse vmap sparse_csc_tensor
-        sparse_csr_tensor sparse_csr. sparse_csc. sparse_bsr. sparse_bsc. complex32. complex128. cfloat.
-        cdouble. qint8. quint8. qint32.""",
+    "torch": "PyTorchFileReader PyTorchFileWriter SymBool SymFloat SymInt _scaled_mm qint8. quint8. qint32.",
     "torch._C": "Graph Value Node ScriptModule ScriptFunction _CudaDeviceProperties",
     "torch._C._distributed_c10d": "Reducer",
     "torch._dynamo": "OptimizedModule explain export",

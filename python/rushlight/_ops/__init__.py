@@ -10,6 +10,7 @@ from ._sizes import *
 from .aliases import *
 from .arithmetic import *
 from .attributes import *
+from .complex_numbers import *
 from .contraction import *
 from .creation import *
 from .elimination import *

@@ -106,10 +106,10 @@ class _Property(property):
     __name__: str
 
 
-def view_property(name: str, function: Callable[[Tensor], Tensor]) -> None:
+def view_property(name: str, function: Callable[[Tensor], Tensor], is_writable: bool = False) -> None:
     """Gives `Tensor` an attribute whose value is a view, and whose reading is an operation."""
-    body = getattr(function, "__wrapped__", function)
-    attribute = _Property(_define(body, name, ["METHOD"], {"aliases": ["input"]}))
+    view = _define(getattr(function, "__wrapped__", function), name, ["METHOD"], {"aliases": ["input"]})
+    attribute = _Property(view, (lambda tensor, value: view(tensor).copy_(value)) if is_writable else None)
     attribute.__name__ = name
     setattr(Tensor, name, attribute)
 

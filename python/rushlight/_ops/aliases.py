@@ -3,7 +3,7 @@
 from rushlight import _C
 from rushlight._C import Tensor
 
-from .attributes import conj
+from .complex_numbers import resolve_conj
 from .products import outer
 from .shapes import movedim, vstack
 from .statistics import trapezoid
@@ -40,11 +40,8 @@ __all__ = [
     "negative",
     "negative_",
     "not_equal",
-    "real",
-    "resolve_conj",
     "resolve_neg",
     "row_stack",
-    "sgn",
     "spmm",
     "subtract",
     "swapdims",
@@ -80,15 +77,12 @@ multiply = _C.mul
 negative = _C.neg
 negative_ = _C.neg_
 not_equal = _C.ne
-resolve_conj = conj
-resolve_neg = conj
-sgn = _C.sign
+resolve_neg = resolve_conj
 subtract = _C.sub
 swapdims = _C.transpose
 
 concat = _C.cat
 concatenate = _C.cat
-real = conj
 row_stack = vstack
 spmm = _C.mm
 trapz = trapezoid
@@ -116,9 +110,7 @@ _METHODS = {
     "negative": "neg",
     "nelement": "numel",
     "not_equal": "ne",
-    "resolve_conj": "conj",
-    "resolve_neg": "conj",
-    "sgn": "sign",
+    "resolve_neg": "resolve_conj",
     "subtract": "sub",
     "swapdims": "transpose",
 }

@@ -10,10 +10,9 @@ from rushlight._tensor.storage import TypedStorage, UntypedStorage
 
 from ._common import Number, Operand, answer
 from ._define import in_place_method, operation, view_property
-from .shapes import adjoint
+from .shapes import adjoint, transposed_matrices
 
 __all__ = [
-    "conj",
     "get_device",
     "is_complex",
     "is_floating_point",
@@ -71,12 +70,6 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
 def get_device(input: Tensor) -> int:
     """The number of the tensor's GPU, or -1 if it is on none."""
     return -1 if (index := input.device.index) is None else index
-
-
-@operation(method=True, aliases="input")
-def conj(input: Tensor) -> Tensor:
-    """The tensor itself, since its numbers are real."""
-    return input
 
 
 @in_place_method()
@@ -159,7 +152,7 @@ def _reversed_dimensions(input: Tensor) -> Tensor:
 
 
 def _transposed_matrix(input: Tensor) -> Tensor:
-    """A view of a matrix, transposed."""
+    """The conjugate transpose of a matrix."""
     if input.ndim > 2:
         raise RuntimeError(f"expected a matrix, not shape {list(input.shape)}; for a batch use mH")
     return adjoint(input)
@@ -176,10 +169,9 @@ def _never(input: Tensor) -> bool:
 
 
 view_property("T", _reversed_dimensions)
-view_property("mT", adjoint)
+view_property("mT", transposed_matrices)
 view_property("H", _transposed_matrix)
 view_property("mH", adjoint)
-view_property("real", conj)
 
 _PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
     "itemsize": Tensor.element_size,

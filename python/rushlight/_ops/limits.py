@@ -35,7 +35,7 @@ class finfo(_Limits):
         limits = dtype._float_limits() if isinstance(dtype, _C.dtype) else None
         if not isinstance(dtype, _C.dtype) or limits is None:
             raise TypeError(f"finfo: expected a floating-point dtype, not {dtype}; for integers use iinfo")
-        super().__init__(dtype)
+        super().__init__(dtype.to_real())
         self.max, self.eps, self.tiny = limits
         self.smallest_normal = self.tiny
         self.min = -self.max if dtype.is_signed else self.tiny

@@ -124,12 +124,17 @@ def swapaxes_(input: Tensor, axis0: int, axis1: int) -> Tensor:
     return input.transpose_(axis0, axis1)
 
 
-@operation(method=True, aliases="input")
-def adjoint(input: Tensor) -> Tensor:
+def transposed_matrices(input: Tensor) -> Tensor:
     """A view with the last two dimensions swapped."""
     if input.ndim == 1:
         raise RuntimeError(f"expected a matrix or a batch of them, not shape {list(input.shape)}")
     return input.transpose(-2, -1) if input.ndim else input.view(())
+
+
+@operation(method=True, aliases="input")
+def adjoint(input: Tensor) -> Tensor:
+    """The conjugate transpose of each matrix. Of a real tensor it is a view."""
+    return transposed_matrices(input).conj()
 
 
 def with_rank(input: Tensor, rank: int) -> Tensor:

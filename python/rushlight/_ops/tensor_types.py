@@ -86,6 +86,11 @@ _OTHER_TYPE_NAMES = {
     dtype: str(dtype).removeprefix("torch.").capitalize().replace("Uint", "UInt") + "Tensor"
     for dtype in FLOAT8_TYPES + WIDE_UNSIGNED_TYPES
 }
+_OTHER_TYPE_NAMES |= {
+    _C.complex32: "ComplexHalfTensor",
+    _C.complex64: "ComplexFloatTensor",
+    _C.complex128: "ComplexDoubleTensor",
+}
 _DTYPES.update({name: dtype for dtype, name in _OTHER_TYPE_NAMES.items()})
 
 
@@ -103,6 +108,8 @@ def _add_conversion(name: str, dtype: _C.dtype) -> None:
 
 for _dtype, _type_name in _TYPE_NAMES.items():
     _add_conversion(_type_name.removesuffix("Tensor").lower(), _dtype)
+for _name, _dtype in {"chalf": _C.complex32, "cfloat": _C.complex64, "cdouble": _C.complex128}.items():
+    _add_conversion(_name, _dtype)
 
 
 def _on_a_gpu(input: Tensor) -> Tensor:

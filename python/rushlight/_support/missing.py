@@ -5,13 +5,11 @@ from functools import cache, partial
 from types import ModuleType
 from typing import NoReturn
 
-_COMPLEX = """angle cdouble cfloat chalf complex complex32 complex128 imag polar view_as_complex view_as_real"""
 _FOURIER = "fft istft stft"
 _DECOMPOSITIONS = """cholesky_ex cholesky_inverse cholesky_solve eig eigh eigvals eigvalsh geqrf householder_product
     ldl_factor ldl_factor_ex ldl_solve lobpcg lstsq matrix_exp matrix_rank orgqr ormqr pca_lowrank pinv pinverse svd
     svd_lowrank tensorinv tensorsolve"""
 _REASONS = (
-    (_COMPLEX, "complex numbers are"),
     (_FOURIER, "Fourier transforms are"),
     (_DECOMPOSITIONS, "decompositions other than linalg.lu, qr, cholesky and svdvals are"),
 )

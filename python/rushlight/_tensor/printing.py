@@ -89,7 +89,22 @@ class _Column:
         return " ..." if value is ... else self._bare(value).rjust(self.width)
 
 
-def _bracketed(nested: Any, depth: int, indent: int, column: _Column) -> str:
+class _ComplexColumn:
+    """A column for the real parts, followed by one for the imaginary parts."""
+
+    def __init__(self, values: list[complex]) -> None:
+        self.real = _Column([value.real for value in values], True)
+        self.imag = _Column([value.imag for value in values], True)
+        self.width = self.real.width + self.imag.width + 1
+
+    def cell(self, value: Any) -> str:
+        if value is ...:
+            return " ..."
+        imag = self.imag.cell(value.imag).lstrip()
+        return f"{self.real.cell(value.real)}{'' if imag[0] == '-' else '+'}{imag}j"
+
+
+def _bracketed(nested: Any, depth: int, indent: int, column: _Column | _ComplexColumn) -> str:
     """Nested lists, `depth` deep, whose opening bracket stands `indent` characters into its line."""
     if depth == 0:
         return column.cell(nested)
@@ -110,7 +125,9 @@ def _values_text(tensor: Tensor, indent: int) -> str:
     nested = _shown(tensor, _options["edgeitems"] if tensor.numel() > _options["threshold"] else None)
     if nested == [...]:
         return "[...]"
-    return _bracketed(nested, tensor.ndim, indent, _Column(list(_numbers(nested)), tensor.is_floating_point()))
+    values = list(_numbers(nested))
+    column = _ComplexColumn(values) if tensor.dtype.is_complex else _Column(values, tensor.is_floating_point())
+    return _bracketed(nested, tensor.ndim, indent, column)
 
 
 def _sparse_part(name: str, part: Tensor, indent: int) -> str:
@@ -127,7 +144,9 @@ def _notes(tensor: Tensor, text: str) -> Iterator[str]:
         yield f"size={tuple(tensor.shape)}"
     if tensor.is_sparse and not tensor.is_meta:
         yield f"nnz={tensor._nnz()}"
-    shows_kind = tensor.dtype in (_C.int64, _C.bool) and text != "[]" and not tensor.is_meta
+    shows_kind = (
+        tensor.dtype in (_C.int64, _C.bool, _C.get_default_dtype().to_complex()) and text != "[]" and not tensor.is_meta
+    )
     if tensor.dtype != _C.get_default_dtype() and not shows_kind:
         yield f"dtype={tensor.dtype}"
     if tensor.is_sparse:

@@ -11,7 +11,7 @@ from rushlight._C import Tensor
 
 # A subclass gets a stand-in for each of these, so that they cost plain tensors nothing. Of them only the views are in
 # the table of operations, and they are here to be reported as `__get__`.
-_ATTRIBUTES = """H T mH mT real data device dtype grad grad_fn is_cpu is_cuda is_leaf is_meta is_sparse layout ndim
+_ATTRIBUTES = """H T mH mT real imag data device dtype grad grad_fn is_cpu is_cuda is_leaf is_meta is_sparse layout ndim
     requires_grad shape""".split()
 _METHODS = """__array__ __bool__ __deepcopy__ __float__ __format__ __index__ __int__ __len__ __repr__ backward data_ptr
     dim element_size is_floating_point item ndimension nelement numel numpy register_hook requires_grad_ retain_grad

@@ -89,6 +89,12 @@ pub trait Backend: Send + Sync {
     /// Whether `run` takes this 16-bit float type for this primitive. If not, the caller passes float32 copies.
     fn takes_half(&self, primitive: &Primitive<'_>, dtype: DType) -> bool;
 
+    /// Whether `run` takes complex64 and complex128 for this primitive, with all buffers in the one dtype. If not, the
+    /// caller computes with the real and imaginary parts.
+    fn takes_complex(&self, _primitive: &Primitive<'_>) -> bool {
+        false
+    }
+
     /// Runs one primitive. It may finish later, in order with other calls on this back end.
     ///
     /// # Safety

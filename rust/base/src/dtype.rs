@@ -10,6 +10,7 @@ pub enum Category {
     Bool,
     Integer,
     Float,
+    Complex,
 }
 
 /// What an element's bits mean.
@@ -19,6 +20,8 @@ enum Encoding {
     Unsigned,
     TwosComplement,
     Float(FloatFormat),
+    /// A real part and then an imaginary one, each of this dtype.
+    Pair(DType),
 }
 
 struct Row {
@@ -50,7 +53,7 @@ macro_rules! dtypes {
         /// The type of a tensor's elements.
         ///
         /// The unsigned integers above 8 bits and the 8-bit floats are for storage. Such tensors can be made, moved,
-        /// compared and converted, and most arithmetic refuses them.
+        /// compared and converted, and most arithmetic refuses them. A complex element is a pair of floats.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {
@@ -107,6 +110,12 @@ dtypes! {
     U32: "uint32", 4, Unsigned, 0, 1, Some("u4");
     /// Unsigned 64-bit integer.
     U64: "uint64", 8, Unsigned, 0, 1, Some("u8");
+    /// A complex number of two float16.
+    C32: "complex32", 4, Pair(DType::F16), GRADIENTS, 5, None;
+    /// A complex number of two float32.
+    C64: "complex64", 8, Pair(DType::F32), GRADIENTS, 5, Some("c8");
+    /// A complex number of two float64.
+    C128: "complex128", 16, Pair(DType::F64), GRADIENTS, 5, Some("c16");
 }
 
 const COUNT: usize = DType::ALL.len();
@@ -158,10 +167,37 @@ impl DType {
         self.row().name
     }
 
-    /// Whether it is a floating-point type.
+    /// Whether it is a real floating-point type.
     #[inline]
     pub const fn is_float(self) -> bool {
         holds!(self, |row| matches!(row.encoding, Encoding::Float(_)))
+    }
+
+    /// Whether it is a complex type.
+    #[inline]
+    pub const fn is_complex(self) -> bool {
+        holds!(self, |row| matches!(row.encoding, Encoding::Pair(_)))
+    }
+
+    /// Whether it is a floating-point type, real or complex.
+    #[inline]
+    pub const fn is_inexact(self) -> bool {
+        holds!(self, |row| matches!(row.encoding, Encoding::Float(_) | Encoding::Pair(_)))
+    }
+
+    /// The type of a complex type's parts. Any other type is its own.
+    #[inline]
+    pub const fn to_real(self) -> DType {
+        if let Encoding::Pair(part) = self.row().encoding { part } else { self }
+    }
+
+    /// The smallest complex type that holds the values of this floating-point or complex type.
+    pub const fn to_complex(self) -> DType {
+        match self.to_real() {
+            DType::F16 => DType::C32,
+            DType::F64 => DType::C128,
+            _ => DType::C64,
+        }
     }
 
     /// Whether it is a 16-bit floating-point type.
@@ -180,7 +216,7 @@ impl DType {
     pub const fn is_signed(self) -> bool {
         match self.row().encoding {
             Encoding::Truth | Encoding::Unsigned => false,
-            Encoding::TwosComplement => true,
+            Encoding::TwosComplement | Encoding::Pair(_) => true,
             Encoding::Float(format) => !matches!(format.specials, Specials::FiniteUnsigned),
         }
     }
@@ -191,7 +227,7 @@ impl DType {
         holds!(self, |row| row.flags & GRADIENTS != 0)
     }
 
-    /// Whether the back ends compute in it. The other dtypes are for storage.
+    /// Whether the back ends compute in it. The other dtypes are complex, or for storage.
     #[doc(hidden)]
     #[inline]
     pub const fn has_kernels(self) -> bool {
@@ -222,6 +258,7 @@ impl DType {
             Encoding::Truth => Category::Bool,
             Encoding::Unsigned | Encoding::TwosComplement => Category::Integer,
             Encoding::Float(_) => Category::Float,
+            Encoding::Pair(_) => Category::Complex,
         });
         CATEGORIES[self as usize]
     }
@@ -235,7 +272,7 @@ impl DType {
             Encoding::Truth => Some((0, 1)),
             Encoding::Unsigned => Some((0, (1 << bits) - 1)),
             Encoding::TwosComplement => Some((-(1 << (bits - 1)), (1 << (bits - 1)) - 1)),
-            Encoding::Float(_) => None,
+            Encoding::Float(_) | Encoding::Pair(_) => None,
         }
     }
 
@@ -280,6 +317,13 @@ impl DType {
     const fn common_type(self, other: DType) -> Option<DType> {
         if self as u8 == other as u8 {
             return Some(self);
+        }
+        if self.is_complex() || other.is_complex() {
+            return if let Some(part) = self.to_real().common_type(other.to_real()) {
+                Some(part.to_complex())
+            } else {
+                None
+            };
         }
         let (low, high) = if self.category() as u8 <= other.category() as u8 { (self, other) } else { (other, self) };
         if !high.has_kernels() || (!low.has_kernels() && low.category() as u8 == high.category() as u8) {

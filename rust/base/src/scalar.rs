@@ -12,18 +12,25 @@ pub enum Scalar {
     Float(f64),
     /// An integer above `i64::MAX`, which only uint64 holds.
     UInt(u64),
+    /// A real part and an imaginary one.
+    Complex(f64, f64),
 }
 
 impl Scalar {
-    /// The nearest `f64`.
+    /// The nearest `f64`, or a complex number's real part.
     #[inline(always)]
     pub fn to_f64(self) -> f64 {
         match self {
             Scalar::Bool(value) => f64::from(value),
             Scalar::Int(value) => value as f64,
-            Scalar::Float(value) => value,
+            Scalar::Float(value) | Scalar::Complex(value, _) => value,
             Scalar::UInt(value) => value as f64,
         }
+    }
+
+    /// The real part and the imaginary one.
+    pub fn to_complex(self) -> (f64, f64) {
+        if let Scalar::Complex(real, imaginary) = self { (real, imaginary) } else { (self.to_f64(), 0.0) }
     }
 
     /// The value truncated towards zero. A float saturates, NaN gives 0, and a larger integer wraps.
@@ -32,7 +39,7 @@ impl Scalar {
         match self {
             Scalar::Bool(value) => i64::from(value),
             Scalar::Int(value) => value,
-            Scalar::Float(value) => value as i64,
+            Scalar::Float(value) | Scalar::Complex(value, _) => value as i64,
             Scalar::UInt(value) => value as i64,
         }
     }
@@ -45,6 +52,7 @@ impl Scalar {
             Scalar::Int(value) => value != 0,
             Scalar::Float(value) => value != 0.0,
             Scalar::UInt(value) => value != 0,
+            Scalar::Complex(real, imaginary) => real != 0.0 || imaginary != 0.0,
         }
     }
 }
@@ -56,6 +64,7 @@ impl fmt::Display for Scalar {
             Scalar::Int(value) => write!(f, "{value}"),
             Scalar::Float(value) => write!(f, "{value:?}"),
             Scalar::UInt(value) => write!(f, "{value}"),
+            Scalar::Complex(real, imaginary) => write!(f, "({real:?}{imaginary:+?}j)"),
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::types::{PyDType, PyDevice, PyGenerator, PyMemoryFormat};
 use crate::{construct, numpy};
 use pyo3::exceptions::{PyIndexError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyEllipsis, PyFloat, PyInt, PyList, PySlice, PyString, PyTuple};
+use pyo3::types::{PyBool, PyComplex, PyEllipsis, PyFloat, PyInt, PyList, PySlice, PyString, PyTuple};
 use pyo3::{ffi, intern};
 use rushlight::internal::{Index, Kind, Value};
 use rushlight::{DType, Scalar, Tensor};
@@ -29,8 +29,13 @@ pub fn plain_number(object: &Object<'_>) -> PyResult<Option<Scalar>> {
     } else if object.is_instance_of::<PyInt>() {
         Some(object.extract().map(Scalar::Int).or_else(|_| above_int64(object))?)
     } else {
-        None
+        complex_number(object)
     })
+}
+
+#[inline(never)]
+fn complex_number(object: &Object<'_>) -> Option<Scalar> {
+    object.cast::<PyComplex>().ok().map(|number| Scalar::Complex(number.real(), number.imag()))
 }
 
 #[cold]
@@ -107,12 +112,13 @@ pub fn dtype(object: &Object<'_>) -> PyResult<Option<DType>> {
     let builtin = || {
         [
             (py.get_type::<PyFloat>(), DType::F64),
+            (py.get_type::<PyComplex>(), DType::C128),
             (py.get_type::<PyInt>(), DType::I64),
             (py.get_type::<PyBool>(), DType::Bool),
         ]
     };
     match object.cast::<PyDType>() {
-        Ok(dtype) => dtype.get().built().map(Some),
+        Ok(dtype) => Ok(Some(dtype.get().0)),
         Err(_) => Ok(builtin().into_iter().find(|(class, _)| object.is(class)).map(|(_, dtype)| dtype)),
     }
 }
@@ -131,7 +137,8 @@ pub fn convert(object: &Object<'_>, kind: Kind) -> PyResult<Option<Value>> {
         .map(Value::Tensor),
         Kind::Bool => scalar(object)?.filter(|value| matches!(value, Scalar::Bool(_))).map(Value::Scalar),
         Kind::Int => integer(object)?.map(|value| Value::Scalar(Scalar::Int(value))),
-        Kind::Float | Kind::Scalar => scalar(object)?.map(Value::Scalar),
+        Kind::Float => scalar(object)?.filter(|value| !matches!(value, Scalar::Complex(..))).map(Value::Scalar),
+        Kind::Scalar => scalar(object)?.map(Value::Scalar),
         Kind::Text => object.cast::<PyString>().ok().map(|text| Value::Text(text.to_string_lossy().into())),
         Kind::Ints | Kind::Sizes => match sequence(object, integer)? {
             None => integer(object)?.map(|value| [value][..].into()),

@@ -54,6 +54,11 @@ impl Reader {
                 "the data is ragged: expected a sequence at depth {depth}, not a number"
             )));
         }
+        if let Some(real) =
+            self.wanted.filter(|wanted| dtype.is_complex() && !wanted.is_complex() && *wanted != DType::Bool)
+        {
+            return Err(PyTypeError::new_err(format!("the data has complex numbers, which {real} cannot hold")));
+        }
         self.values
             .try_reserve(values.len())
             .map_err(|_| crate::errors::OutOfMemoryError::new_err("the data is too large to read"))?;
@@ -66,7 +71,7 @@ impl Reader {
     }
 
     fn read_number(&mut self, object: &Object<'_>, depth: usize) -> PyResult<bool> {
-        let wants_float = self.wanted.is_some_and(DType::is_float);
+        let wants_float = self.wanted.is_some_and(DType::is_inexact);
         let too_large = || {
             let widest = self.wanted.filter(|&wanted| wanted == DType::U64).unwrap_or(DType::I64);
             PyValueError::new_err(format!("an integer in the data does not fit in {widest}"))
@@ -83,6 +88,8 @@ impl Reader {
         let dtype = match value {
             Scalar::Bool(_) => DType::Bool,
             Scalar::Int(_) | Scalar::UInt(_) => DType::I64,
+            Scalar::Complex(..) if numpy::is_scalar(object)? => DType::C128,
+            Scalar::Complex(..) => default_dtype().to_complex(),
             // NumPy's float64 is a Python float too.
             _ if !object.is_exact_instance_of::<pyo3::types::PyFloat>() && numpy::is_scalar(object)? => DType::F64,
             _ => default_dtype(),
@@ -156,7 +163,8 @@ fn convert(data: &Object<'_>, dtype: Option<DType>, device: Option<Device>) -> P
         None if numpy::is_array(data)? => (numpy::shared_or_copied(data)?, true),
         None => (read_nested(data, dtype, device.holds_values())?, false),
     };
-    let converted = source.to(device, dtype.unwrap_or(source.dtype())).or_raise()?;
+    let dtype = dtype.unwrap_or(source.dtype());
+    let converted = source.convertible_to(dtype).and_then(|source| source.to(device, dtype)).or_raise()?;
     let unchanged = converted.dtype() == source.dtype() && device == source.device();
     Ok((converted, shared && unchanged))
 }

@@ -151,6 +151,9 @@ pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Object<'_>> {
         DType::F16 => c"e",
         DType::F32 => c"f",
         DType::F64 => c"d",
+        DType::C64 => c"Zf",
+        DType::C128 => c"Zd",
+        DType::C32 => return refuse("complex32", "cfloat()"),
         dtype => return refuse(dtype.name(), "float()"),
     };
     let shape = tensor.shape().iter().map(|&size| size as isize).collect();

@@ -22,7 +22,7 @@ fn get_default_dtype(py: Python<'_>) -> PyResult<Bound<'_, PyDType>> {
 /// Sets the dtype of floating-point tensors that are given no other.
 #[pyfunction]
 fn set_default_dtype(d: &PyDType) -> PyResult<()> {
-    internal::set_default_dtype(d.built()?).or_raise()
+    internal::set_default_dtype(d.0).or_raise()
 }
 
 /// How many threads one CPU operation may use.
@@ -60,7 +60,7 @@ fn set_autocast(device_type: &Bound<'_, PyAny>, dtype: Option<&PyDType>) -> PyRe
 }
 
 fn low_type(dtype: &PyDType) -> PyResult<DType> {
-    match dtype.built()? {
+    match dtype.0 {
         dtype if dtype.is_float() && dtype.has_kernels() => Ok(dtype),
         dtype => {
             Err(PyValueError::new_err(format!("autocast needs a floating-point dtype of 16 bits or more, not {dtype}")))
@@ -83,6 +83,6 @@ type AutocastSetting<'py> = (Bound<'py, PyAny>, bool, Option<Bound<'py, PyDType>
 fn swap_autocast(setting: AutocastSetting<'_>) -> PyResult<AutocastSetting<'_>> {
     let (device_type, is_on, dtype) = setting;
     let (device, before) = (PyDevice::or_cpu(Some(&device_type))?, autocast_dtype(&device_type)?);
-    let dtype = dtype.map(|dtype| if is_on { low_type(dtype.get()) } else { dtype.get().built() }).transpose()?;
+    let dtype = dtype.map(|dtype| if is_on { low_type(dtype.get()) } else { Ok(dtype.get().0) }).transpose()?;
     Ok((device_type, autocast::swap(device, autocast::Setting { is_on, dtype }).is_on, before))
 }

@@ -9,10 +9,10 @@ use crate::{collector, construct, numpy, trace};
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError, PyUserWarning, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyFloat, PyInt, PyList, PyTuple, PyType};
+use pyo3::types::{PyComplex, PyDict, PyFloat, PyInt, PyList, PyTuple, PyType};
 use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit, intern};
 use rushlight::internal::{Handle, ensure_room};
-use rushlight::{Device, Scalar, Tensor};
+use rushlight::{DType, Device, Scalar, Tensor};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
@@ -121,7 +121,10 @@ impl PyTensor {
 
     fn as_number(this: &Bound<'_, Self>) -> PyResult<Scalar> {
         trace::tell(this.py(), "read_number", (this,))?;
-        readable(this.py(), this.get().load()?)?.item().map_err(|error| PyValueError::new_err(error.to_string()))
+        match readable(this.py(), this.get().load()?)?.item() {
+            Ok(value @ Scalar::Complex(..)) => rushlight::internal::checked_scalar(value, DType::F64).or_raise(),
+            value => value.map_err(|error| PyValueError::new_err(error.to_string())),
+        }
     }
 }
 
@@ -146,6 +149,7 @@ pub fn scalar_object(py: Python<'_>, value: Scalar) -> PyResult<Bound<'_, PyAny>
         Scalar::Bool(value) => value.into_bound_py_any(py),
         Scalar::Int(value) => value.into_bound_py_any(py),
         Scalar::UInt(value) => value.into_bound_py_any(py),
+        Scalar::Complex(real, imaginary) => Ok(PyComplex::from_doubles(py, real, imaginary).into_any()),
         _ => value.to_f64().into_bound_py_any(py),
     }
 }

@@ -3,7 +3,7 @@
 use crate::errors::{OrRaise, type_name};
 use crate::handle::Fresh;
 use crate::tensor::PyTensor;
-use pyo3::exceptions::{PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyUserWarning, PyValueError};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyInt, PyString, PyTuple, PyType};
@@ -50,7 +50,14 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     for &dtype in DType::ALL {
         module.add(dtype.name(), dtype_object(py, dtype)?)?;
     }
-    module.add("complex64", PyDType(Described::Complex("complex64", 8)))?;
+    rushlight::internal::on_dropped_imaginary_part(|| {
+        let message = "converting complex numbers to a real dtype drops their imaginary part";
+        crate::gil::call_back(|py| {
+            py.import("rushlight._support.frames")?
+                .call_method1("warn", (message, py.get_type::<PyUserWarning>()))
+                .map(drop)
+        })
+    });
     for name in ["strided", "sparse_coo"] {
         module.add(name, PyLayout(name))?;
     }
@@ -68,9 +75,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 pub fn dtype_object(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyDType>> {
-    let all = DTYPES.get_or_try_init(py, || {
-        DType::ALL.iter().map(|&dtype| Py::new(py, PyDType(Described::Built(dtype)))).collect()
-    })?;
+    let all = DTYPES.get_or_try_init(py, || DType::ALL.iter().map(|&dtype| Py::new(py, PyDType(dtype))).collect())?;
     Ok(all[dtype as usize].bind(py).clone())
 }
 
@@ -84,60 +89,51 @@ pub fn size_object<'py>(py: Python<'py>, shape: &[usize]) -> PyResult<Bound<'py,
 
 /// The type of a tensor's elements.
 #[pyclass(frozen, name = "dtype", module = "rushlight")]
-pub struct PyDType(Described);
-
-#[derive(Clone, Copy)]
-enum Described {
-    Built(DType),
-    /// A complex type and its size. No tensor can have one, but libraries list it in their tables when they are imported.
-    Complex(&'static str, usize),
-}
-
-impl PyDType {
-    #[inline]
-    pub fn built(&self) -> PyResult<DType> {
-        match self.0 {
-            Described::Built(dtype) => Ok(dtype),
-            Described::Complex(name, _) => {
-                Err(PyNotImplementedError::new_err(format!("the dtype {name} is not implemented yet")))
-            }
-        }
-    }
-}
+pub struct PyDType(pub DType);
 
 #[pymethods]
 impl PyDType {
     #[getter]
     fn is_floating_point(&self) -> bool {
-        matches!(self.0, Described::Built(dtype) if dtype.is_float())
+        self.0.is_float()
     }
 
     #[getter]
     fn is_complex(&self) -> bool {
-        matches!(self.0, Described::Complex(..))
+        self.0.is_complex()
     }
 
     #[getter]
     fn is_signed(&self) -> bool {
-        !matches!(self.0, Described::Built(dtype) if !dtype.is_signed())
+        self.0.is_signed()
     }
 
     #[getter]
     fn itemsize(&self) -> usize {
-        match self.0 {
-            Described::Built(dtype) => dtype.size(),
-            Described::Complex(_, size) => size,
+        self.0.size()
+    }
+
+    /// The dtype of a complex dtype's parts. Any other is its own.
+    fn to_real<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDType>> {
+        dtype_object(py, self.0.to_real())
+    }
+
+    /// The complex dtype that goes with a floating-point one.
+    fn to_complex<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDType>> {
+        if !self.0.is_inexact() {
+            return Err(PyRuntimeError::new_err(format!("there is no complex dtype for {}", self.0)));
         }
+        dtype_object(py, self.0.to_complex())
     }
 
     /// The least and the greatest value of an integer type.
-    fn _integer_range(&self) -> PyResult<Option<(i128, i128)>> {
-        Ok(Some(self.built()?).filter(|dtype| dtype.is_integer()).and_then(DType::integer_range))
+    fn _integer_range(&self) -> Option<(i128, i128)> {
+        self.0.integer_range().filter(|_| self.0.is_integer())
     }
 
     /// The largest value of a floating-point type, the step above 1, and its smallest normal value.
-    fn _float_limits(&self) -> PyResult<Option<(f64, f64, f64)>> {
-        Ok(self.built()?.float_format().map(|format| (format.max(), format.epsilon(), format.smallest_normal())))
+    fn _float_limits(&self) -> Option<(f64, f64, f64)> {
+        self.0.to_real().float_format().map(|format| (format.max(), format.epsilon(), format.smallest_normal()))
     }
 
     fn __repr__(&self) -> String {
@@ -145,10 +141,7 @@ impl PyDType {
     }
 
     fn __reduce__(&self) -> &'static str {
-        match self.0 {
-            Described::Built(dtype) => dtype.name(),
-            Described::Complex(name, _) => name,
-        }
+        self.0.name()
     }
 }
 

@@ -6,6 +6,7 @@
 //! tail of a vector.
 
 mod attention;
+mod complex;
 mod conv;
 mod elementwise;
 mod float8;
@@ -34,11 +35,12 @@ mod threads;
 mod update;
 
 pub use elementwise::ELEMENTWISE_FILE;
+pub use memory::Workspace;
 pub use simd::{Level, simd_level, with_level};
-pub use threads::{num_threads, set_num_threads};
+pub use threads::{num_threads, parallel_for, parallel_tasks, parallel_with, set_num_threads};
 
 use memory::with_heap;
-use rushlight_base::primitive::Combine;
+use rushlight_base::primitive::{BinaryOp, Combine};
 use rushlight_base::{Backend, Buffers, DType, MemoryStats, Primitive, Result};
 use std::ptr::NonNull;
 
@@ -84,6 +86,10 @@ impl Backend for Cpu {
             || matches!(primitive, Scatter { combine: None | Some(Combine::Max | Combine::Min), .. })
             || matches!(primitive, Reduce { .. } | ArgReduce { .. } | Sort { .. })
             || (matches!(primitive, MatMul) && dtype == DType::BF16 && gemm::Tiles::of_pairs().is_some())
+    }
+
+    fn takes_complex(&self, primitive: &Primitive<'_>) -> bool {
+        matches!(primitive, Primitive::Copy | Primitive::Binary(BinaryOp::Mul | BinaryOp::Div, None))
     }
 
     unsafe fn run(&self, primitive: &Primitive<'_>, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {

@@ -30,15 +30,17 @@ fn for_each_piece(tensor: &Tensor, mut visit: impl FnMut(Tensor) -> Result) -> R
         .try_for_each(|start| visit(flat.narrow(0, start as i64, PIECE.min(count - start) as i64)?))
 }
 
-/// One line for each row of the last dimension, with the fewest digits that read back as the same bits.
+/// One line for each row of the last dimension, with the fewest digits that read back as the same bits. A complex
+/// element gives its two parts.
 pub fn values(tensor: &Tensor, out: &mut dyn Write) -> Result {
-    let (row, mut written) = (tensor.shape().last().copied().unwrap_or(1), 0usize);
+    let parts = 1 + usize::from(tensor.dtype().is_complex());
+    let (row, mut written) = (parts * tensor.shape().last().copied().unwrap_or(1), 0usize);
     let mut write = |value: &dyn fmt::Debug| {
         written += 1;
         write!(out, "{value:?}{}", if written.is_multiple_of(row) { '\n' } else { ' ' })
     };
     for_each_piece(tensor, |piece| {
-        Ok(match piece.dtype() {
+        Ok(match piece.dtype().to_real() {
             DType::F64 => piece.to_vec::<f64>()?.iter().try_for_each(|value| write(value)),
             dtype if dtype.is_float() => piece.to_vec::<f32>()?.iter().try_for_each(|value| write(value)),
             DType::U64 => piece.to_vec::<u64>()?.iter().try_for_each(|value| write(value)),

@@ -47,7 +47,10 @@ enum {
     RUSHLIGHT_FLOAT8_E5M2 = 15,
     RUSHLIGHT_FLOAT8_E4M3FNUZ = 16,
     RUSHLIGHT_FLOAT8_E5M2FNUZ = 17,
-    RUSHLIGHT_FLOAT8_E8M0FNU = 18
+    RUSHLIGHT_FLOAT8_E8M0FNU = 18,
+    RUSHLIGHT_COMPLEX32 = 19, /* a real part, and then an imaginary one */
+    RUSHLIGHT_COMPLEX64 = 20,
+    RUSHLIGHT_COMPLEX128 = 21
 };
 
 typedef int32_t rushlight_verdict;

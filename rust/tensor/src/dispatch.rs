@@ -134,6 +134,11 @@ pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs
             if !backend.takes_half(primitive, dtype) {
                 return launch_in_float32(primitive, inputs, outputs);
             }
+        } else if dtype.is_complex() {
+            let is_uniform = dtype != DType::C32 && buffers.iter().flatten().all(|buffer| buffer.dtype == dtype);
+            if !is_uniform || !backend.takes_complex(primitive) {
+                return crate::complex::run(primitive, dtype, &as_tensors(inputs, outputs)?, inputs.len());
+            }
         } else if !matches!(primitive, Primitive::ConvertFloat8) {
             return crate::storage_dtypes::run(primitive, dtype, &as_tensors(inputs, outputs)?, inputs.len());
         }
@@ -161,8 +166,8 @@ fn describe<'a>(
             return Err(misplaced(tensor, device));
         }
         let dtype = tensor.dtype();
-        // A dtype with no kernels at all outranks a 16-bit float.
-        if dtype.may_lack_kernels() && special.is_none_or(DType::has_kernels) {
+        // A complex dtype outranks all others, and one with no kernels a 16-bit float.
+        if dtype.may_lack_kernels() && (special.is_none_or(DType::has_kernels) || dtype.is_complex()) {
             *special = Some(dtype);
         }
         let (shape, strides) = match seen_as {

@@ -58,6 +58,12 @@ impl Tensor {
     #[doc(hidden)]
     pub fn from_scalars(values: &[Scalar], shape: &[usize], dtype: DType) -> Result<Tensor> {
         ensure!(checked_numel(shape)? == values.len(), Runtime, "{} values do not fill shape {shape:?}", values.len());
+        if dtype.is_complex() {
+            let mut parts = vec_with_capacity(2 * values.len())?;
+            parts.extend(values.iter().flat_map(|value| <[f64; 2]>::from(value.to_complex()).map(Scalar::Float)));
+            let pairs = Tensor::from_scalars(&parts, &[parts.len()], dtype.to_real())?;
+            return pairs.reinterpret(dtype)?.with_layout(Layout::contiguous(shape));
+        }
         let tensor = Tensor::empty(shape, dtype, Device::Cpu)?;
         let address = tensor.address()?;
         let float8 = dtype.float8_format();
@@ -102,9 +108,9 @@ impl Tensor {
         Ok(Tensor::from_storage(storage, layout, dtype, device))
     }
 
-    /// The elements in row-major order, converted to `T`.
+    /// The elements in row-major order, converted to `T`. A complex one gives its real and then its imaginary part.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        self.read(T::from_scalar)
+        if self.dtype().is_complex() { self.pairs()?.to_vec() } else { self.read(T::from_scalar) }
     }
 
     #[doc(hidden)]
@@ -155,6 +161,17 @@ unsafe fn read_scalar(address: *const u8, dtype: DType, position: usize) -> Scal
     match dtype {
         DType::Bool => Scalar::Bool(value.to_bool()),
         _ if dtype.has_kernels() => value,
+        // SAFETY: the caller's promise.
+        _ if dtype.is_complex() => unsafe { read_complex(address, dtype, position) },
         _ => dtype.float8_format().map_or(value, |format| format.decode(value.to_i64() as u8).into()),
     }
+}
+
+/// # Safety
+/// As for `read_scalar`.
+#[cold]
+unsafe fn read_complex(address: *const u8, dtype: DType, position: usize) -> Scalar {
+    // SAFETY: each element is two of its parts' dtype.
+    let part = |part| unsafe { read_scalar(address, dtype.to_real(), 2 * position + part) }.to_f64();
+    Scalar::Complex(part(0), part(1))
 }

@@ -25,6 +25,7 @@ mod dispatch;
 mod registry;
 #[macro_use]
 mod autograd;
+mod complex;
 mod gpu;
 mod graph;
 mod host;
@@ -77,6 +78,7 @@ pub mod internal {
     pub use crate::graph::graph_operations;
     pub use crate::host::ForeignArray;
     pub use crate::memory::{Holding, ensure_room, holdings, ledger, live_storages};
+    pub use crate::ops::complex::on_dropped_imaginary_part;
     pub use crate::ops::copy::MemoryFormat;
     pub use crate::ops::index::Index;
     pub use crate::ops::optimizer::{ParameterStep, optimizer_step};

@@ -73,6 +73,7 @@ impl Tensor {
             Scalar::Bool(value) => (Storage::number(value), DType::Bool),
             Scalar::Int(value) => (Storage::number(value), DType::I64),
             Scalar::UInt(value) => (Storage::number(value), DType::U64),
+            Scalar::Complex(real, imaginary) => (Storage::complex_number(real, imaginary), DType::C128),
             _ => (Storage::number(value.to_f64()), DType::F64),
         };
         Tensor::from_storage(storage, Layout::contiguous(&[]), dtype, Device::Cpu)
@@ -90,11 +91,19 @@ impl Tensor {
 
     /// For operations that widen integers to int64 and then depend on their order.
     pub(crate) fn require_kernels(&self) -> Result<DType> {
-        if self.dtype().has_kernels() { Ok(self.dtype()) } else { Err(unsupported(self.dtype())) }
+        match self.dtype() {
+            dtype if dtype.has_kernels() => Ok(dtype),
+            dtype if dtype.is_complex() => Err(crate::complex::unsupported(dtype)),
+            dtype => Err(unsupported(dtype)),
+        }
     }
 
     pub(crate) fn require_float(&self) -> Result<DType> {
-        self.require("a floating-point tensor", DType::is_float)
+        self.require("a real floating-point tensor", DType::is_float)
+    }
+
+    pub(crate) fn require_inexact(&self) -> Result<DType> {
+        self.require("a floating-point or complex tensor", DType::is_inexact)
     }
 
     pub(crate) fn require_same_dtype(&self, name: &str, other: &Tensor, other_name: &str) -> Result<()> {
@@ -124,7 +133,7 @@ pub(crate) fn result_type(operands: &[&Tensor]) -> Result<DType> {
     let mut by_rank = [None::<DType>; 3];
     for operand in operands {
         let rank = if operand.dim() > 0 { 0 } else { 1 + usize::from(operand.is_number()) };
-        let dtype = if rank == 2 && operand.dtype().is_float() { default_dtype() } else { operand.dtype() };
+        let dtype = if rank == 2 && operand.dtype().is_inexact() { dtype_of(operand.item()?) } else { operand.dtype() };
         by_rank[rank] = Some(match by_rank[rank] {
             // As plain numbers, integers of any size go together.
             Some(seen) if rank == 2 && seen.is_integer() && dtype.is_integer() && seen != dtype => DType::U64,
@@ -136,16 +145,17 @@ pub(crate) fn result_type(operands: &[&Tensor]) -> Result<DType> {
     let mut dtype = ranked.next().unwrap_or_else(default_dtype);
     for lower in ranked {
         if lower.category() > dtype.category() {
-            dtype = dtype.promote(lower)?;
+            // A float keeps its precision, and only becomes complex.
+            dtype = if dtype.is_float() { dtype.to_complex() } else { dtype.promote(lower)? };
         }
     }
-    let would_wrap = by_rank[2] == Some(DType::U64) && dtype != DType::U64 && !dtype.is_float();
+    let would_wrap = by_rank[2] == Some(DType::U64) && dtype != DType::U64 && !dtype.is_inexact();
     ensure!(!would_wrap, Runtime, "an integer of 2**63 or more cannot be converted to {dtype} without overflow");
     Ok(dtype)
 }
 
 pub(crate) fn float_or_default(dtype: DType) -> DType {
-    if dtype.is_float() { dtype } else { default_dtype() }
+    if dtype.is_inexact() { dtype } else { default_dtype() }
 }
 
 /// The dtype that sums of floats are kept in.
@@ -157,6 +167,7 @@ pub(crate) fn dtype_of(value: Scalar) -> DType {
     match value {
         Scalar::Bool(_) => DType::Bool,
         Scalar::Int(_) | Scalar::UInt(_) => DType::I64,
+        Scalar::Complex(..) => default_dtype().to_complex(),
         _ => default_dtype(),
     }
 }
@@ -169,6 +180,9 @@ pub(crate) fn check_cast(from: DType, to: DType) -> Result<()> {
 /// The value, if `dtype` can hold it up to rounding. As in PyTorch, unsigned integers take negative integers of up to
 /// their own size, and wrap them.
 pub fn checked_scalar(value: Scalar, dtype: DType) -> Result<Scalar> {
+    if dtype.is_complex() || matches!(value, Scalar::Complex(..)) {
+        return checked_complex(value, dtype);
+    }
     let number = value.to_f64();
     let fits = match (dtype, dtype.integer_range(), value) {
         (DType::Bool | DType::F64, ..) | (.., Scalar::Bool(_)) => true,
@@ -185,4 +199,19 @@ pub fn checked_scalar(value: Scalar, dtype: DType) -> Result<Scalar> {
     };
     ensure!(fits, Runtime, "{value} cannot be converted to {dtype} without overflow");
     Ok(value)
+}
+
+#[cold]
+fn checked_complex(value: Scalar, dtype: DType) -> Result<Scalar> {
+    let (real, imaginary) = value.to_complex();
+    if dtype.is_complex() {
+        return [real, imaginary]
+            .into_iter()
+            .try_fold(value, |_, part| checked_scalar(part.into(), dtype.to_real()).and(Ok(value)));
+    }
+    if dtype == DType::Bool {
+        return Ok(value.to_bool().into());
+    }
+    ensure!(imaginary == 0.0, Runtime, "{value} cannot be converted to {dtype} without losing its imaginary part");
+    checked_scalar(real.into(), dtype)
 }

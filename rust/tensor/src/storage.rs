@@ -86,6 +86,10 @@ impl Storage {
         Storage::new(Block::Number(words), size_of::<T>(), Device::Cpu)
     }
 
+    pub fn complex_number(real: f64, imaginary: f64) -> Arc<Storage> {
+        Storage::new(Block::Number([real, imaginary].map(f64::to_bits)), size_of::<[f64; 2]>(), Device::Cpu)
+    }
+
     /// # Safety
     /// `bytes` of host memory at `address` stay valid while `owner` lives, and may be written if `writable`.
     pub unsafe fn foreign(address: *mut u8, bytes: usize, writable: bool, owner: Owner) -> Arc<Self> {

@@ -1,6 +1,8 @@
 //! Holds buffers to a primitive's description. Kernels trust it, so a breach would corrupt memory or results in silence.
 
-use super::{CHANNELS_LAST, Cell, Combine, Distribution, Primitive, RecurrentSpec, Reduction, ScanOp, Window};
+use super::{
+    BinaryOp, CHANNELS_LAST, Cell, Combine, Distribution, Primitive, RecurrentSpec, Reduction, ScanOp, Window,
+};
 use crate::layout::is_contiguous;
 use crate::{Buffer, Buffers, DType, Dims, Layout, Result, bail, ensure, error};
 
@@ -314,6 +316,7 @@ impl Primitive<'_> {
             ConvertFloat8 => {
                 matches!((x, y), (DType::F32, other) | (other, DType::F32) if other.float8_format().is_some())
             }
+            Copy | Binary(BinaryOp::Mul | BinaryOp::Div, None) if x.is_complex() => x == y && x != DType::C32,
             _ if !x.has_kernels() || !y.has_kernels() => false,
             Fill(_)
             | Copy

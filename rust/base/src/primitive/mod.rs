@@ -3,7 +3,8 @@
 //! Each description reads `inputs → outputs`, and `?` marks a buffer that may be absent. Unless it says otherwise:
 //!
 //! - Buffers have any strides, and share one dtype.
-//! - "Any dtype" means any that has kernels. The others reach a back end only through `ConvertFloat8`.
+//! - "Any dtype" means any that has kernels. The others reach a back end only through `ConvertFloat8`, or where
+//!   [`Backend::takes_complex`] says so.
 //! - "Float" means float32 or float64, and the 16-bit floats where [`Backend::takes_half`] says so. Those are
 //!   computed in float32 and rounded once.
 //! - Outputs arrive uninitialised and are written in full.
@@ -15,6 +16,7 @@
 //!
 //! [`Primitive::check`] holds buffers to these descriptions.
 //!
+//! [`Backend::takes_complex`]: crate::Backend::takes_complex
 //! [`Backend::takes_half`]: crate::Backend::takes_half
 
 mod contract;

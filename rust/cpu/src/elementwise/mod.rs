@@ -77,7 +77,9 @@ pub(crate) unsafe fn copy(x: &Buffer<'_>, y: &Buffer<'_>) {
     }
     // SAFETY: the caller's promise.
     unsafe {
-        if x.dtype == y.dtype {
+        if y.dtype.is_complex() {
+            crate::complex::copy(x, y);
+        } else if x.dtype == y.dtype {
             map(Kernel { run: same, rows: Rows::Any, cost: 1 }, [y, x], [y.dtype; 2]);
         } else {
             let from = if converts_directly(y.dtype, x.dtype) { x.dtype } else { working(x.dtype) };
@@ -145,6 +147,11 @@ pub(crate) unsafe fn binary(
     y: &Buffer<'_>,
 ) -> Result<()> {
     use BinaryOp::*;
+    if y.dtype.is_complex() {
+        // SAFETY: the caller's promise.
+        unsafe { crate::complex::multiply_or_divide(op, &inputs[0], &inputs[1], y) };
+        return Ok(());
+    }
     let usual = working(y.dtype);
     if let (Pow, Some(Immediate::Right(exponent)), true) = (op, immediate, usual.is_float())
         && let Some(kernel) = with_real!(usual, T => float::simple_power::<T>(exponent.to_f64()))

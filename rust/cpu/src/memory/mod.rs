@@ -12,7 +12,7 @@ mod small;
 mod tests;
 mod workspace;
 
-pub(crate) use workspace::Workspace;
+pub use workspace::Workspace;
 
 use large::LargeBlocks;
 use rushlight_base::{Error, MemoryStats, Result, error};

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 /// A kernel's scratch array, aligned to 64 bytes. It comes from the cache, and counts as live memory.
-pub(crate) struct Workspace<T: Copy> {
+pub struct Workspace<T: Copy> {
     start: NonNull<T>,
     len: usize,
 }

@@ -61,13 +61,29 @@ impl Backward<'_> {
         self.node.inputs[input].as_ref().map_or(&[], |edge| &edge.meta().shape)
     }
 
+    /// A saved value. A complex one comes conjugated, which makes a formula for real numbers right for complex ones
+    /// wherever the operation is holomorphic.
     pub fn saved(&self, slot: usize) -> Result<Tensor> {
-        self.saved_optional(slot)?
-            .ok_or_else(|| error!(Runtime, "{} did not save a value that it needs", self.node.name))
+        let mut value = self.saved_unconjugated(slot);
+        if let Ok(tensor) = &value
+            && tensor.dtype().is_complex()
+        {
+            value = tensor.conj();
+        }
+        value
     }
 
     pub fn saved_optional(&self, slot: usize) -> Result<Option<Tensor>> {
-        self.saved[slot].as_ref().map(|saved| saved.restore(self.node, is_grad_enabled())).transpose()
+        self.saved[slot].as_ref().map(|_| self.saved(slot)).transpose()
+    }
+
+    /// A saved value as it was, for a formula that is written for complex numbers.
+    #[inline]
+    pub fn saved_unconjugated(&self, slot: usize) -> Result<Tensor> {
+        match &self.saved[slot] {
+            Some(saved) => saved.restore(self.node, is_grad_enabled()),
+            None => Err(error!(Runtime, "{} did not save a value that it needs", self.node.name)),
+        }
     }
 
     /// Differentiates a fused operation by running its composite fallback on the inputs, which fill the first slots.
@@ -170,9 +186,12 @@ fn roots(outputs: &[Tensor], grads: &[Option<Tensor>]) -> Result<Vec<(Edge, Tens
         let Some(grad) = grad else {
             let shape = output.shape();
             ensure!(output.numel() == 1, Runtime, "an output of shape {shape:?} is not a scalar, so pass its gradient");
+            let is_real = !output.dtype().is_complex();
+            ensure!(is_real, Runtime, "only a real output has a gradient by default, not {}", output.describe());
             return Ok((edge, Tensor::full(shape, 1, output.dtype(), output.device())?));
         };
-        ensure!(grad.shape() == output.shape(), Runtime, "{grad:?} cannot be the gradient of {output:?}");
+        let fits = grad.shape() == output.shape() && grad.dtype().is_complex() == output.dtype().is_complex();
+        ensure!(fits, Runtime, "{grad:?} cannot be the gradient of {output:?}");
         Ok((edge, grad.clone()))
     };
     outputs.iter().zip(grads).enumerate().map(root).collect()

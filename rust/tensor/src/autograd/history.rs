@@ -81,7 +81,7 @@ impl Tensor {
         ensure!(
             dtype.is_differentiable() || !requires_grad,
             Runtime,
-            "only floating-point tensors can require grad, not {dtype}"
+            "only floating-point and complex tensors can require grad, not {dtype}"
         );
         if requires_grad {
             self.forget_base();

@@ -88,5 +88,6 @@ pub(super) fn fitted(grad: Tensor, meta: &Meta) -> Result<Tensor> {
 fn reduced(grad: Tensor, meta: &Meta) -> Result<Tensor> {
     let shape = &meta.shape;
     ensure!(broadcasts_to(shape, grad.shape()), Runtime, "got the gradient {grad:?} for an input of shape {shape:?}");
+    let grad = if grad.dtype().is_complex() && !meta.dtype.is_complex() { grad.real()? } else { grad };
     grad.sum_to(shape)?.to(meta.device, meta.dtype)
 }

@@ -4,7 +4,7 @@
 //! from the base when it sees that the version has moved.
 
 use super::mode::Mode;
-use super::node::{Action, Edge, Grads, Node};
+use super::node::{Action, Edge, Node};
 use super::{Call, is_grad_enabled};
 use crate::tensor::Handle;
 use crate::{DType, Result, Tensor};
@@ -26,7 +26,13 @@ pub(crate) struct ViewLink {
 impl Call<'_> {
     /// A result that shares `parent`'s storage.
     pub fn view_of(&self, parent: &Tensor, layout: Layout) -> Result<Tensor> {
-        let view = parent.with_layout(layout)?;
+        self.view_in(parent, layout, parent.dtype())
+    }
+
+    /// As `view_of`, where one of the two dtypes may be that of the other's parts.
+    #[inline(always)]
+    pub fn view_in(&self, parent: &Tensor, layout: Layout, dtype: DType) -> Result<Tensor> {
+        let view = Tensor::from_storage(parent.strided_storage()?.clone(), layout, dtype, parent.device());
         if self.outer.0 != Mode::Internal {
             view.link_to(parent, self.outer.0 == Mode::Recording);
         }
@@ -52,7 +58,8 @@ impl Tensor {
     fn live_base(&self) -> Option<(Tensor, bool)> {
         let link = self.view_link()?;
         let base = link.base.load();
-        (base.shares_storage(self) && base.dtype() == self.dtype()).then_some((base, link.follows_base))
+        (base.shares_storage(self) && base.dtype().to_real() == self.dtype().to_real())
+            .then_some((base, link.follows_base))
     }
 
     #[doc(hidden)]
@@ -74,8 +81,10 @@ impl Tensor {
         }
         let Some((base, follows_base)) = self.live_base() else { return };
         let action = if follows_base {
-            let (inner, outer) = (self.layout().clone(), base.layout().clone());
-            Action::derivative(move |b| grads![b; strided_gradient(&b.grad()?, &inner, &outer)?])
+            let (inner, outer) = (Extent::of(self, &base), Extent::of(&base, self));
+            Action::derivative(
+                move |b| grads![b; outer.joined(strided_gradient(&inner.parted(b.grad()?)?, &inner.layout, &outer.layout)?)?],
+            )
         } else if self.identity.requires_grad.load(Relaxed) && !base.is_leaf() {
             Action::derivative(|_| {
                 bail!(
@@ -134,8 +143,11 @@ impl Tensor {
     /// Makes `edge` the source of this tensor's new contents.
     pub(super) fn rewrite_history(&self, edge: Edge) {
         let Some((base, _)) = self.live_base() else { return self.set_edge(edge) };
-        let (inner, outer) = (self.layout().clone(), base.layout().clone());
-        let action = Action::derivative(move |b| split_at_view(b.grad()?, &inner, &outer));
+        let (inner, outer) = (Extent::of(self, &base), Extent::of(&base, self));
+        let action = Action::derivative(move |b| {
+            let [rest, written] = split_at_view(outer.parted(b.grad()?)?, &inner.layout, &outer.layout)?;
+            Ok(smallvec![Some(outer.joined(rest)?), Some(inner.joined(written)?)])
+        });
         let node = Node::new("CopySlices", smallvec![base.edge(), Some(edge)], &[&base], smallvec![], action);
         base.set_edge(Edge { node, output: 0 });
     }
@@ -155,6 +167,28 @@ impl Tensor {
             self.set_edge(edge);
         }
         Ok(())
+    }
+}
+
+/// Where a view or its base lies in their storage. If only one of them is complex, it is described by its parts.
+struct Extent {
+    layout: Layout,
+    is_parted: bool,
+}
+
+impl Extent {
+    fn of(tensor: &Tensor, other: &Tensor) -> Extent {
+        let is_parted = tensor.dtype().is_complex() && !other.dtype().is_complex();
+        let layout = if is_parted { crate::complex::layout_of_pairs(tensor.layout()) } else { tensor.layout().clone() };
+        Extent { layout, is_parted }
+    }
+
+    fn parted(&self, grad: Tensor) -> Result<Tensor> {
+        if self.is_parted { grad.view_as_real() } else { Ok(grad) }
+    }
+
+    fn joined(&self, grad: Tensor) -> Result<Tensor> {
+        if self.is_parted { grad.pairs_to_complex() } else { Ok(grad) }
     }
 }
 
@@ -190,9 +224,9 @@ pub(crate) fn strided_gradient(grad: &Tensor, view: &Layout, base: &Layout) -> R
 }
 
 /// Divides a base's gradient between its old contents and what was written through a view.
-fn split_at_view(grad: Tensor, view: &Layout, base: &Layout) -> Result<Grads> {
+fn split_at_view(grad: Tensor, view: &Layout, base: &Layout) -> Result<[Tensor; 2]> {
     if view.numel() == 0 {
-        return Ok(smallvec![Some(grad.clone()), Some(grad.new_zeros(&view.shape)?)]);
+        return Ok([grad.clone(), grad.new_zeros(&view.shape)?]);
     }
     let within = view.offset >= base.offset && view.offset + view.span() <= base.offset + base.span();
     let (rest, window) = if within && !is_grad_enabled() && grad.is_sole_owner() && *grad.strides() == base.strides[..]
@@ -207,5 +241,5 @@ fn split_at_view(grad: Tensor, view: &Layout, base: &Layout) -> Result<Grads> {
     };
     let written = window.copy_to_layout(Layout::contiguous(window.shape()), window.dtype(), window.device())?;
     window.fill_(0)?;
-    Ok(smallvec![Some(rest), Some(written)])
+    Ok([rest, written])
 }

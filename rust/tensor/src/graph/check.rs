@@ -132,7 +132,7 @@ impl SelfCheck {
         let mut differences = Vec::new();
         for ((step, dtype, found), stored) in found.iter().zip(stored.as_chunks::<SUMMARY>().0) {
             // A result near 0 may be all rounding, and an index may jump at a tie. Only the outputs can tell.
-            let error = if dtype.is_float() { relative_error(&found[1..], &stored[1..], 1.0) } else { 0.0 };
+            let error = if dtype.is_inexact() { relative_error(&found[1..], &stored[1..], 1.0) } else { 0.0 };
             if found[0] != stored[0] || error > tolerance {
                 differences.push((graph.name_step(*step), error));
             }
@@ -145,7 +145,7 @@ impl SelfCheck {
                 for ((found, stored), port) in outputs.iter().zip(&self.outputs).zip(&graph.outputs) {
                     let error = match (found.shape(), found.dtype()) == (stored.shape(), stored.dtype()) {
                         true if found.to_bytes()? == stored.to_bytes()? => continue,
-                        true if found.dtype().is_float() => relative_error(&found.to_vec()?, &stored.to_vec()?, 0.0),
+                        true if found.dtype().is_inexact() => relative_error(&found.to_vec()?, &stored.to_vec()?, 0.0),
                         _ => f64::INFINITY,
                     };
                     differences.push((format!("the output '{}'", port.name), error));

@@ -37,6 +37,11 @@ fn as_integer(value: Scalar) -> Option<i64> {
 /// Arithmetic on integers is in int64, so a larger one must not pass for a float.
 fn as_float(value: Scalar) -> Result<f64> {
     ensure!(!matches!(value, Scalar::UInt(_)), Runtime, "{value} does not fit in int64");
+    ensure!(
+        !matches!(value, Scalar::Complex(..)),
+        NotImplemented,
+        "a graph cannot compute with the complex number {value}"
+    );
     Ok(value.to_f64())
 }
 

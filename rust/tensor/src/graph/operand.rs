@@ -59,6 +59,13 @@ impl Defined {
             Json::Number(value) if value.is_f64() => value.as_f64().map(Scalar::Float),
             Json::Number(value) => value.as_i64().map(Scalar::Int).or(value.as_u64().map(Scalar::UInt)),
             Json::String(text) if ["inf", "-inf", "nan"].contains(&&**text) => text.parse().ok().map(Scalar::Float),
+            Json::Object(parts) if parts.len() == 2 => {
+                let part = |name| match self.number(parts.get(name)?).ok()? {
+                    Operand::Literal(Value::Scalar(Scalar::Float(value))) => Some(value),
+                    _ => None,
+                };
+                part("real").zip(part("imag")).map(|(real, imaginary)| Scalar::Complex(real, imaginary))
+            }
             _ => None,
         };
         let literal = literal.map(|value| Operand::Literal(Value::Scalar(value)));

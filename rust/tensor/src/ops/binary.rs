@@ -225,13 +225,15 @@ fn scaled(row: Row, alpha: Scalar, a: &Tensor, b: &Tensor) -> Result<Row> {
     let dtype = result_type(&[a, b])?;
     let fits = match alpha {
         Scalar::Bool(_) => dtype == DType::Bool,
-        Scalar::Float(_) => dtype.is_float(),
+        Scalar::Float(_) => dtype.is_inexact(),
+        Scalar::Complex(..) => dtype.is_complex(),
         _ => true,
     };
     ensure!(fits, Runtime, "alpha cannot be {alpha} when the result is {dtype}");
     let alpha = match (row.op, alpha) {
         (BinaryOp::Sub, Scalar::Float(alpha)) => Scalar::Float(-alpha),
-        (BinaryOp::Sub, Scalar::UInt(alpha)) if dtype.is_float() => Scalar::Float(-(alpha as f64)),
+        (BinaryOp::Sub, Scalar::Complex(real, imaginary)) => Scalar::Complex(-real, -imaginary),
+        (BinaryOp::Sub, Scalar::UInt(alpha)) if dtype.is_inexact() => Scalar::Float(-(alpha as f64)),
         (BinaryOp::Sub, alpha) => Scalar::Int(alpha.to_i64().wrapping_neg()),
         _ => alpha,
     };
@@ -255,11 +257,11 @@ fn working_type(row: &Row, a: &Tensor, b: &Tensor) -> Result<DType> {
         Domain::Number if summand_factor(row.op).is_some() => a.dtype() != DType::Bool && b.dtype() != DType::Bool,
         Domain::Any => true,
         Domain::Number => dtype != DType::Bool,
-        Domain::Bits => !dtype.is_float(),
+        Domain::Bits => !dtype.is_inexact(),
         Domain::Integer => dtype.is_integer(),
     };
     ensure!(allowed, NotImplemented, "it is not defined for {} and {}", a.describe(), b.describe());
-    if row.op == BinaryOp::Pow && !dtype.is_float() && b.is_number() {
+    if row.op == BinaryOp::Pow && !dtype.is_inexact() && b.is_number() {
         ensure!(b.item()?.to_i64() >= 0, Runtime, "integers cannot be raised to a negative integer power");
     }
     Ok(dtype)
@@ -396,7 +398,7 @@ pub(super) fn fused_gradient(
     kept: &Tensor,
     slope: fn(&Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
-    if is_grad_enabled() {
+    if is_grad_enabled() || grad.dtype().is_complex() {
         return grad.mul(slope(kept)?);
     }
     let result = if grad.is_sole_owner() { grad.clone() } else { result_for(kept, &grad, grad.dtype())? };
@@ -406,8 +408,9 @@ pub(super) fn fused_gradient(
 
 pub(super) fn sum_gradients(b: &mut Backward, op: BinaryOp) -> Result<Grads> {
     let grad = b.grad_or_zeros(0)?;
-    let factor = summand_factor(op).filter(|factor| factor.to_f64() != 1.0);
-    grads![b; grad.clone(), factor.map_or_else(|| Ok(grad.clone()), |factor| grad.mul(factor))?]
+    let factor = summand_factor(op).filter(|factor| factor.to_complex() != (1.0, 0.0));
+    let scaled = |factor| grad.mul(Tensor::number(factor).conj()?);
+    grads![b; grad.clone(), factor.map_or_else(|| Ok(grad.clone()), scaled)?]
 }
 
 fn flat(b: &mut Backward, _: BinaryOp) -> Result<Grads> {
@@ -439,9 +442,14 @@ fn extreme_gradients(b: &mut Backward, op: BinaryOp) -> Result<Grads> {
 /// Where the power is constant in one operand, as `x ** 0` and `0 ** x` are, the gradient is 0 and not NaN.
 fn power_gradients(b: &mut Backward) -> Result<Grads> {
     let (grad, base, exponent) = (b.grad()?, b.saved(LEFT)?, b.saved(RIGHT)?);
+    // A negative real base lies on the cut of the logarithm, so the conjugate's side of it matters.
+    let promoted_base = || match (base.dtype().is_complex(), grad.dtype().is_complex()) {
+        (false, true) => base.to_dtype(grad.dtype())?.conj(),
+        _ => Ok(base.clone()),
+    };
     let for_base = || {
-        if !exponent.is_number() {
-            let exponent = exponent.to_dtype(grad.dtype())?;
+        if !exponent.is_number() || exponent.dtype().is_complex() {
+            let (exponent, base) = (exponent.to_dtype(grad.dtype())?, promoted_base()?);
             let base = select(&exponent.eq(0)?.bitwise_and(base.eq(0)?.bitwise_or(base.ne(&base)?)?)?, 1, &base)?;
             return grad.mul(exponent.mul(base.pow(exponent.sub(1)?)?)?);
         }
@@ -449,8 +457,8 @@ fn power_gradients(b: &mut Backward) -> Result<Grads> {
         if power == 0.0 { grad.new_zeros(grad.shape()) } else { grad.mul(base.pow(power - 1.0)?.mul(power)?) }
     };
     let for_exponent = || {
-        let constant = base.eq(0)?.bitwise_and(exponent.ge(0)?)?;
-        let logarithm = select(&constant, 1, base.to_dtype(grad.dtype())?)?.log()?;
+        let constant = base.eq(0)?.bitwise_and(exponent.real()?.ge(0)?)?;
+        let logarithm = select(&constant, 1, promoted_base()?.to_dtype(grad.dtype())?)?.log()?;
         grad.mul(b.saved(RESULT)?.mul(logarithm)?)
     };
     grads![b; for_base()?, for_exponent()?]

@@ -221,7 +221,7 @@ impl Settings {
         shape: &[usize],
     ) -> Result<Tensor> {
         let dtype = a.require("numbers", |dtype| dtype != DType::Bool)?;
-        let working = if dtype.is_float() { dtype } else { DType::I64 };
+        let working = if dtype.is_inexact() { dtype } else { DType::I64 };
         // The kernels take images of floats in either format, and contiguous weights.
         let (images, weights) =
             (if dtype.is_float() { self.format } else { MemoryFormat::Contiguous }, MemoryFormat::Contiguous);

@@ -24,14 +24,17 @@ operations! {
         => Ok(memory_format.unwrap_or(MemoryFormat::Contiguous).describes(input));
     /// The tensor with another dtype, device or both. Nothing is copied if nothing changes, unless `copy` is set.
     [METHOD | SPARSE | ANY_DEVICE | PASSES_THROUGH] to(input: &Tensor, dtype: DType, non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
-        => input.convert(input.device(), dtype, copy, memory_format, non_blocking);
+        => input.convertible_to(dtype)?.convert(input.device(), dtype, copy, memory_format, non_blocking);
     [METHOD | SPARSE | ANY_DEVICE | PASSES_THROUGH] to(input: &Tensor, other: &Tensor, non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
-        => input.convert(other.device(), other.dtype(), copy, memory_format, non_blocking);
+        => input.convertible_to(other.dtype())?.convert(other.device(), other.dtype(), copy, memory_format, non_blocking);
     [METHOD | SPARSE | ANY_DEVICE | PASSES_THROUGH] to(input: &Tensor, device: Option<Device> = None, dtype: Option<DType> = None, non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
-        => input.convert(device.unwrap_or(input.device()), dtype.unwrap_or(input.dtype()), copy, memory_format, non_blocking);
+        => {
+        let dtype = dtype.unwrap_or(input.dtype());
+        input.convertible_to(dtype)?.convert(device.unwrap_or(input.device()), dtype, copy, memory_format, non_blocking)
+    };
     /// Overwrites the elements with those of `other`, broadcast and converted.
     [METHOD | SPARSE | ANY_DEVICE | IN_PLACE] copy_(input: &Tensor, other: TensorOrNumber, non_blocking: bool = False)
-        => if input.is_sparse() { input.replace_sparse(other.0) } else { input.copy_from(other.0, non_blocking) };
+        => if input.is_sparse() { input.replace_sparse(other.0) } else { input.copy_from(&*other.0.convertible_to(input.dtype())?, non_blocking) };
     /// Sets every element to `value`, a number or a 0-dim tensor.
     [BOTH | IN_PLACE] fill_(input: &Tensor, value: TensorOrNumber) => input.fill_with(value.0);
     /// Sets every element to 0.

@@ -63,6 +63,8 @@ fn arange(start: Scalar, end: Scalar, step: Scalar, dtype: Option<DType>, device
     if let Some(large) = [start, end, step].iter().find(|value| matches!(value, Scalar::UInt(_))) {
         bail!(Runtime, "{large} cannot be converted to int64 without overflow");
     }
+    let is_real = |value: &Scalar| !matches!(value, Scalar::Complex(..));
+    ensure!([start, end, step].iter().all(is_real), NotImplemented, "a range cannot be of complex numbers");
     let whole = [start, end, step].iter().all(|value| !matches!(value, Scalar::Float(_)));
     let dtype = dtype.unwrap_or(if whole { DType::I64 } else { default_dtype() });
     ensure!(dtype != DType::Bool, NotImplemented, "a range cannot have dtype bool");

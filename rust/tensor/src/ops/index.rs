@@ -178,7 +178,7 @@ impl Tensor {
         for index in indices {
             let plain;
             let index = match index {
-                Index::Tensor(tensor) if tensor.dtype().is_float() => {
+                Index::Tensor(tensor) if tensor.dtype().is_inexact() => {
                     bail!(Index, "indices must be integers or bools, not {}", tensor.describe())
                 }
                 Index::Tensor(single) if single.dim() == 0 => {

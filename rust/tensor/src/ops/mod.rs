@@ -5,6 +5,7 @@ mod attention;
 mod binary;
 mod channels_last;
 pub(crate) mod compare;
+pub mod complex;
 pub mod conv;
 pub mod copy;
 mod create;
@@ -39,6 +40,7 @@ pub(crate) static FAMILIES: &[&[crate::registry::Operation]] = &[
     binary::TABLE,
     binary::OPERATIONS,
     compare::OPERATIONS,
+    complex::OPERATIONS,
     conv::TABLE,
     conv::OPERATIONS,
     copy::OPERATIONS,

@@ -33,7 +33,7 @@ operations! {
     /// Fills the tensor with numbers drawn uniformly from `[from, to)`.
     [METHOD | IN_PLACE | RANDOM] uniform_(input: &Tensor, from: f64 = 0.0, to: f64 = 1.0; generator: Option<&Generator> = None) => {
         ensure!(from <= to && (to - from).is_finite(), Runtime, "[{from}, {to}) is not a finite range");
-        [from, to, to - from].into_iter().try_for_each(|value| crate::promotion::checked_scalar(value.into(), input.require_float()?).map(drop))?;
+        [from, to, to - from].into_iter().try_for_each(|value| crate::promotion::checked_scalar(value.into(), input.require_inexact()?).map(drop))?;
         input.redraw(Distribution::Uniform { low: from, high: to }, generator)
     };
     /// Fills the tensor with numbers drawn from a normal distribution.
@@ -190,7 +190,7 @@ impl Tensor {
         generator: Option<&Generator>,
     ) -> Result<()> {
         if !matches!(distribution, Distribution::Integers { .. } | Distribution::Permutation) {
-            self.require_float()?;
+            self.require_inexact()?;
         }
         let flat = self.with_layout(Layout { offset: self.storage_offset(), ..Layout::contiguous(&[self.numel()]) })?;
         let state = &Generator::serving(self.device(), generator)?.0;

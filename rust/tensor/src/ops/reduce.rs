@@ -6,7 +6,7 @@ use super::slice::resized;
 use crate::autograd::{Call, named, without_derivative};
 use crate::promotion::accumulation_type;
 use crate::registry::{Named, Sizes};
-use crate::{DType, Result, Tensor};
+use crate::{DType, Result, Scalar, Tensor};
 use rushlight_base::layout::broadcasts_to;
 use rushlight_base::primitive::Combine;
 use rushlight_base::{Dims, Primitive};
@@ -67,7 +67,7 @@ pub(super) fn in_dtype(
     operation: impl FnOnce(&Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
     match dtype {
-        Some(dtype) => operation(&x.to_dtype(dtype)?)?.to_dtype(dtype),
+        Some(dtype) => operation(&x.convertible_to(dtype)?.to_dtype(dtype)?)?.to_dtype(dtype),
         None => operation(x),
     }
 }
@@ -98,10 +98,15 @@ impl Plan {
     }
 
     fn run(&self, x: &Tensor, op: Combine, divisor: f64) -> Result<Tensor> {
-        let widens = matches!(op, Combine::Sum | Combine::Product) && !x.dtype().is_float();
+        let widens = matches!(op, Combine::Sum | Combine::Product) && !x.dtype().is_inexact();
         let y = x.empty_as(&self.result, if widens { DType::I64 } else { x.dtype() })?;
         if x.numel() == 0 {
-            return y.filled(if matches!(op, Combine::Sum | Combine::Max) { 0.0 / divisor } else { 1.0 });
+            let value = if matches!(op, Combine::Sum | Combine::Max) { 0.0 / divisor } else { 1.0 };
+            return y.filled(if value.is_nan() && x.dtype().is_complex() {
+                Scalar::Complex(value, value)
+            } else {
+                value.into()
+            });
         }
         launch!(Primitive::Reduce { op, divisor }, [x] => [y.shaped(&self.kept)])?;
         Ok(y)
@@ -137,7 +142,12 @@ impl Tensor {
 
     /// The mean over `dims`, or over everything if there are none.
     pub fn mean(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
-        ensure!(self.dtype().is_float(), Runtime, "expected a floating-point tensor, not {}", self.describe());
+        ensure!(
+            self.dtype().is_inexact(),
+            Runtime,
+            "expected a floating-point or complex tensor, not {}",
+            self.describe()
+        );
         let plan = Plan::new(self.shape(), dims, keepdim)?;
         let count = plan.count as f64;
         plan.add_up(self, if dims.is_empty() { "MeanBackward0" } else { "MeanBackward1" }, count)
@@ -176,19 +186,26 @@ impl Tensor {
 
     fn spread_about_mean(&self, dims: Option<&[i64]>, correction: f64, keepdim: bool, root: bool) -> Result<Tensor> {
         // A deviation that float32 holds may have a square that it does not.
-        let dtype = if root && self.dtype().is_float() { DType::F64 } else { accumulation_type(self.dtype()) };
-        let (dims, x) = (dims.unwrap_or_default(), self.to_dtype(dtype)?);
-        let deviation = x.sub(x.mean(dims, true)?)?;
+        let (result, dims) = (self.dtype().to_real(), dims.unwrap_or_default());
+        let dtype = if root && result.is_float() { DType::F64 } else { accumulation_type(result) };
+        let squared_deviation = |part: Tensor| {
+            let x = part.to_dtype(dtype)?;
+            x.sub(x.mean(dims, true)?)?.pow(2)
+        };
+        let mut squares = squared_deviation(self.real()?)?;
+        if self.dtype().is_complex() {
+            squares = squares.add(squared_deviation(self.imag()?)?)?;
+        }
         let plan = Plan::new(self.shape(), dims, keepdim)?;
         let freedom = (plan.count as f64 - correction).max(0.0);
-        let variance = plan.add_up(&deviation.pow(2)?, "VarBackward0", freedom)?;
+        let variance = plan.add_up(&squares, "VarBackward0", freedom)?;
         if !root {
-            return variance.to_dtype(self.dtype());
+            return variance.to_dtype(result);
         }
         // The root has no slope at 0, where equal values should get a gradient of 0.
         let flat = variance.eq(0)?;
         let root = super::compare::select(&flat, 1, variance)?.sqrt()?;
-        named("StdBackward0", || super::compare::select(&flat, 0, root)?.to_dtype(self.dtype()))
+        named("StdBackward0", || super::compare::select(&flat, 0, root)?.to_dtype(result))
     }
 
     pub(super) fn extreme(&self, op: Combine, dims: &[i64], keepdim: bool) -> Result<Tensor> {

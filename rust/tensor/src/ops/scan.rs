@@ -49,7 +49,7 @@ impl Tensor {
         if matches!(op, ScanOp::ArgMax | ScanOp::ArgMin) {
             self.require_kernels()?;
         }
-        let x = self.to_dtype(if self.dtype().is_float() { self.dtype() } else { DType::I64 })?.contiguous()?;
+        let x = self.to_dtype(if self.dtype().is_inexact() { self.dtype() } else { DType::I64 })?.contiguous()?;
         let y =
             x.empty_as(x.shape(), if matches!(op, ScanOp::ArgMax | ScanOp::ArgMin) { DType::I64 } else { x.dtype() })?;
         launch!(Primitive::Scan(op), [x.shaped(&shape)] => [y.shaped(&shape)])?;
@@ -88,7 +88,7 @@ impl Tensor {
     }
 
     fn logcumsumexp(&self, dim: i64) -> Result<Tensor> {
-        self.require_float()?;
+        self.require_inexact()?;
         let mut call = Call::begin(&[self]);
         call.save(self)?;
         call.save_output(0);

@@ -116,7 +116,7 @@ table! {
     /// The inverse hyperbolic sine.
     [BOTH | OUT_CAST] asinh: Asinh, Float, Input, |g, x| g.mul(x.mul(x)?.add(1)?.rsqrt()?);
     /// The inverse hyperbolic cosine.
-    [BOTH | OUT_CAST] acosh: Acosh, Float, Input, |g, x| g.mul(x.mul(x)?.sub(1)?.rsqrt()?);
+    [BOTH | OUT_CAST] acosh: Acosh, Float, Input, |g, x| g.mul(acosh_slope(x)?);
     /// The inverse hyperbolic tangent.
     [BOTH | OUT_CAST] atanh: Atanh, Float, Input, |g, x| g.div(x.mul(x)?.rsub(1)?);
     /// The error function.
@@ -172,7 +172,8 @@ where
     }
     let dtype = match domain {
         Domain::Float => float_or_default(x.dtype()),
-        Domain::Bits => x.require("integers or bools", |dtype| !dtype.is_float())?,
+        Domain::Bits => x.require("integers or bools", |dtype| !dtype.is_inexact())?,
+        _ if op == UnaryOp::Abs && x.dtype().is_complex() && !in_place => return x.magnitude(),
         _ if op == UnaryOp::Sign => x.dtype(),
         _ => x.require("numbers (to invert a mask, use ~)", |dtype| dtype != DType::Bool)?,
     };
@@ -187,7 +188,8 @@ where
         Keeps::Nothing => {}
     }
     let y = if in_place { x.clone() } else { Tensor::allocate(result_layout(x.shape(), &[x]), dtype, x.device())? };
-    let unchanged = (domain == Domain::Rounding && !dtype.is_float()) || (op == UnaryOp::Sign && dtype == DType::Bool);
+    let unchanged =
+        (domain == Domain::Rounding && !dtype.is_inexact()) || (op == UnaryOp::Sign && dtype == DType::Bool);
     launch!(if unchanged { Primitive::Copy } else { Primitive::Unary(op) }, [&x.to_dtype(dtype)?] => [&y])?;
     call.finish(node, y, move |b| {
         let grad = b.grad()?;
@@ -204,6 +206,11 @@ fn flat(grad: Tensor, _: &Tensor) -> Result<Tensor> {
 /// The derivative of `erf`.
 fn bell(x: &Tensor) -> Result<Tensor> {
     x.mul(x)?.neg()?.exp()?.mul(FRAC_2_SQRT_PI)
+}
+
+/// The square would leave the branch of a complex number's root.
+fn acosh_slope(x: &Tensor) -> Result<Tensor> {
+    if x.dtype().is_complex() { x.add(1)?.rsqrt()?.mul(x.sub(1)?.rsqrt()?) } else { x.mul(x)?.sub(1)?.rsqrt() }
 }
 
 fn silu_slope(x: &Tensor) -> Result<Tensor> {

@@ -110,7 +110,7 @@ macro_rules! from_value {
 from_value! {
     bool, Bool, Value::Scalar(value) => value.to_bool();
     i64, Int, Value::Scalar(value) => value.to_i64();
-    f64, Float, Value::Scalar(value) => value.to_f64();
+    f64, Float, Value::Scalar(value @ (Scalar::Bool(_) | Scalar::Int(_) | Scalar::Float(_) | Scalar::UInt(_))) => value.to_f64();
     Scalar, Scalar, Value::Scalar(value) => *value;
     &'a str, Text, Value::Text(text) => text;
     &'a [i64], Ints, Value::Ints(values) => values;
