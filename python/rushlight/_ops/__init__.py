@@ -25,6 +25,7 @@ from .ordering import *
 from .products import *
 from .sampling import *
 from .shapes import *
+from .sparse import *
 from .statistics import *
 from .tensor_types import *
 from .windows import *

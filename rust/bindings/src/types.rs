@@ -58,7 +58,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
                 .map(drop)
         })
     });
-    for name in ["strided", "sparse_coo"] {
+    for name in ["strided", "sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc"] {
         module.add(name, PyLayout(name))?;
     }
     for (format, name) in [
