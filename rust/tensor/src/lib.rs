@@ -39,6 +39,8 @@ mod shared;
 mod storage;
 mod storage_dtypes;
 mod tensor;
+#[cfg(feature = "linalg")]
+mod through_host;
 mod untyped;
 #[doc(hidden)]
 pub mod watch;
