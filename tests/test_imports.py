@@ -25,6 +25,7 @@ PACKAGES = """
     _ops
     cpu cuda linalg masked multiprocessing sparse special
     accelerator distributed utils
+    _transforms
     nn
     _library _source distributions func jit optim profiler
     library ops serialization

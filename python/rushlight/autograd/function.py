@@ -130,6 +130,11 @@ class Function:
         separate_setup = cls.setup_context is not Function.setup_context
         if separate_setup or kwargs:
             args = _positional(cls.forward, args if separate_setup else (None, *args), kwargs)[not separate_setup :]
+        return apply_function(cls, *args) if _C.transforms() else cls._record(*args)
+
+    @classmethod
+    def _record(cls, *args: Any) -> Any:
+        separate_setup = cls.setup_context is not Function.setup_context
         inputs = [argument if isinstance(argument, Tensor) else None for argument in args]
         ctx = FunctionCtx(cls, tuple(tensor is not None and tensor.requires_grad for tensor in inputs))
         try:
@@ -167,6 +172,14 @@ class Function:
                 fresh[id(output)].__class__ = type(output)
         results = tuple(fresh.get(id(result), result) for result in results)
         return results if isinstance(answer, tuple) else results[0]
+
+
+def _apply(function: type[Function], *args: Any) -> Any:
+    return function._record(*args)
+
+
+# `function.apply(*args)` as an operation, with the keywords bound. It is called only while a transform is active.
+apply_function = _C.Composed.define("apply", _apply, ["function", "args"], [], {})
 
 
 def _positional(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

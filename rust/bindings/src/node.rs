@@ -12,6 +12,7 @@ use pyo3::{IntoPyObjectExt, PyTraverseError, PyVisit};
 use rushlight::internal::Node;
 use std::any::Any;
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -91,6 +92,20 @@ impl PyNode {
 
     fn _sequence_nr(&self) -> u64 {
         self.node().number()
+    }
+
+    /// Whether the graph from here goes back to a leaf, or to before node `first`, other than through nodes called `end`.
+    fn _reaches_before(&self, first: u64, end: &str) -> bool {
+        let (mut waiting, mut seen) = (vec![self.node().clone()], HashSet::new());
+        while let Some(node) = waiting.pop() {
+            if node.number() < first || node.name() == "AccumulateGrad" {
+                return true;
+            }
+            if node.name() != end {
+                waiting.extend(node.next().flatten().map(|(next, _)| next).filter(|next| seen.insert(next.number())));
+            }
+        }
+        false
     }
 
     fn _result(&self, output: usize, value: &PyTensor) -> PyResult<PyTensor> {

@@ -216,6 +216,14 @@ impl PyTensor {
         tell_scope("note_new", &instance, None).map(|()| instance)
     }
 
+    /// An instance of `cls` like one entry of `batch`'s first dimension, without elements. No mode or trace is told.
+    #[staticmethod]
+    fn _stand_in<'py>(cls: &Bound<'py, PyType>, batch: &PyTensor) -> PyResult<Bound<'py, PyTensor>> {
+        let batch = batch.load()?;
+        let shape = batch.shape().get(1..).ok_or_else(|| PyValueError::new_err("a batch needs a dimension"))?;
+        PyTensor::instance_of(cls, Tensor::empty(shape, batch.dtype(), Device::Meta).or_raise()?)
+    }
+
     /// A view of this tensor that is an instance of `cls`.
     fn as_subclass<'py>(this: &Bound<'py, Self>, cls: &Bound<'py, PyType>) -> PyResult<Bound<'py, PyTensor>> {
         let view = PyTensor::load_argument(this)?.alias().or_raise()?;

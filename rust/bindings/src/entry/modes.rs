@@ -25,6 +25,8 @@ pub enum Kind {
     /// A `TorchFunctionMode`. These come before all others, as do the overrides of subclasses.
     Function,
     Operation,
+    /// As `Operation`, and it also sees each use of a custom `autograd.Function`.
+    Transform,
     /// As `Operation`, and `trace.rs` also tells it of each look at a size or a value.
     Recorder,
 }
@@ -42,7 +44,7 @@ thread_local! {
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    add_functions!(module: swap_mode, function_modes);
+    add_functions!(module: swap_mode, function_modes, transforms);
     module.add_class::<Call>()
 }
 
@@ -80,6 +82,7 @@ fn swap_mode(setting: &Object<'_>) -> PyResult<u64> {
     let kind = match &*kind {
         "function" => Kind::Function,
         "operation" => Kind::Operation,
+        "transform" => Kind::Transform,
         "recorder" => Kind::Recorder,
         _ => return Err(PyValueError::new_err(format!("there is no kind of mode called {kind:?}"))),
     };
@@ -93,7 +96,17 @@ fn swap_mode(setting: &Object<'_>) -> PyResult<u64> {
 /// This thread's `TorchFunctionMode`s that are not at work, the innermost last.
 #[pyfunction]
 fn function_modes(py: Python<'_>) -> Vec<Py<PyAny>> {
-    let is_listed = |mode: &&Mode| mode.kind == Kind::Function && !mode.is_suspended;
+    waiting(py, Kind::Function)
+}
+
+/// This thread's function transforms that are not at work, the innermost last.
+#[pyfunction]
+fn transforms(py: Python<'_>) -> Vec<Py<PyAny>> {
+    waiting(py, Kind::Transform)
+}
+
+fn waiting(py: Python<'_>, kind: Kind) -> Vec<Py<PyAny>> {
+    let is_listed = |mode: &&Mode| mode.kind == kind && !mode.is_suspended;
     STACK.with_borrow(|stack| stack.iter().filter(is_listed).map(|mode| mode.object.clone_ref(py)).collect())
 }
 
@@ -138,7 +151,7 @@ impl Drop for Suspension {
     }
 }
 
-const SEE_CALLS: &[Kind] = &[Kind::Operation, Kind::Recorder];
+const SEE_CALLS: &[Kind] = &[Kind::Operation, Kind::Transform, Kind::Recorder];
 
 /// Binds the call, and passes it down this thread's modes.
 pub(super) fn dispatch<'py>(entry: &'static Entry, arguments: Arguments<'_, 'py>) -> PyResult<Object<'py>> {
@@ -171,7 +184,7 @@ pub(super) fn dispatch<'py>(entry: &'static Entry, arguments: Arguments<'_, 'py>
     }
     let (args, kwargs, named) = (args.unbind(), kwargs.unbind(), named.unbind());
     let progress = Mutex::new((u64::MAX, Vec::new()));
-    Call::pass_on(&Bound::new(py, Call { entry, overload, binding, args, kwargs, named, progress })?, false)
+    Call::pass_on(&Bound::new(py, Call { entry, overload, binding, args, kwargs, named, progress })?, false, true)
 }
 
 /// Runs a call that all modes have seen.
@@ -207,11 +220,11 @@ pub struct Call {
 }
 
 impl Call {
-    fn pass_on<'py>(this: &Bound<'py, Self>, is_opened: bool) -> PyResult<Object<'py>> {
+    fn pass_on<'py>(this: &Bound<'py, Self>, is_opened: bool, is_shown: bool) -> PyResult<Object<'py>> {
         let (py, call) = (this.py(), this.get());
         let before = call.progress.lock().clone();
         let opened: Vec<_> = before.1.iter().copied().chain(is_opened.then_some(before.0)).collect();
-        let Some((serial, mode)) = next(py, SEE_CALLS, before.0) else {
+        let Some((serial, mode)) = next(py, SEE_CALLS, before.0).filter(|_| is_shown) else {
             let _resumed: Vec<_> = opened.into_iter().map(|serial| Suspension::new(serial, false)).collect();
             let finish =
                 |arguments: Arguments<'_, 'py>| run(call.entry, call.overload, call.binding.clone(), arguments);
@@ -250,11 +263,23 @@ impl Call {
 
     /// Passes the call to the modes below, and then to the operation. Answers its result.
     fn run<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
-        Call::pass_on(this, false)
+        Call::pass_on(this, false, true)
     }
 
     /// As `run`, and this mode then sees the parts of a composed operation.
     fn open<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
-        Call::pass_on(this, this.get().entry.body.is_some())
+        Call::pass_on(this, this.get().entry.body.is_some(), true)
+    }
+
+    /// As `open`, but the modes below do not see a composed call itself. It is for arguments that mean nothing to them.
+    fn expand<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
+        let is_composed = this.get().entry.body.is_some();
+        Call::pass_on(this, is_composed, !is_composed)
+    }
+
+    /// Whether a mode above has opened it, and would miss its parts if this one called something else.
+    #[getter]
+    fn is_opened(&self) -> bool {
+        !self.progress.lock().1.is_empty()
     }
 }

@@ -4,10 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rushlight._C import Tensor
-from rushlight._support import missing as _missing
 from rushlight.nn.modules.module import Module
-
-__all__ = ["functional_call"]
 
 
 def functional_call(
@@ -52,6 +49,3 @@ def functional_call(
     finally:
         for table, name, tensor in reversed(replaced):
             table[name] = tensor
-
-
-_missing.explain_missing_names(__name__)
