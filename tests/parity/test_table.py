@@ -66,5 +66,5 @@ def test_kaiser_window(beta, periodic):
     for length in (0, 1, 2, 7, 32):
         ours, theirs = (lib.kaiser_window(length, periodic, beta, dtype=lib.float64) for lib in (rl, torch))
         assert ours.tolist() == pytest.approx(theirs.tolist(), rel=1e-11, abs=0)
-    with pytest.raises(RuntimeError, match="at most 10000"):
+    with pytest.raises(RuntimeError, match="must be finite"):
         rl.kaiser_window(3, periodic, float("inf"))

@@ -26,6 +26,7 @@ from .products import *
 from .sampling import *
 from .shapes import *
 from .sparse import *
+from .special_functions import *
 from .statistics import *
 from .tensor_types import *
 from .windows import *

@@ -12,8 +12,6 @@ from ._sizes import one_if_equal, sym_max
 
 __all__ = ["bartlett_window", "blackman_window", "hamming_window", "hann_window", "kaiser_window"]
 
-_LARGEST_BETA = 10_000
-
 
 def _window(length: int, periodic: bool, shape: Callable[[Tensor], Tensor], options: dict[str, Any]) -> Tensor:
     """`shape` takes angles from 0 to 2 pi."""
@@ -57,17 +55,14 @@ def bartlett_window(window_length: int, periodic: bool = True, **options: Any) -
 @operation()
 def kaiser_window(window_length: int, periodic: bool = True, beta: float = 12.0, **options: Any) -> Tensor:
     """`I0(beta * sqrt(1 - u²)) / I0(beta)` for `u` from -1 to 1. The options are those of `empty`."""
+    from ._special.bessel import i0e
+
     beta = abs(beta)
-    if not beta <= _LARGEST_BETA:
-        raise RuntimeError(f"the size of beta can be at most {_LARGEST_BETA}, not {beta}")
-    # I0(x) is the mean of exp(x cos(a)) over a half turn, and this many midpoints give it to the last digit.
-    count = 16 + int(5 * math.sqrt(beta))
-    cosines = [math.cos(math.pi * (point + 0.5) / count) for point in range(count)]
+    if not beta < math.inf:
+        raise RuntimeError(f"beta must be finite, not {beta}")
 
     def shape(t: Tensor) -> Tensor:
         x = (1 - (t / math.pi - 1) ** 2).clamp(min=0).sqrt() * beta
-        # Taking beta off each exponent keeps both sums finite.
-        total = sum(((x * cosine - beta).exp() for cosine in cosines), _C.zeros_like(x))
-        return total / sum(math.exp(beta * cosine - beta) for cosine in cosines)
+        return i0e(x) / i0e(x.new_full((), beta)) * (x - beta).exp()
 
     return _window(window_length, periodic, shape, options)

@@ -1,0 +1,1 @@
+"""The numerical methods behind the special functions. They are loaded on first use."""

@@ -1,0 +1,118 @@
+"""How a special function is evaluated: as polynomials, over pieces of its domain, in blocks."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from rushlight import _C
+from rushlight._C import Tensor
+
+from .._common import Operand, accumulation_type, common_type, floating, tensors_in
+from .._derivatives import Derivative, Formula, in_blocks, with_derivatives
+from ..shapes import broadcast_tensors
+
+# The elements that a formula keeps in use for each of its result's, roughly.
+_WORKING_ELEMENTS = 32
+
+
+class Fit:
+    """A polynomial in the distance from `center`, with coefficients for float32 and for float64."""
+
+    def __init__(self, center: float, single: str, double: str) -> None:
+        self.center = center
+        self.single, self.double = ([*map(float, reversed(text.split()))] for text in (single, double))
+
+    def __call__(self, x: Tensor, is_short: bool = False) -> Tensor:
+        """With `is_short`, a float64 result is only as good as float32 needs."""
+        highest, following, *others = self.single if is_short or x.dtype == _C.float32 else self.double
+        distance = x - self.center if self.center else x
+        total = (distance * highest).add_(following)
+        for coefficient in others:
+            total = total.mul_(distance).add_(coefficient)
+        return total
+
+
+class Piece(NamedTuple):
+    """A formula and where it applies. `inside` is a point of that region, with a number for each operand."""
+
+    region: Tensor
+    formula: Formula
+    inside: tuple[float, ...]
+
+
+def may_branch(x: Tensor) -> bool:
+    """Whether values may choose the steps. On a GPU that would mean waiting, and in a trace a guard."""
+    return x.is_cpu and _C.recorder() is None
+
+
+def piecewise(operands: Sequence[Tensor], *pieces: Piece) -> Tensor:
+    """Each formula in its region. The operands are of one shape, and the regions cover it without overlap."""
+    if not may_branch(operands[0]):
+        # Other elements get a harmless value, so that no infinity reaches the derivative of the steps.
+        parts = [
+            formula(*(_C.where(region, x, point) for x, point in zip(operands, inside, strict=True)))
+            for region, formula, inside in pieces
+        ]
+        result = parts.pop()
+        for piece, part in zip(pieces, parts, strict=False):
+            result = _C.where(piece.region, part, result)
+        return result
+    result = _C.empty_like(operands[0])
+    for region, formula, _ in pieces:
+        if region.all():
+            return formula(*operands)
+        if region.any():
+            places = region.nonzero()[:, 0]
+            result[places] = formula(*(x.index_select(0, places) for x in operands))
+    return result
+
+
+def split(is_first: Tensor, first: Formula, second: Formula, x: Tensor, inside: tuple[float, float]) -> Tensor:
+    """`piecewise` for two pieces of a function of one operand."""
+    return piecewise([x], Piece(is_first, first, inside[:1]), Piece(~is_first, second, inside[1:]))
+
+
+def _blockwise(formula: Formula, *operands: Tensor) -> Tensor:
+    if len(operands) > 1:
+        operands = tuple(broadcast_tensors(*operands))
+    if _C.recorder() is not None:
+        return formula(*operands)
+    first = operands[0]
+    result = in_blocks(formula, [x.reshape(-1) for x in operands], [], 0, _WORKING_ELEMENTS)
+    return result if first.ndim == 1 else _C.empty_like(first).copy_(result.view(first.shape))
+
+
+def differentiable(formula: Formula, *derivatives: Derivative) -> Formula:
+    """An element-wise formula with its derivatives. Outside a trace, it is given vectors that fit the cache."""
+    return partial(with_derivatives, partial(_blockwise, formula), derivatives)
+
+
+def without_gradient(formula: Formula) -> Formula:
+    """As `differentiable`, for a function whose result PyTorch leaves out of the graph."""
+    return lambda *operands: _blockwise(formula, *(x.detach() for x in operands))
+
+
+def result_dtype(*operands: Operand) -> _C.dtype:
+    """The floating-point dtype of a function of these operands, which must be real."""
+    if not any(isinstance(operand, Tensor) for operand in operands):
+        raise TypeError("at least one argument must be a tensor")
+    dtype = common_type(*operands)
+    if dtype.is_complex:
+        raise NotImplementedError(f"expected real numbers, not {dtype}")
+    return floating(dtype)
+
+
+def evaluate(function: Formula, *operands: Operand) -> Tensor:
+    """The function in float32 or float64, rounded to a 16-bit type only at the end."""
+    dtype = result_dtype(*operands)
+    return function(*tensors_in(accumulation_type(dtype), *operands)).to(dtype)
+
+
+def in_float64(formula: Callable[..., Tensor]) -> Formula:
+    """For a formula that cancels digits. It is told by `is_short` whether those of float32 are enough."""
+
+    def widened(*operands: Tensor) -> Tensor:
+        dtype = operands[0].dtype
+        return formula(*(x.to(_C.float64) for x in operands), is_short=dtype == _C.float32).to(dtype)
+
+    return widened
