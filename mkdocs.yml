@@ -14,6 +14,7 @@ nav:
   - Libraries: libraries.md
   - Differences from PyTorch: differences.md
   - Dtypes: dtypes.md
+  - Fourier transforms: fourier.md
   - Memory: memory.md
   - The meta device: meta.md
   - Extending tensors: extending.md

@@ -17,13 +17,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import sweep_fourier  # noqa: F401  # it adds to CASES
 from speed import step_milliseconds
 from sweep_cases import CASES
 
 
 def measure(torch, build, seconds=0.12):
     step = build(torch)
-    sizes = [result.detach().double().abs().mean().item() for result in step()]
+    sizes = [(own.abs() if own.is_complex() else own).detach().double().abs().mean().item() for own in step()]
     return {"ms": step_milliseconds(step, seconds, fewest=4), "sizes": sizes}
 
 

@@ -60,7 +60,7 @@ def test_names_are_followed_through_imports_and_scopes(check):
             F = 1
             def forward(self): return F.absent_inside, th.Tensor.absent_method
         import torch.optim as late
-        th.backends.cudnn.anything = th.distributed.group.WORLD.size(), th.float32.is_floating_point, th.fft.rfft
+        th.backends.cudnn.anything = th.distributed.group.WORLD.size(), th.float32.is_floating_point, th.fx.Graph
         for data in data.DataLoader([]): data.size()
         from torchvision.datasets.mnist import MNIST
         open("ran", "w")
@@ -76,10 +76,13 @@ def test_names_are_followed_through_imports_and_scopes(check):
         ["a.py:9:", "torch.optim.absent_late"],
         ["a.py:14:", "torch.Tensor.absent_method"],
         ["a.py:14:", "torch.nn.functional.absent_inside"],
-        ["a.py:16:", "torch.fft.rfft"],
+        ["a.py:16:", "torch.fx.Graph"],
     ]
     assert (
-        status == 1 and "to_sparse), if this is a tensor" in output and "Fourier" in output and not Path("ran").exists()
+        status == 1
+        and "to_sparse), if this is a tensor" in output
+        and "but not used" in output
+        and not Path("ran").exists()
     )
 
 

@@ -40,7 +40,7 @@ def test_every_public_function_is_in_the_table():
     excused = re.compile("|".join(" ".join(NO_TENSOR_OPERATIONS.values()).split()))
     functions = {
         (space.__name__, name): value
-        for space in (rl, rl.Tensor, F, linalg, sparse, special)
+        for space in (rl, rl.Tensor, F, rl.fft, rl.signal.windows, linalg, sparse, special)
         for name in dir(space)
         if name[0] != "_" and inspect.isroutine(value := getattr(space, name, None))
     }
@@ -223,6 +223,7 @@ CASES = """
     F.fold(x.flatten(2), 4, 1), F.upsample(x, 4), F.pad(x, (-1, 0)), F.pad(x, (0, 0, 0, 0), "circular")
     rl.einsum("bchw->wbch", x), rl.einsum(x, [0, 1, 2, 3], [3, 2, 1, 0]), x.new(other=x), x.type(rl.float32)
     rl.tensordot(x, x, places([1], [1])), rl.tensordot(x[0], x[0], rl.tensor(2))
+    rl.istft(vector(x).stft(2, 1, return_complex=True), 2, 1), rl.signal.windows.general_cosine(3, a=[1, 1])
     rl.frombuffer(rl.ones(2).numpy(), dtype=rl.float32)
     rl.sparse_coo_tensor(places([0, 3]), x[0, 0, 0, :2]), sparse.FloatTensor(places([0, 3]), x[0, 0, 0, :2])
     rl.lu_unpack(*x.lu()), rl.lu_solve(x, *rl.lu(x)), x.lu_solve(*x.lu()), linalg.lu_solve(*linalg.lu_factor(x), x)

@@ -224,6 +224,8 @@ case(
     covers="sparse_mask",
 )
 case("mm:sparse", lambda v, x: (sparse(v) @ x, x.t() @ sparse(v), (sparse(v) + sparse(v * v)).sum()), (4,), (3, 2))
+case("fft_c2c", lambda x: rl.view_as_real(_C.fft_c2c(_C.fft_c2c(x, 4, 0), 2, 1, "ortho", True)), (3, 3))
+case("fft_r2c", lambda x: _C.fft_c2r(_C.fft_r2c(x, 6) ** 2, 5), (2, 4), covers="fft_c2r")
 
 # Their results are bools, integers or no tensors at all.
 DISCRETE = """eq ne lt le gt ge any all argmax argmin argsort nonzero searchsorted bitwise_and bitwise_or

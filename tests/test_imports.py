@@ -11,7 +11,7 @@ PACKAGE = ROOT / "python" / "rushlight"
 CRATES = """
     rushlight-base rushlight-vision
     rushlight-cpu
-    rushlight-cuda
+    rushlight-cuda rushlight-fourier
     rushlight
     rushlight-model rushlight-runtime
     rushlight-bindings
@@ -23,7 +23,7 @@ PACKAGES = """
     _as_torch autograd
     amp
     _ops
-    cpu cuda linalg masked multiprocessing sparse special
+    cpu cuda fft linalg masked multiprocessing signal sparse special
     accelerator distributed utils
     _transforms
     nn

@@ -148,7 +148,6 @@ def test_every_public_module_says_what_is_not_implemented():
         ("rl.optim.Adamw", "nearest name is 'AdamW'"),
         ("rl.manualseed", "nearest name is 'manual_seed'"),
         ("rl.qqqqqq", "not implemented in rushlight$"),
-        ("rl.fft", "Fourier transforms are not implemented"),
         ("rl.ones(1).to_sparse_csr", "Tensor.to_sparse_csr is not implemented"),
     ],
 )

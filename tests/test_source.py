@@ -17,6 +17,7 @@ def public_names():
         "": rl,
         "Tensor.": rl.Tensor,
         "nn.functional.": nn.functional,
+        "fft.": rl.fft,
         "linalg.": rl.linalg,
         "special.": rl.special,
     }

@@ -16,7 +16,7 @@ PAGES = """rushlight Tensor nn nn.functional nn.init nn.utils nn.utils.rnn nn.pa
     amp linalg special sparse distributions memory cuda accelerator utils.data utils.checkpoint multiprocessing
     vision.transforms vision.transforms.functional vision.datasets vision.io vision.models vision.utils serialization
     safetensors jit onnx distributed profiler testing autograd.functional optim.swa_utils backends.cuda backends.cudnn
-    utils.flop_counter utils.tensorboard hub random""".split()
+    fft signal.windows utils.flop_counter utils.tensorboard hub random""".split()
 
 
 def signature_of(value: Any) -> str:

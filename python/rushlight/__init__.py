@@ -110,6 +110,7 @@ _LAZY_MODULES = {
     "cuda",
     "distributed",
     "distributions",
+    "fft",
     "func",
     "futures",
     "hub",
@@ -125,6 +126,7 @@ _LAZY_MODULES = {
     "safetensors",
     "serialization",
     "profiler",
+    "signal",
     "sparse",
     "special",
     "testing",
@@ -171,6 +173,7 @@ if _typing.TYPE_CHECKING:
     from rushlight import distributed
     from rushlight._tensor.printing import set_printoptions
     from rushlight.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
+    from rushlight import fft, signal
     from rushlight import jit, onnx
     from rushlight import compiler, func, futures, hub, library, masked, ops, types, version
     from rushlight._as_torch.importer import install_as_torch

@@ -122,7 +122,7 @@ def get_default_nowrap_functions() -> set[Callable[..., Any]]:
 def _namespaces() -> dict[str, Any]:
     from importlib import import_module
 
-    modules = ("", ".nn.functional", ".nn.init", ".linalg", ".special")
+    modules = ("", ".nn.functional", ".nn.init", ".fft", ".linalg", ".special")
     return {**{f"torch{name}": import_module(f"rushlight{name}") for name in modules}, "torch.Tensor": Tensor}
 
 

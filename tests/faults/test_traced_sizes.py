@@ -66,6 +66,8 @@ SKIPPED = (
 # These give no tensor, are only bases, or are reached through others.
 SKIPPED += r"|is_.*|.info|allclose|equal|frombuffer|get_device|.*Error|Module.*|Container|.*Base|multi_head.*|polygamma"
 SKIPPED += r"|solve_triangular|triangular_solve"
+# They need arguments that `tests/test_fourier.py` gives them.
+SKIPPED += r"|i?stft|general_cosine"
 # The number of their steps follows a size or the values.
 LOOPS = r"(inverse|inv|inv_ex|det|logdet|slogdet|solve|solve_ex|lu|lu_.*|ctc_loss|CTCLoss)"
 
@@ -151,6 +153,7 @@ def public(module, names):
 
 FUNCTIONS = [*public("F", dir(F)), *public("rl", _ops.__all__), *public("rl.linalg", rl.linalg.__all__)]
 FUNCTIONS += public("rl.special", rl.special.__all__)
+FUNCTIONS += public("rl.fft", rl.fft.__all__) + public("rl.signal.windows", rl.signal.windows.__all__)
 CLASSES = [name for name in public("nn", dir(nn)) if isinstance(eval(name), type)]
 
 

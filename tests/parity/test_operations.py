@@ -321,7 +321,6 @@ def test_an_error_names_the_outermost_operation():
 @programs(
     "lib.linalg.eigh",
     "lib.linalg.pinv",
-    "lib.fft",
     "lib.complex128",
     "lib.svd",
     "lib.eye(2).pinverse",

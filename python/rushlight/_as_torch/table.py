@@ -77,8 +77,6 @@ ONLY_IMPORTABLE = {
         SequenceParallel parallelize_module""",
     "torch.distributed.tensor.placement_types": "Partial{reduce_op} Placement Replicate{} Shard{dim} _StridedShard",
     "torch.export": "Dim ExportedProgram export load save",
-    "torch.fft": """fft fft2 fftfreq fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft rfft2
-        rfftfreq rfftn""",
     "torch.func": "hessian jacfwd jacrev jvp vmap",
     "torch.fx": "Graph GraphModule Interpreter Node Proxy Tracer Transformer map_arg symbolic_trace",
     "torch.fx._symbolic_trace": "Tracer symbolic_trace",

@@ -48,7 +48,10 @@ _TABLE: dict[str, str] = {
         split_with_sizes sqrt sqrt_ square square_ stack storage_offset sum_to_size swapaxes swapaxes_ swapdims
         swapdims_ t t_ take take_along_dim tan tan_ tanh tanh_ threshold threshold_ tile topk trace transpose_ tril
         tril_ tril_indices triu triu_ triu_indices trunc trunc_ type_as unfold uniform_ unsqueeze unsqueeze_ vdot
-        view_as vstack zero_ zeros zeros_like""",
+        view_as vstack zero_ zeros zeros_like
+        fft_fft fft_fft2 fft_fftfreq fft_fftn fft_fftshift fft_hfft fft_hfft2 fft_hfftn fft_ifft fft_ifft2 fft_ifftn
+        fft_ifftshift fft_ihfft fft_ihfft2 fft_ihfftn fft_irfft fft_irfft2 fft_irfftn fft_rfft fft_rfft2 fft_rfftfreq
+        fft_rfftn istft""",
     "Scalar Tensor": """bitwise_and_ bitwise_or_ bitwise_xor_ bucketize copysign copysign_ div div_ divide divide_ eq
         eq_ fill fill_ floor_divide_ fmod fmod_ ge ge_ greater greater_ greater_equal greater_equal_ gt gt_ le le_ lerp
         lerp_ less less_ less_equal less_equal_ lt lt_ masked_fill masked_fill_ mul mul_ multiply multiply_ ne ne_
@@ -140,7 +143,7 @@ _WRITTEN_HERE: dict[str, Callable[..., Any]] = {
 
 def function_for(name: str) -> Callable[..., Any] | None:
     family, _, rest = name.partition("_")
-    if family in ("linalg", "special"):
+    if family in ("fft", "linalg", "special"):
         return getattr(import_module(f"rushlight.{family}"), rest, None)
     owners = (import_module("rushlight"), Tensor, import_module("rushlight.nn.functional"))
     found = (getattr(owner, name, None) for owner in owners)

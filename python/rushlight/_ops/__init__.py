@@ -27,6 +27,7 @@ from .sampling import *
 from .shapes import *
 from .sparse import *
 from .special_functions import *
+from .spectrograms import *
 from .statistics import *
 from .tensor_types import *
 from .windows import *

@@ -18,7 +18,7 @@ _SIZE = 4
 _RANKS = (2, 4, 3, 5, 1)
 _MOST_TRIES = 3000
 # Only code that does nothing but compute may be run with made-up arguments.
-_COMPUTING = tuple(f"rushlight.{own}" for own in ("_ops", "nn.functional", "nn.init", "linalg", "special"))
+_COMPUTING = tuple(f"rushlight.{own}" for own in ("_ops", "nn.functional", "nn.init", "linalg", "special", "fft"))
 
 
 class _Blank(NamedTuple):

@@ -23,7 +23,7 @@ def resolve(name: str) -> Any:
     parts = {"torch": [], "rushlight": [], "torchvision": ["vision"], "F": ["nn", "functional"]}.get(
         parts[0], parts[:1]
     ) + parts[1:]
-    spaces = (rushlight, nn.functional, nn, Tensor, rushlight.optim, rushlight.linalg, rushlight.special)
+    spaces = (rushlight, nn.functional, nn, Tensor, rushlight.optim, rushlight.linalg, rushlight.special, rushlight.fft)
     for space in spaces if parts else ():
         try:
             found: Any = reduce(getattr, parts, space)

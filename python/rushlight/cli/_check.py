@@ -103,7 +103,7 @@ def _lack(name: str, is_module: bool) -> tuple[str, str] | None:
             return path, f"needs a package: {error}"
         if found is None and isinstance(owner, ModuleType) and (not is_module or path in placeholders.MODULES):
             found = placeholders.look_up(parent, part)
-        family = reason(getattr(owner, "__name__", ""), part) or reason("rushlight", parent.rpartition(".")[2])
+        family = reason(getattr(owner, "__name__", ""), part)
         if placeholders.is_only_importable(found):
             return path, f"{_ONLY_IMPORTABLE}: {family or 'it is not implemented'}"
         if found is None:

@@ -17,6 +17,7 @@ from ._foreign import ImagePreset, Internal
 _NATIVE = {
     "torch._C": ("rushlight", ""),
     "torch._C._nn": ("rushlight.nn.functional", ""),
+    "torch._C._fft": ("rushlight.fft", "fft_"),
     "torch._C._linalg": ("rushlight.linalg", "linalg_"),
     "torch._C._special": ("rushlight.special", "special_"),
     "torch._C._sparse": ("rushlight.sparse", "_sparse_"),

@@ -10,6 +10,8 @@ pub mod conv;
 pub mod copy;
 mod create;
 mod dropout;
+#[cfg(feature = "linalg")]
+mod fourier;
 mod gather;
 pub mod index;
 mod join;
@@ -46,6 +48,8 @@ pub(crate) static FAMILIES: &[&[crate::registry::Operation]] = &[
     copy::OPERATIONS,
     create::OPERATIONS,
     dropout::OPERATIONS,
+    #[cfg(feature = "linalg")]
+    fourier::OPERATIONS,
     gather::OPERATIONS,
     index::OPERATIONS,
     join::OPERATIONS,
