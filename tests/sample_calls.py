@@ -5,6 +5,8 @@ from rushlight.nn import functional as F  # noqa: F401  # for CASES
 from rushlight.nn.utils import rnn  # noqa: F401  # for CASES
 from rushlight.vision.transforms import functional as TF  # noqa: F401  # for CASES
 
+CHUNKED = rl.nn.LinearCrossEntropyOptions(batch_chunk_size=2)
+
 
 def line(x):
     return x[:, :, 0]
@@ -85,6 +87,13 @@ CASES = [
     "F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2, output_size=x.shape)",
     "F.max_unpool3d(*F.max_pool3d(volume(x), 2, return_indices=True), 2)",
     "F.avg_pool2d(x, x.shape[2:])",
+    "F.fractional_max_pool2d(x, 2, None, 0.6, False, x[:, :, 0, :2])",
+    "F.fractional_max_pool2d_with_indices(x, 2, 3, _random_samples=x[:, :, 0, :2])",
+    "F.fractional_max_pool3d(volume(x), 2, None, 0.6, False, x[:, :, 0, :3])",
+    "F.fractional_max_pool3d_with_indices(volume(x), 2, 2, _random_samples=x[:, :, 0, :3])",
+    "F.multilabel_margin_loss(matrix(x), matrix(x).argsort(1) - 1)",
+    "F.linear_cross_entropy(matrix(x), x[0, :, 0], classes(x)[0, :, 0])",
+    "F.linear_cross_entropy(matrix(x), x[0, :, 0], classes(x)[0, :, 0], options=CHUNKED)",
     "F.max_pool1d(line(x), x.shape[3])",
     "F.adaptive_avg_pool2d(x, (None, 1))",
     "F.fold(F.unfold(x, 3, padding=1), x.shape[2:], 3, padding=1)",

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.any_device
 DENSE = [("SGD", {"momentum": 0.9})] + [
     (name, {}) for name in ("Adam", "AdamW", "Adamax", "NAdam", "RAdam", "Adadelta", "Adagrad", "RMSprop")
 ]
+DENSE += [(name, {}) for name in ("ASGD", "Rprop", "Adafactor", "Muon")]
 SPARSE = [("SGD", {}), ("SGD", {"momentum": 0.9}), ("Adagrad", {}), ("SparseAdam", {})]
 
 

@@ -20,6 +20,11 @@ def convert(value, library):
     return value
 
 
+def _widest(tensor):
+    library = rl if isinstance(tensor, rl.Tensor) else torch
+    return library.complex128 if tensor.is_complex() else library.float64
+
+
 def assert_same(ours, theirs, rtol=1e-6, atol=1e-9, path=""):
     """The same structure, keys, dtypes and shapes, and close numbers."""
     if isinstance(theirs, dict):
@@ -33,7 +38,7 @@ def assert_same(ours, theirs, rtol=1e-6, atol=1e-9, path=""):
     elif isinstance(theirs, rl.Tensor | torch.Tensor):
         assert isinstance(ours, rl.Tensor | torch.Tensor), path
         assert (str(ours.dtype), tuple(ours.shape)) == (str(theirs.dtype), tuple(theirs.shape)), path
-        values = (each.detach().to_dense().double().cpu().numpy() for each in (ours, theirs))
+        values = (each.detach().to_dense().to(_widest(each)).cpu().numpy() for each in (ours, theirs))
         np.testing.assert_allclose(*values, rtol=rtol, atol=atol, err_msg=path)
     elif isinstance(theirs, float):
         assert ours == pytest.approx(theirs, rel=rtol, abs=atol, nan_ok=True), path

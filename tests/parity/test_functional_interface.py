@@ -11,8 +11,7 @@ from parity.functional_helpers import LIBRARIES, assert_same_error, normal, torc
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-NOT_OFFERED = ("fractional_", "multi_margin", "multilabel_margin", "linear_cross_entropy", "grouped_mm", "scaled_mm")
-NOT_OFFERED += ("scaled_grouped_mm",)
+NOT_OFFERED = ("grouped_mm", "scaled_mm", "scaled_grouped_mm")
 NOT_OPERATIONS = ("assert_int_or_pair", "boolean_dispatch", "handle_torch_function", "has_torch_function")
 NAMES = [
     name
@@ -50,6 +49,10 @@ CALLS = {
     "ctc_loss": lambda F, x: F.ctc_loss(x[0], x[0, 0, :, :1].long() + 1, [4] * 4, [1] * 4),
     "embedding_bag": lambda F, x: F.embedding_bag(x[0, 0].long(), x[0, 0]),
     "fold": lambda F, x: F.fold(F.unfold(x, 2), 4, 2),
+    "fractional_max_pool2d": lambda F, x: F.fractional_max_pool2d(x, 2, 2),
+    "multi_margin_loss": lambda F, x: F.multi_margin_loss(x[0, 0], x[0, 0].argmax(1)),
+    "multilabel_margin_loss": lambda F, x: F.multilabel_margin_loss(x[0, 0], x[0, 0].argsort(1) - 1),
+    "linear_cross_entropy": lambda F, x: F.linear_cross_entropy(x[0, 0], x[0, 1], x[0, 0].argmax(1)),
     "grid_sample": lambda F, x: F.grid_sample(x, x[..., :2]),
     "group_norm": lambda F, x: F.group_norm(x, 2, vector(x).float(), vector(x).float()),
     "interpolate": lambda F, x: F.interpolate(x, 3, mode="bilinear"),

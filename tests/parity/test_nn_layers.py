@@ -7,10 +7,7 @@ import pytest
 import rushlight
 from parity.nn_helpers import Inputs, compare, exercise, seeded_run, torch
 
-LEFT_OUT = {
-    *("FractionalMaxPool2d", "FractionalMaxPool3d", "MultiMarginLoss", "MultiLabelMarginLoss"),
-    *("LinearCrossEntropyLoss", "LinearCrossEntropyOptions", "DataParallel"),
-}
+LEFT_OUT = {"LinearCrossEntropyOptions", "DataParallel"}
 IMAGES = {1: "x(2, 4, 9)", 2: "x(2, 4, 7, 8)", 3: "x(2, 4, 5, 6, 7)"}
 SINGLE = {1: "x(4, 9)", 2: "x(4, 7, 8)", 3: "x(4, 5, 6, 7)"}
 REDUCTIONS = ("", "reduction='sum'", "reduction='none'")
@@ -102,6 +99,17 @@ add("KLDivLoss", [*REDUCTIONS, "reduction='batchmean', log_target=True"], "x(3, 
 add("PoissonNLLLoss", [*REDUCTIONS, "False, True, eps=0.1"], "chances(3, 4), chances(3, 4) * 3")
 add("GaussianNLLLoss", [*REDUCTIONS, "full=True, eps=0.3"], "x(3, 4), x(3, 4), chances(3, 4)")
 add("CTCLoss", [*REDUCTIONS, "4, 'sum', True"], "x(8, 2, 5).log_softmax(2), classes(3, 2, 3) + 1, [8, 6], [3, 2]")
+add("MultiMarginLoss", [*REDUCTIONS, "2, 0.3, noise(4).abs()"], "x(5, 4), classes(4, 5)", "x(4), tensor(2)")
+add("MultiLabelMarginLoss", REDUCTIONS, "x(9, 5), classes(6, 9, 5) - 1", "x(4), tensor([2, 2, -1, 0])")
+add(
+    "LinearCrossEntropyLoss",
+    ["3, 4", "3, 4, bias=True, ignore_index=1, weight=noise(4).abs()"],
+    "x(6, 3), classes(4, 6)",
+)
+add("LinearCrossEntropyLoss", ["3, 4, out_features=(2,), bias=True, label_smoothing=0.1"], "x(6, 3), chances(6, 4, 2)")
+for rank in (2, 3):
+    drawn = f"_random_samples=noise(2, 4, {rank}).sigmoid()"
+    add(f"FractionalMaxPool{rank}d", [f"2, 3, {drawn}", f"2, None, 0.6, True, {drawn}"], IMAGES[rank], SINGLE[rank])
 add("SoftMarginLoss", REDUCTIONS, "x(3, 4), signs(3, 4)")
 add("HingeEmbeddingLoss", [*REDUCTIONS, "0.3"], "x(3, 4), signs(3, 4)")
 add("MarginRankingLoss", [*REDUCTIONS, "0.3"], "x(6), x(6), signs(6)")

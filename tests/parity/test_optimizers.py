@@ -34,8 +34,11 @@ OPTIONS = {
         {"centered": True},
         {"momentum": 0.6, "centered": True},
     ],
+    "ASGD": [{"lr": 0.1, "lambd": 0.2, "alpha": 0.5, "t0": 3}],
+    "Adafactor": [{"lr": 0.5, "beta2_decay": -0.5, "eps": (0.3, 2.0), "d": 1.2}],
 }
 DENSE = [(name, options) for name, own in OPTIONS.items() for options in SHARED + own]
+DENSE += [("Rprop", {}), ("Rprop", {"lr": 0.3, "etas": (0.3, 1.5), "step_sizes": (0.05, 0.6), "maximize": True})]
 SPARSE = [
     ("SGD", {"lr": 0.1}),
     ("SGD", {"lr": 0.1, "momentum": 0.8, "dampening": 0.2, "maximize": True}),
@@ -45,7 +48,7 @@ SPARSE = [
     ("SparseAdam", {}),
     ("SparseAdam", MOMENTS | {"lr": 0.1, "maximize": True}),
 ]
-NAMES = [*OPTIONS, "SparseAdam", "LBFGS"]
+NAMES = [*OPTIONS, "SparseAdam", "LBFGS", "Rprop", "Muon"]
 
 
 def build(library, name, params, options):
@@ -171,7 +174,7 @@ def test_sparse_gradients_of_single_elements_and_of_none(name, options):
     assert_agree(run)
 
 
-@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize("name", [name for name in OPTIONS if name != "Adafactor"])  # PyTorch's divides by the size
 def test_strided_and_empty_parameters_with_numpy_and_tensor_settings(name):
     def run(library):
         table, row, _ = (each.detach() for each in weights(library))
@@ -185,6 +188,91 @@ def test_strided_and_empty_parameters_with_numpy_and_tensor_settings(name):
         return table, row
 
     assert_agree(run)
+
+
+def complex_run(library, name, options, resume_in):
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=(3, 2)) + 1j * rng.normal(size=(3, 2)), rng.normal(size=4), np.array(1 - 2j)]
+    params, saved = [library.tensor(array) for array in arrays], None
+    for each in (library, resume_in):
+        params = [param.requires_grad_() for param in convert(params, each)]
+        optimizer = getattr(each.optim, name)(params, **options)
+        if saved:
+            optimizer.load_state_dict(convert(saved, each))
+
+        def closure(optimizer=optimizer, params=params, each=each):
+            optimizer.zero_grad()
+            loss = sum((param * param - 0.5j).abs().sum() for param in params)
+            loss.backward()
+            if name != "LBFGS":
+                each.nn.utils.clip_grad_norm_(params, 3.0)
+            return loss
+
+        for _ in range(3):
+            optimizer.step(closure)
+        saved = optimizer.state_dict()
+    return params, None if name == "LBFGS" else saved["state"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [case for case in DENSE if case[0] != "Adafactor" and case[1] not in (*SHARED[::3], {"fused": True})]
+    + [("LBFGS", {"lr": 0.1, "max_iter": 2})],
+    ids=str,
+)
+def test_complex_parameters(name, options):
+    expected = complex_run(torch, name, options, torch)
+    for first, second in ((rl, rl), (torch, rl)):
+        found = complex_run(first, name, options, second)
+        for state in (*(found[1] or {}).values(), *(expected[1] or {}).values()):
+            for key in ("eta", "mu", "mu_product"):  # PyTorch loads them in the parameter's dtype
+                state.pop(key, None)
+        assert_same(found, expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Complex modules")
+def test_complex_modules_are_cast_initialised_and_averaged():
+    def run(library):
+        library.manual_seed(0)
+        model = library.nn.Sequential(library.nn.Linear(3, 2), library.nn.BatchNorm1d(2)).to(library.complex64)
+        dtypes = [str(value.dtype) for value in model.double().to(library.complex128).state_dict().values()]
+        averaged = library.optim.swa_utils.AveragedModel(model[0])
+        for fill in (library.nn.init.xavier_uniform_, library.nn.init.kaiming_normal_, library.nn.init.eye_):
+            fill(model[0].weight)
+            averaged.update_parameters(model[0])
+        return dtypes, averaged.module.weight
+
+    if rl.empty(0).is_cpu:  # a GPU draws other numbers
+        assert_agree(run)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"nesterov": False, "momentum": 0.5, "adjust_lr_fn": "match_rms_adamw", "weight_decay": 0},
+        {"ns_coefficients": (1.5, -0.5, 0.0), "ns_steps": 8, "adjust_lr_fn": "spectral_unclamped"},
+    ],
+    ids=str,
+)
+def test_muon(options):
+    def run(libraries):
+        rng, saved = np.random.default_rng(0), None
+        params = [rl.tensor(rng.normal(size=shape), dtype=rl.float32) for shape in ((9, 4), (3, 8))]
+        for library in libraries:
+            params = convert(params, library)
+            optimizer = library.optim.Muon(params, lr=0.05, **options)
+            if saved:
+                optimizer.load_state_dict(convert(saved, library))
+            for _ in range(3):
+                for param in params:
+                    param.grad = library.tensor(rng.normal(size=tuple(param.shape)), dtype=library.float32)
+                optimizer.step()
+            saved = optimizer.state_dict()
+        return params, saved
+
+    for libraries in ([rl, rl], [rl, torch], [torch, rl]):
+        assert_same(run(libraries), run([torch, torch]), atol=4e-3)  # the iteration is in bfloat16
 
 
 def test_named_parameters_and_added_groups():
@@ -276,7 +364,26 @@ def stepped(library, name, sparse, **options):
     train(library, build(library, name, params, options), params, [1], sparse)
 
 
+def complex_step(library, name):
+    param = library.ones(2, 2, dtype=library.complex64)
+    param.grad = param.clone()
+    if name == "clip":
+        library.nn.utils.clip_grad_value_([param], 1.0)
+    else:
+        getattr(library.optim, name)([param]).step()
+
+
 MISTAKES = {
+    **{
+        f"complex {name}": lambda lib, p, name=name: complex_step(lib, name)
+        for name in ("Adafactor", "Muon", "SparseAdam", "clip")
+    },
+    "Muon on a vector": lambda lib, p: lib.optim.Muon(p),
+    "Muon's scaling": lambda lib, p: lib.optim.Muon(p[:1], adjust_lr_fn="other"),
+    "Rprop's factors": lambda lib, p: lib.optim.Rprop(p, etas=(1.2, 0.5)),
+    "Adafactor's eps": lambda lib, p: lib.optim.Adafactor(p, eps=(-1, 0.1)),
+    "Adafactor's d": lambda lib, p: lib.optim.Adafactor(p, d=0.5),
+    "sparse ASGD": lambda lib, p: stepped(lib, "ASGD", True),
     "one tensor": lambda lib, p: lib.optim.SGD(p[0]),
     "no parameters": lambda lib, p: lib.optim.SGD([]),
     "a set": lambda lib, p: lib.optim.SGD([{"params": set(p)}]),
@@ -308,7 +415,9 @@ def test_mistakes_raise_pytorchs_exception(mistake):
     assert_both_raise(lambda library: MISTAKES[mistake](library, weights(library)))
 
 
-@pytest.mark.parametrize("name, options", [case for case in DENSE if "fused" not in case[1]], ids=str)
+@pytest.mark.parametrize(
+    "name, options", [case for case in DENSE if "fused" not in case[1] and case[0] != "Adafactor"], ids=str
+)
 def test_differentiable_steps_give_the_usual_weights_and_their_gradient(name, options):
     def descend(library, start, differentiable):
         weight = start.clone() if differentiable else start.detach().clone()
@@ -323,3 +432,16 @@ def test_differentiable_steps_give_the_usual_weights_and_their_gradient(name, op
     expected = descend(torch, torch.tensor(values, dtype=torch.float64), False)
     np.testing.assert_allclose(descend(rl, start, True).tolist(), expected.tolist(), rtol=1e-6)
     assert rl.autograd.gradcheck(lambda start: descend(rl, start, True), start)
+
+
+@pytest.mark.parametrize("name", ["Adam", "ASGD"])
+def test_differentiable_steps_of_complex_weights(name):
+    def descend(start):
+        weight = rl.view_as_complex(start).clone()
+        optimizer = getattr(rl.optim, name)([weight], lr=0.1, differentiable=True)
+        for _ in range(3):
+            weight.grad = (weight * 2).sin()
+            optimizer.step()
+        return rl.view_as_real(weight)
+
+    assert rl.autograd.gradcheck(descend, rl.tensor([[0.3, -0.2], [0.5, 0.4]], dtype=rl.float64, requires_grad=True))

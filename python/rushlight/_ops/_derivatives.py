@@ -97,16 +97,21 @@ class _Blockwise(Function):
         return None, *map(found.get, range(len(operands)))
 
 
-def in_blocks(formula: Formula, cut: Sequence[Tensor], shared: Sequence[Tensor], dim: int, cost: int) -> Tensor:
+def in_blocks(
+    formula: Formula, cut: Sequence[Tensor], shared: Sequence[Tensor], dim: int, cost: int, length: int | None = None
+) -> Tensor:
     """`formula(*cut, *shared)` in bounded memory, where an entry of the result's `dim` needs only that entry of `cut`.
 
     `cost` is the number of elements that the formula works on for one entry. It must not follow autocast.
+    A `length` sets the number of entries in a block.
     """
     if _C.recorder() is not None:
         return formula(*cut, *shared)
     # Each block makes a whole gradient of the shared operands, which must not outweigh its own work.
     room = max(_BLOCKS[cut[0].device.type], sum(operand.numel() for operand in shared))
-    total, length = cut[0].shape[dim], max(room // max(cost, 1), 1)
-    if total == 1 or total * cost <= 2 * room:
+    total = cut[0].shape[dim]
+    if length is None:
+        length = total if total * cost <= 2 * room else max(room // max(cost, 1), 1)
+    if total <= length:
         return formula(*cut, *shared)
     return _Blockwise.apply(_Blocks(formula, dim, len(cut), total, length), *cut, *shared)

@@ -134,6 +134,8 @@ def _no_grad_trunc_normal_(
 ) -> Tensor:
     if tensor.is_meta:
         return tensor
+    if tensor.is_complex():
+        raise NotImplementedError("trunc_normal_: complex numbers have no order, so they cannot lie between bounds")
     if not (a <= b and 0 < std < math.inf and math.isfinite(mean)):
         raise RuntimeError(f"trunc_normal_ needs a <= b and a finite bell, not {a=}, {b=}, {mean=}, {std=}")
     low, high = (a - mean) / std, (b - mean) / std
@@ -247,7 +249,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     noise = _C.randn(tensor.flatten(1).shape, generator=generator, dtype=tensor.dtype, device=tensor.device)
     wide = noise.shape[0] < noise.shape[1]
     q, r = linalg.qr(noise.t() if wide else noise)
-    q = q * r.diagonal().sign() * gain  # the signs make every orthogonal matrix equally likely
+    q = q * r.diagonal().sgn() * gain  # the signs make every orthogonal matrix equally likely
     with no_grad():
         return tensor.copy_((q.t() if wide else q).reshape(tensor.shape))
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight.autograd import enable_grad
+from rushlight.autograd import enable_grad, set_grad_enabled
 
 from ._recorded import check_recordable, recorded_step
 from .optimizer import Optimizer, ParamsT
@@ -44,7 +44,9 @@ def check_options(owner: str, options: dict[str, Any]) -> None:
 
     for name, value in options.items():
         if name in _AT_LEAST_0:
-            require(name, value, "at least 0", lambda number: number >= 0)
+            for part in value if isinstance(value, tuple | list) else [value]:
+                if part is not None or part is value:
+                    require(name, part, "at least 0", lambda number: number >= 0)
         elif name == "rho":
             require(name, value, "from 0 to 1", lambda number: 0 <= number <= 1)
         elif name == "betas":
@@ -58,10 +60,15 @@ def host_number(value: float) -> Tensor:
     return _C.full((), value, dtype=_C.float64 if wide else _C.float32, device="cpu")
 
 
-def check_fit(param: Tensor, *others: Tensor) -> None:
-    """Make for a sparse update the check that the native call makes for a dense one."""
+def real_view(tensor: Tensor) -> Tensor:
+    """A complex weight is optimized as two real ones."""
+    return _C.view_as_real(tensor) if tensor.dtype.is_complex else tensor
+
+
+def check_fit(param: Tensor, *others: Tensor, shape: tuple[int, ...] | None = None) -> None:
+    """Make for an update in Python the check that the native call makes for its own."""
     for other in others:
-        if (other.shape, other.dtype, other.device) != (param.shape, param.dtype, param.device):
+        if (other.shape, other.dtype, other.device) != (shape or param.shape, param.dtype, param.device):
             found, wanted = (f"{each.dtype} {list(each.shape)} on {each.device}" for each in (other, param))
             raise RuntimeError(f"optimizer step: a gradient or state of {found} does not fit a parameter of {wanted}")
 
@@ -95,7 +102,7 @@ class FusedOptimizer(Optimizer):
                 self._upgrade(self.state.get(param, {}))
 
     def _upgrade(self, state: State) -> None:
-        for name in ("step", "mu_product"):
+        for name in self._host_state:
             if isinstance(state.get(name), int | float):
                 state[name] = host_number(state[name])
 
@@ -136,7 +143,7 @@ class FusedOptimizer(Optimizer):
     def _plan(self, group: Group, batches: list[tuple[Any, ...]], commits: Commits) -> None:
         names = self._buffers(group)
         known: Callable[[Tensor], Any] = self.state.get
-        params, grads, states = [], [], []
+        params, grads, states, has_complex = [], [], [], False
         for param in group["params"]:
             grad = param.grad
             if grad is None:
@@ -152,11 +159,17 @@ class FusedOptimizer(Optimizer):
             params.append(param)
             grads.append(grad)
             states.append(state)
+            if grad.dtype.is_complex:
+                has_complex = True
         if not params:
             return
 
         phases, counters = self._progress(group, params, states, commits)
         buffers = [name and [*map(itemgetter(name), states)] for name in names]
+        if has_complex:
+            with set_grad_enabled(bool(self.defaults.get("differentiable"))):
+                params, grads = [*map(real_view, params)], [*map(real_view, grads)]
+                buffers = [column and [*map(real_view, column)] for column in buffers]
         decay, shrink = group.get("weight_decay", 0.0), 1.0
         if group.get("decoupled_weight_decay"):
             decay, shrink = 0.0, 1.0 - float(group["lr"]) * decay

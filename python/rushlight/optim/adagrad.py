@@ -7,7 +7,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._fused import Commits, FusedOptimizer, Group, Rate, State, host_number
+from ._fused import Commits, FusedOptimizer, Group, Rate, State, host_number, real_view
 from .optimizer import ParamsT
 
 __all__ = ["Adagrad"]
@@ -61,7 +61,9 @@ class Adagrad(FusedOptimizer):
         return ("sum",)
 
     def _new_state(self, param: Tensor, group: Group) -> State:
-        return {"step": host_number(0.0), "sum": _C.full_like(param, self.defaults["initial_accumulator_value"])}
+        total = _C.empty_like(param)
+        real_view(total).fill_(self.defaults["initial_accumulator_value"])
+        return {"step": host_number(0.0), "sum": total}
 
     def _numbers(self, group: Group, phase: Any) -> tuple[float, ...]:
         return float(group["lr"]) / (1 + (phase - 1) * group["lr_decay"]), group["eps"]

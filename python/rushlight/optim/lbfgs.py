@@ -9,7 +9,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.autograd import enable_grad, no_grad
 
-from ._fused import Group, Rate, State, check_options
+from ._fused import Group, Rate, State, check_options, real_view
 from ._line_search import Point, strong_wolfe
 from .optimizer import Optimizer, ParamsT
 
@@ -30,10 +30,11 @@ class _Objective:
         self.first_result: Any = None
 
     def position(self) -> Tensor:
-        return _C.cat([param.reshape(-1) for param in self.params])
+        return _C.cat([real_view(param).reshape(-1) for param in self.params])
 
     def move_to(self, position: Tensor) -> None:
-        for param, part in zip(self.params, position.split([param.numel() for param in self.params]), strict=True):
+        params = [*map(real_view, self.params)]
+        for param, part in zip(params, position.split([param.numel() for param in params]), strict=True):
             param.copy_(part.view_as(param))
 
     def evaluate(self) -> tuple[float, Tensor]:
@@ -43,7 +44,7 @@ class _Objective:
             self.first_result = result
         self.evaluations += 1
         grads = [_C.zeros_like(param) if param.grad is None else param.grad.to_dense() for param in self.params]
-        loss, grad = float(result), _C.cat([grad.reshape(-1) for grad in grads])
+        loss, grad = float(result), _C.cat([real_view(grad).reshape(-1) for grad in grads])
         return (-loss, -grad) if self.maximize else (loss, grad)
 
     def search(self, start: Point, direction: Tensor, length: float, budget: int) -> Point:

@@ -19,9 +19,6 @@ ParamsT: TypeAlias = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tupl
 StateDict: TypeAlias = dict[str, Any]
 _Hook: TypeAlias = Callable[..., Any]
 
-# Counts and their kin keep their precision and stay on the host, whatever the parameter is.
-_HOST_STATE = ("step", "mu_product")
-
 _global_optimizer_pre_hooks: OrderedDict[int, _Hook] = OrderedDict()
 _global_optimizer_post_hooks: OrderedDict[int, _Hook] = OrderedDict()
 
@@ -79,17 +76,17 @@ def _with_hooks(step: _Hook) -> _Hook:
     return hooked
 
 
-def _copy_for(param: Tensor, value: Any, name: Any = None) -> Any:
+def _copy_for(param: Tensor, value: Any, host_state: tuple[str, ...], name: Any = None) -> Any:
     """A copy of saved state, with its tensors on `param`'s device and its floats in `param`'s dtype."""
     if isinstance(value, Tensor):
-        if name in _HOST_STATE:
+        if name in host_state:
             return value.detach().to("cpu", copy=True)
-        floats = value.is_floating_point() and param.is_floating_point()
-        return value.detach().to(param.device, param.dtype if floats else value.dtype, copy=True)
+        alike = (value.is_floating_point() and param.is_floating_point()) or (value.is_complex() and param.is_complex())
+        return value.detach().to(param.device, param.dtype if alike else value.dtype, copy=True)
     if isinstance(value, dict):
-        return {key: _copy_for(param, item, key) for key, item in value.items()}
+        return {key: _copy_for(param, item, host_state, key) for key, item in value.items()}
     if type(value) in (list, tuple, set):
-        return type(value)(_copy_for(param, item) for item in value)
+        return type(value)(_copy_for(param, item, host_state) for item in value)
     return value
 
 
@@ -123,6 +120,8 @@ class Optimizer(HoldsState):
     _optimizer_load_state_dict_pre_hooks = _hook_table()
     _optimizer_load_state_dict_post_hooks = _hook_table()
     _opt_called = False
+    # Counts and their kin keep their precision and stay on the host, whatever the parameter is.
+    _host_state: tuple[str, ...] = ("step", "mu_product")
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -238,7 +237,7 @@ class Optimizer(HoldsState):
                 saved.setdefault("param_names", group["param_names"])
         state: defaultdict[Any, Any] = defaultdict(dict)
         for key, value in state_dict["state"].items():
-            state[params.get(key, key)] = _copy_for(params[key], value) if key in params else value
+            state[params.get(key, key)] = _copy_for(params[key], value, self._host_state) if key in params else value
         self.__setstate__({"state": state, "param_groups": groups})
         for hook in list(self._optimizer_load_state_dict_post_hooks.values()):
             hook(self)

@@ -33,6 +33,8 @@ class SparseAdam(FusedOptimizer):
             raise ValueError(f"SparseAdam: lr and eps must be above 0, not {lr} and {eps}")
         if any(param.is_sparse for group in self.param_groups for param in group["params"]):
             raise ValueError("SparseAdam: the parameters must be dense; only their gradients are sparse")
+        if any(param.is_complex() for group in self.param_groups for param in group["params"]):
+            raise ValueError("SparseAdam does not take complex parameters")
 
     def _upgrade(self, state: State) -> None:
         """The count is a plain number here."""

@@ -8,10 +8,13 @@ from ._ctc import *
 from ._distance import *
 from ._dropout import *
 from ._embedding import *
+from ._fractional import *
 from ._grid import *
 from ._grouped import *
 from ._interpolate import *
 from ._linear import *
+from ._linear_loss import *
+from ._margin_loss import *
 from ._norm import *
 from ._pooling import *
 from ._rearrange import *

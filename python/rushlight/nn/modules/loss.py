@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from math import prod
+from typing import TYPE_CHECKING
 
 from rushlight._C import Tensor
 from rushlight.nn import functional as F
+from rushlight.nn.common_types import _Device, _DType
 from rushlight.nn.functional._shared import older_reduction
 from rushlight.nn.modules._layer import Layer
 from rushlight.nn.modules.distance import PairwiseDistance
+from rushlight.nn.modules.linear import Linear
+
+if TYPE_CHECKING:
+    from rushlight.nn.modules.linear_cross_entropy_options import LinearCrossEntropyOptions
 
 __all__ = [
     "BCELoss",
@@ -21,9 +28,12 @@ __all__ = [
     "HuberLoss",
     "KLDivLoss",
     "L1Loss",
+    "LinearCrossEntropyLoss",
     "MSELoss",
     "MarginRankingLoss",
+    "MultiLabelMarginLoss",
     "MultiLabelSoftMarginLoss",
+    "MultiMarginLoss",
     "NLLLoss",
     "NLLLoss2d",
     "PoissonNLLLoss",
@@ -146,6 +156,60 @@ class CrossEntropyLoss(_WeightedLoss):
         )
 
 
+class LinearCrossEntropyLoss(_WeightedLoss):
+    """`CrossEntropyLoss` of a `Linear` layer of its own. With `options`, only a chunk of the logits exists at a time.
+
+    A sample has one target, or one at each position of the shape `out_features`.
+    """
+
+    _shown = (
+        "in_features={linear.in_features}, num_classes={num_classes}, out_features={out_features}, bias={_has_bias}, "
+        "reduction={reduction}, ignore_index={ignore_index}, label_smoothing={label_smoothing}, options={options}"
+    )
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        out_features: tuple[int, ...] = (),
+        bias: bool = False,
+        device: _Device = None,
+        dtype: _DType = None,
+        reduction: str = "mean",
+        weight: Tensor | None = None,
+        ignore_index: int | None = None,
+        label_smoothing: float = 0.0,
+        options: LinearCrossEntropyOptions | None = None,
+    ) -> None:
+        super().__init__(weight, reduction=reduction)
+        fits = weight is None or weight.shape == (num_classes,)
+        self._require(fits, f"the weight must be a vector of {num_classes} elements", RuntimeError)
+        is_share = 0 <= label_smoothing <= 1
+        self._require(is_share, f"label_smoothing must be from 0 to 1, not {label_smoothing}", RuntimeError)
+        self.num_classes, self.out_features = num_classes, out_features
+        self.ignore_index, self.label_smoothing, self.options = ignore_index, label_smoothing, options
+        self.linear = Linear(in_features, num_classes * prod(out_features), bias, device, dtype)
+
+    @property
+    def _has_bias(self) -> bool:
+        return self.linear.bias is not None
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        outputs, bias = (self.num_classes, *self.out_features), self.linear.bias
+        return F.linear_cross_entropy(
+            input,
+            self.linear.weight.unflatten(0, outputs),
+            target,
+            linear_bias=None if bias is None else bias.unflatten(0, outputs),
+            weight=self.weight,
+            reduction=self.reduction,
+            ignore_index=self.ignore_index,
+            label_smoothing=self.label_smoothing,
+            options=self.options,
+        )
+
+
 class BCELoss(_WeightedLoss):
     """-weight * (y log(x) + (1 - y) log(1 - x)), for probabilities x."""
 
@@ -257,6 +321,34 @@ class MultiLabelSoftMarginLoss(_WeightedLoss):
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.multilabel_soft_margin_loss(input, target, self.weight, reduction=self.reduction)
+
+
+class MultiMarginLoss(_WeightedLoss):
+    """weight[y] * max(margin - x[y] + x[i], 0)^p, summed over the classes i other than y, over the count of classes."""
+
+    def __init__(
+        self,
+        p: int = 1,
+        margin: float = 1.0,
+        weight: Tensor | None = None,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(weight, size_average, reduce, reduction)
+        self._require(p in (1, 2), f"p must be 1 or 2, not {p}")
+        self._require(weight is None or weight.ndim == 1, "the weight must be a vector")
+        self.p, self.margin = p, margin
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return F.multi_margin_loss(input, target, self.p, self.margin, self.weight, reduction=self.reduction)
+
+
+class MultiLabelMarginLoss(_Loss):
+    """max(1 - x[j] + x[i], 0), summed over the classes j that y lists and the others i, over the count of classes."""
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return F.multilabel_margin_loss(input, target, reduction=self.reduction)
 
 
 class HingeEmbeddingLoss(_MarginLoss):

@@ -393,8 +393,8 @@ class Module(Hookable, HoldsState):
         given = [*args, *kwargs.values()]
         like = next((value for value in given if isinstance(value, Tensor)), None)
         dtype = next((value for value in given if isinstance(value, _C.dtype)), None if like is None else like.dtype)
-        if dtype is not None and not dtype.is_floating_point:
-            raise TypeError(f"{type(self).__name__}.to casts to floating-point dtypes only, not to {dtype}")
+        if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
+            raise TypeError(f"{type(self).__name__}.to casts to floating-point and complex dtypes only, not to {dtype}")
         memory_format = kwargs.pop("memory_format", None)
         if "tensor" in kwargs:
             args = (kwargs.pop("tensor"), *args)
@@ -404,7 +404,7 @@ class Module(Hookable, HoldsState):
         def convert(tensor: Tensor) -> Tensor:
             return tensor.to(
                 device if moves else None,
-                dtype if tensor.is_floating_point() else None,
+                dtype if tensor.is_floating_point() or tensor.is_complex() else None,
                 memory_format=memory_format if tensor.dim() in (4, 5) else None,
             )
 

@@ -21,6 +21,8 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "FractionalMaxPool2d",
+    "FractionalMaxPool3d",
     "LPPool1d",
     "LPPool2d",
     "LPPool3d",
@@ -193,6 +195,47 @@ class LPPool3d(_LPPoolNd):
     """sum(x^p)^(1/p) of each window over the last three dimensions, with p = `norm_type`."""
 
     _function = functional("lp_pool3d")
+
+
+class _FractionalMaxPoolNd(Layer):
+    _function: ClassVar[Callable[..., Any]]
+    _rank: ClassVar[int]
+
+    def __init__(
+        self,
+        kernel_size: _size_any_t,
+        output_size: _size_any_t | None = None,
+        output_ratio: float | Sequence[float] | None = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.return_indices = _repeated(kernel_size, self._rank), return_indices
+        self.register_buffer("_random_samples", _random_samples)
+        self.output_size = None if output_size is None else _repeated(output_size, self._rank)
+        self.output_ratio = None if output_ratio is None else _repeated(output_ratio, self._rank)
+        self._require(all(size > 0 for size in self.kernel_size), f"kernel_size must be positive, not {kernel_size}")
+        self._require((output_size is None) != (output_ratio is None), "give either output_size or output_ratio")
+        shrinks = all(0 < ratio < 1 for ratio in self.output_ratio or ())
+        self._require(shrinks, f"output_ratio must lie between 0 and 1, not at {output_ratio}")
+
+    def forward(self, input: Tensor) -> Any:
+        settings = self.kernel_size, self.output_size, self.output_ratio, self.return_indices
+        return self._function(input, *settings, _random_samples=self._random_samples)
+
+
+class FractionalMaxPool2d(_FractionalMaxPoolNd):
+    """The largest values of windows at random steps over the last two dimensions, which shrink by any ratio."""
+
+    _function = functional("fractional_max_pool2d")
+    _rank = 2
+
+
+class FractionalMaxPool3d(_FractionalMaxPoolNd):
+    """The largest values of windows at random steps over the last three dimensions, which shrink by any ratio."""
+
+    _function = functional("fractional_max_pool3d")
+    _rank = 3
 
 
 class _AdaptiveAvgPoolNd(Layer):

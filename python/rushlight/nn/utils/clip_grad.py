@@ -32,6 +32,7 @@ def get_total_norm(
         return _C.zeros(())
     with no_grad():
         values = (tensor.coalesce().values() if tensor.is_sparse else tensor for tensor in tensors)
+        values = (value.abs() if value.dtype.is_complex else value for value in values)
         norms = [linalg.vector_norm(value, order).to(tensors[0].device) for value in values]
         total = linalg.vector_norm(_C.stack(norms), order)
     if error_if_nonfinite and not total.is_meta and not total.isfinite():
@@ -75,6 +76,9 @@ clip_grad_norm = clip_grad_norm_
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None) -> None:
     """Clamp every element of the gradients to [-clip_value, clip_value]."""
+    grads = _gradients(parameters)
+    if any(grad.dtype.is_complex for grad in grads):
+        raise NotImplementedError("clip_grad_value_: complex gradients have no order, so use clip_grad_norm_")
     with no_grad():
-        for grad in _gradients(parameters):
+        for grad in grads:
             grad.clamp_(-float(clip_value), float(clip_value))
