@@ -31,6 +31,7 @@ LAYER_ARGUMENTS = ["", "2", "4", "4, 4", "4, 4, 3", "2, 0.5", "2, 2"]
 LAYER_INPUTS = ["x", "line(x)", "volume(x)", "steps(x)", "rows(x)", *ARGUMENTS[-3:], "x, x.flip(2)", "x, x, x.flip(3)"]
 
 LAYERS = {
+    "nn.MultiLabelMarginLoss()": "layer(matrix(x), matrix(x).argsort(1) - 1)",
     "nn.ConvTranspose2d(4, 2, 3, 2, 1)": "layer(x, [2 * size for size in x.shape[2:]])",
     "nn.Conv2d(4, 2, 3, padding='same', padding_mode='reflect')": "layer(x)",
     "nn.Conv2d(4, 2, 3, padding=1, padding_mode='circular')": "layer(x)",
