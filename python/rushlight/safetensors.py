@@ -48,6 +48,7 @@ _DTYPES = {
     "F16": _C.float16,
     "BF16": _C.bfloat16,
     "F32": _C.float32,
+    "C64": _C.complex64,
     "F64": _C.float64,
 }
 

@@ -53,11 +53,12 @@ def _as_tensors(pair: _Pair, allow_subclasses: bool) -> tuple[Tensor, Tensor]:
     import numpy
 
     actual, expected = sides = pair[:2]
-    if all(isinstance(side, int | float | numpy.number | numpy.bool_) for side in sides):
+    if all(isinstance(side, int | float | complex | numpy.number | numpy.bool_) for side in sides):
         numbers = [side.item() if isinstance(side, numpy.generic) else side for side in sides]
         if isinstance(numbers[0], bool) == isinstance(numbers[1], bool):
             first, second = (
-                _C.tensor(each, dtype=_C.float64 if isinstance(each, float) else None, device="cpu") for each in numbers
+                _C.tensor(each, dtype={float: _C.float64, complex: _C.complex128}.get(type(each)), device="cpu")
+                for each in numbers
             )
             return first, second
     related = isinstance(actual, type(expected)) or isinstance(expected, type(actual))
@@ -80,8 +81,8 @@ def _check_values(actual: Tensor, expected: Tensor, at: str, rtol: float, atol: 
         return
     if equal_nan:
         close |= (actual != actual) & (expected != expected)
-    size = expected.to(_C.float64).abs()
-    gap = (actual.to(_C.float64) - expected.to(_C.float64)).abs()
+    wide = _C.complex128 if common.is_complex else _C.float64
+    size, gap = expected.to(wide).abs(), (actual.to(wide) - expected.to(wide)).abs()
     if rtol or atol:
         close |= gap.isfinite() & (gap <= atol + rtol * size)
     if close.all():
@@ -117,7 +118,8 @@ def assert_close(
 
     The two are tensors, NumPy arrays or numbers, or sequences or mappings of them. Give both tolerances or neither.
     By default integers must be equal; `rtol` and `atol` are 1e-3 and 1e-5 for float16, 1.6e-2 and 1e-5 for bfloat16,
-    1.3e-6 and 1e-5 for float32, and both 1e-7 for float64. `msg` replaces the message, or is a function that edits it.
+    1.3e-6 and 1e-5 for float32, and both 1e-7 for float64. A complex dtype has those of its parts.
+    `msg` replaces the message, or is a function that edits it.
     """
     __tracebackhide__ = True
     if (rtol is None) != (atol is None):
@@ -132,7 +134,10 @@ def assert_close(
             for name, (found, wanted) in properties.items():
                 if found != wanted:
                     raise AssertionError(f"The {name}s differ{pair.path}: {found} and {wanted}.")
-            loosest = [max(each) for each in zip(*(_TOLERANCES.get(side.dtype, (0, 0)) for side in sides), strict=True)]
+            loosest = [
+                max(each)
+                for each in zip(*(_TOLERANCES.get(side.dtype.to_real(), (0, 0)) for side in sides), strict=True)
+            ]
             relative, absolute = loosest if rtol is None or atol is None else (rtol, atol)
             if not all(side.is_meta for side in sides):
                 _check_values(*sides, pair.path, relative, absolute, equal_nan)

@@ -42,9 +42,14 @@ def found_now(wrong: Tensor, later: str) -> bool:
     return False
 
 
+def is_inexact(dtype: _C.dtype) -> bool:
+    """Whether the dtype is a floating-point or a complex one."""
+    return dtype.is_floating_point or dtype.is_complex
+
+
 def floating(dtype: _C.dtype) -> _C.dtype:
-    """The dtype if it is a floating-point one, else the default."""
-    return dtype if dtype.is_floating_point else _C.get_default_dtype()
+    """The dtype if it is a floating-point or a complex one, else the default."""
+    return dtype if dtype.is_floating_point or dtype.is_complex else _C.get_default_dtype()
 
 
 def common_type(first: Operand, *others: Operand) -> _C.dtype:
@@ -78,9 +83,22 @@ def require_values(input: Tensor) -> None:
 
 
 def require_float(input: Tensor, error: type[Exception] = NotImplementedError) -> None:
-    """Refuses integers and bool."""
+    """Refuses integers, bool and complex numbers."""
     if not input.is_floating_point():
-        raise error(f"expected a floating-point tensor, not {input.dtype}")
+        raise error(f"expected a {'real ' * input.dtype.is_complex}floating-point tensor, not {input.dtype}")
+
+
+def require_inexact(input: Tensor, error: type[Exception] = NotImplementedError) -> None:
+    """Refuses integers and bool."""
+    if not (input.is_floating_point() or input.dtype.is_complex):
+        raise error(f"expected a floating-point or complex tensor, not {input.dtype}")
+
+
+def require_real(*inputs: Operand) -> None:
+    """Refuses complex numbers, in an operation that would otherwise answer something for them."""
+    for input in inputs:
+        if isinstance(input, complex) or (isinstance(input, Tensor) and input.dtype.is_complex):
+            raise NotImplementedError("it is not implemented for complex numbers: take real, imag or abs() first")
 
 
 def require_same_dtype(first: Tensor, *others: Tensor) -> None:

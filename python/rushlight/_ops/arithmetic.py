@@ -14,7 +14,10 @@ from ._common import (
     accumulation_type,
     common_type,
     floating,
+    is_inexact,
     require_float,
+    require_inexact,
+    require_real,
     require_same_dtype,
     tensors_in,
 )
@@ -105,17 +108,21 @@ def square(input: Tensor) -> Tensor:
     return input.pow(2)
 
 
+def _widest(*operands: Operand) -> _C.dtype:
+    return _C.promote_types(floating(common_type(*operands)), _C.float64)
+
+
 @operation(method=True, out="exact")
 def float_power(input: Operand, exponent: Operand) -> Tensor:
-    """`input ** exponent`, in float64."""
-    return _C.pow(*tensors_in(_C.float64, input, exponent))
+    """`input ** exponent`, in float64 or complex128."""
+    return _C.pow(*tensors_in(_widest(input, exponent), input, exponent))
 
 
 @in_place_method()
 def float_power_(input: Tensor, exponent: Operand) -> Tensor:
-    """`float_power`, in place on a float64 tensor."""
-    if input.dtype != _C.float64:
-        raise RuntimeError(f"the result is torch.float64, but the tensor is {input.dtype}")
+    """`float_power`, in place on a float64 or complex128 tensor."""
+    if input.dtype != _widest(input, exponent):
+        raise RuntimeError(f"the result is {_widest(input, exponent)}, but the tensor is {input.dtype}")
     return input.pow_(exponent)
 
 
@@ -124,7 +131,7 @@ def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """`input * 2 ** other`."""
     # Neither half of the exponent overflows unless the result does.
     return in_floats(
-        lambda x, n: x * (half := (n / 2).trunc().nan_to_num(0, 0, 0)).exp2() * (n - half).exp2(), input, other
+        lambda x, n: x * (half := (n.real / 2).trunc().nan_to_num(0, 0, 0)).exp2() * (n - half).exp2(), input, other
     )
 
 
@@ -138,12 +145,14 @@ def frac(input: Tensor) -> Tensor:
 @elementwise
 def deg2rad(input: Tensor) -> Tensor:
     """Degrees as radians."""
+    require_real(input)
     return input.mul(math.pi / 180)
 
 
 @elementwise
 def rad2deg(input: Tensor) -> Tensor:
     """Radians as degrees."""
+    require_real(input)
     return input.mul(180 / math.pi)
 
 
@@ -195,6 +204,8 @@ def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """Replaces NaN and the infinities: by default with 0 and the largest finite values."""
+    if input.dtype.is_complex:
+        return _C.view_as_complex(nan_to_num(_C.view_as_real(input), nan, posinf, neginf).contiguous())
     if not input.is_floating_point():
         return input.clone()
     largest = finfo(input.dtype).max
@@ -217,13 +228,13 @@ def _add_scaled(input: Tensor, operands: tuple[Any, ...], value: Operand, *, div
     dtype = input.dtype
     if not dtype == first.dtype == second.dtype:
         dtype = common_type(input, first, second)
-    if divide and not (first.is_floating_point() or second.is_floating_point()):
+    if divide and not (is_inexact(first.dtype) or is_inexact(second.dtype)):
         raise RuntimeError(f"{first.dtype} cannot be divided by {second.dtype}: convert one to floating point")
     if dtype == _C.bool:
         raise NotImplementedError("bool tensors are not supported")
     wide = accumulation_type(dtype)
     first, second = first.to(wide), second.to(wide)
-    term, scale = first / second if divide else first * second, value if dtype.is_floating_point else int(value)
+    term, scale = first / second if divide else first * second, value if is_inexact(dtype) else int(value)
     if isinstance(scale, Tensor):
         term, scale = term * scale, 1
     return input.add_(term, alpha=scale) if in_place else input.add(term, alpha=scale).to(dtype)
@@ -259,7 +270,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     require_same_dtype(input, end, *([weight] if isinstance(weight, Tensor) and weight.ndim else []))
     dtype = common_type(input, weight) if isinstance(weight, Tensor) else input.dtype
     if not dtype.is_floating_point:
-        require_float(input)
+        require_inexact(input)
     start, end = tensors_in(accumulation_type(dtype), input, end)
     span = end - start
     if not isinstance(weight, Tensor):
@@ -285,6 +296,8 @@ def sinc(input: Tensor) -> Tensor:
 @elementwise
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """`log(x / (1 - x))`, after clamping `x` to `[eps, 1 - eps]` if `eps` is given."""
+
+    require_real(input)
 
     def formula(x: Tensor) -> Tensor:
         if eps is not None and eps >= 0:
@@ -321,16 +334,16 @@ def xlogy(input: Operand, other: Operand) -> Tensor:
 
 def _log_of_sum(input: Tensor, other: Tensor, log_base: float) -> Tensor:
     def formula(x: Tensor, y: Tensor) -> Tensor:
-        first_leads = x >= y
+        first_leads = x.real >= y.real
         high, low = _C.where(first_leads, x, y), _C.where(first_leads, y, x)
-        gap = (low - high).masked_fill((x == y) & (x.abs() == math.inf), 0)
+        gap = (low - high).masked_fill((x == y) & (x.real.abs() == math.inf), 0)
         return high + (gap * log_base).exp().log1p() / log_base
 
     def share(grad: Tensor, own: Tensor, rival: Tensor) -> Tensor:
-        return grad * ((own - rival) * log_base).sigmoid()
+        return grad * ((own - rival) * log_base).sigmoid().conj()
 
-    if not (input.is_floating_point() | other.is_floating_point()):
-        require_float(input)
+    if not is_inexact(other.dtype):
+        require_inexact(input)
     return in_floats(partial(with_derivatives, formula, [share, lambda grad, x, y: share(grad, y, x)]), input, other)
 
 
@@ -363,7 +376,7 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
 def gcd(input: Tensor, other: Tensor) -> Tensor:
     """The greatest common divisor of integers. That of 0 and 0 is 0."""
     dtype = common_type(input, other)
-    if dtype.is_floating_point or dtype == _C.bool:
+    if is_inexact(dtype) or dtype == _C.bool:
         raise NotImplementedError(f"expected integers, not {dtype}")
     a, b = input.to(dtype), other.to(dtype)
     # Euclid's method takes under 1.5 steps for each bit. A trace and a GPU take all of them, to read no value.

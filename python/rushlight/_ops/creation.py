@@ -9,7 +9,7 @@ from rushlight._C import Tensor
 from rushlight._support.tuples import as_integer
 from rushlight._tensor.storage import TypedStorage, UntypedStorage
 
-from ._common import Device, Dims, Number, Operand, count_to
+from ._common import Device, Dims, Number, Operand, count_to, is_inexact
 from ._define import operation, reading_data
 from ._sizes import is_symbol, sym_max
 
@@ -45,7 +45,13 @@ def scalar_tensor(s: Number, *, dtype: _C.dtype | None = None, **options: Any) -
     return _C.full((), s, dtype=dtype or _C.get_default_dtype(), **options)
 
 
-def _bound(bound: Operand, whole: bool) -> float:
+def _is_complex(bound: Operand) -> bool:
+    return bound.dtype.is_complex if isinstance(bound, Tensor) else isinstance(bound, complex)
+
+
+def _bound(bound: Operand, whole: bool) -> float | complex:
+    if _is_complex(bound):
+        return complex(bound)
     # Unlike `float` and `int`, these leave a number free in a trace.
     number = bound.item() if isinstance(bound, Tensor) else bound if is_symbol(bound) else float(bound)
     return (trunc(number) if whole else number) * 1.0
@@ -56,10 +62,14 @@ def _spaced(start: Operand, end: Operand, steps: int, base: float | None, option
         raise RuntimeError("start and end must be numbers or 0-dim tensors")
     if as_integer(steps) < 0:
         raise RuntimeError(f"steps cannot be negative, but is {steps}")
+    if _is_complex(start) or _is_complex(end):
+        options["dtype"] = options.get("dtype") or _C.get_default_dtype().to_complex()
+        if not options["dtype"].is_complex:
+            raise RuntimeError(f"a range of complex numbers cannot have dtype {options['dtype']}")
     result = _C.empty(steps, **options)
     if result.dtype == _C.bool and steps > 1:
         raise NotImplementedError("a range cannot have dtype bool")
-    whole = not result.is_floating_point() and (base is None or steps > 1)
+    whole = not is_inexact(result.dtype) and (base is None or steps > 1)
     if result.is_meta:
         return result
     first, last = (_bound(bound, whole) for bound in (start, end))
@@ -176,11 +186,11 @@ def _over_buffer(buffer: Any, dtype: _C.dtype, count: int, offset: int, must_sha
     """A vector of a buffer's elements, and whether it shares the buffer's memory."""
     import numpy
 
-    data = numpy.frombuffer(buffer, f"i{dtype.itemsize}", count, offset)
+    data = numpy.frombuffer(buffer, f"{'c' if dtype == _C.complex128 else 'i'}{dtype.itemsize}", count, offset)
     if not data.size:
         raise ValueError("the buffer holds no elements")
     # The kernels need aligned elements. `bytes` never change, so a copy only differs in that it can be written to.
-    shares = data.flags.aligned and (must_share or not isinstance(buffer, bytes))
+    shares = data.ctypes.data % dtype.itemsize == 0 and (must_share or not isinstance(buffer, bytes))
     return _C.from_numpy(data if shares else data.copy()).view(dtype), shares
 
 

@@ -14,7 +14,9 @@ from ._common import (
     count_to,
     found,
     int_item,
+    is_inexact,
     is_recorded,
+    require_real,
     require_same_dtype,
     value_range,
     vector_if_scalar,
@@ -148,7 +150,7 @@ def scatter_reduce(
     merged = _C.scatter_combine(start, dim, index, src, "sum" if reduce == "mean" else reduce)
     if reduce == "mean":
         counts = _C.full_like(input, include_self, dtype=_C.int64).scatter_(dim, index, 1, reduce="add").clamp(min=1)
-        merged = merged.div(counts, rounding_mode=None if input.is_floating_point() else "floor")
+        merged = merged.div(counts, rounding_mode=None if is_inexact(input.dtype) else "floor")
     return merged.to(input.dtype)
 
 
@@ -282,6 +284,8 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 def _overwrite(part: Tensor, src: Tensor) -> None:
     if part.shape != src.shape:
         raise RuntimeError(f"the source must have shape {list(part.shape)}, not {list(src.shape)}")
+    if not part.is_complex():
+        require_real(src)
     part.copy_(src)
 
 
@@ -321,7 +325,7 @@ def argwhere(input: Tensor) -> Tensor:
 def unravel_index(indices: Tensor, shape: Dims) -> tuple[Tensor, ...]:
     """Row-major positions in `shape`, as one tensor of indices for each dimension."""
     sizes = [as_integer(size) for size in as_tuple(shape)]
-    if indices.is_floating_point() or indices.dtype == _C.bool:
+    if is_inexact(indices.dtype) or indices.dtype == _C.bool:
         raise TypeError(f"the indices must be integers, not {indices.dtype}")
     if any(size < 0 for size in sizes):
         raise ValueError(f"shape {sizes} has a negative size")

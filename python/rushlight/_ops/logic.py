@@ -5,7 +5,7 @@ import math
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import FLOAT8_TYPES, answer, floating, require_same_dtype, widened
+from ._common import FLOAT8_TYPES, answer, floating, require_real, require_same_dtype, widened
 from ._define import operation
 
 __all__ = [
@@ -61,24 +61,30 @@ def isnan(input: Tensor) -> Tensor:
 @operation(method=True)
 def isinf(input: Tensor) -> Tensor:
     """True at each infinity."""
+    if input.dtype.is_complex:
+        return isinf(_C.view_as_real(input)).any(-1)
     return input.detach().abs() == math.inf if input.is_floating_point() else input.ne(input)
 
 
 @operation(method=True)
 def isfinite(input: Tensor) -> Tensor:
     """True where there is neither an infinity nor a NaN."""
+    if input.dtype.is_complex:
+        return isfinite(_C.view_as_real(input)).all(-1)
     return input.detach().abs() < math.inf if input.is_floating_point() else input.eq(input)
 
 
 @operation(method=True, out="exact")
 def isposinf(input: Tensor) -> Tensor:
     """True at each positive infinity."""
+    require_real(input)
     return input == math.inf if input.is_floating_point() else input.ne(input)
 
 
 @operation(method=True, out="exact")
 def isneginf(input: Tensor) -> Tensor:
     """True at each negative infinity."""
+    require_real(input)
     return input == -math.inf if input.is_floating_point() else input.ne(input)
 
 

@@ -7,7 +7,16 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._support.tuples import as_integer
 
-from ._common import Number, accumulation_type, common_type, require_rank, require_same_dtype, widened, wrap_dim
+from ._common import (
+    Number,
+    accumulation_type,
+    common_type,
+    is_inexact,
+    require_rank,
+    require_same_dtype,
+    widened,
+    wrap_dim,
+)
 from ._define import operation
 from .contraction import contract
 from .shapes import broadcast_shapes, broadcast_tensors
@@ -41,8 +50,8 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 @operation(method=True, out="exact")
 def vdot(input: Tensor, other: Tensor) -> Tensor:
-    """`dot`, since the numbers are real."""
-    return dot(input, other)
+    """`dot`, with the conjugate of `input`."""
+    return dot(input.conj(), other)
 
 
 @operation(method=True, out="exact", autocast="off")
@@ -66,7 +75,7 @@ def _plus_input(product: Tensor, input: Tensor, beta: Number, alpha: Number, dty
     may_differ = _C.recorder() is not None or input.shape != product.shape
     if may_differ and broadcast_shapes(input.shape, product.shape) != product.shape:
         raise RuntimeError(f"shape {list(input.shape)} does not broadcast to the product's, {list(product.shape)}")
-    if not dtype.is_floating_point:
+    if not is_inexact(dtype):
         beta, alpha = (bool(beta), bool(alpha)) if dtype == _C.bool else (int(beta), int(alpha))
     input = input.to(product.dtype)
     if beta != 1:
@@ -109,7 +118,7 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, a
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
     dtype = common_type(input, vec1, vec2)
-    if not dtype.is_floating_point and (isinstance(beta, float) or isinstance(alpha, float)):
+    if not is_inexact(dtype) and (isinstance(beta, float) or isinstance(alpha, float)):
         raise RuntimeError(f"beta and alpha must be whole numbers for {dtype}, not {beta} and {alpha}")
     wide = accumulation_type(dtype)
     return _plus_input(outer(vec1.to(wide), vec2.to(wide)), input, beta, alpha, dtype)

@@ -6,7 +6,19 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._support.tuples import NamedResult, as_integer, named_result
 
-from ._common import Dims, Number, found, int_item, require_float, require_values, widened, wrap_dim
+from ._common import (
+    Dims,
+    Number,
+    found,
+    int_item,
+    is_inexact,
+    require_float,
+    require_inexact,
+    require_real,
+    require_values,
+    widened,
+    wrap_dim,
+)
 from ._define import operation
 from ._derivatives import with_derivatives
 from ._sizes import is_symbol, needs_empty_case, sym_max
@@ -47,9 +59,9 @@ def nansum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dty
 @operation(method=True, out="dtype")
 def nanmean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: _C.dtype | None = None) -> Tensor:
     """The mean of the elements that are not NaN."""
-    require_float(input)
+    require_inexact(input)
     dtype = dtype or input.dtype
-    if not dtype.is_floating_point:
+    if not is_inexact(dtype):
         raise RuntimeError(f"dtype must be a floating-point type, not {dtype}")
     return (nansum(widened(input.to(dtype)), dim, keepdim) / (input == input).sum(dim, keepdim)).to(dtype)
 
@@ -61,7 +73,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     def formula(x: Tensor) -> Tensor:
         if needs_empty_case(x.numel()):
             return x.sum(dim, keepdim).log()
-        peak = x.detach().amax(dim, True)
+        peak = x.detach().real.amax(dim, True)
         peak = peak.masked_fill(peak.abs() == math.inf, 0)
         total = (x - peak).exp().sum(dim, keepdim)
         return total.log() + peak.reshape(total.shape)
@@ -128,13 +140,14 @@ def cov(
             raise RuntimeError(f"{name} must be {count} {'floats' if fractional else 'integers'}, none negative")
 
     def formula(rows: Tensor, importance: Tensor) -> Tensor:
+        importance = importance.real
         weights = importance if fweights is None else importance * fweights
         total = weights.sum()
         if count and found(total == 0):
             raise RuntimeError("the weights add up to 0")
         deviations = rows - (rows * weights).sum(1, True) / total
         freedom = total - correction * (1 if aweights is None else (weights * importance).sum() / total)
-        return ((deviations * weights) @ deviations.t() / freedom.clamp(min=0)).squeeze()
+        return ((deviations * weights) @ deviations.mH / freedom.clamp(min=0)).squeeze()
 
     return in_floats(formula, with_rank(input, 2), input.new_ones(count) if aweights is None else aweights.reshape(-1))
 
@@ -146,8 +159,9 @@ def corrcoef(input: Tensor) -> Tensor:
     def formula(covariances: Tensor) -> Tensor:
         if not covariances.ndim:
             return covariances / covariances
-        deviations = covariances.diagonal().sqrt()
-        return (covariances / deviations / deviations.unsqueeze(1)).clamp(-1, 1)
+        deviations = covariances.diagonal().real.sqrt()
+        ratios = covariances / deviations / deviations.unsqueeze(1)
+        return _C.view_as_complex(_C.view_as_real(ratios).clamp(-1, 1)) if ratios.is_complex() else ratios.clamp(-1, 1)
 
     return in_floats(formula, cov(input))
 
@@ -208,7 +222,7 @@ def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number | Non
 @operation(method=True, shape_from="input")
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2... occurs in a vector, or the sum of its `weights`."""
-    if input.is_floating_point() or input.dtype == _C.bool:
+    if is_inexact(input.dtype) or input.dtype == _C.bool:
         raise NotImplementedError(f"expected integers, not {input.dtype}")
     require_values(input)
     if input.ndim != 1 or (input < 0).any():
@@ -222,6 +236,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     elif weights.shape != input.shape:
         raise RuntimeError(f"the weights must have shape {list(input.shape)}, not {list(weights.shape)}")
     elif weights.dtype != _C.float32:
+        require_real(weights)
         weights = weights.to(_C.float64)
     return weights.new_zeros(sym_max(int_item(input.max()) + 1, minlength)).scatter_add_(0, input.to(_C.int64), weights)
 

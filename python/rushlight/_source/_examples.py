@@ -41,7 +41,7 @@ class _Parameter(NamedTuple):
 def make(value: Any, device: str) -> Any:
     """The argument that a candidate stands for."""
     if isinstance(value, _Blank):
-        needs_grad = value.requires_grad and value.dtype.is_floating_point
+        needs_grad = value.requires_grad and (value.dtype.is_floating_point or value.dtype.is_complex)
         # A leaf could not be changed in place.
         shape = [*[_SIZE] * (value.rank - 1), value.last][: value.rank]
         return rushlight.ones(shape, dtype=value.dtype, device=device, requires_grad=needs_grad).clone()

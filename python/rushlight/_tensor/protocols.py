@@ -1,4 +1,4 @@
-"""A tensor in `with` and `for` statements."""
+"""A tensor in `with` and `for` statements, and as a complex number."""
 
 from __future__ import annotations
 
@@ -58,3 +58,8 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
     if (self.requires_grad and _C.is_grad_enabled()) or _C.recorder() is not None or len(self) <= _ROWS_AT_ONCE:
         return iter(self.unbind())
     return chain.from_iterable(part.unbind() for part in self.split(_ROWS_AT_ONCE))
+
+
+@method
+def __complex__(self: Tensor) -> complex:
+    return complex(self.item())

@@ -236,8 +236,8 @@ class UntypedStorage(_Elements):
         return storage
 
     def byteswap(self, dtype: _C.dtype) -> None:
-        """Reverses the bytes of each element of `dtype`."""
-        elements = self._vector().view(-1, dtype.itemsize)
+        """Reverses the bytes of each element of `dtype`, or of each part of a complex one."""
+        elements = self._vector().view(-1, dtype.to_real().itemsize)
         elements.copy_(elements.flip(1))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -316,6 +316,8 @@ ShortStorage = _typed_class("Short", _C.int16)
 CharStorage = _typed_class("Char", _C.int8)
 ByteStorage = _typed_class("Byte", _C.uint8)
 BoolStorage = _typed_class("Bool", _C.bool)
+ComplexFloatStorage = _typed_class("ComplexFloat", _C.complex64)
+ComplexDoubleStorage = _typed_class("ComplexDouble", _C.complex128)
 
 
 def _new_vector(size: int | Sequence[float], dtype: _C.dtype, device: _Device) -> Tensor:

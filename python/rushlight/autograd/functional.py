@@ -79,7 +79,7 @@ def _gradient(call: _Call) -> list[Tensor]:
 
 def _push_forward(call: _Call, ends: Sequence[Tensor], v: _Tensors | None) -> list[Tensor]:
     """`u J` is linear in `u`, so its own backward pass gives `J v`."""
-    weights = [_C.zeros_like(end, requires_grad=end.is_floating_point()) for end in ends]
+    weights = [_C.zeros_like(end, requires_grad=end.is_floating_point() or end.is_complex()) for end in ends]
     pulled = call.pull_back(ends, call.inputs, weights, keep_graph=True)
     return call.pull_back(pulled, weights, _vectors(v, call.inputs))
 

@@ -1,4 +1,4 @@
-"""Checking derivatives against finite differences. Use float64 inputs."""
+"""Checking derivatives against finite differences. Use float64 or complex128 inputs."""
 
 from __future__ import annotations
 
@@ -22,18 +22,24 @@ def _as_tuple(values: Any) -> tuple[Any, ...]:
     return tuple(values) if isinstance(values, tuple | list) else (values,)
 
 
+def _as_real(tensor: Tensor) -> Tensor:
+    """A complex element counts as its two parts, whose gradients are the parts of its own."""
+    return _C.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
 def _float_outputs(func: Callable[..., Any], inputs: Sequence[Any]) -> list[Tensor]:
     outputs = _as_tuple(func(*inputs))
-    return [output.to_dense() for output in outputs if isinstance(output, Tensor) and output.is_floating_point()]
+    parts = [_as_real(output.to_dense()) for output in outputs if isinstance(output, Tensor)]
+    return [part for part in parts if part.is_floating_point()]
 
 
 def _flat(tensors: Sequence[Tensor]) -> Tensor:
-    return _C.cat([tensor.detach().to_dense().reshape(-1).to(_C.float64) for tensor in tensors])
+    return _C.cat([_as_real(tensor.detach().to_dense()).reshape(-1).to(_C.float64) for tensor in tensors])
 
 
 def _numerical(func: Callable[..., Any], inputs: Sequence[Any], varied: Tensor, eps: float) -> Tensor:
     """The Jacobian, with a row for each element of `varied`."""
-    data, rows = varied.data, []
+    data, rows = _as_real(varied.data), []
     for index in itertools.product(*map(range, data.shape)):
         original, ends = data[index].item(), []
         try:
@@ -102,7 +108,7 @@ def gradcheck(
         raise GradcheckError(
             f"backward is not repeatable: two passes differ by {change}, and nondet_tol is {nondet_tol}"
         )
-    jacobians = first.split([tensor.numel() for tensor in varied])
+    jacobians = first.split([_as_real(tensor).numel() for tensor in varied])
     for place, tensor, analytical in zip(places, varied, jacobians, strict=True):
         numerical = _numerical(func, inputs, tensor, eps)
         agrees = (analytical - numerical).abs() <= atol + rtol * numerical.abs()

@@ -39,7 +39,11 @@ def described(tensor: Tensor) -> str:
 def _checked_op(name: str, op: ReduceOp, tensor: Tensor) -> str:
     if not isinstance(op, ReduceOp):
         raise TypeError(f"{name}: op must be a ReduceOp, not {op!r}")
-    if op in BITWISE if tensor.is_floating_point() else op is ReduceOp.AVG:
+    if tensor.is_complex():
+        applies = op in (ReduceOp.SUM, ReduceOp.AVG)
+    else:
+        applies = op not in BITWISE if tensor.is_floating_point() else op is not ReduceOp.AVG
+    if not applies:
         raise ValueError(f"{name}: ReduceOp.{op.name} does not apply to {tensor.dtype}")
     return f"{name} ({op.name})"
 

@@ -42,7 +42,8 @@ class NcclEngine(Engine):
 
     @staticmethod
     def _has_arithmetic(tensor: Tensor, op: ReduceOp) -> bool:
-        return tensor.dtype not in (_C.int16, *FLOAT8_TYPES, *WIDE_UNSIGNED_TYPES) and op not in BITWISE
+        lacking = (_C.int16, *FLOAT8_TYPES, *WIDE_UNSIGNED_TYPES)
+        return tensor.dtype not in lacking and not tensor.is_complex() and op not in BITWISE
 
     def exchange(self, sends: Transfers, receives: Transfers) -> None:
         real = ([(peer, x) for peer, x in side if peer != self.rank and x.numel()] for side in (sends, receives))

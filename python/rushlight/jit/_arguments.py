@@ -15,7 +15,7 @@ from rushlight.jit._values import Value, dtype_name, paused
 if TYPE_CHECKING:
     from rushlight.jit._recorder import Recorder
 
-_BUILTIN_TYPES = {float: "float64", int: "int64", bool: "bool"}
+_BUILTIN_TYPES = {complex: "complex128", float: "float64", int: "int64", bool: "bool"}
 
 
 class Listed(list[int]):
@@ -36,7 +36,7 @@ def values_in(stored: Any) -> Iterator[Value]:
 
 
 def _is_number(item: Any) -> bool:
-    return isinstance(item, int | float) or any(base.__name__ == "generic" for base in type(item).__mro__)
+    return isinstance(item, int | float | complex) or any(base.__name__ == "generic" for base in type(item).__mro__)
 
 
 def number(recorder: Recorder, item: Any) -> Any:
@@ -46,8 +46,10 @@ def number(recorder: Recorder, item: Any) -> Any:
         if item._recorder() is recorder:
             return item._value
         item = item._number
-    if not isinstance(item, int | float):
+    if not isinstance(item, int | float | complex):
         item = item.item() if _is_number(item) else operator.index(item)
+    if isinstance(item, complex):
+        return {"real": number(recorder, item.real), "imag": number(recorder, item.imag)}
     if isinstance(item, float):
         return float(item) if math.isfinite(item) else repr(float(item))
     return item if isinstance(item, bool) else int(item)

@@ -357,6 +357,8 @@ class Recorder(Mode):
         value = self._find(tensor)
         if value is None or value.source < (Source.WEIGHTS if what == "item" else Source.INPUTS):
             return found
+        if isinstance(found, complex):
+            raise self.refusal("item() of a complex tensor")
         if what == "item":
             return self._number(self.step("graph.item", input=value), f"{value.text}.item()", found, True)
         if isinstance(found, tuple):

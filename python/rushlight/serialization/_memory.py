@@ -29,7 +29,7 @@ def bytes_of(tensor: Tensor) -> memoryview:
 
 
 def swap_bytes(vector: Tensor) -> Tensor:
-    size = vector.element_size()
+    size = vector.dtype.to_real().itemsize
     return vector.view(_C.uint8).view(-1, size).flip(1).view(-1).view(vector.dtype) if vector.numel() else vector
 
 

@@ -38,10 +38,14 @@ STORAGE_TYPES = {
         "BFloat16": _C.bfloat16,
         "Float": _C.float32,
         "Double": _C.float64,
+        "ComplexFloat": _C.complex64,
+        "ComplexDouble": _C.complex128,
     }.items()
 }
 # Tensors of the other dtypes are stored as bytes, with their dtype beside them.
 UNTYPED = StorageType(_C.uint8)
+# Resolving a flag copies the elements, which must not let a small file ask for any amount of memory.
+_LARGEST_EXPANSION = 64
 
 
 def is_count(value: object) -> bool:
@@ -63,12 +67,20 @@ def rebuild_tensor(
 ) -> Tensor:
     if not (isinstance(storage, TypedStorage) and is_count(offset) and _are_counts(size) and _are_counts(stride)):
         raise damaged("a tensor's sizes are no sizes")
-    if metadata:
-        _lacking("lazily negated or conjugated tensors")
+    pending = metadata or {}
+    if not isinstance(pending, dict) or not pending.keys() <= {"conj", "neg"}:
+        _lacking("a tensor with a flag other than conj and neg")
     try:
-        return view_of(_C.storage_bytes(storage.untyped()._anchor), storage.dtype, offset, size, stride).requires_grad_(
-            bool(requires_grad)
-        )
+        tensor = view_of(_C.storage_bytes(storage.untyped()._anchor), storage.dtype, offset, size, stride)
+        # PyTorch stores a lazy conjugate or negation as the original elements and a flag.
+        if pending:
+            if tensor.numel() * tensor.itemsize > _LARGEST_EXPANSION * max(storage.untyped().nbytes(), 1 << 16):
+                _lacking("a lazily conjugated or negated tensor that repeats its elements very often")
+            tensor = tensor.conj() if pending.get("conj") else tensor
+            tensor = -tensor if pending.get("neg") else tensor
+        return tensor.requires_grad_(bool(requires_grad))
+    except NotImplementedError:
+        raise
     except (RuntimeError, ValueError, TypeError, OverflowError) as error:
         raise damaged(str(error)) from None
 
@@ -124,7 +136,7 @@ def blank_variable() -> Tensor:
 def _set_old_tensor_state(target: Tensor, state: tuple[Any, ...]) -> None:
     data, requires_grad = (rebuild_tensor(*state), False) if len(state) == 4 else (state[0], state[3])
     target.requires_grad_(False).data = data
-    target.requires_grad_(bool(requires_grad) and data.is_floating_point())
+    target.requires_grad_(bool(requires_grad) and (data.is_floating_point() or data.is_complex()))
 
 
 def has_foreign_state(target: Any, state: Any) -> bool:
@@ -192,6 +204,7 @@ TENSOR_TYPES = {
     (module, name): getattr(home, name)
     for module, home in (("torch", tensor_types), ("torch.cuda", cuda))
     for name in (storage.replace("Storage", "Tensor") for storage, _ in STORAGE_TYPES.values())
+    if not name.startswith("Complex")
 }
 
 # Written under these names.
@@ -213,7 +226,7 @@ TORCH_NAMES: dict[tuple[str, str], Any] = {
     **{("torch", name): storage for name, storage in STORAGE_TYPES.values()},
     **{
         ("torch", repr(dtype).removeprefix("torch.")): dtype
-        for dtype in (*STORAGE_TYPES, *FLOAT8_TYPES, *WIDE_UNSIGNED_TYPES)
+        for dtype in (*STORAGE_TYPES, _C.complex32, *FLOAT8_TYPES, *WIDE_UNSIGNED_TYPES)
     },
 }
 
@@ -242,9 +255,9 @@ def _lacking(what: str) -> NoReturn:
 
 def known_global(module: str, name: str) -> Any:
     """What stands for one of PyTorch's names for tensors, or `None`."""
-    if module == "torch" and name.startswith(("Complex", "QInt", "QUInt")) and name.endswith("Storage"):
-        _lacking("complex tensors" if name.startswith("Complex") else "quantised tensors")
-    if module == "torch" and name.startswith(("float4_", "complex", "qint")):
+    if module == "torch" and name.startswith(("QInt", "QUInt")) and name.endswith("Storage"):
+        _lacking("quantised tensors")
+    if module == "torch" and name.startswith(("float4_", "qint")):
         _lacking(f"the dtype {name}")
     if module == "torch._utils" and name == "_rebuild_qtensor":
         _lacking("quantised tensors")

@@ -135,8 +135,9 @@ pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs
                 return launch_in_float32(primitive, inputs, outputs);
             }
         } else if dtype.is_complex() {
-            let is_uniform = dtype != DType::C32 && buffers.iter().flatten().all(|buffer| buffer.dtype == dtype);
-            if !is_uniform || !backend.takes_complex(primitive) {
+            // A plain number is aligned only as its parts are.
+            let fits = |buffer: &Buffer| buffer.dtype == dtype && buffer.address.addr().is_multiple_of(dtype.size());
+            if dtype == DType::C32 || !buffers.iter().flatten().all(fits) || !backend.takes_complex(primitive) {
                 return crate::complex::run(primitive, dtype, &as_tensors(inputs, outputs)?, inputs.len());
             }
         } else if !matches!(primitive, Primitive::ConvertFloat8) {

@@ -4,7 +4,7 @@ from math import inf
 
 from rushlight import _C
 from rushlight._C import Tensor, gelu, leaky_relu_, relu_, sigmoid, tanh, where
-from rushlight._ops._common import require_float, require_same_dtype, widened, wrap_dim
+from rushlight._ops._common import require_float, require_inexact, require_same_dtype, widened, wrap_dim
 from rushlight._ops._define import in_place_form, operation
 
 from ._shared import along, rounded_like, warn_caller, wide_float
@@ -71,7 +71,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 @in_place_on_request
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`."""
-    require_float(input)
+    require_inexact(input)
     return _C.silu_(input) if inplace else _C.silu(input)
 
 

@@ -5,6 +5,7 @@ from math import inf
 
 from rushlight import _C
 from rushlight._C import Tensor, linear
+from rushlight._ops._common import require_real
 from rushlight._ops._define import operation
 
 from ._dropout import dropout
@@ -87,6 +88,7 @@ def _heads(projected: Tensor, heads: int, static: Tensor | None = None) -> Tenso
 
 
 def _with_row(projected: Tensor, row: Tensor) -> Tensor:
+    require_real(row)
     return _C.cat([projected, row.flatten().expand(1, *projected.shape[1:]).to(projected.dtype)])
 
 

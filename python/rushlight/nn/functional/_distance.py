@@ -5,7 +5,15 @@ from math import prod
 
 from rushlight import _C, _ops, linalg
 from rushlight._C import Tensor, where
-from rushlight._ops._common import common_type, floating, require_float, require_rank, widened, wrap_dim
+from rushlight._ops._common import (
+    common_type,
+    floating,
+    require_float,
+    require_inexact,
+    require_rank,
+    widened,
+    wrap_dim,
+)
 from rushlight._ops._define import operation
 from rushlight._ops._derivatives import in_blocks
 from rushlight._ops.contraction import contract
@@ -39,7 +47,7 @@ def normalize(
     input: Tensor, p: float = 2.0, dim: int | tuple[int, ...] = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
     """`x / max(norm(x), eps)`, with the `p`-norm along `dim`."""
-    require_float(input, RuntimeError)
+    require_inexact(input, RuntimeError)
     x = widened(input)
     result = (x / linalg.vector_norm(x, p, dim, True).clamp(min=eps)).to(input.dtype)
     if out is None:
@@ -76,7 +84,7 @@ def _all_pairs(first: Tensor, second: Tensor, dim: int) -> Tensor:
 @operation()
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
-    return rounded_like(linalg.vector_norm(widened(x1) - widened(x2) + float(eps), p, -1, keepdim), x1, x2)
+    return rounded_like(linalg.vector_norm(widened(x1) - widened(x2) + float(eps), p, -1, keepdim), x1.real, x2.real)
 
 
 @operation()
@@ -208,4 +216,4 @@ def triplet_margin_loss(
         swap=swap,
         reduction=older_reduction(size_average, reduce, reduction),
     )
-    return rounded_like(loss, anchor, positive, negative)
+    return rounded_like(loss, anchor.real, positive.real, negative.real)

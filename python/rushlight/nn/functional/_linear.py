@@ -3,7 +3,7 @@
 from math import prod
 
 from rushlight._C import Tensor, conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d, linear
-from rushlight._ops._common import require_rank, require_same_dtype, widened
+from rushlight._ops._common import require_rank, require_real, require_same_dtype, widened
 from rushlight._ops._define import operation
 from rushlight._ops._derivatives import in_blocks
 
@@ -26,6 +26,8 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`, over the inputs' last dimensions."""
     require_rank("the weight", weight, 3)
     require_same_dtype(input1, input2, weight)
+    if bias is not None and not weight.is_complex():
+        require_real(bias)
     outputs, first, second = weight.shape
     batch = tuple(input1.shape[:-1])
     if input1.shape != (*batch, first) or input2.shape != (*batch, second):

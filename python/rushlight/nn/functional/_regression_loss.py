@@ -80,7 +80,7 @@ def l1_loss(
     if weight is not None:
         return _weighted_loss("l1_loss", losses, input, target, weight, reduction)
     loss = reduced(losses, reduction)
-    return loss.to(_C.promote_types(input.dtype, target.dtype)) if loss.is_floating_point() else loss
+    return loss.to(_C.promote_types(input.dtype, target.dtype).to_real()) if loss.is_floating_point() else loss
 
 
 @operation(autocast="up", node="SmoothL1LossBackward0")

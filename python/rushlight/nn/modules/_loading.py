@@ -76,7 +76,7 @@ def load_tensor(module: Module, name: str, source: Any, metadata: Mapping[str, A
             if target.is_meta and not source.is_meta:
                 warnings.warn(f"{name} is on the meta device, so it takes no values: pass assign=True", stacklevel=2)
             _overwrite(target, source)
-    elif target.requires_grad and not source.is_floating_point():
+    elif target.requires_grad and not (source.is_floating_point() or source.is_complex()):
         return f"a tensor of {source.dtype} cannot replace one that requires a gradient"
     elif not metadata.get(CHECK_ONLY):
         if isinstance(target, Parameter):

@@ -25,7 +25,7 @@ impl Parts {
         launch!(Primitive::Copy, [&self.0] => [&real]).and(launch!(Primitive::Copy, [&self.1] => [&imaginary]))
     }
 
-    fn joined(&self) -> Result<Tensor> {
+    pub fn joined(&self) -> Result<Tensor> {
         let z = self.0.empty_as(self.0.shape(), self.0.dtype().to_complex())?;
         self.store(&z).map(|()| z)
     }

@@ -106,7 +106,7 @@ pub(crate) fn run(primitive: &Primitive, dtype: DType, operands: &[Option<Tensor
         }
         (Reduce { op: Combine::Product, .. }, [Some(x), Some(y)]) => products::reduce(x, y),
         (Scan(ScanOp::Product), [Some(x), Some(y)]) => products::scan(x, y, |a, b| a.mul(b)),
-        (Scan(ScanOp::LogSumExp), [Some(x), Some(y)]) => products::scan(x, y, functions::log_add_exp),
+        (Scan(ScanOp::LogSumExp), [Some(x), Some(y)]) => products::log_cumsum_exp(x, y),
         (MatMul, [Some(a), Some(b), addend, Some(y)]) => products::matmul(a, b, addend.as_ref(), y),
         (Conv(_) | ConvInputGrad(_) | ConvWeightGrad(_), [Some(a), Some(b), bias, Some(y)]) => {
             products::convolve(primitive, a, b, bias.as_ref(), y)

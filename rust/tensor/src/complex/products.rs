@@ -1,8 +1,10 @@
 //! Complex products along a dimension, of matrices, and in convolutions.
 
-use super::functions::Parts;
+use super::functions::{Parts, log_add_exp};
+use crate::ops::compare::select;
 use crate::{Result, Tensor};
 use rushlight_base::Primitive;
+use std::f64::consts::TAU;
 
 /// `Reduce` with a product, by multiplying one half by the other until one entry is left.
 pub(super) fn reduce(x: &Tensor, y: &Tensor) -> Result<()> {
@@ -32,6 +34,22 @@ pub(super) fn scan(x: &Tensor, y: &Tensor, merge: fn(&Tensor, &Tensor) -> Result
     Ok(())
 }
 
+/// The logarithm's branch depends on the order of the sums, so it is then moved to that of a sum from left to right.
+pub(super) fn log_cumsum_exp(x: &Tensor, y: &Tensor) -> Result<()> {
+    scan(x, y, log_add_exp)?;
+    let rest = y.shape()[1] as i64 - 1;
+    let (earlier, later, terms) = (y.narrow(1, 0, rest)?, y.narrow(1, 1, rest)?, x.narrow(1, 1, rest)?);
+    let turns = log_add_exp(&earlier, &terms)?.sub(&later)?.imag()?.div(TAU)?.round()?;
+    // An entry also inherits the turns of the one before it, unless its own term is the larger.
+    let inherits = earlier.real()?.ge(terms.real()?)?.to_dtype(turns.dtype())?;
+    let steps = Parts(inherits, select(&turns.ne(&turns)?, 0, &turns)?).joined()?;
+    scan(&steps, &steps, |a, b| {
+        let (a, b) = (Parts::of(a)?, Parts::of(b)?);
+        Parts(a.0.mul(&b.0)?, a.1.mul(&b.0)?.add(&b.1)?).joined()
+    })?;
+    later.imag()?.add_(steps.imag()?.mul(TAU)?)
+}
+
 /// A tensor without the repeats in its batch dimensions.
 fn each_matrix_once(x: &Tensor) -> Result<Tensor> {
     let once = x.without_repeats()?;
@@ -44,9 +62,8 @@ pub(super) fn matmul(a: &Tensor, b: &Tensor, addend: Option<&Tensor>, y: &Tensor
     let (batch, b) = (&y.shape()[..y.dim() - 2], each_matrix_once(b)?);
     let (outer, columns) = b.shape().split_at(b.dim() - 1);
     let doubled = b.new_empty(&[outer, &[2], columns].concat())?;
-    let plain = doubled.select(-2, 0)?;
-    launch!(Primitive::Copy, [&b] => [&plain])?;
-    let Parts(real, imaginary) = Parts::of(&plain)?;
+    launch!(Primitive::Copy, [&b] => [&doubled.select(-2, 0)?])?;
+    let Parts(real, imaginary) = Parts::of(&b)?;
     Parts(imaginary.neg()?, real).store(&doubled.select(-2, 1)?)?;
 
     let floats = |z: &Tensor| {

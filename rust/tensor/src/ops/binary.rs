@@ -442,14 +442,19 @@ fn extreme_gradients(b: &mut Backward, op: BinaryOp) -> Result<Grads> {
 /// Where the power is constant in one operand, as `x ** 0` and `0 ** x` are, the gradient is 0 and not NaN.
 fn power_gradients(b: &mut Backward) -> Result<Grads> {
     let (grad, base, exponent) = (b.grad()?, b.saved(LEFT)?, b.saved(RIGHT)?);
+    // Arithmetic on plain numbers alone would be done in the default dtype.
+    let promoted = |x: &Tensor| match x.is_number() {
+        true => x.copy_to_layout(x.layout().clone(), grad.dtype(), x.device()),
+        false => x.to_dtype(grad.dtype()),
+    };
     // A negative real base lies on the cut of the logarithm, so the conjugate's side of it matters.
     let promoted_base = || match (base.dtype().is_complex(), grad.dtype().is_complex()) {
-        (false, true) => base.to_dtype(grad.dtype())?.conj(),
+        (false, true) => promoted(&base)?.conj(),
         _ => Ok(base.clone()),
     };
     let for_base = || {
         if !exponent.is_number() || exponent.dtype().is_complex() {
-            let (exponent, base) = (exponent.to_dtype(grad.dtype())?, promoted_base()?);
+            let (exponent, base) = (promoted(&exponent)?, promoted_base()?);
             let base = select(&exponent.eq(0)?.bitwise_and(base.eq(0)?.bitwise_or(base.ne(&base)?)?)?, 1, &base)?;
             return grad.mul(exponent.mul(base.pow(exponent.sub(1)?)?)?);
         }
@@ -458,7 +463,7 @@ fn power_gradients(b: &mut Backward) -> Result<Grads> {
     };
     let for_exponent = || {
         let constant = base.eq(0)?.bitwise_and(exponent.real()?.ge(0)?)?;
-        let logarithm = select(&constant, 1, promoted_base()?.to_dtype(grad.dtype())?)?.log()?;
+        let logarithm = select(&constant, 1, promoted(&promoted_base()?)?)?.log()?;
         grad.mul(b.saved(RESULT)?.mul(logarithm)?)
     };
     grads![b; for_base()?, for_exponent()?]
