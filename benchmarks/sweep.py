@@ -18,6 +18,7 @@ import sys
 from pathlib import Path
 
 import sweep_fourier  # noqa: F401  # it adds to CASES
+import sweep_linalg  # noqa: F401
 from speed import step_milliseconds
 from sweep_cases import CASES
 

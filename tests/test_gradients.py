@@ -102,6 +102,8 @@ case(
 for shape in [(2, 3, 2), (2, 2), (2, 3)]:
     case(f"linalg_qr:{shape}", _C.linalg_qr, shape)
     case(f"linalg_svdvals:{shape}", _C.linalg_svdvals, shape)
+    case(f"linalg_svd:{shape}", lambda x: tuple(own.square() for own in _C.linalg_svd(x, False)), shape)
+    case(f"linalg_lu_factor_ex:{shape}", lambda x: rl.lu_unpack(*x.lu())[1:], shape, covers="lu_unpack")
 for reduction in ("none", "mean", "sum"):
     case(f"nll_loss:{reduction}", lambda x, r=reduction: _C.nll_loss(x, *weighted_targets(), reduction=r), (3, 3))
     case(
@@ -201,6 +203,15 @@ case("scaled_dot_product_attention", lambda q, k, v: attend(q, k, v, is_causal=T
 case("scaled_dot_product_attention:dropout", seeded(lambda x: attend(x, x, x, dropout_p=0.4)), (2, 3, 2))
 case("scaled_dot_product_attention:mask", lambda x, mask: attend(x, x, x, mask), (3, 2), (3, 3))
 case("linalg_cholesky", lambda x: _C.linalg_cholesky(x @ x.mT + rl.eye(3)), (2, 3, 3))
+case("linalg_cholesky_ex", lambda x: _C.linalg_cholesky_ex(x @ x.mT + rl.eye(3), upper=True).L, (3, 3))
+case("linalg_det", lambda x: (_C.linalg_det(x), _C.linalg_slogdet(x)[1]), (2, 3, 3), covers="linalg_slogdet")
+case("linalg_inv_ex", lambda x: _C.linalg_inv_ex(x + 3 * rl.eye(3)).inverse, (2, 3, 3))
+case("linalg_solve_matrices", lambda a, b: _C.linalg_solve_matrices(a + 3 * rl.eye(3), b).result, (3, 3), (2, 3, 1))
+case("linalg_lu_solve", lambda a, b: _C.linalg_lu_solve(*(a + 3 * rl.eye(3).flip(0)).lu(), b), (3, 3), (2, 3, 1))
+case("linalg_eigh", lambda x: _C.linalg_eigh(x + x.mT).eigenvectors.square(), (2, 3, 3))
+case("linalg_eigvalsh", lambda x: _C.linalg_eigvalsh(x + x.mT), (2, 3, 3))
+case("linalg_eig", lambda x: _C.linalg_eig(x).eigenvectors.abs(), (2, 3, 3))
+case("linalg_eigvals", lambda x: rl.view_as_real(_C.linalg_eigvals(x)), (2, 3, 3))
 case(
     "linalg_solve_triangular",
     lambda a, b: (
@@ -231,6 +242,8 @@ case("fft_r2c", lambda x: _C.fft_c2r(_C.fft_r2c(x, 6) ** 2, 5), (2, 4), covers="
 DISCRETE = """eq ne lt le gt ge any all argmax argmin argsort nonzero searchsorted bitwise_and bitwise_or
     bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift indices _indices _nnz sparse_dim
     dense_dim is_coalesced is_contiguous result_type write_out write_back""".split()
+# Their backward pass raises an error, as PyTorch's does.
+REFUSING = ["geqrf", "linalg_ldl_factor_ex", "linalg_ldl_solve"]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -243,7 +256,7 @@ def test_first_and_second_derivatives(name):
 
 
 def test_every_native_operation_is_checked_or_declared_to_have_no_derivative():
-    covered = set(DISCRETE).union(*(covers for _, _, covers in CASES.values()))
+    covered = set(DISCRETE + REFUSING).union(*(covers for _, _, covers in CASES.values()))
     unchecked = {
         name
         for row in _C.operations()

@@ -9,9 +9,9 @@ PACKAGE = ROOT / "python" / "rushlight"
 
 # Each name may use those on earlier lines only.
 CRATES = """
-    rushlight-base rushlight-vision
+    rushlight-base rushlight-faer rushlight-vision
     rushlight-cpu
-    rushlight-cuda rushlight-fourier
+    rushlight-cuda rushlight-fourier rushlight-linalg
     rushlight
     rushlight-model rushlight-runtime
     rushlight-bindings

@@ -41,6 +41,7 @@ KINDS = {
 # By a pattern over "name(parameter,...)". The rest return one tensor.
 RESULTS = {
     r"(max|min)\(input,dim.*|(sort|topk|cummax|cummin|linalg_qr)\(.*": "NamedResult",
+    r"(geqrf|lu_unpack|linalg_(eigh?|slogdet|solve_matrices|svd|\w+_ex))\(.*": "NamedResult",
     r"(split|split_with_sizes|chunk|unbind|recurrent)\(.*|where\(condition\)": "tuple[Tensor, ...]",
     r"(nonzero|(adaptive_)?max_pool.d)\(.*": "Any",
     r"(is_contiguous|is_coalesced|can_cast)\(.*": "_bool",

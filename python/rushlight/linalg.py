@@ -5,27 +5,47 @@ from collections.abc import Sequence
 from rushlight import _C
 from rushlight._C import LinAlgError, Tensor, matmul
 from rushlight._C import linalg_cholesky as cholesky
+from rushlight._C import linalg_cholesky_ex as cholesky_ex
+from rushlight._C import linalg_det as det
+from rushlight._C import linalg_eig as eig
+from rushlight._C import linalg_eigh as eigh
+from rushlight._C import linalg_eigvals as eigvals
+from rushlight._C import linalg_eigvalsh as eigvalsh
+from rushlight._C import linalg_inv_ex as inv_ex
+from rushlight._C import linalg_ldl_factor_ex as ldl_factor_ex
+from rushlight._C import linalg_ldl_solve as ldl_solve
+from rushlight._C import linalg_lu_factor_ex as lu_factor_ex
+from rushlight._C import linalg_lu_solve as lu_solve
 from rushlight._C import linalg_qr as qr
+from rushlight._C import linalg_slogdet as slogdet
 from rushlight._C import linalg_solve_triangular as solve_triangular
+from rushlight._C import linalg_svd as svd
 from rushlight._C import linalg_svdvals as svdvals
 from rushlight._ops import products
 from rushlight._ops._common import Dims, as_tuple, require_float, require_rank, require_same_dtype, widened
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import example_size
-from rushlight._ops.elimination import det, inv_ex, inverse, slogdet, solve, solve_ex
-from rushlight._ops.lu_factors import lu, lu_factor, lu_factor_ex, lu_solve
 from rushlight._ops.norms import matrix_norm, vector_norm
 from rushlight._ops.products import matrix_power
+from rushlight._ops.solvers import inv, ldl_factor, lu, lu_factor, solve, solve_ex
 from rushlight._support import missing as _missing
 
 __all__ = [
     "LinAlgError",
     "cholesky",
+    "cholesky_ex",
     "cross",
     "det",
     "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
     "inv",
     "inv_ex",
+    "ldl_factor",
+    "ldl_factor_ex",
+    "ldl_solve",
     "lu",
     "lu_factor",
     "lu_factor_ex",
@@ -40,12 +60,11 @@ __all__ = [
     "solve",
     "solve_ex",
     "solve_triangular",
+    "svd",
     "svdvals",
     "vecdot",
     "vector_norm",
 ]
-
-inv = inverse
 
 
 @operation(out="exact")

@@ -319,7 +319,6 @@ def test_an_error_names_the_outermost_operation():
 
 
 @programs(
-    "lib.linalg.eigh",
     "lib.linalg.pinv",
     "lib.complex128",
     "lib.svd",
@@ -328,4 +327,3 @@ def test_an_error_names_the_outermost_operation():
 def test_what_is_not_implemented_says_so(source):
     with pytest.raises(NotImplementedError, match="not implemented yet"):
         evaluated(source, rl)
-    assert not hasattr(rl.linalg, "eigh")

@@ -1,12 +1,10 @@
 """PyTorch's older spellings of `linalg`'s factors and solvers."""
 
-from rushlight._C import Tensor
+from rushlight._C import Tensor, linalg_lu_factor_ex, linalg_lu_solve
 from rushlight._C import linalg_solve_triangular as solve_triangular
 from rushlight._support.tuples import NamedResult, named_result
 
 from ._define import operation
-from .lu_factors import lu_factor_ex
-from .lu_factors import lu_solve as linalg_lu_solve
 
 __all__ = ["lu", "lu_solve", "triangular_solve"]
 
@@ -14,7 +12,7 @@ __all__ = ["lu", "lu_solve", "triangular_solve"]
 @operation(method=True, autocast="up")
 def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
     """The older spelling of `linalg.lu_factor_ex`."""
-    return lu_factor_ex(A, pivot=pivot)[: 3 if get_infos else 2]
+    return linalg_lu_factor_ex(A, pivot=pivot)[: 3 if get_infos else 2]
 
 
 @operation(method=True, out="exact", autocast="up")

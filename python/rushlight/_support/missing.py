@@ -5,9 +5,8 @@ from functools import cache, partial
 from types import ModuleType
 from typing import NoReturn
 
-_DECOMPOSITIONS = """cholesky_ex cholesky_inverse cholesky_solve eig eigh eigvals eigvalsh geqrf householder_product
-    ldl_factor ldl_factor_ex ldl_solve lobpcg lstsq matrix_exp matrix_rank orgqr ormqr pca_lowrank pinv pinverse svd
-    svd_lowrank tensorinv tensorsolve"""
+_DECOMPOSITIONS = """cholesky_inverse cholesky_solve householder_product lobpcg lstsq matrix_exp matrix_rank orgqr ormqr
+    pca_lowrank pinv pinverse svd svd_lowrank tensorinv tensorsolve"""
 _REASONS = ((_DECOMPOSITIONS, "decompositions other than linalg.lu, qr, cholesky and svdvals are"),)
 _OWNERS_OF_MATHEMATICS = ("rushlight", "rushlight.linalg", "Tensor")
 

@@ -83,6 +83,12 @@ PYTORCH_RESULT_FIELDS = {
     "linalg_solve_ex": ("result", "info"),
     "triangular_solve": ("solution", "cloned_coefficient"),
     "linalg_qr": ("Q", "R"),
+    "geqrf": ("a", "tau"),
+    "linalg_cholesky_ex": ("L", "info"),
+    **dict.fromkeys(("linalg_eig", "linalg_eigh"), ("eigenvalues", "eigenvectors")),
+    "linalg_ldl_factor": ("LD", "pivots"),
+    "linalg_ldl_factor_ex": ("LD", "pivots", "info"),
+    "linalg_svd": ("U", "S", "Vh"),
 }
 _result_types: dict[tuple[str, ...], type[NamedResult]] = {}
 

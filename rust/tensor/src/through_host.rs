@@ -1,5 +1,4 @@
 //! Routines that exist only for host memory, run on tensors of any device.
-#![allow(dead_code)]
 
 use crate::{DType, Device, Result, Tensor, is_grad_enabled};
 use rushlight_base::Layout;

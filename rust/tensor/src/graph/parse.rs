@@ -21,11 +21,23 @@ fn port(json: &Json, extra: &[&str]) -> Result<Port> {
     Ok(Port { name: json::text(&json["name"])?.into(), dtype: json::dtype(&json["dtype"])?, shape, fixed })
 }
 
+#[cold]
+fn unknown(operation: &str) -> crate::Error {
+    if cfg!(feature = "linalg") {
+        return newer(format_args!("it has the operation {operation:?}"));
+    }
+    error!(
+        NotImplemented,
+        "the model has the operation {operation:?}, which this build lacks. It was built without the `linalg` feature, \
+         which matrix factorisations and Fourier transforms need. Any other operation is from a newer rushlight"
+    )
+}
+
 /// The first overload that takes these arguments, preferring one that takes no others. A parameter that came with a
 /// later version gets its default.
 fn bind(name: &str, given: &Json, known: &Overloads, defined: &Defined) -> Result<(&'static Operation, Vec<Operand>)> {
     let given = given.as_object().ok_or_else(|| unexpected(given, "arguments by name"))?;
-    let overloads = known.get(name).ok_or_else(|| newer(format_args!("it has the operation {name:?}")))?;
+    let overloads = known.get(name).ok_or_else(|| unknown(name))?;
     let takes = |operation: &Operation, key: &str| operation.parameters.iter().any(|own| own.keyword() == key);
     let mut candidates: Vec<_> =
         overloads.iter().copied().filter(|operation| given.keys().all(|key| takes(operation, key))).collect();

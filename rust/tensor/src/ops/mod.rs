@@ -15,6 +15,7 @@ mod fourier;
 mod gather;
 pub mod index;
 mod join;
+#[cfg(feature = "linalg")]
 mod linalg;
 mod loss;
 mod matmul;
@@ -53,6 +54,7 @@ pub(crate) static FAMILIES: &[&[crate::registry::Operation]] = &[
     gather::OPERATIONS,
     index::OPERATIONS,
     join::OPERATIONS,
+    #[cfg(feature = "linalg")]
     linalg::OPERATIONS,
     loss::OPERATIONS,
     matmul::OPERATIONS,

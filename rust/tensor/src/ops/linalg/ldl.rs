@@ -1,0 +1,33 @@
+//! LDL factors of symmetric and Hermitian matrices. As in PyTorch, they have no derivative.
+
+use super::matrices::{Matrices, check_info, require_system, run_solver};
+use crate::autograd::Call;
+use crate::{DType, ErrorKind, Result, Tensor};
+use rushlight_linalg::Routine;
+
+pub(super) fn ldl_factor(a: &Tensor, hermitian: bool, check_errors: bool) -> Result<Vec<Tensor>> {
+    let (all, call) = (Matrices::square(a)?, Call::begin(&[a]));
+    let outputs = [all.each_by_columns(all.rows, all.rows), all.pivots(), all.info()];
+    let results = all.run(Routine::Ldl { hermitian }, &[a], &outputs)?;
+    if check_errors {
+        check_info(&results[2], ErrorKind::LinAlg, |place| {
+            format!("is singular: its pivot number {place} is 0 or NaN")
+        })?;
+    }
+    call.finish_many("LinalgLdlFactorExBackward0", &[&results[0]], |_| {
+        bail!(NotImplemented, "the derivative of ldl_factor is not implemented: lu_factor has one")
+    })?;
+    Ok(results)
+}
+
+pub(super) fn ldl_solve(ld: &Tensor, pivots: &Tensor, b: &Tensor, hermitian: bool) -> Result<Tensor> {
+    require_system(ld, b, true)?;
+    let is_integer = !pivots.dtype().is_inexact() && pivots.dtype() != DType::Bool;
+    ensure!(is_integer, Runtime, "expected integer pivots, not {}", pivots.dtype());
+    let (pivots, call) = (pivots.to_dtype(DType::I32)?, Call::begin(&[ld, b]));
+    Matrices::of(ld)?.require_pivots(&pivots)?;
+    let x = run_solver(Routine::LdlSolve { hermitian }, &[ld, &pivots], b)?;
+    call.finish("LinalgLdlSolveBackward0", x, |_| {
+        bail!(NotImplemented, "the derivative of ldl_solve is not implemented: solve has one")
+    })
+}
