@@ -15,6 +15,7 @@ nav:
   - Differences from PyTorch: differences.md
   - Dtypes: dtypes.md
   - Fourier transforms: fourier.md
+  - Special functions: special-functions.md
   - Memory: memory.md
   - The meta device: meta.md
   - Extending tensors: extending.md

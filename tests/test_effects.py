@@ -25,8 +25,8 @@ from rushlight.utils._pytree import tree_leaves, tree_map
 NO_TENSOR_OPERATIONS = {
     "settings, which take no tensor": """(get|set)_(?!device$|$).* is_.*_enabled are_.* use_.* clear_autocast_cache
         .*seed""",
-    "about objects of any kind, or numbers": "is_tensor is_storage sym_max sym_min",
-    "files, scopes and whole programs": "load save scope compile install_as_torch",
+    "about objects of any kind, or numbers": "is_tensor is_storage sym_.* typename",
+    "files, scopes and whole programs": "load save scope compile cond install_as_torch",
     "exchange with other libraries": "from_dlpack from_numpy to_dlpack numpy tolist item",
     "what describes a tensor, which must stay cheap": """data_ptr dim element_size is_floating_point ndimension nelement
         numel size storage_offset stride""",
@@ -229,6 +229,9 @@ CASES = """
     rl.lu_unpack(*x.lu()), rl.lu_solve(x, *rl.lu(x)), x.lu_solve(*x.lu()), linalg.lu_solve(*linalg.lu_factor(x), x)
     rl.tensor_split(x, tensor_indices_or_sections=places(1, 2), dim=2)
     sparse.sum(scattered(x), 1), sparse.sum(scattered(x), 0)
+    rl.as_strided_copy(x, (2,), (3,)), rl.as_strided_scatter(x, vector(x), (4,), (2,))
+    rl.view_as_real_copy(rl.view_as_complex_copy(x.view(-1, 2)))
+    x.clone().map_(x, max), x.map2_(x, x, max), rl.empty_permuted((2, 3), (1, 0)), rl.from_file(__file__, size=2)
     with small_blocks(): rl.cdist(steps(x).requires_grad_(), steps(x) + 1, 3).sum().backward()
 """
 

@@ -143,7 +143,9 @@ _LAZY_NAMES = {
     "Tag": "_library.operators",
     "autocast": "amp",
     "compile": "compiler",
+    "cond": "_ops._control_flow",
     "get_autocast_dtype": "amp",
+    "get_device_module": "_as_torch.internals",
     "get_float32_matmul_precision": "backends._switches",
     "install_as_torch": "_as_torch.importer",
     "is_autocast_enabled": "amp",
@@ -153,6 +155,7 @@ _LAZY_NAMES = {
     "set_autocast_enabled": "amp",
     "set_float32_matmul_precision": "backends._switches",
     "set_printoptions": "_tensor.printing",
+    "typename": "_as_torch.internals",
     **dict.fromkeys(
         """get_autocast_cpu_dtype get_autocast_gpu_dtype is_autocast_cpu_enabled set_autocast_cpu_dtype
         set_autocast_cpu_enabled set_autocast_gpu_dtype""".split(),
@@ -179,7 +182,9 @@ if _typing.TYPE_CHECKING:
     from rushlight import jit, onnx
     from rushlight import compiler, func, futures, hub, library, masked, ops, types, version
     from rushlight._as_torch.importer import install_as_torch
+    from rushlight._as_torch.internals import get_device_module, typename
     from rushlight._as_torch.settings import *
+    from rushlight._ops._control_flow import cond
     from rushlight.compiler import compile
     from rushlight import safetensors, serialization
     from rushlight.serialization import load, save

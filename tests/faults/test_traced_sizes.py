@@ -62,13 +62,15 @@ LAYERS = {
 # These write to their argument, draw random numbers, leave memory unset, are sparse, or need arguments from CASES.
 SKIPPED = (
     r".*_|.*(rand|bernoulli|multinomial|gumbel|empty|Tensor|Lazy|Parameter|Buffer|sparse).*|normal|poisson|.*dropout.*"
-    r"|bucketize|searchsorted|tensor_split|diagflat|kron|cdist"
+    r"|(unbind|split|squeeze)_copy|unsafe_.*|histogram|bucketize|searchsorted|tensor_split|diagflat|kron|cdist"
 )
 # These give no tensor, are only bases, or are reached through others.
 SKIPPED += r"|is_.*|.info|allclose|equal|frombuffer|get_device|.*Error|Module.*|Container|.*Base|multi_head.*|polygamma"
-SKIPPED += r"|solve_triangular|triangular_solve"
+SKIPPED += r"|from_file|solve_triangular|triangular_solve"
 # They need arguments that `tests/test_fourier.py` gives them.
 SKIPPED += r"|i?stft|general_cosine"
+# They cannot be exported, and `tests/parity/test_rare_operations.py` traces them.
+SKIPPED += r"|as_strided_.*|view_as_complex_copy|view_as_real_copy"
 # The number of their steps follows a size or the values.
 LOOPS = r"(inverse|inv|inv_ex|det|logdet|slogdet|solve|solve_ex|lu|lu_.*|ctc_loss|CTCLoss)"
 

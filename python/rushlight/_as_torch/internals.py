@@ -15,7 +15,7 @@ _Message = Callable[[], str] | None
 _TensorMeta = type(Tensor)
 _bool, _float, _int = bool, float, int
 _size = _C.Size | list[int] | tuple[int, ...]
-sym_float, sym_int, sym_max, sym_min, sym_sum, truth = float, int, max, min, sum, bool
+truth = bool
 off = False
 torch = import_module("rushlight")  # libraries write `torch.torch.Tensor`
 compiler_settings = SimpleNamespace(triton=SimpleNamespace(), cpp=SimpleNamespace())
@@ -79,14 +79,6 @@ def is_of_type(obj: Any, target_type: Any) -> bool:
     if origin is tuple and parts and parts[-1] is not ...:
         return len(obj) == len(parts) and all(map(is_of_type, obj, parts))
     return not parts or all(is_of_type(item, parts[0]) for item in obj)
-
-
-def sym_not(a: object) -> bool:
-    return not a
-
-
-def sym_ite(b: bool, t: _T, f: _T) -> _T:
-    return t if b else f
 
 
 def _assert(condition: object, message: str) -> None:

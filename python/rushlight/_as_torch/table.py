@@ -143,8 +143,8 @@ ONLY_IMPORTABLE.update({f"torch.distributions.{module}": name for module, name i
 WORKING = {
     "torch": """Event=cuda:Event ScriptFunction=jit:ScriptModule ScriptModule=jit:ScriptModule Stream=cuda:Stream
         _assert _assert_async _check _check_is_size _check_tensor_all _check_tensor_all_with _check_value _check_with
-        _shape_as_tensor get_device_module legacy_contiguous_format=_C:contiguous_format sym_float sym_int sym_ite
-        sym_max sym_min sym_not sym_sum typename _sample_dirichlet _softmax_backward_data Future=futures: torch""",
+        _shape_as_tensor legacy_contiguous_format=_C:contiguous_format
+        _sample_dirichlet _softmax_backward_data Future=futures: torch""",
     "torch.__config__": "parallel_info show",
     "torch._C": """DispatchKey=_as_torch.vision.dispatch: DispatchKeySet=_as_torch.vision.dispatch:DispatchKey
         _ExcludeDispatchKeyGuard=_as_torch.vision.dispatch:excluded _TensorMeta _get_accelerator _get_default_device

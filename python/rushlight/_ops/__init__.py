@@ -13,7 +13,9 @@ from .attributes import *
 from .complex_numbers import *
 from .contraction import *
 from .creation import *
+from .finite_differences import *
 from .foreach import *
+from .histograms import *
 from .indexing import *
 from .limits import *
 from .logic import *
@@ -29,6 +31,7 @@ from .special_functions import *
 from .spectrograms import *
 from .statistics import *
 from .tensor_types import *
+from .view_copies import *
 from .windows import *
 
 # A type checker cannot read this list, and without one it follows the imports.

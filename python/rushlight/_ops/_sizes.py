@@ -4,14 +4,16 @@ In a trace a size is a symbol, and comparing it ties the model to the outcome. T
 branch raises an error. Any other choice by size is written with these functions, or made in a native operation.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import trunc
 from typing import Any, TypeVar
 
 from rushlight._C import Tensor, recorder
 
-__all__ = ["sym_max", "sym_min"]
+__all__ = ["sym_float", "sym_int", "sym_ite", "sym_max", "sym_min", "sym_not", "sym_sum"]
 
 N = TypeVar("N", bound=float)
+T = TypeVar("T")
 
 
 def is_symbol(number: object) -> bool:
@@ -33,6 +35,31 @@ def sym_max(a: N, b: N) -> N:
 def sym_min(a: N, b: N) -> N:
     """The smaller of two numbers. Unlike `min`, it leaves sizes free in a trace."""
     return (b if b < a else a) if type(a) is type(b) is int else _extreme(min, a, b)
+
+
+def sym_int(a: Any) -> int:
+    """`int(a)`, except that it leaves sizes free in a trace."""
+    return trunc(a) if is_symbol(a) else int(a)
+
+
+def sym_float(a: Any) -> float:
+    """`float(a)`, except that it leaves sizes free in a trace."""
+    return a * 1.0 if is_symbol(a) else float(a)
+
+
+def sym_sum(*args: Any) -> Any:
+    """The sum of several numbers, or of a list of them."""
+    return sum(args[0] if len(args) == 1 and isinstance(args[0], Sequence) else args)
+
+
+def sym_not(a: object) -> bool:
+    """`not a`."""
+    return not a
+
+
+def sym_ite(b: bool, t: T, f: T) -> T:
+    """`t if b else f`."""
+    return t if b else f
 
 
 def one_if_positive(number: int) -> int:

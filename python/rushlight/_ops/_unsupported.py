@@ -6,8 +6,8 @@ from rushlight._C import Tensor
 from rushlight._support.missing import missing_attribute
 
 MISSING_METHODS = frozenset(
-    """angle as_strided_scatter cdouble cfloat cholesky_inverse cholesky_solve col_indices crow_indices dequantize
-    frexp histogram imag int_repr matrix_exp
+    """angle cdouble cfloat cholesky_inverse cholesky_solve col_indices crow_indices dequantize
+    imag int_repr matrix_exp
     pinverse svd to_mkldnn to_sparse_csc to_sparse_csr""".split()
 ).difference(vars(Tensor))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support.tuples import NamedResult, named_result
 
 from ._common import (
     Number,
@@ -40,6 +41,7 @@ __all__ = [
     "fmin",
     "frac",
     "frac_",
+    "frexp",
     "gcd",
     "gcd_",
     "heaviside",
@@ -133,6 +135,21 @@ def ldexp(input: Tensor, other: Tensor) -> Tensor:
     return in_floats(
         lambda x, n: x * (half := (n.real / 2).trunc().nan_to_num(0, 0, 0)).exp2() * (n - half).exp2(), input, other
     )
+
+
+@operation(method=True, out="exact")
+def frexp(input: Tensor) -> NamedResult:
+    """The `mantissa`, whose size is from 0.5 to below 1, and the int32 `exponent` that `ldexp` puts together again."""
+    require_float(input, RuntimeError)
+    x = input.to(accumulation_type(input.dtype))
+    size = x.detach().abs()
+    size = _C.where((size > 0) & (size < math.inf), size, 0.5)
+    # Next to a power of two, the rounded logarithm is off by one.
+    guess = size.log2().floor() + 1
+    scaled = ldexp(size, -guess)
+    exponent = guess + (scaled >= 1).to(x.dtype) - (scaled < 0.5).to(x.dtype)
+    results = ldexp(x, -exponent).to(input.dtype), exponent.to(_C.int32)
+    return named_result("frexp", ("mantissa", "exponent"), results)
 
 
 @elementwise

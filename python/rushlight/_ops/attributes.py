@@ -6,9 +6,10 @@ from typing import Any, TypeGuard
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support.frames import warn
 from rushlight._tensor.storage import TypedStorage, UntypedStorage
 
-from ._common import Number, Operand, answer
+from ._common import Dims, Number, Operand, answer, unpacked
 from ._define import in_place_method, operation, view_property
 from .shapes import adjoint, transposed_matrices
 
@@ -72,6 +73,45 @@ def get_device(input: Tensor) -> int:
     return -1 if (index := input.device.index) is None else index
 
 
+@operation(method=True)
+def is_set_to(input: Tensor, tensor: Tensor) -> bool:
+    """Whether the two have the same storage, offset, shape and strides."""
+    first, second = ((_C.storage_state(x)[0], x.storage_offset(), x.shape, x.stride()) for x in (input, tensor))
+    return first == second
+
+
+@operation(method=True)
+def dim_order(input: Tensor, *, ambiguity_check: bool | list[_C.memory_format] = False) -> tuple[int, ...]:
+    """The dimensions as they lie in memory, the outermost first. An expanded one keeps its place.
+
+    With `ambiguity_check`, it raises if the strides leave the order open. A list names formats that may settle it.
+    """
+    if not isinstance(ambiguity_check, bool | list):
+        raise TypeError(f"ambiguity_check must be a bool or a list of memory formats, not {ambiguity_check!r}")
+    strides = input.stride()
+    if ambiguity_check is not False and input.ndim > 1 and (1 in input.shape or len({0, *strides}) <= input.ndim):
+        formats = (_C.contiguous_format, _C.channels_last, _C.channels_last_3d)
+        fitting = [form for form in formats if input.is_contiguous(memory_format=form)]
+        if ambiguity_check is True or len(fitting) != 1 or fitting[0] not in ambiguity_check:
+            raise RuntimeError(f"shape {list(input.shape)} with strides {list(strides)} has no unique dim order")
+    stored = (dim for dim, stride in enumerate(strides) if stride)
+    ordered = iter(sorted(stored, key=lambda dim: (-strides[dim], -input.shape[dim])))
+    return tuple(next(ordered) if stride else dim for dim, stride in enumerate(strides))
+
+
+@operation(method=True, aliases="input")
+def resize(input: Tensor, *sizes: Dims) -> Tensor:
+    """An older name of `reshape`."""
+    warn("resize and resize_as are deprecated: use reshape", UserWarning)
+    return input.contiguous().view(unpacked(sizes))
+
+
+@operation(method=True, aliases="input")
+def resize_as(input: Tensor, tensor: Tensor) -> Tensor:
+    """An older name of `reshape_as`."""
+    return resize(input, tensor.shape)
+
+
 @in_place_method()
 def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: _C.memory_format | None = None) -> Tensor:
     """`resize_` to the shape of another tensor."""
@@ -108,13 +148,32 @@ def set_(
     return input
 
 
+def _replace_each(function: Callable[..., Number], input: Tensor, *others: Tensor) -> Tensor:
+    for tensor in (input, *others):
+        if tensor.requires_grad:
+            raise RuntimeError("it has no derivative, so detach() the tensor first")
+        if tensor.dtype != input.dtype:
+            raise TypeError(f"the tensors must have one dtype, not {input.dtype} and {tensor.dtype}")
+    results = [*map(function, *(tensor.expand(input.shape).reshape(-1).tolist() for tensor in (input, *others)))]
+    return input.copy_(_C.tensor(results, dtype=input.dtype, device="cpu").view(input.shape))
+
+
 @in_place_method()
 def apply_(input: Tensor, callable: Callable[[Any], Number]) -> Tensor:
     """Replace each element by the result of a Python function, which is slow."""
-    if input.requires_grad:
-        raise RuntimeError("it has no derivative, so detach() the tensor first")
-    results = [callable(value) for value in input.reshape(-1).tolist()]
-    return input.copy_(_C.tensor(results, dtype=input.dtype, device="cpu").view(input.shape))
+    return _replace_each(callable, input)
+
+
+@in_place_method()
+def map_(input: Tensor, other: Tensor, callable: Callable[[Any, Any], Number]) -> Tensor:
+    """`apply_`, with the matching element of `other` as the second argument."""
+    return _replace_each(callable, input, other)
+
+
+@in_place_method()
+def map2_(input: Tensor, x: Tensor, y: Tensor, callable: Callable[[Any, Any, Any], Number]) -> Tensor:
+    """`apply_`, with the matching elements of `x` and `y` as further arguments."""
+    return _replace_each(callable, input, x, y)
 
 
 @in_place_method()

@@ -1,11 +1,13 @@
 """New tensors. `options` are those of `empty`: `dtype`, `device`, `requires_grad`, `layout` and `pin_memory`."""
 
+import os
 from collections.abc import Sequence
-from math import trunc
+from math import floor, inf, trunc
 from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support.frames import warn
 from rushlight._support.tuples import as_integer
 from rushlight._tensor.storage import TypedStorage, UntypedStorage
 
@@ -16,10 +18,13 @@ from ._sizes import is_symbol, sym_max
 __all__ = [
     "as_tensor",
     "asarray",
+    "empty_permuted",
     "eye",
+    "from_file",
     "frombuffer",
     "linspace",
     "logspace",
+    "range",
     "scalar_tensor",
     "sparse_coo_tensor",
     "tensor",
@@ -90,6 +95,29 @@ def linspace(start: Operand, end: Operand, steps: int, **options: Any) -> Tensor
 def logspace(start: Operand, end: Operand, steps: int, base: float = 10.0, **options: Any) -> Tensor:
     """`base ** linspace(start, end, steps)`."""
     return _spaced(start, end, steps, base, options)
+
+
+@operation(out="range")
+def range(start: Number, end: Number, step: Number = 1, *, requires_grad: bool = False, **options: Any) -> Tensor:
+    """The older form of `arange`, which includes `end`, and is of the default dtype unless another is given."""
+    warn("range is deprecated: use arange, which leaves out the end", UserWarning)
+    model = _C.empty(0, **options)
+    first, last, stride = (_bound(bound, not model.is_floating_point()) for bound in (start, end, step))
+    if stride == 0 or not 0 <= (last - first) / stride < inf:
+        raise RuntimeError(f"steps of {stride} do not lead from {first} to {last}")
+    result = _C.empty(floor((last - first) / stride) + 1, **options)
+    return result.copy_(count_to(result.shape[0], result).to(_C.float64) * stride + first).requires_grad_(requires_grad)
+
+
+@operation()
+def empty_permuted(size: Sequence[int], physical_layout: Sequence[int], **options: Any) -> Tensor:
+    """`empty`, with the dimensions in memory in the order `physical_layout`, the outermost first."""
+    if sorted(physical_layout) != [dim for dim, _ in enumerate(size)]:
+        raise RuntimeError(f"{list(physical_layout)} is no order of the dimensions of shape {list(size)}")
+    strides, step = [0] * len(size), 1
+    for dim in reversed(physical_layout):
+        strides[dim], step = step, step * sym_max(size[dim], 1)
+    return _C.empty_strided(size, strides, **options)
 
 
 def _staircase(steps: int, widest: int) -> int:
@@ -200,6 +228,18 @@ def frombuffer(
 ) -> Tensor:
     """A vector over the memory of a buffer: `count` elements, by default all, starting `offset` bytes in."""
     return _over_buffer(buffer, dtype, count, offset, False)[0].requires_grad_(requires_grad)
+
+
+@operation()
+def from_file(
+    filename: str | os.PathLike[str], shared: bool | None = False, size: int | None = 0, **options: Any
+) -> Tensor:
+    """A vector over the first `size` elements of a file, which is mapped. With `shared`, writes reach the file."""
+    model = _C.empty(0, **{**options, "device": options.get("device") or "cpu"})
+    if not model.is_cpu or options.get("pin_memory"):
+        raise RuntimeError("a file can only be mapped into ordinary memory of the CPU")
+    storage = UntypedStorage.from_file(filename, bool(shared), (size or 0) * model.itemsize)
+    return TypedStorage(wrap_storage=storage, dtype=model.dtype)._vector().requires_grad_(model.requires_grad)
 
 
 def like(model: Tensor, options: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Reading and writing at the places that indices or masks give."""
 
 import math
+from collections.abc import Sequence
 
 from rushlight import _C
 from rushlight._C import Tensor
@@ -24,11 +25,12 @@ from ._common import (
     wrap_dim,
 )
 from ._define import in_place_form, in_place_method, operation
-from ._sizes import sym_max
+from ._sizes import sym_max, sym_min
 from .shapes import broadcast_shapes, broadcast_tensors, movedim
 
 __all__ = [
     "argwhere",
+    "as_strided_scatter",
     "diagonal_scatter",
     "index_add",
     "index_copy",
@@ -36,6 +38,7 @@ __all__ = [
     "index_reduce",
     "masked_scatter",
     "masked_select",
+    "nonzero_static",
     "put",
     "repeat_interleave",
     "scatter_reduce",
@@ -315,10 +318,46 @@ def diagonal_scatter(input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0,
     return result
 
 
+@operation(method=True)
+def as_strided_scatter(
+    input: Tensor, src: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+) -> Tensor:
+    """A copy with `src` in place of `as_strided(size, stride, storage_offset)`."""
+    if 0 in input.stride():
+        input = input.contiguous()
+    window = input.detach().as_strided(size, stride, storage_offset)
+    start = sym_min(input.storage_offset(), window.storage_offset())
+
+    def end_of(view: Tensor) -> int:
+        spans = (sym_max(length - 1, 0) * step for length, step in zip(view.shape, view.stride(), strict=True))
+        return view.storage_offset() + sum(spans) + 1
+
+    def placed(view: Tensor) -> Tensor:
+        return memory.as_strided(view.shape, view.stride(), view.storage_offset() - start)
+
+    memory = input.new_zeros(sym_max(end_of(input), end_of(window)) - start)
+    placed(input).copy_(input)
+    _overwrite(placed(window), src)
+    return placed(input).clone()
+
+
 @operation(method=True, shape_from="input")
 def argwhere(input: Tensor) -> Tensor:
     """One row of indices for each element that is not 0."""
     return input.nonzero()
+
+
+@operation(method=True, out="exact")
+def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
+    """The first `size` rows of `nonzero`, with rows of `fill_value` for those that are lacking."""
+    if as_integer(size) < 0:
+        raise RuntimeError(f"size cannot be negative, but is {size}")
+    if not input.ndim:
+        return input.new_empty((size, 0), dtype=_C.int64)
+    # Searching the running count reads no value on the host.
+    places = _C.searchsorted((input != 0).reshape(-1).cumsum(0), count_to(size, input), True)
+    rows = _C.stack(unravel_index(places, [sym_max(length, 1) for length in input.shape]), 1)
+    return rows.masked_fill((places == input.numel()).unsqueeze(1), as_integer(fill_value))
 
 
 @operation()

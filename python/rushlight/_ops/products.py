@@ -17,7 +17,7 @@ from ._common import (
     widened,
     wrap_dim,
 )
-from ._define import operation
+from ._define import in_place_form, operation
 from .contraction import contract
 from .shapes import broadcast_shapes, broadcast_tensors
 
@@ -25,6 +25,7 @@ __all__ = [
     "addbmm",
     "addmm",
     "addmv",
+    "addmv_",
     "addr",
     "baddbmm",
     "cross",
@@ -193,3 +194,6 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
     for bit in f"{n:b}"[1:]:
         result = result @ result @ input if bit == "1" else result @ result
     return result
+
+
+addmv_ = in_place_form(addmv)

@@ -76,6 +76,8 @@ PYTORCH_RESULT_FIELDS = {
     **dict.fromkeys("cummax cummin kthvalue max median min mode nanmedian sort topk".split(), ("values", "indices")),
     **dict.fromkeys(("slogdet", "linalg_slogdet"), ("sign", "logabsdet")),
     "aminmax": ("min", "max"),
+    "frexp": ("mantissa", "exponent"),
+    **dict.fromkeys(("histogram", "histogramdd"), ("hist", "bin_edges")),
     **dict.fromkeys(("linalg_lu", "lu_unpack"), ("P", "L", "U")),
     "linalg_inv_ex": ("inverse", "info"),
     "linalg_lu_factor": ("LU", "pivots"),

@@ -14,9 +14,10 @@ from .evaluation import result_dtype, without_gradient
 # `step(k, x, P(k), P(k - 1))` gives `P(k + 1)`.
 Step = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 
-_DEGREE_BITS = 63
-# A recurrence takes a step for each degree. A trace records at least this many, and guards against more.
-_TRACED_DEGREE, _LARGEST_DEGREE = 64, 1 << 20
+# A trace records the steps for at least this degree, and guards against a higher one.
+_TRACED_DEGREE = 64
+# A recurrence takes a step for each degree.
+_LARGEST_DEGREE = 1 << 20
 # Hermite's recurrences have overflowed float64 by this degree.
 HERMITE_LIMIT = 512
 
@@ -25,20 +26,24 @@ def _is_constant(n: Operand) -> bool:
     return not (isinstance(n, Tensor) or is_symbol(n))
 
 
-def _apply(formula: Callable[..., Tensor], input: Operand, n: Operand, highest: Callable[[Tensor], int]) -> Tensor:
+def _apply(formula: Callable[..., Tensor], input: Operand, n: Operand) -> Tensor:
     """`formula(highest degree, x, degrees)`. Degrees are truncated, and a negative or undefined one gives 0."""
     dtype = result_dtype(input, n)
     x, wide = tensors_in(_C.float64, input, n)
-    is_valid = (wide > -1) & (wide < 2.0**_DEGREE_BITS)
+    is_valid = (wide > -1) & (wide < 2.0**63)
     degrees = _C.where(is_valid, wide.detach(), 0).to(_C.int64)
-    most = (int(n) if -1 < n < 2**_DEGREE_BITS else 0) if _is_constant(n) else highest(degrees)
+    most = (int(n) if -1 < n < 2**63 else 0) if _is_constant(n) else _highest(degrees)
     return _C.where(is_valid, without_gradient(partial(formula, most))(x, degrees), 0).to(dtype)
 
 
-def _largest(degrees: Tensor) -> int:
+def _highest(degrees: Tensor) -> int:
     if degrees.is_meta:
         return 0
-    return example_size(_C.constant_pad_nd(degrees.reshape(-1), (0, 1)).max().item())
+    most: int = example_size(_C.constant_pad_nd(degrees.reshape(-1), (0, 1)).max().item())
+    if _C.recorder() is not None:
+        most = max(most, _TRACED_DEGREE)
+        found(degrees > most)  # leaves the guard
+    return most
 
 
 def _chebyshev(kind: str, is_shifted: bool, most: int, x: Tensor, degrees: Tensor) -> Tensor:
@@ -57,11 +62,7 @@ def _chebyshev(kind: str, is_shifted: bool, most: int, x: Tensor, degrees: Tenso
 
 def chebyshev(kind: str, input: Operand, n: Operand, is_shifted: bool = False) -> Tensor:
     """The polynomial of the kind "t", "u", "v" or "w", at `2 * input - 1` if it is shifted."""
-
-    def highest(degrees: Tensor) -> int:
-        return _largest(degrees) if _C.recorder() is None else 2**_DEGREE_BITS - 1
-
-    return _apply(partial(_chebyshev, kind, is_shifted), input, n, highest)
+    return _apply(partial(_chebyshev, kind, is_shifted), input, n)
 
 
 def by_recurrence(step: Step, input: Operand, n: Operand, limit: int | None = None) -> Tensor:
@@ -77,14 +78,7 @@ def by_recurrence(step: Step, input: Operand, n: Operand, limit: int | None = No
             result = now if _is_constant(n) else _C.where(degrees > k, now, result)
         return result if limit is None else result.masked_fill(degrees > limit, math.nan)
 
-    def highest(degrees: Tensor) -> int:
-        most = _largest(degrees)
-        if _C.recorder() is not None:
-            most = max(most, _TRACED_DEGREE)
-            found(degrees > most)  # leaves the guard
-        return most
-
-    return _apply(formula, input, n, highest)
+    return _apply(formula, input, n)
 
 
 def hermite_h(k: int, x: Tensor, now: Tensor, before: Tensor) -> Tensor:

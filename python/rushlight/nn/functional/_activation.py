@@ -79,7 +79,7 @@ def _scale_negatives(x: Tensor, slopes: Tensor) -> Tensor:
     return x * where(x > 0, 1, slopes)
 
 
-@operation(autocast="down", node="PreluKernelBackward0")
+@operation(method=True, autocast="down", node="PreluKernelBackward0")
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`x` where it is positive, else `weight * x`, with one weight in all or one for each index of dimension 1."""
     require_float(input)
@@ -222,7 +222,7 @@ def tanhshrink(input: Tensor) -> Tensor:
     return rounded_like(x - x.tanh(), input)
 
 
-@operation(out=True)
+@operation(method=True, out=True)
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`x` where `|x|` is above `lambd`, else 0."""
     require_float(input)

@@ -6,7 +6,7 @@ from math import inf, prod
 
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import accumulation_type, require_float, require_same_dtype, widened
+from rushlight._ops._common import accumulation_type, require_float, require_rank, require_same_dtype, widened
 from rushlight._ops._define import operation
 from rushlight._ops._derivatives import in_blocks
 from rushlight._ops._sizes import sym_max
@@ -15,6 +15,7 @@ from ._interpolate import taps_around
 from ._shared import along, warn_caller, wide_float
 
 __all__ = ["affine_grid", "grid_sample"]
+TOP_LEVEL = ["grid_sampler", "grid_sampler_2d", "grid_sampler_3d"]
 
 _MODES = ("bilinear", "nearest", "bicubic")
 _PADDING_MODES = ("zeros", "border", "reflection")
@@ -137,3 +138,31 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         axes.append(along(centred / sym_max(length - aligned, 1), dim, rank).expand(lengths))
     points = _C.stack(axes[::-1], -1).view(-1, rank + 1).to(theta.dtype)
     return (points @ theta.transpose(1, 2)).unflatten(1, lengths).contiguous()
+
+
+@operation()
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    """`grid_sample`, with each of its two modes given by its place in the list there, from 0."""
+    if interpolation_mode not in range(len(_MODES)) or padding_mode not in range(len(_PADDING_MODES)):
+        raise RuntimeError(f"the modes must be 0, 1 or 2, not {interpolation_mode} and {padding_mode}")
+    return grid_sample(input, grid, _MODES[interpolation_mode], _PADDING_MODES[padding_mode], align_corners)
+
+
+@operation()
+def grid_sampler_2d(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    """`grid_sampler` for a batch of images."""
+    require_rank("the input", input, 4)
+    return grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
+
+
+@operation()
+def grid_sampler_3d(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    """`grid_sampler` for a batch of volumes."""
+    require_rank("the input", input, 5)
+    return grid_sampler(input, grid, interpolation_mode, padding_mode, align_corners)
