@@ -133,6 +133,8 @@ def test_from_file(tmp_path):
     assert rl.from_file(path).shape == (0,)
     with pytest.raises(RuntimeError, match="has 8 bytes"):
         rl.from_file(path, size=3)
+    with open(path, "rb") as file, pytest.raises(TypeError, match="not int"):
+        rl.from_file(file.fileno())
     with pytest.raises(RuntimeError, match="CPU"):
         rl.from_file(path, size=1, device="meta")
 

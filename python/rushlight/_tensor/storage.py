@@ -203,7 +203,7 @@ class UntypedStorage(_Elements):
         if nbytes < 0:
             raise RuntimeError(f"from_file: a size cannot be negative, as {nbytes} is")
         try:
-            with open(filename, "a+b" if shared else "rb") as file:
+            with open(os.fspath(filename), "a+b" if shared else "rb") as file:
                 if (present := os.fstat(file.fileno()).st_size) < nbytes:
                     if not shared:
                         raise RuntimeError(f"from_file: {filename} has {present} bytes, not the {nbytes} asked for")
