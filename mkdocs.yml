@@ -16,6 +16,7 @@ nav:
   - Dtypes: dtypes.md
   - Fourier transforms: fourier.md
   - Special functions: special-functions.md
+  - Linear algebra: linear-algebra.md
   - Memory: memory.md
   - The meta device: meta.md
   - Extending tensors: extending.md

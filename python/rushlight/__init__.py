@@ -150,12 +150,15 @@ _LAZY_NAMES = {
     "install_as_torch": "_as_torch.importer",
     "is_autocast_enabled": "amp",
     "load": "serialization",
+    "lobpcg": "_ops.eigenpairs",
+    "pca_lowrank": "_ops.low_rank",
     "save": "serialization",
     "set_autocast_dtype": "amp",
     "set_autocast_enabled": "amp",
     "set_float32_matmul_precision": "backends._switches",
     "set_printoptions": "_tensor.printing",
     "typename": "_as_torch.internals",
+    "svd_lowrank": "_ops.low_rank",
     **dict.fromkeys(
         """get_autocast_cpu_dtype get_autocast_gpu_dtype is_autocast_cpu_enabled set_autocast_cpu_dtype
         set_autocast_cpu_enabled set_autocast_gpu_dtype""".split(),
@@ -176,6 +179,8 @@ _LAZY_NAMES = {
 if _typing.TYPE_CHECKING:
     from rushlight import amp, cuda, distributions, linalg, sparse, special, testing, utils, vision
     from rushlight import distributed
+    from rushlight._ops.eigenpairs import lobpcg
+    from rushlight._ops.low_rank import pca_lowrank, svd_lowrank
     from rushlight._tensor.printing import set_printoptions
     from rushlight.amp import GradScaler, autocast, get_autocast_dtype, is_autocast_enabled
     from rushlight import fft, signal

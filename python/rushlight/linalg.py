@@ -1,7 +1,5 @@
 """Norms, products and decompositions of matrices. Leading dimensions are batches."""
 
-from collections.abc import Sequence
-
 from rushlight import _C
 from rushlight._C import LinAlgError, Tensor, matmul
 from rushlight._C import linalg_cholesky as cholesky
@@ -22,18 +20,26 @@ from rushlight._C import linalg_solve_triangular as solve_triangular
 from rushlight._C import linalg_svd as svd
 from rushlight._C import linalg_svdvals as svdvals
 from rushlight._ops import products
-from rushlight._ops._common import Dims, as_tuple, require_float, require_rank, require_same_dtype, widened
+from rushlight._ops._common import Dims, as_tuple, require_inexact, require_same_dtype, widened
 from rushlight._ops._define import operation
-from rushlight._ops._sizes import example_size
+from rushlight._ops.chains import multi_dot
+from rushlight._ops.least_squares import lstsq
+from rushlight._ops.matrix_exponential import matrix_exp
+from rushlight._ops.matrix_roots import matrix_sqrth, polar
 from rushlight._ops.norms import matrix_norm, vector_norm
 from rushlight._ops.products import matrix_power
+from rushlight._ops.reflections import householder_product
+from rushlight._ops.singular_values import cond, matrix_rank, pinv
 from rushlight._ops.solvers import inv, ldl_factor, lu, lu_factor, solve, solve_ex
+from rushlight._ops.tensor_systems import tensorinv, tensorsolve
+from rushlight._ops.vandermonde import linalg_vander as vander
 from rushlight._support import missing as _missing
 
 __all__ = [
     "LinAlgError",
     "cholesky",
     "cholesky_ex",
+    "cond",
     "cross",
     "det",
     "diagonal",
@@ -41,20 +47,27 @@ __all__ = [
     "eigh",
     "eigvals",
     "eigvalsh",
+    "householder_product",
     "inv",
     "inv_ex",
     "ldl_factor",
     "ldl_factor_ex",
     "ldl_solve",
+    "lstsq",
     "lu",
     "lu_factor",
     "lu_factor_ex",
     "lu_solve",
     "matmul",
+    "matrix_exp",
     "matrix_norm",
     "matrix_power",
+    "matrix_rank",
+    "matrix_sqrth",
     "multi_dot",
     "norm",
+    "pinv",
+    "polar",
     "qr",
     "slogdet",
     "solve",
@@ -62,6 +75,9 @@ __all__ = [
     "solve_triangular",
     "svd",
     "svdvals",
+    "tensorinv",
+    "tensorsolve",
+    "vander",
     "vecdot",
     "vector_norm",
 ]
@@ -99,39 +115,10 @@ def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> T
 
 @operation(out="exact", autocast="down")
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
-    """`sum(x * y)` along `dim`."""
-    require_float(x, RuntimeError)
+    """`sum(conj(x) * y)` along `dim`."""
+    require_inexact(x, RuntimeError)
     require_same_dtype(x, y)
-    return (widened(x) * widened(y)).sum(dim).to(x.dtype)
-
-
-@operation(out="exact")
-def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
-    """The product of several matrices, in the order that takes the least work. The outer two may be vectors."""
-    if len(tensors) < 2:
-        raise RuntimeError(f"expected at least 2 tensors, not {len(tensors)}")
-    first, *middle, last = tensors
-    chain = [first[None] if first.ndim == 1 else first, *middle, last[:, None] if last.ndim == 1 else last]
-    for matrix in chain:
-        require_rank("each factor", matrix, 2)
-    sizes = [example_size(size) for size in (chain[0].shape[0], *(matrix.shape[1] for matrix in chain))]
-    # For each stretch of the chain: the least work, and where its last product divides it.
-    best = {(start, start + 1): (0, start) for start in range(len(chain))}
-    for length in range(2, len(sizes)):
-        for start in range(len(sizes) - length):
-            end = start + length
-            best[start, end] = min(
-                (best[start, cut][0] + best[cut, end][0] + sizes[start] * sizes[cut] * sizes[end], cut)
-                for cut in range(start + 1, end)
-            )
-    return _chain_product(chain, best, 0, len(chain)).reshape((*first.shape[:-1], *last.shape[1:]))
-
-
-def _chain_product(chain: list[Tensor], best: dict[tuple[int, int], tuple[int, int]], start: int, end: int) -> Tensor:
-    cut = best[start, end][1]
-    if cut == start:
-        return chain[start]
-    return _chain_product(chain, best, start, cut).mm(_chain_product(chain, best, cut, end))
+    return (widened(x).conj() * widened(y)).sum(dim).to(x.dtype)
 
 
 _missing.explain_missing_names(__name__)

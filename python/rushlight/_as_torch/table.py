@@ -86,7 +86,6 @@ ONLY_IMPORTABLE = {
     "torch.fx.node": "Argument Node Target map_arg",
     "torch.fx.proxy": "Proxy TraceError",
     "torch.jit": "RecursiveScriptModule",
-    "torch.linalg": "lstsq matrix_exp matrix_rank pinv",
     "torch.mps": """current_allocated_memory driver_allocated_memory get_rng_state recommended_max_memory set_rng_state
         synchronize""",
     "torch.nested": "as_nested_tensor nested_tensor",

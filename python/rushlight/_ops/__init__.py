@@ -10,6 +10,8 @@ from ._sizes import *
 from .aliases import *
 from .arithmetic import *
 from .attributes import *
+from .chains import *
+from .cholesky_solvers import *
 from .complex_numbers import *
 from .contraction import *
 from .creation import *
@@ -19,18 +21,22 @@ from .histograms import *
 from .indexing import *
 from .limits import *
 from .logic import *
+from .matrix_exponential import *
 from .norms import *
 from .older_solvers import *
 from .ordering import *
 from .products import *
+from .reflections import *
 from .sampling import *
 from .shapes import *
+from .singular_values import *
 from .solvers import *
 from .sparse import *
 from .special_functions import *
 from .spectrograms import *
 from .statistics import *
 from .tensor_types import *
+from .vandermonde import *
 from .view_copies import *
 from .windows import *
 

@@ -15,6 +15,8 @@ from ._define import operation
 
 Formula = Callable[..., Tensor]
 Derivative = Callable[..., Tensor]
+Results = Callable[..., tuple[Tensor, ...]]
+Gradients = Callable[..., Sequence[Tensor | None]]
 
 # Elements of working memory in a block. On the CPU it stays in the cache; a GPU needs more to be busy.
 _BLOCKS = {"cpu": 1 << 20, "cuda": 1 << 25, "meta": 1 << 62}
@@ -38,6 +40,30 @@ def with_derivatives(formula: Formula, derivatives: Sequence[Derivative], *opera
     if _C.recorder() is not None or not any(map(is_recorded, operands)):
         return formula(*operands)
     return _Formula.apply(formula, derivatives, *operands)
+
+
+class _FromResult(Function):
+    @staticmethod
+    def forward(ctx: Any, formula: Results, gradients: Gradients, *operands: Tensor) -> tuple[Tensor, ...]:
+        result, *facts = formula(*operands)
+        ctx.gradients = gradients
+        ctx.save_for_backward(result, *operands)
+        ctx.mark_non_differentiable(*facts)
+        return result, *facts
+
+    @staticmethod
+    def backward(ctx: Any, incoming: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, *ctx.gradients(ctx.needs_input_grad[2:], incoming, *ctx.saved_tensors)
+
+
+def with_gradients(formula: Results, gradients: Gradients, *operands: Tensor) -> tuple[Tensor, ...]:
+    """`with_derivatives` for a costly formula, whose gradients share work. Only its first result has a derivative.
+
+    `gradients(which are needed, incoming gradient, that result, *operands)` gives one, or None, for each operand.
+    """
+    if _C.recorder() is not None or not any(map(is_recorded, operands)):
+        return formula(*operands)
+    return _FromResult.apply(formula, gradients, *operands)
 
 
 class _Blocks:

@@ -5,7 +5,17 @@ import math
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import Dims, as_tuple, is_recorded, require_float, require_same_dtype, widened, wrap_dim, wrap_dims
+from ._common import (
+    Dims,
+    as_tuple,
+    is_recorded,
+    require_float,
+    require_inexact,
+    require_same_dtype,
+    widened,
+    wrap_dim,
+    wrap_dims,
+)
 from ._define import operation
 from ._derivatives import in_blocks, with_derivatives
 from ._sizes import is_symbol, needs_empty_case, one_if_positive, sym_max
@@ -25,7 +35,9 @@ def _root(total: Tensor, order: float) -> Tensor:
 
 
 def _in_dtype(input: Tensor, dtype: _C.dtype | None) -> Tensor:
-    require_float(input, RuntimeError)
+    require_inexact(input, RuntimeError)
+    if dtype is not None and dtype.is_complex != input.dtype.is_complex:
+        raise RuntimeError(f"dtype {dtype} and the tensor's {input.dtype} must both be real, or both complex")
     if dtype is not None and _C.promote_types(input.dtype, dtype) != dtype:
         raise RuntimeError(f"dtype {dtype} cannot hold every {input.dtype} value")
     return input if dtype is None else input.to(dtype)
@@ -37,6 +49,12 @@ def vector_norm(
 ) -> Tensor:
     """`sum(|x| ** ord) ** (1 / ord)` over `dim` or everything. Order 0 counts non-zeros, and ±inf takes an extreme."""
     x = _in_dtype(x, dtype)
+    if x.dtype.is_complex:
+        if ord == 2:
+            parts = _C.view_as_real(x)
+            squares = widened(parts).square().sum(-1)
+            return _root(squares.sum(dim, keepdim), 2).to(parts.dtype)
+        x = x.abs()
     wide = widened(x)
     if ord == 2:
         return _root((wide * wide).sum(dim, keepdim), 2).to(x.dtype)
@@ -85,7 +103,7 @@ def matrix_norm(
         result = sizes.amax(-1) if ord > 0 else sizes.amin(-1)
     if keepdim:
         result = result.reshape([1 if axis in dims else size for axis, size in enumerate(A.shape)])
-    return result.to(A.dtype)
+    return result.to(A.dtype.to_real())
 
 
 @operation(method=True, out="exact")

@@ -1,15 +1,10 @@
 """Maps from unconstrained matrices to those with orthonormal columns, and back. All take tall or square matrices."""
 
-import math
-
 from rushlight import _C, _ops, linalg
 from rushlight._C import Tensor
 from rushlight._ops._common import widened
 from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
-
-# With a norm of at most 1/2, this many terms of the exponential's series reach float64's precision.
-_TERMS = 14
 
 
 def _identity(like: Tensor) -> Tensor:
@@ -17,25 +12,16 @@ def _identity(like: Tensor) -> Tensor:
 
 
 def _signs(values: Tensor) -> Tensor:
-    return 1 - 2 * (values < 0).to(values.dtype)
+    return 1 - 2 * (values.real < 0).to(values.dtype)
 
 
 def _skew(free: Tensor) -> Tensor:
     lower = F.pad(free.tril(), (0, free.shape[-2] - free.shape[-1]))
-    return lower - lower.mT
+    return lower - lower.mH
 
 
 def _exponential(free: Tensor) -> Tensor:
-    # Each squaring doubles the error, which float64 can afford.
-    skew = _skew(free).double()
-    has_values = skew.numel() and skew.device.type != "meta"
-    squarings = max(math.frexp(skew.detach().abs().sum(-1).max().item())[1] + 1, 0) if has_values else 0
-    result = identity = _identity(skew)
-    for term in range(_TERMS, 0, -1):
-        result = identity + skew @ result * (0.5**squarings / term)
-    for _ in range(squarings):
-        result = result @ result
-    return result[..., : free.shape[-1]]
+    return linalg.matrix_exp(_skew(free))[..., : free.shape[-1]]
 
 
 def _cayley(free: Tensor) -> Tensor:
@@ -45,29 +31,17 @@ def _cayley(free: Tensor) -> Tensor:
 
 def _reflections(free: Tensor) -> Tensor:
     """Each column below the diagonal describes a reflection, and the diagonal has the signs of the result's columns."""
-    identity = _identity(free)
-    vectors = free.tril(-1) + identity
-    gram = vectors.mT @ vectors
-    # The product of all the reflections is `I - V inverse(U) V.T`.
-    upper = (gram.triu() + gram.triu(1)) / 2
-    weights = linalg.solve_triangular(upper, vectors[..., : free.shape[-1], :].mT, upper=True)
-    return (identity - vectors @ weights) * _signs(free.diagonal(0, -2, -1)).unsqueeze(-2)
+    tau = 2 / (1 + free.tril(-1).square().sum(-2))
+    return linalg.householder_product(free, tau) * _signs(free.diagonal(0, -2, -1)).unsqueeze(-2)
 
 
 def _as_reflections(matrix: Tensor) -> Tensor:
     """What `_reflections` turns into the orthogonal factor of `matrix`."""
-    rest, free = matrix.clone(), _C.zeros_like(matrix)
-    for place in range(matrix.shape[-1]):
-        block = rest[..., place:, place:]
-        vector = block[..., :1].clone()
-        sign = _signs(vector[..., :1, :])
-        head = vector[..., :1, :] + sign * vector.norm(dim=-2, keepdim=True)
-        vector /= head.masked_fill(head == 0, 1)
-        vector[..., 0, :] = 1
-        block -= vector * (2 / vector.square().sum(-2, keepdim=True) * (vector.mT @ block))
-        vector[..., :1, :] = -sign
-        free[..., place:, place : place + 1] = vector
-    return free
+    free, tau = _C.geqrf(matrix)
+    # Where `tau` is 0, QR leaves a column alone, but `_reflections` negates it.
+    diagonal = free.diagonal(0, -2, -1)
+    diagonal.copy_(_signs(diagonal) * (1 - 2 * (tau == 0)))
+    return free.tril()
 
 
 def _completed(matrix: Tensor) -> Tensor:

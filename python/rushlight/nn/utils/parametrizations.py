@@ -86,7 +86,7 @@ def orthogonal(
 ) -> _M:
     """Keep the columns of a matrix orthonormal, or its rows if it is wide.
 
-    The map is `"matrix_exp"` (the default for a square one), `"cayley"` or `"householder"` (the default for others).
+    The map is `"matrix_exp"` (the default for a square or complex one), `"cayley"` or `"householder"` (for others).
     With `use_trivialization` it starts from a stored orthogonal `base`, so that any such matrix can be assigned.
     """
     weight = getattr(module, name, None)
@@ -94,7 +94,10 @@ def orthogonal(
         raise ValueError(f"{type(module).__name__} has no parameter or buffer {name!r}")
     if weight.dim() < 2:
         raise ValueError(f"expected a matrix or a batch of them, not a tensor of {weight.dim()} dimensions")
-    chosen = orthogonal_map or ("matrix_exp" if weight.shape[-2] == weight.shape[-1] else "householder")
+    is_square = weight.shape[-2] == weight.shape[-1]
+    chosen = orthogonal_map or ("matrix_exp" if is_square or weight.is_complex() else "householder")
+    if chosen == "householder" and weight.is_complex():
+        raise ValueError("the householder map cannot reach every complex matrix: use matrix_exp or cayley")
     if chosen not in MAPS:
         raise ValueError(f"orthogonal_map must be one of {list(MAPS)}, not {chosen!r}")
     return register_parametrization(module, name, _Orthogonal(weight, chosen, use_trivialization), unsafe=True)
