@@ -227,6 +227,8 @@ CASES = """
     rl.frombuffer(rl.ones(2).numpy(), dtype=rl.float32)
     rl.sparse_coo_tensor(places([0, 3]), x[0, 0, 0, :2]), sparse.FloatTensor(places([0, 3]), x[0, 0, 0, :2])
     rl.lu_unpack(*x.lu()), rl.lu_solve(x, *rl.lu(x)), x.lu_solve(*x.lu()), linalg.lu_solve(*linalg.lu_factor(x), x)
+    for A in (square(x), rl.eye(5, 2)): linalg.lstsq(A, A, driver="gelsd"), rl.lobpcg(square(x)), rl.vander(A[0])
+    rl.ormqr(*x.geqrf(), x), x.ormqr(x[..., 0], x), linalg.tensorinv(rl.eye(4).view(2, 2, 4))
     rl.tensor_split(x, tensor_indices_or_sections=places(1, 2), dim=2)
     sparse.sum(scattered(x), 1), sparse.sum(scattered(x), 0)
     rl.as_strided_copy(x, (2,), (3,)), rl.as_strided_scatter(x, vector(x), (4,), (2,))

@@ -25,7 +25,8 @@ def test_matrix_exp():
 
 @pytest.mark.parametrize(("dtype", "error"), [(rl.float32, 2e-5), (rl.float64, 1e-13)])
 @pytest.mark.parametrize(
-    ("a", "b", "d"), [(1, 1e8, -1), (-1e6, 1, -0.5), (-50, 3, -60), (1e-20, 1e-20, -1e-20), (60, 1, 1), (-3e38, 3e38, 1)]
+    ("a", "b", "d"),
+    [(1, 1e8, -1), (-1e6, 1, -0.5), (-50, 3, -60), (1e-20, 1e-20, -1e-20), (60, 1, 1), (-3e38, 3e38, 1)],
 )
 def test_matrix_exp_keeps_each_entry_of_a_badly_scaled_triangle(a, b, d, dtype, error):
     slope = math.exp(max(a, d)) * -math.expm1(-abs(a - d)) / abs(a - d)

@@ -318,12 +318,7 @@ def test_an_error_names_the_outermost_operation():
         rl.ones(2).index_add_(0, rl.tensor([2]), rl.ones(1))
 
 
-@programs(
-    "lib.linalg.pinv",
-    "lib.complex128",
-    "lib.svd",
-    "lib.eye(2).pinverse",
-)
-def test_what_is_not_implemented_says_so(source):
-    with pytest.raises(NotImplementedError, match="not implemented yet"):
+@programs("lib.symeig", "lib.qr")
+def test_what_pytorch_has_removed_names_its_successor(source):
+    with pytest.raises(NotImplementedError, match=r"in favour of linalg\.(eigh|qr)$"):
         evaluated(source, rl)

@@ -6,9 +6,8 @@ from rushlight._C import Tensor
 from rushlight._support.missing import missing_attribute
 
 MISSING_METHODS = frozenset(
-    """angle cdouble cfloat cholesky_inverse cholesky_solve col_indices crow_indices dequantize
-    imag int_repr matrix_exp
-    pinverse svd to_mkldnn to_sparse_csc to_sparse_csr""".split()
+    """angle cdouble cfloat col_indices crow_indices dequantize
+    imag int_repr to_mkldnn to_sparse_csc to_sparse_csr""".split()
 ).difference(vars(Tensor))
 
 

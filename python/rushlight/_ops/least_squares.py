@@ -87,8 +87,10 @@ def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str |
     broadcast_shapes(input.shape[:-2], sides.shape[:-2])
     if driver == "gels":
         rcond = 0.0
-    elif rcond is None or rcond < 0:
-        rcond = default_tolerance(input) if rcond is None else epsilon(input.dtype)
+    elif rcond is None:
+        rcond = default_tolerance(input)
+    elif rcond < 0:  # as in LAPACK
+        rcond = 0.0 if driver == "gelsy" else epsilon(input.dtype)
 
     def gradients(needed: tuple[bool, ...], grad: Tensor, X: Tensor, A: Tensor, B: Tensor) -> list[Tensor | None]:
         P = pinv(A, rtol=rcond)

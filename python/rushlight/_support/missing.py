@@ -5,10 +5,8 @@ from functools import cache, partial
 from types import ModuleType
 from typing import NoReturn
 
-_DECOMPOSITIONS = """cholesky_inverse cholesky_solve householder_product lobpcg lstsq matrix_exp matrix_rank orgqr ormqr
-    pca_lowrank pinv pinverse svd svd_lowrank tensorinv tensorsolve"""
-_REASONS = ((_DECOMPOSITIONS, "decompositions other than linalg.lu, qr, cholesky and svdvals are"),)
-_OWNERS_OF_MATHEMATICS = ("rushlight", "rushlight.linalg", "Tensor")
+# PyTorch has removed these functions, and each has a successor in `linalg`.
+_REMOVED = {"symeig": "eigh", **{name: name for name in "cholesky eig lstsq matrix_rank qr solve".split()}}
 
 
 class NotImplementedYet(NotImplementedError, AttributeError):
@@ -16,9 +14,10 @@ class NotImplementedYet(NotImplementedError, AttributeError):
 
 
 def reason(owner: str, name: str) -> str | None:
-    """The whole family that is missing, if the name belongs to one."""
-    families = _REASONS if owner in _OWNERS_OF_MATHEMATICS else ()
-    return next((f"{subject} not implemented yet" for names, subject in families if name in names.split()), None)
+    """Why the name is missing, if there is more to say than that it is."""
+    if owner == "rushlight" and name in _REMOVED:
+        return f"PyTorch has removed it, in favour of linalg.{_REMOVED[name]}"
+    return None
 
 
 def nearest(owner: object, name: str) -> str | None:
@@ -47,8 +46,8 @@ def missing_attribute(owner: str, name: str) -> AttributeError:
     """The error for a module's `__getattr__` to raise."""
     if name.startswith("_"):
         return AttributeError(f"module {owner!r} has no attribute {name!r}")
-    if family := reason(owner, name):
-        return NotImplementedYet(f"{owner}.{name}: {family}")
+    if why := reason(owner, name):
+        return NotImplementedYet(f"{owner}.{name}: {why}")
     # With `name` given and no `obj`, Python adds no second suggestion.
     return AttributeError(_message(owner, name), name=name)
 

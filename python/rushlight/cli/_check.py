@@ -103,12 +103,12 @@ def _lack(name: str, is_module: bool) -> tuple[str, str] | None:
             return path, f"needs a package: {error}"
         if found is None and isinstance(owner, ModuleType) and (not is_module or path in placeholders.MODULES):
             found = placeholders.look_up(parent, part)
-        family = reason(getattr(owner, "__name__", ""), part)
+        why = reason(getattr(owner, "__name__", ""), part)
         if placeholders.is_only_importable(found):
-            return path, f"{_ONLY_IMPORTABLE}: {family or 'it is not implemented'}"
+            return path, f"{_ONLY_IMPORTABLE}: {why or 'it is not implemented'}"
         if found is None:
-            if family:
-                return path, f"is missing: {family}"
+            if why:
+                return path, f"is missing: {why}"
             other = nearest(owner, part)
             return path, "is not implemented" + ("" if other is None else f" (the nearest name is {other})")
         owner = found
