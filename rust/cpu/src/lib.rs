@@ -25,10 +25,10 @@ mod pool;
 mod random;
 mod recurrent;
 mod reduce;
-mod resample;
 mod scan;
 mod simd;
 mod softmax;
+mod sparse;
 mod strided;
 mod sums;
 mod threads;
@@ -172,7 +172,10 @@ kernels! {
     WrapIndex { dim, size } => indexing::wrap_index(dim, size, &inputs[0], &outputs[0]),
     Gather { dim } => indexing::gather(dim, &inputs[0], &inputs[1], &outputs[0]),
     Scatter { dim, combine } => indexing::scatter(dim, combine, &inputs[0], &inputs[1], &outputs[0]),
-    Resample => resample::resample(inputs, &outputs[0]),
+
+    SparseMatMul => sparse::matmul(inputs, &outputs[0]),
+    SparseExtreme { largest } => sparse::extreme(largest, inputs, outputs),
+    SampledDots => sparse::sampled_dots(inputs, &outputs[0]),
 
     Qr => linalg::qr(&inputs[0], &outputs[0], &outputs[1]),
     Cholesky => linalg::cholesky(&inputs[0], &outputs[0]),

@@ -1,7 +1,7 @@
 //! Which family runs which primitive.
 
 use crate::families::conv::{self, Pass};
-use crate::families::{activation, float8, resample};
+use crate::families::{activation, float8, sparse};
 use crate::families::{attention, loss, matmul, norm, pool, recurrent, softmax};
 use crate::families::{copy, elementwise, indexing, masks, random, reduce, scan, scatter, sort, update};
 use crate::{Gpu, Kernel, linalg};
@@ -67,7 +67,9 @@ launchers! {
     Gather { dim } => indexing::gather(gpu, dim, &inputs[0], &inputs[1], &outputs[0]) using [GATHER],
     Scatter { dim, combine } => scatter::scatter(gpu, dim, combine, &inputs[0], &inputs[1], &outputs[0])
         using [SCATTER],
-    Resample => resample::resample(gpu, inputs, &outputs[0]) using [RESAMPLE],
+    SparseMatMul => sparse::matmul(gpu, inputs, &outputs[0]) using [MATMUL],
+    SparseExtreme { largest } => sparse::extreme(gpu, largest, inputs, outputs) using [EXTREME],
+    SampledDots => sparse::sampled_dots(gpu, inputs, &outputs[0]) using [DOTS],
     Update(updates) => update::update(gpu, updates, inputs, outputs) using [UPDATE],
     Qr | Cholesky | SolveTriangular { .. } | Svd => linalg::run_on_host(gpu, primitive, inputs, outputs) using [],
 

@@ -172,9 +172,19 @@ impl Primitive<'_> {
                 require!(dim < y.shape.len());
                 signature!(strided(I64, x.shape), strided(y.dtype, x.shape) => strided(y.dtype, &resized(x.shape, dim, y.shape[dim])?))
             }
-            Resample => {
-                let ([outer, _, inner], [_, m, _], taps) = (sizes(x)?, sizes(y)?, input(2)?.numel());
-                signature!(like_x, dense(I64, &[m + 1]), dense(I64, &[taps]), vector(taps) => dense(dtype, &[outer, m, inner]))
+
+            SparseMatMul => {
+                let ([outer, _, inner], [_, m, _], count) = (sizes(x)?, sizes(y)?, input(2)?.numel());
+                signature!(like_x, dense(I64, &[m + 1]), dense(I64, &[count]), vector(count) => dense(dtype, &[outer, m, inner]))
+            }
+            SparseExtreme { .. } => {
+                let ([_, k], [m, _], count) = (sizes(x)?, sizes(y)?, input(2)?.numel());
+                let (y, winners) = (dense(dtype, &[m, k]), dense(I64, &[m, k]).optional());
+                signature!(like_x, dense(I64, &[m + 1]), dense(I64, &[count]), vector(count) => y, winners)
+            }
+            SampledDots => {
+                let ([_, k], [n, _], [count]) = (sizes(x)?, sizes(input(1)?)?, sizes(y)?);
+                signature!(like_x, dense(dtype, &[n, k]), dense(I64, &[count]), dense(I64, &[count]) => like_y)
             }
 
             MatMul => {

@@ -129,10 +129,17 @@ pub enum Primitive<'a> {
     /// their position along `dim`; without `combine` the last stays.
     Scatter { dim: usize, combine: Option<Combine> },
 
-    /// `x[outer, n, inner], starts[m + 1], taps, weights → y[outer, m, inner]`, contiguous float: entry `j` is the sum of
-    /// `weights[t] * x[.., taps[t], ..]` for `t` from `starts[j]` up to `starts[j + 1]`. The caller has made the int64
-    /// tables itself, and they are in range. With 16-bit floats the weights are float32.
-    Resample,
+    // Sparse matrices, on contiguous floats. Row `j` has the entries `e` from `starts[j]` up to `starts[j + 1]`. The
+    // int64 tables are the caller's own, and in range. With 16-bit floats the `values` are float32.
+    /// `x[outer, n, inner], starts[m + 1], columns, values → y[outer, m, inner]`: `y[.., j, ..]` is the sum over row `j`
+    /// of `values[e] * x[.., columns[e], ..]`.
+    SparseMatMul,
+    /// `x[n, k], starts[m + 1], columns, values → y[m, k], winners?[m, k]`: as `SparseMatMul`, with the largest or the
+    /// smallest term in place of the sum, and its `e`. The first NaN, or else the first extreme, wins. A row without
+    /// entries gives 0, and the number of all entries.
+    SparseExtreme { largest: bool },
+    /// `a[m, k], b[n, k], rows, columns → y`: `y[e]` is the inner product of `a[rows[e]]` and `b[columns[e]]`.
+    SampledDots,
 
     // Linear algebra.
     /// `a[.., m, k], b[.., k, n], addend?[.., m, n] → y[.., m, n]`, float or int64: `a @ b + addend`. All have the

@@ -12,6 +12,7 @@ mod pool;
 mod random;
 mod recurrent;
 mod reductions;
+mod sparse;
 mod support;
 mod threads;
 mod update;

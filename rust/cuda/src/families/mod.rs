@@ -16,11 +16,11 @@ pub(crate) mod pool;
 pub(crate) mod random;
 pub(crate) mod recurrent;
 pub(crate) mod reduce;
-pub(crate) mod resample;
 pub(crate) mod scan;
 pub(crate) mod scatter;
 pub(crate) mod softmax;
 pub(crate) mod sort;
+pub(crate) mod sparse;
 pub(crate) mod update;
 
 use crate::{Kernel, Source};
@@ -38,10 +38,10 @@ pub static ALL: &[&[&Kernel]] = &[
     masks::KERNELS,
     random::KERNELS,
     reduce::KERNELS,
-    resample::KERNELS,
     scan::KERNELS,
     scatter::KERNELS,
     sort::KERNELS,
+    sparse::KERNELS,
     update::KERNELS,
     // GEMMs and layers.
     crate::gemm::KERNELS,

@@ -10,6 +10,7 @@ mod elementwise;
 mod indexing;
 mod random;
 mod reductions;
+mod sparse;
 mod update;
 
 // GEMMs and layers.

@@ -76,7 +76,7 @@ fn apply(x: &Tensor, dim: usize, outputs: usize, matrix: Arc<Entries>, side: usi
         let stored_dim = format.order().and_then(|order| order.iter().position(|&own| own == dim)).unwrap_or(dim);
         let [from, to] = [&source, &*target].map(|tensor| tensor.shape_around(stored_dim));
         let tables = [table(&starts)?, table(&taps)?, weights.to_device(x.device())?];
-        launch!(Primitive::Resample, [source.shaped(&from), &tables[0], &tables[1], &tables[2]] => [target.shaped(&to)])?;
+        launch!(Primitive::SparseMatMul, [source.shaped(&from), &tables[0], &tables[1], &tables[2]] => [target.shaped(&to)])?;
     }
     call.finish(
         "ResampleBackward0",

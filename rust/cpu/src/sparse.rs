@@ -1,0 +1,259 @@
+//! Products with a sparse matrix whose entries are grouped by row. Resizing an image is one too.
+//!
+//! All functions here require what their primitive's description says.
+//!
+//! One task sums a whole row, in the order of its entries. The rows of the dense operand are read in no order that the
+//! processor foresees, so each is asked for some entries before its turn.
+
+use crate::gemm::prefetch;
+use crate::number::{for_vectors, with_real};
+use crate::simd::{Real, Vector, with_simd};
+use crate::strided::GRAIN;
+use crate::threads::{Shared, parallel_for};
+use rushlight_base::{Buffer, Buffers};
+use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+/// How many lines go through the table together when they are the innermost dimension.
+const LINES: usize = 8;
+/// How many entries before its use a row is asked for.
+const AHEAD: usize = 12;
+const CACHE_LINE: usize = 64;
+
+/// # Safety
+/// The buffer is contiguous, holds `T`, and is not written to meanwhile.
+unsafe fn elements<'a, T>(buffer: &Buffer<'a>) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if buffer.numel() == 0 { &[] } else { unsafe { from_raw_parts(buffer.ptr::<T>(), buffer.numel()) } }
+}
+
+/// Asks for `count` elements, or for the first of many: the processor's own prefetcher then follows.
+#[inline(always)]
+fn fetch<T>(start: *const T, count: usize) {
+    for byte in (0..(count * size_of::<T>()).min(8 * CACHE_LINE)).step_by(CACHE_LINE) {
+        prefetch(start.wrapping_byte_add(byte));
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Matrix<'a, T> {
+    starts: &'a [usize],
+    columns: &'a [usize],
+    values: &'a [T],
+}
+
+impl<'a, T: Real> Matrix<'a, T> {
+    /// # Safety
+    /// The buffers after the first are the three tables, and `T` is the dtype of the last.
+    unsafe fn of(inputs: Buffers<'a>) -> Self {
+        // SAFETY: the tables are contiguous, and the indices in them are not negative.
+        unsafe { Matrix { starts: elements(&inputs[1]), columns: elements(&inputs[2]), values: elements(&inputs[3]) } }
+    }
+
+    #[inline(always)]
+    fn row(self, row: usize) -> Range<usize> {
+        self.starts[row]..self.starts[row + 1]
+    }
+
+    #[inline(always)]
+    fn terms(self, row: usize) -> impl Iterator<Item = (usize, T)> + use<'a, T> {
+        self.columns[self.row(row)].iter().copied().zip(self.values[self.row(row)].iter().copied())
+    }
+
+    #[inline(always)]
+    fn column_ahead(self, entry: usize) -> usize {
+        self.columns[(entry + AHEAD).min(self.columns.len() - 1)]
+    }
+
+    /// How many rows are worth a task, if each entry meets `width` elements.
+    fn grain(self, width: usize) -> usize {
+        GRAIN / (width * (self.columns.len() / (self.starts.len() - 1) + 1))
+    }
+
+    /// Writes `N` vectors of a row of the product, the last with only `lanes` lanes.
+    ///
+    /// # Safety
+    /// They can be written at `to`, and read at `from` plus any column times `width`.
+    #[inline(always)]
+    unsafe fn sum<V: Vector<Elem = T>, const N: usize>(
+        self,
+        row: usize,
+        (from, width): (*const T, usize),
+        to: *mut T,
+        lanes: usize,
+    ) {
+        let mut sums = [V::zero(); N];
+        for (entry, (column, value)) in self.row(row).zip(self.terms(row)) {
+            fetch(from.wrapping_add(self.column_ahead(entry) * width), N * V::LANES);
+            for (vector, sum) in sums.iter_mut().enumerate() {
+                let count = if vector + 1 == N { lanes } else { V::LANES };
+                // SAFETY: the caller's promise.
+                let term = unsafe { V::load_first(from.add(column * width + vector * V::LANES), count) };
+                *sum = term.mul_add(V::splat(value), *sum);
+            }
+        }
+        for (vector, sum) in sums.into_iter().enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe { sum.store_first(to.add(vector * V::LANES), if vector + 1 == N { lanes } else { V::LANES }) };
+        }
+    }
+
+    /// Writes a whole row of the product, holding as much of it in registers as fits.
+    ///
+    /// # Safety
+    /// `width` elements can be written at `to`, and read at `from` plus any column times `width`.
+    #[inline(always)]
+    unsafe fn sum_row<V: Vector<Elem = T>>(self, row: usize, from: *const T, to: *mut T, width: usize) {
+        let mut at = 0;
+        while at < width {
+            let (source, target, left) = ((from.wrapping_add(at), width), to.wrapping_add(at), width - at);
+            // SAFETY: the caller's promise, and no more than `left` elements are taken.
+            unsafe {
+                match left / V::LANES {
+                    8.. => self.sum::<V, 8>(row, source, target, V::LANES),
+                    4.. => self.sum::<V, 4>(row, source, target, V::LANES),
+                    2.. => self.sum::<V, 2>(row, source, target, V::LANES),
+                    1 => self.sum::<V, 1>(row, source, target, V::LANES),
+                    0 => self.sum::<V, 1>(row, source, target, left),
+                }
+            }
+            at += V::LANES << (left / V::LANES).clamp(1, 8).ilog2();
+        }
+    }
+}
+
+/// Runs `Primitive::SparseMatMul`.
+pub(crate) unsafe fn matmul(inputs: Buffers<'_>, y: &Buffer<'_>) {
+    let (&[outer, m, inner], n) = (y.shape, inputs[0].shape[1]) else { unreachable!("it has three dimensions") };
+    with_real!(y.dtype, T => {
+        // SAFETY: the caller promises the primitive's description.
+        let (matrix, x, y) = (unsafe { Matrix::<T>::of(inputs) }, Shared(inputs[0].ptr::<T>()), Shared(y.ptr::<T>()));
+        if inner == 1 {
+            // SAFETY: likewise.
+            return unsafe { times_vectors(matrix, x, y, [outer, m, n]) };
+        }
+        parallel_for(outer * m, matrix.grain(inner), |rows| {
+            with_simd!(S => {
+                let (mut plane, mut output) = (rows.start / m, rows.start % m);
+                for row in rows.clone() {
+                    let (from, to) = (x.at(plane * n * inner), y.at(row * inner));
+                    // SAFETY: the columns are below `n`, and this row is this task's alone.
+                    unsafe { matrix.sum_row::<<T as Real>::Vec<S>>(output, from, to, inner) };
+                    (plane, output) = if output + 1 == m { (plane + 1, 0) } else { (plane, output + 1) };
+                }
+            })
+        })
+    })
+}
+
+/// # Safety
+/// `x` has `outer` lines of `n` elements, which no column reaches, and `y` as many of `m`.
+unsafe fn times_vectors<T: Real>(matrix: Matrix<'_, T>, x: Shared<T>, y: Shared<T>, [outer, m, n]: [usize; 3]) {
+    if outer == 1 {
+        return parallel_for(m, matrix.grain(2), |rows| {
+            for row in rows {
+                // SAFETY: the caller's promise, and this element is this task's alone.
+                unsafe {
+                    *y.at(row) = matrix.terms(row).fold(T::ZERO, |sum, (column, value)| sum + value * *x.at(column))
+                };
+            }
+        });
+    }
+    parallel_for(outer.div_ceil(LINES), GRAIN / (2 * LINES * (matrix.columns.len() + m)), |groups| {
+        for first in groups.map(|group| group * LINES) {
+            // The last group repeats its last line.
+            let lines: [usize; LINES] = std::array::from_fn(|line| (first + line).min(outer - 1));
+            let (from, to) = (lines.map(|line| x.at(line * n)), lines.map(|line| y.at(line * m)));
+            for row in 0..m {
+                let mut sums = [T::ZERO; LINES];
+                // SAFETY: the caller's promise, and these lines are this task's alone.
+                unsafe {
+                    for (column, value) in matrix.terms(row) {
+                        sums.iter_mut().zip(from).for_each(|(sum, line)| *sum += value * *line.add(column));
+                    }
+                    sums.into_iter().zip(to).for_each(|(sum, line)| *line.add(row) = sum);
+                }
+            }
+        }
+    });
+}
+
+/// Runs `Primitive::SparseExtreme`.
+pub(crate) unsafe fn extreme(largest: bool, inputs: Buffers<'_>, outputs: Buffers<'_>) {
+    let (m, width) = (outputs[0].shape[0], outputs[0].shape[1]);
+    let winners = outputs.optional(1).map(|winners| Shared(winners.ptr::<usize>()));
+    with_real!(outputs[0].dtype, T => {
+        // SAFETY: the caller promises the primitive's description.
+        let (matrix, x) = unsafe { (Matrix::<T>::of(inputs), elements::<T>(&inputs[0])) };
+        let y = Shared(outputs[0].ptr::<T>());
+        parallel_for(m, matrix.grain(width), |rows| {
+            with_simd!(_S => for row in rows.clone() {
+                // SAFETY: this row is this task's alone, and is written before it is read.
+                let (best, winners) = unsafe {
+                    let of_row = |all: Shared<usize>| from_raw_parts_mut(all.at(row * width), width);
+                    (from_raw_parts_mut(y.at(row * width), width), winners.map(of_row))
+                };
+                extreme_of_row(matrix, row, if largest { T::ONE } else { -T::ONE }, x, best, winners);
+            })
+        })
+    })
+}
+
+/// The smallest product is minus the largest with the `sign` -1.
+#[inline(always)]
+#[allow(clippy::eq_op, reason = "only NaN differs from itself")]
+fn extreme_of_row<T: Real + PartialOrd>(
+    matrix: Matrix<'_, T>,
+    row: usize,
+    sign: T,
+    x: &[T],
+    best: &mut [T],
+    mut winners: Option<&mut [usize]>,
+) {
+    let (entries, width) = (matrix.row(row), best.len());
+    if let Some(winners) = &mut winners {
+        winners.fill(if entries.is_empty() { matrix.columns.len() } else { entries.start });
+    }
+    if entries.is_empty() {
+        return best.fill(T::ZERO);
+    }
+    best.fill(-T::INFINITY);
+    let beats = |new: T, old: T| (new > old) | ((new != new) & (old == old));
+    for (entry, (column, value)) in entries.zip(matrix.terms(row)) {
+        fetch(x.as_ptr().wrapping_add(matrix.column_ahead(entry) * width), width);
+        let terms = x[column * width..][..width].iter().map(|&term| sign * value * term).zip(&mut *best);
+        match &mut winners {
+            None => terms.for_each(|(new, old)| *old = if beats(new, *old) { new } else { *old }),
+            Some(winners) => terms.zip(winners.iter_mut()).for_each(|((new, old), winner)| {
+                (*old, *winner) = std::hint::select_unpredictable(beats(new, *old), (new, entry), (*old, *winner));
+            }),
+        }
+    }
+    best.iter_mut().for_each(|best| *best *= sign);
+}
+
+/// Runs `Primitive::SampledDots`.
+pub(crate) unsafe fn sampled_dots(inputs: Buffers<'_>, y: &Buffer<'_>) {
+    let width = inputs[0].shape[1];
+    // SAFETY: the tables are contiguous, and the indices in them are not negative.
+    let (rows, columns) = unsafe { (elements::<usize>(&inputs[2]), elements::<usize>(&inputs[3])) };
+    with_real!(y.dtype, T => {
+        let [left, right, y] = [&inputs[0], &inputs[1], y].map(|buffer| Shared(buffer.ptr::<T>()));
+        parallel_for(rows.len(), GRAIN / (width + 1), |entries| {
+            with_simd!(S => for entry in entries.clone() {
+                type V = <T as Real>::Vec<S>;
+                let operands = |entry: usize| (left.at(rows[entry] * width), right.at(columns[entry] * width));
+                let ((a, b), later) = (operands(entry), operands((entry + AHEAD).min(rows.len() - 1)));
+                fetch(later.0, width);
+                fetch(later.1, width);
+                let mut sum = V::zero();
+                for_vectors!(V, width, |at, lanes| {
+                    // SAFETY: the indices are in range.
+                    sum = unsafe { V::load_first(a.add(at), lanes).mul_add(V::load_first(b.add(at), lanes), sum) };
+                });
+                // SAFETY: this element is this task's alone.
+                unsafe { *y.at(entry) = sum.sum() };
+            })
+        })
+    })
+}
