@@ -17,6 +17,7 @@ nav:
   - Fourier transforms: fourier.md
   - Special functions: special-functions.md
   - Linear algebra: linear-algebra.md
+  - Sparse tensors: sparse.md
   - Memory: memory.md
   - The meta device: meta.md
   - Extending tensors: extending.md

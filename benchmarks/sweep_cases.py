@@ -228,3 +228,32 @@ def lbfgs(torch):
 
 
 CASES.update({"optim/SparseAdam": sparse_adam, "optim/LBFGS": lbfgs})
+
+
+def graph(name, layout, multiply, learned=False, backward=True):
+    """100,000 nodes with 64 features, and a million edges. With `learned`, the edges' weights get a gradient too."""
+
+    def build(torch):
+        nodes = 100_000
+        edges = labels(torch, nodes, 2, 1_000_000)
+        matrix = torch.sparse_coo_tensor(edges, floats(torch, 1_000_000), (nodes, nodes)).coalesce()
+        matrix = matrix.to_sparse(layout=getattr(torch, layout)).requires_grad_(learned)
+        x = floats(torch, nodes, 64).requires_grad_(backward)
+        step = both_ways(torch, lambda x: multiply(torch, matrix, x), [x], [matrix])
+        return lambda: [own if own.layout == torch.strided else own.detach().sum() for own in step()]
+
+    CASES[f"sparse/{name}"] = build
+
+
+def sparse_mm(*reduce):
+    return lambda torch, matrix, x: torch.sparse.mm(matrix, x, *reduce)
+
+
+graph("CSR forward", "sparse_csr", sparse_mm(), backward=False)
+graph("CSR", "sparse_csr", sparse_mm())
+graph("CSR learned edges", "sparse_csr", sparse_mm("sum"), learned=True)
+graph("CSR mean", "sparse_csr", sparse_mm("mean"))
+graph("CSR amax", "sparse_csr", sparse_mm("amax"))
+graph("CSR sampled", "sparse_csr", lambda torch, matrix, x: torch.sparse.sampled_addmm(matrix, x, x.t()).values())
+graph("COO forward", "sparse_coo", sparse_mm(), backward=False)
+graph("COO", "sparse_coo", sparse_mm())

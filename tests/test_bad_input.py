@@ -54,7 +54,8 @@ class Arguments:
         elif layout < 0.3:
             tensor = tensor.new_ones(()).expand(shape).detach()
         elif layout < 0.34:
-            tensor = tensor.to_sparse()
+            is_matrix = tensor.ndim == 2 and layout < 0.32
+            tensor = tensor.to_sparse(layout=rng.choice([rl.sparse_csr, rl.sparse_csc]) if is_matrix else None)
         if dtype.is_floating_point and rng.random() < 0.6:
             tensor = tensor.requires_grad_() if rng.random() < 0.5 else tensor.requires_grad_().clone()
         self.tensors.append(tensor)

@@ -53,7 +53,7 @@ def test_names_are_followed_through_imports_and_scopes(check):
         from .torch import anything
         F = th.nn.functional
         def uses(x: th.Absent = F.absent_default) -> None:
-            return F.absent_mm(late.absent_late), x.to_sparse_csr(), np.linalg.svd(x)
+            return F.absent_mm(late.absent_late), x.to_mkldnn(), np.linalg.svd(x)
         def shadows(data, *F):
             return data.size(), F.count(1), [th.real_part for th in data]
         class Net(th.nn.Module):
@@ -71,19 +71,14 @@ def test_names_are_followed_through_imports_and_scopes(check):
         ["a.py:4:", "torchvision.datasets.Kinetics"],
         ["a.py:8:", "torch.Absent"],
         ["a.py:8:", "torch.nn.functional.absent_default"],
-        ["a.py:9:", "torch.Tensor.to_sparse_csr"],
+        ["a.py:9:", "torch.Tensor.to_mkldnn"],
         ["a.py:9:", "torch.nn.functional.absent_mm"],
         ["a.py:9:", "torch.optim.absent_late"],
         ["a.py:14:", "torch.Tensor.absent_method"],
         ["a.py:14:", "torch.nn.functional.absent_inside"],
         ["a.py:16:", "torch.fx.Graph"],
     ]
-    assert (
-        status == 1
-        and "to_sparse), if this is a tensor" in output
-        and "but not used" in output
-        and not Path("ran").exists()
-    )
+    assert status == 1 and ", if this is a tensor" in output and "but not used" in output and not Path("ran").exists()
 
 
 def test_an_importable_name_counts_only_where_it_is_used(check):

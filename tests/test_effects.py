@@ -19,6 +19,7 @@ import test_public_names  # noqa: F401  # it imports every module, and so comple
 from rushlight import _C, linalg, nn, sparse, special
 from rushlight._ops import _derivatives
 from rushlight._ops._modes import Mode
+from rushlight._tensor.sparse_parts import sparse_parts
 from rushlight.nn import functional as F
 from rushlight.utils._pytree import tree_leaves, tree_map
 
@@ -58,8 +59,12 @@ def tensors_in(value):
     return [leaf for leaf in tree_leaves(value) if isinstance(leaf, rl.Tensor)]
 
 
+def is_sparse(tensor):
+    return tensor.layout != rl.strided
+
+
 def dense_parts(tensor):
-    return [tensor._indices(), tensor._values()] if tensor.is_sparse else [tensor]
+    return list(sparse_parts(tensor).values()) if is_sparse(tensor) else [tensor]
 
 
 def memory_of(value):
@@ -72,7 +77,7 @@ def is_array_under(value, result):
 
 def state_of(tensor):
     values = [repr(part.tolist()) for part in dense_parts(tensor.detach())]
-    return tensor._version, tensor.shape, tensor.is_sparse or tensor.stride(), tensor.requires_grad, values
+    return tensor._version, tensor.shape, is_sparse(tensor) or tensor.stride(), tensor.requires_grad, values
 
 
 def generator_states(arguments):
@@ -84,7 +89,7 @@ def refilled(tensor, fill):
     """A new tensor like this one, which `fill` gives other values."""
     if tensor.is_sparse:
         return _C.sparse_from_parts(fill(tensor._indices()), tensor._values().clone(), tensor.shape)
-    return fill(tensor.detach())
+    return _C.sparse_with_values(tensor, fill(tensor._values())) if is_sparse(tensor) else fill(tensor.detach())
 
 
 FILLS = [rl.zeros_like, rl.ones_like, lambda old: rl.arange(old.numel()).view(old.shape).to(old.dtype)]
@@ -127,7 +132,7 @@ def declared_effects(record, arguments=None):
 
 def concerns_only_indices(effect, operands, result):
     """A sparse result may share an operand's indices, which nothing writes to. Their number is no part of its shape."""
-    if not (isinstance(result, rl.Tensor) and result.is_sparse and operands[0].is_sparse):
+    if not (isinstance(result, rl.Tensor) and is_sparse(result) and is_sparse(operands[0])):
         return False
     return effect == "shape_from" or (effect == "aliases" and not memory_of(result._values()) & memory_of(operands))
 
@@ -167,7 +172,7 @@ class Witness(Mode):
 
     def deciding_shapes(self, call, given):
         """The parameters with which other values give other shapes. It is tried once for each kind of arguments."""
-        kinds = tuple((name, tensor.dtype, tensor.dim(), tensor.is_sparse) for name in given for tensor in given[name])
+        kinds = tuple((name, tensor.dtype, tensor.dim(), tensor.layout) for name in given for tensor in given[name])
         key = (declaration(call.operation), kinds, len(call.args), *call.kwargs)
         self.probes[key] += 1
         if self.probes[key] > 1 and not call.operation.shape_from:
@@ -195,6 +200,10 @@ def scattered(x):
     return rl.sparse_coo_tensor([[0, 1, 1], [2, 0, 0]], x[0, 0, 0, :3].clone(), (4, 4))
 
 
+def compressed_parts(x):
+    return places(0, 1, 2), places(3, 0), x[0, 0, 0, :2]
+
+
 # With those of `sample_calls`, these are offered to every composed operation.
 ARGUMENTS = [
     *("x.double(), 2", "x, 0.5", "x, 0.5, 0", "x, x, x", "x, 0, 1", "x, x.shape", "x.long()", "scattered(x)"),
@@ -205,7 +214,16 @@ ARGUMENTS = [
     *("x, 1, classes(x)[:, None], x, 'sum'", "x, places(0, 2), x[0, 0, 0, :2]", "classes(vector(x)[None])"),
     *("x, x[:, 0], 1, 2", "square(x), 1", "x, 1", "x[:, :3], x[:, :3]", "x.bfloat16()", "x.half()", "x.int()"),
     *("x.short()", "x.char()", "x.byte()", "x.double()", "mask(x)", "x, places(1, 2)", "x, [2], 1", "x, [2], [1]"),
-    *("x, abs", "5, (2,)", "x, 0, places(0, 1), x", "x[:1, :1], 1", "[matrix(x)]", "x, (0, 0)", "x, ()"),
+    *(
+        "x, abs",
+        "5, (2,)",
+        "x, 0, places(0, 1), x",
+        "x[:1, :1], 1",
+        "scattered(x), False",
+        "[matrix(x)]",
+        "x, (0, 0)",
+        "x, ()",
+    ),
     *(f"{x}.shape, rl.ones(4, 4, *[1] * {rank}), {x}" for rank, x in enumerate(("line(x)", "x", "volume(x)"), 1)),
     *(f"{x}, (4, 4, *[1] * {rank}), {x}" for rank, x in enumerate(("line(x)", "x", "volume(x)"), 1)),
 ]
@@ -230,6 +248,14 @@ CASES = """
     for A in (square(x), rl.eye(5, 2)): linalg.lstsq(A, A, driver="gelsd"), rl.lobpcg(square(x)), rl.vander(A[0])
     rl.ormqr(*x.geqrf(), x), x.ormqr(x[..., 0], x), linalg.tensorinv(rl.eye(4).view(2, 2, 4))
     rl.tensor_split(x, tensor_indices_or_sections=places(1, 2), dim=2)
+    rl.sparse_csr_tensor(*compressed_parts(x)), rl.sparse_csc_tensor(*compressed_parts(x))
+    rl.sparse_compressed_tensor(*compressed_parts(x), layout=rl.sparse_csr)
+    s = square(x).to_sparse_csr(); s.crow_indices(), s.col_indices(), s.t().ccol_indices(), s.t().row_indices()
+    s = square(x).to_sparse_csr(); s.to_sparse_csr(), s.t().to_sparse_csc(), s.to_sparse_coo(), s.to_sparse()
+    s, m = scattered(x), square(x); sparse.mm(s, m, "amax"), sparse.sampled_addmm(s, m, m), rl.hspmm(s, m)
+    s, m = scattered(x), square(x); rl.smm(s, m), s.smm(m), rl.sspaddmm(s, s, m), s.sspaddmm(s, m)
+    sparse.softmax(scattered(x), 1), sparse.log_softmax(scattered(x), 0), sparse.spdiags(x[0, 0, 0], places(2), (4, 4))
+    rl.segment_reduce(x, "mean", offsets=places(0, 0, 0))
     sparse.sum(scattered(x), 1), sparse.sum(scattered(x), 0)
     rl.as_strided_copy(x, (2,), (3,)), rl.as_strided_scatter(x, vector(x), (4,), (2,))
     rl.view_as_real_copy(rl.view_as_complex_copy(x.view(-1, 2)))

@@ -45,6 +45,11 @@ def sparse(values):
     return _C.sparse_from_parts(ints([0, 2, 0, 1], [1, 0, 1, 2]), values, (3, 3))
 
 
+def compressed(values, by_columns=False):
+    """Its middle line is empty, and the last is unsorted and has a place twice."""
+    return _C.sparse_from_compressed(ints(0, 1, 1, 4), ints(1, 2, 0, 2), values, (3, 3), by_columns)
+
+
 def written_through_views(x, y):
     z = x.clone()
     z[1].mul_(y)
@@ -237,10 +242,42 @@ case(
 case("mm:sparse", lambda v, x: (sparse(v) @ x, x.t() @ sparse(v), (sparse(v) + sparse(v * v)).sum()), (4,), (3, 2))
 case("fft_c2c", lambda x: rl.view_as_real(_C.fft_c2c(_C.fft_c2c(x, 4, 0), 2, 1, "ortho", True)), (3, 3))
 case("fft_r2c", lambda x: _C.fft_c2r(_C.fft_r2c(x, 6) ** 2, 5), (2, 4), covers="fft_c2r")
+case(
+    "sparse_from_compressed",
+    lambda v, x: (
+        compressed(v) @ x,
+        x.t() @ compressed(v),
+        compressed(v, True).to_dense(),
+        compressed(v).sin().values(),
+    ),
+    (4,),
+    (3, 2),
+)
+case(
+    "to_sparse_compressed",
+    lambda v, x: (compressed(v).to_sparse_csc().values(), (x.to_sparse_csr() @ sparse(v)).to_dense()),
+    (4,),
+    (3, 3),
+)
+case(
+    "sparse_mm_extreme",
+    lambda v, x: (_C.sparse_mm_extreme(compressed(v), x, True), _C.sparse_mm_extreme(sparse(v).t(), x, False)),
+    (4,),
+    (3, 2),
+)
+case(
+    "sampled_mm",
+    lambda v, a, b: _C.sparse_with_values(compressed(v), v * _C.sampled_mm(compressed(v, True), a, b)).to_dense(),
+    (4,),
+    (3, 2),
+    (2, 3),
+    covers="sparse_with_values",
+)
 
 # Their results are bools, integers or no tensors at all.
 DISCRETE = """eq ne lt le gt ge any all argmax argmin argsort nonzero searchsorted bitwise_and bitwise_or
     bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift indices _indices _nnz sparse_dim
+    crow_indices col_indices ccol_indices row_indices
     dense_dim is_coalesced is_contiguous result_type write_out write_back""".split()
 # Their backward pass raises an error, as PyTorch's does.
 REFUSING = ["geqrf", "linalg_ldl_factor_ex", "linalg_ldl_solve"]

@@ -148,7 +148,7 @@ def test_every_public_module_says_what_is_not_implemented():
         ("rl.optim.Adamw", "nearest name is 'AdamW'"),
         ("rl.manualseed", "nearest name is 'manual_seed'"),
         ("rl.qqqqqq", "not implemented in rushlight$"),
-        ("rl.ones(1).to_sparse_csr", "Tensor.to_sparse_csr is not implemented"),
+        ("rl.ones(1).to_mkldnn", "Tensor.to_mkldnn is not implemented"),
     ],
 )
 def test_a_missing_name_offers_the_nearest(expression, said):

@@ -59,7 +59,7 @@ def _on_the_host(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     for name, tensor in tensors.items():
         if not isinstance(name, str) or name == "__metadata__":
             raise ValueError(f"{name!r} cannot be the name of a tensor in a safetensors file")
-        if not isinstance(tensor, Tensor) or tensor.is_sparse:
+        if not isinstance(tensor, Tensor) or tensor.layout != _C.strided:
             found = "sparse tensor" if isinstance(tensor, Tensor) else type(tensor).__name__
             raise ValueError(f"safetensors holds only dense tensors, and {name!r} is a {found}")
     return {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
@@ -239,7 +239,11 @@ def load_file(filename: _Path, device: _Device = "cpu") -> dict[str, Tensor]:
 
 def _holds(whole: object, part: object) -> bool:
     """Whether writing every element of `whole` writes every element of `part`."""
-    if not (isinstance(whole, Tensor) and isinstance(part, Tensor)) or whole.is_sparse or part.is_sparse:
+    if (
+        not (isinstance(whole, Tensor) and isinstance(part, Tensor))
+        or whole.layout != _C.strided
+        or part.layout != _C.strided
+    ):
         return False
     if whole.is_meta and whole.untyped_storage() is not part.untyped_storage():  # there all storages start at 0
         return False
@@ -259,7 +263,7 @@ def save_model(
     kept: dict[object, str] = {}
     left_out = {}
     for name, tensor in sorted(state.items()):
-        if isinstance(tensor, Tensor) and not tensor.is_sparse and tensor.numel():
+        if isinstance(tensor, Tensor) and tensor.layout == _C.strided and tensor.numel():
             first = kept.setdefault(
                 (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()), name
             )

@@ -129,7 +129,7 @@ def assert_close(
         for pair in _leaves(actual, expected, ""):
             sides = _as_tensors(pair, allow_subclasses)
             properties = {name: [getattr(side, name) for side in sides] for name, wanted in checks.items() if wanted}
-            if check_stride and not any(side.is_sparse for side in sides):
+            if check_stride and not any(side.layout != _C.strided for side in sides):
                 properties["stride"] = [side.stride() for side in sides]
             for name, (found, wanted) in properties.items():
                 if found != wanted:

@@ -167,3 +167,16 @@ def test_a_graph_convolution():
     layer, x = GCNConv(3, 2), torch.randn(2, 3)
     mean = layer.lin(x).mean(0).expand(2, 2)
     torch.testing.assert_close(layer(x, torch.tensor([[0, 1], [1, 0]])), mean)
+
+
+@pytest.mark.parametrize("name", ["GCNConv", "SAGEConv", "GATConv"])
+def test_a_csr_matrix_stands_for_a_list_of_edges(name):
+    from torch_geometric import nn, utils
+
+    edges = utils.coalesce(utils.remove_self_loops(torch.randint(9, (2, 30)))[0])
+    layer, x = getattr(nn, name)(3, 2), torch.randn(9, 3, requires_grad=True)
+    results = []
+    for graph in (edges, utils.to_torch_csr_tensor(edges.flip(0), size=9)):
+        output = layer(x, graph)
+        results.append([output, *torch.autograd.grad(output.square().sum(), [x, *layer.parameters()])])
+    torch.testing.assert_close(*results)

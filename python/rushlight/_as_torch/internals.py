@@ -120,6 +120,20 @@ def _shape_as_tensor(input: Tensor) -> Tensor:
     return _C.tensor(list(input.shape), dtype=_C.int64, device="cpu")
 
 
+def _convert_indices_from_coo_to_csr(input: Tensor, size: int, *, out_int32: bool = False) -> Tensor:
+    """Where each of `size` rows starts among the sorted rows in `input`, and where the last ends."""
+    starts = _C.searchsorted(input, _C.arange(size + 1, device=input.device))
+    return starts.to(_C.int32 if out_int32 else _C.int64)
+
+
+def _convert_indices_from_csr_to_coo(
+    crow_indices: Tensor, col_indices: Tensor, *, out_int32: bool = False, transpose: bool = False
+) -> Tensor:
+    rows = _C.arange(crow_indices.shape[0] - 1, device=crow_indices.device).repeat_interleave(crow_indices.diff())
+    indices = _C.stack([col_indices, rows] if transpose else [rows, col_indices])
+    return indices.to(_C.int32 if out_int32 else _C.int64)
+
+
 def _sample_dirichlet(input: Tensor) -> Tensor:
     sample: Tensor = import_module("rushlight.distributions").Dirichlet(input).sample()
     return sample

@@ -49,7 +49,7 @@ def _with_state(tensor: Tensor, state: Any) -> Tensor:
 
 def _saved(tensor: Tensor) -> bytes:
     serialization = import_module("rushlight.serialization")
-    if not tensor.is_sparse and serialization._memory.span(tensor) > tensor.numel():
+    if tensor.layout == _C.strided and serialization._memory.span(tensor) > tensor.numel():
         tensor = tensor.detach().clone().requires_grad_(tensor.requires_grad)  # a column is not worth its matrix
     serialization.save(tensor, file := io.BytesIO(), _use_new_zipfile_serialization=False)
     return file.getvalue()

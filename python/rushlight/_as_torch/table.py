@@ -142,6 +142,7 @@ ONLY_IMPORTABLE.update({f"torch.distributions.{module}": name for module, name i
 WORKING = {
     "torch": """Event=cuda:Event ScriptFunction=jit:ScriptModule ScriptModule=jit:ScriptModule Stream=cuda:Stream
         _assert _assert_async _check _check_is_size _check_tensor_all _check_tensor_all_with _check_value _check_with
+        _convert_indices_from_coo_to_csr _convert_indices_from_csr_to_coo _segment_reduce=_ops:segment_reduce
         _shape_as_tensor legacy_contiguous_format=_C:contiguous_format
         _sample_dirichlet _softmax_backward_data Future=futures: torch""",
     "torch.__config__": "parallel_info show",
@@ -198,6 +199,7 @@ WORKING = {
     "torch.profiler": "kineto_available=:always",
     "torch.return_types": " ".join(f"{name}=_as_torch.pickles:{name}_result" for name in PYTORCH_RESULT_FIELDS),
     "torch.serialization": "_get_layout=serialization._names:get_layout",
+    "torch.sparse": "Tensor=_C:",
     "torch.storage": "_load_from_bytes=_as_torch.pickles:",
     "torch.torch_version": "TorchVersion=_as_torch._version:_Version __version__=_as_torch._version:TORCH_VERSION",
     "torch.types": "_bool _device=_C:device _dtype=_C:dtype _float _int _size",

@@ -138,7 +138,8 @@ class Operator(OpOverload):
                     return self._call(self.kernels[wrapper], values)
                 finally:
                     _running.kernels.discard(mark)
-        key = "Sparse" * any(tensor.is_sparse for tensor in tensors) + key
+        if sparse := [tensor for tensor in tensors if tensor.layout is not _C.strided]:
+            key = ("Sparse" if all(tensor.is_sparse for tensor in sparse) else "SparseCsr") + key
         chosen = next((own for own in (key, EXPLICIT, IMPLICIT) if own in self.kernels), None)
         if device == "meta" and self._opaque and chosen != key:
             # The real kernel may need values.
@@ -201,7 +202,7 @@ class Operator(OpOverload):
 
 
 def _blocks(values: list[Any]) -> list[int]:
-    return [_C.storage_state(tensor)[0] for tensor in tensors_in(values) if not tensor.is_sparse]
+    return [_C.storage_state(tensor)[0] for tensor in tensors_in(values) if tensor.layout == _C.strided]
 
 
 def define(schema: Schema, tags: Any, opaque: bool, is_held: Callable[[], Any]) -> Operator:

@@ -28,6 +28,7 @@ from .ordering import *
 from .products import *
 from .reflections import *
 from .sampling import *
+from .segments import *
 from .shapes import *
 from .singular_values import *
 from .solvers import *

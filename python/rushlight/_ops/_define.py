@@ -52,6 +52,7 @@ def operation(
     aliases: str = "",
     draws: bool | str = False,
     shape_from: str = "",
+    keeps_zero: bool = False,
 ) -> Callable[[Callable[P, R]], Operation[P, R]]:
     """Decorator for an operation composed in Python. Errors raised inside it start with its name.
 
@@ -65,11 +66,14 @@ def operation(
 
     `node` is the name that the result's `grad_fn` gets, in place of that of the last part.
 
+    An element-wise function that `keeps_zero` runs on the stored values of a sparse tensor.
+
     The rest declare its effects, each by names of parameters with spaces between them. It `writes` to some, if all of
     `writes_when` are true. A result `aliases` some if it may share their memory. It `draws` random numbers always, or
     if all of some are true. A result may take its `shape_from` the values of some.
     """
     flags = [*_OUT_FLAGS[out], *_AUTOCAST_FLAGS[autocast], *["RANDOM"] * bool(draws)]
+    flags += ["KEEPS_ZERO"] * keeps_zero
     effects = {
         "writes": writes.split(),
         "writes_when": writes_when.split(),

@@ -5,10 +5,9 @@ from typing import NoReturn
 from rushlight._C import Tensor
 from rushlight._support.missing import missing_attribute
 
-MISSING_METHODS = frozenset(
-    """angle cdouble cfloat col_indices crow_indices dequantize
-    imag int_repr to_mkldnn to_sparse_csc to_sparse_csr""".split()
-).difference(vars(Tensor))
+MISSING_METHODS = frozenset("""angle cdouble cfloat dequantize imag int_repr to_mkldnn""".split()).difference(
+    vars(Tensor)
+)
 
 
 class _MissingMethod:

@@ -216,7 +216,7 @@ def heaviside(input: Tensor, values: Tensor) -> Tensor:
     return _C.where(input == 0, values, (input > 0).to(input.dtype))
 
 
-@operation(method=True, in_place=True, out=True, node="NanToNumBackward0")
+@operation(method=True, in_place=True, out=True, node="NanToNumBackward0", keeps_zero=True)
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:

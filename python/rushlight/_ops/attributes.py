@@ -222,6 +222,11 @@ def _nbytes(input: Tensor) -> int:
     return input.numel() * input.element_size()
 
 
+def _is_sparse_csr(input: Tensor) -> bool:
+    """Whether the layout is `sparse_csr`."""
+    return input.layout == _C.sparse_csr
+
+
 def _never(input: Tensor) -> bool:
     """False, since there are no tensors of this kind."""
     return False
@@ -235,7 +240,8 @@ view_property("mH", adjoint)
 _PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
     "itemsize": Tensor.element_size,
     "nbytes": _nbytes,
-    **dict.fromkeys(("is_mps", "is_xpu", "is_nested", "is_quantized", "is_sparse_csr"), _never),
+    **dict.fromkeys(("is_mps", "is_xpu", "is_nested", "is_quantized"), _never),
+    "is_sparse_csr": _is_sparse_csr,
 }
 for _name, _getter in _PROPERTIES.items():
     setattr(Tensor, _name, property(_getter))

@@ -68,7 +68,7 @@ def polar(abs: Tensor, angle: Tensor) -> Tensor:
     return _C.view_as_complex(_C.stack([abs * angle.cos(), abs * angle.sin()], -1).contiguous())
 
 
-@operation(method=True, out=True, node="AngleBackward0")
+@operation(method=True, out=True, node="AngleBackward0", keeps_zero=True)
 def angle(input: Tensor) -> Tensor:
     """The angle from the positive real axis, in radians. That of a negative real number is π."""
     if input.dtype.is_complex:
@@ -77,7 +77,7 @@ def angle(input: Tensor) -> Tensor:
     return _C.where(input != input, math.nan, (sign.abs() - sign) * (math.pi / 2))
 
 
-@operation(method=True, in_place=True, out=True, node="SgnBackward0")
+@operation(method=True, in_place=True, out=True, node="SgnBackward0", keeps_zero=True)
 def sgn(input: Tensor) -> Tensor:
     """`input / abs(input)`, and 0 at 0."""
     if not input.dtype.is_complex:

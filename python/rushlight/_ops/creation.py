@@ -26,7 +26,6 @@ __all__ = [
     "logspace",
     "range",
     "scalar_tensor",
-    "sparse_coo_tensor",
     "tensor",
     "tril_indices",
     "triu_indices",
@@ -145,33 +144,6 @@ def tril_indices(row: int, col: int, offset: int = 0, *, dtype: _C.dtype | None 
 def triu_indices(row: int, col: int, offset: int = 0, *, dtype: _C.dtype | None = None, **options: Any) -> Tensor:
     """The rows and the columns of the elements on and above diagonal `offset` of a `row` by `col` matrix."""
     return _triangle(True, row, col, offset, dtype, options)
-
-
-@operation(aliases="indices values", shape_from="indices")
-def sparse_coo_tensor(
-    indices: Any,
-    values: Any,
-    size: Sequence[int] | None = None,
-    *,
-    dtype: _C.dtype | None = None,
-    device: Device | None = None,
-    requires_grad: bool = False,
-    check_invariants: bool | None = None,
-    is_coalesced: bool | None = None,
-) -> Tensor:
-    """A sparse tensor with `values[i]` at the column `indices[:, i]`, by default just large enough to hold them.
-
-    Values at one place add up. The indices are always checked against the size.
-    """
-    values = _C.as_tensor(values, dtype=dtype, device=device)
-    indices = _C.as_tensor(indices, dtype=_C.int64, device=values.device)
-    if indices.ndim != 2:
-        raise RuntimeError(f"the indices must be a matrix, not of shape {list(indices.shape)}")
-    values = values if values.ndim else values.unsqueeze(0)
-    if size is None:
-        size = [*((indices.amax(1) + 1).tolist() if indices.numel() else [0] * len(indices)), *values.shape[1:]]
-    result = _C.sparse_from_parts(indices, values, size, bool(is_coalesced))
-    return result.requires_grad_() if requires_grad else result
 
 
 @operation(aliases="obj")

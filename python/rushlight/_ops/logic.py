@@ -52,13 +52,13 @@ def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     return input.to(_C.bool) ^ other.to(_C.bool)
 
 
-@operation(method=True)
+@operation(method=True, keeps_zero=True)
 def isnan(input: Tensor) -> Tensor:
     """True at each NaN."""
     return input.ne(input)
 
 
-@operation(method=True)
+@operation(method=True, keeps_zero=True)
 def isinf(input: Tensor) -> Tensor:
     """True at each infinity."""
     if input.dtype.is_complex:
@@ -74,21 +74,21 @@ def isfinite(input: Tensor) -> Tensor:
     return input.detach().abs() < math.inf if input.is_floating_point() else input.eq(input)
 
 
-@operation(method=True, out="exact")
+@operation(method=True, out="exact", keeps_zero=True)
 def isposinf(input: Tensor) -> Tensor:
     """True at each positive infinity."""
     require_real(input)
     return input == math.inf if input.is_floating_point() else input.ne(input)
 
 
-@operation(method=True, out="exact")
+@operation(method=True, out="exact", keeps_zero=True)
 def isneginf(input: Tensor) -> Tensor:
     """True at each negative infinity."""
     require_real(input)
     return input == -math.inf if input.is_floating_point() else input.ne(input)
 
 
-@operation(method=True, out="exact")
+@operation(method=True, out="exact", keeps_zero=True)
 def signbit(input: Tensor) -> Tensor:
     """True where the sign bit is set, as it is in -0.0."""
     if input.dtype in FLOAT8_TYPES:

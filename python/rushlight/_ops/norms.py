@@ -116,8 +116,8 @@ def norm(
     dtype: _C.dtype | None = None,
 ) -> Tensor:
     """`linalg.vector_norm` of order `p`, where `"fro"` is 2; or for `"nuc"`, `linalg.matrix_norm`."""
-    if input.is_sparse and dim is None and not keepdim and p != "nuc":
-        input = input.coalesce().values()
+    if input.layout != _C.strided and dim is None and not keepdim and p != "nuc":
+        input = input.to_sparse().coalesce().values()
     if p is None or p == "fro":
         p = 2
     if isinstance(p, str):

@@ -79,7 +79,9 @@ def _plus_input(product: Tensor, input: Tensor, beta: Number, alpha: Number, dty
     if not is_inexact(dtype):
         beta, alpha = (bool(beta), bool(alpha)) if dtype == _C.bool else (int(beta), int(alpha))
     input = input.to(product.dtype)
-    if beta != 1:
+    if not beta and input.layout != _C.strided:
+        input = _C.zeros_like(input)
+    elif beta != 1:
         input = input * beta if beta else input.masked_fill(input.new_ones((), dtype=_C.bool), 0)
     return input.add(product, alpha=alpha).to(dtype)
 

@@ -54,7 +54,7 @@ class _TensorType(type):
         return _construct(args, cls.dtype, kind if device is None else device, named)
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        dense = isinstance(instance, Tensor) and not instance.is_sparse
+        dense = isinstance(instance, Tensor) and instance.layout == _C.strided
         return dense and (instance.dtype, instance.device.type) == (cls.dtype, "cuda" if cls.is_cuda else "cpu")
 
 

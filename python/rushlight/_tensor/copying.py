@@ -12,7 +12,7 @@ from rushlight._tensor.storage import UntypedStorage, view_of
 
 def _copied_elements(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     """Tensors that share a storage share its copy."""
-    if tensor.is_sparse or _C.recorder() is not None:
+    if tensor.layout != _C.strided or _C.recorder() is not None:
         return tensor.detach().clone()
     key = (UntypedStorage, _C.storage_state(tensor)[0])
     if key not in memo:

@@ -7,6 +7,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._tensor._members import method
+from rushlight._tensor.sparse_parts import sparse_parts
 
 
 @method
@@ -17,6 +18,9 @@ def __reduce_ex__(self: Tensor, protocol: object) -> tuple[Any, ...]:
     if data.is_sparse:
         entries = (data._indices(), data._values(), shape, data.is_coalesced())
         return rebuild_sparse, (type(self), *entries, self.requires_grad), vars(self) or None
+    if data.layout != _C.strided:
+        stored = (*sparse_parts(data).values(), shape, data.layout == _C.sparse_csc)
+        return rebuild_compressed, (type(self), *stored, self.requires_grad), vars(self) or None
     if data.is_meta:
         return rebuild_meta, (type(self), data.dtype, shape, data.stride(), self.requires_grad), vars(self) or None
     order = sorted(range(data.dim()), key=data.stride, reverse=True) if 0 not in data.stride() else range(data.dim())
@@ -57,4 +61,18 @@ def rebuild_sparse(
     return Tensor._make_subclass(cls, _C.sparse_from_parts(indices, values, shape, coalesced), requires_grad)
 
 
+def rebuild_compressed(
+    cls: type[Tensor],
+    starts: Tensor,
+    indices: Tensor,
+    values: Tensor,
+    shape: tuple[int, ...],
+    by_columns: bool,
+    requires_grad: bool,
+) -> Tensor:
+    data = _C.sparse_from_compressed(starts, indices, values, shape, by_columns)
+    return Tensor._make_subclass(cls, data, requires_grad)
+
+
+rebuild_compressed.__module__ = "rushlight._interop"
 rebuild_dense.__module__ = rebuild_meta.__module__ = rebuild_sparse.__module__ = "rushlight._interop"

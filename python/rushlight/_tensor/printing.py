@@ -9,6 +9,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._support.aliases import own_module
+from rushlight._tensor.sparse_parts import sparse_parts
 
 _DEFAULTS: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
 _PROFILES = {
@@ -140,16 +141,16 @@ def _notes(tensor: Tensor, text: str) -> Iterator[str]:
     """What the printed values do not tell."""
     if not tensor.is_cpu:
         yield f"device='{tensor.device}'"
-    if tensor.is_sparse or text in ("[...]", "...") or (text == "[]" and tensor.ndim != 1):
+    if tensor.layout != _C.strided or text in ("[...]", "...") or (text == "[]" and tensor.ndim != 1):
         yield f"size={tuple(tensor.shape)}"
-    if tensor.is_sparse and not tensor.is_meta:
+    if tensor.layout != _C.strided and not tensor.is_meta:
         yield f"nnz={tensor._nnz()}"
     shows_kind = (
         tensor.dtype in (_C.int64, _C.bool, _C.get_default_dtype().to_complex()) and text != "[]" and not tensor.is_meta
     )
     if tensor.dtype != _C.get_default_dtype() and not shows_kind:
         yield f"dtype={tensor.dtype}"
-    if tensor.is_sparse:
+    if tensor.layout != _C.strided:
         yield f"layout={tensor.layout}"
     if tensor.grad_fn is not None:
         yield f"grad_fn=<{tensor.grad_fn.name().rpartition('::')[2]}>"
@@ -163,9 +164,8 @@ def format_tensor(tensor: Tensor) -> str:
     opening = "tensor(" if ours else f"{type(tensor).__name__}("
     indent, data = len(opening), tensor.detach()
     new_line = ",\n" + " " * indent
-    if tensor.is_sparse:
-        parts = {"indices": data._indices(), "values": data._values()}
-        body = new_line.join(_sparse_part(name, part, indent) for name, part in parts.items())
+    if tensor.layout != _C.strided:
+        body = new_line.join(_sparse_part(name, part, indent) for name, part in sparse_parts(data).items())
     else:
         body = _values_text(data, indent)
 

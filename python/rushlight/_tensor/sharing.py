@@ -89,8 +89,8 @@ def share(tensors: Iterable[Tensor]) -> None:
     places: dict[tuple[int, int], int] = {}
     moves, size = [], 0
     for tensor in tensors:
-        if tensor.is_sparse or not tensor.is_cpu:
-            kind = "sparse tensor" if tensor.is_sparse else f"tensor on {tensor.device}"
+        if tensor.layout != _C.strided or not tensor.is_cpu:
+            kind = "sparse tensor" if tensor.layout != _C.strided else f"tensor on {tensor.device}"
             raise NotImplementedError(f"a {kind} cannot be shared between processes, only a dense one on the CPU")
         if not tensor.is_shared():
             extent = _C.storage_extent(tensor)
@@ -117,7 +117,7 @@ class CopyingPickler(ForkingPickler):
 
 
 def _reduce(tensor: Tensor) -> Any:
-    if tensor.is_sparse or not tensor.is_cpu or tensor.numel() == 0:
+    if tensor.layout != _C.strided or not tensor.is_cpu or tensor.numel() == 0:
         return NotImplemented
     was_shared = tensor.is_shared()
     if not was_shared and not share_all_that_is_sent:

@@ -138,7 +138,7 @@ class GradScaler(HoldsState):
             raise ValueError("GradScaler cannot unscale float16 gradients: keep the parameters in float32")
         inverse, values = float(inv_scale), defaultdict(list)
         for grad in grads:
-            values[grad.device].append((grad._values() if grad.is_sparse else grad).mul_(inverse))
+            values[grad.device].append((grad._values() if grad.layout != _C.strided else grad).mul_(inverse))
         return {device: _any_not_finite(each).maximum(found_inf.to(device)) for device, each in values.items()}
 
     def _unscale_and_note(self, optimizer: _Optimizer, inv_scale: Tensor, allow_fp16: bool) -> dict[_C.device, Tensor]:

@@ -15,7 +15,7 @@ def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
     """Count a write that no operation made, as through NumPy, so that backward refuses a saved tensor that changed."""
     for written in [tensor] if isinstance(tensor, Tensor) else tensor:
         # A view shares the counter, and an empty one has nothing to overwrite.
-        (written._values() if written.is_sparse else written).detach().as_strided((0,), (1,)).zero_()
+        (written._values() if written.layout != _C.strided else written).detach().as_strided((0,), (1,)).zero_()
 
 
 class saved_tensors_hooks(_C.Switch):
@@ -35,6 +35,9 @@ class save_on_cpu(saved_tensors_hooks):
     def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
         def pack(tensor: Tensor) -> tuple[_C.device, Tensor]:
             kept = tensor.detach().to("cpu", copy=pin_memory)
-            return tensor.device, kept.pin_memory() if pin_memory and tensor.is_cuda and not kept.is_sparse else kept
+            return (
+                tensor.device,
+                kept.pin_memory() if pin_memory and tensor.is_cuda and kept.layout == _C.strided else kept,
+            )
 
         super().__init__(pack, lambda packed: packed[1].to(packed[0], non_blocking=pin_memory))

@@ -23,8 +23,8 @@ def check_dense(name: str, *tensors: Tensor) -> None:
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} takes tensors, not {type(tensor).__name__}")
-        if tensor.is_sparse:
-            raise ValueError(f"{name} takes no sparse tensor: only all_reduce does")
+        if tensor.layout != _C.strided:
+            raise ValueError(f"{name} takes no sparse tensor: only all_reduce does, in COO form")
         if (tensor.dtype, tensor.device) != (tensors[0].dtype, tensors[0].device):
             raise ValueError(
                 f"{name}: the tensors must have one dtype and device, not {tensors[0].dtype} on {tensors[0].device} "

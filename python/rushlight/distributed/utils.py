@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 
+from rushlight import _C
 from rushlight._support import missing as _missing
 from rushlight.distributed._group import ProcessGroup
 from rushlight.nn.modules.module import Module
@@ -19,7 +20,9 @@ def _sync_module_states(
     broadcast_buffers: bool = True,
 ) -> None:
     named = [*module.named_parameters(), *(module.named_buffers() if broadcast_buffers else ())]
-    tensors = [tensor for name, tensor in named if name not in params_and_buffers_to_ignore and not tensor.is_sparse]
+    tensors = [
+        tensor for name, tensor in named if name not in params_and_buffers_to_ignore and tensor.layout == _C.strided
+    ]
     copy_from_rank(src, tensors, process_group, broadcast_bucket_size)
 
 

@@ -126,7 +126,7 @@ class Recorder(Mode):
         value.recorded_writes = memory.recorded_writes
 
     def add_weight(self, tensor: Tensor, name: str | None, kind: str) -> Weight:
-        if tensor.is_sparse:
+        if tensor.layout != _C.strided:
             raise self.refusal("a sparse weight or constant: store its indices and values, or call to_dense()")
         name = escaped(name or f"_constant{len(self.weights)}")
         # A parameter stays the module's own, so that training either model trains both.
@@ -311,7 +311,7 @@ class Recorder(Mode):
                 recorded = _C.empty(*data or (0,), device=tensor.device)
             else:
                 recorded = _C.as_tensor(first, tensor.dtype, tensor.device)
-        if tensor.is_sparse or tensor.data_ptr() != recorded.data_ptr():
+        if tensor.layout != _C.strided or tensor.data_ptr() != recorded.data_ptr():
             tensor.data = recorded
         self.same(tensor, recorded)
 

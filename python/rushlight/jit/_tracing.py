@@ -49,7 +49,7 @@ def _add_members(recorder: Recorder, root: Module) -> list[tuple[str, Module, st
     members, seen = [], dict[int, Weight]()
     for prefix, module in root.named_modules(remove_duplicate=False):
         for name, tensor in _tensors_of(module).items():
-            if not isinstance(tensor, Tensor) or tensor.closed or tensor.is_sparse:
+            if not isinstance(tensor, Tensor) or tensor.closed or tensor.layout != _C.strided:
                 continue
             is_buffer = name in module._buffers and name not in module._non_persistent_buffers_set
             kind = "parameter" if name in module._parameters else "buffer" if is_buffer else "constant"
@@ -97,7 +97,7 @@ def _record(
     trees = {
         name: _trees.flatten(value, name, leaves) for name, value in (*zip(names, args, strict=True), *kwargs.items())
     }
-    if not all(isinstance(leaf, Tensor) and not leaf.is_sparse for leaf in leaves.values()):
+    if not all(isinstance(leaf, Tensor) and leaf.layout == _C.strided for leaf in leaves.values()):
         raise TypeError("jit.trace: the example's tensors must be dense, and its numbers plain ones")
     # The model may write to its inputs, and one tensor may stand for two of them.
     examples, inputs = _copies(leaves.values()), _copies(leaves.values())
@@ -114,7 +114,7 @@ def _record(
         tensors = [_as_tensor(output) for output in results.values()]
     if not tensors:
         raise RuntimeError(f"jit.trace: the model must return a tensor, and returned {result!r}")
-    if any(tensor.is_sparse for tensor in tensors):
+    if any(tensor.layout != _C.strided for tensor in tensors):
         raise recorder.refusal("a sparse output: call to_dense()")
     outputs = {printable(name): recorder.value_of(tensor) for name, tensor in zip(results, tensors, strict=True)}
     if any(weight.written for weight in recorder.weights):

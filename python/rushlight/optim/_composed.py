@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.autograd import set_grad_enabled
 
@@ -26,7 +27,7 @@ class ComposedOptimizer(FusedOptimizer):
         for param in group["params"]:
             if (grad := param.grad) is None:
                 continue
-            if grad.is_sparse:
+            if grad.layout != _C.strided:
                 self._plan_sparse(group, param, grad, commits)
             if not (param.dtype.is_floating_point or (param.dtype.is_complex and self._takes_complex)):
                 raise RuntimeError(f"{type(self).__name__} does not take parameters of {param.dtype}")

@@ -149,7 +149,7 @@ class FusedOptimizer(Optimizer):
             if grad is None:
                 continue
             state = known(param)
-            if grad.is_sparse:
+            if grad.layout != _C.strided:
                 rows = self._plan_sparse(group, param, grad.detach(), commits)
                 if rows is None:
                     continue

@@ -81,7 +81,7 @@ def check_recordable(owner: str, group: dict[str, Any]) -> None:
         if any(isinstance(value, Tensor) and value.requires_grad for value in values):
             raise NotImplementedError(f"{owner}: differentiable=True gives no gradient to the setting {name}")
     for param in group["params"]:
-        if param.grad is not None and param.grad.is_sparse:
+        if param.grad is not None and param.grad.layout != _C.strided:
             raise NotImplementedError(f"{owner}: differentiable=True needs dense gradients")
         if param.grad is not None and param.is_leaf and param.requires_grad:
             raise RuntimeError(f"{owner}: differentiable=True cannot change a leaf in place: optimize a clone of it")

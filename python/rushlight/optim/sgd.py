@@ -88,4 +88,7 @@ class SGD(FusedOptimizer):
                 velocity = (velocity * momentum).add(direction, alpha=1 - group["dampening"])
             commits.append((state.__setitem__, "momentum_buffer", velocity))
             direction = (velocity * momentum).add(direction) if group["nesterov"] else velocity
-        commits.append((functools.partial(param.detach().add_, alpha=-float(group["lr"])), direction))
+        if param.layout == _C.strided:
+            commits.append((functools.partial(param.detach().add_, alpha=-float(group["lr"])), direction))
+        else:  # the sum may have other places
+            commits.append((setattr, param, "data", param.detach().add(direction, alpha=-float(group["lr"]))))

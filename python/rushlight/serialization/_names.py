@@ -103,11 +103,17 @@ def rebuild_untyped_tensor(
 
 
 def rebuild_sparse_tensor(layout: object, parts: tuple[Any, ...]) -> Tensor:
-    indices, values, size, *coalesced = parts
+    count = 2 if layout in (_C.sparse_csr, _C.sparse_csc) else 1
+    indices, (values, size, *coalesced) = parts[:count], parts[count:]
     # Each index is checked, so there may be no more of them than the file holds.
-    if not isinstance(indices, Tensor) or not _are_counts(size) or indices.numel() > span(indices) << 6:
+    if not _are_counts(size) or not all(isinstance(own, Tensor) and own.numel() <= span(own) << 6 for own in indices):
         raise damaged("a sparse tensor's indices or sizes are wrong")
-    return _C.sparse_from_parts(indices, values, size, any(flag is True for flag in coalesced))
+    if count == 1:
+        return _C.sparse_from_parts(indices[0], values, size, any(flag is True for flag in coalesced))
+    if not isinstance(values, Tensor):
+        raise damaged("a sparse tensor has no values")
+    matrix = _C.sparse_from_compressed(indices[0], indices[1], values.detach(), size, layout == _C.sparse_csc)
+    return matrix.requires_grad_(values.requires_grad)
 
 
 def rebuild_meta_tensor(dtype: _C.dtype, size: tuple[int, ...], stride: tuple[int, ...], requires_grad: bool) -> Tensor:
@@ -123,7 +129,12 @@ def rebuild_device_tensor(data: Any, dtype: _C.dtype, location: str, requires_gr
     """A tensor of a device without storages, such as a TPU, is saved as a copy on the CPU, or as an array."""
     if type(data).__module__ == "numpy":
         data = _C.tensor(data, device="cpu")
-    if not isinstance(data, Tensor) or data.is_sparse or data.numel() > span(data) or type(location) is not str:
+    if (
+        not isinstance(data, Tensor)
+        or data.layout != _C.strided
+        or data.numel() > span(data)
+        or type(location) is not str
+    ):
         raise damaged("a tensor of another device has no elements of its own")
     return place(data.detach().to(dtype), location, current_map_location.get()).requires_grad_(bool(requires_grad))
 
@@ -146,7 +157,7 @@ def has_foreign_state(target: Any, state: Any) -> bool:
 
 
 def get_layout(name: str) -> _C.layout:
-    for layout in (_C.strided, _C.sparse_coo):
+    for layout in (_C.strided, _C.sparse_coo, _C.sparse_csr, _C.sparse_csc):
         if name == repr(layout):
             return layout
     if not isinstance(name, str):

@@ -15,6 +15,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._tensor.sparse_parts import sparse_parts
 from rushlight._tensor.storage import TypedStorage, UntypedStorage
 from rushlight.nn.parameter import Buffer, Parameter
 
@@ -152,6 +153,10 @@ class _TensorPickler(pickle._Pickler):
         if data.is_sparse:
             parts = data._indices(), data._values(), data.shape, data.is_coalesced()
             return _names.rebuild_sparse_tensor, (data.layout, parts)
+        if data.layout != _C.strided:
+            *indices, values = sparse_parts(data).values()
+            stored = *indices, values.requires_grad_(requires_grad), data.shape
+            return _names.rebuild_sparse_tensor, (data.layout, stored)
         if data.is_meta:
             return _names.rebuild_meta_tensor, (data.dtype, tuple(data.shape), data.stride(), requires_grad)
         record = self._record_for(data)

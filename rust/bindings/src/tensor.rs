@@ -328,15 +328,16 @@ impl PyTensor {
         Ok(self.load()?.device() == Device::Meta)
     }
 
+    /// Whether the layout is `sparse_coo`. As in PyTorch, the other sparse layouts do not count.
     #[getter]
     fn is_sparse(&self) -> PyResult<bool> {
-        Ok(self.load()?.is_sparse())
+        Ok(self.load()?.layout_name() == "sparse_coo")
     }
 
-    /// `strided` or `sparse_coo`.
+    /// `strided`, `sparse_coo`, `sparse_csr` or `sparse_csc`.
     #[getter]
     fn layout<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        py.import(intern!(py, "rushlight._C"))?.getattr(if self.is_sparse()? { "sparse_coo" } else { "strided" })
+        crate::types::layout_object(py, self.load()?.layout_name())
     }
 
     /// The same elements outside the graph, where writes go unnoticed by it. Assigning replaces this tensor's elements.

@@ -58,8 +58,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
                 .map(drop)
         })
     });
-    for name in ["strided", "sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc"] {
-        module.add(name, PyLayout(name))?;
+    for name in LAYOUT_NAMES {
+        module.add(name, layout_object(py, name)?)?;
     }
     for (format, name) in [
         (MemoryFormat::Contiguous, "contiguous_format"),
@@ -77,6 +77,14 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 pub fn dtype_object(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyDType>> {
     let all = DTYPES.get_or_try_init(py, || DType::ALL.iter().map(|&dtype| Py::new(py, PyDType(dtype))).collect())?;
     Ok(all[dtype as usize].bind(py).clone())
+}
+
+const LAYOUT_NAMES: [&str; 6] = ["strided", "sparse_coo", "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc"];
+
+pub fn layout_object<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyAny>> {
+    static LAYOUTS: PyOnceLock<Vec<Py<PyLayout>>> = PyOnceLock::new();
+    let all = LAYOUTS.get_or_try_init(py, || LAYOUT_NAMES.iter().map(|name| Py::new(py, PyLayout(name))).collect())?;
+    Ok(all.iter().find(|layout| layout.get().0 == name).expect("it is one of the names").bind(py).clone().into_any())
 }
 
 pub fn size_object<'py>(py: Python<'py>, shape: &[usize]) -> PyResult<Bound<'py, PyAny>> {

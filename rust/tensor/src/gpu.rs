@@ -22,6 +22,10 @@ mod absent {
         backend(0).map(drop)
     }
 
+    pub fn forbid(index: u16, _: &Tensor, _: &str) -> Result<()> {
+        backend(index).map(drop)
+    }
+
     pub fn live_bytes_when_idle() -> usize {
         0
     }
@@ -50,6 +54,12 @@ mod present {
     /// Waits for the GPUs in use, and sums their live bytes. An error is left for the next operation to raise.
     pub fn live_bytes_when_idle() -> usize {
         rushlight_cuda::started_gpus().inspect(|gpu| _ = gpu.drain()).map(|gpu| gpu.memory_stats().live_bytes).sum()
+    }
+
+    /// Makes `message` the error of a later synchronisation, if the one bool in `flag`, on this GPU, is true.
+    pub fn forbid(index: u16, flag: &Tensor, message: &str) -> Result<()> {
+        // SAFETY: the tensor has a byte there, which is not reused before the kernel has run.
+        unsafe { gpu(index)?.forbid(flag.address()? as u64, message) }
     }
 
     /// Copies between dense tensors on two devices, which agree in dtype, shape and strides.

@@ -1,6 +1,7 @@
 //! The tensor itself: an identity, and the elements that it currently stands for.
 
 use crate::autograd::History;
+use crate::ops::sparse::{Format, Pattern};
 use crate::storage::Storage;
 use crate::{DType, Device, Result};
 use parking_lot::Mutex;
@@ -31,9 +32,9 @@ pub(crate) enum Body {
     Strided(Arc<Storage>),
     /// Of the layout, only the shape applies.
     Sparse {
-        indices: Arc<Data>,
+        pattern: Arc<Pattern>,
         values: Arc<Data>,
-        coalesced: bool,
+        format: Format,
     },
 }
 
@@ -174,6 +175,7 @@ impl Tensor {
         self.data.layout.is_contiguous()
     }
 
+    /// Whether it has any of the sparse layouts. In Python, only COO counts.
     #[doc(hidden)]
     #[inline]
     pub fn is_sparse(&self) -> bool {

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.autograd import no_grad
 from rushlight.nn.parameter import Parameter, is_lazy
@@ -39,14 +40,14 @@ class _IncompatibleKeys(NamedTuple):
 
 
 def _is_expanded(tensor: Tensor) -> bool:
-    return not tensor.is_sparse and any(
+    return tensor.layout == _C.strided and any(
         n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
     )
 
 
 def _overwrite(target: Tensor, source: Tensor) -> None:
     with no_grad():
-        if target.is_sparse:  # its number of entries may change, so it takes new storage
+        if target.layout != _C.strided:  # its number of entries may change, so it takes new storage
             target.data = source.to(target, copy=True)
         else:
             target.copy_(source)

@@ -418,9 +418,9 @@ class Module(Hookable, HoldsState):
         """Move the parameters, their present gradients and the buffers to memory that other processes can share."""
         from rushlight._tensor.sharing import share
 
-        grads = [grad for each in self.parameters() if (grad := each.grad) is not None and not grad.is_sparse]
+        grads = [grad for each in self.parameters() if (grad := each.grad) is not None and grad.layout == _C.strided]
         share([*self.parameters(), *grads, *self.buffers()])  # together, they need one file descriptor
-        return self._apply(lambda tensor: tensor if tensor.is_sparse else tensor.share_memory_())
+        return self._apply(lambda tensor: tensor if tensor.layout != _C.strided else tensor.share_memory_())
 
     def cpu(self) -> Self:
         """Move to the CPU."""

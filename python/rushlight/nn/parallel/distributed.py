@@ -183,7 +183,7 @@ class DistributedDataParallel(Module, Joinable):
     @property
     def modules_buffers(self) -> list[Tensor]:
         """The buffers that follow the first rank's."""
-        return [buffer for _, buffer in self._shared(self.module.named_buffers) if not buffer.is_sparse]
+        return [buffer for _, buffer in self._shared(self.module.named_buffers) if buffer.layout == _C.strided]
 
     @property
     def reducer(self) -> Reducer:

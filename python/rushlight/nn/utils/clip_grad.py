@@ -31,7 +31,9 @@ def get_total_norm(
     if not tensors:
         return _C.zeros(())
     with no_grad():
-        values = (tensor.coalesce().values() if tensor.is_sparse else tensor for tensor in tensors)
+        values = (
+            tensor if tensor.layout is _C.strided else tensor.to_sparse().coalesce().values() for tensor in tensors
+        )
         values = (value.abs() if value.dtype.is_complex else value for value in values)
         norms = [linalg.vector_norm(value, order).to(tensors[0].device) for value in values]
         total = linalg.vector_norm(_C.stack(norms), order)

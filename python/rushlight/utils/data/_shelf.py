@@ -34,7 +34,7 @@ class _Packer(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, Tensor) or type(value).__reduce_ex__ is not Tensor.__reduce_ex__:
             return NotImplemented
-        if value.is_sparse or not value.is_cpu or value.numel() == 0:
+        if value.layout != _C.strided or not value.is_cpu or value.numel() == 0:
             return NotImplemented
         dense = value.detach() if value.is_contiguous() else value.detach().clone()
         raw = dense.as_strided([dense.numel()], [1]).view(_C.uint8).numpy()

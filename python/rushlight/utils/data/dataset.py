@@ -67,7 +67,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         return len(self.tensors[0])
 
     def _native_batch(self, indices: list[int]) -> list[Tensor] | None:
-        if not all(isinstance(tensor, Tensor) and not tensor.is_sparse for tensor in self.tensors):
+        if not all(isinstance(tensor, Tensor) and tensor.layout == _C.strided for tensor in self.tensors):
             return None
         rows = _C.tensor(indices, device="cpu")
         return [tensor.index_select(0, rows.to(tensor.device)).contiguous() for tensor in self.tensors]

@@ -149,6 +149,14 @@ impl Entry {
     pub(super) fn run_composed<'py>(&self, arguments: Arguments<'_, 'py>) -> PyResult<Object<'py>> {
         let (py, overload) = (arguments.py, &self.overloads[0]);
         let body = self.body.as_ref().expect("it is composed").bind(py);
+        if overload.operation.has(flags::KEEPS_ZERO)
+            && let Some(first) = arguments.positional.first()
+            && let Ok(tensor) = first.cast::<PyTensor>()
+            && tensor.get().load()?.is_sparse()
+            && arguments.keywords.iter().all(|(name, _)| *name != "out")
+        {
+            return self.on_sparse_values(tensor.get().load()?.layout_name() == "sparse_coo", arguments);
+        }
         let casts = overload.operation.has(flags::AUTOCAST) && autocast::is_on();
         let is_plain = !self.copies_back
             && !casts
@@ -165,6 +173,17 @@ impl Entry {
             tensor.get().load()?.name_node(node, first_node);
         }
         Ok(result)
+    }
+
+    #[cold]
+    fn on_sparse_values<'py>(&self, is_coo: bool, arguments: Arguments<'_, 'py>) -> PyResult<Object<'py>> {
+        let (py, given) = (arguments.py, Argument::to_owned(arguments.positional[0]));
+        let sparse = if is_coo { step(py, "coalesce", &[&given])? } else { given };
+        let values = step(py, "values", &[&sparse])?;
+        let positional: Vec<_> =
+            [values.as_borrowed()].into_iter().chain(arguments.positional[1..].iter().copied()).collect();
+        let result = self.run_composed(Arguments::new(py, &positional, arguments.keywords))?;
+        step(py, "sparse_with_values", &[&sparse, &result])
     }
 
     /// The keywords under their parameters' names, and apart from them `out`.

@@ -29,7 +29,7 @@ pub(super) fn origin() -> Option<Box<str>> {
 #[inline]
 pub(super) fn check(node: &Node, input: usize, grad: &Tensor) -> Result<()> {
     if get() == (true, true) {
-        let values = if grad.is_sparse() { grad.coo()?.values } else { grad.detach() };
+        let values = if grad.is_sparse() { grad.detached_values()? } else { grad.detach() };
         let has_nan = values.ne(&values)?.any_true()?;
         ensure!(!has_nan, Runtime, "{} returned nan values in the gradient of its input {input}", node.name());
     }

@@ -35,11 +35,11 @@ impl Holding {
 pub fn holdings(roots: &[Tensor]) -> Vec<(Holding, usize, Option<String>)> {
     let (mut found, mut storages, mut nodes) = (Vec::new(), HashSet::new(), HashSet::new());
     let mut add = |data: &Data, root: usize, node: Option<&str>| {
-        let parts: &[&Data] = match &data.body {
-            Body::Strided(_) => &[data],
-            Body::Sparse { indices, values, .. } => &[indices, values],
+        let (values, indices) = match &data.body {
+            Body::Strided(_) => (data, Vec::new()),
+            Body::Sparse { pattern, values, .. } => (&**values, pattern.parts()),
         };
-        for holding in parts.iter().filter_map(|part| Holding::of(part)) {
+        for holding in indices.iter().map(|part| &**part).chain([values]).filter_map(Holding::of) {
             if storages.insert(holding.storage) {
                 found.push((holding, root, node.map(String::from)));
             }

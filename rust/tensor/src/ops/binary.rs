@@ -113,7 +113,7 @@ table! {
     /// What division towards zero leaves over. It has the sign of `input`.
     fmod: Fmod, Number, Right, [], [LEFT, RIGHT], |b, _| remainder_gradients(b, &TRUNC_DIVIDE);
     /// `input ** other`.
-    pow: Pow, Any, Either, [LEFT, RIGHT], [LEFT, RIGHT, RESULT], |b, _| power_gradients(b);
+    [SPARSE] pow: Pow, Any, Either, [LEFT, RIGHT], [LEFT, RIGHT, RESULT], |b, _| power_gradients(b);
     /// The larger of the two, or NaN if either is.
     [NO_IN_PLACE_METHOD] maximum: Maximum, Any, Neither, [LEFT, RIGHT], [LEFT, RIGHT], extreme_gradients;
     /// The smaller of the two, or NaN if either is.
@@ -174,9 +174,9 @@ operations! {
         => apply(division(rounding_mode)?, input.0, other.0);
     [METHOD | IN_PLACE] div_(input: &Tensor, other: TensorOrNumber; rounding_mode: Option<&str>)
         => apply_in_place(division(rounding_mode)?, input, other.0);
-    [BOTH | OUT_CAST] pow(input: TensorOrNumber, exponent: TensorOrNumber)
+    [BOTH | OUT_CAST | SPARSE] pow(input: TensorOrNumber, exponent: TensorOrNumber)
         => Numbers::Either.check(input.0, exponent.0).and_then(|()| input.0.pow(exponent.0));
-    [METHOD | IN_PLACE] pow_(input: &Tensor, exponent: TensorOrNumber) => apply_in_place(&rows::pow, input, exponent.0);
+    [METHOD | SPARSE | IN_PLACE] pow_(input: &Tensor, exponent: TensorOrNumber) => apply_in_place(&rows::pow, input, exponent.0);
     /// The dtype of arithmetic between the two.
     [FUNCTION | QUERY | SPARSE | ANY_DEVICE] result_type(tensor: TensorOrNumber, other: TensorOrNumber) => result_type(&[tensor.0, other.0]);
     /// The smallest dtype that is of no lower kind or size than either.
@@ -363,7 +363,7 @@ fn node_name(call: &Call, row: &Row, a: &Tensor, b: &Tensor) -> &'static str {
 fn apply(row: &Row, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let dtype = working_type(row, a, b)?;
     if a.is_sparse() || b.is_sparse() {
-        return super::sparse::arithmetic(row.op, a, b);
+        return super::sparse::arithmetic::apply(row.op, a, b);
     }
     let mut call = Call::begin(&[a, b]);
     let y = result_for(a, b, dtype)?;
@@ -378,7 +378,7 @@ fn apply_in_place(row: &Row, a: &Tensor, b: &Tensor) -> Result<()> {
     let dtype = working_type(row, a, b)?;
     check_cast(dtype, a.dtype())?;
     if a.is_sparse() || b.is_sparse() {
-        return super::sparse::arithmetic_in_place(row.op, a, b);
+        return super::sparse::arithmetic::apply_in_place(row.op, a, b);
     }
     if dtype != a.dtype() || !broadcasts_to(b.shape(), a.shape()) {
         return a.update_by_copy(a.requires_grad() || b.requires_grad(), |a| apply(row, a, b));

@@ -10,10 +10,10 @@ operations! {
     /// The matrix product. Leading dimensions are batches and broadcast; a vector counts as a row on the left, and a
     /// column on the right.
     [BOTH | OUT | CAST_DOWN | SPARSE] matmul(input: &Tensor, other: &Tensor) => input.matmul(other);
-    /// The product of two matrices, of which one may be sparse.
+    /// The product of two matrices, which may be sparse.
     [BOTH | OUT | CAST_DOWN | SPARSE] mm(input: &Tensor, mat2: &Tensor) => strict_product(input, mat2, 2);
     /// The products of two equally long batches of matrices.
-    [BOTH | OUT | CAST_DOWN] bmm(input: &Tensor, mat2: &Tensor) => strict_product(input, mat2, 3);
+    [BOTH | OUT | CAST_DOWN | SPARSE] bmm(input: &Tensor, mat2: &Tensor) => strict_product(input, mat2, 3);
     /// `input @ weight.T + bias`, over the last dimension of `input`.
     [INTERNAL | OUT | CAST_DOWN | SPARSE] linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor> = None) => input.linear(weight, bias);
 }
@@ -102,7 +102,7 @@ impl Tensor {
         );
         self.require_same_dtype("the left operand", other, "the right")?;
         if self.is_sparse() || other.is_sparse() {
-            return super::sparse::product(self, other);
+            return super::sparse::product::matmul(self, other);
         }
         match (self.dim(), other.dim()) {
             (rank, 1) => {

@@ -33,7 +33,7 @@ mod scan;
 mod slice;
 mod softmax;
 mod sort;
-mod sparse;
+pub(crate) mod sparse;
 mod transfer;
 mod unary;
 

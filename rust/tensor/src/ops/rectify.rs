@@ -7,9 +7,9 @@ use rushlight_base::Primitive;
 
 operations! {
     /// `max(x, 0)`.
-    [BOTH] relu(input: &Tensor) => input.relu();
+    [BOTH | KEEPS_ZERO] relu(input: &Tensor) => input.relu();
     /// In-place `relu`.
-    [BOTH | IN_PLACE] relu_(input: &Tensor) => rectify_in_place(input, 0.0);
+    [BOTH | IN_PLACE | KEEPS_ZERO] relu_(input: &Tensor) => rectify_in_place(input, 0.0);
     /// `x` where it is positive, else `negative_slope * x`.
     [INTERNAL] leaky_relu(input: &Tensor, negative_slope: f64 = 0.01) => input.require_float().and_then(|_| rectify(input, negative_slope));
     /// In-place `leaky_relu`.

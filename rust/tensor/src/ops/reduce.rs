@@ -125,8 +125,8 @@ impl Plan {
 impl Tensor {
     /// The sum over `dims`, or over everything if there are none. Integers and bools add up in int64.
     pub fn sum(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
-        if self.is_sparse() && dims.is_empty() && !keepdim {
-            return self.coalesce()?.sparse_values()?.sum_all();
+        if self.is_sparse() {
+            return self.sum_sparse(dims, keepdim);
         }
         Plan::new(self.shape(), dims, keepdim)?.add_up(
             self,

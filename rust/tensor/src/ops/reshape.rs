@@ -201,7 +201,7 @@ impl Tensor {
     fn swap_dimensions(&self, node: &'static str, dim0: i64, dim1: i64) -> Result<Tensor> {
         let (first, second, mut layout) = (self.wrap_dim(dim0)?, self.wrap_dim(dim1)?, self.layout().clone());
         if self.is_sparse() {
-            return self.transpose_sparse(first, second);
+            return self.transpose_sparse(node, first, second);
         }
         if first != second {
             layout.shape.swap(first, second);

@@ -1,5 +1,5 @@
-//! Sums of chosen rows of a matrix, as bags of embeddings and sparse products need them. The rows are gathered a block
-//! at a time, so the working memory does not grow with their number.
+//! Sums of chosen rows of a matrix, for bags of embeddings and sparse products of integers. The rows are gathered a
+//! block at a time, so the working memory does not grow with their number.
 
 use super::gather::as_indices;
 use crate::autograd::Call;

@@ -62,23 +62,23 @@ table! {
     /// `-x`.
     [BOTH | OUT_CAST | SPARSE] neg: Neg, Number, Nothing, |g, _| g.neg();
     /// `|x|`.
-    [BOTH | OUT_CAST] abs: Abs, Number, Input, |g, x| g.mul(x.sign()?);
+    [BOTH | OUT_CAST | KEEPS_ZERO] abs: Abs, Number, Input, |g, x| g.mul(x.sign()?);
     /// -1, 0 or 1, by the sign of `x`.
-    [BOTH | OUT_CAST | NO_IN_PLACE_FUNCTION] sign: Sign, Number, Nothing, flat;
+    [BOTH | OUT_CAST | NO_IN_PLACE_FUNCTION | KEEPS_ZERO] sign: Sign, Number, Nothing, flat;
     /// Every bit of an integer or bool flipped.
     [BOTH | OUT_CAST | NO_IN_PLACE_FUNCTION] bitwise_not: BitwiseNot, Bits, Nothing, flat;
     /// The greatest whole number not above `x`.
-    [BOTH | OUT_CAST] floor: Floor, Rounding, Nothing, flat;
+    [BOTH | OUT_CAST | KEEPS_ZERO] floor: Floor, Rounding, Nothing, flat;
     /// The least whole number not below `x`.
-    [BOTH | OUT_CAST] ceil: Ceil, Rounding, Nothing, flat;
+    [BOTH | OUT_CAST | KEEPS_ZERO] ceil: Ceil, Rounding, Nothing, flat;
     /// The nearest whole number; halves go to the even one.
-    [BOTH | OUT_CAST] round: Round, Rounding, Nothing, flat;
+    [BOTH | OUT_CAST | KEEPS_ZERO] round: Round, Rounding, Nothing, flat;
     /// `x` without its fraction.
-    [BOTH | OUT_CAST] trunc: Trunc, Rounding, Nothing, flat;
+    [BOTH | OUT_CAST | KEEPS_ZERO] trunc: Trunc, Rounding, Nothing, flat;
     /// `1 / x`.
     [BOTH | OUT_CAST] reciprocal: Reciprocal, Float, Output, |g, y| g.neg()?.mul(y.mul(y)?);
     /// The square root.
-    [BOTH | OUT_CAST] sqrt: Sqrt, Float, Output, |g, y| g.div(y.mul(2)?);
+    [BOTH | OUT_CAST | KEEPS_ZERO] sqrt: Sqrt, Float, Output, |g, y| g.div(y.mul(2)?);
     /// `1 / sqrt(x)`.
     [BOTH | OUT_CAST] rsqrt: Rsqrt, Float, Output, |g, y| g.mul(-0.5)?.mul(y.pow(3)?);
     /// `e ** x`.
@@ -86,7 +86,7 @@ table! {
     /// `2 ** x`.
     [BOTH | OUT_CAST] exp2: Exp2, Float, Output, |g, y| g.mul(y)?.mul(LN_2);
     /// `exp(x) - 1`, accurate near 0.
-    [BOTH | OUT_CAST] expm1: Expm1, Float, Output, |g, y| g.mul(y.add(1)?);
+    [BOTH | OUT_CAST | KEEPS_ZERO] expm1: Expm1, Float, Output, |g, y| g.mul(y.add(1)?);
     /// The natural logarithm.
     [BOTH | OUT_CAST] log: Log, Float, Input, |g, x| g.div(x);
     /// The logarithm to base 2.
@@ -94,37 +94,37 @@ table! {
     /// The logarithm to base 10.
     [BOTH | OUT_CAST] log10: Log10, Float, Input, |g, x| g.div(x.mul(LN_10)?);
     /// `log(1 + x)`, accurate near 0.
-    [BOTH | OUT_CAST] log1p: Log1p, Float, Input, |g, x| g.div(x.add(1)?);
+    [BOTH | OUT_CAST | KEEPS_ZERO] log1p: Log1p, Float, Input, |g, x| g.div(x.add(1)?);
     /// The sine of `x` radians.
-    [BOTH | OUT_CAST] sin: Sin, Float, Input, |g, x| g.mul(x.cos()?);
+    [BOTH | OUT_CAST | KEEPS_ZERO] sin: Sin, Float, Input, |g, x| g.mul(x.cos()?);
     /// The cosine of `x` radians.
     [BOTH | OUT_CAST] cos: Cos, Float, Input, |g, x| g.mul(x.sin()?.neg()?);
     /// The tangent of `x` radians.
-    [BOTH | OUT_CAST] tan: Tan, Float, Output, |g, y| g.mul(y.mul(y)?.add(1)?);
+    [BOTH | OUT_CAST | KEEPS_ZERO] tan: Tan, Float, Output, |g, y| g.mul(y.mul(y)?.add(1)?);
     /// The inverse sine.
-    [BOTH | OUT_CAST] asin: Asin, Float, Input, |g, x| g.mul(x.mul(x)?.rsub(1)?.rsqrt()?);
+    [BOTH | OUT_CAST | KEEPS_ZERO] asin: Asin, Float, Input, |g, x| g.mul(x.mul(x)?.rsub(1)?.rsqrt()?);
     /// The inverse cosine.
     [BOTH | OUT_CAST] acos: Acos, Float, Input, |g, x| g.mul(x.mul(x)?.rsub(1)?.rsqrt()?.neg()?);
     /// The inverse tangent.
-    [BOTH | OUT_CAST] atan: Atan, Float, Input, |g, x| g.div(x.mul(x)?.add(1)?);
+    [BOTH | OUT_CAST | KEEPS_ZERO] atan: Atan, Float, Input, |g, x| g.div(x.mul(x)?.add(1)?);
     /// The hyperbolic sine.
-    [BOTH | OUT_CAST] sinh: Sinh, Float, Input, |g, x| g.mul(x.cosh()?);
+    [BOTH | OUT_CAST | KEEPS_ZERO] sinh: Sinh, Float, Input, |g, x| g.mul(x.cosh()?);
     /// The hyperbolic cosine.
     [BOTH | OUT_CAST] cosh: Cosh, Float, Input, |g, x| g.mul(x.sinh()?);
     /// The hyperbolic tangent.
-    [BOTH | OUT_CAST] tanh: Tanh, Float, Output, |g, y| fused_gradient(BinaryOp::TanhBackward, g, y, |y| y.mul(y)?.rsub(1));
+    [BOTH | OUT_CAST | KEEPS_ZERO] tanh: Tanh, Float, Output, |g, y| fused_gradient(BinaryOp::TanhBackward, g, y, |y| y.mul(y)?.rsub(1));
     /// The inverse hyperbolic sine.
-    [BOTH | OUT_CAST] asinh: Asinh, Float, Input, |g, x| g.mul(x.mul(x)?.add(1)?.rsqrt()?);
+    [BOTH | OUT_CAST | KEEPS_ZERO] asinh: Asinh, Float, Input, |g, x| g.mul(x.mul(x)?.add(1)?.rsqrt()?);
     /// The inverse hyperbolic cosine.
     [BOTH | OUT_CAST] acosh: Acosh, Float, Input, |g, x| g.mul(acosh_slope(x)?);
     /// The inverse hyperbolic tangent.
-    [BOTH | OUT_CAST] atanh: Atanh, Float, Input, |g, x| g.div(x.mul(x)?.rsub(1)?);
+    [BOTH | OUT_CAST | KEEPS_ZERO] atanh: Atanh, Float, Input, |g, x| g.div(x.mul(x)?.rsub(1)?);
     /// The error function.
-    [BOTH | OUT_CAST] erf: Erf, Float, Input, |g, x| g.mul(bell(x)?);
+    [BOTH | OUT_CAST | KEEPS_ZERO] erf: Erf, Float, Input, |g, x| g.mul(bell(x)?);
     /// `1 - erf(x)`, accurate for large `x`.
     [BOTH | OUT_CAST] erfc: Erfc, Float, Input, |g, x| g.mul(bell(x)?.neg()?);
     /// The inverse of the error function.
-    [BOTH | OUT_CAST | NO_IN_PLACE_FUNCTION] erfinv: Erfinv, Float, Output, |g, y| g.div(bell(y)?);
+    [BOTH | OUT_CAST | NO_IN_PLACE_FUNCTION | KEEPS_ZERO] erfinv: Erfinv, Float, Output, |g, y| g.div(bell(y)?);
     /// The logarithm of the gamma function's magnitude.
     [BOTH | OUT_CAST | NO_IN_PLACE_FUNCTION] lgamma: Lgamma, Float, Input, |g, x| g.mul(x.digamma()?);
     /// The derivative of `lgamma`.

@@ -36,6 +36,8 @@ flags! {
     FACTORY = 1 << 4;
     /// Takes sparse tensors.
     SPARSE = 1 << 5;
+    /// An element-wise function of its first argument that takes 0 to 0, and so runs on a sparse tensor's values.
+    KEEPS_ZERO = 1 << 30;
     /// Its tensors may be on different devices.
     ANY_DEVICE = 1 << 15;
     /// Its arguments are data, whose `__torch_function__` is not asked.

@@ -172,9 +172,30 @@ impl Operation {
         bail!(Runtime, "{rule}, but the argument '{name}' is on {found} and '{first}' is on {expected}")
     }
 
+    #[cold]
+    fn on_sparse_values(&self, arguments: &mut [Value], extras: &Extras) -> Result<Value> {
+        let Value::Tensor(sparse) = arguments[0].clone() else { return Err(mismatch()) };
+        let mut run = |values| {
+            arguments[0] = Value::Tensor(values);
+            let result = self.enter(arguments, extras);
+            arguments[0] = Value::Tensor(sparse.clone());
+            result
+        };
+        if extras.copy_back || self.has(flags::IN_PLACE) {
+            return run(sparse.values_to_update()?);
+        }
+        sparse.map_values(|values| run(values)?.tensors().first().cloned().ok_or_else(mismatch)).map(Value::Tensor)
+    }
+
     fn enter(&self, arguments: &mut [Value], extras: &Extras) -> Result<Value> {
         let is_unusual = |tensor: &Tensor| tensor.is_sparse() || !tensor.device().is_host();
         if arguments.iter().any(|argument| argument.tensors().iter().any(is_unusual)) {
+            if self.has(flags::KEEPS_ZERO)
+                && extras.out.is_empty()
+                && arguments[0].tensors().iter().any(Tensor::is_sparse)
+            {
+                return self.on_sparse_values(arguments, extras);
+            }
             if !self.has(flags::SPARSE) {
                 arguments.iter().flat_map(Value::tensors).try_for_each(|tensor| tensor.strided_storage().map(drop))?;
             }
