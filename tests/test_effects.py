@@ -17,7 +17,7 @@ import test_bad_input
 import test_gradients
 import test_public_names  # noqa: F401  # it imports every module, and so completes the table
 from rushlight import _C, linalg, nn, sparse, special
-from rushlight._ops import _derivatives
+from rushlight._ops import _derivatives, eigenpairs, low_rank  # noqa: F401  # two load on first use
 from rushlight._ops._modes import Mode
 from rushlight._tensor.sparse_parts import sparse_parts
 from rushlight.nn import functional as F

@@ -78,3 +78,25 @@ def test_singular_matrices_are_refused_where_rank_is_needed():
     with pytest.raises(linalg.LinAlgError, match="singular"):
         rl.cholesky_inverse(A)
     assert linalg.cond(A, 1) == linalg.cond(A) == math.inf
+
+
+def solved_in_many_ways(A):
+    packed, tau = A.geqrf()
+    square = A.mT @ A + rl.eye(A.shape[-1])
+    return (
+        linalg.householder_product(packed, tau),
+        rl.ormqr(packed, tau, A, transpose=True),
+        A.mT.cholesky_solve(linalg.cholesky(square)),
+        linalg.tensorinv(square[0, None]),
+        linalg.tensorsolve(square[0, None], A[0, :1]),
+        linalg.lstsq(A.mT, square).solution,
+        *linalg.lstsq(A, A.flip(-2), driver="gels")[:2],
+    )
+
+
+def test_traced_solvers_take_other_sizes():
+    rl.manual_seed(0)
+    traced = rl.jit.trace(solved_in_many_ways, rl.randn(2, 5, 3, dtype=rl.float64))
+    for shape in [(1, 2, 1), (3, 150, 130)]:
+        A = rl.randn(shape, dtype=rl.float64)
+        assert_close(traced(A), solved_in_many_ways(A))

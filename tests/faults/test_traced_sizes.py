@@ -71,6 +71,8 @@ SKIPPED += r"|from_file|solve_triangular|triangular_solve"
 SKIPPED += r"|i?stft|general_cosine"
 # They cannot be exported, and `tests/parity/test_rare_operations.py` traces them.
 SKIPPED += r"|as_strided_.*|view_as_complex_copy|view_as_real_copy"
+# `test_linear_algebra.py` traces them.
+SKIPPED += r"|cholesky_solve|orgqr|ormqr|householder_product|tensorinv|tensorsolve"
 # The number of their steps follows a size or the values.
 LOOPS = r"(inverse|inv|inv_ex|det|logdet|slogdet|solve|solve_ex|lu|lu_.*|ctc_loss|CTCLoss)"
 

@@ -113,6 +113,35 @@ def test_timm(name):
     assert_learns(model, lambda: torch.nn.functional.cross_entropy(model(images), torch.arange(2)))
 
 
+@pytest.mark.parametrize("start", ["pissa", "pissa_niter_2", "olora"])
+def test_lora_starts_from_a_decomposition_of_the_weights(start):
+    from peft import LoraConfig, get_peft_model
+
+    before = (base := llama())(TOKENS).logits
+    model = get_peft_model(base, LoraConfig(r=2, target_modules=["q_proj"], init_lora_weights=start))
+    torch.testing.assert_close(model(input_ids=TOKENS).logits, before)
+
+
+@pytest.mark.parametrize("kind", ["cholesky", "iterative", "interpolated"])
+def test_a_gaussian_process(kind):
+    import gpytorch
+
+    class Model(gpytorch.models.ExactGP):
+        def forward(self, x):
+            return gpytorch.distributions.MultivariateNormal(x[:, 0] * 0, self.kernel(x))
+
+    x, kernel = torch.linspace(0, 6, 60), gpytorch.kernels.RBFKernel()
+    model = Model(x, x.sin(), gpytorch.likelihoods.GaussianLikelihood())
+    model.kernel = gpytorch.kernels.GridInterpolationKernel(kernel, 30, 1) if kind == "interpolated" else kernel
+    model.likelihood.noise = 0.01
+    evidence = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
+    assert_learns(model, lambda: -evidence(model(x), x.sin()))
+    with gpytorch.settings.max_cholesky_size(800 if kind == "cholesky" else 0), gpytorch.settings.fast_pred_var():
+        posterior = model.eval()(places := torch.tensor([1.5, 4.0]))
+        torch.testing.assert_close(posterior.mean, places.sin(), rtol=0, atol=0.02)
+        assert 0 < posterior.variance.max() < 0.01
+
+
 def test_diffusers():
     from diffusers import DDIMScheduler, UNet2DModel
 

@@ -28,6 +28,7 @@ __all__ = [
     "concat",
     "concatenate",
     "divide",
+    "dsmm",
     "fix",
     "fix_",
     "ger",
@@ -84,7 +85,7 @@ swapdims = _C.transpose
 concat = _C.cat
 concatenate = _C.cat
 row_stack = vstack
-spmm = _C.mm
+dsmm = spmm = _C.mm
 trapz = trapezoid
 
 _METHODS = {
