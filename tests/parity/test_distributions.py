@@ -1,8 +1,11 @@
 """Distributions, transforms and divergences against PyTorch, values and gradients."""
 
-import itertools
+import functools
+import importlib
+import inspect
 import math
 import pickle
+import pkgutil
 
 import numpy as np
 import pytest
@@ -10,6 +13,14 @@ import pytest
 import rushlight as rl
 from parity.optim_helpers import assert_agree, assert_both_raise, assert_same, convert, torch
 from rushlight.distributions._standard_gamma import draw_slope
+
+
+@pytest.fixture
+def float64():
+    """Some of PyTorch's formulas have constants of the default dtype."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
 
 
 class Leaves:
@@ -77,12 +88,49 @@ CASES = {
     "joined": transformed(lambda d, x: [d.AffineTransform(0.0, x(1, 2, 2, 1, 3), event_dim=1), d.SigmoidTransform()]),
     "on the simplex": lambda d, x: d.TransformedDistribution(d.Normal(x(-1, 1, 3, 2), 1), d.StickBreakingTransform()),
     "reshaped": transformed(lambda d, x: d.ReshapeTransform((2, 3), (6,))),
+    "binomial": lambda d, x: d.Binomial(7, x(0.1, 0.9, 2, 3)),
+    "binomial of logits": lambda d, x: d.Binomial(7, logits=x(-3, 3, 3)),
+    "negative binomial": lambda d, x: d.NegativeBinomial(x(0.5, 5, 3), x(0.1, 0.9, 2, 3)),
+    "geometric": lambda d, x: d.Geometric(x(0.1, 0.9, 2, 3)),
+    "geometric of logits": lambda d, x: d.Geometric(logits=x(-2, 2, 3)),
+    "multinomial": lambda d, x: d.Multinomial(6, x(0.1, 2, 2, 3)),
+    "cauchy": lambda d, x: d.Cauchy(x(-1, 1, 2, 3), x(0.5, 2, 3)),
+    "half-cauchy": lambda d, x: d.HalfCauchy(x(0.5, 2, 2, 3)),
+    "half-normal": lambda d, x: d.HalfNormal(x(0.5, 2, 2, 3)),
+    "chi-squared": lambda d, x: d.Chi2(x(0.5, 8, 2, 3)),
+    "continuous bernoulli": lambda d, x: d.ContinuousBernoulli(x(0.05, 0.95, 2, 3)),
+    "continuous bernoulli of logits": lambda d, x: d.ContinuousBernoulli(logits=x(0.05, 0.4, 3)),
+    "f": lambda d, x: d.FisherSnedecor(x(1, 6, 2, 3), x(4.5, 9, 3)),
+    "generalized pareto": lambda d, x: d.GeneralizedPareto(x(-1, 1, 3), x(0.5, 2, 3), x(-0.9, 0.45, 2, 3)),
+    "gumbel": lambda d, x: d.Gumbel(x(-1, 1, 2, 3), x(0.5, 2, 3)),
+    "inverse gamma": lambda d, x: d.InverseGamma(x(2.1, 6, 2, 3), x(0.5, 2, 3)),
+    "kumaraswamy": lambda d, x: d.Kumaraswamy(x(0.5, 3, 2, 3), x(0.5, 3, 3)),
+    "lkj": lambda d, x: d.LKJCholesky(4, x(0.5, 3, 2)),
+    "logistic normal": lambda d, x: d.LogisticNormal(x(-1, 1, 2, 3), x(0.5, 1, 3)),
+    "low rank": lambda d, x: d.LowRankMultivariateNormal(x(-1, 1, 2, 3, 3), x(-1, 1, 3, 2), x(0.5, 2, 3)),
+    "low ranks": lambda d, x: d.LowRankMultivariateNormal(x(-1, 1, 3), x(-1, 1, 2, 3, 3, 2), x(0.5, 2, 3, 3)),
+    "pareto": lambda d, x: d.Pareto(x(0.5, 2, 3), x(2.1, 6, 2, 3)),
+    "small pareto": lambda d, x: d.Pareto(x(0.01, 0.1, 3), x(0.5, 3, 2, 3)),
+    "relaxed bernoulli": lambda d, x: d.RelaxedBernoulli(x(0.8, 2), x(0.1, 0.9, 2, 3)),
+    "relaxed logit": lambda d, x: d.relaxed_bernoulli.LogitRelaxedBernoulli(x(0.5, 2), logits=x(-2, 2, 3)),
+    "relaxed one-hot": lambda d, x: d.RelaxedOneHotCategorical(x(0.8, 2), x(0.1, 2, 2, 3)),
+    "relaxed logarithm": lambda d, x: d.relaxed_categorical.ExpRelaxedCategorical(x(0.5, 2), logits=x(-2, 2, 3)),
+    "student": lambda d, x: d.StudentT(x(2.1, 9, 2, 3), x(-1, 1, 3), x(0.5, 2, 3)),
+    "von mises": lambda d, x: d.VonMises(x(-3, 3, 3), x(0.1, 6, 2, 3)),
+    "weibull": lambda d, x: d.Weibull(x(0.5, 2, 3), x(1.1, 3, 2, 3)),
+    "wishart": lambda d, x: d.Wishart(x(4.5, 7, 2), x.spread(2)),
+    "wishart by precision": lambda d, x: d.Wishart(x(4.5, 7), precision_matrix=x.spread()),
 }
+# PyTorch's are wrong or missing. `tests/test_distributions.py` checks these against the mathematics.
+NOT_COMPARED = {"kumaraswamy": ["mode"], "relaxed logit": ["traits"]}
+NOT_COMPARED["wishart"] = ["perplexity"]  # it is too large for the sine in `observe`
+# PyTorch approximates Bessel's functions, and has some constants in float32.
+TOLERANCES = {"von mises": {"rtol": 1e-4, "atol": 1e-5}, "lkj": {"atol": 1e-5}}
 
 
 @pytest.mark.parametrize("expanded", [False, True])
 @pytest.mark.parametrize("name", CASES)
-def test_everything_that_a_distribution_tells(name, expanded):
+def test_everything_that_a_distribution_tells(name, expanded, float64):
     def build(library):
         leaves = Leaves(library)
         made = CASES[name](library.distributions, leaves)
@@ -100,48 +148,105 @@ def test_everything_that_a_distribution_tells(name, expanded):
         for attribute in ("mean", "mode", "variance", "stddev", *made.arg_constraints):
             told[attribute] = leaves.observe(lambda attribute=attribute: getattr(made, attribute))
         for method in ("entropy", "perplexity", "enumerate_support"):
-            told[method] = leaves.observe(getattr(made, method))
+            if (name, expanded) != ("multinomial", True):  # PyTorch's loses a part of itself
+                told[method] = leaves.observe(getattr(made, method))
         told["log_prob"] = leaves.observe(lambda: made.log_prob(value))
         told["log_prob of one"] = leaves.observe(lambda: made.log_prob(value[0]))
-        if name == "gamma":
+        if name in ("gamma", "chi-squared", "inverse gamma"):
             told["cdf"] = made.cdf(value)
         elif not made.event_shape:
             told["cdf"] = leaves.observe(lambda: made.cdf(value))
             told["icdf"] = leaves.observe(lambda: made.icdf(library.tensor(0.3, dtype=library.float64)))
-        return told
+        return {key: answer for key, answer in told.items() if key not in NOT_COMPARED.get(name, ())}
 
-    assert_agree(run)
+    assert_agree(run, **TOLERANCES.get(name, {}))
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in ("gamma", "beta", "dirichlet")])
+OWN_SAMPLERS = ("binomial", "lkj", "von mises", "wishart")
+# PyTorch's gradient of a gamma draw is an approximation.
+FROM_GAMMA_DRAWS = ("gamma", "beta", "dirichlet", "chi-squared", "f", "inverse gamma", "student")
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith(OWN_SAMPLERS)])
 def test_a_seed_gives_pytorchs_draws(name):
     def run(library):
         leaves = Leaves(library)
         made = CASES[name](library.distributions, leaves)
         library.manual_seed(3)
-        return made.sample(), made.sample((4, 5)), leaves.observe(lambda: made.rsample((2,)))
+        return (
+            made.sample(),
+            made.sample((4, 5)),
+            name in FROM_GAMMA_DRAWS or leaves.observe(lambda: made.rsample((2,))),
+        )
 
     assert_agree(run)
 
 
-def test_divergences_of_all_pairs():
-    def run(library):
-        found = {}
-        for first, second in itertools.product(CASES, repeat=2):
-            leaves = Leaves(library)
-            p, q = (CASES[name](library.distributions, leaves) for name in (first, second))
-            kinds = {type(p).__name__, type(q).__name__}
-            if "reshaped" in (first, second):
-                continue
-            if first == second or (len(kinds) == 1 and "Transformed" not in str(kinds)) or kinds <= scalar_kinds:
-                if library is torch and not p.event_shape:
-                    # Some of PyTorch's formulas do not broadcast by themselves.
-                    p, q = (each.expand(torch.broadcast_shapes(p.batch_shape, q.batch_shape)) for each in (p, q))
-                found[first, second] = leaves.observe(lambda p=p, q=q: library.distributions.kl_divergence(p, q))
-        return found
+def test_the_same_pairs_have_a_divergence():
+    ours, theirs = rl.distributions.kl._rules, torch.distributions.kl._KL_REGISTRY
+    ours, theirs = ({(p.__name__, q.__name__) for p, q in each if p.__module__ != __name__} for each in (ours, theirs))
+    assert ours == theirs
 
-    scalar_kinds = {"Normal", "Uniform", "Gamma", "Beta"}
-    assert_agree(run)
+
+@pytest.mark.parametrize("first", [name for name in CASES if not name.startswith(("reshaped", "wishart"))])
+def test_divergences_of_all_pairs(first):
+    registered = torch.distributions.kl._KL_REGISTRY
+
+    def run(library, second):
+        leaves = Leaves(library)
+        p, q = (CASES[name](library.distributions, leaves) for name in (first, second))
+        if library is torch and not p.event_shape:
+            # Some of PyTorch's formulas do not broadcast by themselves.
+            p, q = (each.expand(torch.broadcast_shapes(p.batch_shape, q.batch_shape)) for each in (p, q))
+        return leaves.observe(lambda: library.distributions.kl_divergence(p, q))
+
+    for second, kind in kinds().items():
+        is_left_out = kind is torch.distributions.TransformedDistribution
+        # PyTorch cannot broadcast a batch of low-rank factors with a batch of full ones.
+        is_left_out |= "low ranks" in (first, second)
+        if second == first or ((kinds()[first], kind) in registered and not is_left_out):
+            assert_same(run(rl, second), run(torch, second), path=second)
+
+
+@functools.cache
+def kinds():
+    return {name: type(make(torch.distributions, Leaves(torch))) for name, make in CASES.items()}
+
+
+def test_a_users_exponential_family_gets_an_entropy_and_a_divergence():
+    d = rl.distributions
+    for name in ("normal", "gamma", "exponential", "bernoulli", "continuous bernoulli", "wishart", "beta", "dirichlet"):
+        leaves = Leaves(rl)
+        p, q = CASES[name](d, leaves), CASES[name](d, leaves)
+        if name not in ("beta", "dirichlet"):
+            assert_same(leaves.observe(lambda p=p: d.ExponentialFamily.entropy(p)), leaves.observe(p.entropy))
+        general = d.kl._rules[d.ExponentialFamily, d.ExponentialFamily]
+        assert_same(*(leaves.observe(functools.partial(rule, p, q)) for rule in (general, d.kl_divergence)))
+
+
+@pytest.mark.parametrize("name", [each.name for each in pkgutil.iter_modules(torch.distributions.__path__)])
+def test_no_name_or_member_is_missing(name):
+    ours, theirs = (importlib.import_module(f"{each.__name__}.distributions.{name}") for each in (rl, torch))
+    assert set(theirs.__all__) <= set(ours.__all__)
+    assert set(torch.distributions.__all__) <= set(rl.distributions.__all__)
+    for kind in [kind for kind in theirs.__all__ if inspect.isclass(getattr(theirs, kind))]:
+        own, other = getattr(ours, kind), getattr(theirs, kind)
+        missing = {member for member in set(dir(other)) - set(dir(own)) if member[0] != "_"}
+        assert missing <= ON_INSTANCES, kind
+        assert {base.__name__ for base in other.__mro__} - {"Generic"} <= {base.__name__ for base in own.__mro__}
+        if kind != "dependent_property":
+            assert list(inspect.signature(own).parameters) == list(inspect.signature(other).parameters), kind
+
+
+# Properties in PyTorch, and attributes that `__init__` sets here.
+ON_INSTANCES = {
+    "concentration0",
+    "concentration1",
+    "mixture_distribution",
+    "component_distribution",
+    "domain",
+    "codomain",
+}
 
 
 def test_certain_and_impossible_outcomes():
@@ -215,6 +320,11 @@ TRANSFORMS = {
     "logit": lambda d, x: d.SigmoidTransform().inv,
     "cdf": lambda d, x: d.CumulativeDistributionTransform(d.Normal(x(0, 1, 3), 1)),
     "independent": lambda d, x: d.IndependentTransform(d.TanhTransform(), 2),
+    "correlation": lambda d, x: d.CorrCholeskyTransform(),
+    "definite": lambda d, x: d.PositiveDefiniteTransform(),
+    "cat": lambda d, x: d.CatTransform([d.ExpTransform(), d.AffineTransform(x(0, 1), 2.0)], -1, [1, 2]),
+    "cat in an event": lambda d, x: d.CatTransform([d.ExpTransform(), d.AffineTransform(0, 2.0, 1)], -1, [1, 2], 1),
+    "stack": lambda d, x: d.StackTransform([d.ExpTransform(), d.TanhTransform()]),
     "identity": lambda d, x: d.identity_transform,
     "composed": lambda d, x: d.ComposeTransform(
         [d.ExpTransform(), d.ReshapeTransform((3, 3), (9,)), d.StickBreakingTransform()], 1
@@ -235,6 +345,52 @@ def test_transforms(name):
         return [leaves.observe(call) for call in calls], shapes, traits
 
     assert_agree(run)
+
+
+CONSTRAINTS = """real; positive; nonnegative; less_than(2); greater_than(t(1.5)); unit_interval; interval(-1, t(3.0))
+half_open_interval(0, 2); simplex; real_vector; independent(positive, 2); lower_cholesky; corr_cholesky; boolean
+positive_definite; positive_semidefinite; cat([real, positive], -1, [2, 1]); stack([positive, unit_interval])
+integer_interval(0, 3); nonnegative_integer"""
+
+
+@pytest.mark.parametrize("registry", ["biject_to", "transform_to"])
+@pytest.mark.parametrize("source", CONSTRAINTS.replace("\n", "; ").split("; "))
+def test_transforms_to_constraints(source, registry):
+    def run(library):
+        constraint = eval(source, vars(library.distributions.constraints) | {"t": library.tensor})
+        try:
+            transform = getattr(library.distributions, registry)(constraint)
+        except NotImplementedError:
+            return None
+        y = transform(x := Leaves(library)(-1, 1, 2, 3, 3))
+        traits = type(transform).__name__, constraint.event_dim, constraint.is_discrete, constraint.check(y)
+        return y, transform.inv(y), transform.bijective and transform.log_abs_det_jacobian(x, y), traits
+
+    assert_agree(run)
+
+
+@pytest.mark.parametrize("diag", [-3, -1, 0, 1, 3])
+def test_triangles_as_vectors(diag):
+    def run(library):
+        utils = library.distributions.utils
+        vectors = utils.tril_matrix_to_vec(Leaves(library)(0, 1, 2, 4, 4), diag)
+        return vectors, utils.vec_to_tril_matrix(vectors, diag)
+
+    assert_agree(run)
+
+
+def test_moments_that_do_not_exist_and_the_ends_of_parameters(float64):
+    def run(library):
+        d, t = library.distributions, functools.partial(library.tensor, dtype=library.float64)
+        tails = t([0.5, 1, 1.5, 2, 3, 4, 5])
+        made = [d.StudentT(tails), d.InverseGamma(tails, 2), d.Pareto(2, tails), d.FisherSnedecor(tails, tails)]
+        made += [d.GeneralizedPareto(0, 1, tails / 2 - 1), d.NegativeBinomial(tails - 0.5, 0.25)]
+        made += [d.Geometric(t([1.0, 0.5])), d.Binomial(t([0, 4, 4]), t([0.5, 0, 1])), d.Wishart(tails + 1, t([[2.0]]))]
+        moments = [[each.mean, each.variance, each.mode] for each in made]
+        at_zero = [each.log_prob(t(0.0)) for each in made[4:8]]
+        return moments, at_zero, made[4].log_cdf(t(0.1)), made[4].log_survival_function(t(0.1)), made[4].icdf(t(0.5))
+
+    assert_agree(run, rtol=1e-5, atol=1e-5)
 
 
 def test_an_affine_scale_counts_once_for_each_element_that_it_stretches():
@@ -258,6 +414,7 @@ def test_constraints():
             [[math.nan, 0], [0, 1]],
         ]
         made = [c.less_than(1), c.half_open_interval(0, 1), c.integer_interval(0, 1), c.independent(c.positive, 2)]
+        made += [c.multinomial(1), c.stack([c.real, c.positive], -1), c.cat([c.boolean, c.positive], -1)]
         names = [name for name in rl.distributions.constraints.__all__ if name != "dependent"]
         made += [getattr(c, name) for name in names if isinstance(getattr(c, name), c.Constraint)]
         value = library.tensor(matrices)
@@ -266,7 +423,7 @@ def test_constraints():
                 repr(each),
                 each.event_dim,
                 each.is_discrete,
-                each.check(value[:2] if each is c.positive_definite else value),
+                each.check(value[:2] if each in (c.positive_definite, c.positive_semidefinite) else value),
             )
             for each in made
         ]
@@ -315,6 +472,19 @@ MISTAKES = {
     "event's shape": lambda d, t: d.MultivariateNormal(t([0.0]), t([[1.0]])).log_prob(t([0.0, 0.0])),
     "too many dimensions": lambda d, t: d.Independent(d.Normal(0.0, 1.0), 1),
     "no transform": lambda d, t: d.TransformedDistribution(d.Normal(0.0, 1.0), [abs]),
+    "no successes": lambda d, t: d.Geometric(0.0),
+    "half a trial": lambda d, t: d.Binomial(1.5, 0.5),
+    "too many successes": lambda d, t: d.Binomial(2, 0.5).log_prob(t(3.0)),
+    "uneven trials": lambda d, t: d.Binomial(t([1, 2]), 0.5).enumerate_support(),
+    "a tensor of trials": lambda d, t: d.Multinomial(t([1, 2]), t([0.5, 0.5])),
+    "one correlated variable": lambda d, t: d.LKJCholesky(1),
+    "few degrees of freedom": lambda d, t: d.Wishart(0.5, t([[1.0, 0.0], [0.0, 1.0]])),
+    "no scale matrix": lambda d, t: d.Wishart(3.0),
+    "factor's shape": lambda d, t: d.LowRankMultivariateNormal(t([0.0, 0.0]), t([[1.0]]), t([1.0, 1.0])),
+    "negative half scale": lambda d, t: d.HalfNormal(-1.0),
+    "no triangle": lambda d, t: d.CorrCholeskyTransform()(t([0.0, 0.0])),
+    "stretches": lambda d, t: d.CatTransform([d.ExpTransform()], 0, [3])(t([0.0, 0.0])),
+    "no constraint": lambda d, t: d.biject_to.register(int, abs),
     "unknown pair": lambda d, t: d.kl_divergence(d.Normal(0.0, 1.0), d.Categorical(t([1.0]))),
 }
 

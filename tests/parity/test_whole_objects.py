@@ -303,12 +303,19 @@ DISTRIBUTIONS = """Bernoulli(p); Bernoulli(logits=p); Beta(p, p); Categorical(p)
 Exponential(p); Gamma(p, p); Independent(Normal(p, p), 1); Laplace(p, p); LogNormal(p, p); Normal(p, p); Poisson(p)
 MixtureSameFamily(Categorical(p), Normal(p, p)); MultivariateNormal(p, p.diag()); Uniform(-p, p); OneHotCategorical(p)
 MultivariateNormal(p, precision_matrix=p.diag()); MultivariateNormal(p, scale_tril=p.diag())
-OneHotCategoricalStraightThrough(p); TransformedDistribution(Normal(p, p), [AffineTransform(1, p), TanhTransform()])"""
+OneHotCategoricalStraightThrough(p); TransformedDistribution(Normal(p, p), [AffineTransform(1, p), TanhTransform()])
+Binomial(4, p); Cauchy(p, p); Chi2(p); ContinuousBernoulli(p / 2); FisherSnedecor(p + 4, p + 5); Geometric(p)
+GeneralizedPareto(p, p, p); HalfCauchy(p); HalfNormal(p); InverseGamma(p + 3, p); Kumaraswamy(p + 1, p + 1)
+LKJCholesky(2, p + 1); LogisticNormal(p, p); LowRankMultivariateNormal(p, p[:, None], p); Multinomial(3, p)
+NegativeBinomial(3, p); Pareto(p, p + 3); RelaxedBernoulli(p + 1, p); RelaxedOneHotCategorical(p[0] + 1, p)
+StudentT(p + 3); VonMises(p, p); Weibull(p, p + 1); Wishart(p[0] + 9, p.diag())"""
 DISTRIBUTIONS = DISTRIBUTIONS.replace("\n", "; ").split("; ")
 BIJECTIONS = """AbsTransform(); AffineTransform(p, 2.0); ComposeTransform([ExpTransform(), SigmoidTransform()])
 CumulativeDistributionTransform(Normal(p, p)); ExpTransform(); ExpTransform(cache_size=1)
 IndependentTransform(ExpTransform(), 1); LowerCholeskyTransform(); PowerTransform(p); ReshapeTransform((3,), (1, 3))
-SigmoidTransform(); SoftmaxTransform(); SoftplusTransform(); StickBreakingTransform(); TanhTransform()"""
+SigmoidTransform(); SoftmaxTransform(); SoftplusTransform(); StickBreakingTransform(); TanhTransform()
+CatTransform([ExpTransform(), TanhTransform()], 0, [1, 2]); StackTransform([ExpTransform()] * 3)
+CorrCholeskyTransform(); PositiveDefiniteTransform()"""
 BIJECTIONS = BIJECTIONS.replace("\n", "; ").split("; ")
 
 
@@ -320,7 +327,7 @@ def of_distributions(source):
 def test_distributions(source):
     def use(lib, law):
         x = lib.tensor(point)
-        moments = [] if "Transformed" in source else [law.mean, law.variance]
+        moments = [] if source.startswith(("Transformed", "LKJ", "Logistic", "Relaxed")) else [law.mean, law.variance]
         wider = law.expand((2, *law.batch_shape))
         return [law.log_prob(x), wider.log_prob(x), law.sample((2,)).shape, law.support.check(x), moments]
 
@@ -337,9 +344,10 @@ def test_transforms_of_distributions(source):
     check(of_distributions(source), use)
 
 
-def test_an_inverse_that_was_saved_without_its_transform_is_refused():
+@pytest.mark.parametrize("source", ["ExpTransform().inv", "Gumbel(p, p)"])
+def test_an_inverse_that_was_saved_without_its_transform_is_refused(source):
     with pytest.raises(NotImplementedError, match="without the transform"):
-        carried(of_distributions("ExpTransform().inv"))
+        carried(of_distributions(source))
 
 
 def test_constraints():
@@ -408,7 +416,8 @@ def test_vision_datasets(tmp_path):
 
 def test_no_class_is_left_out():
     assert classes_in("optim.lr_scheduler") - names_in(SCHEDULERS) == {"LRScheduler"}
-    assert classes_in("distributions") - names_in(DISTRIBUTIONS + BIJECTIONS) == {"Distribution", "Transform"}
+    bases = {"Distribution", "ExponentialFamily", "Transform"}
+    assert classes_in("distributions") - names_in(DISTRIBUTIONS + BIJECTIONS) == bases | {"Gumbel"}
     assert classes_in("vision.transforms") - names_in(TRANSFORMS) == {"InterpolationMode"}
     assert classes_in("utils.data") - names_in(DATA) == {"Dataset", "IterableDataset", "Sampler"}
 

@@ -1,7 +1,7 @@
 """Small functions of PyTorch's that libraries call. `table.py` says in which module each is found."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType, SimpleNamespace, UnionType
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple, TypeVar, Union, get_args, get_origin  # noqa: F401, UP035
@@ -149,10 +149,6 @@ def alert_not_deterministic(caller: str) -> None:
 
 def _element_size(dtype: _C.dtype) -> int:
     return dtype.itemsize
-
-
-def _standard_normal(shape: Sequence[int], dtype: _C.dtype, device: _C.device) -> Tensor:
-    return _C.empty(shape, dtype=dtype, device=device).normal_()
 
 
 def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: _C.dtype) -> Tensor:

@@ -13,6 +13,7 @@ _ONLY_OUR_NAMES = {"ClosedTensorError", "install_as_torch", "scope"}
 # Classes of private modules that no public one holds when it is loaded.
 _PRIVATE = {
     "rushlight._library.operators": ("torch", "Tag"),
+    "rushlight.distributions.transforms._base": ("torch.distributions.transforms", "_InverseTransform"),
     "rushlight.nn.modules._hooks": ("torch.nn.modules.module", "_WrappedHook"),
     "rushlight.nn.modules._loading": ("torch.nn.modules.module", "_IncompatibleKeys"),
 }

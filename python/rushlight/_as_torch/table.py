@@ -109,34 +109,6 @@ ONLY_IMPORTABLE = {
         to_dtype to_image to_pil_image""",
 }
 
-_DISTRIBUTIONS = {
-    "binomial": "Binomial",
-    "cauchy": "Cauchy",
-    "chi2": "Chi2",
-    "continuous_bernoulli": "ContinuousBernoulli",
-    "fishersnedecor": "FisherSnedecor",
-    "geometric": "Geometric",
-    "gumbel": "Gumbel",
-    "half_cauchy": "HalfCauchy",
-    "half_normal": "HalfNormal",
-    "inverse_gamma": "InverseGamma",
-    "kumaraswamy": "Kumaraswamy",
-    "lkj_cholesky": "LKJCholesky",
-    "logistic_normal": "LogisticNormal",
-    "lowrank_multivariate_normal": "LowRankMultivariateNormal",
-    "multinomial": "Multinomial",
-    "negative_binomial": "NegativeBinomial",
-    "pareto": "Pareto",
-    "relaxed_bernoulli": "RelaxedBernoulli",
-    "relaxed_categorical": "RelaxedOneHotCategorical",
-    "studentT": "StudentT",
-    "von_mises": "VonMises",
-    "weibull": "Weibull",
-    "wishart": "Wishart",
-}
-ONLY_IMPORTABLE["torch.distributions"] = " ".join(_DISTRIBUTIONS.values())
-ONLY_IMPORTABLE.update({f"torch.distributions.{module}": name for module, name in _DISTRIBUTIONS.items()})
-
 # These work. `name` is that of `_as_torch/internals.py`, and `name=module:other` is a name of another module of ours.
 # Advice to a compiler does nothing, rightly, since nothing is compiled.
 WORKING = {
@@ -180,7 +152,6 @@ WORKING = {
     "torch.distributed.distributed_c10d": "is_xccl_available=:never",
     "torch.distributed.elastic.multiprocessing.errors": "record=:unchanged",
     "torch.distributed.rpc": "is_available=:never",
-    "torch.distributions.utils": "_standard_normal",
     "torch.fx": "has_side_effect=:unchanged wrap=:unchanged",
     "torch.fx._pytree": "register_pytree_flatten_spec=:nothing",
     "torch.fx._symbolic_trace": "is_fx_symbolic_tracing=:never is_fx_tracing=:never wrap=:unchanged",

@@ -27,6 +27,7 @@ from .older_solvers import *
 from .ordering import *
 from .products import *
 from .reflections import *
+from .rejection import *
 from .sampling import *
 from .segments import *
 from .shapes import *

@@ -8,13 +8,12 @@ from typing import Any, Self
 from rushlight._C import Size, Tensor
 
 from .distribution import Distribution
-from .utils import lazy_property, logits_to_probs, probs_to_logits
+from .utils import _softplus, _times, broadcast_all, lazy_property, logits_to_probs, probs_to_logits
 
 
 class Discrete(Distribution):
     """Holds one of `probs` and `logits`, and works out the other on first use."""
 
-    has_enumerate_support = True
     _is_binary: bool
     _param: Tensor
 
@@ -40,3 +39,25 @@ class Discrete(Distribution):
     def param_shape(self) -> Size:
         """The shape of `probs` and `logits`."""
         return self._param.shape
+
+
+class Binary(Discrete):
+    """Built on trials that succeed with the chance `probs`, which is `sigmoid(logits)`."""
+
+    _is_binary = True
+
+    def _keep(self, probs: Tensor | float | None, logits: Tensor | float | None) -> None:
+        (self._param,) = broadcast_all(self._given(probs, logits))
+        setattr(self, "logits" if probs is None else "probs", self._param)
+
+    def _keep_with_count(
+        self, count: Tensor | float, probs: Tensor | float | None, logits: Tensor | float | None
+    ) -> Tensor:
+        """`_keep`, broadcast with a count, which is returned in the same dtype."""
+        self._param, count = broadcast_all(self._given(probs, logits), count)
+        setattr(self, "logits" if probs is None else "probs", self._param)
+        return count.to(self._param.dtype)
+
+    def _log_chance(self, successes: Tensor, failures: Tensor) -> Tensor:
+        """That of one sequence with so many of each."""
+        return -(_times(successes, _softplus(-self.logits)) + _times(failures, _softplus(self.logits)))

@@ -1,8 +1,8 @@
 """Draws from the gamma distribution of rate 1, its distribution function F, and the derivative of a draw.
 
 A draw `x` moves with the concentration `a` so that `F` stays put: `dx/da = -(dF/da) / density` (Figurnov, Mohamed and
-Mnih, 2018). Both `F` and that derivative are sums over the same weighted terms, computed in float64: a power series for
-small `x`, and otherwise a quadrature of the nearer tail. Neither iterates until it converges.
+Mnih, 2018). That derivative is a sum of weighted terms, computed in float64: a power series for small
+`x`, and otherwise a quadrature of the nearer tail. Neither iterates until it converges.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import Any
 
 from rushlight import _C, _ops, autograd
 from rushlight._C import Tensor
+from rushlight._ops._derivatives import with_derivatives
 from rushlight.autograd import no_grad
 
 _SERIES_UP_TO = 2.0
@@ -56,32 +57,38 @@ def _tail(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     return -end * weights * exponent(s).exp(), x.log() - a.digamma() + s
 
 
-def _by_parts(combine: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor], a: Tensor, x: Tensor) -> Tensor:
-    """`combine(a, x, terms, their logarithms' slopes)` for each element, a bounded number at a time."""
-    if x.is_meta:  # no expansion can be chosen, so the result only has to depend on both
-        return (a * x).to(x.dtype)
-    pairs = _C.stack([a, x], -1).reshape(-1, 2).to(_C.float64)
+def draw_slope(concentration: Tensor, draws: Tensor) -> Tensor:
+    """`dx/da`, for tensors of one shape, a bounded number of elements at a time."""
+    if draws.is_meta:  # no expansion can be chosen, so the result only has to depend on both
+        return (concentration * draws).to(draws.dtype)
+
+    def slope(expansion: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], chunk: Tensor) -> Tensor:
+        a, x = chunk[:, :1], chunk[:, 1:]
+        terms, slopes = expansion(a, x)
+        return -x * (terms * slopes).sum(-1, keepdim=True)
+
+    pairs = _C.stack([concentration, draws], -1).reshape(-1, 2).to(_C.float64)
     small, result = pairs[:, 1] <= _SERIES_UP_TO, pairs.new_zeros(len(pairs), 1)
     for chosen, expansion in ((small, _series), (~small, _tail)):
         if chosen.any():
-            chunks = ((chunk[:, :1], chunk[:, 1:]) for chunk in pairs[chosen].split(_CHUNK))
-            result[chosen] = _C.cat([combine(*chunk, *expansion(*chunk)) for chunk in chunks])
-    return result.reshape(x.shape).to(x.dtype)
+            result[chosen] = _C.cat([slope(expansion, chunk) for chunk in pairs[chosen].split(_CHUNK)])
+    return result.reshape(draws.shape).to(draws.dtype)
+
+
+def _density(a: Tensor, x: Tensor) -> Tensor:
+    return (_ops.xlogy(a - 1, x) - x - a.lgamma()).exp().masked_fill(x.isinf(), 0)
+
+
+def _by_concentration(grad: Tensor, a: Tensor, x: Tensor) -> Tensor:
+    edge = (x == 0) | x.isinf()
+    inside = x.masked_fill(edge, 1)
+    return (-grad * draw_slope(a, inside) * _density(a, inside)).masked_fill(edge, 0)
 
 
 def standard_gamma_cdf(concentration: Tensor, value: Tensor) -> Tensor:
-    """The regularized lower incomplete gamma function, for tensors of one shape."""
-
-    def combine(a: Tensor, x: Tensor, terms: Tensor, slopes: Tensor) -> Tensor:
-        return ((x > _SERIES_UP_TO) & (x >= a)) + (a * x.log() - x - a.lgamma()).exp() * terms.sum(-1, keepdim=True)
-
-    edge = (value == 0) | (value == float("inf"))
-    return _C.where(edge, (value > 0).to(value.dtype), _by_parts(combine, concentration, value.masked_fill(edge, 1)))
-
-
-def draw_slope(concentration: Tensor, draws: Tensor) -> Tensor:
-    """`dx/da`, for tensors of one shape."""
-    return _by_parts(lambda a, x, terms, slopes: -x * (terms * slopes).sum(-1, keepdim=True), concentration, draws)
+    """`igamma` of tensors of one shape, with the derivative by the concentration that it lacks."""
+    derivatives = _by_concentration, lambda grad, a, x: grad * _density(a, x)
+    return with_derivatives(_ops.igamma, derivatives, concentration, value)
 
 
 class _StandardGamma(autograd.Function):

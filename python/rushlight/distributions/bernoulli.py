@@ -10,13 +10,14 @@ from rushlight import _C, _ops, nn
 from rushlight._C import Tensor
 
 from . import constraints
-from ._discrete import Discrete
-from .utils import broadcast_all
+from ._discrete import Binary
+from .exp_family import ExponentialFamily
+from .utils import _softplus, broadcast_all
 
 __all__ = ["Bernoulli"]
 
 
-class Bernoulli(Discrete):
+class Bernoulli(Binary, ExponentialFamily):
     """1 with probability `probs`, which is `sigmoid(logits)`, and otherwise 0."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
@@ -24,7 +25,8 @@ class Bernoulli(Discrete):
         "logits": constraints.real,
     }
     support = constraints.boolean
-    _is_binary = True
+    has_enumerate_support = True
+    _mean_carrier_measure = 0
 
     def __init__(
         self,
@@ -32,8 +34,7 @@ class Bernoulli(Discrete):
         logits: Tensor | float | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        (self._param,) = broadcast_all(self._given(probs, logits))
-        setattr(self, "logits" if probs is None else "probs", self._param)
+        self._keep(probs, logits)
         super().__init__(self._param.shape, validate_args=validate_args)
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
@@ -64,3 +65,10 @@ class Bernoulli(Discrete):
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self._enumerated(_C.arange(2, dtype=self._param.dtype, device=self._param.device), expand)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.logits,)
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        return _softplus(*natural_params)

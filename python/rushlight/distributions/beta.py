@@ -10,13 +10,13 @@ from rushlight._C import Tensor
 
 from . import constraints
 from ._standard_gamma import log_standard_gamma
-from .distribution import Distribution
-from .utils import broadcast_all
+from .exp_family import ExponentialFamily
+from .utils import _log_beta, broadcast_all
 
 __all__ = ["Beta"]
 
 
-class Beta(Distribution):
+class Beta(ExponentialFamily):
     """The density is `x^(a - 1) * (1 - x)^(b - 1) / B(a, b)`, where `a` is `concentration1` and `b` the other."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
@@ -70,7 +70,7 @@ class Beta(Distribution):
         return -self._mean_log_prob(self._mean_log(), self._mean_log_complement())
 
     def _log_beta(self) -> Tensor:
-        return self.concentration1.lgamma() + self.concentration0.lgamma() - self._total.lgamma()
+        return _log_beta(self.concentration1, self.concentration0)
 
     def _mean_log(self) -> Tensor:
         return self.concentration1.digamma() - self._total.digamma()
@@ -81,3 +81,10 @@ class Beta(Distribution):
     def _mean_log_prob(self, mean_log: Tensor, mean_log_complement: Tensor) -> Tensor:
         """The mean of `log_prob(x)`, from the means of `log(x)` and of `log(1 - x)`."""
         return (self.concentration1 - 1) * mean_log + (self.concentration0 - 1) * mean_log_complement - self._log_beta()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.concentration1, self.concentration0
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        return _log_beta(*natural_params)

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 from rushlight import _C, _ops
-from rushlight._C import Tensor
+from rushlight._C import Size, Tensor
 
 from . import constraints
 from ._discrete import Discrete
+from .distribution import Distribution
 
 __all__ = ["Categorical"]
 
@@ -22,6 +23,7 @@ class Categorical(Discrete):
         "probs": constraints.simplex,
         "logits": constraints.real_vector,
     }
+    has_enumerate_support = True
     _is_binary = False
 
     def __init__(
@@ -76,3 +78,37 @@ class Categorical(Discrete):
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self._enumerated(_C.arange(self._num_events, device=self._param.device), expand)
+
+
+class _OverCategorical(Distribution):
+    """A distribution of vectors with an entry for each category, whose parameters are a `Categorical`'s."""
+
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = Categorical.arg_constraints
+
+    def __init__(
+        self, probs: Tensor | None = None, logits: Tensor | None = None, validate_args: bool | None = None
+    ) -> None:
+        self._categorical = Categorical(probs, logits, validate_args)
+        super().__init__(self._categorical.batch_shape, self.param_shape[-1:], False)
+        self._validate_args = self._categorical._validate_args
+
+    def _expanded(self, cls: type, batch_shape: Sequence[int], instance: Self | None, *names: str) -> Self:
+        new = super()._expanded(cls, batch_shape, instance, *names)
+        new._categorical = self._categorical.expand(batch_shape)
+        return new
+
+    @property
+    def _param(self) -> Tensor:
+        return self._categorical._param
+
+    @property
+    def probs(self) -> Tensor:
+        return self._categorical.probs
+
+    @property
+    def logits(self) -> Tensor:
+        return self._categorical.logits
+
+    @property
+    def param_shape(self) -> Size:
+        return self._categorical.param_shape

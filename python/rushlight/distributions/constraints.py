@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from rushlight import _C, _ops, linalg
@@ -10,7 +10,10 @@ from rushlight._C import Tensor
 
 __all__ = [
     "Constraint",
+    "MixtureSameFamilyConstraint",
     "boolean",
+    "cat",
+    "corr_cholesky",
     "dependent",
     "dependent_property",
     "greater_than",
@@ -23,16 +26,19 @@ __all__ = [
     "less_than",
     "lower_cholesky",
     "lower_triangular",
+    "multinomial",
     "nonnegative",
     "nonnegative_integer",
     "one_hot",
     "positive",
     "positive_definite",
     "positive_integer",
+    "positive_semidefinite",
     "real",
     "real_vector",
     "simplex",
     "square",
+    "stack",
     "symmetric",
     "unit_interval",
 ]
@@ -100,6 +106,29 @@ class _IndependentConstraint(Constraint):
 
     def __repr__(self) -> str:
         return f"IndependentConstraint({self.base_constraint}, {self.reinterpreted_batch_ndims})"
+
+
+class MixtureSameFamilyConstraint(Constraint):
+    """The values that `base_constraint` allows for one of a mixture's components at least."""
+
+    def __init__(self, base_constraint: Constraint) -> None:
+        self.base_constraint = base_constraint
+
+    @property
+    def is_discrete(self) -> bool:  # type: ignore[override]
+        return self.base_constraint.is_discrete
+
+    @property
+    def event_dim(self) -> int:  # type: ignore[override]
+        return self.base_constraint.event_dim
+
+    def check(self, value: Tensor) -> Tensor:
+        if value.ndim < self.event_dim:
+            raise ValueError(f"a value needs at least {self.event_dim} dimensions, and this has {value.ndim}")
+        return self.base_constraint.check(value.unsqueeze(-1 - self.event_dim)).any(-1)
+
+    def __repr__(self) -> str:
+        return f"MixtureSameFamilyConstraint({self.base_constraint})"
 
 
 class _Real(Constraint):
@@ -190,6 +219,21 @@ class _Simplex(Constraint):
         return (value >= 0).all(-1) & ((value.sum(-1) - 1).abs() <= rounding)
 
 
+class _Multinomial(Constraint):
+    """Vectors of counts whose total is at most `upper_bound`."""
+
+    is_discrete, event_dim = True, 1
+
+    def __init__(self, upper_bound: Tensor | float) -> None:
+        self.upper_bound = upper_bound
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value >= 0).all(-1) & (value.sum(-1) <= self.upper_bound)
+
+    def __repr__(self) -> str:
+        return "Multinomial()"
+
+
 class _Square(Constraint):
     event_dim = 2
 
@@ -207,13 +251,18 @@ class _Symmetric(_Square):
 class _PositiveDefinite(_Symmetric):
     def check(self, value: Tensor) -> Tensor:
         valid = super().check(value)
-        if valid.is_meta or not valid.any():
+        if value.shape[-2] != value.shape[-1]:
             return valid
-        try:
-            linalg.cholesky(value.detach())
-        except linalg.LinAlgError:
-            return _C.zeros_like(valid) if value.ndim == 2 else _C.stack([self.check(each) for each in value])
-        return valid
+        return valid & (linalg.cholesky_ex(value.detach())[1] == 0)
+
+
+class _PositiveSemidefinite(_Symmetric):
+    def check(self, value: Tensor) -> Tensor:
+        valid = super().check(value)
+        if value.shape[-2] != value.shape[-1]:
+            return valid
+        valid = valid & value.isfinite().flatten(-2).all(-1)
+        return valid & (linalg.eigvalsh(_C.where(valid[..., None, None], value.detach(), 0)) >= 0).all(-1)
 
 
 class _LowerTriangular(Constraint):
@@ -228,6 +277,54 @@ class _LowerCholesky(_LowerTriangular):
         return super().check(value) & (value.diagonal(0, -2, -1) > 0).all(-1)
 
 
+class _CorrCholesky(_LowerCholesky):
+    def check(self, value: Tensor) -> Tensor:
+        rounding = 10 * value.shape[-1] * _ops.finfo(value.dtype).eps
+        return super().check(value) & ((linalg.vector_norm(value.detach(), 2, -1) - 1).abs() <= rounding).all(-1)
+
+
+class _Stack(Constraint):
+    """One constraint of `cseq` for each entry along `dim`."""
+
+    def __init__(self, cseq: Iterable[Constraint], dim: int = 0) -> None:
+        self.cseq, self.dim = list(cseq), dim
+
+    @property
+    def is_discrete(self) -> bool:  # type: ignore[override]
+        return any(part.is_discrete for part in self.cseq)
+
+    @property
+    def event_dim(self) -> int:  # type: ignore[override]
+        inner = max(part.event_dim for part in self.cseq)
+        return inner + (inner + self.dim < 0)
+
+    def check(self, value: Tensor) -> Tensor:
+        pairs = zip(self.cseq, value.unbind(self.dim), strict=True)
+        return _C.stack([part.check(entry) for part, entry in pairs], self.dim)
+
+
+class _Cat(Constraint):
+    """One constraint of `cseq` for each stretch along `dim`. The `lengths` are 1 by default."""
+
+    def __init__(self, cseq: Iterable[Constraint], dim: int = 0, lengths: Iterable[int] | None = None) -> None:
+        self.cseq, self.dim = list(cseq), dim
+        self.lengths = [1] * len(self.cseq) if lengths is None else list(lengths)
+        if len(self.lengths) != len(self.cseq):
+            raise AssertionError(f"{len(self.cseq)} constraints need as many lengths, not {self.lengths}")
+
+    @property
+    def is_discrete(self) -> bool:  # type: ignore[override]
+        return any(part.is_discrete for part in self.cseq)
+
+    @property
+    def event_dim(self) -> int:  # type: ignore[override]
+        return max(part.event_dim for part in self.cseq)
+
+    def check(self, value: Tensor) -> Tensor:
+        pairs = zip(self.cseq, value.split(self.lengths, self.dim), strict=True)
+        return _C.cat([part.check(stretch) for part, stretch in pairs], self.dim)
+
+
 dependent = _Dependent()
 dependent_property: Any = _DependentProperty
 independent = _IndependentConstraint
@@ -237,6 +334,9 @@ less_than = _LessThan
 interval = _Interval
 half_open_interval = _HalfOpenInterval
 integer_interval = _IntegerInterval
+multinomial = _Multinomial
+cat = _Cat
+stack = _Stack
 real = _Real()
 real_vector = independent(real, 1)
 positive = greater_than(0.0)
@@ -250,5 +350,7 @@ simplex = _Simplex()
 square = _Square()
 symmetric = _Symmetric()
 positive_definite = _PositiveDefinite()
+positive_semidefinite = _PositiveSemidefinite()
+corr_cholesky = _CorrCholesky()
 lower_triangular = _LowerTriangular()
 lower_cholesky = _LowerCholesky()

@@ -10,12 +10,12 @@ from rushlight._C import Tensor
 
 from . import constraints
 from ._standard_gamma import log_standard_gamma
-from .distribution import Distribution
+from .exp_family import ExponentialFamily
 
 __all__ = ["Dirichlet"]
 
 
-class Dirichlet(Distribution):
+class Dirichlet(ExponentialFamily):
     """Shares that sum to 1 along the last dimension, with a density proportional to `prod(x ^ (concentration - 1))`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
@@ -67,8 +67,16 @@ class Dirichlet(Distribution):
         return self._cross_entropy(self)
 
     def _log_beta(self) -> Tensor:
-        return self.concentration.lgamma().sum(-1) - self.concentration.sum(-1).lgamma()
+        return self._log_normalizer(self.concentration)
 
     def _cross_entropy(self, other: Dirichlet) -> Tensor:
         mean_log = self.concentration.digamma() - self._total.digamma()
         return other._log_beta() - ((other.concentration - 1) * mean_log).sum(-1)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.concentration,)
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        (concentration,) = natural_params
+        return concentration.lgamma().sum(-1) - concentration.sum(-1).lgamma()

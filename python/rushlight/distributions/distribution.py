@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -45,6 +46,7 @@ class Distribution:
                 deferred = name not in vars(self) and isinstance(getattr(type(self), name, None), lazy_property)
                 if not deferred and not constraints.is_dependent(constraint):
                     self._require(name, getattr(self, name), constraint)
+        super().__init__()
 
     def _require(self, name: str, value: Tensor, constraint: constraints.Constraint) -> None:
         if found(~constraint.check(value)):
@@ -138,6 +140,11 @@ class Distribution:
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draws that can be differentiated with respect to the parameters."""
         raise self._lacks("rsample")
+
+    def sample_n(self, n: int) -> Tensor:
+        """An older way to say `sample((n,))`."""
+        warnings.warn("sample_n(n) is deprecated: use sample((n,))", FutureWarning, stacklevel=2)
+        return self.sample((n,))
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The logarithm of the density, or of the mass, at `value`."""

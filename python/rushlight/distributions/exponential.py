@@ -9,18 +9,19 @@ from rushlight import _C
 from rushlight._C import Tensor
 
 from . import constraints
-from .distribution import Distribution
-from .utils import broadcast_all
+from .exp_family import ExponentialFamily
+from .utils import broadcast_all, euler_constant
 
 __all__ = ["Exponential"]
 
 
-class Exponential(Distribution):
+class Exponential(ExponentialFamily):
     """The density is `rate * exp(-rate * x)`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {"rate": constraints.positive}
     support = constraints.nonnegative
     has_rsample = True
+    _mean_carrier_measure = 0
 
     def __init__(self, rate: Tensor | float, validate_args: bool | None = None) -> None:
         (self.rate,) = broadcast_all(rate)
@@ -57,3 +58,13 @@ class Exponential(Distribution):
 
     def entropy(self) -> Tensor:
         return 1 - self.rate.log()
+
+    def _mean_log(self) -> Tensor:
+        return -self.rate.log() - euler_constant
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (-self.rate,)
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        return -(-natural_params[0]).log()

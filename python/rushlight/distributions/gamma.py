@@ -10,13 +10,13 @@ from rushlight._C import Tensor
 
 from . import constraints
 from ._standard_gamma import standard_gamma, standard_gamma_cdf
-from .distribution import Distribution
+from .exp_family import ExponentialFamily
 from .utils import broadcast_all
 
 __all__ = ["Gamma"]
 
 
-class Gamma(Distribution):
+class Gamma(ExponentialFamily):
     """With `a` for `concentration`, the density is `rate^a * x^(a - 1) * exp(-rate * x) / Γ(a)`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
@@ -25,6 +25,7 @@ class Gamma(Distribution):
     }
     support = constraints.nonnegative
     has_rsample = True
+    _mean_carrier_measure = 0
 
     def __init__(self, concentration: Tensor | float, rate: Tensor | float, validate_args: bool | None = None) -> None:
         self.concentration, self.rate = broadcast_all(concentration, rate)
@@ -65,3 +66,11 @@ class Gamma(Distribution):
 
     def _mean_log(self) -> Tensor:
         return self.concentration.digamma() - self.rate.log()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.concentration - 1, -self.rate
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        power, slope = natural_params
+        return (power + 1).lgamma() - (power + 1) * (-slope).log()

@@ -19,6 +19,8 @@ class LogNormal(TransformedDistribution):
     """The distribution of `exp(x)`, for `x` from `Normal(loc, scale)`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = Normal.arg_constraints
+    support = constraints.positive
+    has_rsample = True
     base_dist: Normal
 
     def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:

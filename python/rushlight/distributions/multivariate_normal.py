@@ -6,32 +6,21 @@ import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Self
 
-from rushlight import _C, _ops, linalg
+from rushlight import _C, _ops
 from rushlight._C import Tensor
 
 from . import constraints
-from .distribution import Distribution
-from .utils import lazy_property
+from ._scale_matrix import ScaleMatrix, inverse_of_lower, solve_lower
 
 __all__ = ["MultivariateNormal"]
 
 
-def _solve_lower(factor: Tensor, right: Tensor) -> Tensor:
-    return linalg.solve_triangular(factor, right, upper=False)
-
-
-def _inverse_of_lower(factor: Tensor) -> Tensor:
-    return _solve_lower(factor, _ops.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device))
-
-
-class MultivariateNormal(Distribution):
+class MultivariateNormal(ScaleMatrix):
     """Normal vectors about `loc`, given one of their covariance, its inverse, and its lower Cholesky factor."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
         "loc": constraints.real_vector,
-        "covariance_matrix": constraints.positive_definite,
-        "precision_matrix": constraints.positive_definite,
-        "scale_tril": constraints.lower_cholesky,
+        **ScaleMatrix._matrix_constraints,
     }
     support = constraints.real_vector
     has_rsample = True
@@ -44,11 +33,7 @@ class MultivariateNormal(Distribution):
         scale_tril: Tensor | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        forms = {"covariance_matrix": covariance_matrix, "precision_matrix": precision_matrix, "scale_tril": scale_tril}
-        given = [(name, matrix) for name, matrix in forms.items() if matrix is not None]
-        if len(given) != 1:
-            raise ValueError(f"MultivariateNormal takes exactly one of {', '.join(forms)}, and got {len(given)}")
-        ((name, matrix),) = given
+        name, matrix = self._given_matrix(covariance_matrix, precision_matrix, scale_tril, ValueError)
         if loc.ndim < 1 or matrix.shape[-2:] != (loc.shape[-1],) * 2:
             shapes = f"{list(loc.shape)} and {list(matrix.shape)}"
             raise ValueError(f"MultivariateNormal: loc and {name} must be [..., n] and [..., n, n], not {shapes}")
@@ -56,35 +41,10 @@ class MultivariateNormal(Distribution):
         self.loc = loc.expand(*batch_shape, -1)
         setattr(self, name, matrix.expand(*batch_shape, -1, -1))
         super().__init__(batch_shape, loc.shape[-1:], validate_args)
-
-        if covariance_matrix is not None:
-            matrix = linalg.cholesky(matrix)
-        elif precision_matrix is not None:
-            # Factoring in reverse order gives U with U Uᵀ = precision, and the inverse of Uᵀ is lower triangular.
-            matrix = _inverse_of_lower(linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1).transpose(-2, -1))
-        self._unbroadcasted_scale_tril = matrix
+        self._keep_factor(name, matrix)
 
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
-        new = self._expanded(MultivariateNormal, batch_shape, _instance, *MultivariateNormal.arg_constraints)
-        new._unbroadcasted_scale_tril = self._unbroadcasted_scale_tril
-        return new
-
-    @lazy_property
-    def scale_tril(self) -> Tensor:
-        """The lower triangular `L` for which `L Lᵀ` is the covariance."""
-        return self._unbroadcasted_scale_tril.expand(*self._batch_shape, -1, -1)
-
-    @lazy_property
-    def covariance_matrix(self) -> Tensor:
-        """The covariance."""
-        factor = self._unbroadcasted_scale_tril
-        return (factor @ factor.transpose(-2, -1)).expand(*self._batch_shape, -1, -1)
-
-    @lazy_property
-    def precision_matrix(self) -> Tensor:
-        """The inverse of the covariance."""
-        inverse = _inverse_of_lower(self._unbroadcasted_scale_tril)
-        return (inverse.transpose(-2, -1) @ inverse).expand(*self._batch_shape, -1, -1)
+        return self._expanded(MultivariateNormal, batch_shape, _instance, "loc")
 
     @property
     def mean(self) -> Tensor:
@@ -110,12 +70,17 @@ class MultivariateNormal(Distribution):
         return (self._log_normalizer() + self._event_shape[0] / 2).expand(self._batch_shape)
 
     def _log_normalizer(self) -> Tensor:
-        half_log_determinant = self._unbroadcasted_scale_tril.diagonal(0, -2, -1).log().sum(-1)
-        return half_log_determinant + self._event_shape[0] * math.log(math.tau) / 2
+        return (self._log_determinant() + self._event_shape[0] * math.log(math.tau)) / 2
 
     def _squared_distance(self, value: Tensor) -> Tensor:
         """Mahalanobis's, from `loc`."""
-        return (self._apply_factor(_solve_lower, value - self.loc) ** 2).sum(-1)
+        return (self._apply_factor(solve_lower, value - self.loc) ** 2).sum(-1)
+
+    def _precision_trace(self, factor: Tensor, diagonal: Tensor | None) -> Tensor:
+        """The trace of the precision times `factor factorᵀ + diagonal`."""
+        own = self._unbroadcasted_scale_tril
+        trace = (solve_lower(own, factor) ** 2).sum((-2, -1))
+        return trace if diagonal is None else trace + (diagonal * (inverse_of_lower(own) ** 2).sum(-2)).sum(-1)
 
     def _apply_factor(self, operation: Callable[[Tensor, Tensor], Tensor], vectors: Tensor) -> Tensor:
         """`operation(L, vector)` for each vector. Those that share an `L` are its columns, so that it is not copied."""

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from rushlight import _C
+from rushlight import _C, special
 from rushlight._C import Tensor
 
 from . import constraints
-from .distribution import Distribution
+from .exp_family import ExponentialFamily
 from .utils import broadcast_all
 
 __all__ = ["Normal"]
@@ -18,7 +18,7 @@ __all__ = ["Normal"]
 _HALF_LOG_TAU = math.log(math.tau) / 2
 
 
-class Normal(Distribution):
+class Normal(ExponentialFamily):
     """The density is `exp(-((x - loc) / scale)² / 2) / (scale * sqrt(2 pi))`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
@@ -27,6 +27,7 @@ class Normal(Distribution):
     }
     support = constraints.real
     has_rsample = True
+    _mean_carrier_measure = 0
 
     def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
         self.loc, self.scale = broadcast_all(loc, scale)
@@ -64,7 +65,15 @@ class Normal(Distribution):
         return 0.5 * ((self.loc - value) / (self.scale * math.sqrt(2))).erfc()
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self.loc + self.scale * math.sqrt(2) * (2 * value - 1).erfinv()
+        return self.loc + self.scale * special.ndtri(value)
 
     def entropy(self) -> Tensor:
         return self.scale.log() + (0.5 + _HALF_LOG_TAU)
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return self.loc / self.scale**2, -0.5 / self.scale**2
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        linear, quadratic = natural_params
+        return (-math.pi / quadratic).log() / 2 - linear**2 / (4 * quadratic)

@@ -3,48 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Self
 
 from rushlight import _C
-from rushlight._C import Size, Tensor
+from rushlight._C import Tensor
 
 from . import constraints
-from .categorical import Categorical
-from .distribution import Distribution
+from .categorical import _OverCategorical
 
 __all__ = ["OneHotCategorical", "OneHotCategoricalStraightThrough"]
 
 
-class OneHotCategorical(Distribution):
+class OneHotCategorical(_OverCategorical):
     """`Categorical`, whose outcome is a vector of zeros with a 1 at the index."""
 
-    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = Categorical.arg_constraints
     support = constraints.one_hot
     has_enumerate_support = True
 
-    def __init__(
-        self, probs: Tensor | None = None, logits: Tensor | None = None, validate_args: bool | None = None
-    ) -> None:
-        self._categorical = Categorical(probs, logits, validate_args)
-        super().__init__(self._categorical.batch_shape, self.param_shape[-1:], False)
-        self._validate_args = self._categorical._validate_args
-
     def expand(self, batch_shape: Sequence[int], _instance: Self | None = None) -> Self:
-        new = self._expanded(OneHotCategorical, batch_shape, _instance)
-        new._categorical = self._categorical.expand(batch_shape)
-        return new
-
-    @property
-    def probs(self) -> Tensor:
-        return self._categorical.probs
-
-    @property
-    def logits(self) -> Tensor:
-        return self._categorical.logits
-
-    @property
-    def param_shape(self) -> Size:
-        return self._categorical.param_shape
+        return self._expanded(OneHotCategorical, batch_shape, _instance)
 
     @property
     def mean(self) -> Tensor:

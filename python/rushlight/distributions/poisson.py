@@ -9,13 +9,13 @@ from rushlight import _C, _ops
 from rushlight._C import Tensor
 
 from . import constraints
-from .distribution import Distribution
+from .exp_family import ExponentialFamily
 from .utils import broadcast_all
 
 __all__ = ["Poisson"]
 
 
-class Poisson(Distribution):
+class Poisson(ExponentialFamily):
     """A count `k` has the probability `rate^k * exp(-rate) / k!`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {"rate": constraints.nonnegative}
@@ -47,3 +47,10 @@ class Poisson(Distribution):
         self._check(value)
         rate, count = broadcast_all(self.rate, value)
         return _ops.xlogy(count, rate) - rate - (count + 1).lgamma()
+
+    @property
+    def _natural_params(self) -> tuple[Tensor, ...]:
+        return (self.rate.log(),)
+
+    def _log_normalizer(self, *natural_params: Tensor) -> Tensor:
+        return natural_params[0].exp()

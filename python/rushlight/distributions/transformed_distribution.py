@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 from rushlight._C import Tensor
 from rushlight.autograd import no_grad
@@ -11,7 +11,8 @@ from rushlight.autograd import no_grad
 from . import constraints
 from .distribution import Distribution
 from .independent import Independent
-from .transforms import ComposeTransform, Transform, _widened
+from .transforms import ComposeTransform, Transform
+from .transforms._base import widened
 from .utils import _sum_rightmost
 
 __all__ = ["TransformedDistribution"]
@@ -26,7 +27,7 @@ class TransformedDistribution(Distribution):
     def __init__(
         self,
         base_distribution: Distribution,
-        transforms: Transform | list[Transform],
+        transforms: Transform | list[Any],
         validate_args: bool | None = None,
     ) -> None:
         self.transforms = [transforms] if isinstance(transforms, Transform) else transforms
@@ -56,14 +57,14 @@ class TransformedDistribution(Distribution):
         return new
 
     @property
-    def has_rsample(self) -> bool:
+    def has_rsample(self) -> Any:
         return self.base_dist.has_rsample
 
     @constraints.dependent_property
     def support(self) -> constraints.Constraint:
         if not self.transforms:
             return self.base_dist.support
-        return _widened(self.transforms[-1].codomain, len(self._event_shape))
+        return widened(self.transforms[-1].codomain, len(self._event_shape))
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         with no_grad():

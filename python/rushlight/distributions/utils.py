@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from rushlight import _C, _ops
+from rushlight import _C, _ops, nn
 from rushlight._C import Tensor
 from rushlight.autograd import enable_grad
 
-__all__ = ["broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "probs_to_logits"]
+__all__ = [
+    "broadcast_all",
+    "clamp_probs",
+    "lazy_property",
+    "logits_to_probs",
+    "probs_to_logits",
+    "tril_matrix_to_vec",
+    "vec_to_tril_matrix",
+]
+
+euler_constant = 0.5772156649015329
 
 _Value = TypeVar("_Value")
 
@@ -57,6 +68,54 @@ class lazy_property(Generic[_Value]):
         with enable_grad():
             value = vars(instance)[self.wrapped.__name__] = self.wrapped(instance)
         return value
+
+
+def _lower_count(size: int, diag: int) -> int:
+    """How many entries of a square matrix lie on and below that diagonal."""
+    side = size + diag if diag < 0 else size - diag - 1
+    return side * (side + 1) // 2 if diag < 0 else size * size - side * (side + 1) // 2
+
+
+def _lower_side(count: int, diag: int) -> int:
+    """The size of the matrix that has `count` entries on and below that diagonal."""
+    size = (math.isqrt((2 * diag + 1) ** 2 + 8 * count + 4 * abs(diag) * (diag + 1)) - 2 * diag - 1) // 2
+    if not -size <= diag < max(size, 1) or _lower_count(size, diag) != count:
+        raise ValueError(f"{count} entries do not fill a square matrix up to its diagonal {diag}")
+    return size
+
+
+def tril_matrix_to_vec(mat: Tensor, diag: int = 0) -> Tensor:
+    """The entries of square matrices on and below the diagonal `diag`, row by row."""
+    size = mat.shape[-1]
+    if not -size <= diag < size:
+        raise ValueError(f"a matrix of size {size} has no diagonal {diag}")
+    rows, columns = _ops.tril_indices(size, size, diag, device=mat.device)
+    return mat[..., rows, columns]
+
+
+def vec_to_tril_matrix(vec: Tensor, diag: int = 0) -> Tensor:
+    """The inverse of `tril_matrix_to_vec`, with zeros above."""
+    size = _lower_side(vec.shape[-1], diag)
+    rows, columns = _ops.tril_indices(size, size, diag, device=vec.device)
+    flat = vec.new_zeros((*vec.shape[:-1], size * size)).index_copy(-1, rows * size + columns, vec)
+    return flat.unflatten(-1, (size, size))
+
+
+def _standard_normal(shape: Sequence[int], dtype: _C.dtype, device: _C.device) -> Tensor:
+    return _C.randn(shape, dtype=dtype, device=device)
+
+
+def _softplus(x: Tensor) -> Tensor:
+    return nn.functional.softplus(x, threshold=40)
+
+
+def _log_beta(a: Tensor, b: Tensor) -> Tensor:
+    return a.lgamma() + b.lgamma() - (a + b).lgamma()
+
+
+def _times(weight: Tensor, value: Tensor) -> Tensor:
+    """The product, where 0 times infinity is 0."""
+    return weight * _C.where((weight == 0) & value.isinf(), 0, value)
 
 
 def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
