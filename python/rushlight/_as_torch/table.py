@@ -169,7 +169,7 @@ WORKING = {
     "torch.optim.optimizer": "_default_to_fused_or_foreach _get_capturable_supported_devices",
     "torch.profiler": "kineto_available=:always",
     "torch.return_types": " ".join(f"{name}=_as_torch.pickles:{name}_result" for name in PYTORCH_RESULT_FIELDS),
-    "torch.serialization": "_get_layout=serialization._names:get_layout",
+    "torch.serialization": "MAP_LOCATION=serialization:MapLocation _get_layout=serialization._names:get_layout",
     "torch.sparse": "Tensor=_C:",
     "torch.storage": "_load_from_bytes=_as_torch.pickles:",
     "torch.torch_version": "TorchVersion=_as_torch._version:_Version __version__=_as_torch._version:TORCH_VERSION",
