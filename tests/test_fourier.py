@@ -3,6 +3,8 @@
 import itertools
 import math
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
@@ -185,6 +187,20 @@ def test_a_nan_stays_in_its_own_signal():
 def test_bad_input_is_named(source, error, said):
     with pytest.raises(error, match=said):
         eval(source, {"fft": fft, "rl": rl, "windows": windows, "x": rl.randn(5, 16)})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs a limit on the address space")
+def test_a_plan_without_memory_is_an_error():
+    """The result fits in the limit, but the tables for a prime length would not."""
+    script = """if True:
+        import resource, rushlight as rl
+        rl.fft.fft(rl.ones(8))
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 2**29, resource.getrlimit(resource.RLIMIT_AS)[1]))
+        rl.fft.fft(rl.ones(8), 2**25 - 39)
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and "no memory for the tables" in done.stderr, done.stderr
 
 
 def test_out_is_resized_and_may_be_the_input():

@@ -71,7 +71,6 @@ def test_what_onnx_lacks_is_named_with_its_line(name, tmp_path):
 
 
 WITHOUT_A_RULE = """
-    fft_c2c fft_c2r fft_r2c
     ccol_indices col_indices crow_indices row_indices sampled_mm sparse_from_compressed sparse_mm_extreme
     sparse_with_values to_sparse_compressed
     _indices _nnz _values coalesce dense_dim indices is_coalesced sparse_dim sparse_from_parts sparse_mask to_dense

@@ -64,7 +64,7 @@ def in_library(value, library):
 def flat(result):
     if isinstance(result, list | tuple):
         return [part for item in result for part in flat(item)]
-    return [result.detach().numpy() if hasattr(result, "numpy") else numpy.array(result)]
+    return [result.detach().resolve_conj().numpy() if hasattr(result, "numpy") else numpy.array(result)]
 
 
 def compare(theirs, ours):

@@ -50,8 +50,7 @@ _TABLE: dict[str, str] = {
         tril_ tril_indices triu triu_ triu_indices trunc trunc_ type_as unfold uniform_ unsqueeze unsqueeze_ vdot
         view_as vstack zero_ zeros zeros_like
         fft_fft fft_fft2 fft_fftfreq fft_fftn fft_fftshift fft_hfft fft_hfft2 fft_hfftn fft_ifft fft_ifft2 fft_ifftn
-        fft_ifftshift fft_ihfft fft_ihfft2 fft_ihfftn fft_irfft fft_irfft2 fft_irfftn fft_rfft fft_rfft2 fft_rfftfreq
-        fft_rfftn istft""",
+        fft_ifftshift fft_ihfft fft_ihfft2 fft_ihfftn fft_irfft fft_irfft2 fft_irfftn fft_rfft fft_rfft2 fft_rfftn""",
     "Scalar Tensor": """bitwise_and_ bitwise_or_ bitwise_xor_ bucketize copysign copysign_ div div_ divide divide_ eq
         eq_ fill fill_ floor_divide_ fmod fmod_ ge ge_ greater greater_ greater_equal greater_equal_ gt gt_ le le_ lerp
         lerp_ less less_ less_equal less_equal_ lt lt_ masked_fill masked_fill_ mul mul_ multiply multiply_ ne ne_

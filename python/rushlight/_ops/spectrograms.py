@@ -109,6 +109,17 @@ def stft(
     return spectra if return_complex or return_complex is None else _C.view_as_real(spectra)
 
 
+def _overlap_added(frames: Tensor, hop: int) -> Tensor:
+    """The sum of frames that start `hop` apart, with perhaps some zeros after it. A row of samples shares an index."""
+    *batch, count, width = frames.shape
+    rows = (width + hop - 1) // hop
+    if not always_equal(rows * hop, width):
+        frames = _C.constant_pad_nd(frames, (0, rows * hop - width))
+    places = count_to(count + rows - 1, frames).unfold(0, rows, 1).flatten()
+    sums = _C.zeros((*batch, count + rows - 1, hop), dtype=frames.dtype, device=frames.device)
+    return sums.index_add_(-2, places, frames.reshape(*batch, count * rows, hop)).flatten(-2)
+
+
 @operation(method=True)
 def istft(
     input: Tensor,
@@ -150,17 +161,12 @@ def istft(
         raise RuntimeError(f"the signal would have {wanted} samples")
     transform = _C.fft_c2c if return_complex else _C.fft_c2r
     frames = transform(input.transpose(-1, -2), n_fft, -1, "ortho" if normalized else None, True) * weights
-    places, kept = count_to(total, input).unfold(0, n_fft, hop).flatten(), sym_min(wanted, total - start)
-
-    def overlapped(values: Tensor) -> Tensor:
-        sums = _C.zeros((*values.shape[:-2], total), dtype=values.dtype, device=values.device)
-        return sums.index_add_(-1, places, values.flatten(-2)).narrow(-1, start, kept)
-
-    overlap = overlapped((weights * weights).to(frames.dtype).expand(count, n_fft))
+    kept = sym_min(wanted, total - start)
+    overlap = _overlap_added((weights * weights).to(frames.dtype).expand(count, n_fft), hop).narrow(-1, start, kept)
     complaint = "the windows' overlap is zero at some samples, which cannot be restored (the NOLA condition)"
     if found_now(overlap.detach().abs() < _LEAST_OVERLAP, f"istft: {complaint}"):
         raise RuntimeError(complaint)
     if example_size(kept) < example_size(wanted):
         warn(f"the frames cover only {example_size(kept)} samples, and zeros follow them up to length", UserWarning)
-    signal = overlapped(frames) / overlap
+    signal = _overlap_added(frames, hop).narrow(-1, start, kept) / overlap
     return signal if length is None else _C.constant_pad_nd(signal, (0, wanted - kept))

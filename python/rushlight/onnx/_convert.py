@@ -21,6 +21,7 @@ from rushlight.jit._graph import Step, steps_of
 from rushlight.jit._values import Source, Value
 from rushlight.onnx import _arithmetic, _layers, _shapes  # noqa: F401  # they fill RULES
 from rushlight.onnx._builder import RULES, TYPES, Builder, Term, Unsupported
+from rushlight.onnx._complex import PARTS, Pair, pair, rule_for
 
 _ALONG_A_DIMENSION = frozenset(
     """softmax log_softmax cumsum topk sort argsort gather scatter scatter_add scatter_combine index_select
@@ -87,6 +88,8 @@ class _Converter:
         g, root, old = self.g, target.root, self.read(target)
         term = replace(g.cast(term, old.dtype), dims=old.dims, is_number=False)
         if root is not target:
+            if isinstance(root.term, Pair) or isinstance(old, Pair):
+                raise Unsupported("a write through a view of complex numbers")
             new = g.put(root.term, self._seen_through(target, g.positions(root.term)), term)
             root.term = replace(new, dims=root.term.dims)
         root.writes += 1
@@ -113,7 +116,7 @@ class _Converter:
         if _needs_float32(name, arguments):
             arguments = {key: _widened(g, item) for key, item in arguments.items()}
             g.dtype = "float32" if g.dtype in _HALF_TYPES else g.dtype
-        results = RULES[name](g, **arguments)
+        results = rule_for(name, arguments, traced)(g, **arguments)
         results = [] if results is None else results if isinstance(results, list) else [results]
         return (
             [g.reshape(term, shape) for term, (_, shape) in zip(results, traced, strict=True)] if is_lifted else results
@@ -196,7 +199,15 @@ def _array(tensor: Tensor) -> numpy.ndarray[Any, Any]:
     )
 
 
+def _weight(g: Builder, tensor: Tensor, dtype: str, name: str, is_reserved: bool) -> Term:
+    if dtype not in PARTS:
+        return g.array(_array(tensor), dtype, name, is_reserved)
+    return pair(*(g.array(_array(getattr(tensor, part)), PARTS[dtype], f"{name}.{part}") for part in ("real", "imag")))
+
+
 def _declared(name: str, port: Mapping[str, Any], dims: Sequence[Any], axes: Axes) -> Term:
+    if port["dtype"].startswith("complex"):
+        raise NotImplementedError(f"onnx.export: '{name}' is complex: pass its parts, as view_as_real gives them")
     named = {axis + len(dims) if axis < 0 else axis: label for axis, label in axes.get(name, {}).items()}
     if wrong := [axis for axis in named if not 0 <= axis < len(dims)]:
         raise ValueError(f"onnx.export: '{name}' has {len(dims)} dimensions, so axis {wrong[0]} cannot be dynamic")
@@ -240,7 +251,7 @@ def convert(
     ]
     given_names = dict(zip(_read_members(traced._trace.native, graph), input_names[len(inputs) :], strict=False))
     weights = [
-        g.array(_array(tensor), port["dtype"], given_names.get(place, port["name"]), is_reserved=place in given_names)
+        _weight(g, tensor, port["dtype"], given_names.get(place, port["name"]), is_reserved=place in given_names)
         for place, (port, tensor) in enumerate(zip(graph["weights"], traced._weights(), strict=True))
     ]
     ports = graph["inputs"] + graph["weights"]
@@ -277,6 +288,8 @@ def convert(
             for term, note in zip(weights, notes, strict=True)
             if note["kind"] != "constant" and term.name in needed
         ]
+        if complex_weights := [term.name.removesuffix(".real") for term in given if isinstance(term, Pair)]:
+            raise NotImplementedError(f"onnx.export: the complex weight '{complex_weights[0]}' cannot be an input")
         inputs += given
         if not with_weights:
             needed -= {term.name for term in given}

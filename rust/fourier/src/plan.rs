@@ -91,8 +91,7 @@ impl<T: Float> Plan<T> {
         // At most this many complex numbers for each point. A large prime factor needs a longer transform inside.
         let tables = if has_only_small_factors(length) { 3 } else { 12 };
         let bytes = length.saturating_mul(tables * 2 * size_of::<T>());
-        // The planner aborts the process if it gets no memory, so ask first in a way that can fail.
-        if bytes > CACHED_BYTES && Vec::<u8>::new().try_reserve_exact(bytes).is_err() {
+        if bytes > CACHED_BYTES && !can_allocate(bytes) {
             return Err(error!(OutOfMemory, "there is no memory for the tables of a transform of {points} points"));
         }
         // A planner builds on the plans that it has made, so a shared one would make the bits depend on earlier calls.
@@ -110,6 +109,15 @@ impl<T: Float> Plan<T> {
         let scratch = copies * crate::lines::padded::<[T; 2]>(length) + fft.get_immutable_scratch_len();
         Ok(Plan { fft, twiddles: [real, imaginary], scratch, bytes })
     }
+}
+
+/// The planner aborts the process if it gets no memory, so this asks first in a way that can fail.
+fn can_allocate(bytes: usize) -> bool {
+    let mut block = Vec::<u8>::new();
+    let is_granted = block.try_reserve_exact(bytes).is_ok();
+    // The compiler may remove an allocation that nothing uses.
+    std::hint::black_box(block);
+    is_granted
 }
 
 fn has_only_small_factors(mut length: usize) -> bool {

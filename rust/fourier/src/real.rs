@@ -1,7 +1,8 @@
 //! Transforms of real signals.
 //!
 //! A signal of even length is read as a complex one of half the length, and one pass untangles the result. One of odd
-//! length becomes a complex signal of the same length.
+//! length becomes a complex signal of the same length. The `realfft` crate does the same, but measured slower: it
+//! overwrites its input, so that needs a copy, and it leaves the scale to another pass.
 
 use crate::lines::padded;
 use crate::plan::{Float, Plan};
