@@ -203,7 +203,7 @@ def ihfftn(input: Tensor, s: Dims | None = None, dim: Dims | None = None, norm: 
 
 
 def _frequencies(n: int, d: float, is_half: bool, options: dict[str, Any]) -> Tensor:
-    if as_integer(n) < 0:
+    if (n := as_integer(n)) < 0:
         raise RuntimeError(f"n cannot be negative, but is {n}")
     needs_grad, result = options.pop("requires_grad", False), _C.empty(n // 2 + 1 if is_half else n, **options)
     if not (result.is_floating_point() or result.is_complex()):
@@ -214,13 +214,13 @@ def _frequencies(n: int, d: float, is_half: bool, options: dict[str, Any]) -> Te
     return result.copy_(cycles / (n * d)).requires_grad_(needs_grad)
 
 
-@operation(out="dtype")
+@operation(out="dtype", shape_from="n")
 def fftfreq(n: int, d: float = 1.0, **options: Any) -> Tensor:
     """The frequency of each bin of `fft`, for `n` samples that are `d` apart. The options are those of `empty`."""
     return _frequencies(n, d, False, options)
 
 
-@operation(out="dtype")
+@operation(out="dtype", shape_from="n")
 def rfftfreq(n: int, d: float = 1.0, **options: Any) -> Tensor:
     """As `fftfreq`, for the bins of `rfft`."""
     return _frequencies(n, d, True, options)

@@ -51,7 +51,7 @@ def _window(M: int, sym: bool, shape: Callable[[Tensor, int], Tensor], options: 
     return window.requires_grad_(needs_grad)
 
 
-@operation()
+@operation(shape_from="M")
 def exponential(M: int, *, center: float | None = None, tau: float = 1.0, sym: bool = True, **options: Any) -> Tensor:
     """`exp(-|n - center| / tau)`. Only with `sym=False` may the centre be other than the middle."""
     if tau <= 0:
@@ -61,7 +61,7 @@ def exponential(M: int, *, center: float | None = None, tau: float = 1.0, sym: b
     return _window(M, sym, lambda n, last: ((n - (last / 2 if center is None else center)).abs() / -tau).exp(), options)
 
 
-@operation()
+@operation(shape_from="M")
 def gaussian(M: int, *, std: float = 1.0, sym: bool = True, **options: Any) -> Tensor:
     """A bell around the middle, with a standard deviation of `std` points."""
     if std <= 0:
@@ -69,13 +69,13 @@ def gaussian(M: int, *, std: float = 1.0, sym: bool = True, **options: Any) -> T
     return _window(M, sym, lambda n, last: (((n - last / 2) / std).square() / -2).exp(), options)
 
 
-@operation()
+@operation(shape_from="M")
 def cosine(M: int, *, sym: bool = True, **options: Any) -> Tensor:
     """`sin(pi (n + 0.5) / M)`."""
     return _window(M, sym, lambda n, last: ((n + 0.5) * math.pi / (last + 1)).sin(), options)
 
 
-@operation()
+@operation(shape_from="M")
 def general_cosine(M: int, *, a: Iterable[float], sym: bool = True, **options: Any) -> Tensor:
     """`a[0] - a[1] cos(t) + a[2] cos(2 t) - ...` for `t` from 0 to 2 pi. A window of one point is 1."""
     if not isinstance(a, Iterable):
@@ -92,43 +92,43 @@ def general_cosine(M: int, *, a: Iterable[float], sym: bool = True, **options: A
     return _window(M, sym, shape, options)
 
 
-@operation()
+@operation(shape_from="M")
 def nuttall(M: int, *, sym: bool = True, **options: Any) -> Tensor:
     """Nuttall's sum of four cosines, whose highest side lobe is the lowest."""
     return general_cosine(M, a=(0.3635819, 0.4891775, 0.1365995, 0.0106411), sym=sym, **options)
 
 
-@operation()
+@operation(shape_from="M")
 def general_hamming(M: int, *, alpha: float = 0.54, sym: bool = True, **options: Any) -> Tensor:
     """`alpha - (1 - alpha) cos(t)`."""
     return hamming_window(_checked(M, options), not sym, alpha, 1 - alpha, **options)
 
 
-@operation()
+@operation(shape_from="M")
 def hamming(M: int, *, sym: bool = True, **options: Any) -> Tensor:
     """`0.54 - 0.46 cos(t)`."""
     return hamming_window(_checked(M, options), not sym, **options)
 
 
-@operation()
+@operation(shape_from="M")
 def hann(M: int, *, sym: bool = True, **options: Any) -> Tensor:
     """`0.5 - 0.5 cos(t)`."""
     return hann_window(_checked(M, options), not sym, **options)
 
 
-@operation()
+@operation(shape_from="M")
 def blackman(M: int, *, sym: bool = True, **options: Any) -> Tensor:
     """`0.42 - 0.5 cos(t) + 0.08 cos(2 t)`."""
     return blackman_window(_checked(M, options), not sym, **options)
 
 
-@operation()
+@operation(shape_from="M")
 def bartlett(M: int, *, sym: bool = True, **options: Any) -> Tensor:
     """A triangle."""
     return bartlett_window(_checked(M, options), not sym, **options)
 
 
-@operation()
+@operation(shape_from="M")
 def kaiser(M: int, *, beta: float = 12.0, sym: bool = True, **options: Any) -> Tensor:
     """`I0(beta * sqrt(1 - u²)) / I0(beta)` for `u` from -1 to 1."""
     if beta < 0:
