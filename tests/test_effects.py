@@ -27,7 +27,7 @@ NO_TENSOR_OPERATIONS = {
     "settings, which take no tensor": """(get|set)_(?!device$|$).* is_.*_enabled are_.* use_.* clear_autocast_cache
         .*seed""",
     "about objects of any kind, or numbers": "is_tensor is_storage sym_.* typename",
-    "files, scopes and whole programs": "load save scope compile cond install_as_torch",
+    "files, scopes and whole programs": "from_file load save scope compile cond install_as_torch",
     "exchange with other libraries": "from_dlpack from_numpy to_dlpack numpy tolist item",
     "what describes a tensor, which must stay cheap": """data_ptr dim element_size is_floating_point ndimension nelement
         numel size storage_offset stride""",
@@ -224,6 +224,7 @@ ARGUMENTS = [
         "x, (0, 0)",
         "x, ()",
     ),
+    *("x, x, max", "x, x, x, max", "x, vector(x), (4,), (2,)"),
     *(f"{x}.shape, rl.ones(4, 4, *[1] * {rank}), {x}" for rank, x in enumerate(("line(x)", "x", "volume(x)"), 1)),
     *(f"{x}, (4, 4, *[1] * {rank}), {x}" for rank, x in enumerate(("line(x)", "x", "volume(x)"), 1)),
 ]
@@ -260,7 +261,7 @@ CASES = """
     sparse.sum(scattered(x), 1), sparse.sum(scattered(x), 0)
     rl.as_strided_copy(x, (2,), (3,)), rl.as_strided_scatter(x, vector(x), (4,), (2,))
     rl.view_as_real_copy(rl.view_as_complex_copy(x.view(-1, 2)))
-    x.clone().map_(x, max), x.map2_(x, x, max), rl.empty_permuted((2, 3), (1, 0)), rl.from_file(__file__, size=2)
+    x.nonzero_static(size=2), rl.empty_permuted((2, 3), (1, 0))
     with small_blocks(): rl.cdist(steps(x).requires_grad_(), steps(x) + 1, 3).sum().backward()
 """
 

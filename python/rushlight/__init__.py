@@ -76,6 +76,7 @@ from rushlight._tensor.storage import (
     ShortStorage,
     TypedStorage,
     UntypedStorage,
+    from_file,
     is_storage,
 )
 from rushlight.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state

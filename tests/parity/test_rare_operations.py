@@ -56,6 +56,7 @@ REFUSED = """
     t.histogram(v.long(), 2)
     t.histogram(v, v, range=(0, 1))
     t.histogram(v, v[:1])
+    t.histogram(v, v[2])
     t.histogram(v, v.double())
     t.histogram(v, 2, weight=x)
     t.histogramdd(x, [2, 2])

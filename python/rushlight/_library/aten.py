@@ -50,7 +50,13 @@ _TABLE: dict[str, str] = {
         tril_ tril_indices triu triu_ triu_indices trunc trunc_ type_as unfold uniform_ unsqueeze unsqueeze_ vdot
         view_as vstack zero_ zeros zeros_like
         fft_fft fft_fft2 fft_fftfreq fft_fftn fft_fftshift fft_hfft fft_hfft2 fft_hfftn fft_ifft fft_ifft2 fft_ifftn
-        fft_ifftshift fft_ihfft fft_ihfft2 fft_ihfftn fft_irfft fft_irfft2 fft_irfftn fft_rfft fft_rfft2 fft_rfftn""",
+        fft_ifftshift fft_ihfft fft_ihfft2 fft_ihfftn fft_irfft fft_irfft2 fft_irfftn fft_rfft fft_rfft2 fft_rfftn
+        alias_copy detach_copy diagonal_copy expand_copy i0 i0_ igamma igammac narrow_copy permute_copy
+        special_airy_ai special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1 special_erfcx
+        special_gammainc special_gammaincc special_i0 special_i0e special_i1 special_i1e special_log_ndtr
+        special_modified_bessel_i0 special_modified_bessel_i1 special_modified_bessel_k0 special_modified_bessel_k1
+        special_ndtri special_scaled_modified_bessel_k0 special_scaled_modified_bessel_k1
+        special_spherical_bessel_j0 t_copy unfold_copy unsafe_chunk unsqueeze_copy""",
     "Scalar Tensor": """bitwise_and_ bitwise_or_ bitwise_xor_ bucketize copysign copysign_ div div_ divide divide_ eq
         eq_ fill fill_ floor_divide_ fmod fmod_ ge ge_ greater greater_ greater_equal greater_equal_ gt gt_ le le_ lerp
         lerp_ less less_ less_equal less_equal_ lt lt_ masked_fill masked_fill_ mul mul_ multiply multiply_ ne ne_
@@ -72,7 +78,7 @@ _TABLE: dict[str, str] = {
     "decimals default": "round round_",
     "default dim other": "max min",
     "default dim_IntList": "count_nonzero sum",
-    "default other_scalar self_scalar": "special_xlog1py special_xlogy",
+    "default other_scalar self_scalar": "special_xlog1py special_xlogy special_zeta",
     "default padding": "conv1d conv2d",
     "default scalar": "nanquantile quantile",
     "default stable": "argsort sort",

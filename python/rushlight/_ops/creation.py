@@ -1,6 +1,5 @@
 """New tensors. `options` are those of `empty`: `dtype`, `device`, `requires_grad`, `layout` and `pin_memory`."""
 
-import os
 from collections.abc import Sequence
 from math import floor, inf, trunc
 from typing import Any
@@ -20,7 +19,6 @@ __all__ = [
     "asarray",
     "empty_permuted",
     "eye",
-    "from_file",
     "frombuffer",
     "linspace",
     "logspace",
@@ -101,7 +99,8 @@ def range(start: Number, end: Number, step: Number = 1, *, requires_grad: bool =
     """The older form of `arange`, which includes `end`, and is of the default dtype unless another is given."""
     warn("range is deprecated: use arange, which leaves out the end", UserWarning)
     model = _C.empty(0, **options)
-    first, last, stride = (_bound(bound, not model.is_floating_point()) for bound in (start, end, step))
+    bounds = [bound if is_symbol(bound) else float(bound) for bound in (start, end, step)]
+    first, last, stride = bounds if is_inexact(model.dtype) else map(trunc, bounds)
     if stride == 0 or not 0 <= (last - first) / stride < inf:
         raise RuntimeError(f"steps of {stride} do not lead from {first} to {last}")
     result = _C.empty(floor((last - first) / stride) + 1, **options)
@@ -200,18 +199,6 @@ def frombuffer(
 ) -> Tensor:
     """A vector over the memory of a buffer: `count` elements, by default all, starting `offset` bytes in."""
     return _over_buffer(buffer, dtype, count, offset, False)[0].requires_grad_(requires_grad)
-
-
-@operation()
-def from_file(
-    filename: str | os.PathLike[str], shared: bool | None = False, size: int | None = 0, **options: Any
-) -> Tensor:
-    """A vector over the first `size` elements of a file, which is mapped. With `shared`, writes reach the file."""
-    model = _C.empty(0, **{**options, "device": options.get("device") or "cpu"})
-    if not model.is_cpu or options.get("pin_memory"):
-        raise RuntimeError("a file can only be mapped into ordinary memory of the CPU")
-    storage = UntypedStorage.from_file(filename, bool(shared), (size or 0) * model.itemsize)
-    return TypedStorage(wrap_storage=storage, dtype=model.dtype)._vector().requires_grad_(model.requires_grad)
 
 
 def like(model: Tensor, options: dict[str, Any]) -> dict[str, Any]:

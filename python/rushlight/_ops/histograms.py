@@ -17,7 +17,7 @@ __all__ = ["histogram", "histogramdd"]
 
 
 def _edges(values: Tensor, bins: int | Tensor, limits: Sequence[float] | None) -> Tensor:
-    if isinstance(bins, Tensor) and bins.ndim:
+    if isinstance(bins, Tensor):
         if limits is not None:
             raise TypeError("a range goes with a number of bins, and not with their edges")
         require_same_dtype(values, bins)
@@ -101,7 +101,7 @@ def histogramdd(
         raise RuntimeError(f"expected points along the last of two or more dimensions, not shape {list(input.shape)}")
     _check(input, weight, input.shape[:-1])
     columns = input.detach().flatten(0, -2).unbind(1)
-    listed = bins if isinstance(bins, Sequence) else [bins] * len(columns)
+    listed: Sequence[int | Tensor] = bins if isinstance(bins, Sequence) else [bins] * len(columns)
     if len(listed) != len(columns) or (range is not None and len(range) != 2 * len(columns)):
         raise RuntimeError(f"{len(columns)} coordinates need as many entries in bins, and twice as many in a range")
     edges = tuple(

@@ -356,3 +356,14 @@ def storage(self: Tensor) -> TypedStorage:
 
 
 setattr(Tensor, "_typed_storage", storage)  # noqa: B010
+
+
+def from_file(
+    filename: str | os.PathLike[str], shared: bool | None = False, size: int | None = 0, **options: Any
+) -> Tensor:
+    """A vector over the first `size` elements of a file, which is mapped. With `shared`, writes reach the file."""
+    model = _C.empty(0, **{**options, "device": options.get("device") or "cpu"})
+    if not model.is_cpu or options.get("pin_memory"):
+        raise RuntimeError("from_file: a file can only be mapped into ordinary memory of the CPU")
+    storage = UntypedStorage.from_file(filename, bool(shared), (size or 0) * model.itemsize)
+    return TypedStorage(wrap_storage=storage, dtype=model.dtype)._vector().requires_grad_(model.requires_grad)
