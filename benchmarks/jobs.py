@@ -24,7 +24,6 @@ TOLERANCE = 2e-3
 # These are run and reported, and their failing does not fail the command.
 NOT_YET = {
     **dict.fromkeys(("sci_gp", "sci_gpytorch", "sci_linalg"), "decompositions"),
-    "sci_pinn": "vmap and jacrev",
     "ship_int8": "int8 quantisation",
 }
 

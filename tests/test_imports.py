@@ -37,6 +37,7 @@ PACKAGES = """
 # PyTorch's names that stand below what they are made of. Their packages load them on first use.
 OUT_OF_PLACE = {
     "_as_torch/pickles.py": "nn",
+    "autograd/functional.py": "_transforms",
     "autograd/profiler.py": "profiler",
     "distributed/launch.py": "cli",
     "distributed/optim/zero_redundancy_optimizer.py": "nn optim utils",

@@ -160,6 +160,7 @@ _LAZY_NAMES = {
     "set_printoptions": "_tensor.printing",
     "typename": "_as_torch.internals",
     "svd_lowrank": "_ops.low_rank",
+    "vmap": "func",
     **dict.fromkeys(
         """get_autocast_cpu_dtype get_autocast_gpu_dtype is_autocast_cpu_enabled set_autocast_cpu_dtype
         set_autocast_cpu_enabled set_autocast_gpu_dtype""".split(),
@@ -192,6 +193,7 @@ if _typing.TYPE_CHECKING:
     from rushlight._as_torch.settings import *
     from rushlight._ops._control_flow import cond
     from rushlight.compiler import compile
+    from rushlight.func import vmap
     from rushlight import safetensors, serialization
     from rushlight.serialization import load, save
 else:

@@ -209,7 +209,10 @@ impl_abstract = register_fake
 
 
 def register_vmap(op: Any, func: Callback | None = None, /, *, lib: Library | None = None) -> Any:
-    """Keep an operator's rule for `vmap`. Nothing calls it, since `vmap` is not implemented."""
+    """Give an operator a rule for `vmap`, `func(info, in_dims, *args, **kwargs)`, which returns `(output, out_dims)`.
+
+    Without one, the operator is called once for each sample.
+    """
     return register_kernel(op, "FuncTorchBatched", func, lib=lib)
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from importlib import import_module
 from types import ModuleType, SimpleNamespace, UnionType
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple, TypeVar, Union, get_args, get_origin  # noqa: F401, UP035
@@ -27,6 +28,18 @@ def nothing(*args: Any, **kwargs: Any) -> None:
 
 def never(*args: Any, **kwargs: Any) -> bool:
     return False
+
+
+def _are_functorch_transforms_active() -> bool:
+    return bool(_C.transforms())
+
+
+def is_batchedtensor(tensor: Tensor) -> bool:
+    return hasattr(tensor, "_whole_batch")
+
+
+class TransformGetItemToIndex(nullcontext[None]):
+    """It changes nothing, since `vmap` takes a batched 0-dim tensor as an index anyway."""
 
 
 def zero() -> int:

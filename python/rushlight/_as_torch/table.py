@@ -22,7 +22,6 @@ ONLY_IMPORTABLE = {
     "torch._C": "Graph Value Node ScriptModule ScriptFunction _CudaDeviceProperties",
     "torch._C._distributed_c10d": "Reducer",
     "torch._dynamo": "OptimizedModule explain export",
-    "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
     "torch._dynamo.eval_frame": "OptimizedModule",
     "torch._higher_order_ops.associative_scan": "associative_scan",
     "torch._inductor": "list_mode_options",
@@ -77,7 +76,7 @@ ONLY_IMPORTABLE = {
         SequenceParallel parallelize_module""",
     "torch.distributed.tensor.placement_types": "Partial{reduce_op} Placement Replicate{} Shard{dim} _StridedShard",
     "torch.export": "Dim ExportedProgram export load save",
-    "torch.func": "hessian jacfwd jacrev jvp vmap",
+    "torch.func": "hessian jacfwd jvp",
     "torch.fx": "Graph GraphModule Interpreter Node Proxy Tracer Transformer map_arg symbolic_trace",
     "torch.fx._symbolic_trace": "Tracer symbolic_trace",
     "torch.fx.experimental.symbolic_shapes": "free_symbols free_unbacked_symbols",
@@ -121,14 +120,15 @@ WORKING = {
     "torch._C": """DispatchKey=_as_torch.vision.dispatch: DispatchKeySet=_as_torch.vision.dispatch:DispatchKey
         _ExcludeDispatchKeyGuard=_as_torch.vision.dispatch:excluded _TensorMeta _get_accelerator _get_default_device
         _get_privateuse1_backend_name _get_tracing_state=_C:recorder _log_api_usage_once=:nothing
-        Future=futures: _are_functorch_transforms_active=:never _len_torch_dispatch_stack=:zero""",
+        Future=futures: _are_functorch_transforms_active _len_torch_dispatch_stack=:zero""",
     "torch._C._distributed_rpc": "_is_current_rpc_agent_set=:never",
-    "torch._C._functorch": """get_interpreter_stack=:nothing is_batchedtensor=:never is_functorch_wrapped_tensor=:never
-        is_gradtrackingtensor=:never is_legacy_batchedtensor=:never peek_interpreter_stack=:nothing""",
+    "torch._C._functorch": """get_interpreter_stack=:nothing is_batchedtensor is_gradtrackingtensor=:never
+        is_functorch_wrapped_tensor=:is_batchedtensor is_legacy_batchedtensor=:never peek_interpreter_stack=:nothing""",
     "torch._C._nn": "_parse_to",
     "torch._custom_ops": "get_ctx=library:",
     "torch._dynamo": """assume_constant_result=:unchanged graph_break=:nothing mark_dynamic=:nothing
         mark_static=:nothing mark_static_address=:nothing maybe_mark_dynamic=:nothing""",
+    "torch._dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
     "torch._dynamo.eval_frame": "is_dynamo_supported=:never",
     "torch._dynamo.utils": "is_compile_supported=:never",
     "torch._inductor": "config=:compiler_settings cudagraph_mark_step_begin=:nothing",

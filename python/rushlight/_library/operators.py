@@ -114,7 +114,12 @@ class Operator(OpOverload):
         vars(body)["__signature__"] = inspect.Signature(parameters)
         made: Any = _C.Composed.define(self._name, body, names, ["RANDOM"] * draws, effects)
         made.__name__ = made.__qualname__ = self._name
+        made.operator = self
         return made
+
+    def is_composite(self) -> bool:
+        """Whether its only kernel is made of other operations, which `vmap` may then see."""
+        return self.kernels.keys() == {IMPLICIT} and self.record is None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if has_torch_function(tensors := tuple(tensors_in((*args, *kwargs.values())))):

@@ -29,16 +29,21 @@ def widened(input: Tensor) -> Tensor:
     return input.to(_C.float32) if input.dtype in HALF_TYPES else input
 
 
+def of_all_samples(input: Tensor) -> Tensor:
+    """For a check of values: under `vmap` the whole batch, since a sample has no values. Otherwise the tensor."""
+    return input if type(input) is Tensor or not hasattr(input, "_whole_batch") else input._whole_batch()
+
+
 def found(wrong: Tensor) -> bool:
     """Whether any flag of a check is set. On the meta device there are no values to object to."""
-    return not wrong.is_meta and bool(wrong.any())
+    return not wrong.is_meta and bool(of_all_samples(wrong).any())
 
 
 def found_now(wrong: Tensor, later: str) -> bool:
     """As `found`, but for a GPU it says no at once, and the next wait raises the fixed text `later`."""
     if not wrong.is_cuda or _C.recorder() is not None:  # a trace keeps the check, for any device
         return found(wrong)
-    _C.cuda_forbid(wrong.any(), later)
+    _C.cuda_forbid(of_all_samples(wrong).any(), later)
     return False
 
 

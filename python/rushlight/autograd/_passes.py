@@ -17,6 +17,16 @@ def _is_checkpoint_valid() -> bool:
     return not _C.is_partial_pass()
 
 
+def _run_pass(outputs: Any, weights: Any, inputs: Any, retain_graph: bool | None, create_graph: bool) -> Any:
+    return _C.gradients(outputs, weights, inputs, retain_graph, create_graph)
+
+
+# The pass of `grad` as an operation, so that `vmap` sees it. It is called only while a transform is active.
+gradients = _C.Composed.define(
+    "grad", _run_pass, ["outputs", "weights", "inputs", "retain_graph", "create_graph"], [], {"aliases": ["weights"]}
+)
+
+
 def _listed(tensors: Tensors) -> list[Tensor]:
     return [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
@@ -64,15 +74,16 @@ def grad(
     weights = _one_for_each(grad_outputs, outputs)
     if not inputs:
         raise RuntimeError("grad: inputs cannot be empty")
+    run = gradients if _C.transforms() else _C.gradients
     if is_grads_batched:
         rows = zip(*(() if weight is None else weight.unbind() for weight in weights), strict=True)
-        passes = [_C.gradients(outputs, list(row), inputs, True, create_graph) for row in rows]
+        passes = [run(outputs, list(row), inputs, True, create_graph) for row in rows]
         if not passes:
             raise RuntimeError("grad: is_grads_batched needs grad_outputs with a first dimension that is not empty")
         columns: Iterable[Any] = zip(*passes, strict=True)
         found = [None if column[0] is None else _C.stack(column) for column in columns]
     else:
-        found = _C.gradients(outputs, weights, inputs, retain_graph, create_graph)
+        found = run(outputs, weights, inputs, retain_graph, create_graph)
     for place, gradient in enumerate(found):
         if gradient is None and materialize_grads:
             found[place] = _C.zeros_like(inputs[place], requires_grad=create_graph)

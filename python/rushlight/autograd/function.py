@@ -109,6 +109,14 @@ class Function:
     `ctx`, `forward` may leave it to a static `setup_context(ctx, inputs, output)`.
     """
 
+    generate_vmap_rule = False
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, *args: Any) -> Any:
+        """A rule for `vmap`, which returns `(output, out_dims)`. With `generate_vmap_rule`, the other methods run under
+        `vmap` instead. With neither, the Function is applied to each sample in turn."""
+        raise NotImplementedError("this Function has no rule of its own for vmap")
+
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError("a Function needs a static forward method")

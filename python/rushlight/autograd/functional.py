@@ -1,10 +1,12 @@
 """Derivatives of a function at a point. Inputs and outputs are tensors or tuples of them.
 
 `create_graph` makes the results differentiable. `strict` makes it an error that an output does not depend on an input,
-where the derivative is otherwise zero. `vectorize` and the strategies change nothing: each row is one backward pass.
+where the derivative is otherwise zero. `vectorize` computes all rows of a Jacobian in one backward pass, as
+`func.jacrev` does. The strategies change nothing.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from rushlight import _C
@@ -33,14 +35,24 @@ def _like(pattern: object, values: Sequence[Any]) -> Any:
 class _Call:
     """A function's value at a point, with the graph between them. It needs gradients on."""
 
-    def __init__(self, func: _Function, inputs: _Tensors, create_graph: bool, strict: bool) -> None:
+    def __init__(
+        self, func: _Function, inputs: _Tensors, create_graph: bool, strict: bool, vectorize: bool = False
+    ) -> None:
+        if vectorize and strict:
+            raise RuntimeError("strict=True and vectorize=True cannot be combined")
         self.create_graph, self.strict = create_graph, strict
         # Each gets a node of its own, so that one tensor may be given twice.
         self.inputs = tuple(
             x.clone() if create_graph and x.requires_grad else x.detach().requires_grad_()
             for x in _several(inputs, "the inputs")
         )
-        self.result = func(*self.inputs)
+        self.tape: Any = nullcontext()
+        if vectorize:
+            from rushlight._transforms.tape import Tape
+
+            self.tape = Tape(self.inputs)
+        with self.tape:
+            self.result = func(*self.inputs)
         self.outputs = _several(self.result, "the function's result")
 
     def value(self) -> Any:
@@ -84,6 +96,14 @@ def _push_forward(call: _Call, ends: Sequence[Tensor], v: _Tensors | None) -> li
     return call.pull_back(pulled, weights, _vectors(v, call.inputs))
 
 
+def _all_blocks(call: _Call, ends: Sequence[Tensor], vectorize: bool) -> list[list[Tensor]]:
+    if not vectorize:
+        return [_blocks(call, end) for end in ends]
+    from rushlight._transforms.jacobian import jacobian_blocks
+
+    return jacobian_blocks(call.tape, ends, call.create_graph)
+
+
 def _blocks(call: _Call, end: Tensor) -> list[Tensor]:
     """The derivative of one tensor with respect to each input."""
     flat = end.reshape(-1)
@@ -122,8 +142,8 @@ def jacobian(
     strategy: str = "reverse-mode",
 ) -> Any:
     """For each output and each input, a tensor of the output's shape followed by the input's."""
-    call = _Call(func, inputs, create_graph, strict)
-    return _like(call.result, [_like(inputs, _blocks(call, output)) for output in call.outputs])
+    call = _Call(func, inputs, create_graph, strict, vectorize)
+    return _like(call.result, [_like(inputs, row) for row in _all_blocks(call, call.outputs, vectorize)])
 
 
 @enable_grad()
@@ -136,8 +156,10 @@ def hessian(
     outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
     """The second derivatives of a scalar function, with a block for each pair of inputs."""
-    call = _Call(func, inputs, create_graph, strict)
-    return _like(inputs, [_like(inputs, _blocks(call, slope)) for slope in _gradient(call)])
+    call = _Call(func, inputs, create_graph, strict, vectorize)
+    with call.tape:
+        slopes = _gradient(call)
+    return _like(inputs, [_like(inputs, row) for row in _all_blocks(call, slopes, vectorize)])
 
 
 @enable_grad()

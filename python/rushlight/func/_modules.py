@@ -1,9 +1,10 @@
-"""Calling a module with other weights than its own."""
+"""Modules as functions of their weights."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rushlight._C import Tensor
+from rushlight._C import Tensor, stack
+from rushlight.nn.modules.batchnorm import _BatchNorm
 from rushlight.nn.modules.module import Module
 
 
@@ -49,3 +50,34 @@ def functional_call(
     finally:
         for table, name, tensor in reversed(replaced):
             table[name] = tensor
+
+
+def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The parameters and the buffers of like models, stacked by name into new leaves that `vmap` can map over."""
+    if len(models) == 0:
+        raise RuntimeError("stack_module_state: it needs at least one model")
+    if any(type(model) is not type(models[0]) or model.training != models[0].training for model in models):
+        raise RuntimeError("stack_module_state: the models must be of one class, and in one mode, training or eval")
+    parameters = _stacked([dict(model.named_parameters()) for model in models])
+    return parameters, _stacked([dict(model.named_buffers()) for model in models])
+
+
+def _stacked(tables: list[Any]) -> dict[str, Tensor]:
+    if any(table.keys() != tables[0].keys() for table in tables):
+        raise RuntimeError("stack_module_state: the models must have parameters and buffers of the same names")
+    stacked = {}
+    for name, first in tables[0].items():
+        if any(table[name].requires_grad != first.requires_grad for table in tables):
+            raise RuntimeError(f"stack_module_state: {name} must require grad in all the models or in none")
+        stacked[name] = stack([table[name].detach() for table in tables]).requires_grad_(first.requires_grad)
+    return stacked
+
+
+def replace_all_batch_norm_modules_(root: Module) -> Module:
+    """Takes out of each batch norm the running statistics, which `vmap` cannot update, and returns `root`."""
+    for module in root.modules():
+        if isinstance(module, _BatchNorm) and module.track_running_stats:
+            module.track_running_stats = False
+            for name in ("running_mean", "running_var", "num_batches_tracked"):
+                setattr(module, name, None)
+    return root

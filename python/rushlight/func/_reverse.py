@@ -2,11 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._transforms.jacobian import jacobian_blocks
 from rushlight._transforms.reverse import needs_graph, now, pull_back, track, untrack
+from rushlight._transforms.tape import Tape
 from rushlight.autograd import enable_grad
 from rushlight.utils._pytree import TreeSpec, tree_flatten, tree_map_only
 
@@ -47,11 +50,14 @@ def inexact_leaves(name: str, what: str, tree: Any) -> tuple[list[Tensor], TreeS
 class _Pass:
     """One run of a function, with the graph from its inputs to its outputs."""
 
-    def __init__(self, name: str, func: Callable[..., Any], primals: tuple[Any, ...], has_aux: bool) -> None:
+    def __init__(
+        self, name: str, func: Callable[..., Any], primals: tuple[Any, ...], has_aux: bool, is_taped: bool = False
+    ) -> None:
         self.since = now()
         leaves, self.input_spec = inexact_leaves(name, "what is differentiated", primals)
         self.inputs = [track(leaf) for leaf in leaves]
-        with enable_grad():
+        self.tape = Tape(self.inputs)
+        with enable_grad(), self.tape if is_taped else nullcontext():
             result = func(*self.input_spec.unflatten(self.inputs))
         self.aux: tuple[Any, ...] = ()
         if has_aux:
@@ -131,3 +137,27 @@ def grad_and_value(func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool
         return found, (value, *run.aux) if has_aux else value
 
     return gradient_and_value
+
+
+def jacrev(
+    func: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None
+) -> Callable[..., Any]:
+    """A function that gives the Jacobian of `func` for the arguments `argnums`, by reverse mode.
+
+    Each tensor of the output becomes a tree like the inputs, of blocks with the output's shape and then the input's.
+    `has_aux` is as in `grad`. `chunk_size` bounds the rows that are computed together, and so the memory.
+    """
+    if chunk_size is not None and not (isinstance(chunk_size, int) and chunk_size > 0):
+        raise ValueError(f"jacrev: chunk_size must be None or a positive int, not {chunk_size!r}")
+
+    @functools.wraps(func, updated=())
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        run = _Pass("jacrev", *of_chosen("jacrev", functools.partial(func, **kwargs), args, argnums), has_aux, True)
+        if any(own.dtype.is_complex for own in (*run.inputs, *run.outputs)):
+            raise RuntimeError("jacrev: the inputs and outputs must be real, not complex")
+        blocks = jacobian_blocks(run.tape, run.outputs, run.is_nested, chunk_size)
+        trees = [run.input_spec.unflatten(row) for row in blocks]
+        found = run.output_spec.unflatten(trees if isinstance(argnums, tuple) else [tree[0] for tree in trees])
+        return (found, *run.aux) if has_aux else found
+
+    return jacobian

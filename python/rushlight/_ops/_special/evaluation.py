@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rushlight import _C
 from rushlight._C import Tensor
 
-from .._common import Operand, accumulation_type, common_type, floating, tensors_in
+from .._common import Operand, accumulation_type, common_type, floating, of_all_samples, tensors_in
 from .._derivatives import Derivative, Formula, in_blocks, with_derivatives
 from ..shapes import broadcast_tensors
 
@@ -41,8 +41,8 @@ class Piece(NamedTuple):
 
 
 def may_branch(x: Tensor) -> bool:
-    """Whether values may choose the steps. On a GPU that would mean waiting, and in a trace a guard."""
-    return x.is_cpu and _C.recorder() is None
+    """Whether values may choose the steps. On a GPU that would mean waiting, in a trace a guard, under vmap a loop."""
+    return x.is_cpu and _C.recorder() is None and of_all_samples(x) is x
 
 
 def piecewise(operands: Sequence[Tensor], *pieces: Piece) -> Tensor:

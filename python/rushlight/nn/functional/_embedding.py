@@ -10,6 +10,7 @@ from rushlight._ops._common import (
     found_now,
     int_item,
     is_recorded,
+    of_all_samples,
     require_same_dtype,
     widened,
 )
@@ -28,6 +29,7 @@ def _outside(values: Tensor, count: int) -> int | None:
     """A value that is not from 0 to `count - 1`, if there is one. On a GPU, the kernel that uses it reports it."""
     if values.is_meta or (values.is_cuda and count):
         return None
+    values = of_all_samples(values)
     extremes = (int_item(values.min()), int_item(values.max())) if values.numel() else ()
     return next((value for value in extremes if not 0 <= value < count), None)
 

@@ -144,6 +144,18 @@ fn step<'py>(py: Python<'py>, name: &str, positional: &[&Object<'py>]) -> PyResu
     export::native(name).call(Arguments::new(py, &positional, &[]))
 }
 
+/// The tensor, or for a stand-in under `vmap`, which is natively a meta tensor, its whole batch.
+fn elements(value: &Object<'_>) -> PyResult<Option<rushlight::Tensor>> {
+    let is_subclass = value.is_instance_of::<PyTensor>() && !value.is_exact_instance_of::<PyTensor>();
+    if super::modes::any()
+        && is_subclass
+        && let Some(method) = value.getattr_opt(intern!(value.py(), "_whole_batch"))?
+    {
+        return crate::arguments::tensor(&method.call0()?);
+    }
+    crate::arguments::tensor(value)
+}
+
 impl Entry {
     #[inline]
     pub(super) fn run_composed<'py>(&self, arguments: Arguments<'_, 'py>) -> PyResult<Object<'py>> {
@@ -219,9 +231,8 @@ impl Entry {
         }
         let target = self.copies_back.then(|| args[0].clone());
         if let Some(target) = &target {
-            let needs_grad = |value: &Object<'py>| {
-                value.cast::<PyTensor>().is_ok_and(|own| own.get().load().is_ok_and(|own| own.requires_grad()))
-            };
+            let needs_grad =
+                |value: &Object<'py>| elements(value).is_ok_and(|own| own.is_some_and(|own| own.requires_grad()));
             // A derivative may save its input, which is about to be overwritten.
             if rushlight::is_grad_enabled()
                 && (args.iter().any(needs_grad) || kwargs.values().iter().any(|value| needs_grad(&value)))
@@ -233,9 +244,7 @@ impl Entry {
                 kwargs.set_item("dtype", out.getattr("dtype")?)?;
             }
         } else if operation.has(flags::CAST_DOWN | flags::CAST_UP) {
-            let cast = |value: Object<'py>| match crate::arguments::tensor(&value)?
-                .and_then(|own| autocast::target(operation, &own))
-            {
+            let cast = |value: Object<'py>| match elements(&value)?.and_then(|own| autocast::target(operation, &own)) {
                 Some(dtype) => step(py, "to", &[&value, dtype_object(py, dtype)?.as_any()]),
                 None => Ok(value),
             };
