@@ -90,7 +90,7 @@ def test_meta_tensors():
         ("grad(rl.sum)(x.long())", RuntimeError, "floating point"),
         ("grad(rl.sum, 1)(x)", RuntimeError, "argnums"),
         ("grad(rl.sum, has_aux=True)(x)", RuntimeError, "has_aux"),
-        ("vjp(rl.sin, x)[1](x[0])", RuntimeError, "a cotangent is"),
+        ("func.vjp(rl.sin, x)[1](x[0])", RuntimeError, "a cotangent is"),
         ("jacrev(rl.sin)(x.cfloat())", RuntimeError, "real"),
         ("func.stack_module_state([nn.ReLU(), nn.Tanh()])", RuntimeError, "one class"),
     ],

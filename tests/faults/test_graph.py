@@ -113,3 +113,7 @@ def test_gradcheck_notices_a_backward_that_varies():
     with pytest.raises(RuntimeError, match="not repeatable"):
         rl.autograd.gradcheck(Noisy.apply, x)
     assert rl.autograd.gradcheck(Noisy.apply, x, nondet_tol=1e-5, check_forward_ad=False, masked=False)
+
+
+def test_vmap_of_grad():
+    assert rl.func.vmap(rl.func.grad(lambda v: v * v))(rl.tensor([1.0, 2.0])).tolist() == [2, 4]

@@ -37,7 +37,7 @@ def _batched(call: Call) -> Tensor:
 
 
 def _one_for_all(call: Call, input: Tensor, **_: Any) -> Any:
-    drawn = call(_C.empty(input.shape, dtype=input.dtype, device=input.device))
+    drawn = call(_C.empty_like(call.level.sample(input)))
     return call.level.physical(input).copy_(drawn) if call.signature.is_in_place else Logical(drawn)
 
 
@@ -47,7 +47,7 @@ def _scaled(call: Call, input: Tensor, mask: Tensor) -> Tensor:
 
 
 def _masked(call: Call, input: Tensor, **_: Any) -> Any:
-    return _scaled(call, input, call(_C.ones(input.shape, dtype=input.dtype, device=input.device)))
+    return _scaled(call, input, call(_C.ones_like(call.level.sample(input))))
 
 
 @rule("dropout")
