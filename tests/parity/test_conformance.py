@@ -1,4 +1,4 @@
-"""Every core operator on PyTorch's own samples: its values and gradients, its other forms, and its errors."""
+"""Every operator on PyTorch's own samples: its values and gradients, its other forms, and its errors."""
 
 import functools
 import itertools
@@ -16,19 +16,8 @@ from parity import conformance  # noqa: E402
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 CORE = conformance.select()
-BEYOND_CORE = conformance.select(
-    """
-    H mH cauchy combinations conj corrcoef cov cumulative_trapezoid diagonal_scatter geometric
-    index_reduce.* ldexp linalg.cross linalg.diagonal linalg.matrix_norm linalg.multi_dot
-    linalg.norm.subgradients_at_zero linalg.qr linalg.cholesky linalg.solve_triangular linalg.svdvals linalg.vecdot
-    log_normal mode mvlgamma.* nanquantile norm.nuc put real renorm resize_as_ resolve_* select_scatter slice_scatter
-    special.entr special.ndtr special.xlog1py trapezoid trapz
-    linalg.det linalg.inv linalg.matrix_power linalg.slogdet linalg.solve logdet
-    linalg.inv_ex linalg.lu linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve linalg.solve_ex lu lu_solve lu_unpack
-    triangular_solve
-    """.split()
-)
-DTYPES = [torch.float32, torch.int64, torch.bool, torch.float64, torch.bfloat16]
+ALL = conformance.select(tier="all")
+DTYPES = [torch.float32, torch.int64, torch.bool, torch.float64, torch.bfloat16, torch.complex64]
 SAMPLES_PER_FORM = 12
 
 
@@ -41,7 +30,7 @@ def plain(library, op):
 
 
 @pytest.mark.any_device
-@each(CORE + BEYOND_CORE)
+@each(ALL)
 def test_values_and_gradients(op, device):
     verdict, _, _, fault = conformance.check(op, rl, str(device), DTYPES)
     assert verdict in ("ok", "no samples"), fault
@@ -58,13 +47,13 @@ def test_samples_in_another_order(op, dtype):
         conformance.compare(actual, expected, lambda label: True, lambda: None)
 
 
-@each(CORE + BEYOND_CORE)
+@each(ALL)
 def test_meta_gives_the_layouts_of_the_cpu(op):
     verdict, _, _, fault = conformance.check_meta(op, rl, [torch.float32, torch.int64], SAMPLES_PER_FORM)
     assert verdict in ("ok", "no samples"), fault
 
 
-@each(CORE + BEYOND_CORE)
+@each(ALL)
 def test_a_subclass_is_asked_once_and_keeps_its_class(op):
     verdict, _, _, fault = conformance.check_subclass(op, rl, [torch.float32, torch.int64], most=4)
     assert verdict in ("ok", "no samples"), fault
@@ -158,13 +147,11 @@ def test_a_result_is_an_argument_itself_only_where_pytorchs_is(op):
 
 
 class NoCounterpart(Exception):
-    """The sample holds what rushlight cannot make: a complex number, a meta tensor, or over 64 dimensions."""
+    """The sample holds what rushlight cannot make: a meta tensor, or over 64 dimensions."""
 
 
 def carry_with_layout(value, library, storages):
     """As `conformance.carry`, but tensors keep their strides, and share memory where they did."""
-    if isinstance(value, complex) or (isinstance(value, torch.dtype) and value.is_complex):
-        raise NoCounterpart
     if isinstance(value, torch.Tensor):
         dtype = carry_with_layout(value.dtype, library, storages)
         if value.is_meta or value.ndim > 64:
