@@ -228,15 +228,9 @@ def test_onnx_refuses_8_bit_floats_by_name():
         rl.onnx.export(Rounded(), rl.ones(2), io.BytesIO())
 
 
-def test_complex64_is_only_a_name():
-    assert isinstance(rl.complex64, rl.dtype) and rl.complex64.is_complex and rl.complex64.itemsize == 8
-    for use in (
-        lambda dtype: rl.zeros(2, dtype=dtype),
-        lambda dtype: rl.tensor([1.0], dtype=dtype),
-        rl.ones(2).to,
-        rl.ones(2).view,
-        rl.finfo,
-        rl.set_default_dtype,
-    ):
-        with pytest.raises(NotImplementedError, match="complex64"):
-            use(rl.complex64)
+def test_what_a_complex_dtype_says_of_itself():
+    assert rl.complex64.is_complex and not rl.complex64.is_floating_point and rl.complex64.itemsize == 8
+    assert (rl.complex64.to_real(), rl.float64.to_complex()) == (rl.float32, rl.complex128)
+    assert rl.finfo(rl.complex64) == rl.finfo(rl.float32)
+    with pytest.raises(TypeError, match="complex64"):
+        rl.set_default_dtype(rl.complex64)

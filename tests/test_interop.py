@@ -49,8 +49,8 @@ def test_awkward_arrays_are_copied_but_not_shared(array):
 
 
 def test_what_cannot_cross_says_what_to_do():
-    with pytest.raises(TypeError, match="complex128"):
-        rl.from_numpy(np.zeros(2, complex))
+    with pytest.raises(TypeError, match="datetime64"):
+        rl.from_numpy(np.zeros(2, "datetime64[s]"))
     with pytest.raises(TypeError, match=r"float\(\)"):
         rl.ones(2, dtype=rl.bfloat16).numpy()
     with pytest.raises(RuntimeError, match=r"detach\(\)"):

@@ -206,7 +206,7 @@ def test_arrays_as_numpy_saves_them(command):
         (np.ones((1, 2), np.uint8), "holds uint8, and the input 'x' takes float32"),
         (np.full((1, 2), 1e300), "cannot hold all its values"),
         (np.full((1, 2), 2**63, np.uint64), "holds uint64, and the input 'x' takes float32"),
-        (np.ones((1, 2), complex), "dtype is <c16"),
+        (np.ones((1, 2), complex), "holds complex128, and the input 'x' takes float32"),
         (np.array([None]), "dtype is |O"),
         (np.zeros(1, [("shape", "f4")]), "dtype is records"),
         (np.ones(2), "2 dimensions"),
