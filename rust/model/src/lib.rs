@@ -130,11 +130,12 @@ fn converted(array: Tensor, port: &Port) -> Result<Tensor> {
         return Ok(array);
     }
     let refusal = format!("it holds {found}, and the input '{}' takes {wanted}", port.name);
-    if found.is_float() != wanted.is_float() || wanted == DType::Bool {
+    let kind = |dtype: DType| (dtype.is_float(), dtype.is_complex());
+    if kind(found) != kind(wanted) || wanted == DType::Bool {
         return Err(format!("{refusal}: convert it with astype").into());
     }
     let tensor = array.to_dtype(wanted)?;
-    let fits = match wanted.is_float() {
+    let fits = match wanted.is_inexact() {
         // One 8-bit float saturates, so a finite result does not show that the value was in range.
         true => array.to_vec::<f64>()?.into_iter().zip(tensor.to_vec::<f64>()?).all(|(given, held)| {
             given.is_finite() == held.is_finite() && (wanted.size() > 1 || checked_scalar(given.into(), wanted).is_ok())
