@@ -18,6 +18,7 @@ nav:
   - Special functions: special-functions.md
   - Linear algebra: linear-algebra.md
   - Sparse tensors: sparse.md
+  - Function transforms: transforms.md
   - Memory: memory.md
   - The meta device: meta.md
   - Extending tensors: extending.md

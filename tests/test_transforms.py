@@ -126,7 +126,7 @@ def test_nothing_outlives_a_transform_or_its_failure(x):
     try:
         before = _C.memory_stats()
         work()
-        assert _C.memory_stats()["allocated"] == before["allocated"]
+        assert _C.memory_stats()["live_bytes"] == before["live_bytes"]
     finally:
         gc.enable()
 
@@ -326,3 +326,15 @@ def test_batch_norm_without_running_statistics(x):
     model = func.replace_all_batch_norm_modules_(nn.Sequential(nn.BatchNorm1d(2)))
     assert list(model.buffers()) == []
     assert_close(vmap(model)(x.view(3, 3, 2)), by_loop(model, x.view(3, 3, 2)))
+
+
+def test_gradients_for_each_sample_can_be_differentiated_through_norms_and_attention():
+    rl.manual_seed(0)
+    layer, inputs = nn.TransformerEncoderLayer(4, 2, 4, 0.0).double(), rl.randn(2, 3, 4).double()
+
+    def slopes(scale):
+        state = {name: own.detach() * scale for name, own in layer.named_parameters()}
+        each = grad(lambda state, input: func.functional_call(layer, state, (input,)).sin().sum())
+        return sum(own.cos().sum() for own in vmap(each, (None, 0))(state, inputs).values())
+
+    assert rl.autograd.gradcheck(slopes, (rl.tensor(0.7, dtype=rl.float64, requires_grad=True),))
