@@ -38,6 +38,7 @@ PACKAGES = """
 OUT_OF_PLACE = {
     "_as_torch/pickles.py": "nn",
     "autograd/functional.py": "_transforms",
+    "autograd/forward_ad.py": "_transforms",
     "autograd/profiler.py": "profiler",
     "distributed/launch.py": "cli",
     "distributed/optim/zero_redundancy_optimizer.py": "nn optim utils",

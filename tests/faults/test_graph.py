@@ -117,3 +117,10 @@ def test_gradcheck_notices_a_backward_that_varies():
 
 def test_vmap_of_grad():
     assert rl.func.vmap(rl.func.grad(lambda v: v * v))(rl.tensor([1.0, 2.0])).tolist() == [2, 4]
+
+
+def test_forward_mode():
+    forward = rl.autograd.forward_ad
+    with forward.dual_level():
+        y = forward.make_dual(rl.tensor(3.0), rl.tensor(1.0)) ** 2
+        assert forward.unpack_dual(y).tangent.item() == 6

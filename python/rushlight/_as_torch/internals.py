@@ -46,16 +46,6 @@ def zero() -> int:
     return 0
 
 
-class UnpackedDualTensor(NamedTuple):
-    primal: Tensor
-    tangent: Tensor | None
-
-
-def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTensor:
-    """No tensor has a tangent, since there is no forward mode to give it one."""
-    return UnpackedDualTensor(tensor, None)
-
-
 def always() -> bool:
     return True
 

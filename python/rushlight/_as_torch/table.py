@@ -31,7 +31,6 @@ ONLY_IMPORTABLE = {
     "torch._tensor_str": "PRINT_OPTS. _add_suffixes _str_intern _tensor_str printoptions",
     "torch.ao.quantization": """DeQuantStub QConfig QuantStub convert fuse_modules fuse_modules_qat
         get_default_qat_qconfig get_default_qconfig prepare prepare_qat quantize_dynamic""",
-    "torch.autograd.forward_ad": "dual_level make_dual",
     "torch.autograd.profiler": "EventList",
     "torch.cuda": "CUDAGraph StreamContext cudart graph graph_pool_handle make_graphed_callables",
     "torch.distributed": "DeviceMesh init_device_mesh",
@@ -76,7 +75,6 @@ ONLY_IMPORTABLE = {
         SequenceParallel parallelize_module""",
     "torch.distributed.tensor.placement_types": "Partial{reduce_op} Placement Replicate{} Shard{dim} _StridedShard",
     "torch.export": "Dim ExportedProgram export load save",
-    "torch.func": "hessian jacfwd jvp",
     "torch.fx": "Graph GraphModule Interpreter Node Proxy Tracer Transformer map_arg symbolic_trace",
     "torch.fx._symbolic_trace": "Tracer symbolic_trace",
     "torch.fx.experimental.symbolic_shapes": "free_symbols free_unbacked_symbols",
@@ -143,7 +141,6 @@ WORKING = {
         _rebuild_tensor_v2=serialization._names:rebuild_tensor
         _rebuild_tensor_v3=serialization._names:rebuild_untyped_tensor""",
     "torch.autograd": "_profiler_enabled=:never",
-    "torch.autograd.forward_ad": "UnpackedDualTensor unpack_dual",
     "torch.backends.cpu": "get_cpu_capability",
     "torch.backends.mkl": "is_available=:never",
     "torch.backends.mkldnn": "enabled=:off is_available=:never",

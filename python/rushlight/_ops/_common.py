@@ -7,6 +7,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._support.tuples import as_integer
+from rushlight.autograd._passes import forward_level
 
 Number = bool | int | float
 Operand = Tensor | Number
@@ -173,5 +174,7 @@ def value_range(dtype: _C.dtype) -> tuple[Number, Number]:
 
 
 def is_recorded(input: Tensor) -> bool:
-    """Whether operations on the tensor enter the graph."""
-    return input.requires_grad and _C.is_grad_enabled()
+    """Whether operations on the tensor enter the graph, or forward mode may differentiate them."""
+    if input.requires_grad and _C.is_grad_enabled():
+        return True
+    return bool(_C.transforms()) and forward_level() is not None and (input.is_floating_point() or input.is_complex())

@@ -46,8 +46,8 @@ __all__ = [
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        # On first use, because the profiler stands on `nn`.
-        if name != "profiler":
+        # On first use, because the profiler stands on `nn`, and forward mode on the operations.
+        if name not in ("forward_ad", "profiler"):
             raise _missing.missing_attribute(__name__, name)
         from importlib import import_module
 

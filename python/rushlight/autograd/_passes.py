@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from rushlight import _C
@@ -27,6 +28,19 @@ gradients = _C.Composed.define(
 )
 
 
+def forward_level() -> Any:
+    """The innermost level of forward mode that now gives this thread's results tangents, or `None`."""
+    return next((mode for mode in reversed(_C.transforms()) if getattr(mode, "gives_tangents", False)), None)
+
+
+def _accumulate(outputs: list[Tensor], weights: list[Any], inputs: Any, retain_graph: Any, create_graph: bool) -> None:
+    if (level := forward_level()) is None:
+        return _C.backward(outputs, weights, inputs, retain_graph, create_graph)
+    inputs = None if inputs is None else _listed(inputs)
+    run = partial(_accumulate, outputs, weights, inputs, retain_graph, create_graph)
+    level.backward(run, outputs, weights, inputs, create_graph)
+
+
 def _listed(tensors: Tensors) -> list[Tensor]:
     return [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
@@ -48,7 +62,7 @@ def backward(
     """Add the gradients of `tensors`, weighted by `grad_tensors`, to the `.grad` of `inputs` or of every leaf."""
     outputs = _listed(tensors)
     weights = _one_for_each(grad_variables if grad_tensors is None else grad_tensors, outputs)
-    _C.backward(outputs, weights, inputs, retain_graph, create_graph)
+    _accumulate(outputs, weights, inputs, retain_graph, create_graph)
 
 
 def grad(

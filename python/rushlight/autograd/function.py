@@ -39,6 +39,7 @@ class FunctionCtx:
         self.needs_input_grad = needs_input_grad
         self._function = function
         self._to_save: Sequence[Tensor | None] = ()
+        self._for_forward: Sequence[Tensor | None] = ()
         self._dirty: Sequence[Tensor] = ()
         self._constant: Sequence[Tensor] = ()
         self._wants_zeros = True
@@ -62,9 +63,16 @@ class FunctionCtx:
                 raise TypeError(f"save_for_backward takes tensors, not {type(tensor).__name__}: set an attribute")
         self._to_save = tensors
 
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `saved_tensors` in `jvp`."""
+        for tensor in tensors:
+            if tensor is not None and not isinstance(tensor, Tensor):
+                raise TypeError(f"save_for_forward takes tensors, not {type(tensor).__name__}: set an attribute")
+        self._for_forward = tensors
+
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        """What `save_for_backward` kept."""
+        """What `save_for_backward` kept, or in `jvp` what `save_for_forward` did."""
         return self._lent.get(threading.get_ident(), tuple(self._to_save))
 
     def mark_dirty(self, *tensors: Tensor) -> None:
@@ -102,11 +110,24 @@ class FunctionCtx:
         return results
 
 
+class Outcome:
+    """What `jvp` needs of a call. The context itself must not keep these tensors, which would close a cycle."""
+
+    def __init__(self, ctx: FunctionCtx, results: Sequence[Any], *lists: Sequence[Any]) -> None:
+        self.ctx, self.results = ctx, results
+        self.saved, self.dirty, self.constant = lists
+
+
+# Forward mode puts a list here under its thread's number, to learn the outcomes of calls.
+WATCHED: dict[int, list[Outcome]] = {}
+
+
 class Function:
     """Subclass it with static `forward(ctx, *inputs)` and `backward(ctx, *grads)`, and call `apply(*inputs)`.
 
     `backward` gets one gradient for each output, and returns one, or `None`, for each input. Instead of taking
-    `ctx`, `forward` may leave it to a static `setup_context(ctx, inputs, output)`.
+    `ctx`, `forward` may leave it to a static `setup_context(ctx, inputs, output)`. For forward mode, a static
+    `jvp(ctx, *tangents)` gets one tangent for each input, and returns one for each output.
     """
 
     generate_vmap_rule = False
@@ -128,6 +149,10 @@ class Function:
     @staticmethod
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
         raise NotImplementedError(f"{ctx._function.__name__} has no backward method, so it has no derivative")
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        raise NotImplementedError(f"{ctx._function.__name__} has no jvp method, so it cannot take a dual tensor")
 
     def __call__(self, *args: Any) -> Any:
         raise RuntimeError(f"a Function is not called on an instance: use {type(self).__name__}.apply(...)")
@@ -169,7 +194,8 @@ class Function:
                     if tensor is not None and id(tensor) not in results_only
                 }
         finally:
-            ctx._to_save = ctx._dirty = ctx._constant = ()
+            marked = ctx._for_forward, ctx._dirty, ctx._constant
+            ctx._to_save = ctx._for_forward = ctx._dirty = ctx._constant = ()
         if (recorder := _C.recorder()) is not None:
             recorder.custom_function(outputs, recorded, dirty)
         disown(ctx)
@@ -179,6 +205,9 @@ class Function:
             if type(output) is not Tensor and keeps_class(type(output)):
                 fresh[id(output)].__class__ = type(output)
         results = tuple(fresh.get(id(result), result) for result in results)
+        if WATCHED and (outcomes := WATCHED.get(threading.get_ident())) is not None:
+            renewed = ([fresh.get(id(tensor), tensor) for tensor in tensors] for tensors in marked)
+            outcomes.append(Outcome(ctx, results, *renewed))
         return results if isinstance(answer, tuple) else results[0]
 
 

@@ -2,7 +2,7 @@
 
 `create_graph` makes the results differentiable. `strict` makes it an error that an output does not depend on an input,
 where the derivative is otherwise zero. `vectorize` computes all rows of a Jacobian in one backward pass, as
-`func.jacrev` does. The strategies change nothing.
+`func.jacrev` does. The strategy `"forward-mode"` computes all its columns in one forward pass, as `func.jacfwd` does.
 """
 
 from collections.abc import Callable, Sequence
@@ -104,6 +104,29 @@ def _all_blocks(call: _Call, ends: Sequence[Tensor], vectorize: bool) -> list[li
     return jacobian_blocks(call.tape, ends, call.create_graph)
 
 
+def _is_forward(strategy: str, strict: bool) -> bool:
+    if strategy not in ("forward-mode", "reverse-mode"):
+        raise ValueError(f"the strategy must be 'forward-mode' or 'reverse-mode', not {strategy!r}")
+    if strict and strategy == "forward-mode":
+        raise RuntimeError("strict=True and the strategy 'forward-mode' cannot be combined")
+    return strategy == "forward-mode"
+
+
+def _forward_jacobian(func: _Function, inputs: _Tensors, create_graph: bool) -> Any:
+    from rushlight.func import jacfwd
+
+    def checked(*given: Tensor) -> Any:
+        _several(result := func(*given), "the function's result")
+        return result
+
+    def detached(blocks: Any) -> Any:
+        return blocks.detach() if isinstance(blocks, Tensor) else tuple(map(detached, blocks))
+
+    points = [x if create_graph else x.detach() for x in _several(inputs, "the inputs")]
+    found = jacfwd(checked, _like(inputs, range(len(points))), randomness="same")(*points)
+    return found if create_graph else detached(found)
+
+
 def _blocks(call: _Call, end: Tensor) -> list[Tensor]:
     """The derivative of one tensor with respect to each input."""
     flat = end.reshape(-1)
@@ -142,6 +165,8 @@ def jacobian(
     strategy: str = "reverse-mode",
 ) -> Any:
     """For each output and each input, a tensor of the output's shape followed by the input's."""
+    if _is_forward(strategy, strict):
+        return _forward_jacobian(func, inputs, create_graph)
     call = _Call(func, inputs, create_graph, strict, vectorize)
     return _like(call.result, [_like(inputs, row) for row in _all_blocks(call, call.outputs, vectorize)])
 
@@ -156,6 +181,14 @@ def hessian(
     outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
     """The second derivatives of a scalar function, with a block for each pair of inputs."""
+    if _is_forward(outer_jacobian_strategy, strict):
+
+        def gradient(*given: Tensor) -> Any:
+            from rushlight._transforms.reverse import track
+
+            return _like(inputs, _gradient(_Call(func, tuple(map(track, given)), True, False)))
+
+        return _forward_jacobian(gradient, inputs, create_graph)
     call = _Call(func, inputs, create_graph, strict, vectorize)
     with call.tape:
         slopes = _gradient(call)

@@ -67,6 +67,21 @@ def _analytical(outputs: Sequence[Tensor], varied: Sequence[Tensor]) -> Tensor:
     return _C.stack(columns, 1)
 
 
+def _by_tangents(func: Callable[..., Any], inputs: Sequence[Any], varied: Tensor, is_batched: bool) -> Tensor:
+    """The Jacobian in forward mode, with a row for each element of `varied`."""
+    from rushlight.func import jvp, vmap
+
+    def row(unit: Tensor) -> Tensor:
+        def of_varied(dual: Tensor) -> list[Tensor]:
+            return _float_outputs(func, [dual if own is varied else own for own in inputs])
+
+        return _flat(jvp(of_varied, (varied,), (_C.view_as_complex(unit) if varied.is_complex() else unit,))[1])
+
+    parts = _as_real(varied.detach())
+    units = parts.new_ones(parts.numel()).diag().view(-1, *parts.shape)
+    return vmap(row, randomness="same")(units) if is_batched else _C.stack([row(unit) for unit in units])
+
+
 @enable_grad()
 def gradcheck(
     func: Callable[..., Any],
@@ -88,11 +103,12 @@ def gradcheck(
 ) -> bool:
     """Whether the gradients of `func(*inputs)` match central differences, for each input that requires grad.
 
-    Two backward passes must also agree within `nondet_tol`. The whole Jacobian is always compared, so the options
-    for quicker or further checks change nothing.
+    Two backward passes must also agree within `nondet_tol`. `check_forward_ad` checks forward mode too, and
+    `check_batched_forward_grad` does so under `vmap`. The whole Jacobian is always compared, so the other options for
+    quicker or further checks change nothing.
     """
-    if check_forward_ad or check_batched_forward_grad or not check_backward_ad:
-        raise NotImplementedError("gradcheck: forward-mode derivatives are not implemented yet")
+    if not check_forward_ad and (check_batched_forward_grad or not check_backward_ad):
+        raise ValueError("gradcheck: check_batched_forward_grad=True and check_backward_ad=False need check_forward_ad")
     inputs = _as_tuple(inputs)
     places = [place for place, value in enumerate(inputs) if isinstance(value, Tensor) and value.requires_grad]
     if not places:
@@ -101,23 +117,31 @@ def gradcheck(
     varied, outputs = [inputs[place] for place in places], _float_outputs(func, inputs)
     if not varied or not any(output.numel() for output in outputs):
         return True
-    first, second = _analytical(outputs, varied), _analytical(outputs, varied)
-    if (change := (first - second).abs().max().item()) > nondet_tol:
-        if not raise_exception:
-            return False
-        raise GradcheckError(
-            f"backward is not repeatable: two passes differ by {change}, and nondet_tol is {nondet_tol}"
-        )
-    jacobians = first.split([_as_real(tensor).numel() for tensor in varied])
-    for place, tensor, analytical in zip(places, varied, jacobians, strict=True):
+    jacobians: dict[str, Sequence[Tensor]] = {}
+    if check_backward_ad:
+        first, second = _analytical(outputs, varied), _analytical(outputs, varied)
+        if (change := (first - second).abs().max().item()) > nondet_tol:
+            if not raise_exception:
+                return False
+            raise GradcheckError(
+                f"backward is not repeatable: two passes differ by {change}, and nondet_tol is {nondet_tol}"
+            )
+        jacobians["backward"] = first.split([_as_real(tensor).numel() for tensor in varied])
+    if check_forward_ad:
+        jacobians["forward mode"] = [_by_tangents(func, inputs, tensor, False) for tensor in varied]
+    if check_batched_forward_grad:
+        jacobians["forward mode under vmap"] = [_by_tangents(func, inputs, tensor, True) for tensor in varied]
+    for place, tensor, *found in zip(places, varied, *jacobians.values(), strict=True):
         numerical = _numerical(func, inputs, tensor, eps)
-        agrees = (analytical - numerical).abs() <= atol + rtol * numerical.abs()
-        if not agrees.all():
+        for way, analytical in zip(jacobians, found, strict=True):
+            agrees = (analytical - numerical).abs() <= atol + rtol * numerical.abs()
+            if agrees.all():
+                continue
             if not raise_exception:
                 return False
             row, column = (~agrees).nonzero()[0].tolist()
             raise GradcheckError(
-                f"Jacobian mismatch at element {row} of input {place} and element {column} of the outputs: backward "
+                f"Jacobian mismatch at element {row} of input {place} and element {column} of the outputs: {way} "
                 f"gives {analytical[row, column].item()}, and finite differences give {numerical[row, column].item()}"
             )
     return True

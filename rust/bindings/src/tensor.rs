@@ -1,6 +1,7 @@
 //! The `Tensor` class: its attributes and conversions. Its operations come from the registry.
 
 use crate::autograd::{self, PyHookHandle};
+use crate::entry::modes;
 use crate::errors::OrRaise;
 use crate::handle::{Fresh, Slot, reference, tell_scope};
 use crate::node::node_object;
@@ -230,6 +231,11 @@ impl PyTensor {
         crate::handle::keep_base(this.py(), &view.clone().into());
         let instance = PyTensor::instance_of(cls, view)?;
         trace::tell(this.py(), "same", (&instance, this))?;
+        for transform in modes::any().then(|| modes::transforms(this.py())).into_iter().flatten() {
+            if let Some(same) = transform.bind(this.py()).getattr_opt(intern!(this.py(), "same"))? {
+                same.call1((&instance, this))?;
+            }
+        }
         tell_scope("note_new", &instance, None).map(|()| instance)
     }
 
@@ -439,17 +445,21 @@ impl PyTensor {
     /// `gradient` gives the weight of each element.
     #[pyo3(signature = (gradient = None, retain_graph = None, create_graph = false, inputs = None))]
     fn backward(
-        &self,
-        py: Python<'_>,
+        this: &Bound<'_, Self>,
         gradient: Option<&Bound<'_, PyAny>>,
         retain_graph: Option<&Bound<'_, PyAny>>,
         create_graph: bool,
         inputs: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
+        let py = this.py();
+        if modes::any() && !modes::transforms(py).is_empty() {
+            let arguments = (this, gradient, retain_graph, create_graph, py.None(), inputs);
+            return py.import("rushlight.autograd")?.call_method1("backward", arguments).map(drop);
+        }
         let grads = gradient
             .map_or(Ok(vec![None]), |given| autograd::load_all(given).map(|all| all.into_iter().map(Some).collect()))?;
         let retain_graph = retain_graph.map(Bound::is_truthy).transpose()?;
-        autograd::accumulate(py, &[self.load()?], &grads, inputs, retain_graph, create_graph)
+        autograd::accumulate(py, &[this.get().load()?], &grads, inputs, retain_graph, create_graph)
     }
 
     /// Makes backward passes fill this tensor's `.grad`, though it is no leaf.

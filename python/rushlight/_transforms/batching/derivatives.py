@@ -15,7 +15,9 @@ from .rules import composed_rule
 
 
 @composed_rule(track)
-def _track(level: Level, input: Tensor) -> Tensor:
+def _track(level: Level, input: Tensor) -> Any:
+    if not (level.batches_tracked or level.has(input)):
+        return NotImplemented
     return level.stand_in(track(level.physical(input)))
 
 

@@ -93,9 +93,9 @@ def _composed(level: Level, call: _C.Call, record: _C.Operation) -> Any:
     draws = record.draws() and _draws(level, record, call.arguments)
     differs = draws and level.randomness == "different"
     if not (level.has_any(args) or level.has_any(kwargs.values()) or differs or level.batches_blanks):
-        # A function among the arguments may hold stand-ins.
+        # A function among the arguments may hold stand-ins, and so may a mode that has opened the call.
         is_open = function not in COMPOSED and any(map(callable, (*args, *kwargs.values())))
-        return call.open() if is_open else call.run()
+        return call.open() if is_open or call.is_opened else call.run()
     if (operator := getattr(function, "operator", None)) is not None and not call.is_opened:
         return _defined_operator(level, call, operator, draws)
     return _in_parts(level, call, draws)

@@ -170,7 +170,7 @@ def _generated(level: Level, function: Any, args: Sequence[Any]) -> Any:
 def _apply(level: Level, function: Any, *args: Any) -> Any:
     # The library's own are made of operations, and may draw random numbers or hold stand-ins in other arguments.
     is_ours, has_rule = function.__module__.startswith("rushlight."), function.vmap is not Function.vmap
-    if not level.has_any(args) and (has_rule or not is_ours):
+    if not level.has_any(args) and (has_rule or not (is_ours and level.batches_functions)):
         return NotImplemented
     if has_rule and function.generate_vmap_rule:
         raise BatchingError(f"{function.__name__} has both generate_vmap_rule=True and a vmap method: keep one")

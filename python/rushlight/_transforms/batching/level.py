@@ -62,6 +62,9 @@ class Level:
         self.batch_size, self.randomness, self.handler = batch_size, randomness, handler
         # Whether `zeros` and the like make a tensor for each sample.
         self.batches_blanks = False
+        # Forward mode turns these off where only tangents differ among the samples, so that primals stay shared. They
+        # say whether `track` and the library's Functions give batched results for arguments that are not.
+        self.batches_tracked = self.batches_functions = True
         self.has_ended = False
         self._stand_ins: list[weakref.ref[Batched]] = []
 

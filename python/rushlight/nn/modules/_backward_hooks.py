@@ -26,6 +26,10 @@ class _Tap(Function):
     def backward(ctx: Any, *gradients: Tensor | None) -> _Gradients:
         return None, *ctx.edit(gradients)
 
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> _Gradients:
+        return tangents
+
 
 def _places_with_gradient(values: Sequence[Any]) -> list[int]:
     return [place for place, value in enumerate(values) if isinstance(value, Tensor) and value.requires_grad]

@@ -101,7 +101,7 @@ fn function_modes(py: Python<'_>) -> Vec<Py<PyAny>> {
 
 /// This thread's function transforms that are not at work, the innermost last.
 #[pyfunction]
-fn transforms(py: Python<'_>) -> Vec<Py<PyAny>> {
+pub fn transforms(py: Python<'_>) -> Vec<Py<PyAny>> {
     waiting(py, Kind::Transform)
 }
 
