@@ -180,3 +180,26 @@ def test_samplers_with_rounds_are_traced_and_run_on_the_meta_device(draw):
     results = [(rl.manual_seed(1), function(x))[1] for function in (draw, traced)]
     assert rl.equal(*results) or not x.is_cpu
     assert results[1].shape == draw(x.to("meta")).shape == x.shape
+
+
+LAWS = """Binomial(5, p); Cauchy(p, p); Chi2(p); ContinuousBernoulli(p); FisherSnedecor(p, p + 4); Geometric(p)
+GeneralizedPareto(p, p, p); Gumbel(p, p); HalfCauchy(p); HalfNormal(p); InverseGamma(p + 2, p)
+LKJCholesky(3, p + 1); LogisticNormal(p, p); LowRankMultivariateNormal(p, p.unsqueeze(-1), p); Multinomial(3, p)
+NegativeBinomial(3, p); Pareto(p, p + 3); RelaxedBernoulli(2.0, p); RelaxedOneHotCategorical(2.0, p); StudentT(p + 3)
+VonMises(p, p); Weibull(p, p + 1); Wishart(9.0, p.diag_embed()); Multinomial(10**5, p.double())
+Kumaraswamy(p + 1, p + 1)"""
+
+
+@pytest.mark.parametrize("source", LAWS.replace("\n", "; ").split("; "))
+def test_densities_on_each_device_and_in_a_trace(source, device):
+    def law(p):
+        return eval(source, vars(d) | {"p": p})
+
+    p = rl.rand(4, 3) / 2 + 0.25
+    value, blank = law(p).sample((2,)), law(p.to("meta"))
+    logs = law(p).log_prob(value)
+    assert logs.device == p.device and logs.isfinite().all()
+    rl.testing.assert_close(law(p.cpu()).log_prob(value.cpu()), logs.cpu(), rtol=1e-4, atol=1e-4)
+    assert blank.log_prob(blank.sample((2,))).shape == logs.shape
+    traced = rl.jit.trace(lambda p, value: law(p).log_prob(value), (p[:3], value[:, :3]))
+    rl.testing.assert_close(traced(p, value), logs)

@@ -275,6 +275,11 @@ def test_muon(options):
         assert_same(run(libraries), run([torch, torch]), atol=4e-3)  # the iteration is in bfloat16
 
 
+def test_a_complex_orthogonal_weight_is_unitary():
+    weight = rl.nn.init.orthogonal_(rl.empty(2, 3, dtype=rl.complex128))
+    assert_same(weight @ weight.mH, rl.eye(2, dtype=rl.complex128))
+
+
 def test_named_parameters_and_added_groups():
     def run(library):
         params = weights(library)

@@ -34,7 +34,6 @@ def get_total_norm(
         values = (
             tensor if tensor.layout is _C.strided else tensor.to_sparse().coalesce().values() for tensor in tensors
         )
-        values = (value.abs() if value.dtype.is_complex else value for value in values)
         norms = [linalg.vector_norm(value, order).to(tensors[0].device) for value in values]
         total = linalg.vector_norm(_C.stack(norms), order)
     if error_if_nonfinite and not total.is_meta and not total.isfinite():
