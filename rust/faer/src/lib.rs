@@ -1,6 +1,6 @@
 //! The routines of faer that rushlight uses, compiled once for each type.
 //!
-//! faer is generic, and takes minutes to compile. No function here is, so the crates above only call them. All of them
+//! faer is generic, and is slow to compile. No function here is, so the crates above only call them. All of them
 //! run on the calling thread. Their scratch memory is the caller's, of the size that the `_scratch` function gives.
 
 pub use faer::dyn_stack::MemStack;
@@ -10,9 +10,9 @@ pub use num_complex::Complex;
 pub use num_traits::{Float, NumAssign};
 
 use faer::linalg::cholesky::llt::factor::{self as llt, LltError};
-use faer::linalg::evd::{self, ComputeEigenvectors, SelfAdjointEvdParams, tridiag};
+use faer::linalg::evd::{self, ComputeEigenvectors, tridiag};
 use faer::linalg::matmul::triangular::{self, BlockStructure};
-use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams};
+use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams, bidiag};
 use faer::linalg::{householder, matmul, triangular_solve};
 use faer::{Auto, ColMut, Par, Spec};
 
@@ -36,41 +36,30 @@ pub trait Blas: Sized {
     fn cholesky_scratch(side: usize) -> usize;
 }
 
-/// Eigenvalues of Hermitian matrices, and singular values. The `bool` is whether the iteration converged.
+/// The steps towards eigenvalues of Hermitian matrices, and singular values.
 ///
-/// From a side of `leaf` on, vectors are found by divide and conquer.
+/// A reduction leaves its reflectors where it has made zeros, and their weights in `blocks`, which has a column for each.
+/// As many are applied at once as that has rows.
 pub trait Spectral: Sized {
-    /// Reduces the lower triangle of `a` to its diagonal and subdiagonal, and leaves the reflectors below those.
-    /// `blocks` has one column fewer than `a`, and a row for each reflector of a block.
+    /// Reduces the lower triangle of `a` to its diagonal and subdiagonal.
     fn tridiagonalise(a: MatMut<Self>, blocks: MatMut<Self>, stack: &mut MemStack);
 
-    /// The eigenvalues, in rising order, and the vectors of what `tridiagonalise` left.
-    fn tridiagonal_eigen(
-        a: MatRef<Self>,
-        values: &mut [Self],
-        vectors: Option<MatMut<Self>>,
-        leaf: usize,
-        stack: &mut MemStack,
-    ) -> bool;
+    /// Reduces `a`, which is not wide, to its diagonal and superdiagonal, from the left and from the right.
+    fn bidiagonalise(a: MatMut<Self>, blocks: [MatMut<Self>; 2], stack: &mut MemStack);
 
-    /// Turns vectors of the tridiagonal matrix into those of the whole one.
-    fn reflect_back(a: MatRef<Self>, blocks: MatRef<Self>, vectors: MatMut<Self>, stack: &mut MemStack);
+    /// Enough for either.
+    fn reduction_scratch(rows: usize, columns: usize) -> usize;
 
-    /// Enough for `tridiagonalise` and `tridiagonal_eigen`.
-    fn eigen_scratch(side: usize, vectors: bool, leaf: usize) -> usize;
+    /// Multiplies `target` by the reflectors that lie below the diagonal of `basis`.
+    fn reflect(basis: Factor<Self>, blocks: MatRef<Self>, target: MatMut<Self>, stack: &mut MemStack);
 
-    fn reflect_scratch(side: usize, block: usize, columns: usize) -> usize;
+    fn reflect_scratch(rows: usize, block: usize, columns: usize) -> usize;
 
-    /// `a = u @ diag(values) @ v.H`, with the values in falling order. `u` and `v` are square, or have a column for each.
-    fn svd(
-        a: MatRef<Self>,
-        values: &mut [Self],
-        vectors: Option<[MatMut<Self>; 2]>,
-        leaf: usize,
-        stack: &mut MemStack,
-    ) -> bool;
+    /// `a = u @ diag(values) @ v.H` by the QR iteration, with the values in falling order. `u` and `v` are square, or have
+    /// a column for each value. It says whether the iteration converged.
+    fn svd(a: MatRef<Self>, values: &mut [Self], vectors: Option<[MatMut<Self>; 2]>, stack: &mut MemStack) -> bool;
 
-    fn svd_scratch(rows: usize, columns: usize, vectors: bool, leaf: usize) -> usize;
+    fn svd_scratch(rows: usize, columns: usize, vectors: bool) -> usize;
 }
 
 fn wanted(vectors: bool) -> ComputeEigenvectors {
@@ -116,13 +105,9 @@ macro_rules! blas {
 
 blas!(f32, f64, Complex<f32>, Complex<f64>);
 
-fn eigen_settings<T: faer::traits::ComplexField>(leaf: usize) -> Spec<SelfAdjointEvdParams, T> {
-    SelfAdjointEvdParams { recursion_threshold: leaf, ..Auto::<T>::auto() }.into()
-}
-
-/// faer's own first step for a tall matrix is left out: that QR factorisation drops columns that it finds nearly dependent.
-fn svd_settings<T: faer::traits::ComplexField>(leaf: usize) -> Spec<SvdParams, T> {
-    SvdParams { recursion_threshold: leaf, qr_ratio_threshold: f64::INFINITY, ..Auto::<T>::auto() }.into()
+/// Neither faer's divide and conquer nor its QR factorisation of a tall matrix is safe for every matrix.
+fn svd_settings<T: faer::traits::ComplexField>() -> Spec<SvdParams, T> {
+    SvdParams { recursion_threshold: usize::MAX, qr_ratio_threshold: f64::INFINITY, ..Auto::<T>::auto() }.into()
 }
 
 macro_rules! spectral {
@@ -134,55 +119,38 @@ macro_rules! spectral {
             }
 
             #[inline(never)]
-            fn tridiagonal_eigen(
-                a: MatRef<Self>,
-                values: &mut [Self],
-                vectors: Option<MatMut<Self>>,
-                leaf: usize,
-                stack: &mut MemStack,
-            ) -> bool {
-                let below = a.submatrix(1, 0, a.nrows() - 1, a.nrows() - 1).diagonal();
-                let (values, settings) = (ColMut::from_slice_mut(values).as_diagonal_mut(), eigen_settings(leaf));
-                evd::tridiagonal_self_adjoint_evd(a.diagonal(), below, values, vectors, Par::Seq, stack, settings).is_ok()
+            fn bidiagonalise(a: MatMut<Self>, [left, right]: [MatMut<Self>; 2], stack: &mut MemStack) {
+                bidiag::bidiag_in_place(a, left, right, Par::Seq, stack, Spec::default());
+            }
+
+            fn reduction_scratch(rows: usize, columns: usize) -> usize {
+                tridiag::tridiag_in_place_scratch::<Self>(columns, Par::Seq, Spec::default())
+                    .or(bidiag::bidiag_in_place_scratch::<Self>(rows, columns, Par::Seq, Spec::default()))
+                    .unaligned_bytes_required()
             }
 
             #[inline(never)]
-            fn reflect_back(a: MatRef<Self>, blocks: MatRef<Self>, vectors: MatMut<Self>, stack: &mut MemStack) {
-                let rest = a.nrows() - 1;
-                let (basis, vectors) = (a.submatrix(1, 0, rest, rest), vectors.subrows_mut(1, rest));
+            fn reflect((basis, conj): Factor<Self>, blocks: MatRef<Self>, target: MatMut<Self>, stack: &mut MemStack) {
                 householder::apply_block_householder_sequence_on_the_left_in_place_with_conj(
-                    basis, blocks, Conj::No, vectors, Par::Seq, stack,
+                    basis, blocks, conj, target, Par::Seq, stack,
                 );
             }
 
-            fn eigen_scratch(side: usize, vectors: bool, leaf: usize) -> usize {
-                let whole = evd::self_adjoint_evd_scratch::<Self>(side, wanted(vectors), Par::Seq, eigen_settings(leaf));
-                // That counts a copy of the matrix, which here is the caller's.
-                whole.unaligned_bytes_required().saturating_sub(side * side * size_of::<Self>())
-            }
-
-            fn reflect_scratch(side: usize, block: usize, columns: usize) -> usize {
-                householder::apply_block_householder_sequence_on_the_left_in_place_scratch::<Self>(side, block, columns)
+            fn reflect_scratch(rows: usize, block: usize, columns: usize) -> usize {
+                householder::apply_block_householder_sequence_on_the_left_in_place_scratch::<Self>(rows, block, columns)
                     .unaligned_bytes_required()
             }
 
             #[inline(never)]
-            fn svd(
-                a: MatRef<Self>,
-                values: &mut [Self],
-                vectors: Option<[MatMut<Self>; 2]>,
-                leaf: usize,
-                stack: &mut MemStack,
-            ) -> bool {
+            fn svd(a: MatRef<Self>, values: &mut [Self], vectors: Option<[MatMut<Self>; 2]>, stack: &mut MemStack) -> bool {
                 let (u, v) = vectors.map(|[u, v]| (u, v)).unzip();
                 let values = ColMut::from_slice_mut(values).as_diagonal_mut();
-                svd::svd(a, values, u, v, Par::Seq, stack, svd_settings(leaf)).is_ok()
+                svd::svd(a, values, u, v, Par::Seq, stack, svd_settings()).is_ok()
             }
 
-            fn svd_scratch(rows: usize, columns: usize, vectors: bool, leaf: usize) -> usize {
+            fn svd_scratch(rows: usize, columns: usize, vectors: bool) -> usize {
                 let vectors = if vectors { ComputeSvdVectors::Full } else { ComputeSvdVectors::No };
-                svd::svd_scratch::<Self>(rows, columns, vectors, vectors, Par::Seq, svd_settings(leaf))
-                    .unaligned_bytes_required()
+                svd::svd_scratch::<Self>(rows, columns, vectors, vectors, Par::Seq, svd_settings()).unaligned_bytes_required()
             }
         }
     )*};

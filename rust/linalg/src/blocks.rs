@@ -29,6 +29,21 @@ pub(crate) fn try_tasks(tasks: usize, share: bool, body: &(dyn Fn(usize) -> Resu
     first.into_inner().unwrap_or_else(PoisonError::into_inner).map_or(Ok(()), |(_, error)| Err(error))
 }
 
+/// What `body` makes of both parts.
+pub(crate) fn join<P: Send, R: Send + Default>(
+    parts: [P; 2],
+    share: bool,
+    body: &(dyn Fn(P) -> Result<R> + Sync),
+) -> Result<[R; 2]> {
+    let slots = parts.map(|part| Mutex::new((Some(part), R::default())));
+    try_tasks(2, share, &|task| {
+        let mut slot = slots[task].lock().unwrap_or_else(PoisonError::into_inner);
+        slot.1 = body(slot.0.take().expect("a task runs once"))?;
+        Ok(())
+    })?;
+    Ok(slots.map(|slot| slot.into_inner().unwrap_or_else(PoisonError::into_inner).1))
+}
+
 /// Calls `body` on each block of `width` columns, with the number of its first. An element costs `depth`.
 pub(crate) fn for_blocks<T: Number>(
     a: MatMut<T>,

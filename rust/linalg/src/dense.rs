@@ -55,6 +55,12 @@ impl<T: Number> Matrix<T> {
         Ok(matrix)
     }
 
+    pub fn identity(side: usize) -> Result<Self> {
+        let mut matrix = Matrix::new(side, side)?;
+        set_identity(matrix.as_mut(), 0);
+        Ok(matrix)
+    }
+
     /// The lower triangle of a matrix that is taken to be Hermitian, so that its diagonal is real.
     pub fn hermitian_from(source: MatRef<T>) -> Result<Self> {
         let mut matrix = Matrix::new(source.nrows(), source.ncols())?;
@@ -210,7 +216,7 @@ pub(crate) fn power_of_two(value: f64, least: f64) -> f64 {
 
 /// Divides a matrix by the power of 2 that brings its largest element near 1, and returns that, unless it is not finite.
 ///
-/// faer's iterations take such a size for granted.
+/// The iterations take such a size for granted.
 pub(crate) fn normalise<T: Number>(mut a: MatMut<T>) -> Option<T::Real> {
     if !is_finite(a.rb()) {
         return None;

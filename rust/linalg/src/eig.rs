@@ -1,7 +1,10 @@
 //! Eigenvalues and eigenvectors of any square matrix, in double precision.
 
 use crate::batch::Entry;
-use crate::dense::{Matrix, column, column_mut, is_finite, length, normalise, power_of_two, with_stack};
+use crate::dense::{
+    Matrix, column, column_mut, is_finite, length, normalise, plain, power_of_two, set_product, with_stack,
+};
+use crate::lu::factorise_in_place;
 use crate::number::{C64, Number, zero};
 use rushlight_base::Result;
 use rushlight_cpu::Workspace;
@@ -50,15 +53,68 @@ impl<T: Number<Real = f64>> Balanced<T> {
         for j in 0..side {
             let vector = column_mut(vectors.rb_mut(), j);
             vector.iter().zip(&*self.rows).for_each(|(x, &(row, factor))| moved[row] = x * factor);
-            let whole = length(&moved);
-            moved.iter_mut().for_each(|x| *x /= whole);
-            let top = (0..side).fold(0, |top, i| if moved[i].norm_sqr() > moved[top].norm_sqr() { i } else { top });
-            let turn = moved[top].conj() / moved[top].norm();
-            vector.iter_mut().zip(&*moved).for_each(|(x, own)| *x = own * turn + 0.0);
-            vector[top].im = 0.0;
+            vector.copy_from_slice(&moved);
+            standardise(vector);
         }
+        repair(entry.input::<T>(0), column(values.rb(), 0), vectors.rb_mut())?;
         if is_finite(vectors.rb()) { Ok(()) } else { Err(entry.not_converged()) }
     }
+}
+
+/// Gives a vector the length 1, and makes its largest element real.
+fn standardise(vector: &mut [C64]) {
+    let whole = length(vector);
+    vector.iter_mut().for_each(|x| *x /= whole);
+    let top = (0..vector.len()).fold(0, |top, i| if vector[i].norm_sqr() > vector[top].norm_sqr() { i } else { top });
+    let turn = vector[top].conj() / vector[top].norm();
+    vector.iter_mut().for_each(|x| *x = *x * turn + C64::from(0.0));
+    vector[top].im = 0.0;
+}
+
+/// Finds again the vectors that do not belong to their values. faer's overflow for a defective matrix, and undoing the
+/// balance can magnify their errors.
+fn repair<T: Number>(source: MatRef<T>, values: &[C64], mut vectors: MatMut<C64>) -> Result<()> {
+    let side = values.len();
+    let (mut a, mut residuals) = (Matrix::<C64>::new(side, side)?, Matrix::new(side, side)?);
+    (0..side).for_each(|j| (0..side).for_each(|i| a.as_mut()[(i, j)] = source[(i, j)].widen()));
+    let scale = normalise(a.as_mut()).unwrap_or(1.0);
+    let size = (0..side).map(|j| length(column(a.as_ref(), j)).powi(2)).sum::<f64>().sqrt();
+    let limit = (64.0 + 8.0 * (side as f64).sqrt()) * f64::EPSILON * size.max(1.0);
+    set_product(residuals.as_mut(), plain(a.as_ref()), plain(vectors.rb()));
+    for (j, value) in values.iter().map(|value| value / scale).enumerate() {
+        let residual = column_mut(residuals.as_mut(), j);
+        residual.iter_mut().zip(column(vectors.rb(), j)).for_each(|(x, own)| *x -= value * own);
+        let error = length(residual);
+        if error <= limit {
+            continue;
+        }
+        // A defective eigenvalue has fewer vectors than repeats.
+        match (0..j).rfind(|&i| !error.is_finite() && (values[i] / scale - value).size() <= f64::EPSILON) {
+            Some(twin) => (0..side).for_each(|i| vectors[(i, j)] = vectors[(i, twin)]),
+            None => inverse_iteration(a.as_ref(), value, column_mut(vectors.rb_mut(), j))?,
+        }
+    }
+    Ok(())
+}
+
+/// One step, which is enough for a value that is already accurate.
+fn inverse_iteration(a: MatRef<C64>, value: C64, vector: &mut [C64]) -> Result<()> {
+    let (mut shifted, side) = (Matrix::copy_of(a)?, vector.len());
+    (0..side).for_each(|i| shifted.as_mut()[(i, i)] -= value);
+    factorise_in_place(shifted.as_mut(), &mut Workspace::new(side)?, true)?;
+    // Any start will do that has no pattern in common with the matrix.
+    vector.iter_mut().enumerate().for_each(|(i, x)| *x = (1.0 + (i as f64 * 0.618_034).fract()).into());
+    for j in (0..side).rev() {
+        let upper = column(shifted.as_ref(), j);
+        let own = vector[j].over(if upper[j].size() < f64::EPSILON { f64::EPSILON.into() } else { upper[j] });
+        vector[..j].iter_mut().zip(upper).for_each(|(x, factor)| *x -= factor * own);
+        vector[j] = own;
+        if own.size() > 1e100 {
+            vector.iter_mut().for_each(|x| *x *= 1e-100);
+        }
+    }
+    standardise(vector);
+    Ok(())
 }
 
 /// Orders the rows so that the matrix is upper triangular but for one block, whose range it returns. The eigenvalues

@@ -1,10 +1,14 @@
 //! Factorisations of batches of matrices, and solving with them, in host memory. This crate has never heard of tensors.
 //!
-//! faer supplies the products, triangular solves, Cholesky blocks and all eigenvalue and singular value iterations. The
-//! outer loops of LU, QR and LDL are ours, because callers need LAPACK's results: faer's LU divides by a zero pivot, its
-//! QR drops columns that it finds nearly dependent, and its LDL stores other factors. faer never starts a thread. A
-//! batch is shared among our threads, and a large matrix is cut into blocks of columns by its shape alone.
+//! faer supplies the products, triangular solves and Cholesky blocks, the reductions to tridiagonal and bidiagonal form,
+//! and the iterations of `eig` and of a small SVD. The outer loops of LU, QR and LDL are ours, because callers need
+//! LAPACK's results: faer's LU divides by a zero pivot, its QR drops columns that it finds nearly dependent, and its LDL
+//! stores other factors. `banded` says why it is ours too.
+//!
+//! faer never starts a thread. A batch is shared among our threads, and a large matrix is cut into blocks of columns by
+//! its shape alone. So results have the same bits on any number of threads.
 
+mod banded;
 mod batch;
 mod blocks;
 mod cholesky;

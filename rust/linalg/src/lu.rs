@@ -19,8 +19,15 @@ pub(crate) fn factorise<T: Number>(entry: &Entry, pivot: bool) -> Result<()> {
         copy(block, part);
         Ok(())
     })?;
-    // Until the end, each says how far below its own row the pivot was.
     let steps = column_mut(entry.output::<i32>(1), 0);
+    factorise_in_place(a.rb_mut(), steps, pivot)?;
+    steps.iter_mut().zip(1..).for_each(|(step, row)| *step += row);
+    entry.output::<i32>(2)[(0, 0)] = (0..steps.len()).find(|&j| a[(j, j)] == zero()).map_or(0, |j| j as i32 + 1);
+    Ok(())
+}
+
+/// Each of `steps` comes to say how far below its own row the pivot was.
+pub(crate) fn factorise_in_place<T: Number>(mut a: MatMut<T>, steps: &mut [i32], pivot: bool) -> Result<()> {
     let count = steps.len();
     by_panels(
         a.rb_mut(),
@@ -39,10 +46,7 @@ pub(crate) fn factorise<T: Number>(entry: &Entry, pivot: bool) -> Result<()> {
         let end = first + block.ncols();
         exchange(block.get_mut(end.., ..), &steps[end..]);
         Ok(())
-    })?;
-    steps.iter_mut().zip(1..).for_each(|(step, row)| *step += row);
-    entry.output::<i32>(2)[(0, 0)] = (0..count).find(|&j| a[(j, j)] == zero()).map_or(0, |j| j as i32 + 1);
-    Ok(())
+    })
 }
 
 fn exchange<T: Number>(mut a: MatMut<T>, steps: &[i32]) {

@@ -20,39 +20,50 @@ fn note(info: Lanes, fails: Mask, place: usize) -> Lanes {
     (fails & info.is_zero()).select(Lanes::all(place as f64 + 1.0), info)
 }
 
+/// Exchanges row `j` with the row that `pivot` counts from 1, which is not above `top`.
+#[inline(always)]
+pub(super) fn exchange_rows<const N: usize>(columns: &mut [Vector], j: usize, pivot: Lanes, top: usize) {
+    for i in (top..N).filter(|&i| i != j) {
+        let is_chosen = (pivot - Lanes::all(i as f64 + 1.0)).is_zero();
+        if i > j || is_chosen.any() {
+            columns.iter_mut().for_each(|own| (own[j], own[i]) = is_chosen.exchange(own[j], own[i]));
+        }
+    }
+}
+
 /// Returns the pivots and `info`.
-pub(super) fn lu(a: &mut Square, n: usize, pivot: bool) -> (Vector, Lanes) {
+pub(super) fn lu<const N: usize>(a: &mut Square, pivot: bool) -> (Vector, Lanes) {
     let (mut pivots, mut info) = ([ZERO; SIDE], ZERO);
-    for j in 0..n {
-        let (mut most, mut row) = (a[j][j].abs(), Lanes::all(j as f64));
+    for j in 0..N {
+        let mut most = a[j][j].abs();
+        pivots[j] = Lanes::all(j as f64 + 1.0);
         if pivot {
-            for i in j + 1..n {
-                row = a[j][i].abs().above(most).select(Lanes::all(i as f64), row);
+            for i in j + 1..N {
+                pivots[j] = a[j][i].abs().above(most).select(Lanes::all(i as f64 + 1.0), pivots[j]);
                 most = most.max(a[j][i].abs());
             }
-            for i in j + 1..n {
-                let is_chosen = (row - Lanes::all(i as f64)).is_zero();
-                a[..n].iter_mut().for_each(|own| (own[j], own[i]) = is_chosen.exchange(own[j], own[i]));
-            }
+            exchange_rows::<N>(&mut a[..N], j, pivots[j], j + 1);
         }
-        (pivots[j], info) = (row + ONE, note(info, most.is_zero(), j));
+        info = note(info, most.is_zero(), j);
         let head = most.is_zero().select(ONE, a[j][j]);
-        for i in j + 1..n {
+        for i in j + 1..N {
             a[j][i] = a[j][i] / head;
-            (j + 1..n).for_each(|k| a[k][i] = a[k][i] - a[j][i] * a[k][j]);
+            (j + 1..N).for_each(|k| a[k][i] = a[k][i] - a[j][i] * a[k][j]);
         }
     }
     (pivots, info)
 }
 
-#[inline]
-pub(super) fn solve_triangular(a: &Square, n: usize, upper: bool, unit_diagonal: bool, x: &mut Vector) {
-    for step in 0..n {
-        let j = if upper { n - 1 - step } else { step };
-        if !unit_diagonal {
-            x[j] = x[j] / a[j][j];
+#[inline(always)]
+pub(super) fn solve_triangular<const N: usize>(a: &Square, upper: bool, unit_diagonal: bool, columns: &mut [Vector]) {
+    for x in columns {
+        for step in 0..N {
+            let j = if upper { N - 1 - step } else { step };
+            if !unit_diagonal {
+                x[j] = x[j] / a[j][j];
+            }
+            (if upper { 0..j } else { j + 1..N }).for_each(|i| x[i] = x[i] - a[j][i] * x[j]);
         }
-        (if upper { 0..j } else { j + 1..n }).for_each(|i| x[i] = x[i] - a[j][i] * x[j]);
     }
 }
 

@@ -6,20 +6,18 @@ mod kernels;
 mod lanes;
 
 use crate::Routine;
-use crate::batch::{Batch, Entry, Operands};
+use crate::batch::{Batch, Operands};
 use crate::lu::order_rows;
-use crate::number::{Number, real};
-use kernels::{Square, Vector, solve_triangular};
+use kernels::{IDENTITY, Square, Vector, exchange_rows, solve_triangular};
 use lanes::{LANES, Lanes, ZERO};
 use rushlight_base::{DType, Result};
-use rushlight_faer::{MatMut, MatRef};
 use std::array::from_fn;
 
 const SIDE: usize = 4;
 /// With more right-hand sides, it is better to vectorise over those.
 const MOST_COLUMNS: usize = 16;
 
-pub(super) fn takes(routine: Routine, inputs: &[Batch], outputs: &[Batch]) -> bool {
+pub(crate) fn takes(routine: Routine, inputs: &[Batch], outputs: &[Batch]) -> bool {
     use Routine::*;
     let a = &inputs[0];
     matches!(
@@ -31,25 +29,25 @@ pub(super) fn takes(routine: Routine, inputs: &[Batch], outputs: &[Batch]) -> bo
         && outputs[0].columns <= MOST_COLUMNS
 }
 
-pub(super) fn run(routine: Routine, all: &Operands) -> Result<()> {
+pub(crate) fn run(routine: Routine, all: &Operands) -> Result<()> {
     let cost = if matches!(routine, Routine::Eigh { .. } | Routine::Svd) { 8000 } else { 1000 };
     all.for_each_run(LANES, cost, &|run| {
         run.clone().step_by(LANES).try_for_each(|first| {
-            // Spare lanes repeat the last entry, and are not stored.
-            let entries = from_fn(|lane| all.entry((first + lane).min(run.end - 1)));
-            let group = Group { entries, count: LANES.min(run.end - first), side: all.inputs[0].rows };
-            match all.inputs[0].dtype {
-                DType::F32 => group.run::<f32>(routine, all),
-                _ => group.run::<f64>(routine, all),
+            let group = Group { all, entries: from_fn(|lane| (first + lane).min(run.end - 1)) };
+            match all.inputs[0].rows {
+                1 => group.run::<1>(routine),
+                2 => group.run::<2>(routine),
+                3 => group.run::<3>(routine),
+                _ => group.run::<4>(routine),
             }
         })
     })
 }
 
 struct Group<'a> {
-    entries: [Entry<'a>; LANES],
-    count: usize,
-    side: usize,
+    all: &'a Operands<'a>,
+    /// This task's. Spare lanes repeat the last one, and so store the same results again.
+    entries: [usize; LANES],
 }
 
 #[inline]
@@ -58,136 +56,145 @@ fn transposed(a: &Square) -> Square {
 }
 
 impl Group<'_> {
-    /// The first input, with zeros around it.
-    #[inline(never)]
-    fn load<T: Number>(&self) -> Square {
-        let mut a = [[ZERO; SIDE]; SIDE];
-        for (lane, entry) in self.entries.iter().enumerate() {
-            let source = entry.input::<T>(0);
-            for (j, column) in a.iter_mut().enumerate().take(source.ncols()) {
-                column.iter_mut().zip(0..source.nrows()).for_each(|(x, i)| x.0[lane] = source[(i, j)].widen().re);
+    /// Calls `visit` with the column, the row and each lane's address, for up to `SIDE` columns from `left` on.
+    #[inline(always)]
+    fn walk<T>(&self, batch: &Batch, left: usize, mut visit: impl FnMut(usize, usize, [*mut T; LANES])) {
+        let [matrix, row, column] = batch.strides;
+        let starts = self.entries.map(|entry| batch.address.cast::<T>().wrapping_add(entry * matrix));
+        for j in 0..SIDE.min(batch.columns - left) {
+            for i in 0..SIDE.min(batch.rows) {
+                visit(j, i, from_fn(|lane| starts[lane].wrapping_add(i * row + (left + j) * column)));
             }
+        }
+    }
+
+    /// An input's columns from `left` on, with zeros around them.
+    #[inline(never)]
+    fn load(&self, position: usize, left: usize) -> Square {
+        let (batch, mut a) = (&self.all.inputs[position], [[ZERO; SIDE]; SIDE]);
+        macro_rules! load {
+            ($T:ty) => {
+                // SAFETY: `Operands::new` was promised these elements, of this type.
+                self.walk::<$T>(batch, left, |j, i, at| a[j][i] = Lanes(from_fn(|lane| unsafe { *at[lane] }.into())))
+            };
+        }
+        match batch.dtype {
+            DType::F32 => load!(f32),
+            DType::F64 => load!(f64),
+            _ => load!(i32),
         }
         a
     }
 
-    #[inline]
-    fn store_as<T>(&self, position: usize, columns: &[Vector], convert: impl Fn(f64) -> T) {
-        for (lane, entry) in self.entries[..self.count].iter().enumerate() {
-            let mut target = entry.output::<T>(position);
-            for (j, column) in columns.iter().enumerate().take(target.ncols()) {
-                column.iter().zip(0..target.nrows()).for_each(|(x, i)| target[(i, j)] = convert(x.0[lane]));
-            }
-        }
-    }
-
     #[inline(never)]
-    fn store<T: Number>(&self, position: usize, columns: &[Vector]) {
-        self.store_as(position, columns, real::<T>);
-    }
-
-    fn store_integers(&self, position: usize, values: Vector) {
-        self.store_as(position, &[values], |value| value as i32);
+    fn store(&self, position: usize, left: usize, columns: &[Vector]) {
+        let Some(batch) = self.all.outputs.get(position) else { return };
+        macro_rules! store {
+            ($T:ty) => {
+                self.walk::<$T>(batch, left, |j, i, at| {
+                    // SAFETY: as in `load`, and these entries are this task's.
+                    (0..LANES).for_each(|lane| unsafe { *at[lane] = columns[j][i].0[lane] as $T })
+                })
+            };
+        }
+        match batch.dtype {
+            DType::F32 => store!(f32),
+            DType::F64 => store!(f64),
+            _ => store!(i32),
+        }
     }
 
     fn require_finite(&self, a: &Square) -> Result<()> {
         let test = a.as_flattened().iter().fold(ZERO, |sum, &x| sum + x * ZERO);
-        test.0.iter().position(|sum| sum.is_nan()).map_or(Ok(()), |lane| Err(self.entries[lane].not_finite()))
+        let lane = test.0.iter().position(|sum| sum.is_nan());
+        lane.map_or(Ok(()), |lane| Err(self.all.entry(self.entries[lane]).not_finite()))
     }
 
-    fn orders(&self) -> Result<[[usize; SIDE]; LANES]> {
-        let mut orders = [[0; SIDE]; LANES];
-        for (order, entry) in orders.iter_mut().zip(&self.entries) {
-            order_rows(entry.input(1), &mut order[..self.side])?;
+    fn pivots(&self, side: usize) -> Result<Vector> {
+        let [pivots, ..] = self.load(1, 0);
+        if pivots[..side]
+            .iter()
+            .any(|own| Lanes::all(1.0).above(*own).any() || own.above(Lanes::all(side as f64)).any())
+        {
+            // This has the words for what is wrong.
+            self.entries
+                .iter()
+                .try_for_each(|&index| order_rows(self.all.entry(index).input(1), &mut [0; SIDE][..side]))?;
         }
-        Ok(orders)
+        Ok(pivots)
     }
 
-    /// Solves for each column of the input at `position`, or of the identity. Each lane's rows are read in the order
-    /// `from`, and written in the order `to`.
-    #[inline]
-    fn solve<T: Number>(
-        &self,
-        position: Option<usize>,
-        [from, to]: [&[[usize; SIDE]; LANES]; 2],
-        solve: impl Fn(&mut Vector),
-    ) {
-        let sides: Option<[MatRef<T>; LANES]> =
-            position.map(|position| from_fn(|lane| self.entries[lane].input(position)));
-        let mut results: [MatMut<T>; LANES] = from_fn(|lane| match lane < self.count {
-            true => self.entries[lane].output(0),
-            false => MatMut::from_column_major_slice_mut(&mut [], 0, 0),
-        });
-        for j in 0..results[0].ncols() {
-            let element = |lane: usize, row: usize| match &sides {
-                Some(sides) => sides[lane][(row, j)].widen().re,
-                None => f64::from(row == j),
-            };
-            let mut x = [ZERO; SIDE];
-            (0..self.side).for_each(|i| x[i] = Lanes(from_fn(|lane| element(lane, from[lane][i]))));
-            solve(&mut x);
-            for (lane, result) in results[..self.count].iter_mut().enumerate() {
-                (0..self.side).for_each(|i| result[(to[lane][i], j)] = real(x[i].0[lane]));
-            }
+    /// Stores what `solve` makes of the last input, some columns at a time.
+    #[inline(always)]
+    fn solve(&self, solve: impl Fn(&mut [Vector])) {
+        let columns = self.all.outputs[0].columns;
+        for left in (0..columns).step_by(SIDE) {
+            let mut x = self.load(self.all.inputs.len() - 1, left);
+            solve(&mut x[..SIDE.min(columns - left)]);
+            self.store(0, left, &x);
         }
     }
 
-    fn run<T: Number>(&self, routine: Routine, all: &Operands) -> Result<()> {
-        const IN_ORDER: [[usize; SIDE]; LANES] = [[0, 1, 2, 3]; LANES];
-        let (mut a, n) = (self.load::<T>(), self.side.min(SIDE));
+    #[inline(never)]
+    fn run<const N: usize>(&self, routine: Routine) -> Result<()> {
+        let mut a = self.load(0, 0);
         // A few roundings of a dot product, or well below the rounding of the result.
-        let tolerance = if size_of::<T>() == 8 { 4.0 * f64::EPSILON } else { 1e-9 };
+        let tolerance = if self.all.inputs[0].dtype == DType::F64 { 4.0 * f64::EPSILON } else { 1e-9 };
+        let solve_lu = |a: &Square, pivots: &Vector, x: &mut [Vector]| {
+            (0..N).for_each(|j| exchange_rows::<N>(x, j, pivots[j], 0));
+            solve_triangular::<N>(a, false, true, x);
+            solve_triangular::<N>(a, true, false, x);
+        };
         match routine {
             Routine::Lu { pivot } => {
-                let (pivots, info) = kernels::lu(&mut a, n, pivot);
-                self.store::<T>(0, &a);
-                self.store_integers(1, pivots);
-                self.store_integers(2, [info; SIDE]);
+                let (pivots, info) = kernels::lu::<N>(&mut a, pivot);
+                self.store(0, 0, &a);
+                self.store(1, 0, &[pivots]);
+                self.store(2, 0, &[[info; SIDE]]);
             }
-            Routine::LuSolve { .. } | Routine::LuInverse | Routine::SolveTriangular { .. } => {
-                let orders =
-                    if all.inputs.len() == 2 && routine != Routine::LuInverse { IN_ORDER } else { self.orders()? };
-                // Whether each triangle in turn is the upper one, and has ones on its diagonal.
-                let (triangles, orders): (&[_], _) = match routine {
-                    Routine::SolveTriangular { upper, unit_diagonal } => (&[(upper, unit_diagonal)], [&orders; 2]),
-                    Routine::LuSolve { adjoint: true } => {
-                        a = transposed(&a);
-                        (&[(false, false), (true, true)], [&IN_ORDER, &orders])
-                    }
-                    _ => (&[(false, true), (true, false)], [&orders, &IN_ORDER]),
-                };
-                self.solve::<T>((routine != Routine::LuInverse).then(|| all.inputs.len() - 1), orders, |x| {
-                    triangles
-                        .iter()
-                        .for_each(|&(upper, unit_diagonal)| solve_triangular(&a, n, upper, unit_diagonal, x));
+            Routine::LuSolve { adjoint: false } => {
+                let pivots = self.pivots(N)?;
+                self.solve(|x| solve_lu(&a, &pivots, x));
+            }
+            Routine::LuSolve { adjoint: true } => {
+                let (a, pivots) = (transposed(&a), self.pivots(N)?);
+                self.solve(|x| {
+                    solve_triangular::<N>(&a, false, false, x);
+                    solve_triangular::<N>(&a, true, true, x);
+                    (0..N).rev().for_each(|j| exchange_rows::<N>(x, j, pivots[j], 0));
                 });
             }
+            Routine::LuInverse => {
+                let mut x = IDENTITY;
+                solve_lu(&a, &self.pivots(N)?, &mut x[..N]);
+                self.store(0, 0, &x);
+            }
+            Routine::SolveTriangular { upper, unit_diagonal } => {
+                self.solve(|x| solve_triangular::<N>(&a, upper, unit_diagonal, x));
+            }
             Routine::Cholesky => {
-                let info = kernels::cholesky(&mut a, n);
-                self.store::<T>(0, &a);
-                self.store_integers(1, [info; SIDE]);
+                let info = kernels::cholesky(&mut a, N);
+                self.store(0, 0, &a);
+                self.store(1, 0, &[[info; SIDE]]);
             }
             Routine::Qr => {
-                let q = kernels::qr(&mut a, n);
-                [&a, &q].into_iter().take(all.outputs.len()).enumerate().for_each(|(at, own)| self.store::<T>(at, own));
+                let q = kernels::qr(&mut a, N);
+                self.store(0, 0, &a);
+                self.store(1, 0, &q);
             }
             Routine::Eigh { upper } => {
                 a = from_fn(|j| from_fn(|i| if (i < j) == upper { a[j][i] } else { a[i][j] }));
                 self.require_finite(&a)?;
-                let (values, vectors) = kernels::eigh(&mut a, n, tolerance);
-                self.store::<T>(0, &[values]);
-                if all.outputs.len() > 1 {
-                    self.store::<T>(1, &vectors);
-                }
+                let (values, vectors) = kernels::eigh(&mut a, N, tolerance);
+                self.store(0, 0, &[values]);
+                self.store(1, 0, &vectors);
             }
             Routine::Svd => {
                 self.require_finite(&a)?;
-                let (values, u, v) = kernels::svd(&mut a, n, tolerance);
-                self.store::<T>(0, &[values]);
-                if all.outputs.len() > 1 {
-                    self.store::<T>(1, &u);
-                    self.store::<T>(2, &transposed(&v));
-                }
+                let (values, u, v) = kernels::svd(&mut a, N, tolerance);
+                self.store(0, 0, &[values]);
+                self.store(1, 0, &u);
+                self.store(2, 0, &transposed(&v));
             }
             _ => unreachable!("`takes` lists the routines"),
         }

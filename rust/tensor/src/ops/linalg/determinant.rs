@@ -6,8 +6,13 @@ use super::solve::inverse;
 use super::svd::svd;
 use crate::autograd::Call;
 use crate::ops::compare::select;
+use crate::ops::join::stack;
 use crate::{Result, Tensor};
 use rushlight_linalg::Routine;
+
+/// The derivatives of a determinant up to this order are exact at any rank. Higher ones may be taken for 0
+/// where a matrix lacks more than this of its full rank.
+const MOST_NUDGES: usize = 3;
 
 /// One number for each matrix, ready to multiply it.
 fn per_matrix(x: &Tensor) -> Result<Tensor> {
@@ -21,29 +26,33 @@ pub(super) fn det(a: &Tensor) -> Result<Tensor> {
     call.save_output(0);
     let determinant = all.run(Routine::Determinant, &[&lu, &pivots], &[all.each(&[])])?.swap_remove(0);
     call.finish("LinalgDetBackward0", determinant, |b| {
-        let adjugate = adjugate(&b.saved_unconjugated(0)?, &b.saved_unconjugated(1)?)?;
+        let adjugate = adjugate(&b.saved_unconjugated(0)?, &b.saved_unconjugated(1)?, MOST_NUDGES)?;
         grads![b; per_matrix(&b.grad()?)?.mul(adjoint(&adjugate)?)?]
     })
 }
 
 /// The determinant times the inverse, which exists for singular matrices too.
-fn adjugate(a: &Tensor, determinant: &Tensor) -> Result<Tensor> {
+fn adjugate(a: &Tensor, determinant: &Tensor, nudges: usize) -> Result<Tensor> {
     let found = inverse(a, false)?;
-    let is_singular = found[1].ne(0)?;
-    if !a.device().holds_values() || !is_singular.any_true()? {
+    if !found[1].any_true()? {
         return per_matrix(determinant)?.mul(&found[0]);
     }
-    // Each formula gets a harmless matrix in place of those that are the other's: regular, with distinct singular values.
-    let steps = Tensor::positions(Matrices::of(a)?.rows, a.device())?.add(1)?.to_dtype(a.dtype())?;
-    let harmless = select(&diagonal_mask(a)?, steps, 0)?;
     let is_finite = a.mul(0)?.sum(&[-2, -1], false)?.eq(0)?;
-    let is_singular = per_matrix(&select(&is_finite, is_singular, false)?)?;
-    let regular = per_matrix(determinant)?.mul(&inverse(&select(&is_singular, &harmless, a)?, false)?[0])?;
-    let parts = svd(&select(&is_singular, a, &harmless)?, false)?;
-    let (u, values, vh) = (&parts[0], &parts[1], &parts[2]);
-    let others = values.products_before(-1)?.mul(values.flip(&[-1])?.products_before(-1)?.flip(&[-1])?)?;
-    let singular = adjoint(&u.mul(others.unsqueeze(-2)?)?.matmul(vh)?)?.mul(per_matrix(&det(&u.matmul(vh)?)?)?)?;
-    select(&is_singular, singular, regular)
+    let is_singular = per_matrix(&select(&is_finite, found[1].ne(0)?, false)?)?;
+    // Each formula gets the identity in place of the matrices that are the other's.
+    let identity = diagonal_mask(a)?.to_dtype(a.dtype())?;
+    let regular = per_matrix(determinant)?.mul(&inverse(&select(&is_singular, &identity, a)?, false)?[0])?;
+    if nudges == 0 {
+        return select(&is_singular, 0, regular);
+    }
+    // An adjugate is affine along any matrix of rank one. So it is the mean of those of two neighbours of higher rank.
+    let singular = select(&is_singular, a, &identity)?;
+    let parts = svd(&singular.detach(), false)?;
+    let largest = per_matrix(&parts[1].select(-1, 0)?)?;
+    let direction = parts[0].narrow(-1, -1, 1)?.mul(parts[2].narrow(-2, -1, 1)?)?;
+    let nudge = direction.mul(select(&largest.eq(0)?, 1, largest.mul(0.5)?)?)?;
+    let pair = stack(&[singular.add(&nudge)?, singular.sub(&nudge)?], 0)?;
+    select(&is_singular, adjugate(&pair, &det(&pair)?, nudges - 1)?.sum(&[0], false)?.mul(0.5)?, regular)
 }
 
 pub(super) fn slogdet(a: &Tensor) -> Result<Vec<Tensor>> {

@@ -15,7 +15,7 @@ pub(super) fn ldl_factor(a: &Tensor, hermitian: bool, check_errors: bool) -> Res
         })?;
     }
     call.finish_many("LinalgLdlFactorExBackward0", &[&results[0]], |_| {
-        bail!(NotImplemented, "the derivative of ldl_factor is not implemented: lu_factor has one")
+        bail!(NotImplemented, "ldl_factor has no derivative, but lu_factor has")
     })?;
     Ok(results)
 }
@@ -28,6 +28,6 @@ pub(super) fn ldl_solve(ld: &Tensor, pivots: &Tensor, b: &Tensor, hermitian: boo
     Matrices::of(ld)?.require_pivots(&pivots)?;
     let x = run_solver(Routine::LdlSolve { hermitian }, &[ld, &pivots], b)?;
     call.finish("LinalgLdlSolveBackward0", x, |_| {
-        bail!(NotImplemented, "the derivative of ldl_solve is not implemented: solve has one")
+        bail!(NotImplemented, "ldl_solve has no derivative, but solve has")
     })
 }

@@ -46,7 +46,7 @@ pub(super) fn geqrf(a: &Tensor) -> Result<Vec<Tensor>> {
     let outputs = [all.each_by_columns(all.rows, all.columns), all.each(&[all.rank()])];
     let results = all.run(Routine::Reflectors, &[a], &outputs)?;
     call.finish_many("GeqrfBackward0", &[&results[0], &results[1]], |_| {
-        bail!(NotImplemented, "the derivative of geqrf is not implemented: linalg.qr has one")
+        bail!(NotImplemented, "geqrf has no derivative, but linalg.qr has")
     })?;
     Ok(results)
 }
