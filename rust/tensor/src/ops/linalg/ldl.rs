@@ -2,7 +2,7 @@
 
 use super::matrices::{Matrices, check_info, require_system, run_solver};
 use crate::autograd::Call;
-use crate::{DType, ErrorKind, Result, Tensor};
+use crate::{DType, Result, Tensor};
 use rushlight_linalg::Routine;
 
 pub(super) fn ldl_factor(a: &Tensor, hermitian: bool, check_errors: bool) -> Result<Vec<Tensor>> {
@@ -10,9 +10,7 @@ pub(super) fn ldl_factor(a: &Tensor, hermitian: bool, check_errors: bool) -> Res
     let outputs = [all.each_by_columns(all.rows, all.rows), all.pivots(), all.info()];
     let results = all.run(Routine::Ldl { hermitian }, &[a], &outputs)?;
     if check_errors {
-        check_info(&results[2], ErrorKind::LinAlg, |place| {
-            format!("is singular: its pivot number {place} is 0 or NaN")
-        })?;
+        check_info(&results[2], |place| format!("is singular: its pivot number {place} is 0 or NaN"))?;
     }
     call.finish_many("LinalgLdlFactorExBackward0", &[&results[0]], |_| {
         bail!(NotImplemented, "ldl_factor has no derivative, but lu_factor has")
@@ -27,7 +25,5 @@ pub(super) fn ldl_solve(ld: &Tensor, pivots: &Tensor, b: &Tensor, hermitian: boo
     let (pivots, call) = (pivots.to_dtype(DType::I32)?, Call::begin(&[ld, b]));
     Matrices::of(ld)?.require_pivots(&pivots)?;
     let x = run_solver(Routine::LdlSolve { hermitian }, &[ld, &pivots], b)?;
-    call.finish("LinalgLdlSolveBackward0", x, |_| {
-        bail!(NotImplemented, "ldl_solve has no derivative, but solve has")
-    })
+    call.finish("LinalgLdlSolveBackward0", x, |_| bail!(NotImplemented, "ldl_solve has no derivative, but solve has"))
 }

@@ -5,7 +5,7 @@ use super::triangular::{solve_left, solve_right};
 use crate::autograd::{Call, named, without_derivative};
 use crate::ops::compare::select;
 use crate::ops::join::cat;
-use crate::{DType, ErrorKind, Result, Tensor};
+use crate::{DType, Result, Tensor};
 use rushlight_base::layout::broadcast_shapes;
 use rushlight_linalg::Routine;
 
@@ -19,6 +19,8 @@ pub(super) struct Factors {
 impl Factors {
     pub fn of(a: &Tensor, pivot: bool) -> Result<Factors> {
         let (all, _guard) = (Matrices::of(a)?, without_derivative());
+        let fits = i32::try_from(all.rows).is_ok();
+        ensure!(fits, Runtime, "pivots are int32, and cannot count the rows of shape {:?}", a.shape());
         let single = if all.dtype.is_complex() { DType::C64 } else { DType::F32 };
         let dtype = if all.dtype.to_real().is_half() { single } else { all.dtype };
         let outputs = [all.with_dtype(dtype).each_by_columns(all.rows, all.columns), all.pivots(), all.info()];
@@ -28,7 +30,7 @@ impl Factors {
     }
 
     pub fn require_regular(&self) -> Result<()> {
-        check_info(&self.info, ErrorKind::LinAlg, |place| format!("is singular: its pivot number {place} is 0"))
+        check_info(&self.info, |place| format!("is singular: its pivot number {place} is 0"))
     }
 }
 
@@ -48,7 +50,7 @@ pub(super) fn lu_factor(a: &Tensor, pivot: bool, check_errors: bool) -> Result<V
     let mut call = Call::begin(&[a]);
     let Factors { lu, pivots, info } = Factors::of(a, pivot)?;
     if check_errors {
-        check_info(&info, ErrorKind::Runtime, |place| {
+        check_info(&info, |place| {
             format!(
                 "cannot be solved with, since a pivot is 0 (number {place}). lu_factor_ex factorises it all the same"
             )

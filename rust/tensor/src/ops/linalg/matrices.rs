@@ -4,9 +4,9 @@ use crate::ops::compare::select;
 use crate::ops::matmul::repeated_and_own;
 use crate::ops::reshape::signed;
 use crate::through_host::through_host;
-use crate::{DType, ErrorKind, Result, Tensor, is_grad_enabled};
+use crate::{DType, Result, Tensor, is_grad_enabled};
 use rushlight_base::layout::{broadcast_shapes, checked_numel};
-use rushlight_base::{Dims, Error, Layout};
+use rushlight_base::{Dims, Layout};
 use rushlight_linalg::{Batch, Routine};
 use smallvec::SmallVec;
 
@@ -167,7 +167,7 @@ pub(super) fn run_solver(routine: Routine, factors: &[&Tensor], b: &Tensor) -> R
 }
 
 /// Fails for the first matrix whose `info` is not 0. `fault` says what that number means.
-pub(super) fn check_info(info: &Tensor, kind: ErrorKind, fault: fn(i32) -> String) -> Result<()> {
+pub(super) fn check_info(info: &Tensor, fault: fn(i32) -> String) -> Result<()> {
     if !info.device().holds_values() {
         return Ok(());
     }
@@ -175,7 +175,7 @@ pub(super) fn check_info(info: &Tensor, kind: ErrorKind, fault: fn(i32) -> Strin
         return Ok(());
     };
     let matrix = if info.dim() == 0 { "the matrix".into() } else { format!("matrix {index} of the batch") };
-    Err(Error::new(kind, format!("{matrix} {}", fault(code))))
+    bail!(LinAlg, "{matrix} {}", fault(code))
 }
 
 /// The conjugate transposes.

@@ -3,7 +3,7 @@
 use super::matrices::{Matrices, adjoint, check_info, mirrored, require_system, run_solver};
 use crate::autograd::Call;
 use crate::ops::matmul::product_for;
-use crate::{ErrorKind, Result, Tensor};
+use crate::{Result, Tensor};
 use rushlight_linalg::Routine;
 
 pub(super) fn solve_right(a: &Tensor, rhs: &Tensor, upper: bool, unit_diagonal: bool) -> Result<Tensor> {
@@ -36,7 +36,7 @@ pub(super) fn cholesky(a: &Tensor, upper: bool, check_errors: bool) -> Result<Ve
     let source = if upper { a.mt()? } else { a.clone() };
     let mut results = all.run(Routine::Cholesky, &[&source], &[all.each(&[all.rows; 2]), all.info()])?;
     if check_errors {
-        check_info(&results[1], ErrorKind::LinAlg, |order| {
+        check_info(&results[1], |order| {
             format!("is not positive-definite: its leading minor of order {order} is not positive")
         })?;
     }
