@@ -12,7 +12,6 @@ mod elementwise;
 mod float8;
 mod gemm;
 mod indexing;
-mod linalg;
 mod loss;
 mod masks;
 mod math;
@@ -177,10 +176,6 @@ kernels! {
     SparseExtreme { largest } => sparse::extreme(largest, inputs, outputs),
     SampledDots => sparse::sampled_dots(inputs, &outputs[0]),
 
-    Qr => linalg::qr(&inputs[0], &outputs[0], &outputs[1]),
-    Cholesky => linalg::cholesky(&inputs[0], &outputs[0]),
-    SolveTriangular { upper, unit_diagonal } => linalg::solve_triangular(upper, unit_diagonal, inputs, &outputs[0]),
-    Svd => linalg::svd(&inputs[0], outputs),
 
     Softmax { log } => softmax::softmax(log, &inputs[0], &outputs[0]),
     SoftmaxBackward { log } => softmax::softmax_backward(log, &inputs[0], &inputs[1], &outputs[0]),

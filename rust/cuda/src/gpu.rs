@@ -200,8 +200,8 @@ impl Backend for Gpu {
         self.allocator.lock().limit = bytes;
     }
 
-    fn takes_half(&self, primitive: &Primitive<'_>, _: DType) -> bool {
-        !crate::linalg::runs_on_host(primitive)
+    fn takes_half(&self, _: &Primitive<'_>, _: DType) -> bool {
+        true
     }
 
     unsafe fn run(&self, primitive: &Primitive<'_>, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {

@@ -22,7 +22,6 @@ mod gemm;
 mod gpu;
 mod heap;
 pub mod libraries;
-mod linalg;
 pub mod nccl;
 mod pinned;
 mod run;

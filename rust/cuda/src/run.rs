@@ -4,7 +4,7 @@ use crate::families::conv::{self, Pass};
 use crate::families::{activation, float8, sparse};
 use crate::families::{attention, loss, matmul, norm, pool, recurrent, softmax};
 use crate::families::{copy, elementwise, indexing, masks, random, reduce, scan, scatter, sort, update};
-use crate::{Gpu, Kernel, linalg};
+use crate::{Gpu, Kernel};
 use rushlight_base::{Buffers, Primitive, Result};
 
 /// Each row is `primitive => family::launcher(arguments) using [the family's kernels that it can launch]`. The one table
@@ -71,7 +71,6 @@ launchers! {
     SparseExtreme { largest } => sparse::extreme(gpu, largest, inputs, outputs) using [EXTREME],
     SampledDots => sparse::sampled_dots(gpu, inputs, &outputs[0]) using [DOTS],
     Update(updates) => update::update(gpu, updates, inputs, outputs) using [UPDATE],
-    Qr | Cholesky | SolveTriangular { .. } | Svd => linalg::run_on_host(gpu, primitive, inputs, outputs) using [],
 
     // GEMMs and layers.
     MatMul => matmul::matmul(gpu, inputs, &outputs[0]) using [MATMUL],

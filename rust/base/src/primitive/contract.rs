@@ -193,24 +193,6 @@ impl Primitive<'_> {
                 let [a, b] = [[*m, *k], [*k, *n]].map(|matrix| strided(dtype, &[batch, &matrix].concat()));
                 signature!(a, b, any_strides.clone().optional() => like_y)
             }
-            Qr => {
-                let ([batch, m, n], [_, _, k]) = (sizes(x)?, sizes(y)?);
-                require!(k == m.min(n) || k == m);
-                signature!(like_x => dense(dtype, &[batch, m, k]), dense(dtype, &[batch, k, n]))
-            }
-            Cholesky => {
-                let [batch, n, _] = sizes(x)?;
-                signature!(dense(dtype, &[batch, n, n]) => like_x)
-            }
-            SolveTriangular { .. } => {
-                let [batch, n, _] = sizes(y)?;
-                signature!(dense(dtype, &[batch, n, n]), like_y => like_y)
-            }
-            Svd => {
-                let [batch, m, n] = sizes(x)?;
-                let [u, vh] = [[batch, m, m.min(n)], [batch, m.min(n), n]].map(|shape| dense(dtype, &shape).optional());
-                signature!(like_x => dense(dtype, &[batch, m.min(n)]), u, vh)
-            }
 
             Conv(spec) | ConvInputGrad(spec) | ConvWeightGrad(spec) => {
                 let (second, is_forward) = (input(1)?, matches!(self, Conv(_)));

@@ -145,16 +145,6 @@ pub enum Primitive<'a> {
     /// `a[.., m, k], b[.., k, n], addend?[.., m, n] → y[.., m, n]`, float or int64: `a @ b + addend`. All have the
     /// same batch dimensions, `k > 0`, and `y` is contiguous. `addend` may be `y`.
     MatMul,
-    /// `a[batch, m, n] → q[batch, m, k], r[batch, k, n]`, contiguous float, `k` being `min(m, n)` or `m`. The signs
-    /// are those of LAPACK's Householder reflections.
-    Qr,
-    /// `a[batch, n, n] → l`, contiguous float. Reads the lower triangle; fails with `ErrorKind::LinAlg`.
-    Cholesky,
-    /// `a[batch, n, n], b[batch, n, k] → x`, contiguous float: solves `a @ x = b`, reading one triangle.
-    SolveTriangular { upper: bool, unit_diagonal: bool },
-    /// `a[batch, m, n] → s[batch, k], u?[batch, m, k], vh?[batch, k, n]`, contiguous float, with `k = min(m, n)`
-    /// and `s` descending. Input that is not finite fails with `ErrorKind::LinAlg`.
-    Svd,
 
     // Convolution and pooling: contiguous, float or int64, always with three spatial dimensions, of which the
     // leading ones are 1 for 1-d and 2-d layers. Every buffer has elements. Sizes are read from the buffers, and

@@ -6,7 +6,6 @@ mod elementwise;
 mod functions;
 mod indexing;
 mod layers;
-mod linalg;
 mod matmul;
 mod pool;
 mod random;
