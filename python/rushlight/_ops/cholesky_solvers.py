@@ -42,7 +42,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
 
 
 def _inverse(L: Tensor) -> tuple[Tensor]:
-    root = _C.linalg_solve_triangular(L, identity(*L.shape[-2:], L), upper=False)
+    root = _C.linalg_solve_triangular(L, identity(L.shape[-2], L.shape[-1], L), upper=False)
     return (hermitian_part(root.mH @ root),)
 
 

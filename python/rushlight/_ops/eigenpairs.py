@@ -50,8 +50,7 @@ class Iteration:
         self.fvars: dict[str, float] = {}
         self.bvars: dict[str, bool] = {}
         self.tvars: dict[str, Tensor] = {}
-        # Estimates of the two matrices' norms.
-        self._scales = [vector_norm(_times(matrix, X)) / vector_norm(X) for matrix in (A, B)]
+        self._norms: list[Tensor] = []
 
     def _step(self, spanning: Tensor) -> Tensor:
         """Takes the best vectors in a space that starts with `X`, and returns the directions in which they moved."""
@@ -61,14 +60,17 @@ class Iteration:
         values, vectors = _eigenpairs(S.mH @ AS, None if self.B is None else S.mH @ BS, self.bparams["largest"])
         self.S, self.E, best = S, values[:n], vectors[:, :n]
         self.X, self.R = S @ best, AS @ best - BS @ best * self.E
-        sizes = (self._scales[0] + self.E.abs() * self._scales[1]) * vector_norm(self.X, dim=0)
+        # The first step estimates the norms of `A` and `B`.
+        self._norms = self._norms or [vector_norm(product) / math.sqrt(n) for product in (AS, BS)]
+        sizes = (self._norms[0] + self.E.abs() * self._norms[1]) * vector_norm(self.X, dim=0)
         self.tvars["rerr"] = vector_norm(self.R, dim=0) / sizes
         self.ivars["istep"] += 1
         return S[:, n:] @ best[n:]
 
     def run(self, tracker: Callable[["Iteration"], object] | None) -> Tensor:
         """The eigenvalues as one row, above the eigenvectors."""
-        k, directions = self.iparams["k"], []
+        k = self.iparams["k"]
+        directions: list[Tensor] = []
         while True:
             moved = self._step(_C.cat([self.X, *directions], -1))
             open_pairs = self.tvars["rerr"] > self.fparams["tol"]

@@ -40,7 +40,8 @@ class _Triangulated:
 
     def may_lack_rank(self, rcond: float) -> bool:
         """Frobenius norms bound the condition number from above."""
-        bound = matrix_norm(self.A) * matrix_norm(self.solve(identity(*self.A.shape[-2:], self.A)))
+        side = self.A.shape[-1]
+        bound = matrix_norm(self.A) * matrix_norm(self.solve(identity(side, side, self.A)))
         return found(~(bound * rcond < 1))
 
     def restored(self, X: Tensor) -> Tensor:
@@ -77,9 +78,11 @@ def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str |
     """
     require_matrices(input)
     require_same_dtype(input, b)
-    driver = ("gels" if input.is_cuda else "gelsy") if driver is None else driver.lower()
+    driver = ("gels" if input.is_cuda else "gelsy") if driver is None else str(driver).lower()
     if driver not in _DRIVERS:
         raise RuntimeError(f"driver must be one of {_DRIVERS}, not {driver!r}")
+    if rcond != rcond:
+        raise RuntimeError("rcond cannot be NaN")
     is_vector = b.ndim == input.ndim - 1
     if not (is_vector or b.ndim == input.ndim) or b.shape[-1 if is_vector else -2] != input.shape[-2]:
         raise RuntimeError(f"shapes {list(input.shape)} and {list(b.shape)} do not make a system of equations")

@@ -9,7 +9,7 @@ import math
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import found, require_inexact, widened
+from ._common import found, widened
 from ._define import operation
 from ._matrices import require_square
 from ._sizes import always_equal, needs_empty_case
@@ -50,10 +50,11 @@ def _squared(rest: Tensor, ones: Tensor, active: Tensor) -> tuple[Tensor, Tensor
 def matrix_exp(input: Tensor) -> Tensor:
     """The exponential of each square matrix: the sum of `input ** k / k!`. One that is not finite gives NaN."""
     require_square(input)
-    require_inexact(input, RuntimeError)
+    A = widened(input)
+    if A.dtype.to_real() not in _SERIES:
+        raise RuntimeError(f"expected floats of 16 bits or more, complex64 or complex128, not {input.dtype}")
     if needs_empty_case(input.shape[-1]) or always_equal(input.shape[-1], 1):
         return input.exp()
-    A = widened(input)
     degree, reach = _SERIES[A.dtype.to_real()]
     norms = (A.detach() * 2.0**-_HEADROOM).abs().sum(-2, True).amax(-1, True)
     squarings = (norms.log2() + (_HEADROOM - math.log2(reach))).ceil().clamp(min=0)

@@ -2,6 +2,7 @@
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support.tuples import as_integer
 
 from ._common import HALF_TYPES, require_rank, vector_if_scalar
 from ._define import operation
@@ -11,7 +12,7 @@ __all__ = ["vander"]
 
 
 def _powers(x: Tensor, count: int) -> Tensor:
-    column = x.unsqueeze(-1)
+    column, count = x.unsqueeze(-1), as_integer(count)
     factors = _C.cat([_C.ones_like(column), column.expand(*x.shape, sym_max(count - 1, 0))], -1)
     return factors[..., :count].cumprod(-1)
 
