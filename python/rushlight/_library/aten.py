@@ -49,7 +49,7 @@ _TABLE: dict[str, str] = {
         swapdims_ t t_ take take_along_dim tan tan_ tanh tanh_ threshold threshold_ tile topk trace transpose_ tril
         tril_ tril_indices triu triu_ triu_indices trunc trunc_ type_as unfold uniform_ unsqueeze unsqueeze_ vdot
         cholesky_inverse cholesky_solve linalg_matrix_exp linalg_matrix_sqrth linalg_polar
-        linalg_vander matrix_exp pinverse vander
+        linalg_cond linalg_vander matrix_exp pinverse vander
         view_as vstack zero_ zeros zeros_like
         fft_fft fft_fft2 fft_fftfreq fft_fftn fft_fftshift fft_hfft fft_hfft2 fft_hfftn fft_ifft fft_ifft2 fft_ifftn
         fft_ifftshift fft_ihfft fft_ihfft2 fft_ihfftn fft_irfft fft_irfft2 fft_irfftn fft_rfft fft_rfft2 fft_rfftn
@@ -61,7 +61,6 @@ _TABLE: dict[str, str] = {
         special_spherical_bessel_j0 t_copy unfold_copy unsafe_chunk unsqueeze_copy""",
     "atol_rtol_float atol_rtol_tensor default rcond_tensor": "linalg_pinv",
     "atol_rtol_float atol_rtol_tensor default tol_tensor": "linalg_matrix_rank",
-    "default p_str": "linalg_cond",
     "Scalar Tensor": """bitwise_and_ bitwise_or_ bitwise_xor_ bucketize copysign copysign_ div div_ divide divide_ eq
         eq_ fill fill_ floor_divide_ fmod fmod_ ge ge_ greater greater_ greater_equal greater_equal_ gt gt_ le le_ lerp
         lerp_ less less_ less_equal less_equal_ lt lt_ masked_fill masked_fill_ mul mul_ multiply multiply_ ne ne_
