@@ -225,3 +225,14 @@ def test_a_stored_trace_takes_signals_of_any_length(mode, tmp_path):
     traced = jit.load(tmp_path / "model")
     for x in (rl.randn(2, 40), rl.randn(1, 9), rl.randn(5, 131)):
         assert all(rl.equal(ours, wanted) for ours, wanted in zip(traced(x), function(x), strict=True))
+
+
+@pytest.mark.any_device
+def test_only_a_gpu_takes_half_precision(device):
+    x = rl.randn(3, 12).half()
+    if rl.device(device).type == "cpu":
+        pytest.raises(NotImplementedError, fft.rfft, x)
+        return
+    spectrum = fft.rfft(x)
+    assert spectrum.dtype == rl.complex32 and rl.equal(fft.irfft(spectrum), fft.irfft(spectrum.cfloat()).half())
+    assert rl.equal(rl.view_as_real(spectrum), rl.view_as_real(fft.rfft(x.float())).half())
