@@ -231,7 +231,8 @@ def test_a_stored_trace_takes_signals_of_any_length(mode, tmp_path):
 def test_only_a_gpu_takes_half_precision(device):
     x = rl.randn(3, 12).half()
     if rl.device(device).type == "cpu":
-        pytest.raises(NotImplementedError, fft.rfft, x)
+        with pytest.raises(NotImplementedError, match="float16"):
+            fft.rfft(x)
         return
     spectrum = fft.rfft(x)
     assert spectrum.dtype == rl.complex32 and rl.equal(fft.irfft(spectrum), fft.irfft(spectrum.cfloat()).half())

@@ -1,8 +1,8 @@
 //! Transforms of real signals.
 //!
 //! A signal of even length is read as a complex one of half the length, and one pass untangles the result. One of odd
-//! length becomes a complex signal of the same length. The `realfft` crate does the same, but measured slower: it
-//! overwrites its input, so that needs a copy, and it leaves the scale to another pass.
+//! length becomes a complex signal of the same length. The `realfft` crate does the same. With the copy that it needs,
+//! since it overwrites its input, it took 1.5 and 1.7 times as long at 400 and 1,024 points, and 0.9 times at 65,536.
 
 use crate::lines::padded;
 use crate::plan::{Float, Plan};
