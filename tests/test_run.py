@@ -37,6 +37,12 @@ def test_a_module_runs_and_its_traceback_is_its_own(tmp_path):
     assert done.stderr.endswith("'Conv2D': it is not implemented in rushlight. The nearest name is 'Conv2d'\n")
 
 
+def test_a_package_that_is_first_imported_as_pytorchs_is_loaded_once(tmp_path):
+    (tmp_path / "job.py").write_text("from torch.distributions import Normal\nimport torch\ntorch.distributions.kl")
+    done = command("run", "job.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize(("arguments", "said"), [((), "give a script"), (("absent.py",), "there is no script")])
 def test_a_missing_script_is_named(arguments, said, capsys):
     with pytest.raises(SystemExit):

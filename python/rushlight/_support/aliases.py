@@ -31,8 +31,12 @@ class AliasImporter:
         return import_module(ALIASES[name]) if name in ALIASES else None
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        was_filed = name in sys.modules
         if (module := self.module_for(name)) is None:
             return None
+        if not was_filed:
+            # Loading may have filed it under this name. Python would then ignore our spec, and run its file again.
+            sys.modules.pop(name, None)
         return ModuleSpec(name, self, is_package=hasattr(module, "__path__"), loader_state=module)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
