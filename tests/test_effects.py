@@ -20,6 +20,7 @@ from rushlight import _C, linalg, nn, sparse, special
 from rushlight._ops import _derivatives, eigenpairs, low_rank  # noqa: F401  # two load on first use
 from rushlight._ops._modes import Mode
 from rushlight._tensor.sparse_parts import sparse_parts
+from rushlight._transforms import reverse  # noqa: F401
 from rushlight.nn import functional as F
 from rushlight.utils._pytree import tree_leaves, tree_map
 
@@ -262,6 +263,9 @@ CASES = """
     rl.as_strided_copy(x, (2,), (3,)), rl.as_strided_scatter(x, vector(x), (4,), (2,))
     rl.view_as_real_copy(rl.view_as_complex_copy(x.view(-1, 2)))
     x.nonzero_static(size=2), rl.empty_permuted((2, 3), (1, 0))
+    y = reverse.track(x); reverse.pull_back([y], [y], [x + 1], False), reverse.untrack(x, 0)
+    y = reverse.track(x); rl.autograd._passes.gradients([y], [x + 1], [y], True, False)
+    rl.autograd.function.apply_function(rl.autograd.function._NoSecondDerivative, 1, x)
     with small_blocks(): rl.cdist(steps(x).requires_grad_(), steps(x) + 1, 3).sum().backward()
 """
 

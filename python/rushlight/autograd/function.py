@@ -216,7 +216,7 @@ def _apply(function: type[Function], *args: Any) -> Any:
 
 
 # `function.apply(*args)` as an operation, with the keywords bound. It is called only while a transform is active.
-apply_function = _C.Composed.define("apply", _apply, ["function", "args"], [], {})
+apply_function = _C.Composed.define("apply", _apply, ["function", "args"], [], {"aliases": ["args"]})
 
 
 def _positional(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
