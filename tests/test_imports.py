@@ -37,6 +37,7 @@ PACKAGES = """
 # PyTorch's names that stand below what they are made of. Their packages load them on first use.
 OUT_OF_PLACE = {
     "_as_torch/pickles.py": "nn",
+    "_ops/_control_flow.py": "utils",
     "autograd/functional.py": "_transforms",
     "autograd/forward_ad.py": "_transforms",
     "autograd/profiler.py": "profiler",

@@ -13,6 +13,7 @@ from rushlight._transforms.batching import loop as looping
 from rushlight.func import grad, jacrev
 from rushlight.nn import functional as F
 from rushlight.testing import assert_close
+from rushlight.utils.checkpoint import checkpoint
 
 
 @pytest.fixture
@@ -202,6 +203,14 @@ def test_a_check_of_values_covers_every_sample_without_a_loop(monkeypatch):
     assert_close(vmap(lambda own: F.one_hot(own, 6))(classes), F.one_hot(classes, 6))
     density = vmap(lambda own: rl.distributions.Normal(own, 1.0).log_prob(own))(classes.float())
     assert_close(density, rl.full((2, 2), -0.9189385))
+
+
+def test_cond_and_checkpoint(x):
+    def f(v):
+        return rl.cond(v[0] > 0, rl.sin, lambda u: checkpoint(rl.exp, u * 2, use_reentrant=False), (v,)).sum()
+
+    x[:, 0] = rl.tensor([1.0, -1.0, 1.0])
+    assert_close(vmap(grad(f))(x), by_loop(grad(f), x))
 
 
 def test_autocast(x):

@@ -1,9 +1,12 @@
 """Control flow as functions, which PyTorch has for its compiler's sake."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
-from rushlight._C import Tensor
+from rushlight._C import Tensor, where
+
+from ._common import of_all_samples
 
 R = TypeVar("R")
 
@@ -16,4 +19,9 @@ def cond(
         raise RuntimeError(f"cond: pred must be a bool, a number or a tensor of one element, not {pred!r}")
     if not (callable(true_fn) and callable(false_fn) and isinstance(operands, tuple | list)):
         raise RuntimeError("cond: expected two functions, and a tuple or list of their operands")
+    if isinstance(pred, Tensor) and of_all_samples(pred) is not pred:
+        from rushlight.utils._pytree import tree_map
+
+        # Under `vmap` the samples may disagree, so both branches run.
+        return tree_map(partial(where, pred.reshape(()) != 0), true_fn(*operands), false_fn(*operands))
     return (true_fn if pred else false_fn)(*operands)

@@ -261,6 +261,8 @@ def checkpoint(
         return lambda inner: functools.wraps(inner)(lambda *given, **named: with_options(inner, *given, **named))
     if determinism_check not in ("default", "none"):
         raise ValueError(f"checkpoint: determinism_check must be 'default' or 'none', not {determinism_check!r}")
+    if any(hasattr(mode, "is_vmap") for mode in _C.transforms()):
+        return function(*args, **kwargs)  # a second run would come after `vmap` has ended
     if use_reentrant:
         if context_fn is not noop_context_fn:
             raise ValueError("checkpoint: context_fn needs use_reentrant=False")

@@ -140,6 +140,7 @@ def padded(physical: Tensor, rank: int) -> Tensor:
 
 class _Batching(Mode):
     _kind = "transform"
+    is_vmap = True
 
     def __init__(self, level: Level) -> None:
         self.level = level
