@@ -22,10 +22,7 @@ FOLDER = Path(__file__).resolve().with_name("libraries")
 EXPECTED = FOLDER / "expected.json"
 TOLERANCE = 2e-3
 # These are run and reported, and their failing does not fail the command.
-NOT_YET = {
-    **dict.fromkeys(("sci_gp", "sci_gpytorch", "sci_linalg"), "decompositions"),
-    "ship_int8": "int8 quantisation",
-}
+NOT_YET = {"ship_int8": "int8 quantisation"}
 
 
 class Failed(Exception):

@@ -61,10 +61,10 @@ def wheel(folder, name, code):
 def test_it_satisfies_pip_and_is_undone_by_it(environment, tmp_path):
     before = environment.files()
     assert environment.install().returncode == 0 and environment.install().returncode == 0
-    code = "import torchvision, torch; print(torch.__name__, torchvision.__name__)"
+    code = "import torchvision, torch; print(torch.__spec__.name, torchvision.__name__)"
     assert environment.run(environment.python, "-c", code).stdout == "rushlight rushlight.vision\n"
 
-    (tmp_path / "rank.py").write_text("import os, torch; print(torch.__name__, os.environ['WORLD_SIZE'])")
+    (tmp_path / "rank.py").write_text("import os, torch; print(torch.__spec__.name, os.environ['WORLD_SIZE'])")
     done = environment.run(environment.folder / "bin" / "torchrun", "--nproc-per-node", "1", tmp_path / "rank.py")
     assert done.stdout.endswith("rushlight 1\n"), done.stderr
 

@@ -21,7 +21,7 @@ def test_a_script_runs_as_under_python(tmp_path):
     (tmp_path / "my code").mkdir()
     (tmp_path / "my code" / "beside.py").write_text("from torchvision.transforms import ToTensor")
     script = (
-        "import sys, beside, torch\nprint(__name__, sys.argv, input(), torch.__name__, beside.ToTensor.__module__[:9])"
+        "import sys, beside, torch\nprint(__name__, sys.argv, input(), torch.__spec__.name, beside.ToTensor.__module__[:9])"
     )
     (tmp_path / "my code" / "train.py").write_text(script + "\nsys.exit(7)")
     done = command("run", "--own-vision", "my code/train.py", "--help", "-m", "--", "a b", cwd=tmp_path, input="typed")
@@ -57,13 +57,13 @@ CHILDREN = """
 
     def library(_=None):
         import torchvision, torch
-        return torch.__name__ + " " + torchvision.__name__
+        return torch.__spec__.name + " " + torchvision.__name__
 
     if __name__ == "__main__":
         for method in ("fork", "forkserver", "spawn"):
             loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=library, multiprocessing_context=method)
             print(*loader, flush=True)
-        subprocess.run([sys.executable, "-c", "import torchvision, torch; print(torch.__name__, torchvision.__name__)"])
+        subprocess.run([sys.executable, "-c", "import torchvision, torch; print(torch.__spec__.name, torchvision.__name__)"])
 """
 
 
@@ -83,7 +83,7 @@ def test_workers_and_children_get_rushlight_too(how, tmp_path):
 def test_launch_aliases_only_when_asked(tmp_path):
     (tmp_path / "other").mkdir()
     (tmp_path / "other" / "torch.py").write_text("")
-    (tmp_path / "script.py").write_text("import torch\nprint(torch.__name__)")
+    (tmp_path / "script.py").write_text("import torch\nprint(torch.__spec__.name)")
     path = os.pathsep.join(filter(None, [str(tmp_path / "other"), os.environ.get("PYTHONPATH")]))
     for flags, name in ((["--as-torch"], "rushlight"), ([], "torch")):
         done = command("launch", *flags, "script.py", cwd=tmp_path, env={**os.environ, "PYTHONPATH": path})

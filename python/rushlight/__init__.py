@@ -205,7 +205,7 @@ else:
             return import_module(f"rushlight.{name}")
         if name in _LAZY_NAMES:
             return getattr(import_module(f"rushlight.{_LAZY_NAMES[name]}"), name)
-        raise _missing.missing_attribute(__name__, name)
+        raise _missing.missing_attribute("rushlight", name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_LAZY_MODULES, *_LAZY_NAMES})

@@ -47,7 +47,7 @@ def our_module(name: str) -> ModuleType | None:
         return None
     if child in _FLATTENED.get(parent_name, "").split():
         return parent
-    full_name = f"{parent.__name__}.{child}"
+    full_name = f"{'rushlight' if parent is rushlight else parent.__name__}.{child}"
     if full_name in sys.modules or (getattr(parent, "__path__", None) and find_spec(full_name)):
         return import_module(full_name)
     # Such as `multiprocessing.pool`, which is the standard library's.
@@ -145,6 +145,8 @@ def answer_imports() -> None:
         if name.partition(".")[0] == "rushlight" and isinstance(module, ModuleType) and name not in ALIASES:
             _adopt(name, module)
     import_module("rushlight._as_torch.pickles").install()
+    # Pyro finds what it patches by this name. `__spec__.name` still tells whose module it is.
+    vars(rushlight)["__name__"] = "torch"
     if answers_for("torchvision"):
         vars(rushlight.vision)["__version__"] = TORCHVISION_VERSION
 
