@@ -249,8 +249,14 @@ def sparse_mm(*reduce):
     return lambda torch, matrix, x: torch.sparse.mm(matrix, x, *reduce)
 
 
+def rebuilt_mm(torch, matrix, x):
+    parts = matrix.crow_indices(), matrix.col_indices(), matrix.values()
+    return torch.sparse.mm(torch.sparse_csr_tensor(*parts, matrix.shape), x)
+
+
 graph("CSR forward", "sparse_csr", sparse_mm(), backward=False)
 graph("CSR", "sparse_csr", sparse_mm())
+graph("CSR rebuilt", "sparse_csr", rebuilt_mm)
 graph("CSR learned edges", "sparse_csr", sparse_mm("sum"), learned=True)
 graph("CSR mean", "sparse_csr", sparse_mm("mean"))
 graph("CSR amax", "sparse_csr", sparse_mm("amax"))

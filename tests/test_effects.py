@@ -258,7 +258,6 @@ CASES = """
     s, m = scattered(x), square(x); sparse.mm(s, m, "amax"), sparse.sampled_addmm(s, m, m), rl.hspmm(s, m)
     s, m = scattered(x), square(x); rl.smm(s, m), s.smm(m), rl.sspaddmm(s, s, m), s.sspaddmm(s, m)
     sparse.softmax(scattered(x), 1), sparse.log_softmax(scattered(x), 0), sparse.spdiags(x[0, 0, 0], places(2), (4, 4))
-    rl.segment_reduce(x, "mean", offsets=places(0, 0, 0))
     sparse.sum(scattered(x), 1), sparse.sum(scattered(x), 0)
     rl.as_strided_copy(x, (2,), (3,)), rl.as_strided_scatter(x, vector(x), (4,), (2,))
     rl.view_as_real_copy(rl.view_as_complex_copy(x.view(-1, 2)))

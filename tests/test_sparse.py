@@ -230,7 +230,9 @@ def test_meta_tensors():
 def test_a_traced_product_keeps_its_sizes_free():
     def propagate(edges, weights, x):
         matrix = rl.sparse_coo_tensor(edges, weights, (x.shape[0], x.shape[0])).to_sparse_csr()
-        return sparse.mm(matrix, x, "mean") + sparse.mm(sparse.softmax(matrix, 1), x, "amax") + matrix.tanh() @ x
+        pooled = sparse.mm(matrix, x, "mean") + sparse.mm(sparse.softmax(matrix, 1), x, "amax")
+        sampled = sparse.sampled_addmm(matrix.tanh(), x, x.t()) @ matrix.sgn()
+        return pooled + sampled @ x + rl.sspaddmm(x.to_sparse(), matrix, x, beta=2)
 
     def graph(nodes, edges):
         return rl.randint(nodes, (2, edges)), rl.randn(edges), rl.randn(nodes, 3)

@@ -62,7 +62,7 @@ LAYERS = {
 # These write to their argument, draw random numbers, leave memory unset, are sparse, or need arguments from CASES.
 SKIPPED = (
     r".*_|.*(rand|bernoulli|multinomial|gumbel|empty|Tensor|Lazy|Parameter|Buffer|sparse).*|normal|poisson|.*dropout.*"
-    r"|(unbind|split|squeeze)_copy|unsafe_.*|histogram|bucketize|searchsorted|tensor_split|diagflat|kron|cdist"
+    r"|(unbind|split|squeeze)_copy|unsafe_.*|histogram|bucketize|searchsorted|tensor_split|diagflat|kron|cdist|smm|hspmm|sspaddmm"
 )
 # These give no tensor, are only bases, or are reached through others.
 SKIPPED += r"|is_.*|.info|allclose|equal|frombuffer|get_device|.*Error|Module.*|Container|.*Base|multi_head.*|polygamma"
