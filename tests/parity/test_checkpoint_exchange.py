@@ -47,10 +47,9 @@ def test_odd_values():
     buffer = carried(carried(rl.nn.Buffer(rl.ones(1), persistent=False), rl, torch), torch, rl)
     assert isinstance(buffer, rl.nn.Buffer) and not buffer.persistent
     with warnings.catch_warnings(action="ignore"):
-        lacking = [torch.ones(1, dtype=torch.cfloat), torch.eye(2).to_sparse_csr()]
-    for value, name in zip(lacking, ("complex", "sparse_csr"), strict=True):
-        with pytest.raises(NotImplementedError, match=name):
-            carried(value, torch, rl)
+        blocks = torch.eye(2).to_sparse_bsr((1, 1))
+    with pytest.raises(NotImplementedError, match="sparse_bsr"):
+        carried(blocks, torch, rl)
 
 
 def network(lib):
