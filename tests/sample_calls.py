@@ -152,7 +152,6 @@ CASES = [
     "rl.index_copy(x, 3, rl.arange(x.shape[3]).flip(0), x), rl.index_fill(x, 2, classes(rows(x)), 0)",
     "rl.masked_scatter(x, x > 0.5, x), rl.put(x, rl.arange(x.shape[3]), vector(x) * 2)",
     "rl.scatter_reduce(x, 1, classes(x)[:, None], x, 'mean'), rl.renorm(x, 2, 0, 1)",
-    "rl.linalg.ldl_solve(*rl.linalg.ldl_factor(square(x)), matrix(x))",
     "rl.segment_reduce(x, 'mean', offsets=rl.arange(0, x.shape[2], 2).expand(*x.shape[:2], -1), axis=2)",
     "rl.matrix_power(square(x) / 9, 3), rl.linalg.matrix_power(square(x) / 9, 2)",
     "rl.moveaxis(x, 1, 3), rl.movedim(x, 1, 3), rl.swapaxes(x, 0, 3), rl.swapdims(x, 0, 3)",

@@ -250,6 +250,7 @@ CASES = """
     rl.lu_unpack(*x.lu()), rl.lu_solve(x, *rl.lu(x)), x.lu_solve(*x.lu()), linalg.lu_solve(*linalg.lu_factor(x), x)
     for A in (square(x), rl.eye(5, 2)): linalg.lstsq(A, A, driver="gelsd"), rl.lobpcg(square(x)), rl.vander(A[0])
     rl.ormqr(*x.geqrf(), x), x.ormqr(x[..., 0], x), linalg.tensorinv(rl.eye(4).view(2, 2, 4))
+    linalg.ldl_solve(*linalg.ldl_factor(x), x)
     rl.tensor_split(x, tensor_indices_or_sections=places(1, 2), dim=2)
     rl.sparse_csr_tensor(*compressed_parts(x)), rl.sparse_csc_tensor(*compressed_parts(x))
     rl.sparse_compressed_tensor(*compressed_parts(x), layout=rl.sparse_csr)

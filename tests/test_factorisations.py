@@ -188,6 +188,18 @@ def test_bits_depend_neither_on_threads_nor_on_the_rest_of_the_batch(name, shape
         assert rl.equal(first, second) and rl.equal(first, third) and rl.equal(first[1], single)
 
 
+def test_traced_solvers_take_other_sizes():
+    def solutions(A, B):
+        return (
+            *(linalg.solve(A, B), linalg.solve(A, B[..., 0]), *linalg.solve_ex(A, B.mT, left=False)),
+            *(linalg.lu_solve(*linalg.lu_factor(A), B), linalg.ldl_solve(*linalg.ldl_factor(A), B)),
+            *(linalg.solve_triangular(A, B, upper=True), *rl.triangular_solve(B, A), B.lu_solve(*A.lu())),
+        )
+
+    traced, others = rl.jit.trace(solutions, (noise(2, 3, 3), noise(2, 3, 5))), (noise(3, 7, 7), noise(3, 7, 2))
+    assert all(rl.equal(*pair) for pair in zip(traced(*others), solutions(*others), strict=True))
+
+
 def test_a_singular_matrix_is_reported_and_spoils_no_other():
     A = rl.tensor([[[2.0, 0], [0, 4]], [[1, 2], [2, 4]], [[0, 1], [0, 1]]])
     inverse, info = linalg.inv_ex(A)

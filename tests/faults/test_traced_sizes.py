@@ -66,7 +66,8 @@ SKIPPED = (
 )
 # These give no tensor, are only bases, or are reached through others.
 SKIPPED += r"|is_.*|.info|allclose|equal|frombuffer|get_device|.*Error|Module.*|Container|.*Base|multi_head.*|polygamma"
-SKIPPED += r"|solve_triangular|triangular_solve"
+# `test_factorisations.py` traces them.
+SKIPPED += r"|solve(_ex|_triangular)?|(lu|ldl|triangular)_solve"
 # They need arguments that `tests/test_fourier.py` gives them.
 SKIPPED += r"|i?stft|general_cosine"
 # They cannot be exported, and `tests/parity/test_rare_operations.py` traces them.
@@ -76,7 +77,7 @@ SKIPPED += r"|cholesky_solve|orgqr|ormqr|householder_product|tensorinv|tensorsol
 # These long traces repeat others, and `tests/parity/test_special_functions.py` runs them on other sizes.
 SKIPPED += r"|shifted_chebyshev.*|chebyshev_polynomial_[uvw]|hermite_polynomial_he|gammaincc?|igammac"
 # The number of their steps follows a size or the values.
-LOOPS = r"(inverse|inv|inv_ex|det|logdet|slogdet|solve|solve_ex|lu|lu_.*|ctc_loss|CTCLoss)"
+LOOPS = r"(ctc_loss|CTCLoss)"
 
 
 def leaves(result):

@@ -74,9 +74,9 @@ fn factorise_panel<T: Number>(mut panel: MatMut<T>, steps: &mut [i32], pivot: bo
         factorise_panel(right.get_mut(half.., ..), late, pivot);
         return exchange(left.get_mut(half.., ..), late);
     }
-    for j in 0..width {
+    for (j, noted) in steps.iter_mut().enumerate() {
         let step = if pivot { largest(&column(panel.rb(), j)[j..]).0 } else { 0 };
-        steps[j] = step as i32;
+        *noted = step as i32;
         (0..width).for_each(|other| column_mut(panel.rb_mut(), other).swap(j, j + step));
         let (left, mut right) = panel.rb_mut().get_mut(j.., j..).split_at_col_mut(1);
         let (&mut head, below) = column_mut(left, 0).split_first_mut().expect("a panel is no wider than tall");

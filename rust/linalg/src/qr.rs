@@ -26,7 +26,7 @@ impl<T: Number> Qr<T> {
         let count = packed.as_ref().nrows().min(packed.as_ref().ncols());
         let width = match count {
             ..=96 => count.clamp(1, 16),
-            ..=512 => 32,
+            97..=512 => 32,
             _ => 64,
         };
         let mut notes = Matrix::zeros(2 * width, count)?;

@@ -3,6 +3,8 @@
 use crate::{DType, Device, Result, Tensor, is_grad_enabled};
 use rushlight_base::Layout;
 
+type HostRoutine<'a> = &'a mut dyn FnMut(&[Tensor], &[Tensor]) -> Result<()>;
+
 /// Returns new tensors, of the layouts and dtypes in `outputs`, on the inputs' device.
 ///
 /// `routine` gets the inputs and the uninitialised outputs in host memory, and must fill the outputs. An input from a
@@ -10,7 +12,7 @@ use rushlight_base::Layout;
 pub(crate) fn through_host(
     inputs: &[&Tensor],
     outputs: &[(Layout, DType)],
-    routine: &mut dyn FnMut(&[Tensor], &[Tensor]) -> Result<()>,
+    routine: HostRoutine,
 ) -> Result<Vec<Tensor>> {
     let device = inputs[0].device();
     for input in inputs {

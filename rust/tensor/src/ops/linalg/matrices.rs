@@ -213,7 +213,7 @@ pub(super) fn require_free_phase(turn: &Tensor, vectors: &str) -> Result<()> {
     ensure!(
         !depends,
         Runtime,
-        "the loss depends on the phase of complex {vectors}, which is arbitrary, so its gradient is ill-defined"
+        "the loss depends on the phase of complex {vectors}, which is arbitrary, so it has no derivative"
     );
     Ok(())
 }
