@@ -46,6 +46,8 @@ def function_of(library, op, in_place=False):
     if in_place:
         method = getattr(library.Tensor, op.name + "_")
         return lambda input, *args, **kwargs: method(input.clone(), *args, **kwargs)
+    if op.full_name == "linalg.pinv.singular":  # its samples are two factors of a matrix of low rank
+        return lambda left, right: library.linalg.pinv(left @ right.mT)
     return functools.partial(REORDERED[op.name], library) if op.name in REORDERED else comparable(library, op)
 
 
@@ -105,14 +107,14 @@ def described(tensors):
     return [(dtype_name(tensor), to_numpy(tensor)) for tensor in tensors]
 
 
-def compare(actual, expected, has_values=True, labels=("output", "tangent")):
+def compare(actual, expected, has_values=True, labels=("output", "tangent"), precision=None):
     if len(actual) != len(expected):
         raise Wrong(f"{len(actual)} results, not {len(expected)}")
     for index, ((dtype, array), (wanted_dtype, wanted)) in enumerate(zip(actual, expected, strict=True)):
         label = f"{labels[index % len(labels)]} {index // len(labels)}"
         if (dtype, array.shape) != (wanted_dtype, wanted.shape):
             raise Wrong(f"{label} is {dtype}{list(array.shape)}, not {wanted_dtype}{list(wanted.shape)}")
-        if has_values and not close(array, wanted, dtype):
+        if has_values and not close(array, wanted, precision or dtype):
             worst = np.argsort(-np.nan_to_num(np.abs(array - wanted), nan=np.inf).ravel())[:3]
             raise Wrong(f"{label} has {array.ravel()[worst]}, not {wanted.ravel()[worst]}")
 
@@ -150,8 +152,10 @@ def against_pytorch(op, sample, count, device):
 
 def check_tangents(op, ours, theirs, expected, has_values):
     actual = described(forward(rushlight, *ours))
+    # A few samples have one input in single precision, whose share of the tangent is no more exact.
+    precision = "float32" if any(input.dtype == rushlight.float32 for input in ours[1]) else None
     try:
-        compare(actual, expected, has_values)
+        compare(actual, expected, has_values, precision=precision)
     except Wrong as fault:
         try:
             compare(actual, described(by_backward(*theirs)))

@@ -55,6 +55,8 @@ class Tape(Mode):
             is_opaque = (depends and record.draws()) or any(map(callable, (*call.args, *call.kwargs.values())))
             if is_opaque or call.is_opened:
                 return call.open()
+        # Such a change leaves the version alone, and the copies need not have the strides that it counts on.
+        self._is_whole &= not (depends and ("CHANGES_LAYOUT" in record.flags or record.name == "as_strided"))
         versions = [own._version for own in given]
         blank = self._blank(call) if depends and record.writes() else None
         result = call.run()
