@@ -132,6 +132,13 @@ def test_writes_to_a_batched_dual():
         assert_close(along(func.vmap(function), vs)(xs), expected)
 
 
+def test_a_batched_dual_is_converted_with_its_tangent():
+    xs = sample(2, 3)
+    found = func.vmap(lambda x: along(lambda x: rl.as_tensor(x, rl.float32) * rl.tensor(x), x)(x))(xs)
+    assert_close(found, xs * xs, rtol=1e-6, atol=1e-6)
+    assert_close(func.vmap(lambda x: along(lambda x: x.new_zeros(2, 3).add_(x), x)(x))(xs)[:, 1], xs)
+
+
 def test_views_from_before_the_level_share_its_writes():
     base = rl.zeros(2, 3)
     row, column = base[1], base[:, 2]
@@ -167,7 +174,8 @@ def test_what_keeps_a_tangent_and_what_drops_it():
         for block in (rl.no_grad, rl.inference_mode):
             with block():
                 assert tangent(x.cumprod(0)).tolist() == [3, 6]
-        for kept in (x.as_subclass(Tagged) + 1, rl.as_tensor(x, rl.float64), x.half(), x.contiguous()):
+        converted = rl.as_tensor(x, rl.float64), rl.asarray(x, dtype=rl.float64), x.half()
+        for kept in (x.as_subclass(Tagged) + 1, rl.Tensor(x), *converted, x.contiguous()):
             assert tangent(kept).tolist() == [3, 3] and tangent(kept).dtype == kept.dtype
         for dropped in (x.detach(), x.data, x.clone().detach_(), x.long(), x > 0, unpack_dual(x).primal * 2):
             assert tangent(dropped) is None
@@ -306,6 +314,12 @@ def test_a_jacobian_may_branch_on_values():
     x = sample(4)
     assert_close(func.jacfwd(function)(x), func.grad(function)(x))
     assert_close(func.hessian(function)(x), rl.autograd.functional.hessian(function, x))
+
+
+def test_a_distribution_converts_its_argument_with_the_tangent():
+    x = sample(3).exp()
+    gamma = rl.distributions.Gamma(rl.tensor(3.0), rl.tensor(1.0))
+    assert_close(func.hessian(lambda x: gamma.log_prob(x).sum())(x), rl.diag(-2 / x**2), rtol=1e-5, atol=1e-5)
 
 
 def test_levels_do_not_confuse_their_tangents():

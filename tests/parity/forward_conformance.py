@@ -39,6 +39,8 @@ import rushlight
 
 # These round to fewer bits, or give a gradient to each of several elements of which only one is kept.
 INEXACT_GRADIENTS = ["bfloat16", "cfloat", "chalf", "float", "half", "*.max_unpool*"]
+# These have second derivatives only along Hermitian matrices.
+OF_HERMITIAN = ["linalg.cholesky", "linalg.cholesky_ex", "linalg.pinv.hermitian"]
 BY_BACKWARD_ONLY = collections.Counter()
 
 
@@ -177,7 +179,9 @@ def nestings(op, sample, count, device):
 
     def f(x):
         pieces = x.split([parts(input).numel() for input in inputs])
-        y = rushlight.cat([parts(own) for own in function(*map(whole, pieces, inputs))])
+        first, *rest = map(whole, pieces, inputs)
+        first = (first + first.mH) / 2 if op.full_name in OF_HERMITIAN else first
+        y = rushlight.cat([parts(own) for own in function(first, *rest)])
         return (y * direction(rushlight, y, 7) + y * y * 0.01).sum(), y
 
     def scalar(x):

@@ -11,7 +11,7 @@ class Mode(_C.Switch):
     The innermost mode comes first, and is off while it handles a call. It may `run` the call, call something else, or
     `open` a composed call to see its parts. `call.operation` is the record, which has the declared effects.
     One whose `_kind` is `"transform"` also gets each use of a custom Function, as a call of `apply_function`.
-    If it has a method `same(view, original)`, that hears of each `as_subclass`, which is no operation.
+    If it has a method `same(view, original)`, that hears of the aliases that no operation makes.
     """
 
     _kind: ClassVar[str] = "operation"

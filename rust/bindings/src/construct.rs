@@ -1,5 +1,6 @@
 //! Tensors from Python data.
 
+use crate::entry::modes;
 use crate::errors::{OrRaise, type_name};
 use crate::handle::Fresh;
 use crate::tensor::PyTensor;
@@ -211,6 +212,9 @@ pub fn as_tensor<'py>(
     dtype: Option<&Object<'py>>,
     device: Option<&Object<'py>>,
 ) -> PyResult<Object<'py>> {
+    if (dtype.is_some() || device.is_some()) && data.is_instance_of::<PyTensor>() && modes::has_transform(data.py()) {
+        return data.call_method1("to", (device, dtype));
+    }
     if trace::is_on() {
         return trace::ask(data.py(), "as_tensor", (data, dtype, device));
     }

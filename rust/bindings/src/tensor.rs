@@ -181,6 +181,11 @@ impl PyTensor {
     ) -> PyResult<()> {
         trace::note_new(this)?;
         trace::tell(this.py(), "constructed", (this, data))?;
+        if let Some(first) = data.iter().next()
+            && first.is_instance_of::<PyTensor>()
+        {
+            modes::note_alias(this, &first)?;
+        }
         tell_scope("note_new", this, None)
     }
 
@@ -231,11 +236,7 @@ impl PyTensor {
         crate::handle::keep_base(this.py(), &view.clone().into());
         let instance = PyTensor::instance_of(cls, view)?;
         trace::tell(this.py(), "same", (&instance, this))?;
-        for transform in modes::any().then(|| modes::transforms(this.py())).into_iter().flatten() {
-            if let Some(same) = transform.bind(this.py()).getattr_opt(intern!(this.py(), "same"))? {
-                same.call1((&instance, this))?;
-            }
-        }
+        modes::note_alias(&instance, this)?;
         tell_scope("note_new", &instance, None).map(|()| instance)
     }
 
@@ -452,7 +453,7 @@ impl PyTensor {
         inputs: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<()> {
         let py = this.py();
-        if modes::any() && !modes::transforms(py).is_empty() {
+        if modes::has_transform(py) {
             let arguments = (this, gradient, retain_graph, create_graph, py.None(), inputs);
             return py.import("rushlight.autograd")?.call_method1("backward", arguments).map(drop);
         }

@@ -340,21 +340,22 @@ class Level(Mode):
         return result
 
     def _convert(self, call: _C.Call) -> Any:
+        """`as_tensor` is not opened, since a `vmap` below has a rule that would hide its part."""
         data, result = call.args[0] if call.args else call.kwargs.get("data"), call.run()
         if isinstance(data, Tensor) and result is not data and self.tangents.has(data):
             self.tangents.start(result, fitted(self.tangents.get(data), result, []))
         return result
 
     def same(self, view: Tensor, original: Tensor) -> None:
-        """`view` is an alias of `original` that no operation made."""
-        if is_inexact(original) and view is not original:
+        """`view` is an alias of `original` that no operation made, as `as_subclass` and `Tensor(original)` give."""
+        if is_inexact(original) and shares_memory(view, original):
             self.tangents.put(view, self.tangents.alias(original).child(_unchanged))
 
     def _track(self, call: _C.Call) -> Any:
         """The tangent does not pass through the new node, on which the rule of `pull_back` relies."""
-        result = call.run()
+        (input,), result = _bound(call, "input"), call.run()
         with recording():
-            self.same(result, _bound(call, "input")[0])
+            self.tangents.put(result, self.tangents.alias(input).child(_unchanged))
         return result
 
     def _untrack(self, call: _C.Call) -> Any:

@@ -56,8 +56,8 @@ def apply_to_tangents(call: DualCall) -> Any:
 
 for _parameters, _names in {
     "input": f"""clone contiguous conj_physical cumsum flip gather index_select mean neg nll_loss repeat resample
-        resample_dims sum sum_to_size to fft_c2c fft_c2r fft_r2c tril triu __getitem__ flatten reshape reshape_as unflatten
-        {_in_each_size("avg_pool adaptive_avg_pool")}""",
+        resample_dims sum sum_to_size to fft_c2c fft_c2r fft_r2c tril triu __getitem__
+        flatten reshape reshape_as unflatten {_in_each_size("avg_pool adaptive_avg_pool")}""",
     "input other": "where copy",
     "input src value": "scatter scatter_add",
     "input value": "constant_pad_nd masked_fill fill __setitem__",

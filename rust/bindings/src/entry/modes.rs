@@ -101,8 +101,25 @@ fn function_modes(py: Python<'_>) -> Vec<Py<PyAny>> {
 
 /// This thread's function transforms that are not at work, the innermost last.
 #[pyfunction]
-pub fn transforms(py: Python<'_>) -> Vec<Py<PyAny>> {
+fn transforms(py: Python<'_>) -> Vec<Py<PyAny>> {
     waiting(py, Kind::Transform)
+}
+
+#[inline]
+pub fn has_transform(py: Python<'_>) -> bool {
+    any() && !transforms(py).is_empty()
+}
+
+/// Tells the transforms that care of an alias that no operation made.
+#[inline]
+pub fn note_alias(view: &Object<'_>, original: &Object<'_>) -> PyResult<()> {
+    let py = view.py();
+    for transform in any().then(|| transforms(py)).into_iter().flatten() {
+        if let Some(same) = transform.bind(py).getattr_opt(intern!(py, "same"))? {
+            same.call1((view, original))?;
+        }
+    }
+    Ok(())
 }
 
 fn waiting(py: Python<'_>, kind: Kind) -> Vec<Py<PyAny>> {
