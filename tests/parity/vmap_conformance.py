@@ -29,16 +29,18 @@ else:
     import conformance
 
 BATCH = 3
+# These need their integers in order.
+SORTED = ("bucketize", "searchsorted")
 DIFFERENTIABLE = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
-def batch_of(tensor, dim):
+def batch_of(op, tensor, dim):
     """Samples that differ, and are likely to be as valid as the tensor: scaled if inexact, and else reordered."""
     plain = tensor.detach()
     if plain.is_floating_point() or plain.is_complex():
         samples = [plain * (1 - place / 16) for place in range(BATCH)]
     else:
-        samples = [plain.roll(place, -1) if plain.ndim else plain for place in range(BATCH)]
+        samples = [plain.roll(place, -1) if plain.ndim and op.name not in SORTED else plain for place in range(BATCH)]
     return torch.stack(samples, dim).requires_grad_(tensor.requires_grad)
 
 
@@ -99,7 +101,7 @@ def in_float64(function, case):
 def check_case(op, functions, leaves, spec, chosen):
     """Whether PyTorch takes the case. It raises if ours does not agree."""
     dims = tuple(chosen.values())
-    batched = [batch_of(own, chosen[place]) if place in chosen else own for place, own in enumerate(leaves)]
+    batched = [batch_of(op, own, chosen[place]) if place in chosen else own for place, own in enumerate(leaves)]
     case = SampleInput(batched[0], args=tuple(batched[1:]))
     theirs, ours = (of_tensors(function, list(chosen), spec) for function in functions)
 
