@@ -59,6 +59,8 @@ def _extreme(call: Call, input: Tensor, **arguments: Any) -> Any:
 def _sum_to_size(call: Call, input: Tensor, size: Any) -> Any:
     size, batch = size if isinstance(size, (tuple, list)) else [size], call.level.batch_size
     require(len(size) <= input.ndim)
+    if not size:
+        return rows(call.level.physical(input)).sum(1)
     return call.on_batch(size=(batch, *[1] * (input.ndim - len(size)), *size)).reshape(batch, *size)
 
 
