@@ -4,6 +4,7 @@ import sys
 from contextlib import suppress
 from types import ModuleType
 
+import rushlight
 from rushlight import _C
 from rushlight._support.aliases import FORMER_MODULES
 
@@ -39,7 +40,16 @@ def rename_members(module: ModuleType, alias: str) -> None:
 
     What a private module defines is named after the first public one that offers it.
     """
-    own = module.__name__
+    own = "rushlight" if module is rushlight else module.__name__
+    _rename_offered(module, own, alias)
+    # The top level offers these only when they are first asked for.
+    for name in (name for name, home in rushlight._LAZY_NAMES.items() if own == f"rushlight.{home}"):
+        value = getattr(module, name)
+        if name not in _ONLY_OUR_NAMES and value.__module__.startswith("rushlight."):
+            _rename(value, value.__module__, "torch")
+
+
+def _rename_offered(module: ModuleType, own: str, alias: str) -> None:
     if own in _PRIVATE:
         _rename(getattr(module, _PRIVATE[own][1]), own, _PRIVATE[own][0])
     if not _is_public(own) or (own.startswith(_ONLY_OURS) and not alias.startswith("torchvision.models")):
