@@ -19,6 +19,7 @@ def public_names():
         "nn.functional.": nn.functional,
         "fft.": rl.fft,
         "linalg.": rl.linalg,
+        "sparse.": rl.sparse,
         "special.": rl.special,
     }
     for prefix, space in spaces.items():

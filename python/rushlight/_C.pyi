@@ -10,7 +10,7 @@ from rushlight._support.tuples import NamedResult, Size as Size, named_result as
 
 _Subclass = TypeVar("_Subclass", bound=Tensor)
 _Ints: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
-_Operand: TypeAlias = Tensor | SupportsFloat | NDArray[Any]
+_Operand: TypeAlias = Tensor | SupportsFloat | complex | NDArray[Any]
 _Device: TypeAlias = device | str | _int
 _Tensors: TypeAlias = Tensor | Iterable[Tensor]
 _SavedHooks: TypeAlias = tuple[Callable[[Tensor], Any], Callable[[Any], Tensor]] | None

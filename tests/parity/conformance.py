@@ -31,9 +31,8 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
 NOT_PUBLIC = """
-    _[a-z]* torch.* jiterator* native_* masked.* *_backward *.triton_optimized *.without_cudnn *.decomposed alias_copy
-    as_strided_copy diagonal_copy expand_copy narrow_copy permute_copy split_with_sizes_copy squeeze_copy t_copy
-    transpose_copy unbind_copy unfold_copy unsqueeze_copy view_copy unsafe_* slice hash_tensor
+    _[a-z]* torch.* jiterator* native_* masked.* *_backward *.triton_optimized *.without_cudnn *.decomposed slice
+    hash_tensor
 """.split()
 BEYOND_CORE = """
     fft.* linalg.* special.* signal.* sparse.* to_sparse *stft *complex* cdouble cfloat chalf polar angle real imag
@@ -42,7 +41,7 @@ BEYOND_CORE = """
     corrcoef cov frexp ldexp nextafter gcd lcm combinations index_reduce.* nonzero_static nanquantile norm.nuc put
     renorm mode grid_sampler_* cauchy geometric log_normal *.tensor_overload *.linear_cross_entropy* *.fractional_*
     *.multi_margin_loss *.multilabel_margin_loss *.pdist *.rrelu *alpha_dropout* *.upsample_* *.max_unpool*
-    *.triplet_margin_with_distance_loss
+    *.triplet_margin_with_distance_loss [!i]*_copy unsafe_*
 """.split()
 CORE_ANYWAY = ["linalg.norm", "linalg.vector_norm", "masked_scatter"]
 ONLY_IN_PLACE = {"cauchy", "exponential", "geometric", "log_normal", "uniform"}

@@ -51,7 +51,7 @@ def _is_complex(bound: Operand) -> bool:
     return bound.dtype.is_complex if isinstance(bound, Tensor) else isinstance(bound, complex)
 
 
-def _bound(bound: Operand, whole: bool) -> float | complex:
+def _bound(bound: Operand, whole: bool) -> Any:
     if _is_complex(bound):
         return complex(bound)
     # Unlike `float` and `int`, these leave a number free in a trace.

@@ -18,7 +18,7 @@ _SIZE = 4
 _RANKS = (2, 4, 3, 5, 1)
 _MOST_TRIES = 3000
 # Only code that does nothing but compute may be run with made-up arguments.
-_COMPUTING = tuple(f"rushlight.{own}" for own in ("_ops", "nn.functional", "nn.init", "linalg", "special", "fft"))
+_COMPUTING = tuple(f"rushlight.{own}" for own in "_ops fft linalg nn.functional nn.init sparse special".split())
 
 
 class _Blank(NamedTuple):
@@ -28,6 +28,7 @@ class _Blank(NamedTuple):
     dtype: _C.dtype = _C.float32
     requires_grad: bool = True
     last: int = _SIZE
+    is_sparse: bool = False
 
 
 class _Parameter(NamedTuple):
@@ -44,13 +45,16 @@ def make(value: Any, device: str) -> Any:
         needs_grad = value.requires_grad and (value.dtype.is_floating_point or value.dtype.is_complex)
         # A leaf could not be changed in place.
         shape = [*[_SIZE] * (value.rank - 1), value.last][: value.rank]
-        return rushlight.ones(shape, dtype=value.dtype, device=device, requires_grad=needs_grad).clone()
+        dense = rushlight.ones(shape, dtype=value.dtype, device=device, requires_grad=needs_grad)
+        return dense.to_sparse_csr() if value.is_sparse else dense.clone()
     return [make(own, device) for own in value] if isinstance(value, list) else value
 
 
 def _candidates(parameter: _Parameter, rank: int, words: Sequence[str]) -> list[Any]:
     """The likeliest first."""
     kind, found = parameter.kind.lower(), list[Any]()
+    if kind == "sparse":
+        return [_Blank(2, is_sparse=True)]
     if "tensor" in kind or "operand" in kind:
         ranks = dict.fromkeys((rank, 1, 2, 0))
         floats, integers = ([_Blank(own, dtype) for own in ranks] for dtype in (_C.float32, _C.int64))
@@ -188,5 +192,7 @@ def examples(value: Any, records: Sequence[_C.Operation]) -> Iterator[Example]:
             yield from _search(value, parameters, device)
     elif inspect.isfunction(body := inspect.unwrap(value)) and body.__module__.startswith(_COMPUTING):
         parameters = _python_parameters(body)
+        if body.__module__ == "rushlight.sparse" and records:
+            parameters[0], device = parameters[0]._replace(kind="sparse"), "cpu"
         if records or any(Tensor.__name__ in own.kind for own in parameters[:1]):
             yield from _search(value, parameters, device)
