@@ -47,6 +47,17 @@ CORE_ANYWAY = ["linalg.norm", "linalg.vector_norm", "masked_scatter"]
 ONLY_IN_PLACE = {"cauchy", "exponential", "geometric", "log_normal", "uniform"}
 UNSPECIFIED_VALUES = ["*empty*", "resize*", "linalg.ldl_factor*"]
 UNSPECIFIED_TIES = {"topk", "kthvalue", "median", "nanmedian", "mode"}
+# Tests of a sample and a result's label, for values that PyTorch gets wrong. Other tests hold ours to the right ones.
+PYTORCH_IS_WRONG = {
+    # Its gradient goes to the overwritten elements, and fails its own gradcheck.
+    "as_strided_scatter": lambda sample, label: label == "gradient 0",
+    # Its gradient is NaN for any complex input.
+    "renorm": lambda sample, label: label == "gradient 0" and sample.input.is_complex() and sample.args[0] == np.inf,
+    # It is off by up to 7e-7, by mpmath.
+    **dict.fromkeys(
+        ("special.bessel_j0", "special.bessel_y1"), lambda sample, label: sample.input.dtype == torch.float64
+    ),
+}
 # As in PyTorch, an override is told of these operators' methods.
 AS_METHODS = {
     "__radd__": "add",
@@ -269,6 +280,8 @@ def cases(op, dtypes):
                     yield sample, strided, expected, lambda label: False
                 elif op.name in UNSPECIFIED_TIES:
                     yield sample, strided, expected, lambda label: label != "output 1"
+                elif is_wrong := PYTORCH_IS_WRONG.get(op.name):
+                    yield sample, strided, expected, lambda label, own=sample, test=is_wrong: not test(own, label)
                 else:
                     yield sample, strided, expected, lambda label: True
 

@@ -117,6 +117,7 @@ def test_gradcheck_takes_complex_inputs_and_finds_a_missing_conjugate():
     z = rl.tensor(VALUES[0], requires_grad=True)
     assert rl.autograd.gradcheck(lambda z: (z.exp(), z.abs()), z)
     assert rl.autograd.gradgradcheck(lambda z: z.sqrt() * z.conj(), z)
+    assert rl.autograd.gradcheck(lambda z: z.view(2, 2).renorm(math.inf, 0, 0.5), z)
     assert not rl.autograd.gradcheck(Unconjugated.apply, z, raise_exception=False)
 
 

@@ -132,6 +132,10 @@ pub(crate) unsafe fn matmul(inputs: Buffers<'_>, y: &Buffer<'_>) {
             // SAFETY: likewise.
             return unsafe { times_vectors(matrix, x, y, [outer, m, n]) };
         }
+        if inner == 3 && outer > 1 {
+            // SAFETY: likewise.
+            return unsafe { times_pixels(matrix, x, y, [outer, m, n]) };
+        }
         parallel_for(outer * m, matrix.grain(inner), |rows| {
             with_simd!(S => {
                 let (mut plane, mut output) = (rows.start / m, rows.start % m);
@@ -143,6 +147,28 @@ pub(crate) unsafe fn matmul(inputs: Buffers<'_>, y: &Buffer<'_>) {
                 }
             })
         })
+    })
+}
+
+/// Rows of three elements, as colour images have, for which masked vectors are slower than plain numbers.
+///
+/// # Safety
+/// `x` has `outer` planes of `n` such rows, which no column reaches, and `y` as many of `m`.
+unsafe fn times_pixels<T: Real>(matrix: Matrix<'_, T>, x: Shared<T>, y: Shared<T>, [outer, m, n]: [usize; 3]) {
+    parallel_for(outer, matrix.grain(3) / m, |planes| {
+        for plane in planes {
+            let (from, to) = (x.at(plane * n * 3).cast::<[T; 3]>(), y.at(plane * m * 3).cast::<[T; 3]>());
+            for row in 0..m {
+                let mut sums = [T::ZERO; 3];
+                // SAFETY: the caller's promise, and this plane is this task's alone.
+                unsafe {
+                    for (column, value) in matrix.terms(row) {
+                        sums.iter_mut().zip(*from.add(column)).for_each(|(sum, term)| *sum += value * term);
+                    }
+                    *to.add(row) = sums;
+                }
+            }
+        }
     })
 }
 

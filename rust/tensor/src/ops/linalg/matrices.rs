@@ -174,7 +174,8 @@ pub(super) fn check_info(info: &Tensor, fault: fn(i32) -> String) -> Result<()> 
     let Some((index, code)) = info.to_vec::<i32>()?.into_iter().enumerate().find(|&(_, code)| code != 0) else {
         return Ok(());
     };
-    let matrix = if info.dim() == 0 { "the matrix".into() } else { format!("matrix {index} of the batch") };
+    // Samplers such as Pyro's recover from "input is not positive-definite", which they find in the text.
+    let matrix = if info.dim() == 0 { "the input".into() } else { format!("matrix {index} of the batch") };
     bail!(LinAlg, "{matrix} {}", fault(code))
 }
 
