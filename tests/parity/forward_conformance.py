@@ -30,6 +30,7 @@ from conformance import (
     comparable,
     dtype_name,
     flatten,
+    has_tensor,
     matches,
     select,
     to_numpy,
@@ -42,6 +43,10 @@ INEXACT_GRADIENTS = ["bfloat16", "cfloat", "chalf", "float", "half", "*.max_unpo
 # These have second derivatives only along Hermitian matrices.
 OF_HERMITIAN = ["linalg.cholesky", "linalg.cholesky_ex", "linalg.pinv.hermitian"]
 BY_BACKWARD_ONLY = collections.Counter()
+
+
+class Missing(Exception):
+    """The operator lacks this form even without tangents."""
 
 
 def function_of(library, op, in_place=False):
@@ -137,6 +142,8 @@ def against_pytorch(op, sample, count, device):
     ways = [(False, None, False), *([] if op.name.startswith("as_strided") else [(True, None, False)])]
     ways += [(False, chosen, False) for chosen in range(min(count, 4) * (count > 1))]
     ways += [(False, None, True)] * (hasattr(rushlight.Tensor, op.name + "_") and op.name not in REORDERED)
+    # A few samples have one input in single precision, and what is computed from that is no more exact.
+    precision = "float32" if has_tensor([sample.args, list(sample.kwargs.values())], torch.float32) else None
     for strided, chosen, in_place in ways:
         state = torch.get_rng_state()
         try:
@@ -148,14 +155,16 @@ def against_pytorch(op, sample, count, device):
         has_values = not matches(op.name, UNSPECIFIED_VALUES) and torch.equal(state, torch.get_rng_state())
 
         ours = as_function(rushlight, function_of(rushlight, op, in_place), sample, strided, chosen, device)
-        run = functools.partial(check_tangents, op, ours, (function, inputs), expected, has_values)
+        run = functools.partial(check_tangents, op, ours, (function, inputs), expected, has_values, precision)
         yield f"{strided=} {chosen=} {in_place=}", run
 
 
-def check_tangents(op, ours, theirs, expected, has_values):
+def check_tangents(op, ours, theirs, expected, has_values, precision):
+    try:
+        ours[0](*ours[1])
+    except NotImplementedError as error:
+        raise Missing(error) from None
     actual = described(forward(rushlight, *ours))
-    # A few samples have one input in single precision, whose share of the tangent is no more exact.
-    precision = "float32" if any(input.dtype == rushlight.float32 for input in ours[1]) else None
     try:
         compare(actual, expected, has_values, precision=precision)
     except Wrong as fault:
@@ -222,16 +231,16 @@ def check(op, dtypes, most=None, ways=against_pytorch, device="cpu"):
         function_of(rushlight, op)
     except AttributeError:
         return "missing", 0, 0, ""
-    faults, total = [], 0
+    faults, total, worst_first = [], 0, ["WRONG", "refused", "missing"].index
     for sample, count in samples(op, dtypes, most):
         for way, run in ways(op, sample, count, device):
             total += 1
             try:
                 run()
             except Exception as error:
-                verdict = "WRONG" if isinstance(error, Wrong) else "refused"
+                verdict = {Wrong: "WRONG", Missing: "missing"}.get(type(error), "refused")
                 faults.append((verdict, f"{type(error).__name__}: {error} | {way} {sample.summary()}"))
-    verdict, fault = min(faults, key=lambda fault: fault[0], default=("ok" if total else "no samples", ""))
+    verdict, fault = min(faults, key=lambda fault: worst_first(fault[0]), default=("ok" if total else "no samples", ""))
     return verdict, total - len(faults), total, fault
 
 
