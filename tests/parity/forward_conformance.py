@@ -21,22 +21,13 @@ import warnings
 
 import numpy as np
 import torch
-from conformance import (
-    REORDERED,
-    UNSPECIFIED_VALUES,
-    Wrong,
-    carry,
-    close,
-    comparable,
-    dtype_name,
-    flatten,
-    has_tensor,
-    matches,
-    select,
-    to_numpy,
-)
 
 import rushlight
+
+if __package__:
+    from . import conformance
+else:
+    import conformance
 
 # These round to fewer bits, or give a gradient to each of several elements of which only one is kept.
 INEXACT_GRADIENTS = ["bfloat16", "cfloat", "chalf", "float", "half", "*.max_unpool*"]
@@ -55,7 +46,11 @@ def function_of(library, op, in_place=False):
         return lambda input, *args, **kwargs: method(input.clone(), *args, **kwargs)
     if op.full_name == "linalg.pinv.singular":  # its samples are two factors of a matrix of low rank
         return lambda left, right: library.linalg.pinv(left @ right.mT)
-    return functools.partial(REORDERED[op.name], library) if op.name in REORDERED else comparable(library, op)
+    return (
+        functools.partial(conformance.REORDERED[op.name], library)
+        if op.name in conformance.REORDERED
+        else conformance.comparable(library, op)
+    )
 
 
 def direction(library, like, seed):
@@ -77,13 +72,13 @@ def substituted(value, replacements):
 def as_function(library, function, sample, strided, chosen, device="cpu"):
     """The sample's inexact outputs as a function of its differentiable inputs, or of the `chosen` one, and those."""
     leaves = []
-    arguments = carry(((sample.input, *sample.args), sample.kwargs), library, device, strided, leaves)
+    arguments = conformance.carry(((sample.input, *sample.args), sample.kwargs), library, device, strided, leaves)
     leaves = [leaf.requires_grad_(False) for leaf in leaves]
     varied = leaves if chosen is None else [leaves[chosen]]
 
     def outputs(*inputs):
         args, kwargs = substituted(arguments, {id(old): new for old, new in zip(varied, inputs, strict=True)})
-        found = [own for own in flatten(function(*args, **kwargs)) if isinstance(own, library.Tensor)]
+        found = [own for own in conformance.flatten(function(*args, **kwargs)) if isinstance(own, library.Tensor)]
         return tuple(own for own in found if own.is_floating_point() or own.is_complex())
 
     return outputs, varied
@@ -111,19 +106,19 @@ def by_backward(function, inputs):
 
 
 def described(tensors):
-    return [(dtype_name(tensor), to_numpy(tensor)) for tensor in tensors]
+    return [(conformance.dtype_name(tensor), conformance.to_numpy(tensor)) for tensor in tensors]
 
 
 def compare(actual, expected, has_values=True, labels=("output", "tangent"), precision=None):
     if len(actual) != len(expected):
-        raise Wrong(f"{len(actual)} results, not {len(expected)}")
+        raise conformance.Wrong(f"{len(actual)} results, not {len(expected)}")
     for index, ((dtype, array), (wanted_dtype, wanted)) in enumerate(zip(actual, expected, strict=True)):
         label = f"{labels[index % len(labels)]} {index // len(labels)}"
         if (dtype, array.shape) != (wanted_dtype, wanted.shape):
-            raise Wrong(f"{label} is {dtype}{list(array.shape)}, not {wanted_dtype}{list(wanted.shape)}")
-        if has_values and not close(array, wanted, precision or dtype):
+            raise conformance.Wrong(f"{label} is {dtype}{list(array.shape)}, not {wanted_dtype}{list(wanted.shape)}")
+        if has_values and not conformance.close(array, wanted, precision or dtype):
             worst = np.argsort(-np.nan_to_num(np.abs(array - wanted), nan=np.inf).ravel())[:3]
-            raise Wrong(f"{label} has {array.ravel()[worst]}, not {wanted.ravel()[worst]}")
+            raise conformance.Wrong(f"{label} has {array.ravel()[worst]}, not {wanted.ravel()[worst]}")
 
 
 def samples(op, dtypes, most):
@@ -131,7 +126,7 @@ def samples(op, dtypes, most):
         torch.manual_seed(0)
         found = list(op.sample_inputs("cpu", dtype, requires_grad=True))
         for sample in found[:: len(found) // most + 1 if most else 1]:
-            values = flatten([sample.input, sample.args, list(sample.kwargs.values())])
+            values = conformance.flatten([sample.input, sample.args, list(sample.kwargs.values())])
             count = sum(isinstance(value, torch.Tensor) and value.requires_grad for value in values)
             if count and not any(map(callable, values)):
                 yield sample, count
@@ -141,9 +136,11 @@ def against_pytorch(op, sample, count, device):
     """A description and a check for each way to run the sample that PyTorch accepts."""
     ways = [(False, None, False), *([] if op.name.startswith("as_strided") else [(True, None, False)])]
     ways += [(False, chosen, False) for chosen in range(min(count, 4) * (count > 1))]
-    ways += [(False, None, True)] * (hasattr(rushlight.Tensor, op.name + "_") and op.name not in REORDERED)
+    ways += [(False, None, True)] * (hasattr(rushlight.Tensor, op.name + "_") and op.name not in conformance.REORDERED)
     # A few samples have one input in single precision, and what is computed from that is no more exact.
-    precision = "float32" if has_tensor([sample.args, list(sample.kwargs.values())], torch.float32) else None
+    precision = (
+        "float32" if conformance.has_tensor([sample.args, list(sample.kwargs.values())], torch.float32) else None
+    )
     for strided, chosen, in_place in ways:
         state = torch.get_rng_state()
         try:
@@ -152,7 +149,9 @@ def against_pytorch(op, sample, count, device):
             expected = described(expected)
         except Exception:
             continue
-        has_values = not matches(op.name, UNSPECIFIED_VALUES) and torch.equal(state, torch.get_rng_state())
+        has_values = not conformance.matches(op.name, conformance.UNSPECIFIED_VALUES) and torch.equal(
+            state, torch.get_rng_state()
+        )
 
         ours = as_function(rushlight, function_of(rushlight, op, in_place), sample, strided, chosen, device)
         run = functools.partial(check_tangents, op, ours, (function, inputs), expected, has_values, precision)
@@ -167,7 +166,7 @@ def check_tangents(op, ours, theirs, expected, has_values, precision):
     actual = described(forward(rushlight, *ours))
     try:
         compare(actual, expected, has_values, precision=precision)
-    except Wrong as fault:
+    except conformance.Wrong as fault:
         try:
             compare(actual, described(by_backward(*theirs)))
         except Exception:
@@ -208,7 +207,7 @@ def nestings(op, sample, count, device):
     except Exception:
         return
     is_sound = bool((gradient + product).isfinite().all()) and rushlight.equal(state, rushlight.get_rng_state())
-    if not is_sound or matches(op.name, [*UNSPECIFIED_VALUES, *INEXACT_GRADIENTS]):
+    if not is_sound or conformance.matches(op.name, [*conformance.UNSPECIFIED_VALUES, *INEXACT_GRADIENTS]):
         return
     pair, twice = rushlight.stack([u, v]), rushlight.stack([x, x])
     ways = {
@@ -238,7 +237,7 @@ def check(op, dtypes, most=None, ways=against_pytorch, device="cpu"):
             try:
                 run()
             except Exception as error:
-                verdict = {Wrong: "WRONG", Missing: "missing"}.get(type(error), "refused")
+                verdict = {conformance.Wrong: "WRONG", Missing: "missing"}.get(type(error), "refused")
                 faults.append((verdict, f"{type(error).__name__}: {error} | {way} {sample.summary()}"))
     verdict, fault = min(faults, key=lambda fault: worst_first(fault[0]), default=("ok" if total else "no samples", ""))
     return verdict, total - len(faults), total, fault
@@ -259,7 +258,7 @@ def main():
     part, parts = map(int, args.part.split("/"))
     dtypes = [getattr(torch, name) for name in args.dtypes.split(",")]
     counts, agreed = collections.Counter(), 0
-    for op in select(args.patterns, "all")[part - 1 :: parts]:
+    for op in conformance.select(args.patterns, "all")[part - 1 :: parts]:
         ways = nestings if args.nested else against_pytorch
         verdict, passed, total, fault = check(op, dtypes, args.most, ways, args.device)
         counts[verdict] += 1
