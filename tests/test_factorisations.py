@@ -211,6 +211,12 @@ def test_a_singular_matrix_is_reported_and_spoils_no_other():
         linalg.lu_factor(A)
 
 
+def test_a_pivot_that_underflows_is_reported():
+    A = rl.tensor([[1.0, 1e-30], [1e-30, 0]])
+    LU, _, info = linalg.lu_factor_ex(A)
+    assert LU[1, 1] == 0 and info == 2 and linalg.lu_factor_ex(A.double()).info == 0
+
+
 @pytest.mark.parametrize(("side", "place"), [(4, 2), (9, 0), (200, 150)])
 def test_info_names_the_place_of_the_fault(side, place):
     A = noise(side, side)
@@ -253,6 +259,12 @@ def test_lu_without_row_exchanges(side):
 def test_bad_pivots_are_refused(solve, pivots, side):
     with pytest.raises(RuntimeError, match="pivots"):
         solve(rl.eye(side), rl.tensor(pivots + [1] * (side - 2), dtype=rl.int32), rl.eye(side))
+
+
+def test_int64_pivots_do_not_wrap():
+    assert rl.equal(linalg.ldl_solve(rl.eye(2), rl.tensor([1, 2]), rl.eye(2)), rl.eye(2))
+    with pytest.raises(RuntimeError, match="pivots must be between"):
+        linalg.ldl_solve(rl.eye(2), rl.tensor([2**32 + 1, 2]), rl.eye(2))
 
 
 @pytest.mark.parametrize("dtype", [rl.float64, rl.complex128])

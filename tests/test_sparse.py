@@ -254,6 +254,7 @@ def test_a_traced_product_keeps_its_sizes_free():
         ("csr.coalesce()", RuntimeError, "to_sparse_coo"),
         ("csr.row_indices()", RuntimeError, "sparse_csc"),
         ("csr ** 0", RuntimeError, "dense"),
+        ("csr ** 1j", RuntimeError, "dense"),
         ("csr @ rl.ones(3, 2)", RuntimeError, "cannot be multiplied"),
         ("sparse.mm(csr, rl.ones(2, 2), 'prod')", RuntimeError, "reduce must be"),
         ("sparse.sampled_addmm(csr, rl.ones(2, 3), rl.ones(2, 2))", RuntimeError, "do not multiply"),

@@ -40,6 +40,15 @@ def test_functions_on_both_sides_of_their_cuts_and_at_any_scale(name, device):
 
 
 @pytest.mark.any_device
+@pytest.mark.parametrize("name", ["atan", "atanh"])
+def test_inverse_tangents_keep_the_digits_of_both_parts(name, device):
+    points = [1e4 + 1e4j, -3e7 + 2j, 2 - 3e7j, 1e30 - 1e30j, 1 + 1e-25j, 1e-25 - 1j, math.inf, complex(2, -math.inf)]
+    expected = getattr(torch, name)(torch.tensor(points))
+    actual = getattr(rl, name)(rl.tensor(points, device=device)).cpu()
+    np.testing.assert_allclose(rl.view_as_real(actual).numpy(), torch.view_as_real(expected).numpy(), rtol=1e-6)
+
+
+@pytest.mark.any_device
 def test_division_neither_overflows_nor_underflows_on_the_way(device):
     for scale in (1e-30, 1e30):
         quotient = rl.tensor([3 + 4j], device=device) * scale / (rl.tensor([1 + 2j], device=device) * scale)
@@ -185,12 +194,16 @@ def test_an_imaginary_part_is_dropped_only_on_request_and_with_a_warning():
     for convert in (z.float, lambda: rl.zeros(1).copy_(z), lambda: rl.as_tensor(z, dtype=rl.float32)):
         with pytest.warns(UserWarning, match="imaginary"):
             assert convert().tolist() == [1.0]
+    with pytest.warns(UserWarning, match="imaginary"):
+        assert z.to_sparse().float().to_dense().tolist() == [1.0]
     real = rl.zeros(1)
     for refused in (
         lambda: float(z),
         lambda: real.add_(z),
         lambda: real.fill_(1j),
         lambda: real.add(real, alpha=1j),
+        lambda: real.addmv(real[None], real, beta=1j),
+        lambda: real.index_add(0, rl.tensor([0]), real, alpha=1j),
         lambda: rl.mul(z, z, out=real),
         lambda: rl.tensor([1j], dtype=rl.float32),
         lambda: rl.nn.functional.leaky_relu(real, 1j),

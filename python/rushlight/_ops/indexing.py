@@ -84,6 +84,8 @@ def _for_scatter(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tens
 @in_place_method()
 def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """Adds `alpha` times the entries of `source` along `dim` to those that `index` lists."""
+    if isinstance(alpha, complex) and alpha.imag and not source.dtype.is_complex:
+        raise RuntimeError(f"alpha must be real for {source.dtype}, not {alpha}")
     places = _for_scatter(input, dim, index, source)
     return input.scatter_add_(dim, places, source if alpha == 1 else (source * alpha).to(source.dtype))
 

@@ -73,6 +73,8 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 def _plus_input(product: Tensor, input: Tensor, beta: Number, alpha: Number, dtype: _C.dtype) -> Tensor:
     """`beta * input + alpha * product`, rounded to `dtype` once. With `beta` 0, even a NaN in `input` is ignored."""
+    if isinstance(beta, complex) and beta.imag and not dtype.is_complex:
+        raise RuntimeError(f"beta must be real for {dtype}, not {beta}")
     may_differ = _C.recorder() is not None or input.shape != product.shape
     if may_differ and broadcast_shapes(input.shape, product.shape) != product.shape:
         raise RuntimeError(f"shape {list(input.shape)} does not broadcast to the product's, {list(product.shape)}")

@@ -31,8 +31,8 @@ pub(super) fn exchange_rows<const N: usize>(columns: &mut [Vector], j: usize, pi
     }
 }
 
-/// Returns the pivots and `info`.
-pub(super) fn lu<const N: usize>(a: &mut Square, pivot: bool) -> (Vector, Lanes) {
+/// Returns the pivots and `info`. A pivot no larger than `vanishing` will be stored as 0, so `info` counts it as that.
+pub(super) fn lu<const N: usize>(a: &mut Square, pivot: bool, vanishing: Lanes) -> (Vector, Lanes) {
     let (mut pivots, mut info) = ([ZERO; SIDE], ZERO);
     for j in 0..N {
         let mut most = a[j][j].abs();
@@ -44,7 +44,7 @@ pub(super) fn lu<const N: usize>(a: &mut Square, pivot: bool) -> (Vector, Lanes)
             }
             exchange_rows::<N>(&mut a[..N], j, pivots[j], j + 1);
         }
-        info = note(info, most.is_zero(), j);
+        info = note(info, (most.max(vanishing) - vanishing).is_zero(), j);
         let head = most.is_zero().select(ONE, a[j][j]);
         for i in j + 1..N {
             a[j][i] = a[j][i] / head;

@@ -137,9 +137,9 @@ impl Group<'_> {
 
     #[inline(never)]
     fn run<const N: usize>(&self, routine: Routine) -> Result<()> {
-        let mut a = self.load(0, 0);
+        let (mut a, is_double) = (self.load(0, 0), self.all.inputs[0].dtype == DType::F64);
         // A few roundings of a dot product, or well below the rounding of the result.
-        let tolerance = if self.all.inputs[0].dtype == DType::F64 { 4.0 * f64::EPSILON } else { 1e-9 };
+        let tolerance = if is_double { 4.0 * f64::EPSILON } else { 1e-9 };
         let solve_lu = |a: &Square, pivots: &Vector, x: &mut [Vector]| {
             (0..N).for_each(|j| exchange_rows::<N>(x, j, pivots[j], 0));
             solve_triangular::<N>(a, false, true, x);
@@ -147,7 +147,8 @@ impl Group<'_> {
         };
         match routine {
             Routine::Lu { pivot } => {
-                let (pivots, info) = kernels::lu::<N>(&mut a, pivot);
+                let vanishing = if is_double { 0.0 } else { f64::from(f32::from_bits(1)) / 2.0 };
+                let (pivots, info) = kernels::lu::<N>(&mut a, pivot, Lanes::all(vanishing));
                 self.store(0, 0, &a);
                 self.store(1, 0, &[pivots]);
                 self.store(2, 0, &[[info; SIDE]]);

@@ -143,8 +143,14 @@ impl Parts {
     }
 
     fn atanh(&self) -> Result<Parts> {
-        let (more, less) = (self.log1p()?, self.negated()?.log1p()?);
-        Parts(more.0.sub(less.0)?, more.1.sub(less.1)?).scaled(0.5)
+        let (Parts(x, y), size) = (self, self.0.abs()?);
+        let (more, less) = (size.add(1)?, size.rsub(1)?);
+        // The real part is half the logarithm of the ratio of the distances from -1 and 1, which far away is near 1.
+        let to_pole = less.hypot(y)?;
+        let near = more.hypot(y)?.log()?.sub(to_pole.log()?)?;
+        let far = size.div(&to_pole)?.div(&to_pole)?.mul(4)?.log1p()?.mul(0.5)?;
+        let real = select(&to_pole.lt(0.5)?, near, select(&to_pole.eq(f64::INFINITY)?, 0, far)?)?;
+        Parts(real.copysign(x)?, y.atan2(more)?.add(y.atan2(less)?)?).scaled(0.5)
     }
 
     fn sigmoid(&self) -> Result<Parts> {

@@ -141,6 +141,7 @@ impl Tensor {
     #[cold]
     fn without_imaginary_part(&self) -> Result<Tensor> {
         WARN.get().map_or(Ok(()), |warn| warn())?;
-        self.real()?.duplicate(MemoryFormat::Preserve)
+        let real = |z: Tensor| z.real()?.duplicate(MemoryFormat::Preserve);
+        if self.is_sparse() { self.map_values(real) } else { real(self.clone()) }
     }
 }

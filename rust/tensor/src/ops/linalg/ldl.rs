@@ -22,7 +22,16 @@ pub(super) fn ldl_solve(ld: &Tensor, pivots: &Tensor, b: &Tensor, hermitian: boo
     require_system(ld, b, true)?;
     let is_integer = !pivots.dtype().is_inexact() && pivots.dtype() != DType::Bool;
     ensure!(is_integer, Runtime, "expected integer pivots, not {}", pivots.dtype());
-    let (pivots, call) = (pivots.to_dtype(DType::I32)?, Call::begin(&[ld, b]));
+    let pivots = match pivots.dtype() {
+        DType::I32 => pivots.clone(),
+        // Wrapping could turn a bad pivot into a good one.
+        _ => pivots
+            .to_dtype(DType::F64)?
+            .maximum(f64::from(i32::MIN))?
+            .minimum(f64::from(i32::MAX))?
+            .to_dtype(DType::I32)?,
+    };
+    let call = Call::begin(&[ld, b]);
     Matrices::of(ld)?.require_pivots(&pivots)?;
     let x = run_solver(Routine::LdlSolve { hermitian }, &[ld, &pivots], b)?;
     call.finish("LinalgLdlSolveBackward0", x, |_| bail!(NotImplemented, "ldl_solve has no derivative, but solve has"))

@@ -41,6 +41,12 @@ pub(crate) fn apply(op: BinaryOp, a: &Tensor, b: &Tensor) -> Result<Tensor> {
         BinaryOp::Div if is_scalar(b) => named("DivBackward0", || a.map_values(|values| values.div(b))),
         BinaryOp::Pow if b.is_number() => {
             ensure!(b.item()?.to_bool(), Runtime, "the power 0 of a sparse tensor would be dense");
+            let keeps_zero = !b.dtype().is_complex() || b.item()?.to_f64() > 0.0;
+            ensure!(
+                keeps_zero,
+                Runtime,
+                "a complex power of a sparse tensor is dense, unless its real part is positive"
+            );
             named("PowBackward0", || a.map_values(|values| values.pow(b)))
         }
         _ => bail!(
