@@ -211,6 +211,12 @@ def test_a_singular_matrix_is_reported_and_spoils_no_other():
         linalg.lu_factor(A)
 
 
+def test_extra_precision_does_not_hide_a_singular_matrix():
+    for side in (3, 4):
+        assert linalg.inv_ex(rl.arange(1.0, side * side + 1).view(side, side)).info == 3
+    assert linalg.inv_ex(rl.tensor([[1.0, 1], [1, 1 + 2**-23]])).info == 0
+
+
 def test_a_pivot_that_underflows_is_reported():
     A = rl.tensor([[1.0, 1e-30], [1e-30, 0]])
     LU, _, info = linalg.lu_factor_ex(A)

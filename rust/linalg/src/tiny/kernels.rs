@@ -32,7 +32,8 @@ pub(super) fn exchange_rows<const N: usize>(columns: &mut [Vector], j: usize, pi
 }
 
 /// Returns the pivots and `info`. A pivot no larger than `vanishing` will be stored as 0, so `info` counts it as that.
-pub(super) fn lu<const N: usize>(a: &mut Square, pivot: bool, vanishing: Lanes) -> (Vector, Lanes) {
+/// A difference below `noise` times its terms is 0, so that the extra precision does not hide a singular float32 matrix.
+pub(super) fn lu<const N: usize>(a: &mut Square, pivot: bool, vanishing: Lanes, noise: Lanes) -> (Vector, Lanes) {
     let (mut pivots, mut info) = ([ZERO; SIDE], ZERO);
     for j in 0..N {
         let mut most = a[j][j].abs();
@@ -48,7 +49,11 @@ pub(super) fn lu<const N: usize>(a: &mut Square, pivot: bool, vanishing: Lanes) 
         let head = most.is_zero().select(ONE, a[j][j]);
         for i in j + 1..N {
             a[j][i] = a[j][i] / head;
-            (j + 1..N).for_each(|k| a[k][i] = a[k][i] - a[j][i] * a[k][j]);
+            for k in j + 1..N {
+                let term = a[j][i] * a[k][j];
+                let rest = a[k][i] - term;
+                a[k][i] = (term.abs() * noise).above(rest.abs()).select(ZERO, rest);
+            }
         }
     }
     (pivots, info)

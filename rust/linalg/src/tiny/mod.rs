@@ -148,7 +148,8 @@ impl Group<'_> {
         match routine {
             Routine::Lu { pivot } => {
                 let vanishing = if is_double { 0.0 } else { f64::from(f32::from_bits(1)) / 2.0 };
-                let (pivots, info) = kernels::lu::<N>(&mut a, pivot, Lanes::all(vanishing));
+                let noise = if is_double { 0.0 } else { 64.0 * f64::EPSILON };
+                let (pivots, info) = kernels::lu::<N>(&mut a, pivot, Lanes::all(vanishing), Lanes::all(noise));
                 self.store(0, 0, &a);
                 self.store(1, 0, &[pivots]);
                 self.store(2, 0, &[[info; SIDE]]);
