@@ -53,6 +53,8 @@ PYTORCH_IS_WRONG = {
     "as_strided_scatter": lambda sample, label: label == "gradient 0",
     # Its gradient is NaN for any complex input.
     "renorm": lambda sample, label: label == "gradient 0" and sample.input.is_complex() and sample.args[0] == np.inf,
+    # It gives NaN even for a diagonal matrix.
+    "matrix_exp": lambda sample, label: sample.input.dtype == torch.bfloat16,
     # It is off by up to 7e-7, by mpmath.
     **dict.fromkeys(
         ("special.bessel_j0", "special.bessel_y1"), lambda sample, label: sample.input.dtype == torch.float64
@@ -180,6 +182,8 @@ def carry(value, library, device, strided, leaves):
         return getattr(library, str(value).rpartition(".")[2])
     if isinstance(value, torch.device) or (isinstance(value, str) and value == "cpu"):
         return device
+    if isinstance(value, torch.nn.LinearCrossEntropyOptions):
+        return library.nn.LinearCrossEntropyOptions(**carry(vars(value), library, device, strided, leaves))
     if isinstance(value, dict):
         return {key: carry(item, library, device, strided, leaves) for key, item in value.items()}
     if isinstance(value, (list, tuple)):

@@ -172,3 +172,11 @@ def test_lobpcg_stops_when_told_to():
     assert steps == [(1, 0), (2, 0), (1, 0), (2, 0), (3, 0)]
     with pytest.raises(ValueError, match="60 rows"):
         rl.lobpcg(A, 21)
+
+
+def test_matrix_exp_of_bfloat16_is_finite():
+    # PyTorch gives NaN here, so its float64 result is the reference.
+    rows = [[0.5, -2.0], [1.0, 3.0]]
+    expected = torch.tensor(rows, dtype=torch.float64).matrix_exp().tolist()
+    actual = rl.tensor(rows, dtype=rl.bfloat16).matrix_exp()
+    rl.testing.assert_close(actual, rl.tensor(expected, dtype=rl.bfloat16))

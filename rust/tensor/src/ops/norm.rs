@@ -20,7 +20,7 @@ operations! {
         => row_norm(input, &Sizes(normalized_shape).to_shape()?, weight, bias, eps, true);
     /// `input / sqrt(mean(input²) + eps) * weight` over the last dimensions, whose sizes are `normalized_shape`.
     [FUNCTION] rms_norm(input: &Tensor, normalized_shape: &[i64], weight: Option<&Tensor> = None, eps: Option<f64> = None) => {
-        let smallest = if input.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        let smallest = if input.dtype().to_real() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
         row_norm(input, &Sizes(normalized_shape).to_shape()?, weight, None, eps.unwrap_or(smallest), false)
     };
 }
@@ -206,6 +206,16 @@ fn empty_gradients(b: &mut Backward) -> Result<crate::autograd::Grads> {
     grads![b; grad.clone(), grad.new_zeros(b.input_shape(1))?, grad.new_zeros(b.input_shape(2))?]
 }
 
+/// As in PyTorch, the squares are those of the numbers, and not of their magnitudes.
+#[cold]
+fn complex_rms_norm(x: &Tensor, last: &[usize], weight: Option<&Tensor>, eps: f64) -> Result<Tensor> {
+    let dims: Vec<_> = (-(last.len() as i64)..0).collect();
+    let y = x.mul(x.mul(x)?.mean(&dims, true)?.add(eps)?.rsqrt()?)?;
+    let Some(weight) = weight else { return Ok(y) };
+    ensure!(weight.shape() == last, Runtime, "the weight must have shape {last:?}, not {:?}", weight.shape());
+    y.mul(weight)
+}
+
 fn row_norm(
     x: &Tensor,
     last: &[usize],
@@ -216,6 +226,9 @@ fn row_norm(
 ) -> Result<Tensor> {
     let fits = !last.is_empty() && x.shape().ends_with(last);
     ensure!(fits, Runtime, "an input of shape {:?} does not end in normalized_shape {last:?}", x.shape());
+    if !centered && x.dtype().is_complex() {
+        return complex_rms_norm(x, last, weight, eps);
+    }
     let dtype = accumulation_type(x.require_float()?);
     let shape @ [rows, width] = [x.shape()[..x.dim() - last.len()].iter().product(), last.iter().product()];
     let (weight, bias) = (parameter(x, "weight", weight, last)?, parameter(x, "bias", bias, last)?);
