@@ -20,7 +20,8 @@ def command(*arguments, cwd, **options):
 def test_a_script_runs_as_under_python(tmp_path):
     (tmp_path / "my code").mkdir()
     (tmp_path / "my code" / "beside.py").write_text("from torchvision.transforms import ToTensor")
-    script = "import sys, beside, torch\nprint(__name__, sys.argv, input(), torch.__spec__.name, beside.ToTensor.__module__[:9])"
+    script = "import sys, beside, torch\n"
+    script += "print(__name__, sys.argv, input(), torch.__spec__.name, beside.ToTensor.__module__[:9])"
     (tmp_path / "my code" / "train.py").write_text(script + "\nsys.exit(7)")
     done = command("run", "--own-vision", "my code/train.py", "--help", "-m", "--", "a b", cwd=tmp_path, input="typed")
     assert done.stdout == "__main__ ['my code/train.py', '--help', '-m', '--', 'a b'] typed rushlight rushlight\n"
@@ -61,7 +62,8 @@ CHILDREN = """
         for method in ("fork", "forkserver", "spawn"):
             loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=library, multiprocessing_context=method)
             print(*loader, flush=True)
-        subprocess.run([sys.executable, "-c", "import torchvision, torch; print(torch.__spec__.name, torchvision.__name__)"])
+        code = "import torchvision, torch; print(torch.__spec__.name, torchvision.__name__)"
+        subprocess.run([sys.executable, "-c", code])
 """
 
 
