@@ -154,6 +154,7 @@ CASES = [
     "rl.scatter_reduce(x, 1, classes(x)[:, None], x, 'mean'), rl.renorm(x, 2, 0, 1)",
     "rl.segment_reduce(x, 'mean', offsets=rl.arange(0, x.shape[2], 2).expand(*x.shape[:2], -1), axis=2)",
     "rl.matrix_power(square(x) / 9, 3), rl.linalg.matrix_power(square(x) / 9, 2)",
+    "rl.imag(x * 1j)",
     "rl.moveaxis(x, 1, 3), rl.movedim(x, 1, 3), rl.swapaxes(x, 0, 3), rl.swapdims(x, 0, 3)",
     "rl.tril_indices(*x.shape[2:]), rl.triu_indices(*x.shape[2:], 1), x * rl.numel(x)",
     "rnn.pad_sequence([matrix(x).T[:, :2], matrix(x)[:, :2]])",

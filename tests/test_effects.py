@@ -245,7 +245,7 @@ CASES = """
     rl.tensordot(x, x, places([1], [1])), rl.tensordot(x[0], x[0], rl.tensor(2))
     rl.istft(vector(x).stft(2, 1, return_complex=True), 2, 1), rl.stft(vector(x) + 1j, 2, 1).istft(2, 1)
     rl.signal.windows.general_cosine(rl.tensor(3), a=[1, 1]), rl.fft.rfftfreq(rl.tensor(4))
-    rl.imag(x * 1j), (x * 1j).imag
+    (x * 1j).imag
     rl.frombuffer(rl.ones(2).numpy(), dtype=rl.float32)
     rl.sparse_coo_tensor(places([0, 3]), x[0, 0, 0, :2]), sparse.FloatTensor(places([0, 3]), x[0, 0, 0, :2])
     rl.lu_unpack(*x.lu()), rl.lu_solve(x, *rl.lu(x)), x.lu_solve(*x.lu()), linalg.lu_solve(*linalg.lu_factor(x), x)

@@ -79,7 +79,7 @@ for name in "sum mean var std amax amin max min prod cumsum cumprod logcumsumexp
     case(name, lambda x, name=name: getattr(_C, name)(x, 1), (2, 5, 2))
 case("view_as_complex", lambda x: rl.view_as_complex(x).exp(), (3, 2))
 case("view_as_real", lambda x: rl.view_as_real(x * (1 + 2j)).prod(-1), (3,))
-case("conj_physical", lambda x: (x + 1j).sqrt().conj_physical_().conj_physical() * x, (3,), covers="conj_physical_")
+case("conj_physical", lambda x: (x + 1j).sin().conj_physical_().conj_physical() * x, (3,), covers="conj_physical_")
 for name in ["softmax", "log_softmax", "unsqueeze", "unbind"]:
     case(name, lambda x, name=name: getattr(_C, name)(x, 1), (2, 3, 2))
 for rank in (1, 2, 3):

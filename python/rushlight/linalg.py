@@ -20,7 +20,15 @@ from rushlight._C import linalg_solve_triangular as solve_triangular
 from rushlight._C import linalg_svd as svd
 from rushlight._C import linalg_svdvals as svdvals
 from rushlight._ops import products
-from rushlight._ops._common import Dims, as_tuple, require_inexact, require_same_dtype, widened
+from rushlight._ops._common import (
+    HALF_TYPES,
+    Dims,
+    as_tuple,
+    require_inexact,
+    require_same_dtype,
+    vector_if_scalar,
+    widened,
+)
 from rushlight._ops._define import operation
 from rushlight._ops.chains import multi_dot
 from rushlight._ops.least_squares import lstsq
@@ -32,7 +40,7 @@ from rushlight._ops.reflections import householder_product
 from rushlight._ops.singular_values import cond, matrix_rank, pinv
 from rushlight._ops.solvers import inv, ldl_factor, lu, lu_factor, solve, solve_ex
 from rushlight._ops.tensor_systems import tensorinv, tensorsolve
-from rushlight._ops.vandermonde import linalg_vander as vander
+from rushlight._ops.vandermonde import powers_of
 from rushlight._support import missing as _missing
 
 __all__ = [
@@ -119,6 +127,18 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     require_inexact(x, RuntimeError)
     require_same_dtype(x, y)
     return (widened(x).conj() * widened(y)).sum(dim).to(x.dtype)
+
+
+@operation()
+def vander(x: Tensor, *, N: int | None = None) -> Tensor:
+    """The Vandermonde matrix of each vector: columns with its powers from 0 to `N - 1`. By default it is square."""
+    if x.dtype in (*HALF_TYPES, _C.bool):
+        raise RuntimeError(f"expected integers, or numbers of single or double precision, not {x.dtype}")
+    x = vector_if_scalar(x)
+    count = x.shape[-1] if N is None else N
+    if count < 2:
+        raise RuntimeError(f"N must be at least 2, not {count}")
+    return powers_of(x, count)
 
 
 _missing.explain_missing_names(__name__)

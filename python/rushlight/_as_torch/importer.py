@@ -86,7 +86,7 @@ def _adopt(name: str, module: ModuleType) -> None:
 
 class _AdoptingLoader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType | None:
-        return super().get_code(self.name)  # `python -m` asks by PyTorch's name
+        return super().get_code(self.name)  # `python -m` asks a loaded module by PyTorch's name
 
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)

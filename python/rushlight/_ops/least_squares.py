@@ -107,7 +107,7 @@ def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str |
     if driver != "gelsy" and rows > columns and (driver == "gels" or not found(rank < columns)):
         residuals = squared_magnitudes(input @ solution - sides).sum(-2)
     else:
-        residuals = sizes.new_empty(0)
+        residuals = solution.real.reshape(-1)[:0].clone()  # empty, and in the graph as PyTorch's is
     results = (
         solution.squeeze(-1) if is_vector else solution,
         residuals,

@@ -4,14 +4,14 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._support.tuples import as_integer
 
-from ._common import HALF_TYPES, require_rank, vector_if_scalar
+from ._common import require_rank
 from ._define import operation
 from ._sizes import sym_max
 
 __all__ = ["vander"]
 
 
-def _powers(x: Tensor, count: int) -> Tensor:
+def powers_of(x: Tensor, count: int) -> Tensor:
     column, count = x.unsqueeze(-1), as_integer(count)
     factors = _C.cat([_C.ones_like(column), column.expand(*x.shape, sym_max(count - 1, 0))], -1)
     return factors[..., :count].cumprod(-1)
@@ -23,17 +23,5 @@ def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     require_rank("x", x, 1)
     if N is not None and N < 0:
         raise RuntimeError(f"N cannot be {N}")
-    powers = _powers(x, x.shape[0] if N is None else N)
+    powers = powers_of(x, x.shape[0] if N is None else N)
     return powers if increasing else powers.flip(-1)
-
-
-@operation(name="vander")
-def linalg_vander(x: Tensor, *, N: int | None = None) -> Tensor:
-    """The Vandermonde matrix of each vector: columns with its powers from 0 to `N - 1`. By default it is square."""
-    if x.dtype in (*HALF_TYPES, _C.bool):
-        raise RuntimeError(f"expected integers, or numbers of single or double precision, not {x.dtype}")
-    x = vector_if_scalar(x)
-    count = x.shape[-1] if N is None else N
-    if count < 2:
-        raise RuntimeError(f"N must be at least 2, not {count}")
-    return _powers(x, count)

@@ -4,7 +4,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
+from typing import Any
 
 ALIASES = {
     # PyTorch has these.
@@ -37,7 +38,14 @@ class AliasImporter:
         if not was_filed:
             # Loading may have filed it under this name. Python would then ignore our spec, and run its file again.
             sys.modules.pop(name, None)
-        return ModuleSpec(name, self, is_package=hasattr(module, "__path__"), loader_state=module)  # type: ignore[arg-type]
+        origin, is_package = vars(module).get("__file__"), hasattr(module, "__path__")
+        return ModuleSpec(name, self, origin=origin, is_package=is_package, loader_state=module)  # type: ignore[arg-type]
+
+    def get_code(self, name: str) -> CodeType | None:
+        """For `python -m`."""
+        spec: Any = getattr(self.module_for(name), "__spec__", None)
+        code: CodeType | None = spec.loader.get_code(spec.name) if spec else None
+        return code
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
