@@ -95,7 +95,8 @@ def sparse_embedding(optimizer=("SGD", {"lr": 5.0})):
 
 
 def perceptron(optimizer):
-    model = nn.Sequential(nn.Linear(5, 7), nn.Tanh(), nn.Linear(7, 3))
+    bias = optimizer[0] != "Muon"  # which takes only matrices
+    model = nn.Sequential(nn.Linear(5, 7, bias), nn.Tanh(), nn.Linear(7, 3, bias))
     return model, rl.randn(9, 5), rl.randn(9, 3), F.mse_loss, optimizer
 
 
@@ -185,13 +186,13 @@ def test_an_optimizer_moves_the_weights_as_on_the_cpu(make, name, options):
 
 @pytest.mark.skipif(not SIMULATED, reason="needs the simulator's counters")
 @pytest.mark.parametrize(("make", "name", "options"), [c for c in OPTIMIZERS if c[0] is perceptron and c[1] != "LBFGS"])
-def test_an_optimizers_step_is_one_launch(make, name, options):
+def test_an_optimizers_step_never_waits_and_a_fused_one_is_one_launch(make, name, options):
     training = Training(make((name, options)), "cuda")
     training.step()
     before = count("launches")
     with never_waiting():
         training.optimizer.step()
-    assert count("launches") == before + 1
+    assert (count("launches") == before + 1) == (name not in ("ASGD", "Adafactor", "Muon", "Rprop"))
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,10 @@ from rushlight import linalg
 from rushlight.testing import assert_close
 
 
+def test_polar():
+    assert rl.polar(rl.tensor([2.0]), rl.tensor([0.0])).real.tolist() == [2.0]
+
+
 def test_lstsq():
     A, B = rl.tensor([[1.0, 0.0], [0.0, 2.0], [0.0, 0.0]]), rl.tensor([[3.0], [8.0], [1.0]])
     assert linalg.lstsq(A, B).solution.flatten().tolist() == pytest.approx([3, 4])

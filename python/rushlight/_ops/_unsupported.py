@@ -5,9 +5,7 @@ from typing import NoReturn
 from rushlight._C import Tensor
 from rushlight._support.missing import missing_attribute
 
-MISSING_METHODS = frozenset("""angle cdouble cfloat dequantize imag int_repr to_mkldnn""".split()).difference(
-    vars(Tensor)
-)
+MISSING_METHODS = frozenset(("dequantize", "int_repr", "to_mkldnn"))
 
 
 class _MissingMethod:
