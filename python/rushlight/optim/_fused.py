@@ -148,8 +148,10 @@ class FusedOptimizer(Optimizer):
             grad = param.grad
             if grad is None:
                 continue
-            state = known(param)
-            if grad.layout != _C.strided:
+            state, is_sparse = known(param), False
+            if not grad._is_dense_and_real:
+                is_sparse, has_complex = grad.layout != _C.strided, has_complex or grad.dtype.is_complex
+            if is_sparse:
                 rows = self._plan_sparse(group, param, grad.detach(), commits)
                 if rows is None:
                     continue
@@ -159,8 +161,6 @@ class FusedOptimizer(Optimizer):
             params.append(param)
             grads.append(grad)
             states.append(state)
-            if grad.dtype.is_complex:
-                has_complex = True
         if not params:
             return
 

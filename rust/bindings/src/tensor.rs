@@ -437,6 +437,12 @@ impl PyTensor {
         Ok(base)
     }
 
+    /// One question in place of two, since an optimizer asks it of every gradient in every step.
+    #[getter]
+    fn _is_dense_and_real(&self) -> PyResult<bool> {
+        self.load().map(|tensor| !tensor.is_sparse() && !tensor.dtype().is_complex())
+    }
+
     #[getter]
     fn _version(&self) -> PyResult<u64> {
         Ok(self.load()?.version())
