@@ -12,6 +12,8 @@ CRATES = """
     rushlight-base rushlight-faer rushlight-vision
     rushlight-cpu
     rushlight-cuda rushlight-fourier rushlight-linalg
+    rushlight-tensor
+    rushlight-graph
     rushlight
     rushlight-model rushlight-runtime
     rushlight-bindings

@@ -119,7 +119,8 @@ impl Tensor {
     }
 
     /// The elements in row-major order, as they lie in memory.
-    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+    #[doc(hidden)]
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let host = no_grad(|| self.to_device(Device::Cpu)?.contiguous())?;
         let (address, count) = (host.address()?, host.numel() * host.dtype().size());
         let mut bytes = vec_with_capacity(count)?;

@@ -1,18 +1,4 @@
-//! Tensors with automatic differentiation: the core of rushlight, with no Python in it.
-//!
-//! ```
-//! use rushlight::Tensor;
-//!
-//! let x = Tensor::from_slice(&[1.0f32, 2.0, 3.0], &[3])?;
-//! x.set_requires_grad(true)?;
-//! x.mul(&x)?.sum_all()?.backward()?;
-//! assert_eq!(x.grad().unwrap().to_vec::<f32>()?, [2.0, 4.0, 6.0]);
-//! # Ok::<(), rushlight::Error>(())
-//! ```
-//!
-//! Operations behave as their PyTorch namesakes do. Memory is released when its last tensor is dropped.
-//! `Device::Cuda` needs the crate's `cuda` feature.
-//! The documented items are the stable API; those hidden from the documentation serve the Python bindings.
+//! Tensors, autograd, and the operations with their registry. The crate `rushlight` exports all that is here.
 
 #![warn(missing_docs)]
 
@@ -27,7 +13,6 @@ mod registry;
 mod autograd;
 mod complex;
 mod gpu;
-mod graph;
 mod host;
 mod memory;
 mod meta;
@@ -47,7 +32,6 @@ pub mod watch;
 mod wrapper;
 
 pub use autograd::{is_grad_enabled, no_grad};
-pub use graph::{Model, Port, Verdict, Verification};
 pub use ops::conv::ConvOptions;
 pub use ops::random::manual_seed;
 pub use promotion::Operand;
@@ -77,7 +61,6 @@ pub mod internal {
         gradients, on_chain, set_grad_enabled, set_pack_hook,
     };
     pub use crate::dispatch::backend;
-    pub use crate::graph::graph_operations;
     pub use crate::host::ForeignArray;
     pub use crate::memory::{Holding, ensure_room, holdings, ledger, live_storages};
     pub use crate::ops::complex::on_dropped_imaginary_part;
@@ -85,8 +68,10 @@ pub mod internal {
     pub use crate::ops::index::Index;
     pub use crate::ops::optimizer::{ParameterStep, optimizer_step};
     pub use crate::ops::random::Generator;
-    pub use crate::promotion::{checked_scalar, default_dtype, set_default_dtype};
-    pub use crate::registry::{Effects, Extras, Kind, Operation, Parameter, Value, autocast, flags, operations};
+    pub use crate::promotion::{checked_scalar, default_dtype, set_default_dtype, with_default_dtype};
+    pub use crate::registry::{
+        Effects, Extras, FromValue, Kind, Operation, Parameter, Value, autocast, flags, mismatch, operations,
+    };
     pub use crate::shared::SharedBlock;
     pub use crate::storage::Loan;
     pub use crate::tensor::Handle;

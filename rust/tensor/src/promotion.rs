@@ -20,7 +20,8 @@ pub fn default_dtype() -> DType {
 }
 
 /// Runs `body` on this thread with the [`default_dtype`] that a model was traced under.
-pub(crate) fn with_default_dtype<T>(dtype: DType, body: impl FnOnce() -> T) -> T {
+#[doc(hidden)]
+pub fn with_default_dtype<T>(dtype: DType, body: impl FnOnce() -> T) -> T {
     struct Restore(Option<DType>);
 
     impl Drop for Restore {

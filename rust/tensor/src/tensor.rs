@@ -102,7 +102,8 @@ impl Tensor {
     }
 
     /// An uninitialised tensor. `layout` has no offset.
-    pub(crate) fn allocate(layout: Layout, dtype: DType, device: Device) -> Result<Tensor> {
+    #[doc(hidden)]
+    pub fn allocate(layout: Layout, dtype: DType, device: Device) -> Result<Tensor> {
         checked_numel(&layout.shape)?;
         let Some(bytes) = layout.span().checked_mul(dtype.size()).filter(|&bytes| bytes <= isize::MAX as usize) else {
             bail!(Runtime, "the size in bytes of a {dtype} tensor of shape {:?} overflows", layout.shape);
@@ -123,7 +124,8 @@ impl Tensor {
     }
 
     /// The same storage seen through `layout`, which must lie within it, with no history.
-    pub(crate) fn with_layout(&self, layout: Layout) -> Result<Tensor> {
+    #[doc(hidden)]
+    pub fn with_layout(&self, layout: Layout) -> Result<Tensor> {
         Ok(Tensor::from_storage(self.strided_storage()?.clone(), layout, self.dtype(), self.device()))
     }
 
@@ -212,7 +214,8 @@ impl Tensor {
     }
 
     #[inline]
-    pub(crate) fn layout(&self) -> &Layout {
+    #[doc(hidden)]
+    pub fn layout(&self) -> &Layout {
         &self.data.layout
     }
 
@@ -227,7 +230,8 @@ impl Tensor {
     }
 
     #[inline]
-    pub(crate) fn wrap_dim(&self, dim: i64) -> Result<usize> {
+    #[doc(hidden)]
+    pub fn wrap_dim(&self, dim: i64) -> Result<usize> {
         wrap_dim(dim, self.dim())
     }
 
@@ -241,7 +245,8 @@ impl Tensor {
         [self.shape().iter().take(dim).product(), self.size_at(dim), self.shape().iter().skip(dim + 1).product()]
     }
 
-    pub(crate) fn shares_storage(&self, other: &Tensor) -> bool {
+    #[doc(hidden)]
+    pub fn shares_storage(&self, other: &Tensor) -> bool {
         Arc::ptr_eq(self.data.storage(), other.data.storage())
     }
 
@@ -313,7 +318,8 @@ impl Tensor {
     }
 
     /// The shape and dtype, for messages.
-    pub(crate) fn describe(&self) -> String {
+    #[doc(hidden)]
+    pub fn describe(&self) -> String {
         format!("{}{:?}", self.dtype(), self.shape())
     }
 }

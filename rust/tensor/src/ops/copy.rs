@@ -126,7 +126,8 @@ impl Tensor {
         self.to(self.device(), dtype)
     }
 
-    pub(crate) fn to_device(&self, device: Device) -> Result<Tensor> {
+    #[doc(hidden)]
+    pub fn to_device(&self, device: Device) -> Result<Tensor> {
         self.to(device, self.dtype())
     }
 
@@ -218,7 +219,8 @@ impl Tensor {
         })
     }
 
-    pub(crate) fn fill_(&self, value: impl Into<Scalar>) -> Result<()> {
+    #[doc(hidden)]
+    pub fn fill_(&self, value: impl Into<Scalar>) -> Result<()> {
         self.fill_with(&Tensor::number(value.into()))
     }
 

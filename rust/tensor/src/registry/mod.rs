@@ -3,27 +3,29 @@
 //! The entry sees only the outermost call, so autocast, `out=` and the name in an error live here.
 
 /// One row of the registry. Its flags may be followed by `;` and methods of [`Effects`]. Arguments after the `;` are keyword-only, and defaults are written as in Python.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! operation {
     ($name:expr, $doc:expr, $flags:expr $(; $($effect:ident($($names:expr),*)).+)?,
      ($($positional:ident: $type:ty $(= $default:expr)?),* $(; $($keyword:ident: $keyword_type:ty $(= $keyword_default:expr)?),*)?)
      => $body:expr) => {
-        $crate::registry::Operation {
+        $crate::internal::Operation {
             name: $name,
             doc: $doc,
             file: file!(),
-            flags: { use $crate::registry::flags::*; $flags },
-            declared: $crate::registry::Effects::NONE$($(.$effect($(&$names),*))+)?,
+            flags: { use $crate::internal::flags::*; $flags },
+            declared: $crate::internal::Effects::NONE$($(.$effect($(&$names),*))+)?,
             parameters: &[
-                $($crate::registry::Parameter::new::<$type>(stringify!($positional), concat!($(stringify!($default))?), false),)*
-                $($($crate::registry::Parameter::new::<$keyword_type>(
+                $($crate::internal::Parameter::new::<$type>(stringify!($positional), concat!($(stringify!($default))?), false),)*
+                $($($crate::internal::Parameter::new::<$keyword_type>(
                     stringify!($keyword), concat!($(stringify!($keyword_default))?), true),)*)?
             ],
             run: |arguments| {
-                let [$($positional,)* $($($keyword,)*)?] = arguments else { return Err($crate::registry::mismatch()) };
-                $(let $positional = <$type as $crate::registry::FromValue>::from_value($positional).ok_or_else($crate::registry::mismatch)?;)*
-                $($(let $keyword = <$keyword_type as $crate::registry::FromValue>::from_value($keyword).ok_or_else($crate::registry::mismatch)?;)*)?
+                let [$($positional,)* $($($keyword,)*)?] = arguments else { return Err($crate::internal::mismatch()) };
+                $(let $positional = <$type as $crate::internal::FromValue>::from_value($positional).ok_or_else($crate::internal::mismatch)?;)*
+                $($(let $keyword = <$keyword_type as $crate::internal::FromValue>::from_value($keyword).ok_or_else($crate::internal::mismatch)?;)*)?
                 let result: $crate::Result<_> = $body;
-                result.map($crate::registry::Value::from)
+                result.map($crate::internal::Value::from)
             },
         }
     };
@@ -43,8 +45,8 @@ pub mod flags;
 mod value;
 
 pub use effects::Effects;
-pub(crate) use value::{FromValue, Named, Sizes, TensorOrNumber};
-pub use value::{Kind, Value};
+pub use value::{FromValue, Kind, Value};
+pub(crate) use value::{Named, Sizes, TensorOrNumber};
 
 use crate::ops::copy::MemoryFormat;
 use crate::promotion::check_cast;
@@ -62,8 +64,10 @@ pub struct Operation {
     pub flags: u32,
     /// In order.
     pub parameters: &'static [Parameter],
-    pub(crate) declared: Effects,
-    pub(crate) run: fn(&[Value]) -> Result<Value>,
+    /// The effects beyond those of its flags.
+    pub declared: Effects,
+    /// Its body, which takes one value for each parameter.
+    pub run: fn(&[Value]) -> Result<Value>,
 }
 
 /// One argument of an [`Operation`].
@@ -81,11 +85,8 @@ pub struct Parameter {
 }
 
 impl Parameter {
-    pub(crate) const fn new<'a, T: FromValue<'a>>(
-        name: &'static str,
-        default: &'static str,
-        keyword_only: bool,
-    ) -> Self {
+    #[doc(hidden)]
+    pub const fn new<'a, T: FromValue<'a>>(name: &'static str, default: &'static str, keyword_only: bool) -> Self {
         Parameter { name, kind: T::KIND, optional: T::OPTIONAL, default, keyword_only }
     }
 
@@ -124,8 +125,9 @@ pub fn operations() -> impl Iterator<Item = &'static Operation> {
     crate::ops::FAMILIES.iter().flat_map(|family| family.iter())
 }
 
+/// The error for values that a signature does not take.
 #[cold]
-pub(crate) fn mismatch() -> Error {
+pub fn mismatch() -> Error {
     error!(Type, "the arguments do not fit the signature")
 }
 

@@ -65,7 +65,8 @@ impl Value {
     }
 }
 
-pub(crate) trait FromValue<'a>: Sized {
+#[doc(hidden)]
+pub trait FromValue<'a>: Sized {
     const KIND: Kind;
     const OPTIONAL: bool = false;
 

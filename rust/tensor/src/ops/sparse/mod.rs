@@ -182,7 +182,8 @@ impl Tensor {
         self.set_data(&source.copy_sparse(self.dtype(), self.device())?)
     }
 
-    pub(crate) fn to_dense(&self) -> Result<Tensor> {
+    #[doc(hidden)]
+    pub fn to_dense(&self) -> Result<Tensor> {
         if !self.is_sparse() {
             return Ok(self.clone());
         }

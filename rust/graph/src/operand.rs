@@ -1,11 +1,11 @@
 //! A step's arguments: as they are stored, and as a run fills them in.
 
-use super::json::{self, Json, unexpected};
-use crate::ops::copy::MemoryFormat;
-use crate::ops::index::Index;
-use crate::registry::{Kind, Parameter, Value, mismatch};
-use crate::tensor::Handle;
-use crate::{Device, Result, Scalar, Tensor};
+use crate::json::{self, Json, unexpected};
+use rushlight_tensor::internal::Handle;
+use rushlight_tensor::internal::Index;
+use rushlight_tensor::internal::MemoryFormat;
+use rushlight_tensor::internal::{Kind, Parameter, Value, mismatch};
+use rushlight_tensor::{Device, Result, Scalar, Tensor};
 
 const MEMORY_FORMATS: [(&str, MemoryFormat); 4] = [
     ("contiguous_format", MemoryFormat::Contiguous),

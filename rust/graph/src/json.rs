@@ -1,7 +1,7 @@
 //! Reading the parts of a graph's JSON, with errors that say what was expected.
 
-use crate::{DType, Error, Result};
 use rushlight_base::layout::MAX_DIMS;
+use rushlight_tensor::{DType, Error, Result};
 pub use serde_json::Value as Json;
 use std::fmt::Display;
 

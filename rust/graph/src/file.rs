@@ -1,12 +1,12 @@
 //! The model file: a header, the graph's JSON, the tensors and a checksum. All numbers are little-endian.
 
-use super::check::{SUMMARY, SelfCheck};
-use super::json::{damaged, newer};
-use super::parse::LONGEST_GRAPH;
-use super::{Graph, Model};
-use crate::{DType, Device, Error, Result, Tensor};
+use crate::check::{SUMMARY, SelfCheck};
+use crate::json::{damaged, newer};
+use crate::parse::LONGEST_GRAPH;
+use crate::{Graph, Model};
 use rushlight_base::Layout;
 use rushlight_base::layout::{MAX_DIMS, checked_numel};
+use rushlight_tensor::{DType, Device, Error, Result, Tensor};
 use std::io::Read;
 use std::sync::Arc;
 

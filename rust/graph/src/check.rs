@@ -1,9 +1,9 @@
 //! The self-check: an input, its outputs, and a summary of every result on the way.
 
-use super::Graph;
-use super::json::damaged;
-use crate::ops::copy::MemoryFormat;
-use crate::{DType, Device, Result, Tensor, no_grad};
+use crate::Graph;
+use crate::json::damaged;
+use rushlight_tensor::internal::MemoryFormat;
+use rushlight_tensor::{DType, Device, Result, Tensor, no_grad};
 use std::fmt;
 
 const SAMPLES: usize = 4;
@@ -35,7 +35,7 @@ pub enum Verdict {
     Failed,
 }
 
-/// What [`Model::verify`](super::Model::verify) found. It prints as a report.
+/// What [`Model::verify`](crate::Model::verify) found. It prints as a report.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Verification {
@@ -112,14 +112,14 @@ fn run_summarised(
 }
 
 impl SelfCheck {
-    pub(super) fn record(graph: &Graph, weights: &[Tensor], inputs: &[Tensor]) -> Result<SelfCheck> {
+    pub(crate) fn record(graph: &Graph, weights: &[Tensor], inputs: &[Tensor]) -> Result<SelfCheck> {
         let mut rows = Vec::new();
         let outputs = run_summarised(graph, weights, inputs, |_, _, summary| rows.push(summary))?;
         let summaries = Tensor::from_slice(rows.as_flattened(), &[rows.len(), SUMMARY])?;
         Ok(SelfCheck { inputs: copies_on_cpu(inputs)?, outputs, summaries })
     }
 
-    pub(super) fn verify(&self, graph: &Graph, weights: &[Tensor]) -> Result<Verification> {
+    pub(crate) fn verify(&self, graph: &Graph, weights: &[Tensor]) -> Result<Verification> {
         let mut found = Vec::new();
         let outputs = run_summarised(graph, weights, &self.inputs, |step, dtype, row| found.push((step, dtype, row)));
         let stored = self.summaries.to_vec::<f64>()?;
@@ -139,7 +139,7 @@ impl SelfCheck {
         }
         let steps_that_differ = differences.len();
         match outputs {
-            Err(error) if error.kind() == crate::ErrorKind::OutOfMemory => return Err(error),
+            Err(error) if error.kind() == rushlight_tensor::ErrorKind::OutOfMemory => return Err(error),
             Err(error) => differences.push((error.to_string(), f64::INFINITY)),
             Ok(outputs) => {
                 for ((found, stored), port) in outputs.iter().zip(&self.outputs).zip(&graph.outputs) {

@@ -2,6 +2,9 @@
 //!
 //! `docs/model-format.md` describes what is stored.
 
+#[macro_use]
+extern crate rushlight_base;
+
 mod check;
 mod file;
 mod json;
@@ -14,30 +17,16 @@ mod text;
 pub use check::{Verdict, Verification};
 pub use numbers::graph_operations;
 
-use crate::registry::Operation;
-use crate::{DType, Device, Result, Tensor, no_grad};
 use check::SelfCheck;
 use operand::Operand;
+use rushlight_tensor::internal::Operation;
+use rushlight_tensor::{DType, Device, Result, Tensor, no_grad};
 use std::path::Path;
 use std::sync::Arc;
 
 /// A model that `rushlight.jit.trace` recorded in Python.
 ///
 /// It runs the kernels that Python ran, so on one processor it gives the same bits. Several threads may run it at once.
-///
-/// ```
-/// use rushlight::{Model, Tensor, Verdict};
-///
-/// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/model-0.1.rlm");
-/// let model = Model::load(path)?;
-/// assert_ne!(model.verify()?.verdict, Verdict::Failed);
-///
-/// let words = Tensor::from_slice(&[3i64, 1, 4, 1, 5, 9], &[2, 3])?;
-/// let scores = &model.run(&[words])?[0];
-/// assert_eq!(scores.shape(), [2, 4]);
-/// println!("{:?}", scores.to_vec::<f32>()?);
-/// # Ok::<(), rushlight::Error>(())
-/// ```
 #[derive(Clone)]
 pub struct Model {
     graph: Arc<Graph>,

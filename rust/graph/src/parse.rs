@@ -1,11 +1,11 @@
 //! From JSON to a graph in which every name is known, and every value is defined before it is used.
 
-use super::json::{self, Json, damaged, newer, unexpected};
-use super::numbers::graph_operations;
-use super::operand::{Defined, Operand};
-use super::{Graph, Port, Step, Weight};
-use crate::Result;
-use crate::registry::{Operation, Parameter, flags, operations};
+use crate::json::{self, Json, damaged, newer, unexpected};
+use crate::numbers::graph_operations;
+use crate::operand::{Defined, Operand};
+use crate::{Graph, Port, Step, Weight};
+use rushlight_tensor::Result;
+use rushlight_tensor::internal::{Operation, Parameter, flags, operations};
 use std::collections::{HashMap, HashSet};
 
 /// The most JSON that a graph may have, in bytes.
@@ -22,7 +22,7 @@ fn port(json: &Json, extra: &[&str]) -> Result<Port> {
 }
 
 #[cold]
-fn unknown(operation: &str) -> crate::Error {
+fn unknown(operation: &str) -> rushlight_tensor::Error {
     if cfg!(feature = "linalg") {
         return newer(format_args!("it has the operation {operation:?}"));
     }
@@ -84,7 +84,7 @@ fn step(json: &Json, known: &Overloads, defined: &mut Defined) -> Result<Step> {
 }
 
 impl Graph {
-    pub(super) fn parse(source: String) -> Result<Graph> {
+    pub(crate) fn parse(source: String) -> Result<Graph> {
         ensure!(source.len() <= LONGEST_GRAPH, Value, "the graph takes more than {} MiB", LONGEST_GRAPH >> 20);
         let json: Json = serde_json::from_str(&source).map_err(damaged)?;
         json::object(&json, &["default_dtype", "inputs", "weights", "steps", "outputs", "notes"])?;

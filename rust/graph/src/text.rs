@@ -1,8 +1,8 @@
 //! A model as text, with a line for each step.
 
-use super::operand::Operand;
-use super::{Graph, Model, Port, Step};
-use crate::registry::{Kind, Parameter, Value};
+use crate::operand::Operand;
+use crate::{Graph, Model, Port, Step};
+use rushlight_tensor::internal::{Kind, Parameter, Value};
 use std::fmt;
 
 fn joined(parts: impl IntoIterator<Item = String>) -> String {

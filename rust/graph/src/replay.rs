@@ -1,12 +1,12 @@
 //! Running a graph: each step goes through the entry that Python's call went through.
 
-use super::operand::{Operand, Slot};
-use super::{Graph, Port, Step};
-use crate::ops::copy::MemoryFormat;
-use crate::profile::{self, Timer};
-use crate::promotion::with_default_dtype;
-use crate::registry::{Extras, Value, autocast, mismatch};
-use crate::{Device, Error, ErrorKind, Result, Tensor, no_grad};
+use crate::operand::{Operand, Slot};
+use crate::{Graph, Port, Step};
+use rushlight_tensor::internal::MemoryFormat;
+use rushlight_tensor::internal::with_default_dtype;
+use rushlight_tensor::internal::{Extras, Value, autocast, mismatch};
+use rushlight_tensor::profile::{self, Timer};
+use rushlight_tensor::{Device, Error, ErrorKind, Result, Tensor, no_grad};
 use smallvec::SmallVec;
 
 /// Is shown each step's number, and the tensors that the step made or changed.
@@ -22,7 +22,7 @@ impl Drop for CallersAutocast {
 }
 
 impl Graph {
-    pub(super) fn run(
+    pub(crate) fn run(
         &self,
         inputs: &[Tensor],
         weights: &[Tensor],
@@ -77,7 +77,7 @@ impl Graph {
         Ok(())
     }
 
-    pub(super) fn name_step(&self, number: usize) -> String {
+    pub(crate) fn name_step(&self, number: usize) -> String {
         let Step { operation, line, .. } = &self.steps[number];
         format!("step {number}, {} at {line}", operation.name)
     }

@@ -1,7 +1,7 @@
 //! The steps that only graphs have: reading sizes, Python's arithmetic on them, and guards.
 
-use crate::registry::{Operation, Value};
-use crate::{Result, Scalar, Tensor};
+use rushlight_tensor::internal::{Operation, Value};
+use rushlight_tensor::{Result, Scalar, Tensor, operation};
 use std::cmp::Ordering;
 
 static OPERATIONS: &[Operation] = &[
