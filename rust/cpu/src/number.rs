@@ -1,5 +1,7 @@
 //! The stored form of each dtype, with conversions that have no branches, so that loops over them vectorise.
 
+use crate::simd::Stored;
+pub(crate) use crate::simd::{BFloat16, Half};
 use rushlight_base::{DType, Element, Scalar};
 
 /// What a buffer's element is in memory. Any bits are a valid value.
@@ -13,14 +15,6 @@ pub(crate) trait Number: Copy + Send + Sync + 'static {
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(crate) struct Truth(u8);
-
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub(crate) struct Half(u16);
-
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub(crate) struct BFloat16(u16);
 
 macro_rules! numbers {
     ($($type:ty: |$own:ident| $widen:expr, |$value:ident| $narrow:expr;)*) => {$(
@@ -46,9 +40,8 @@ numbers! {
     i16: |x| x.to_scalar(), |value| truncate(value) as i16;
     i32: |x| x.to_scalar(), |value| truncate(value) as i32;
     i64: |x| x.to_scalar(), |value| truncate(value);
-    Half: |x| from_half(x.0).to_scalar(), |value| Half(to_half(f32::from_scalar(value)));
-    BFloat16: |x| f32::from_bits(u32::from(x.0) << 16).to_scalar(),
-        |value| BFloat16(to_bfloat16(f32::from_scalar(value)));
+    Half: |x| x.to_wide().to_scalar(), |value| Half::from_wide(f32::from_scalar(value));
+    BFloat16: |x| x.to_wide().to_scalar(), |value| BFloat16::from_wide(f32::from_scalar(value));
     f32: |x| x.to_scalar(), |value| f32::from_scalar(value);
     f64: |x| x.to_scalar(), |value| value.to_f64();
 }
@@ -62,39 +55,6 @@ fn truncate(value: Scalar) -> i64 {
     let whole = unsafe { (if fits { x } else { 0.0 }).to_int_unchecked() };
     let limit = if x > 0.0 { i64::MAX } else { i64::MIN };
     if fits || x.is_nan() { whole } else { limit }
-}
-
-/// The difference between the exponent biases of float32 and float16, in float32's exponent field.
-const REBIAS: u32 = (127 - 15) << 23;
-/// In `[0.5, 1)`, float32 has the spacing of float16's denormals.
-const DENORMAL_BASE: f32 = 0.5;
-
-#[inline(always)]
-fn from_half(bits: u16) -> f32 {
-    let (sign, size) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7fff));
-    let denormal = (f32::from_bits(DENORMAL_BASE.to_bits() | size) - DENORMAL_BASE).to_bits();
-    let normal = (size << 13) + if size >= 0x7c00 { 2 * REBIAS } else { REBIAS };
-    f32::from_bits(sign | if size < 0x400 { denormal } else { normal })
-}
-
-#[inline(always)]
-fn to_half(x: f32) -> u16 {
-    let (sign, size) = ((x.to_bits() >> 16) & 0x8000, x.abs().to_bits());
-    let denormal = (x.abs() + DENORMAL_BASE).to_bits() - DENORMAL_BASE.to_bits();
-    let normal = round_off(size.wrapping_sub(REBIAS), 13).min(0x7c00);
-    let number = if size < REBIAS + (1 << 23) { denormal } else { normal };
-    (sign | if x.is_nan() { 0x7e00 | ((size >> 13) & 0x3ff) } else { number }) as u16
-}
-
-#[inline(always)]
-pub(crate) fn to_bfloat16(x: f32) -> u16 {
-    std::hint::select_unpredictable(x.is_nan(), (x.to_bits() >> 16) | 0x40, round_off(x.to_bits(), 16)) as u16
-}
-
-/// Drops the low `count` bits, rounding to the nearest, and ties to even.
-#[inline(always)]
-fn round_off(bits: u32, count: u32) -> u32 {
-    bits.wrapping_add((1 << (count - 1)) - 1 + ((bits >> count) & 1)) >> count
 }
 
 /// The dtype that `dtype` is computed in.
@@ -119,6 +79,14 @@ macro_rules! with_number {
 macro_rules! with_real {
     ($dtype:expr, $type:ident => $body:expr) => {
         $crate::number::with_types!($dtype, $type => $body; F32 f32, F64 f64)
+    };
+}
+
+/// As `with_number!`, for the dtypes that are computed in float32.
+#[allow(unused_macros)]
+macro_rules! with_stored {
+    ($dtype:expr, $type:ident => $body:expr) => {
+        $crate::number::with_types!($dtype, $type => $body; F32 f32, BF16 $crate::simd::BFloat16, F16 $crate::simd::Half)
     };
 }
 
@@ -195,6 +163,8 @@ macro_rules! inlined {
     };
 }
 
+#[allow(unused_imports)]
+pub(crate) use with_stored;
 pub(crate) use {for_vectors, inlined, with_bits, with_copies, with_number, with_real, with_types, with_vectors};
 
 /// # Safety

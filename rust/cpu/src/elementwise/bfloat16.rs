@@ -1,8 +1,8 @@
 //! The commonest operations on bfloat16, in one pass. Each float32 lane holds two numbers, which a shift and a mask widen.
 
 use super::map::{Kernel, Rows};
-use crate::number::{inlined, to_bfloat16};
-use crate::simd::{Simd, Vector, at_level};
+use crate::number::inlined;
+use crate::simd::{BFloat16, Simd, Stored, Vector, at_level};
 use crate::strided::Tile;
 use rushlight_base::primitive::BinaryOp;
 
@@ -33,7 +33,7 @@ unsafe fn each_pair<V: Vector<Elem = f32>>(tile: &Tile, vectors: impl Fn(V, V) -
     let (Tile { rows, cols, blocks }, upper) = (*tile, V::from_bits(UPPER_HALF));
     let whole = if V::LANES == 1 { 0 } else { cols - cols % (2 * V::LANES) };
     for row in 0..rows {
-        let [y, a, b, _] = blocks.map(|block| block.at::<u16>(row, 0));
+        let [y, a, b, _] = blocks.map(|block| block.at::<BFloat16>(row, 0));
         // SAFETY: the columns lie in the rows, and real vectors need no alignment.
         unsafe {
             for col in (0..whole).step_by(2 * V::LANES) {
@@ -41,8 +41,9 @@ unsafe fn each_pair<V: Vector<Elem = f32>>(tile: &Tile, vectors: impl Fn(V, V) -
                 let (low, high) = (vectors(a.shift_left(16), b.shift_left(16)), vectors(a & upper, b & upper));
                 (rounded(low).shift_right(16) | (rounded(high) & upper)).store(y.add(col).cast());
             }
-            let widen = |bits: u16| f32::from_bits(u32::from(bits) << 16);
-            (whole..cols).for_each(|col| *y.add(col) = to_bfloat16(single(widen(*a.add(col)), widen(*b.add(col)))));
+            for col in whole..cols {
+                *y.add(col) = BFloat16::from_wide(single((*a.add(col)).to_wide(), (*b.add(col)).to_wide()));
+            }
         }
     }
 }

@@ -1,6 +1,6 @@
 //! AVX2 with FMA, and the scalar extensions of the same generation. A mask's lanes are all ones or zero.
 
-use super::{MAX_LANES, Simd, Vector};
+use super::{BFloat16, Half, MAX_LANES, Simd, Vector, round_to_bfloat16};
 use std::arch::x86_64::*;
 
 #[derive(Clone, Copy)]
@@ -46,6 +46,36 @@ operators!(F64x4, Add add _mm256_add_pd, Sub sub _mm256_sub_pd, Mul mul _mm256_m
 
 const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 
+intrinsics! {
+    // Masks go by 32 bits, so the last of an odd count comes on its own.
+    unsafe fn load_words(source: *const u16, count: usize) -> __m128i = match count {
+        0 => _mm_setzero_si128(),
+        8.. => _mm_loadu_si128(source.cast()),
+        _ => {
+            let pairs = _mm_cmpgt_epi32(_mm_set1_epi32(count as i32 / 2), _mm_setr_epi32(0, 1, 2, 3));
+            let last = _mm_cmpeq_epi16(_mm_set1_epi16(count as i16), _mm_setr_epi16(1, 2, 3, 4, 5, 6, 7, 8));
+            let word = _mm_set1_epi16(source.add(count - 1).read() as i16);
+            _mm_blendv_epi8(_mm_maskload_epi32(source.cast(), pairs), word, last)
+        }
+    };
+    unsafe fn store_words(words: __m128i, target: *mut u16, count: usize) = if count >= 8 {
+        _mm_storeu_si128(target.cast(), words)
+    } else {
+        let mut bits = _mm_cvtsi128_si64(words) as u64;
+        if count & 4 != 0 {
+            target.cast::<u64>().write_unaligned(bits);
+            bits = _mm_extract_epi64::<1>(words) as u64;
+        }
+        if count & 2 != 0 {
+            target.add(count & 4).cast::<u32>().write_unaligned(bits as u32);
+            bits >>= 32;
+        }
+        if count & 1 != 0 {
+            target.add(count & 6).write(bits as u16);
+        }
+    };
+}
+
 impl F32x8 {
     intrinsics! {
         fn bits(self) -> __m256i = _mm256_castps_si256(self.0);
@@ -73,6 +103,17 @@ impl Vector for F32x8 {
         unsafe fn store(self, target: *mut f32) = _mm256_storeu_ps(target, self.0);
         unsafe fn load_masked(source: *const f32, mask: Self) -> Self = Self(_mm256_maskload_ps(source, mask.bits()));
         unsafe fn store_masked(self, target: *mut f32, mask: Self) = _mm256_maskstore_ps(target, mask.bits(), self.0);
+        unsafe fn load_bfloat16(source: *const BFloat16, count: usize) -> Self =
+            Self::with_bits(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(load_words(source.cast(), count))));
+        unsafe fn store_bfloat16(self, target: *mut BFloat16, count: usize) = {
+            let bits = round_to_bfloat16(self).shift_right(16).bits();
+            let words = _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256::<1>(bits));
+            store_words(words, target.cast(), count)
+        };
+        unsafe fn load_float16(source: *const Half, count: usize) -> Self =
+            Self(_mm256_cvtph_ps(load_words(source.cast(), count)));
+        unsafe fn store_float16(self, target: *mut Half, count: usize) =
+            store_words(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0), target.cast(), count);
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm256_fmadd_ps(self.0, factor.0, addend.0));
         fn min(self, other: Self) -> Self = Self(_mm256_min_ps(self.0, other.0));
         fn max(self, other: Self) -> Self = Self(_mm256_max_ps(self.0, other.0));

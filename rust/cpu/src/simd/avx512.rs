@@ -1,6 +1,6 @@
 //! AVX-512 F, BW, DQ and VL.
 
-use super::{Simd, Vector};
+use super::{BFloat16, Half, Simd, Vector, round_to_bfloat16};
 use std::arch::x86_64::*;
 
 #[derive(Clone, Copy)]
@@ -44,6 +44,17 @@ operators!(F64x8, Add add _mm512_add_pd, Sub sub _mm512_sub_pd, Mul mul _mm512_m
 const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
 const DOWN: i32 = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC;
 
+intrinsics! {
+    unsafe fn load_words(source: *const u16, count: usize) -> __m256i = match count {
+        16.. => _mm256_loadu_si256(source.cast()),
+        _ => _mm256_maskz_loadu_epi16(F32x16::first(count), source.cast()),
+    };
+    unsafe fn store_words(words: __m256i, target: *mut u16, count: usize) = match count {
+        16.. => _mm256_storeu_si256(target.cast(), words),
+        _ => _mm256_mask_storeu_epi16(target.cast(), F32x16::first(count), words),
+    };
+}
+
 impl F32x16 {
     /// Adds to each lane of `sum` the dot product of the two bfloat16 values that the lane holds in each factor.
     #[inline]
@@ -74,6 +85,14 @@ impl Vector for F32x16 {
         unsafe fn store(self, target: *mut f32) = _mm512_storeu_ps(target, self.0);
         unsafe fn load_masked(source: *const f32, mask: u16) -> Self = Self(_mm512_maskz_loadu_ps(mask, source));
         unsafe fn store_masked(self, target: *mut f32, mask: u16) = _mm512_mask_storeu_ps(target, mask, self.0);
+        unsafe fn load_bfloat16(source: *const BFloat16, count: usize) -> Self =
+            Self::with_bits(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(load_words(source.cast(), count))));
+        unsafe fn store_bfloat16(self, target: *mut BFloat16, count: usize) =
+            store_words(_mm512_cvtepi32_epi16(round_to_bfloat16(self).shift_right(16).bits()), target.cast(), count);
+        unsafe fn load_float16(source: *const Half, count: usize) -> Self =
+            Self(_mm512_cvtph_ps(load_words(source.cast(), count)));
+        unsafe fn store_float16(self, target: *mut Half, count: usize) =
+            store_words(_mm512_cvtps_ph::<NEAREST>(self.0), target.cast(), count);
         fn mul_add(self, factor: Self, addend: Self) -> Self = Self(_mm512_fmadd_ps(self.0, factor.0, addend.0));
         fn min(self, other: Self) -> Self = Self(_mm512_min_ps(self.0, other.0));
         fn max(self, other: Self) -> Self = Self(_mm512_max_ps(self.0, other.0));

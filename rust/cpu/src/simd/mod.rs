@@ -47,9 +47,11 @@ mod level;
 #[cfg(target_arch = "aarch64")]
 pub mod neon;
 pub mod scalar;
+mod stored;
 mod vector;
 
 pub use level::{Level, check_level, level, simd_level, with_level};
+pub use stored::{BFloat16, Half, Stored, round_to_bfloat16};
 pub use vector::{MAX_LANES, Real, Vector};
 
 /// One instruction set.

@@ -1,7 +1,8 @@
 //! NEON, which every 64-bit Arm processor has. A mask is a vector whose lanes are all ones or zero.
 
-use super::{Simd, Vector};
+use super::{BFloat16, Half, Simd, Vector, round_to_bfloat16};
 use std::arch::aarch64::*;
+use std::arch::asm;
 use std::array::from_fn;
 use std::mem::transmute;
 
@@ -19,12 +20,24 @@ impl Simd for Neon {
     }
 }
 
+intrinsics! {
+    unsafe fn load_words(source: *const u16, count: usize) -> uint16x4_t = match count {
+        4.. => vld1_u16(source),
+        _ => transmute::<[u16; 4], uint16x4_t>(from_fn(|lane| if lane < count { source.add(lane).read() } else { 0 })),
+    };
+    unsafe fn store_words(words: uint16x4_t, target: *mut u16, count: usize) = match count {
+        4.. => vst1_u16(target, words),
+        _ => (0..count).for_each(|lane| target.add(lane).write(transmute::<uint16x4_t, [u16; 4]>(words)[lane])),
+    };
+}
+
 macro_rules! neon_vector {
     (
         $vector:ident($register:ty): [$float:ident; $lanes:literal], $bits:ident in $integers:ty,
         $add:ident $sub:ident $mul:ident $div:ident $fma:ident $sqrt:ident $round:ident $floor:ident,
         $lt:ident $le:ident $eq:ident $select:ident $zip1:ident $zip2:ident $unzip1:ident $unzip2:ident,
         $and:ident $or:ident $xor:ident $add_bits:ident $sub_bits:ident $shift:ident $counts:ident
+        $(; $($own:tt)*)?
     ) => {
         #[derive(Clone, Copy)]
         pub struct $vector($register);
@@ -85,6 +98,8 @@ macro_rules! neon_vector {
                 fn deinterleave(self, other: Self) -> (Self, Self) =
                     (Self($unzip1(self.0, other.0)), Self($unzip2(self.0, other.0)));
             }
+
+            $(intrinsics! { $($own)* })?
         }
     };
 }
@@ -93,7 +108,23 @@ neon_vector! {
     F32x4(float32x4_t): [f32; 4], u32 in uint32x4_t,
     vaddq_f32 vsubq_f32 vmulq_f32 vdivq_f32 vfmaq_f32 vsqrtq_f32 vrndnq_f32 vrndmq_f32,
     vcltq_f32 vcleq_f32 vceqq_f32 vbslq_f32 vzip1q_f32 vzip2q_f32 vuzp1q_f32 vuzp2q_f32,
-    vandq_u32 vorrq_u32 veorq_u32 vaddq_u32 vsubq_u32 vshlq_u32 vdupq_n_s32
+    vandq_u32 vorrq_u32 veorq_u32 vaddq_u32 vsubq_u32 vshlq_u32 vdupq_n_s32;
+    unsafe fn load_bfloat16(source: *const BFloat16, count: usize) -> Self =
+        Self::with_bits(vshll_n_u16::<16>(load_words(source.cast(), count)));
+    unsafe fn store_bfloat16(self, target: *mut BFloat16, count: usize) =
+        store_words(vshrn_n_u32::<16>(round_to_bfloat16(self).bits()), target.cast(), count);
+    // The intrinsics for these two conversions are newer than the oldest compiler that we support.
+    unsafe fn load_float16(source: *const Half, count: usize) -> Self = {
+        let wide: float32x4_t;
+        let words = load_words(source.cast(), count);
+        asm!("fcvtl {0:v}.4s, {1:v}.4h", lateout(vreg) wide, in(vreg) words, options(pure, nomem, nostack));
+        Self(wide)
+    };
+    unsafe fn store_float16(self, target: *mut Half, count: usize) = {
+        let words: uint16x4_t;
+        asm!("fcvtn {0:v}.4h, {1:v}.4s", lateout(vreg) words, in(vreg) self.0, options(pure, nomem, nostack));
+        store_words(words, target.cast(), count)
+    };
 }
 
 neon_vector! {

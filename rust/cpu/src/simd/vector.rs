@@ -1,6 +1,7 @@
 //! What every level's vectors can do.
 
 use super::Simd;
+use super::stored::{BFloat16, Half, load_lanes, store_lanes};
 use rushlight_base::Element;
 use std::ops::{Add, AddAssign, BitAnd, BitOr, BitXor, Div, Mul, MulAssign, Neg, Not, Sub};
 
@@ -153,6 +154,38 @@ pub trait Vector:
     unsafe fn store_first(self, target: *mut Self::Elem, count: usize) {
         // SAFETY: the caller's promise.
         unsafe { if count >= Self::LANES { self.store(target) } else { self.store_masked(target, Self::first(count)) } }
+    }
+
+    /// # Safety
+    /// As for `load_first`.
+    #[inline(always)]
+    unsafe fn load_bfloat16(source: *const BFloat16, count: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { load_lanes(source, count) }
+    }
+
+    /// # Safety
+    /// As for `store_first`.
+    #[inline(always)]
+    unsafe fn store_bfloat16(self, target: *mut BFloat16, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { store_lanes(self, target, count) }
+    }
+
+    /// # Safety
+    /// As for `load_first`.
+    #[inline(always)]
+    unsafe fn load_float16(source: *const Half, count: usize) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { load_lanes(source, count) }
+    }
+
+    /// # Safety
+    /// As for `store_first`.
+    #[inline(always)]
+    unsafe fn store_float16(self, target: *mut Half, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { store_lanes(self, target, count) }
     }
 
     /// The lanes, followed by zeros.

@@ -1,7 +1,8 @@
 //! Contiguous copies of blocks, in the dtype that a kernel works in.
 
 use super::{Block, transfer};
-use crate::number::{BFloat16, Half, Number, Truth, to_bfloat16, with_copies, with_number, with_types};
+use crate::number::{BFloat16, Half, Number, Truth, with_copies, with_number, with_types};
+use crate::simd::Stored;
 use rushlight_base::DType;
 use std::mem::MaybeUninit;
 
@@ -113,7 +114,7 @@ pub(crate) fn converter(to: DType, from: DType) -> Converter {
         DType::F32 if to == DType::BF16 => |target, source, count| {
             with_copies!(|target, source, count| for i in 0..count {
                 // SAFETY: both runs hold `count` elements.
-                unsafe { *target.cast::<u16>().add(i) = to_bfloat16(*source.cast::<f32>().add(i)) }
+                unsafe { *target.cast::<BFloat16>().add(i) = BFloat16::from_wide(*source.cast::<f32>().add(i)) }
             })
         },
         DType::F16 | DType::BF16 => {
