@@ -19,6 +19,7 @@ mod memory;
 mod norm;
 mod number;
 mod order;
+pub mod packed;
 pub mod peak;
 mod pool;
 mod random;

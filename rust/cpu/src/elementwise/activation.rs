@@ -1,7 +1,7 @@
 //! The activations that have settings, and their slopes.
 
 use super::map::{Kernel, Rows, each_vector, map};
-use crate::math::{self, sigmoid};
+use crate::math::{self, ramp, sigmoid};
 use crate::number::{with_real, working};
 use crate::simd::{Real, Simd, Vector, at_level};
 use crate::strided::Tile;
@@ -97,11 +97,6 @@ fn if_positive<V: Vector>(x: V, above: V, otherwise: V) -> V {
 #[inline(always)]
 fn within<V: Vector>(x: V, limit: V) -> V {
     limit.min((-limit).max(x))
-}
-
-#[inline(always)]
-fn ramp<V: Vector>(x: V) -> V {
-    (within(x, V::of(3.0)) + V::of(3.0)) / V::of(6.0)
 }
 
 #[inline(always)]

@@ -2,10 +2,9 @@
 
 use super::map::{Kernel, numbers, vectors};
 use super::rows::{CALL, unary};
-use crate::math::{self, copy_sign, sigmoid};
+use crate::math::{self, copy_sign};
 use crate::simd::{Real, Vector};
 use rushlight_base::primitive::UnaryOp;
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 /// Of `x` and the order, in float64.
 pub(super) fn polygamma() -> Kernel {
@@ -107,16 +106,7 @@ pub(super) fn gelu_slope<V: Vector>(x: V) -> V {
     x.mul_add(density, cdf)
 }
 
-// The approximation's gate `(1 + tanh(u)) / 2` is `sigmoid(2u)`, where `2u = LINEAR * x + CUBIC * x³`.
-const LINEAR: f64 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-const CUBIC: f64 = 0.044715 * LINEAR;
-
-#[inline(always)]
-pub(super) fn gelu_tanh_gate<V: Vector>(x: V) -> V {
-    sigmoid(x * (x * x).mul_add(V::of(CUBIC), V::of(LINEAR)))
-}
-
 #[inline(always)]
 pub(super) fn gelu_tanh_slope<V: Vector>(x: V) -> V {
-    gated_slope(x, gelu_tanh_gate(x), (x * x).mul_add(V::of(3.0 * CUBIC), V::of(LINEAR)))
+    gated_slope(x, math::gelu_tanh_gate(x), math::gelu_tanh_inner_slope(x))
 }

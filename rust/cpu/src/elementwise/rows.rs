@@ -1,8 +1,6 @@
 //! The kernel of each element-wise function: a row for floats, for integers, or one for each.
 
-use super::float::{
-    complement, gated_slope, gelu_slope, gelu_tanh_gate, gelu_tanh_slope, reciprocal, sign, tan, trunc,
-};
+use super::float::{complement, gated_slope, gelu_slope, gelu_tanh_slope, reciprocal, sign, tan, trunc};
 use super::map::{Kernel, numbers, vectors};
 use super::{float, integer};
 use crate::math::{self, copy_sign, sigmoid};
@@ -54,7 +52,7 @@ pub(super) fn unary<T: Real>(op: UnaryOp) -> Option<Kernel> {
         Sigmoid => vectors!(T, 4, |x| sigmoid(x)),
         Silu => vectors!(T, 4, |x| x * sigmoid(x)),
         Gelu => vectors!(T, 4, |x| x * math::normal_cdf(x)),
-        GeluTanh => vectors!(T, 4, |x| x * gelu_tanh_gate(x)),
+        GeluTanh => vectors!(T, 4, |x| x * math::gelu_tanh_gate(x)),
         _ => return None,
     })
 }
