@@ -147,7 +147,7 @@ unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
 /// Hides how an offset came about. The optimiser would give each row and step an address of its own, and run out of
 /// registers.
 #[inline(always)]
-fn opaque(mut offset: usize) -> usize {
+pub(crate) fn opaque(mut offset: usize) -> usize {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     // SAFETY: there is no instruction.
     unsafe {

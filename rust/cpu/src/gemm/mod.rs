@@ -14,6 +14,7 @@ mod tile;
 
 pub(crate) use blocking::{Gemm, TASK_COST};
 pub(crate) use dot::{DOT_LENGTH, Dots};
+pub(crate) use kernel::opaque;
 pub(crate) use matrix::{Matrix, add_parts};
 pub(crate) use panel::{Panel, Rows, Step, Steps};
 pub(crate) use prefetch::{Region, prefetch};

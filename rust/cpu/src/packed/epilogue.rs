@@ -127,6 +127,14 @@ impl Output {
         Output { start: self.start.wrapping_add(bytes), residual, ..self }
     }
 
+    /// Leaves a clamp to the caller, unless a residual has to be added first.
+    #[inline]
+    pub(crate) fn take_bounds(&mut self) -> Option<[f32; 2]> {
+        let bounds = self.activation?.bounds().filter(|_| self.residual.is_none())?;
+        self.activation = None;
+        Some(bounds)
+    }
+
     /// Adds the residual to float32 sums that hold the bias already, applies the activation, and stores the results,
     /// rounded once. The sums' rows lie `pitch` apart, and are spoilt. A float32 output may hold its own sums.
     ///

@@ -7,6 +7,7 @@ mod functions;
 mod indexing;
 mod layers;
 mod matmul;
+mod packed;
 mod pool;
 mod random;
 mod recurrent;

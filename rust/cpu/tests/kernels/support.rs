@@ -341,3 +341,25 @@ pub fn indices<const N: usize>(shape: [usize; N]) -> impl Iterator<Item = [usize
         index
     })
 }
+
+/// What `kernel(inputs, output)` writes at each SIMD level, for code that is no primitive. Checks that the bits are the
+/// same on any number of threads.
+pub fn call_everywhere(inputs: &[&Array], output: &Array, kernel: impl Fn(&[Buffer<'_>], &Buffer<'_>)) -> Vec<Array> {
+    let (inputs, output): (Vec<_>, _) = (inputs.iter().map(|array| Stored::new(array)).collect(), Stored::new(output));
+    let (buffers, levels): (Vec<_>, _) = (inputs.iter().map(Stored::buffer).collect(), Level::supported());
+    let (_guard, mut first_bits, mut results) = (THREAD_COUNT.lock(), Vec::new(), Vec::new());
+    for threads in [1, 2, 3, 8] {
+        set_num_threads(threads);
+        for (index, &level) in levels.iter().enumerate() {
+            output.spoil();
+            // SAFETY: the level is a supported one.
+            unsafe { with_level(level, || kernel(&buffers, &output.buffer())) };
+            if threads == 1 {
+                first_bits.push(output.bits().to_vec());
+                results.push(output.read());
+            }
+            assert!(output.bits() == first_bits[index], "{:?} changes on {threads} threads", output.array.shape);
+        }
+    }
+    results
+}
