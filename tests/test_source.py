@@ -7,7 +7,7 @@ import pytest
 
 import rushlight as rl
 from rushlight import _C, nn
-from rushlight._source import _native, lines_for
+from rushlight._source import _kernels, _native, lines_for
 from rushlight._source._native import RUST
 from rushlight.cli import main
 
@@ -70,6 +70,11 @@ def test_every_record_has_a_row():
 
 def test_some_name_leads_to_every_primitive_and_cuda_kernel(listings):
     lines = [line for own in (*listings.values(), lines_for("optim.SGD")) for line in own]
+    # Work on whole lists gives way to a mode, and the listings are made by one.
+    watch, tensors = _C.Watch(), [rl.ones(2, device="cpu")]
+    rl._foreach_neg(tensors), rl._foreach_norm(tensors)
+    lines += [line for event in watch.take() for line in _kernels(event)]
+    watch.stop()
     text = (RUST / "base/src/primitive/mod.rs").read_text().partition("pub enum Primitive")[2].partition("\n}")[0]
     primitives = set(re.findall(r"^    ([A-Z]\w+)", text, re.MULTILINE))
     assert len(primitives) > 40

@@ -1,4 +1,7 @@
-"""The `_foreach_` operations: each applies one operation to every tensor of a list."""
+"""The `_foreach_` operations: each applies one operation to every tensor of a list.
+
+The core does most of them in one launch, for floats that need no gradient. Anything else is a loop over the list.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -76,6 +79,25 @@ def _columns(arguments: list[Any], names: _Names) -> list[Sequence[Any]]:
     return [argument if isinstance(argument, (tuple, list)) else [argument] * lengths[0] for argument in arguments]
 
 
+def _batched(name: str, arguments: list[Any], options: dict[str, Any]) -> Sequence[Tensor] | None:
+    """The results from the core's short cut, or None if that does not apply."""
+    if name == "norm":
+        tensors, order, dtype = *arguments, *(2, None)[len(arguments) - 1 :]
+        return None if options or dtype is not None else _C.foreach_norm(tensors, order, False)
+    if name == "copy_" and all(isinstance(flag, bool) for flag in arguments[2:]):
+        arguments = arguments[:2]  # `non_blocking` means nothing within one device
+    if name.removesuffix("_") in ("add", "sub") and len(arguments) == 2 and list(options) == ["alpha"]:
+        return _C.foreach(name, [*arguments, options["alpha"]]) if type(options["alpha"]) in (int, float) else None
+    return None if options else _C.foreach(name, arguments)
+
+
+def total_norm(tensors: Sequence[Tensor], order: float) -> Tensor:
+    """The norm of all elements of some dense tensors, on the device of the first."""
+    if not _C.overloaded_arguments(tensors) and (found := _C.foreach_norm(tensors, order, True)):
+        return found[0]
+    return vector_norm(_C.stack([vector_norm(tensor, order).to(tensors[0].device) for tensor in tensors]), order)
+
+
 def _for_each(name: str, single: Callable[..., Tensor], names: _Names) -> Callable[..., Any]:
     def function(self: Sequence[Tensor] | Operand, *args: Any, **options: Any) -> Any:
         arguments = [self, *args]
@@ -87,15 +109,28 @@ def _for_each(name: str, single: Callable[..., Tensor], names: _Names) -> Callab
             arguments.append(options.pop(given))
         if name != "pow" and not isinstance(self, (tuple, list)):
             raise TypeError(f"expected a list of tensors, not {type(self).__name__}")
-        rows = zip(*_columns(arguments, names), strict=True)
-        results = tuple(single(*row, **options) for row in rows)
-        return self if name.endswith("_") else results
+        columns = _columns(arguments, names)
+        if (results := _batched(name, arguments, options)) is None:
+            results = [single(*row, **options) for row in zip(*columns, strict=True)]
+        return self if name.endswith("_") else tuple(results)
 
     function.__name__ = function.__qualname__ = f"_foreach_{name}"
     function.__doc__ = f"`{name}` of each tensor of a list. Another list gives each tensor its own operand."
     target = "self" if name.endswith("_") else ""
-    return operation(writes=target, aliases=target)(function)
+    return operation(writes=target, aliases=target, autocast=None if name == "mm" else "off")(function)
 
 
 __all__ = [f"_foreach_{name}" for name in _TABLE]
 globals().update({f"_foreach_{name}": _for_each(name, *row) for name, row in _TABLE.items()})
+
+
+def scale_(tensors: Sequence[Tensor], factor: Tensor) -> None:
+    """Multiplies tensors on any devices by a tensor of one element."""
+    by_device: dict[_C.device, list[Tensor]] = {}
+    for tensor in tensors:
+        by_device.setdefault(tensor.device, []).append(tensor)
+    for device, own in by_device.items():
+        local = factor.to(device)
+        if _C.overloaded_arguments(own) or _C.foreach("mul_", [own, local.reshape(())]) is None:
+            for tensor in own:
+                tensor.mul_(local)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ from typing import Any, Protocol
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._ops.foreach import scale_, total_norm
 from rushlight.amp.autocast_mode import _has_a_gpu
 from rushlight.memory._lasting import HoldsState
 
@@ -38,10 +40,10 @@ def _refresh_per_optimizer_state() -> dict[str, Any]:
     return {"stage": OptState.READY, "found_inf_per_device": {}}
 
 
-def _any_not_finite(tensors: list[Tensor]) -> Tensor:
-    """1.0 or 0.0, on the tensors' device. The extremes show any NaN or infinity without a temporary of their size."""
-    extremes = [extreme for tensor in tensors if tensor.numel() for extreme in (tensor.amin(), tensor.amax())]
-    return (~_C.stack(extremes).isfinite()).any().float() if extremes else _C.zeros((), device=tensors[0].device)
+def _any_not_finite(tensors: list[Tensor], already: Tensor) -> Tensor:
+    """1.0, or else `already`, on the tensors' device. The largest magnitude shows any NaN or infinity."""
+    already, filled = already.to(tensors[0].device), [tensor for tensor in tensors if tensor.numel()]
+    return already.where(total_norm(filled, math.inf) < math.inf, 1.0) if filled else already
 
 
 class GradScaler(HoldsState):
@@ -136,10 +138,12 @@ class GradScaler(HoldsState):
         grads = [param.grad.detach() for param in params if param.grad is not None]
         if not allow_fp16 and any(grad.dtype == _C.float16 for grad in grads):
             raise ValueError("GradScaler cannot unscale float16 gradients: keep the parameters in float32")
-        inverse, values = float(inv_scale), defaultdict(list)
+        values = defaultdict(list)
         for grad in grads:
-            values[grad.device].append((grad._values() if grad.layout != _C.strided else grad).mul_(inverse))
-        return {device: _any_not_finite(each).maximum(found_inf.to(device)) for device, each in values.items()}
+            values[grad.device].append(grad._values() if grad.layout != _C.strided else grad)
+        for own in values.values():
+            scale_(own, inv_scale)
+        return {device: _any_not_finite(own, found_inf) for device, own in values.items()}
 
     def _unscale_and_note(self, optimizer: _Optimizer, inv_scale: Tensor, allow_fp16: bool) -> dict[_C.device, Tensor]:
         found = self._unscale_grads_(optimizer, inv_scale, _C.zeros_like(inv_scale), allow_fp16)
@@ -158,7 +162,7 @@ class GradScaler(HoldsState):
         state = self._per_optimizer_states[id(optimizer)]
         if state["stage"] is not OptState.READY:
             raise RuntimeError("GradScaler: this optimizer's gradients were already unscaled since the last update()")
-        if self._unscale_and_note(optimizer, scale.double().reciprocal().float(), False):
+        if self._unscale_and_note(optimizer, scale.reciprocal(), False):
             state["stage"] = OptState.UNSCALED
 
     def _maybe_opt_step(self, optimizer: _Optimizer, optimizer_state: dict[str, Any], *args: Any, **kwargs: Any) -> Any:

@@ -14,6 +14,7 @@ mod cuda;
 mod dlpack;
 mod entry;
 mod errors;
+mod foreach;
 mod gil;
 mod handle;
 mod memory;
@@ -58,6 +59,7 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     trace::register(module)?;
     watch::register(module)?;
     add_functions!(module: model_command::model_command);
+    add_functions!(module: foreach::foreach, foreach::foreach_norm);
     add_functions!(module: construct::tensor, construct::as_tensor, numpy::from_numpy);
     add_functions!(module: dlpack::to_capsule, dlpack::from_capsule, optimizer::optimizer_step, optimizer::next_counts);
     entry::register(module)

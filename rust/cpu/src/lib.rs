@@ -10,6 +10,7 @@ mod complex;
 mod conv;
 mod elementwise;
 mod float8;
+mod foreach;
 mod gemm;
 mod indexing;
 mod loss;
@@ -81,6 +82,8 @@ impl Backend for Cpu {
         use Primitive::*;
         matches!(primitive, Fill(_) | Copy | Arange { .. } | Unary(_) | Binary(..) | Compare(..) | Where)
             || matches!(primitive, Activate(_) | ActivateBackward(_) | Bound { .. })
+            || matches!(primitive, Foreach(..) | Norms(_))
+            || (matches!(primitive, RunningStats { .. }) && self.takes_half(&ChannelStats, dtype))
             || matches!(primitive, Rectify { .. } | ApplyMask { .. } | Random(..) | Gather { .. })
             // A scattered sum or product has to accumulate in float32.
             || matches!(primitive, Scatter { combine: None | Some(Combine::Max | Combine::Min), .. })
@@ -183,11 +186,14 @@ kernels! {
     NllLoss(spec) => loss::nll_loss(spec, inputs, outputs),
     NllLossBackward(spec) => loss::nll_loss_backward(spec, inputs, &outputs[0]),
     ChannelStats => norm::channel_stats(&inputs[0], outputs),
+    RunningStats { momentum } => norm::running_stats(momentum, &inputs[0], outputs),
     ChannelNorm { eps } => norm::channel_norm(eps, inputs, &outputs[0]),
     ChannelNormBackward { eps, own_stats } => norm::channel_norm_backward(eps, own_stats, inputs, outputs),
     RowNorm { eps, centered } => norm::row_norm(eps, centered, inputs, outputs),
     RowNormBackward { centered } => norm::row_norm_backward(centered, inputs, outputs),
     Update(updates) => update::update(updates, inputs, outputs),
+    Foreach(formula, numbers) => foreach::foreach(formula, numbers, inputs, outputs),
+    Norms(norm) => foreach::norms(norm, inputs, outputs),
 
     Recurrent(ref spec) => recurrent::recurrent(spec, inputs, outputs),
     RecurrentBackward(ref spec) => recurrent::recurrent_backward(spec, inputs, outputs),

@@ -82,15 +82,23 @@ DEVICE Sums total(const Team& team, const Sums* parts, i64 channel, i64 count) {
     return {team.reduce(own.plain, Plus()), team.reduce(own.product, Plus())};
 }
 
+// The running statistics may be null.
 template <class T>
-__global__ void __launch_bounds__(256) channel_stats(Wide<T>* mean, Wide<T>* variance, const Sums* parts, const T* x,
-                                                     i64 count, i64 n, i64 c, i64 l, int threads) {
+__global__ void __launch_bounds__(256)
+    channel_stats(Wide<T>* mean, Wide<T>* variance, Wide<T>* running_mean, Wide<T>* running_variance, const Sums* parts,
+                  const T* x, i64 count, i64 n, i64 c, i64 l, double momentum, int threads) {
+    using W = Wide<T>;
     Team team(threads);
-    Sums sums = total(team, parts, min(team.index, c - 1), count);
-    if (team.index >= c || team.lane > 0) return;
-    double offset = sums.plain / double(n * l), spread = sums.product / double(n * l) - offset * offset;
-    mean[team.index] = Wide<T>(centre_of<T>(x, nullptr, team.index, l) + offset);
-    variance[team.index] = Wide<T>(spread < 0 ? 0 : spread);
+    i64 channel = team.index;
+    Sums sums = total(team, parts, min(channel, c - 1), count);
+    if (channel >= c || team.lane > 0) return;
+    double values = double(n * l), offset = sums.plain / values, spread = sums.product / values - offset * offset;
+    W own_mean = W(centre_of<T>(x, nullptr, channel, l) + offset), own_variance = W(spread < 0 ? 0 : spread);
+    mean[channel] = own_mean, variance[channel] = own_variance;
+    if (!running_mean) return;
+    W keep = W(1 - momentum);
+    running_mean[channel] = own_mean * W(momentum) + running_mean[channel] * keep;
+    running_variance[channel] = own_variance * W(values / (values - 1) * momentum) + running_variance[channel] * keep;
 }
 
 // `out = (x - shift) * slope + dy * gain + offset`.

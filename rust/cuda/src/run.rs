@@ -1,7 +1,7 @@
 //! Which family runs which primitive.
 
 use crate::families::conv::{self, Pass};
-use crate::families::{activation, float8, sparse};
+use crate::families::{activation, float8, foreach, sparse};
 use crate::families::{attention, loss, matmul, norm, pool, recurrent, softmax};
 use crate::families::{copy, elementwise, indexing, masks, random, reduce, scan, scatter, sort, update};
 use crate::{Gpu, Kernel};
@@ -71,6 +71,8 @@ launchers! {
     SparseExtreme { largest } => sparse::extreme(gpu, largest, inputs, outputs) using [EXTREME],
     SampledDots => sparse::sampled_dots(gpu, inputs, &outputs[0]) using [DOTS],
     Update(updates) => update::update(gpu, updates, inputs, outputs) using [UPDATE],
+    Foreach(formula, numbers) => foreach::foreach(gpu, formula, numbers, inputs, outputs) using [FORMULA],
+    Norms(norm) => foreach::norms(gpu, norm, inputs, outputs) using [NORM_PARTS, NORM_TOTALS],
 
     // GEMMs and layers.
     MatMul => matmul::matmul(gpu, inputs, &outputs[0]) using [MATMUL],
@@ -87,7 +89,9 @@ launchers! {
         using [ROWS_BACKWARD, COLUMNS_BACKWARD],
     NllLoss(spec) => loss::nll_loss(gpu, spec, inputs, outputs) using [LOSS, TOTAL],
     NllLossBackward(spec) => loss::nll_loss_backward(gpu, spec, inputs, &outputs[0]) using [BACKWARD],
-    ChannelStats => norm::channel_stats(gpu, &inputs[0], outputs) using [SUMS, COLUMN_SUMS, STATS],
+    ChannelStats => norm::channel_stats(gpu, 0.0, &inputs[0], outputs) using [SUMS, COLUMN_SUMS, STATS],
+    RunningStats { momentum } => norm::channel_stats(gpu, momentum, &inputs[0], outputs)
+        using [SUMS, COLUMN_SUMS, STATS],
     ChannelNorm { eps } => norm::channel_norm(gpu, eps, inputs, &outputs[0]) using [CHANNEL],
     ChannelNormBackward { eps, own_stats } => norm::channel_norm_backward(gpu, eps, own_stats, inputs, outputs)
         using [SUMS, COLUMN_SUMS, GRADIENTS, CHANNEL_BACKWARD],

@@ -65,6 +65,7 @@ pub mod internal {
     pub use crate::memory::{Holding, ensure_room, holdings, ledger, live_storages};
     pub use crate::ops::complex::on_dropped_imaginary_part;
     pub use crate::ops::copy::MemoryFormat;
+    pub use crate::ops::foreach::{Lists, foreach, foreach_norm};
     pub use crate::ops::index::Index;
     pub use crate::ops::optimizer::{ParameterStep, optimizer_step};
     pub use crate::ops::random::Generator;

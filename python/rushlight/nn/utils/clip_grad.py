@@ -5,8 +5,9 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable
 
-from rushlight import _C, linalg
+from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._ops.foreach import scale_, total_norm
 from rushlight.autograd import no_grad
 
 __all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
@@ -31,11 +32,10 @@ def get_total_norm(
     if not tensors:
         return _C.zeros(())
     with no_grad():
-        values = (
+        values = [
             tensor if tensor.layout is _C.strided else tensor.to_sparse().coalesce().values() for tensor in tensors
-        )
-        norms = [linalg.vector_norm(value, order).to(tensors[0].device) for value in values]
-        total = linalg.vector_norm(_C.stack(norms), order)
+        ]
+        total = total_norm(values, order)
     if error_if_nonfinite and not total.is_meta and not total.isfinite():
         raise RuntimeError(
             f"the gradients' norm of order {order} is non-finite ({total.item()}), so they cannot be clipped"
@@ -51,8 +51,7 @@ def clip_grads_with_norm_(
         factor = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
         if factor.is_cpu and factor.item() == 1:  # reading it elsewhere would wait for the device
             return
-        for grad in _gradients(parameters):
-            grad.mul_(factor.to(grad.device))
+        scale_(_gradients(parameters), factor)
 
 
 def clip_grad_norm_(
@@ -81,5 +80,10 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float, f
     if any(grad.dtype.is_complex for grad in grads):
         raise NotImplementedError("clip_grad_value_: complex gradients have no order, so use clip_grad_norm_")
     with no_grad():
+        # Two launches on a GPU, but two passes over the memory.
+        on_gpu = [grad for grad in grads if grad.is_cuda]
+        if not _C.overloaded_arguments(on_gpu) and _C.foreach("clamp_min_", [on_gpu, -float(clip_value)]) is not None:
+            _C.foreach("clamp_max_", [on_gpu, float(clip_value)])
+            grads = [grad for grad in grads if not grad.is_cuda]
         for grad in grads:
             grad.clamp_(-float(clip_value), float(clip_value))

@@ -1,7 +1,7 @@
 //! Holds buffers to a primitive's description. Kernels trust it, so a breach would corrupt memory or results in silence.
 
 use super::{
-    BinaryOp, CHANNELS_LAST, Cell, Combine, Distribution, Primitive, RecurrentSpec, Reduction, ScanOp, Window,
+    BinaryOp, CHANNELS_LAST, Cell, Combine, Distribution, Formula, Primitive, RecurrentSpec, Reduction, ScanOp, Window,
 };
 use crate::layout::is_contiguous;
 use crate::{Buffer, Buffers, DType, Dims, Layout, Result, bail, ensure, error};
@@ -245,6 +245,11 @@ impl Primitive<'_> {
                 let [_, c, _] = positive_sizes(x)?;
                 signature!(like_x => vector(c), vector(c))
             }
+            RunningStats { .. } => {
+                let [n, c, l] = positive_sizes(x)?;
+                require!(n * l > 1);
+                signature!(like_x => vector(c), vector(c), vector(c), vector(c))
+            }
             ChannelNorm { .. } => {
                 let [_, c, _] = positive_sizes(x)?;
                 signature!(like_x, vector(c), vector(c), vector(c).optional(), vector(c).optional() => like_x)
@@ -297,6 +302,13 @@ impl Primitive<'_> {
                     updated.extend((0..4).map(|state| alike(outputs.optional(4 * index + state)).optional()));
                 }
                 (gradients, updated)
+            }
+            Foreach(formula, numbers) => foreach(formula, numbers.len(), inputs, outputs)?,
+            Norms(_) => {
+                let arrays = (0..inputs.0.len()).map(input).collect::<Result<Vec<_>>>()?;
+                require!(arrays.iter().all(|array| layout(array).is_dense()));
+                let results = if outputs.0.len() == 1 { 1 } else { arrays.len() };
+                (arrays.iter().map(|array| strided(dtype, array.shape)).collect(), vec![dense(dtype, &[]); results])
             }
         })
     }
@@ -358,6 +370,13 @@ impl Primitive<'_> {
                 check_overlap(Buffers(&inputs.0[index..=index]), Buffers(own), |_| false)
             });
         }
+        if let Primitive::Foreach(_, numbers) = self {
+            // Jobs are held only to their own arrays here, since a comparison of all pairs would take too long.
+            return (0..numbers.len()).try_for_each(|job| {
+                let own = [0, 3 * job + 1, 3 * job + 2, 3 * job + 3].map(|position| inputs.optional(position).copied());
+                check_overlap(Buffers(&own), Buffers(&outputs.0[job..=job]), |input| input > 0)
+            });
+        }
         check_overlap(inputs, outputs, |input| self.may_overwrite(input))
     }
 }
@@ -405,6 +424,31 @@ fn compare(side: &str, buffers: Buffers<'_>, operands: &[Operand]) -> Result<()>
         }
     }
     Ok(())
+}
+
+fn foreach(formula: Formula, jobs: usize, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<Signature> {
+    require!(!matches!(formula, Formula::Unary(op) if !Formula::UNARY.contains(&op)));
+    require!(!matches!(formula, Formula::Binary(op) if !Formula::BINARY.contains(&op)));
+    require!(inputs.0.len() == 1 + 3 * jobs);
+    let (to, [fewest, most]) = (present(outputs, 0)?.dtype, formula.operands());
+    let from = if formula == Formula::Copy { present(inputs, 1)?.dtype } else { to };
+    require!(to.is_float() && from.is_float());
+    let mut signature = (vec![dense(wide(from), &[]).optional()], Vec::new());
+    for job in 0..jobs {
+        let y = present(outputs, job)?;
+        require!(layout(y).is_dense());
+        for slot in 0..3 {
+            let lies_alike = |x: &Buffer<'_>| {
+                let mut strides = y.shape.iter().zip(y.strides).zip(x.strides);
+                y.numel() == 0 || strides.all(|((&size, ours), theirs)| size == 1 || ours == theirs)
+            };
+            require!(inputs.optional(1 + 3 * job + slot).is_none_or(lies_alike));
+            let operand = strided(from, y.shape).only_if(slot < most);
+            signature.0.push(if slot < fewest { operand } else { operand.optional() });
+        }
+        signature.1.push(strided(to, y.shape));
+    }
+    Ok(signature)
 }
 
 fn recurrent(

@@ -21,12 +21,14 @@
 
 mod contract;
 mod elementwise;
+mod foreach;
 mod network;
 mod random;
 mod recurrent;
 mod update;
 
 pub use elementwise::{Activation, BinaryOp, Comparison, Immediate, UnaryOp};
+pub use foreach::{Formula, Norm};
 pub use network::{AttentionSpec, AvgPoolSpec, CHANNELS_LAST, ConvSpec, LossSpec, Reduction, Sliding, Window};
 pub use random::{Distribution, MaskSpec};
 pub use recurrent::{Cell, RecurrentSpec, weight_gradients, with_projected_input};
@@ -180,6 +182,9 @@ pub enum Primitive<'a> {
     NllLossBackward(LossSpec),
     /// `x[n, c, l] → mean[c], variance[c]`, biased, and accurate when the mean dwarfs the spread.
     ChannelStats,
+    /// `x → mean, variance, running_mean[c], running_variance[c]`: as `ChannelStats`, with `n * l > 1`. The last two are
+    /// updated, and move by `momentum` towards the mean and the unbiased variance.
+    RunningStats { momentum: f64 },
     /// `x[n, c, l], mean[c], variance[c], weight?[c], bias?[c] → y`.
     ChannelNorm { eps: f64 },
     /// `dy, x, mean, variance, weight? → dx?, dweight?, dbias?`. With `own_stats`, the statistics were `x`'s own, each
@@ -201,11 +206,15 @@ pub enum Primitive<'a> {
 
     /// One optimizer step for many parameters. See [`Update`].
     Update(&'a [Update]),
+    /// One formula for many arrays, with a number for each. See [`Formula`].
+    Foreach(Formula, &'a [f64]),
+    /// The norms of many arrays. See [`Norm`].
+    Norms(Norm),
 }
 
 impl Primitive<'_> {
     /// Whether the outputs' old values are read or kept.
     pub fn updates_outputs(&self) -> bool {
-        matches!(self, Primitive::Scatter { .. } | Primitive::Update(_))
+        matches!(self, Primitive::Scatter { .. } | Primitive::RunningStats { .. } | Primitive::Update(_))
     }
 }

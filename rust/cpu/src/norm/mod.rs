@@ -2,9 +2,11 @@
 
 mod channel;
 mod row;
+mod running;
 
 pub(crate) use channel::{channel_norm, channel_norm_backward, channel_stats};
 pub(crate) use row::{row_norm, row_norm_backward};
+pub(crate) use running::running_stats;
 
 /// The mean and biased variance of `count` values, from the sums of `x - shift` and of its square.
 #[inline(always)]

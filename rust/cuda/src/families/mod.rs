@@ -7,6 +7,7 @@ pub(crate) mod copy;
 pub(crate) mod elementwise;
 pub(crate) mod float8;
 pub(crate) mod forbid;
+pub(crate) mod foreach;
 pub(crate) mod indexing;
 pub(crate) mod loss;
 pub(crate) mod masks;
@@ -34,6 +35,7 @@ pub static ALL: &[&[&Kernel]] = &[
     elementwise::KERNELS,
     float8::KERNELS,
     forbid::KERNELS,
+    foreach::KERNELS,
     indexing::KERNELS,
     masks::KERNELS,
     random::KERNELS,

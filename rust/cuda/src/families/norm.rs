@@ -83,13 +83,14 @@ fn adders(channels: usize, count: usize) -> Teams {
     Teams::new(channels, count.div_ceil(4).min(256))
 }
 
-pub unsafe fn channel_stats(gpu: &Gpu, x: &Buffer, outputs: Buffers) -> Result<()> {
-    let (results, shape) = ([outputs[0].address, outputs[1].address], [x.shape[0], x.shape[1], x.shape[2]]);
+/// `momentum` is for the running statistics, if the outputs have them.
+pub unsafe fn channel_stats(gpu: &Gpu, momentum: f64, x: &Buffer, outputs: Buffers) -> Result<()> {
+    let (results, shape) = ([0, 1, 2, 3].map(|at| address(outputs, at)), [x.shape[0], x.shape[1], x.shape[2]]);
     // SAFETY: the outputs have a number for each channel.
     unsafe {
         let (parts, count) = channel_sums(gpu, x, [null_mut(); 2])?;
-        let Teams { grid, threads } = adders(x.shape[1], count);
-        launch!(gpu, STATS[c_type(x.dtype)], grid, [results, parts.address(), x.address, count, shape, threads])
+        let (Teams { grid, threads }, given) = (adders(x.shape[1], count), [parts.address(), x.address]);
+        launch!(gpu, STATS[c_type(x.dtype)], grid, [results, given, count, shape, momentum, threads])
     }
 }
 

@@ -10,6 +10,7 @@ pub mod conv;
 pub mod copy;
 mod create;
 mod dropout;
+pub mod foreach;
 #[cfg(feature = "linalg")]
 mod fourier;
 mod gather;

@@ -115,8 +115,12 @@ fn batch_norm(
     let stored = if format.order().is_some() { [batch * length, channels, 1] } else { shape };
     let dense = x.clone().into_stored(format)?;
     let y = x.new_empty(dense.shape())?;
+    let mut moving = None;
     let (mean, variance) = match known {
-        _ if training => (x.empty_as(&[channels], dtype)?, x.empty_as(&[channels], dtype)?),
+        (running_mean, running_var) if training => {
+            moving = running_mean.zip(running_var).filter(|_| x.numel() > 0);
+            (x.empty_as(&[channels], dtype)?, x.empty_as(&[channels], dtype)?)
+        }
         // Later training steps move the running statistics, perhaps before this call's backward pass.
         (Some(mean), Some(variance)) if call.is_recording() => {
             (mean.duplicate(MemoryFormat::Contiguous)?, variance.duplicate(MemoryFormat::Contiguous)?)
@@ -125,14 +129,25 @@ fn batch_norm(
         _ => bail!(Runtime, "running_mean and running_var are needed outside training"),
     };
     if x.numel() > 0 {
-        if training {
+        if let Some((running_mean, running_var)) = &mut moving {
+            running.iter().flatten().try_for_each(|tensor| tensor.check_writable(false, false))?;
+            if running_mean.may_overlap(running_var)
+                || inputs
+                    .iter()
+                    .flatten()
+                    .any(|input| input.may_overlap(running_mean) || input.may_overlap(running_var))
+            {
+                *running_mean = running_mean.duplicate(MemoryFormat::Contiguous)?;
+                *running_var = running_var.duplicate(MemoryFormat::Contiguous)?;
+            }
+            launch!(Primitive::RunningStats { momentum }, [dense.shaped(&stored)] => [&mean, &variance, &*running_mean, &*running_var])?;
+        } else if training {
             launch!(Primitive::ChannelStats, [dense.shaped(&stored)] => [&mean, &variance])?;
         }
         launch!(Primitive::ChannelNorm { eps }, [dense.shaped(&stored), &mean, &variance, &weight, &bias] => [y.shaped(&stored)])?;
-        if let (true, [Some(running_mean), Some(running_var)]) = (training, running) {
-            let count = (batch * length) as f64;
-            move_towards(running_mean, &mean, 1.0, momentum)?;
-            move_towards(running_var, &variance, count / (count - 1.0), momentum)?;
+        if let (Some(moved), [Some(running_mean), Some(running_var)]) = (&moving, running) {
+            write_back(running_mean, &moved.0)?;
+            write_back(running_var, &moved.1)?;
         }
     }
     inputs.into_iter().chain([Some(&mean), Some(&variance)]).try_for_each(|tensor| call.save(tensor))?;
@@ -196,9 +211,14 @@ fn group_norm(x: &Tensor, groups: i64, weight: Option<&Tensor>, bias: Option<&Te
     })
 }
 
-fn move_towards(running: &Tensor, latest: &Tensor, factor: f64, momentum: f64) -> Result<()> {
+/// The kernel has moved either a running statistic itself, or a copy with the dtype and strides that it takes.
+fn write_back(running: &Tensor, moved: &Tensor) -> Result<()> {
+    if moved.shares_storage(running) {
+        running.data.storage().bump_version();
+        return Ok(());
+    }
     let _constant = without_derivative();
-    running.copy_(latest.mul(factor * momentum)?.add(running.to_dtype(latest.dtype())?.mul(1.0 - momentum)?)?)
+    running.copy_(moved)
 }
 
 fn empty_gradients(b: &mut Backward) -> Result<crate::autograd::Grads> {
