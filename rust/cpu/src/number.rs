@@ -90,6 +90,14 @@ macro_rules! with_stored {
     };
 }
 
+/// As `with_number!`, for all floats.
+macro_rules! with_float {
+    ($dtype:expr, $type:ident => $body:expr) => {
+        $crate::number::with_types!($dtype, $type => $body; F32 f32, F64 f64, BF16 $crate::simd::BFloat16,
+            F16 $crate::simd::Half)
+    };
+}
+
 /// As `with_number!`, for the dtypes listed.
 macro_rules! with_types {
     ($dtype:expr, $type:ident => $body:expr; $($variant:ident $concrete:ty),*) => {
@@ -165,7 +173,9 @@ macro_rules! inlined {
 
 #[allow(unused_imports)]
 pub(crate) use with_stored;
-pub(crate) use {for_vectors, inlined, with_bits, with_copies, with_number, with_real, with_types, with_vectors};
+pub(crate) use {
+    for_vectors, inlined, with_bits, with_copies, with_float, with_number, with_real, with_types, with_vectors,
+};
 
 /// # Safety
 /// `address` holds an element of `dtype`.

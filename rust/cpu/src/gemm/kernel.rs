@@ -1,7 +1,7 @@
 //! The innermost loop of every GEMM: a few rows by a few vectors, summed in registers.
 
 use super::prefetch::Line;
-use super::{Panel, Steps, prefetch};
+use super::{Matrix, Panel, Steps, prefetch};
 use crate::number::inlined;
 use crate::simd::{Real, Simd, Vector};
 
@@ -48,26 +48,9 @@ pub(super) unsafe fn kernel<S: Simd, T: Real, const ROWS: usize, const VECTORS: 
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512bf16,bmi1,bmi2")]
-pub(super) unsafe fn pair_kernel<const ROWS: usize, const VECTORS: usize>(
-    panel: &Panel<'_, f32>,
-    first_row: usize,
-    tiles: usize,
-    lines: &[Line],
-) {
-    use crate::simd::avx512::F32x16;
-    if const { ROWS <= max_rows(32, VECTORS) } {
-        for top in (0..tiles).map(|index| first_row + index * ROWS) {
-            // SAFETY: the caller's promise, and `of_pairs` has detected the instruction.
-            unsafe { tile::<F32x16, ROWS, VECTORS>(panel, top, lines, |a, b, sum| a.dot_pairs(b, sum)) }
-        }
-    }
-}
-
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
-unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
+pub(super) unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
     panel: &Panel<'_, V::Elem>,
     top: usize,
     lines: &[Line],
@@ -121,6 +104,23 @@ unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
             }
         }
         let tail = panel.columns - (VECTORS - 1) * V::LANES;
+        store_sums(&sums, tail, panel.addend.map(|addend| addend.from(top, 0)), c, c_stride)
+    }
+}
+
+/// # Safety
+/// `c` and the addend have a tile's rows, whose last vector holds `tail` elements.
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+pub(super) unsafe fn store_sums<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    sums: &[[V; VECTORS]; ROWS],
+    tail: usize,
+    addend: Option<Matrix<V::Elem>>,
+    c: *mut V::Elem,
+    c_stride: usize,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
         let count = |vector| if vector + 1 < VECTORS { V::LANES } else { tail };
         // Each kind of addend has its own stores. If they met first, all its terms would wait on the stack.
         macro_rules! store {
@@ -132,7 +132,7 @@ unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
                 }
             };
         }
-        match panel.addend.map(|addend| addend.from(top, 0)) {
+        match addend {
             None => store!(|row, vector| sums[row][vector]),
             Some(addend) if addend.column == 0 => {
                 store!(|row, vector| sums[row][vector] + V::splat(*addend.start.add(row * addend.row)))

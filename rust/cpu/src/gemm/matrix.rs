@@ -1,7 +1,7 @@
-//! Strided matrices, and copies that make them row-major.
+//! Strided matrices, and copies that make them row-major, and widen or round them on the way.
 
-use crate::number::for_vectors;
-use crate::simd::{MAX_LANES, Real, Vector, with_simd};
+use crate::number::{for_vectors, inlined};
+use crate::simd::{MAX_LANES, Real, Stored, Vector, with_simd};
 use crate::threads::{Shared, parallel_for};
 
 /// A matrix's first element and its strides. Its size is known to its user.
@@ -41,56 +41,143 @@ impl<T: Copy> Matrix<T> {
     }
 }
 
-impl<T: Real> Matrix<T> {
+/// How a copy reads its source.
+pub(crate) trait Reader<T: Stored>: Copy {
+    /// As [`Stored::load_first`].
+    unsafe fn load<V: Vector<Elem = T::Wide>>(self, source: *const T, count: usize) -> V;
+}
+
+/// Reads each element as it is computed with.
+#[derive(Clone, Copy)]
+pub(crate) struct Widening;
+
+/// Reads a bfloat16 together with the one that is this many elements further on, as one lane.
+#[derive(Clone, Copy)]
+pub(crate) struct Pairing(pub usize);
+
+impl<T: Stored> Reader<T> for Widening {
+    #[inline(always)]
+    unsafe fn load<V: Vector<Elem = T::Wide>>(self, source: *const T, count: usize) -> V {
+        // SAFETY: the caller's promise.
+        unsafe { T::load_first(source, count) }
+    }
+}
+
+impl<T: Stored> Reader<T> for Pairing {
+    #[inline(always)]
+    unsafe fn load<V: Vector<Elem = T::Wide>>(self, source: *const T, count: usize) -> V {
+        // SAFETY: the caller promises the partners too.
+        unsafe { T::load_first::<V>(source, count).shift_right(16) | T::load_first(source.add(self.0), count) }
+    }
+}
+
+/// Evaluates `$body` with the [`Reader`] of `$type` for an optional distance to a partner, which only bfloat16 has.
+macro_rules! with_reader {
+    ($type:ty, $partner:expr, |$reader:ident| $body:expr) => {
+        if const { matches!(<$type>::KIND, rushlight_base::DType::BF16) } {
+            match $partner.map($crate::gemm::Pairing) {
+                Some($reader) => $body,
+                None => with_reader!(|$reader| $body),
+            }
+        } else {
+            with_reader!(|$reader| $body)
+        }
+    };
+    (|$reader:ident| $body:expr) => {{
+        let $reader = $crate::gemm::Widening;
+        $body
+    }};
+}
+
+pub(crate) use with_reader;
+
+impl<T: Stored> Matrix<T> {
+    /// The matrix itself, unless it is stored in 16 bits.
+    #[inline(always)]
+    pub fn as_wide(self) -> Option<Matrix<T::Wide>> {
+        (!T::IS_NARROW).then_some(Matrix { start: self.start.cast(), row: self.row, column: self.column })
+    }
+
     /// Copies `rows` by `columns` elements to rows that are `stride` apart.
     ///
     /// # Safety
     /// The elements are readable, the target's are writable, and the two do not overlap.
-    pub unsafe fn copy_to(self, rows: usize, columns: usize, target: *mut T, stride: usize) {
+    pub unsafe fn copy_to<U: Stored<Wide = T::Wide>>(self, rows: usize, columns: usize, target: *mut U, stride: usize) {
         // SAFETY: the caller's promise.
-        unsafe { self.write(rows, columns, target, stride, false) }
+        unsafe { self.write(Widening, rows, columns, target, stride, false) }
     }
 
     /// As [`Matrix::copy_to`], but fills up each row's last vector with zeros.
     ///
     /// # Safety
     /// As there, with room for whole vectors.
-    pub unsafe fn pack(self, rows: usize, columns: usize, target: *mut T, stride: usize) {
+    pub unsafe fn pack(self, rows: usize, columns: usize, target: *mut T::Wide, stride: usize) {
         // SAFETY: the caller's promise.
-        unsafe { self.write(rows, columns, target, stride, true) }
+        unsafe { self.write(Widening, rows, columns, target, stride, true) }
+    }
+
+    /// As [`Matrix::pack`]. With a `partner`, it pairs each bfloat16 with the one that is so far after it.
+    #[inline]
+    pub unsafe fn pack_with(
+        self,
+        partner: Option<usize>,
+        rows: usize,
+        columns: usize,
+        target: *mut T::Wide,
+        stride: usize,
+    ) {
+        // SAFETY: the caller's promise.
+        with_reader!(T, partner, |reader| unsafe { self.write(reader, rows, columns, target, stride, true) })
     }
 
     /// Copies a column-major matrix in bands of as many rows as a vector has lanes. They are `stride` apart, and hold a
     /// vector for each column.
     ///
     /// # Safety
-    /// As for [`Matrix::copy_to`].
-    pub unsafe fn pack_bands(self, rows: usize, columns: usize, target: *mut T, stride: usize) {
-        with_simd!(S => {
-            let (source, lanes, target, stride) = (self, T::Vec::<S>::LANES, target, stride);
+    /// As for [`Matrix::pack_with`].
+    pub unsafe fn pack_bands(
+        self,
+        partner: Option<usize>,
+        rows: usize,
+        columns: usize,
+        target: *mut T::Wide,
+        stride: usize,
+    ) {
+        with_reader!(T, partner, |reader| with_simd!(S => {
+            type V<T> = <<T as Stored>::Wide as Real>::Vec<S>;
+            let (source, lanes, target, stride) = (self, V::<T>::LANES, target, stride);
             for column in 0..columns {
                 let (from, to) = (source.from(0, column).start, target.wrapping_add(column * lanes));
-                for_vectors!(T::Vec<S>, rows, |row, count| {
+                for_vectors!(V<T>, rows, |row, count| {
                     // SAFETY: the caller's promise.
-                    unsafe { T::Vec::<S>::load_first(from.add(row), count).store(to.add(row / lanes * stride)) }
+                    unsafe { reader.load::<V<T>>(from.add(row), count).store(to.add(row / lanes * stride)) }
                 });
             }
-        })
+        }))
     }
 
     #[inline(never)]
-    unsafe fn write(self, rows: usize, columns: usize, target: *mut T, stride: usize, pad: bool) {
+    unsafe fn write<U: Stored<Wide = T::Wide>>(
+        self,
+        reader: impl Reader<T>,
+        rows: usize,
+        columns: usize,
+        target: *mut U,
+        stride: usize,
+        pad: bool,
+    ) {
         // SAFETY: the caller's promise.
-        with_simd!(S => unsafe { write::<T::Vec<S>>(self, rows, columns, target, stride, pad) })
+        with_simd!(S => unsafe { write::<<T::Wide as Real>::Vec<S>, T, U>(self, reader, rows, columns, target, stride, pad) })
     }
 }
 
 #[inline(always)]
-unsafe fn write<V: Vector>(
-    source: Matrix<V::Elem>,
+unsafe fn write<V: Vector, T: Stored<Wide = V::Elem>, U: Stored<Wide = V::Elem>>(
+    source: Matrix<T>,
+    reader: impl Reader<T>,
     rows: usize,
     columns: usize,
-    target: *mut V::Elem,
+    target: *mut U,
     stride: usize,
     pad: bool,
 ) {
@@ -104,59 +191,50 @@ unsafe fn write<V: Vector>(
                 let mut at = 0;
                 while at < whole {
                     // A plain load would let the optimiser call `memcpy` for each short row.
-                    V::load_first(from.add(at), columns - at).store(to.add(at));
+                    let count = if T::IS_NARROW || U::IS_NARROW { V::LANES } else { columns - at };
+                    U::store(reader.load::<V>(from.add(at), count), to.add(at));
                     at += V::LANES;
                 }
                 if whole < columns {
-                    V::load_first(from.add(whole), columns - whole).store_first(to.add(whole), width - whole);
+                    U::store_first(reader.load::<V>(from.add(whole), columns - whole), to.add(whole), width - whole);
                 }
             }
         } else if source.row == 1 && rows > 2 {
+            // `count` rows of the source, of `length`, become rows of `width`.
+            let turn = inlined!(|from: *const T, count: usize, length: usize, to: *mut U, width: usize| {
+                let mut square = [V::zero(); MAX_LANES];
+                #[allow(clippy::needless_range_loop)]
+                for row in 0..V::LANES {
+                    if row < count {
+                        square[row] = reader.load(from.add(row * source.column), length);
+                    }
+                }
+                V::transpose(&mut square);
+                #[allow(clippy::needless_range_loop)]
+                for row in 0..V::LANES {
+                    if row < length {
+                        U::store_first(square[row], to.add(row * stride), width);
+                    }
+                }
+            });
             for left in (0..columns).step_by(V::LANES) {
                 for top in (0..rows).step_by(V::LANES) {
                     let (from, to) = (source.from(top, left).start, target.add(top * stride + left));
                     if rows - top >= V::LANES && columns - left >= V::LANES {
-                        transpose::<V>(from, source.column, V::LANES, V::LANES, to, stride, V::LANES);
+                        turn(from, V::LANES, V::LANES, to, V::LANES);
                     } else {
-                        transpose::<V>(from, source.column, columns - left, rows - top, to, stride, width - left);
+                        turn(from, columns - left, rows - top, to, width - left);
                     }
                 }
             }
         } else {
+            type Single<T> = <<T as Stored>::Wide as Real>::Vec<crate::simd::scalar::Portable>;
             for row in 0..rows {
-                for column in 0..width {
-                    let value = if column < columns { *source.from(row, column).start } else { Real::ZERO };
-                    *target.add(row * stride + column) = value;
+                let to = target.add(row * stride);
+                for column in 0..columns {
+                    U::store(reader.load::<Single<T>>(source.from(row, column).start, 1), to.add(column));
                 }
-            }
-        }
-    }
-}
-
-/// Transposes up to a square of vectors: `count` source rows of `length`, into rows of `width`.
-#[inline(always)]
-#[allow(clippy::needless_range_loop)]
-unsafe fn transpose<V: Vector>(
-    source: *const V::Elem,
-    source_stride: usize,
-    count: usize,
-    length: usize,
-    target: *mut V::Elem,
-    target_stride: usize,
-    width: usize,
-) {
-    let mut square = [V::zero(); MAX_LANES];
-    // SAFETY: the caller promises those rows.
-    unsafe {
-        for row in 0..V::LANES {
-            if row < count {
-                square[row] = V::load_first(source.add(row * source_stride), length);
-            }
-        }
-        V::transpose(&mut square);
-        for row in 0..V::LANES {
-            if row < length {
-                square[row].store_first(target.add(row * target_stride), width);
+                (columns..width).for_each(|column| *to.add(column) = U::default());
             }
         }
     }

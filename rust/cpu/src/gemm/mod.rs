@@ -8,19 +8,22 @@ mod blocking;
 mod dot;
 mod kernel;
 mod matrix;
+mod methods;
 mod panel;
 mod prefetch;
+mod sweep;
 mod tile;
 
 pub(crate) use blocking::{Gemm, TASK_COST};
 pub(crate) use dot::{DOT_LENGTH, Dots};
 pub(crate) use kernel::opaque;
-pub(crate) use matrix::{Matrix, add_parts};
+pub(crate) use matrix::{Matrix, Pairing, Widening, add_parts};
 pub(crate) use panel::{Panel, Rows, Step, Steps};
 pub(crate) use prefetch::{Region, prefetch};
 pub(crate) use tile::{DEPTH, Tiles, chain_length};
 
-use crate::number::with_real;
+use crate::number::{with_float, with_real};
+use crate::simd::Stored;
 use crate::threads::parallel_for;
 use rushlight_base::{Buffer, Buffers, DType, Result};
 use std::num::Wrapping;
@@ -37,17 +40,13 @@ pub(crate) unsafe fn matmul(inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result
         unsafe { plain::<Wrapping<i64>>(inputs, y) };
         return Ok(());
     }
-    if y.dtype == DType::BF16 {
-        let tiles = Tiles::of_pairs().expect("`takes_half` said so");
-        // SAFETY: the caller promises the primitive's description.
-        return unsafe { bfloat16::matmul(tiles, inputs, y) };
-    }
-    with_real!(y.dtype, T => {
+    with_float!(y.dtype, T => {
         let (gemm, count) = describe::<T>(inputs, y);
+        let is_tiny = (gemm.m * gemm.n).saturating_mul(gemm.k) <= TINY && !T::IS_NARROW;
         // SAFETY: the buffers hold `count` matrices at these offsets.
         unsafe {
             match count {
-                _ if (gemm.m * gemm.n).saturating_mul(gemm.k) <= TINY => plain::<T>(inputs, y),
+                _ if is_tiny => with_real!(y.dtype, T => plain::<T>(inputs, y)),
                 1 => gemm.run()?,
                 _ => gemm.run_batch(count, &|batch| offsets(inputs, batch))?,
             }

@@ -24,6 +24,18 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// As [`prefetch`], for a line that is needed within a few dozen cycles.
+#[inline(always)]
+pub(super) fn prefetch_near<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as above.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast())
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Evenly spaced runs of cache lines.
 #[derive(Clone, Copy)]
 pub(crate) struct Region {
@@ -73,7 +85,25 @@ impl Region {
         }
         let panels = self.panels.max(1);
         self.panels = panels - 1;
-        (self.runs * self.lines - self.fetched).div_ceil(panels * tiles)
+        self.lines().div_ceil(panels * tiles)
+    }
+
+    /// How many lines are left.
+    #[inline]
+    pub(super) fn lines(&self) -> usize {
+        self.runs * self.lines - self.fetched
+    }
+
+    /// Asks for the next `count` lines.
+    #[inline(always)]
+    pub(super) fn fetch(&mut self, mut count: usize) {
+        while count > 0 && self.runs > 0 {
+            prefetch(self.run.wrapping_add(self.fetched * LINE));
+            (count, self.fetched) = (count - 1, self.fetched + 1);
+            if self.fetched >= self.lines {
+                (self.run, self.runs, self.fetched) = (self.run.wrapping_add(self.stride), self.runs - 1, 0);
+            }
+        }
     }
 
     /// Adds a new region's lines to a list.

@@ -6,6 +6,7 @@
 
 use super::kernel::{Kernel, MAX_ROWS, kernel, max_rows};
 use super::prefetch::Lines;
+use super::sweep::{Ahead, Sweep, Sweeper, sweeper};
 use super::{Gemm, Matrix, Panel, Region, Rows, Step, Steps, starts};
 use crate::simd::{Real, Simd, Vector, at_level};
 
@@ -20,6 +21,7 @@ pub(crate) struct Tiles<T: 'static> {
     pub takes_pairs: bool,
     registers: usize,
     kernels: &'static [[Kernel<T>; MAX_ROWS]; 4],
+    sweeper: Sweeper<T>,
 }
 
 /// Every size of a kernel, by vectors and rows.
@@ -33,18 +35,8 @@ macro_rules! table {
     };
 }
 
-impl Tiles<f32> {
-    /// The tiles for pairs of bfloat16, if the processor has their dot product and the level allows it.
-    #[inline]
-    pub fn of_pairs() -> Option<Self> {
-        #[cfg(target_arch = "x86_64")]
-        if crate::simd::level() == crate::simd::Level::Avx512 && is_x86_feature_detected!("avx512bf16") {
-            use super::kernel::pair_kernel;
-            return Some(Tiles { takes_pairs: true, kernels: const { &table!(pair_kernel) }, ..Tiles::current() });
-        }
-        None
-    }
-}
+#[cfg(any(test, target_arch = "x86_64"))]
+pub(super) use table;
 
 impl<T: Real> Tiles<T> {
     #[inline]
@@ -58,7 +50,28 @@ impl<T: Real> Tiles<T> {
             takes_pairs: false,
             registers: S::REGISTERS,
             kernels: const { &table!(kernel S T) },
+            sweeper: sweeper::<S, T>,
         }
+    }
+
+    /// The same shapes of tiles, with kernels for pairs.
+    #[cfg(any(test, target_arch = "x86_64"))]
+    pub(super) fn with_pairs(self, kernels: &'static [[Kernel<T>; MAX_ROWS]; 4], sweeper: Sweeper<T>) -> Self {
+        Tiles { takes_pairs: true, kernels, sweeper, ..self }
+    }
+
+    /// The most columns that a panel has.
+    #[inline]
+    pub fn widest(&self) -> usize {
+        self.registers / 8 * self.lanes
+    }
+
+    /// # Safety
+    /// As for [`Tiles::run`], with the widest panels.
+    #[inline]
+    pub(super) unsafe fn sweep(&self, sweep: &Sweep<T>, ahead: &mut Ahead) {
+        // SAFETY: the caller's promise.
+        unsafe { (self.sweeper)(sweep, ahead) }
     }
 
     /// How many vectors hold `count` elements.
@@ -90,14 +103,8 @@ impl<T: Real> Tiles<T> {
     }
 
     /// As [`Tiles::run`], and fetches a share of each of up to three regions during each tile.
-    #[inline]
-    pub unsafe fn run_fetching(&self, panel: Panel<'_, T>, ahead: &mut [Region]) {
-        // SAFETY: the caller's promise.
-        unsafe { self.run_in_chains(panel, chain_length(panel.steps.count()), ahead) }
-    }
-
-    /// As [`Tiles::run_fetching`], in chains of this `length`.
-    pub(super) unsafe fn run_in_chains(&self, whole: Panel<'_, T>, length: usize, ahead: &mut [Region]) {
+    pub unsafe fn run_fetching(&self, whole: Panel<'_, T>, ahead: &mut [Region]) {
+        let length = chain_length(whole.steps.count());
         let vectors = self.vectors(whole.columns);
         let kernels = &self.kernels[vectors - 1];
         // Two neighbouring heights cover the rows, so that no short tile is left to wait on its own latency.
@@ -132,40 +139,6 @@ impl<T: Real> Tiles<T> {
                     }
                     ahead.iter_mut().zip(shares).for_each(|(region, share)| region.take(share, &mut lines));
                     kernels[rows - 1](&panel, top, 1, lines.as_slice());
-                }
-            }
-        }
-    }
-
-    /// Computes `whole`, which is as wide as several packed panels of `b`. Those are `width` columns each and lie `apart`.
-    /// A tile's rows go through all of them before the next tile's, so few pages of `a` and `c` are in use at a time.
-    ///
-    /// # Safety
-    /// As for [`Tiles::run`]. The steps are evenly spaced, and `chain` is at most [`DEPTH`].
-    pub unsafe fn run_across(&self, whole: Panel<'_, T>, [width, apart, chain]: [usize; 3], ahead: &mut Region) {
-        let tiles = whole.rows.div_ceil(max_rows(self.registers, self.vectors(width)));
-        let (height, taller, terms) = (whole.rows / tiles, whole.rows % tiles, whole.steps.count());
-        let share = ahead.next_share(tiles * whole.columns.div_ceil(width) * terms.div_ceil(chain));
-        let (mut panel, mut lines) = (whole, Lines::new());
-        for tile in 0..tiles {
-            let (top, rows) = (tile * height + tile.min(taller), height + usize::from(tile < taller));
-            for (index, left) in starts(whole.columns, width).enumerate() {
-                let c = Matrix::by_rows(whole.c, whole.c_stride).from(0, left);
-                (panel.columns, panel.c) = (width.min(whole.columns - left), c.start.cast_mut());
-                panel.addend = whole.addend.map(|addend| addend.from(0, left));
-                let kernel = self.kernels[self.vectors(panel.columns) - 1][rows - 1];
-                for first in starts(terms, chain) {
-                    let part = whole.with_terms(first, chain);
-                    (panel.steps, panel.a, panel.b) = (part.steps, part.a, part.b.wrapping_add(index * apart));
-                    lines.start(part.steps.count());
-                    if first == 0 {
-                        Region::of(c.from(top, 0), rows, panel.columns).take_all(&mut lines);
-                    } else {
-                        panel.addend = Some(c);
-                    }
-                    ahead.take(share, &mut lines);
-                    // SAFETY: the caller's promise, and the tiles cover the rows exactly.
-                    unsafe { kernel(&panel, top, 1, lines.as_slice()) };
                 }
             }
         }

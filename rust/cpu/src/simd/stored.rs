@@ -4,11 +4,11 @@ use super::{MAX_LANES, Real, Vector};
 use rushlight_base::DType;
 
 /// A float as it lies in memory. Narrowing rounds to the nearest, and ties to even. A NaN stays one.
-#[allow(dead_code)]
 pub trait Stored: Copy + Default + Send + Sync + 'static {
     /// The type that it is computed in.
     type Wide: Real;
     const KIND: DType;
+    const IS_NARROW: bool = size_of::<Self>() == 2;
 
     fn to_wide(self) -> Self::Wide;
     fn from_wide(value: Self::Wide) -> Self;

@@ -1,7 +1,7 @@
 //! What every level's vectors can do.
 
 use super::Simd;
-use super::stored::{BFloat16, Half, load_lanes, store_lanes};
+use super::stored::{BFloat16, Half, Stored, load_lanes, store_lanes};
 use rushlight_base::Element;
 use std::ops::{Add, AddAssign, BitAnd, BitOr, BitXor, Div, Mul, MulAssign, Neg, Not, Sub};
 
@@ -11,6 +11,7 @@ pub const MAX_LANES: usize = 16;
 /// Float32 or float64.
 pub trait Real:
     Element
+    + Stored<Wide = Self>
     + Add<Output = Self>
     + Sub<Output = Self>
     + Mul<Output = Self>

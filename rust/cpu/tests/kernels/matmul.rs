@@ -27,11 +27,11 @@ fn check_matmul(random: &mut Random, dtype: DType, [outer, inner, m, k, n]: [usi
 #[test]
 fn small_matmuls_in_every_layout() {
     let mut random = Random(1);
-    for _ in 0..400 {
+    for _ in 0..600 {
         let mut size = || random.pick(&[1, 1, 2, 3, 5, 8, 13, 16, 17, 33, 64, 70]);
         let (m, k, n) = (size(), size(), size());
         let (dtype, outer, inner) = (
-            random.pick(&[DType::F32, DType::F32, DType::F64, DType::I64]),
+            random.pick(&[DType::F32, DType::F32, DType::F64, DType::I64, DType::BF16, DType::F16]),
             random.between(1, 2),
             random.between(1, 3),
         );
@@ -45,7 +45,7 @@ fn matmuls_of_several_blocks() {
     let sizes =
         [[530, 35, 67], [19, 300, 1100], [67, 530, 270], [1, 1500, 333], [333, 1500, 1], [3, 9001, 5], [40, 4200, 33]];
     for [m, k, n] in sizes.into_iter().chain([[1, 300_001, 1]]) {
-        for dtype in [DType::F32, DType::F32, DType::F64] {
+        for dtype in [DType::F32, DType::F32, DType::F64, DType::BF16] {
             check_matmul(&mut random, dtype, [1, 1 + usize::from(m == 3), m, k, n]);
         }
     }
@@ -55,9 +55,19 @@ fn matmuls_of_several_blocks() {
 fn tall_matmuls_of_an_odd_number_of_chains() {
     let mut random = Random(3);
     for [m, k, n] in [[403, 530, 70], [199, 1030, 83], [401, 70, 150]] {
-        for dtype in [DType::F32, DType::F32, DType::F64] {
+        for dtype in [DType::F32, DType::F32, DType::F64, DType::BF16] {
             check_matmul(&mut random, dtype, [1, 1, m, k, n]);
         }
+    }
+}
+
+#[test]
+fn packed_matmuls_with_edges_in_every_layout() {
+    let mut random = Random(5);
+    for _ in 0..40 {
+        let (m, n) = (random.pick(&[97, 102, 131, 200]), random.pick(&[33, 48, 130, 263]));
+        let (k, dtype) = (random.pick(&[1, 3, 30, 67, 515]), random.pick(&[DType::F32, DType::BF16, DType::F16]));
+        check_matmul(&mut random, dtype, [1, 1, m, k, n]);
     }
 }
 

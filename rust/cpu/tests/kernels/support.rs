@@ -64,7 +64,7 @@ impl Random {
     pub fn array(&mut self, dtype: DType, shape: &[usize]) -> Array {
         let mut value = || match dtype {
             DType::Bool => self.between(0, 3).min(1) as f64,
-            _ if dtype.is_float() => f64::from(self.next() as f32 / (1 << 30) as f32 - 1.0),
+            _ if dtype.is_float() => rounded(f64::from(self.next() as f32 / (1 << 30) as f32 - 1.0), dtype),
             _ => self.between(0, 40) as f64 - 20.0,
         };
         Array::new(dtype, shape, (0..shape.iter().product()).map(|_| value()).collect())
