@@ -78,7 +78,7 @@ impl Backend for Cpu {
     }
 
     #[inline]
-    fn takes_half(&self, primitive: &Primitive<'_>, _dtype: DType) -> bool {
+    fn takes_half(&self, primitive: &Primitive<'_>, dtype: DType) -> bool {
         use Primitive::*;
         matches!(primitive, Fill(_) | Copy | Arange { .. } | Unary(_) | Binary(..) | Compare(..) | Where)
             || matches!(primitive, Activate(_) | ActivateBackward(_) | Bound { .. })
@@ -88,7 +88,7 @@ impl Backend for Cpu {
             // A scattered sum or product has to accumulate in float32.
             || matches!(primitive, Scatter { combine: None | Some(Combine::Max | Combine::Min), .. })
             || matches!(primitive, Reduce { .. } | ArgReduce { .. } | Sort { .. })
-            || matches!(primitive, MatMul)
+            || matches!(primitive, MatMul | Conv(_) | ConvInputGrad(_) | ConvWeightGrad(_))
     }
 
     fn takes_complex(&self, primitive: &Primitive<'_>) -> bool {

@@ -7,22 +7,26 @@ use super::geometry::{Block, Grid, Pass};
 use crate::gemm::{Gemm, Matrix, TASK_COST, Tiles};
 use crate::memory::Workspace;
 use crate::number::for_vectors;
-use crate::simd::{Real, Vector, with_simd};
+use crate::simd::{Real, Stored, Vector, with_simd};
 use crate::threads::parallel_with;
 use rushlight_base::Result;
 
-pub(super) struct Col2Im<'a, T: 'static> {
+/// The most elements of a 16-bit gradient that a task sums in float32 at a time, unless one plane has more.
+const MOST_SUMS: usize = 1 << 18;
+
+pub(super) struct Col2Im<'a, T: Stored> {
     /// The forward pass.
     pass: &'a Pass,
-    tiles: Tiles<T>,
+    tiles: Tiles<T::Wide>,
     grid: Grid,
     /// How many inputs a task takes.
     band: usize,
 }
 
-impl<'a, T: Real> Col2Im<'a, T> {
+impl<'a, T: Stored> Col2Im<'a, T> {
     pub fn new(pass: &'a Pass) -> Self {
         let band = pass.inputs.div_ceil((pass.inputs * pass.kernel).div_ceil(256).min(pass.inputs));
+        let band = if T::IS_NARROW { (MOST_SUMS / pass.source_plane()).clamp(1, band) } else { band };
         Col2Im { pass, tiles: Tiles::current(), grid: Grid::new(pass, 192), band }
     }
 
@@ -43,25 +47,42 @@ impl<'a, T: Real> Col2Im<'a, T> {
     pub unsafe fn run(&self, operands: &Operands<T>) -> Result<()> {
         let (pass, bands) = (self.pass, self.pass.inputs.div_ceil(self.band));
         let (items, pitch) = (pass.images * pass.groups * bands, self.tiles.padded(self.grid.pixels()) + 16);
-        let make =
-            || Ok([Workspace::<T>::new(pass.outputs * pitch)?, Workspace::new(self.band * pass.kernel * pitch)?]);
-        parallel_with(items, TASK_COST * pass.images * bands / self.cost(), &make, &|[gradients, products], item| {
+        let (plane, terms, copied) = (pass.source_plane(), self.band * pass.kernel, usize::from(T::IS_NARROW));
+        let make = || {
+            let sizes =
+                [pass.outputs * pitch, terms * pitch, copied * pass.outputs * terms, copied * self.band * plane];
+            let [gradients, products, kernels, sums] = sizes.map(Workspace::<T::Wide>::new);
+            Ok([gradients?, products?, kernels?, sums?])
+        };
+        parallel_with(items, TASK_COST * pass.images * bands / self.cost(), &make, &|arrays, item| {
+            let [gradients, products, kernels, sums] = arrays.each_ref().map(Workspace::ptr);
             let (image, group, first) =
                 (item / bands / pass.groups, item / bands % pass.groups, item % bands * self.band);
-            let (inputs, plane) = (self.band.min(pass.inputs - first), pass.source_plane());
+            let inputs = self.band.min(pass.inputs - first);
             let weights = operands.weight.at(group * pass.group_weights() + first * pass.kernel);
-            let a = Matrix::by_rows(weights, pass.inputs * pass.kernel).transposed();
+            let weights = Matrix::by_rows(weights, pass.inputs * pass.kernel);
             let dy = Matrix::by_rows(operands.source.at(pass.target_offset(image, group)), pass.target_plane());
             let dx = operands.target.at(pass.source_offset(image, group) + first * plane);
-            let [b, c] = [&gradients, &products].map(|rows| Matrix::by_rows(rows.ptr(), pitch));
+            let [b, c] = [gradients, products].map(|rows| Matrix::by_rows(rows, pitch));
+            let sums = if T::IS_NARROW { sums } else { dx.cast() };
             // SAFETY: the workspaces have room for the largest block, and each item writes its own planes.
             unsafe {
-                dx.write_bytes(0, inputs * plane);
+                let a = weights
+                    .as_wide()
+                    .unwrap_or_else(|| {
+                        weights.copy_to(pass.outputs, inputs * pass.kernel, kernels, terms);
+                        Matrix::by_rows(kernels, terms)
+                    })
+                    .transposed();
+                sums.write_bytes(0, inputs * plane);
                 for block in (0..self.grid.count()).map(|index| self.grid.block(index)) {
-                    dy.from(0, block.place(pass, 0, 0)).pack(pass.outputs, block.pixels(), gradients.ptr(), pitch);
+                    dy.from(0, block.place(pass, 0, 0)).pack(pass.outputs, block.pixels(), gradients, pitch);
                     let (m, n) = (inputs * pass.kernel, self.tiles.padded(block.pixels()));
                     self.tiles.multiply(&Gemm { m, k: pass.outputs, n, a, b, addend: None, c });
-                    with_simd!(S => add_taps::<T::Vec<S>>(pass, &block, c, inputs, dx));
+                    with_simd!(S => add_taps::<<T::Wide as Real>::Vec<S>>(pass, &block, c, inputs, sums));
+                }
+                if T::IS_NARROW {
+                    Matrix::by_rows(sums, 0).copy_to(1, inputs * plane, dx, 0);
                 }
             }
         })

@@ -1,12 +1,13 @@
 //! Convolution with one input and one output in each group, and one group in each lane.
 
+use super::Operands;
 use super::geometry::Pass;
+use super::parts::WeightParts;
 use super::patch::{Patch, PatchLayout};
 use super::transposer::Transposer;
-use super::{Operands, WeightParts};
 use crate::gemm::{Matrix, TASK_COST, Tiles};
 use crate::memory::Workspace;
-use crate::simd::{Real, Vector, with_simd};
+use crate::simd::{Real, Stored, Vector, with_simd};
 use crate::threads::{parallel_with, share};
 use rushlight_base::Result;
 
@@ -37,11 +38,11 @@ impl Depthwise {
 
     /// # Safety
     /// The operands are those of the pass.
-    pub unsafe fn run<T: Real>(&self, operands: &Operands<T>) -> Result<()> {
+    pub unsafe fn run<T: Stored>(&self, operands: &Operands<T>) -> Result<()> {
         let (pass, lanes, layout) = (&self.pass, self.lanes, &PatchLayout::new(&self.pass, PIXELS, self.lanes));
         let (slices, taps) = (pass.inputs.div_ceil(lanes), layout.taps());
         // For each slice, a vector for each tap and then one of biases.
-        let mut weights = Workspace::filled(slices * (pass.kernel + 1) * lanes, T::ZERO)?;
+        let mut weights = Workspace::filled(slices * (pass.kernel + 1) * lanes, T::Wide::ZERO)?;
         for (slice, packed) in weights.chunks_mut((pass.kernel + 1) * lanes).enumerate() {
             let (groups, packed) = (self.groups(slice), packed.as_mut_ptr());
             // SAFETY: those groups exist, and the chunk has room for them.
@@ -54,7 +55,7 @@ impl Depthwise {
             }
         }
         let make = || {
-            let results = Workspace::<T>::new((layout.pixels() + CHAINS) * lanes)?;
+            let results = Workspace::<T::Wide>::new((layout.pixels() + CHAINS) * lanes)?;
             Ok((Patch::new(layout, lanes)?, Vec::new(), results, Transposer::new(lanes)))
         };
         let grain = TASK_COST / (layout.pixels() * (taps.len() + 20));
@@ -68,7 +69,7 @@ impl Depthwise {
                 }
                 let corners = &corners[..patch.pixels().next_multiple_of(CHAINS)];
                 let (copy, weights) = (patch.copy.ptr(), weights.as_ptr());
-                with_simd!(S => filter::<T::Vec<S>>(copy, corners, &taps, weights, pass.kernel, results.ptr()));
+                with_simd!(S => filter::<<T::Wide as Real>::Vec<S>>(copy, corners, &taps, weights, pass.kernel, results.ptr()));
                 patch.store(layout, output, results.ptr(), lanes, operands.target.0, 0, groups);
             }
         })
@@ -76,21 +77,21 @@ impl Depthwise {
 
     /// # Safety
     /// The operands are those of the pass, whose target holds the output's gradient. It writes the weights.
-    pub unsafe fn weight_grad<T: Real>(&self, operands: &Operands<T>) -> Result<()> {
+    pub unsafe fn weight_grad<T: Stored>(&self, operands: &Operands<T>) -> Result<()> {
         let (pass, lanes, over_target) = (&self.pass, self.lanes, self.pass.over_target());
         let layouts = [pass, &over_target].map(|pass| PatchLayout::new(pass, PIXELS, lanes));
         let (slices, blocks) = (pass.inputs.div_ceil(lanes), layouts[0].count());
         let mut taps: Vec<_> = layouts[0].taps().into_iter().map(|(_, offset)| offset).collect();
         taps.resize(pass.kernel.next_multiple_of(CHAINS), 0);
-        let parts = WeightParts::new(&Pass { outputs: 1, ..pass.clone() }, operands, (32 / slices).min(blocks))?;
+        let parts = WeightParts::new(&Pass { outputs: 1, ..pass.clone() }, operands.weight, (32 / slices).min(blocks))?;
         let make = || {
             let patches = [Patch::new(&layouts[0], lanes)?, Patch::new(&layouts[1], lanes)?];
-            Ok((patches, Vec::new(), Workspace::<T>::new(taps.len() * lanes)?))
+            Ok((patches, Vec::new(), Workspace::<T::Wide>::new(taps.len() * lanes)?))
         };
         let grain = TASK_COST * parts.count / (blocks * layouts[0].pixels() * (taps.len() + 20));
         parallel_with(parts.count * slices, grain, &make, &|([x, dy], corners, sums), task| {
             let (part, groups) = (task / slices, self.groups(task % slices));
-            sums.fill(T::ZERO);
+            sums.fill(T::Wide::ZERO);
             // SAFETY: each task writes its own groups of its own part, and the taps stay within the patch.
             unsafe {
                 for block in share(blocks, parts.count, part) {
@@ -101,7 +102,7 @@ impl Depthwise {
                     dy.fill(&layouts[1], block, operands.target.0, 0, groups.clone());
                     for (slot, corners) in corners.chunks(x.block.pixels()).take(x.images.len()).enumerate() {
                         let gradients = dy.copy.ptr().add(slot * layouts[1].image_size());
-                        with_simd!(S => correlate::<T::Vec<S>>(x.copy.ptr(), corners, &taps, gradients, sums.ptr()));
+                        with_simd!(S => correlate::<<T::Wide as Real>::Vec<S>>(x.copy.ptr(), corners, &taps, gradients, sums.ptr()));
                     }
                 }
                 let weights = parts.part(part).add(groups.start * pass.kernel);

@@ -6,11 +6,16 @@
 //! The methods are `planar` (pixels in the lanes, for few channels), `wide` (channels in the lanes), `winograd` (3×3
 //! kernels) and a plain GEMM (1×1 kernels). Depthwise layers have a channel in each lane, except 3×3 ones with wide
 //! rows, which take `stencil`. An input gradient may also take `col2im`.
+//!
+//! Every method copies a block of its input and collects a block of its results. 16-bit floats are widened and rounded
+//! on those two ways, and the rest is float32. Where the processor has a dot product of bfloat16 pairs, `wide` and the
+//! GEMMs pair the terms as they copy them.
 
 mod col2im;
 mod depthwise;
 mod geometry;
 mod integer;
+mod parts;
 mod patch;
 mod planar;
 mod stencil;
@@ -19,10 +24,10 @@ mod wide;
 mod winograd;
 mod winograd_guard;
 
-use crate::gemm::{Gemm, Matrix, TASK_COST, Tiles, add_parts};
+use crate::gemm::{Gemm, Matrix, TASK_COST, Tiles};
 use crate::memory::Workspace;
-use crate::number::with_real;
-use crate::simd::Real;
+use crate::number::with_float;
+use crate::simd::Stored;
 use crate::threads::{Shared, parallel_for};
 use col2im::Col2Im;
 use depthwise::Depthwise;
@@ -58,6 +63,38 @@ impl<T: Copy> Operands<T> {
     }
 }
 
+/// A small operand as it is computed with: where it lies, or a copy if it has 16 bits.
+struct Widened<T: Stored> {
+    start: Shared<T::Wide>,
+    _copy: Option<Workspace<T::Wide>>,
+}
+
+impl<T: Stored> Widened<T> {
+    /// # Safety
+    /// `len` elements are readable.
+    unsafe fn new(source: Shared<T>, len: usize) -> Result<Self> {
+        if !T::IS_NARROW {
+            return Ok(Widened { start: Shared(source.0.cast()), _copy: None });
+        }
+        let copy = Workspace::new(len)?;
+        // SAFETY: the caller's promise.
+        unsafe { Matrix::by_rows(source.0, 0).copy_to(1, len, copy.ptr(), 0) };
+        Ok(Widened { start: Shared(copy.ptr()), _copy: Some(copy) })
+    }
+
+    /// # Safety
+    /// The operands are those of the pass.
+    unsafe fn bias(pass: &Pass, operands: &Operands<T>) -> Result<Option<Self>> {
+        // SAFETY: the caller's promise.
+        operands.bias.map(|bias| unsafe { Self::new(bias, pass.groups * pass.outputs) }).transpose()
+    }
+
+    /// The elements from `first` on, as a row that repeats.
+    fn row(&self, first: usize) -> Matrix<T::Wide> {
+        Matrix::by_rows(self.start.at(first), 0)
+    }
+}
+
 /// Runs `Primitive::Conv`.
 pub(crate) unsafe fn conv(spec: &ConvSpec, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
     let buffers @ [x, weight, y] = [&inputs[0], &inputs[1], &outputs[0]];
@@ -67,7 +104,7 @@ pub(crate) unsafe fn conv(spec: &ConvSpec, inputs: Buffers<'_>, outputs: Buffers
         match y.dtype {
             DType::I64 => integer::convolve(&pass, &Operands::new(buffers, bias)),
             dtype => {
-                with_real!(dtype, T => {
+                with_float!(dtype, T => {
                     let (method, _) = Method::<T>::choose(&pass);
                     method.run(&pass, &Operands::new(buffers, bias), &mut None)?
                 })
@@ -84,7 +121,7 @@ pub(crate) unsafe fn input_grad(spec: &ConvSpec, inputs: Buffers<'_>, outputs: B
     // SAFETY: the pass and its phases describe these buffers.
     unsafe {
         if dx.dtype != DType::I64 {
-            return with_real!(dx.dtype, T => float_input_grad::<T>(&forward, &Operands::new(buffers, None)));
+            return with_float!(dx.dtype, T => float_input_grad::<T>(&forward, &Operands::new(buffers, None)));
         }
         dx.ptr::<i64>().write_bytes(0, dx.numel());
         forward.phases().iter().for_each(|phase| integer::convolve(phase, &Operands::new(buffers, None)));
@@ -100,7 +137,7 @@ pub(crate) unsafe fn weight_grad(spec: &ConvSpec, inputs: Buffers<'_>, outputs: 
     unsafe {
         match dweight.dtype {
             DType::I64 => integer::weight_grad(&pass, &Operands::new(buffers, None)),
-            dtype => with_real!(dtype, T => float_weight_grad::<T>(&pass, &Operands::new(buffers, None))?),
+            dtype => with_float!(dtype, T => float_weight_grad::<T>(&pass, &Operands::new(buffers, None))?),
         }
     }
     Ok(())
@@ -108,7 +145,7 @@ pub(crate) unsafe fn weight_grad(spec: &ConvSpec, inputs: Buffers<'_>, outputs: 
 
 /// How to compute a pass.
 #[allow(clippy::large_enum_variant)]
-enum Method<'a, T: 'static> {
+enum Method<'a, T: Stored> {
     /// One GEMM, in which each pixel is a row.
     Linear,
     /// A GEMM for each image and group.
@@ -120,20 +157,20 @@ enum Method<'a, T: 'static> {
     Winograd(Winograd<'a, T>),
 }
 
-impl<'a, T: Real> Method<'a, T> {
+impl<'a, T: Stored> Method<'a, T> {
     /// The best method and its cost for one group, which is given as 0 if no other need be considered.
     fn choose(pass: &'a Pass) -> (Self, usize) {
         let pixels = pass.pixels();
-        if let Some(stencil) = Stencil::new::<T>(pass) {
+        if let Some(stencil) = Stencil::new::<T::Wide>(pass) {
             return (Method::Stencil(stencil), 0);
-        } else if let Some(depthwise) = Depthwise::new::<T>(pass) {
+        } else if let Some(depthwise) = Depthwise::new::<T::Wide>(pass) {
             return (Method::Depthwise(depthwise), 0);
         } else if pass.is_linear() {
             return (Method::Linear, 0);
         } else if pass.is_pointwise()
             && !pass.channels_last
             && pixels >= 64
-            && 20 * Tiles::<T>::current().padded(pixels) <= 21 * pixels
+            && 20 * Tiles::<T::Wide>::current().padded(pixels) <= 21 * pixels
         {
             return (Method::Pointwise, 0);
         }
@@ -152,7 +189,7 @@ impl<'a, T: Real> Method<'a, T> {
     }
 
     /// `packed` keeps the weights of the wide method from one phase to the next.
-    unsafe fn run(&self, pass: &Pass, operands: &Operands<T>, packed: &mut Option<Workspace<T>>) -> Result<()> {
+    unsafe fn run(&self, pass: &Pass, operands: &Operands<T>, packed: &mut Option<Workspace<T::Wide>>) -> Result<()> {
         let ((row, column), pixels, k) = (pass.weight_strides(), pass.pixels(), pass.inputs);
         let (weight, addend) = (Matrix { start: operands.weight.0, row, column }, operands.bias(0));
         let matrices = |x, y| (Matrix::by_rows(operands.source.0, x), Matrix::by_rows(operands.target.0, y));
@@ -171,10 +208,7 @@ impl<'a, T: Real> Method<'a, T> {
                         [group * pass.group_weights(), index * k * pixels, group * pass.outputs]
                     })
                 }
-                Method::Stencil(stencil) => {
-                    stencil.run(operands);
-                    Ok(())
-                }
+                Method::Stencil(stencil) => stencil.run(operands),
                 Method::Depthwise(depthwise) => depthwise.run(operands),
                 Method::Planar(planar) => planar.run(operands),
                 Method::Wide(wide) => match packed {
@@ -187,13 +221,12 @@ impl<'a, T: Real> Method<'a, T> {
     }
 }
 
-unsafe fn float_input_grad<T: Real>(forward: &Pass, operands: &Operands<T>) -> Result<()> {
-    if let Some(stencil) = Stencil::new::<T>(forward) {
+unsafe fn float_input_grad<T: Stored>(forward: &Pass, operands: &Operands<T>) -> Result<()> {
+    if let Some(stencil) = Stencil::new::<T::Wide>(forward) {
         // SAFETY: the caller's promise.
-        unsafe { stencil.input_grad(operands) };
-        return Ok(());
+        return unsafe { stencil.input_grad(operands) };
     }
-    let (phases, col2im, mut packed) = (forward.phases(), Col2Im::new(forward), None);
+    let (phases, col2im, mut packed) = (forward.phases(), Col2Im::<T>::new(forward), None);
     let methods: Vec<_> = phases.iter().map(Method::choose).collect();
     let total = |&(_, cost): &(_, usize)| if cost == 0 { 0 } else { forward.groups * cost + PHASE_COST };
     if !forward.channels_last && forward.groups * col2im.cost() < methods.iter().map(total).sum() {
@@ -210,12 +243,12 @@ unsafe fn float_input_grad<T: Real>(forward: &Pass, operands: &Operands<T>) -> R
     phases.iter().zip(&methods).try_for_each(|(phase, (method, _))| unsafe { method.run(phase, operands, &mut packed) })
 }
 
-unsafe fn float_weight_grad<T: Real>(pass: &Pass, operands: &Operands<T>) -> Result<()> {
+unsafe fn float_weight_grad<T: Stored>(pass: &Pass, operands: &Operands<T>) -> Result<()> {
     // SAFETY: the caller promises that the pass describes the operands.
     unsafe {
-        if let Some(stencil) = Stencil::new::<T>(pass) {
+        if let Some(stencil) = Stencil::new::<T::Wide>(pass) {
             return stencil.weight_grad(operands);
-        } else if let Some(depthwise) = Depthwise::new::<T>(pass) {
+        } else if let Some(depthwise) = Depthwise::new::<T::Wide>(pass) {
             return depthwise.weight_grad(operands);
         } else if pass.is_linear() {
             let (m, n) = (pass.outputs, pass.inputs);
@@ -231,7 +264,8 @@ unsafe fn float_weight_grad<T: Real>(pass: &Pass, operands: &Operands<T>) -> Res
             }
             .run();
         }
-        let (planar, wide) = (Planar::new(pass), WideWeightGrad::new(pass));
+        let paired = WideWeightGrad::<T>::of_image_pairs(pass);
+        let (planar, wide) = (Planar::new(pass), WideWeightGrad::new(pass, paired.as_ref()));
         let (planar_cost, wide_cost) =
             (if pass.channels_last { usize::MAX } else { planar.weight_grad_cost() }, wide.cost());
         if let Some(winograd) = Winograd::new(pass)
@@ -241,34 +275,5 @@ unsafe fn float_weight_grad<T: Real>(pass: &Pass, operands: &Operands<T>) -> Res
             return Ok(());
         }
         if planar_cost <= wide_cost { planar.weight_grad(operands) } else { wide.run(operands) }
-    }
-}
-
-/// Weight gradients of parts of the batch. Their number follows from the shape alone, and they are added in order.
-struct WeightParts<T: Copy> {
-    count: usize,
-    size: usize,
-    first: Shared<T>,
-    others: Workspace<T>,
-}
-
-impl<T: Real> WeightParts<T> {
-    fn new(pass: &Pass, operands: &Operands<T>, wanted: usize) -> Result<Self> {
-        let size = pass.groups * pass.group_weights();
-        let count = 1 << wanted.min((1 << 20) / size).max(1).ilog2();
-        Ok(WeightParts { count, size, first: operands.weight, others: Workspace::new((count - 1) * size)? })
-    }
-
-    fn part(&self, index: usize) -> *mut T {
-        if index == 0 { self.first.0 } else { self.others.ptr().wrapping_add((index - 1) * self.size) }
-    }
-
-    /// # Safety
-    /// Every part has been written.
-    unsafe fn add_up(self) {
-        if self.count > 1 {
-            // SAFETY: the parts are arrays of one size.
-            unsafe { add_parts(self.first.0, self.others.ptr(), self.count - 1, self.size) }
-        }
     }
 }

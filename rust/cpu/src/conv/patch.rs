@@ -4,7 +4,7 @@ use super::geometry::{Block, Grid, Pass, Strips, Tap};
 use super::transposer::Transposer;
 use crate::gemm::{Matrix, Region};
 use crate::memory::Workspace;
-use crate::simd::{MAX_LANES, Real};
+use crate::simd::{MAX_LANES, Real, Stored};
 use rushlight_base::Result;
 use std::ops::Range;
 
@@ -15,6 +15,8 @@ pub(super) struct PatchLayout<'a> {
     pub images: usize,
     /// The room for one pixel's channels.
     pub pitch: usize,
+    /// If the copies hold pairs of bfloat16: how far after each element of the source its partner lies.
+    pub partner: Option<usize>,
     strips: [Strips; 3],
 }
 
@@ -25,7 +27,11 @@ impl<'a> PatchLayout<'a> {
         let images = pass.images.div_ceil(pass.images.div_ceil((pixels / grid.pixels()).max(1)));
         let strips =
             [(0, 1), (1, grid.rows), (2, grid.columns)].map(|(dim, count)| Strips::new(&pass.axes[dim], count));
-        PatchLayout { pass, grid, images, pitch, strips }
+        PatchLayout { pass, grid, images, pitch, partner: None, strips }
+    }
+
+    pub fn paired(self, partner: Option<usize>) -> Self {
+        PatchLayout { partner, ..self }
     }
 
     /// How many blocks cover all images. Those at one place are numbered together.
@@ -159,11 +165,11 @@ impl<T: Real> Patch<T> {
     ///
     /// # Safety
     /// `source` is that of the layout's pass, and the channels fit the pitch.
-    pub unsafe fn fill(
+    pub unsafe fn fill<S: Stored<Wide = T>>(
         &mut self,
         layout: &PatchLayout<'_>,
         index: usize,
-        source: *const T,
+        source: *const S,
         group: usize,
         channels: Range<usize>,
     ) -> bool {
@@ -181,8 +187,10 @@ impl<T: Real> Patch<T> {
                 let first = source.add(pass.source_offset(image, group) + channels.start * plane);
                 let rows = self.copy.ptr().add(slot * layout.image_size());
                 match pass.channels_last {
-                    true => self.transposer.copy_to_rows(first, pixel, channels.len(), rows),
-                    false => self.transposer.to_rows(first, plane, channels.len(), rows, channels.len()),
+                    true => self.transposer.copy_to_rows(first, layout.partner, pixel, channels.len(), rows),
+                    false => {
+                        self.transposer.to_rows(first, layout.partner, plane, channels.len(), rows, channels.len())
+                    }
                 }
             }
         }
@@ -251,13 +259,13 @@ impl<T: Real> Patch<T> {
     ///
     /// # Safety
     /// `target` is that of the layout's pass, and `output` was planned for this block.
-    pub unsafe fn store(
+    pub unsafe fn store<S: Stored<Wide = T>>(
         &self,
         layout: &PatchLayout<'_>,
         output: &Transposer,
         results: *const T,
         width: usize,
-        target: *mut T,
+        target: *mut S,
         group: usize,
         channels: Range<usize>,
     ) {

@@ -1,22 +1,24 @@
 //! Convolution with pixels in the lanes, which keeps vectors full however few the channels are.
 //!
 //! A block of the input is copied once for each tap along the width, in rows as long as the output's. Every tap is then
-//! a contiguous run of that copy, and the weights are used where they lie.
+//! a contiguous run of that copy, and the weights are used where they lie, unless they must be widened.
 
 use super::geometry::{Block, Grid, Pass, Strips};
-use super::{Operands, WeightParts};
+use super::parts::WeightParts;
+use super::{Operands, Widened};
 use crate::gemm::{Dots, Matrix, Panel, Rows, Step, Steps, TASK_COST, Tiles};
 use crate::memory::Workspace;
-use crate::simd::{MAX_LANES, Real, Vector, with_simd};
+use crate::number::inlined;
+use crate::simd::{MAX_LANES, Real, Stored, Vector, with_simd};
 use crate::threads::{parallel_with, share};
 use rushlight_base::Result;
 
 /// The most bytes that a block's copy should take: a part of the L2 cache.
 const COPY_BYTES: usize = 160 << 10;
 
-pub(super) struct Planar<'a, T: 'static> {
+pub(super) struct Planar<'a, T: Stored> {
     pass: &'a Pass,
-    tiles: Tiles<T>,
+    tiles: Tiles<T::Wide>,
     grid: Grid,
     depths: Strips,
     rows: Strips,
@@ -42,11 +44,11 @@ struct Stage<T: Copy> {
     block: Option<(usize, Block)>,
 }
 
-impl<'a, T: Real> Planar<'a, T> {
+impl<'a, T: Stored> Planar<'a, T> {
     pub fn new(pass: &'a Pass) -> Self {
         let [depth, row, column] = &pass.axes;
         let copies = depth.taps.len() * row.stride.min(row.taps.len()) * column.taps.len();
-        let grid = Grid::new(pass, (COPY_BYTES / size_of::<T>() / (pass.inputs * copies)).clamp(128, 640));
+        let grid = Grid::new(pass, (COPY_BYTES / size_of::<T::Wide>() / (pass.inputs * copies)).clamp(128, 640));
         let (tiles, depths, rows) = (Tiles::current(), Strips::new(depth, 1), Strips::new(row, grid.rows));
         let sheet = tiles.padded(rows.len() * grid.columns);
         // An odd number of cache lines spreads the channels over the cache's sets.
@@ -72,7 +74,7 @@ impl<'a, T: Real> Planar<'a, T> {
         let (pass, vectors) = (self.pass, self.tiles.vectors(self.grid.pixels()));
         let products = pass.outputs.max(2) * pass.inputs * pass.tap_count() * vectors;
         // Weights that do not stay in cache are fetched again for each panel of pixels.
-        let penalty = if pass.group_weights() * size_of::<T>() > 1 << 18 { products / 4 } else { products / 16 };
+        let penalty = if pass.group_weights() * size_of::<T::Wide>() > 1 << 18 { products / 4 } else { products / 16 };
         products + penalty + self.copy_cost() + if self.scatters() { 2 * pass.outputs * self.grid.pixels() } else { 0 }
     }
 
@@ -102,7 +104,7 @@ impl<'a, T: Real> Planar<'a, T> {
         steps
     }
 
-    fn stage(&self) -> Result<Stage<T>> {
+    fn stage(&self) -> Result<Stage<T::Wide>> {
         let copy = Workspace::new(self.pass.inputs * self.channel + MAX_LANES)?;
         Ok(Stage { copy, moves: Workspace::new(self.move_count())?, block: None })
     }
@@ -136,7 +138,7 @@ impl<'a, T: Real> Planar<'a, T> {
     ///
     /// # Safety
     /// `source` has the planes of one group.
-    unsafe fn fill(&self, stage: &mut Stage<T>, index: usize, source: *const T) -> Block {
+    unsafe fn fill(&self, stage: &mut Stage<T::Wide>, index: usize, source: *const T) -> Block {
         let block = match stage.block {
             Some((planned, block)) if planned == index => block,
             _ => {
@@ -150,7 +152,10 @@ impl<'a, T: Real> Planar<'a, T> {
         let (moves, copy, channel_size) = (&stage.moves[..], stage.copy.ptr(), self.channel);
         with_simd!(S => for channel in 0..channels {
             // SAFETY: the moves read inside a plane, and write at most a vector past a channel's copy.
-            unsafe { apply::<T::Vec<S>>(moves, stride, source.add(channel * plane), copy.add(channel * channel_size)) }
+            unsafe {
+                let (from, to) = (source.add(channel * plane), copy.add(channel * channel_size));
+                apply::<<T::Wide as Real>::Vec<S>, T>(moves, stride, from, plane, to)
+            }
         });
         block
     }
@@ -160,31 +165,38 @@ impl<'a, T: Real> Planar<'a, T> {
     pub unsafe fn run(&self, operands: &Operands<T>) -> Result<()> {
         let (pass, steps, scatters) = (self.pass, self.steps(), self.scatters());
         let (plane, pitch, per_block) = (pass.target_plane(), self.grid.pixels(), pass.images * pass.groups);
-        let make = || Ok((self.stage()?, Workspace::<T>::new(if scatters { pass.outputs * pitch } else { 0 })?));
+        let collects = scatters || T::IS_NARROW;
+        // SAFETY: the caller's promise.
+        let (weights, bias) = unsafe {
+            (Widened::new(operands.weight, pass.groups * pass.group_weights())?, Widened::bias(pass, operands)?)
+        };
+        let make = || Ok((self.stage()?, Workspace::<T::Wide>::new(if collects { pass.outputs * pitch } else { 0 })?));
         parallel_with(self.grid.count() * per_block, TASK_COST / self.block_cost(), &make, &|(stage, results), item| {
             let (image, group) = (item % per_block / pass.groups, item % pass.groups);
             // SAFETY: each item writes its own block of its own planes, and the steps stay within the copy.
             unsafe {
                 let block = self.fill(stage, item / per_block, operands.source.at(pass.source_offset(image, group)));
                 let target = operands.target.at(pass.target_offset(image, group));
-                let (c, c_stride) =
-                    if scatters { (results.ptr(), pitch) } else { (target.add(block.place(pass, 0, 0)), plane) };
+                let first = target.add(block.place(pass, 0, 0));
+                let (c, c_stride) = if collects { (results.ptr(), pitch) } else { (first.cast(), plane) };
                 let width = self.tiles.panel_width(block.pixels());
                 for left in (0..block.pixels()).step_by(width) {
                     self.tiles.run(Panel {
                         rows: pass.outputs,
                         columns: width.min(block.pixels() - left),
                         steps: Steps::At(&steps),
-                        a: operands.weight.at(group * pass.group_weights()),
+                        a: weights.start.at(group * pass.group_weights()),
                         a_rows: Rows::Every(pass.weight_strides().0),
                         b: stage.copy.ptr().add(left),
-                        addend: operands.bias(group * pass.outputs).map(Matrix::transposed),
+                        addend: bias.as_ref().map(|bias| bias.row(group * pass.outputs).transposed()),
                         c: c.add(left),
                         c_stride,
                     });
                 }
                 if scatters {
                     scatter(pass, &block, results, pitch, target);
+                } else if collects {
+                    Matrix::by_rows(c, pitch).copy_to(pass.outputs, block.pixels(), first, plane);
                 }
             }
         })
@@ -196,9 +208,12 @@ impl<'a, T: Real> Planar<'a, T> {
         let (pass, items) = (self.pass, self.grid.count() * self.pass.images);
         let offsets: Vec<usize> = self.steps().iter().map(|step| step.b).collect();
         let cost = self.weight_grad_cost();
-        let parts = WeightParts::new(pass, operands, items.min(32usize.div_ceil(pass.groups)).min(cost / TASK_COST))?;
+        let parts =
+            WeightParts::new(pass, operands.weight, items.min(32usize.div_ceil(pass.groups)).min(cost / TASK_COST))?;
         let grain = TASK_COST * parts.count / cost;
-        parallel_with(parts.count * pass.groups, grain, &|| self.stage(), &|stage, task| {
+        let pitch = if T::IS_NARROW { self.tiles.padded(self.grid.pixels()) } else { 0 };
+        let make = || Ok((self.stage()?, Workspace::<T::Wide>::new(pass.outputs * pitch)?));
+        parallel_with(parts.count * pass.groups, grain, &make, &|(stage, gradients), task| {
             let (part, group) = (task / pass.groups, task % pass.groups);
             let c = parts.part(part).wrapping_add(group * pass.group_weights());
             // SAFETY: each task writes its own group of its own part, and the offsets stay within the copy.
@@ -208,12 +223,18 @@ impl<'a, T: Real> Planar<'a, T> {
                     let image = item % pass.images;
                     let block =
                         self.fill(stage, item / pass.images, operands.source.at(pass.source_offset(image, group)));
+                    let start = operands.target.at(pass.target_offset(image, group) + block.place(pass, 0, 0));
+                    let dy = Matrix::by_rows(start, pass.target_plane());
+                    let a = dy.as_wide().unwrap_or_else(|| {
+                        dy.pack(pass.outputs, block.pixels(), gradients.ptr(), pitch);
+                        Matrix::by_rows(gradients.ptr(), pitch)
+                    });
                     let dots = Dots {
                         rows: pass.outputs,
                         columns: offsets.len(),
                         length: block.pixels(),
-                        a: operands.target.at(pass.target_offset(image, group) + block.place(pass, 0, 0)),
-                        a_stride: pass.target_plane(),
+                        a: a.start,
+                        a_stride: a.row,
                         b: stage.copy.ptr(),
                         b_rows: Rows::At(&offsets),
                         c,
@@ -230,22 +251,40 @@ impl<'a, T: Real> Planar<'a, T> {
 }
 
 #[inline(always)]
-unsafe fn apply<V: Vector>(moves: &[Move], stride: usize, plane: *const V::Elem, copy: *mut V::Elem) {
-    // SAFETY: the caller promises the elements that the bits name, and room for whole vectors.
+unsafe fn apply<V: Vector, T: Stored<Wide = V::Elem>>(
+    moves: &[Move],
+    stride: usize,
+    plane: *const T,
+    len: usize,
+    copy: *mut V::Elem,
+) {
+    // SAFETY: the caller promises a plane of `len` that has the elements that the bits name, and room for whole vectors.
     unsafe {
+        let load = inlined!(|at: isize, bits: u32| {
+            let (source, mask) = (plane.wrapping_offset(at), V::mask_from_bits(bits));
+            if !T::IS_NARROW {
+                return V::load_masked(source.cast(), mask);
+            }
+            // 16-bit floats have no masks, so a vector that overhangs the plane is put together from its elements.
+            let (mut lanes, mut whole) = ([T::default(); MAX_LANES], source);
+            if at < 0 || at as usize + V::LANES > len {
+                for lane in (0..V::LANES).filter(|lane| (bits >> lane) & 1 != 0) {
+                    lanes[lane] = *source.wrapping_add(lane);
+                }
+                whole = lanes.as_ptr();
+            }
+            V::select(mask, T::load(whole), V::zero())
+        });
         match stride {
             1 => {
                 for entry in moves {
-                    let source = plane.wrapping_offset(entry.source);
-                    V::load_masked(source, V::mask_from_bits(entry.bits)).store(copy.add(entry.target));
+                    load(entry.source, entry.bits).store(copy.add(entry.target));
                 }
             }
             2 => {
                 for entry in moves {
-                    let source = plane.wrapping_offset(entry.source);
-                    let low = V::load_masked(source, V::mask_from_bits(entry.bits));
-                    let high = V::load_masked(source.wrapping_add(V::LANES), V::mask_from_bits(entry.bits >> V::LANES));
-                    low.deinterleave(high).0.store(copy.add(entry.target));
+                    let high = load(entry.source + V::LANES as isize, entry.bits >> V::LANES);
+                    load(entry.source, entry.bits).deinterleave(high).0.store(copy.add(entry.target));
                 }
             }
             _ => {
@@ -253,7 +292,8 @@ unsafe fn apply<V: Vector>(moves: &[Move], stride: usize, plane: *const V::Elem,
                     V::zero().store(copy.add(entry.target));
                     for lane in entry.bits.trailing_zeros() as usize..(u32::BITS - entry.bits.leading_zeros()) as usize
                     {
-                        *copy.add(entry.target + lane) = *plane.offset(entry.source + (lane * stride) as isize);
+                        *copy.add(entry.target + lane) =
+                            (*plane.offset(entry.source + (lane * stride) as isize)).to_wide();
                     }
                 }
             }
@@ -262,14 +302,14 @@ unsafe fn apply<V: Vector>(moves: &[Move], stride: usize, plane: *const V::Elem,
 }
 
 /// Stores a block's results, which are `pitch` apart for each channel, at their places in the planes at `target`.
-unsafe fn scatter<T: Real>(pass: &Pass, block: &Block, results: &[T], pitch: usize, target: *mut T) {
+unsafe fn scatter<T: Stored>(pass: &Pass, block: &Block, results: &[T::Wide], pitch: usize, target: *mut T) {
     let ([_, row, column], first) = (&pass.axes, block.place(pass, 0, 0));
     for (channel, results) in results.chunks(pitch).enumerate() {
         let mut line = target.wrapping_add(channel * pass.target_plane() + first);
         for values in results.chunks(block.columns).take(block.rows) {
             for (index, &value) in values.iter().enumerate() {
                 // SAFETY: the caller promises the planes, in which every output has a place.
-                unsafe { *line.add(index * column.step) = value };
+                unsafe { *line.add(index * column.step) = T::from_wide(value) };
             }
             line = line.wrapping_add(row.step * column.extent);
         }

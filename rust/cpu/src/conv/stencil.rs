@@ -1,20 +1,24 @@
-//! Depthwise 3×3 convolution at stride 1 or 2, with pixels in the lanes and no copy.
+//! Depthwise 3×3 convolution at stride 1 or 2, with pixels in the lanes and no copy but that which widens 16-bit planes.
 //!
 //! A window slides down a strip of the plane that is one vector wide, so each input row is read once for all its taps.
 
-use super::Operands;
 use super::geometry::{Axis, Pass};
-use crate::gemm::{TASK_COST, Tiles};
+use super::{Operands, Widened};
+use crate::gemm::{Matrix, TASK_COST, Tiles};
 use crate::memory::Workspace;
 use crate::number::inlined;
-use crate::simd::{Real, Vector, with_simd};
-use crate::threads::{Shared, parallel_for};
+use crate::simd::{Real, Stored, Vector, with_simd};
+use crate::threads::{Shared, parallel_for, parallel_with};
 use rushlight_base::Result;
+use std::ops::Range;
 
 /// The rows of a strip: few enough that the next strip finds them in the L1 cache, and that their sum is accurate.
 const BAND: usize = 64;
 /// With fewer planes there would be too few tasks.
 const FEWEST_PLANES: usize = 16;
+
+/// About how many 16-bit elements are widened at a time, in whole planes.
+const WIDENED: usize = 4096;
 
 type Square<V> = [[V; 3]; 3];
 
@@ -58,77 +62,146 @@ impl Stencil {
         [self.inputs[0] * self.inputs[1], self.outputs[0] * self.outputs[1]]
     }
 
+    /// Calls `visit` with runs of planes, and where they start in an array like the input and in one like the output.
+    /// It reads both, but for the one numbered `written`.
+    unsafe fn for_planes<T: Stored>(
+        &self,
+        arrays: [Shared<T>; 2],
+        written: Option<usize>,
+        visit: &(dyn Fn(Range<usize>, [*mut T::Wide; 2]) + Sync),
+    ) -> Result<()> {
+        let sizes = self.sizes();
+        let starts = |plane: usize| [0, 1].map(|which| arrays[which].at(plane * sizes[which]));
+        if !T::IS_NARROW {
+            parallel_for(self.planes, self.grain(), |planes| {
+                visit(planes.clone(), starts(planes.start).map(<*mut T>::cast))
+            });
+            return Ok(());
+        }
+        let step = WIDENED.div_ceil(sizes[0].max(sizes[1]));
+        let make = || Ok([Workspace::new(step * sizes[0])?, Workspace::new(step * sizes[1])?]);
+        parallel_with(self.planes.div_ceil(step), self.grain() / step, &make, &|copies, run| {
+            let (planes, copies) =
+                (run * step..self.planes.min((run + 1) * step), copies.each_ref().map(Workspace::ptr));
+            let (narrow, lengths) = (starts(planes.start), sizes.map(|size| size * planes.len()));
+            // SAFETY: the caller promises the arrays, and the copies have room for a run.
+            unsafe {
+                for which in (0..2).filter(|&which| Some(which) != written) {
+                    Matrix::by_rows(narrow[which], 0).copy_to(1, lengths[which], copies[which], 0);
+                }
+                visit(planes, copies);
+                if let Some(which) = written {
+                    Matrix::<T::Wide>::by_rows(copies[which], 0).copy_to(1, lengths[which], narrow[which], 0);
+                }
+            }
+        })
+    }
+
     /// # Safety
     /// The operands are those of the pass.
-    pub unsafe fn run<T: Real>(&self, operands: &Operands<T>) {
+    pub unsafe fn run<T: Stored>(&self, operands: &Operands<T>) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.filter_planes(operands, false) }
+        unsafe { self.filter_all(operands, false) }
     }
 
     /// # Safety
     /// The operands are the output's gradient, the weights, and the input's gradient.
-    pub unsafe fn input_grad<T: Real>(&self, operands: &Operands<T>) {
-        if self.stride == 1 {
-            let padding = self.padding.map(|padding| 2 - padding);
-            let reversed = Stencil { inputs: self.outputs, outputs: self.inputs, padding, ..*self };
-            // SAFETY: the caller's promise.
-            return unsafe { reversed.filter_planes(operands, true) };
-        }
-        let [input, output] = self.sizes();
-        parallel_for(self.planes, self.grain(), |planes| {
-            with_simd!(S => for plane in planes {
-                // SAFETY: each task writes its own planes.
-                unsafe {
-                    let weights = kernel(operands.weight.at(plane % self.groups * 9), false);
-                    self.spread::<T::Vec<S>>(operands.source.at(plane * output), &weights, operands.target.at(plane * input));
-                }
+    pub unsafe fn input_grad<T: Stored>(&self, operands: &Operands<T>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.stride == 1 {
+                let padding = self.padding.map(|padding| 2 - padding);
+                return Stencil { inputs: self.outputs, outputs: self.inputs, padding, ..*self }
+                    .filter_all(operands, true);
+            }
+            let weights = Widened::new(operands.weight, 9 * self.groups)?;
+            self.for_planes([operands.target, operands.source], Some(0), &|planes, arrays| {
+                self.spread_planes(planes, arrays, weights.start)
             })
-        });
+        }
     }
 
     /// # Safety
     /// The operands are those of the pass, whose target holds the output's gradient. It writes the weights.
-    pub unsafe fn weight_grad<T: Real>(&self, operands: &Operands<T>) -> Result<()> {
-        let ([input, output], sums) = (self.sizes(), Workspace::<Square<f64>>::new(self.planes)?);
+    pub unsafe fn weight_grad<T: Stored>(&self, operands: &Operands<T>) -> Result<()> {
+        let sums = Workspace::<Square<f64>>::new(self.planes)?;
         let of_planes = Shared(sums.ptr());
-        parallel_for(self.planes, self.grain(), |planes| {
-            with_simd!(S => for plane in planes {
-                let (x, dy) = (operands.source.at(plane * input), operands.target.at(plane * output));
-                // SAFETY: each task writes its own planes' sums.
-                unsafe {
-                    *of_planes.at(plane) = match self.stride {
-                        1 => self.correlate::<T::Vec<S>, 1>(x, dy),
-                        _ => self.correlate::<T::Vec<S>, 2>(x, dy),
-                    }
-                }
-            })
-        });
+        // SAFETY: the caller's promise, and each task writes its own planes' sums.
+        unsafe {
+            self.for_planes([operands.source, operands.target], None, &|planes, arrays| {
+                self.correlate_planes(planes, arrays, of_planes)
+            })?
+        };
         for group in 0..self.groups {
             for tap in 0..9 {
                 let total = sums[group..].iter().step_by(self.groups).map(|sums| sums.as_flattened()[tap]).sum();
                 // SAFETY: each group has nine weights.
-                unsafe { *operands.weight.at(9 * group + tap) = T::of(total) };
+                unsafe { *operands.weight.at(9 * group + tap) = T::from_wide(Real::of(total)) };
             }
         }
         Ok(())
     }
 
-    unsafe fn filter_planes<T: Real>(&self, operands: &Operands<T>, flipped: bool) {
-        let [input, output] = self.sizes();
-        parallel_for(self.planes, self.grain(), |planes| {
-            with_simd!(S => for plane in planes {
-                let (x, y, group) = (operands.source.at(plane * input), operands.target.at(plane * output), plane % self.groups);
-                // SAFETY: the caller promises the operands, and each task writes its own planes.
-                unsafe {
-                    let weights = kernel::<T::Vec<S>>(operands.weight.at(group * 9), flipped);
-                    let bias = Vector::splat(operands.bias.map_or(T::ZERO, |bias| *bias.at(group)));
-                    match self.stride {
-                        1 => self.filter::<_, 1>(x, &weights, bias, y),
-                        _ => self.filter::<_, 2>(x, &weights, bias, y),
-                    }
-                }
+    unsafe fn filter_all<T: Stored>(&self, operands: &Operands<T>, flipped: bool) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let weights = Widened::new(operands.weight, 9 * self.groups)?;
+            let bias = operands.bias.map(|bias| Widened::new(bias, self.groups)).transpose()?;
+            self.for_planes([operands.source, operands.target], Some(1), &|planes, arrays| {
+                self.filter_planes(planes, arrays, weights.start, bias.as_ref().map(|bias| bias.start), flipped)
             })
-        });
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn filter_planes<T: Real>(
+        &self,
+        planes: Range<usize>,
+        [x, y]: [*mut T; 2],
+        weights: Shared<T>,
+        bias: Option<Shared<T>>,
+        flipped: bool,
+    ) {
+        let [input, output] = self.sizes();
+        with_simd!(S => for (index, plane) in planes.enumerate() {
+            // SAFETY: the caller promises the planes and the parameters.
+            unsafe {
+                let (x, y, group) = (x.add(index * input), y.add(index * output), plane % self.groups);
+                let weights = kernel::<T::Vec<S>>(weights.at(group * 9), flipped);
+                let bias = Vector::splat(bias.map_or(T::ZERO, |bias| *bias.at(group)));
+                match self.stride {
+                    1 => self.filter::<_, 1>(x, &weights, bias, y),
+                    _ => self.filter::<_, 2>(x, &weights, bias, y),
+                }
+            }
+        })
+    }
+
+    #[inline(never)]
+    unsafe fn spread_planes<T: Real>(&self, planes: Range<usize>, [dx, dy]: [*mut T; 2], weights: Shared<T>) {
+        let [input, output] = self.sizes();
+        with_simd!(S => for (index, plane) in planes.enumerate() {
+            // SAFETY: the caller promises the planes and the weights.
+            unsafe {
+                let weights = kernel(weights.at(plane % self.groups * 9), false);
+                self.spread::<T::Vec<S>>(dy.add(index * output), &weights, dx.add(index * input));
+            }
+        })
+    }
+
+    #[inline(never)]
+    unsafe fn correlate_planes<T: Real>(&self, planes: Range<usize>, [x, dy]: [*mut T; 2], sums: Shared<Square<f64>>) {
+        let [input, output] = self.sizes();
+        with_simd!(S => for (index, plane) in planes.enumerate() {
+            // SAFETY: the caller promises the planes, and sums for each.
+            unsafe {
+                let (x, dy) = (x.add(index * input), dy.add(index * output));
+                *sums.at(plane) = match self.stride {
+                    1 => self.correlate::<T::Vec<S>, 1>(x, dy),
+                    _ => self.correlate::<T::Vec<S>, 2>(x, dy),
+                }
+            }
+        })
     }
 
     #[inline(always)]

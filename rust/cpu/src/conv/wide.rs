@@ -1,12 +1,13 @@
 //! Convolution with channels in the lanes, which keeps vectors full however small the planes are.
 
 use super::geometry::Pass;
+use super::parts::WeightParts;
 use super::patch::{Patch, PatchLayout};
 use super::transposer::Transposer;
-use super::{Operands, WeightParts};
+use super::{Operands, Widened};
 use crate::gemm::{Matrix, Panel, Region, Rows, Step, Steps, TASK_COST, Tiles, chain_length};
 use crate::memory::Workspace;
-use crate::simd::{MAX_LANES, Real};
+use crate::simd::{MAX_LANES, Real, Stored};
 use crate::threads::{Shared, num_threads, parallel_for, parallel_with, share};
 use rushlight_base::Result;
 use std::ops::Range;
@@ -17,6 +18,13 @@ const COPY_BYTES: usize = 256 << 10;
 /// The cost of one row of a GEMM's step. A tile that is one vector wide loads more than it multiplies.
 pub(super) fn row_cost<T: Real>(tiles: &Tiles<T>, columns: usize) -> f64 {
     (tiles.vectors(columns) as f64).max(1.3)
+}
+
+/// The tiles of a forward pass, and the terms that a tap adds to each sum. With pairs, each input of the first half
+/// goes with its like in the second.
+fn forward_tiles<T: Stored>(pass: &Pass) -> (Tiles<T::Wide>, usize) {
+    let tiles = if pass.inputs.is_multiple_of(2) { Tiles::best_for::<T>() } else { Tiles::current() };
+    (tiles, pass.inputs >> u32::from(tiles.takes_pairs))
 }
 
 /// Copies the weights of some outputs of a group, for some inputs, to `[kernel, inputs, width]`.
@@ -40,38 +48,45 @@ impl<'a> WeightPacker<'a> {
 
     /// # Safety
     /// `weight` is that of the first output and input, and `packed` has room.
-    pub unsafe fn pack<T: Real>(&self, weight: *const T, outputs: usize, packed: *mut T) {
+    pub unsafe fn pack<T: Stored>(
+        &self,
+        weight: *const T,
+        partner: Option<usize>,
+        outputs: usize,
+        packed: *mut T::Wide,
+    ) {
         let (output_stride, input_stride) = self.pass.weight_strides();
         // SAFETY: the caller's promise.
         unsafe {
             match output_stride {
-                1 => Matrix::by_rows(weight, input_stride).pack(self.inputs, outputs, packed, self.width),
-                _ => self.transposer.to_rows(weight, output_stride, outputs, packed, self.width),
+                1 => Matrix::by_rows(weight, input_stride).pack_with(partner, self.inputs, outputs, packed, self.width),
+                _ => self.transposer.to_rows(weight, partner, output_stride, outputs, packed, self.width),
             }
         }
     }
 }
 
 /// All weights, as `[groups, panels, kernel, inputs, width]`. The phases of an input gradient share them.
-pub(super) unsafe fn pack_weights<T: Real>(pass: &Pass, weight: Shared<T>) -> Result<Workspace<T>> {
-    let tiles = Tiles::<T>::current();
-    let width = tiles.panel_width(pass.outputs);
-    let (panels, size) = (pass.outputs.div_ceil(width), pass.kernel * pass.inputs * width);
-    let packed = Workspace::<T>::new(pass.groups * panels * size)?;
-    let packer = WeightPacker::new(pass, pass.inputs, width, tiles.lanes);
+pub(super) unsafe fn pack_weights<T: Stored>(pass: &Pass, weight: Shared<T>) -> Result<Workspace<T::Wide>> {
+    let (tiles, inputs) = forward_tiles::<T>(pass);
+    let (width, partner) =
+        (tiles.panel_width(pass.outputs), tiles.takes_pairs.then(|| inputs * pass.weight_strides().1));
+    let (panels, size) = (pass.outputs.div_ceil(width), pass.kernel * inputs * width);
+    let packed = Workspace::<T::Wide>::new(pass.groups * panels * size)?;
+    let packer = WeightPacker::new(pass, inputs, width, tiles.lanes);
     parallel_for(pass.groups * panels, TASK_COST / size, |range| {
         for index in range {
             let (group, first) = (index / panels, index % panels * width);
             let source = weight.at(group * pass.group_weights() + first * pass.weight_strides().0);
             // SAFETY: the caller promises the pass's weights, and each panel has its own part of the workspace.
-            unsafe { packer.pack(source, width.min(pass.outputs - first), packed.ptr().add(index * size)) };
+            unsafe { packer.pack(source, partner, width.min(pass.outputs - first), packed.ptr().add(index * size)) };
         }
     });
     Ok(packed)
 }
 
-pub(super) struct Wide<'a, T: 'static> {
-    tiles: Tiles<T>,
+pub(super) struct Wide<'a, T: Stored> {
+    tiles: Tiles<T::Wide>,
     /// The most outputs of a block.
     pixels: usize,
     layout: PatchLayout<'a>,
@@ -86,18 +101,19 @@ struct Worker<T: Copy> {
     output: Transposer,
 }
 
-impl<'a, T: Real> Wide<'a, T> {
+impl<'a, T: Stored> Wide<'a, T> {
     pub fn new(pass: &'a Pass) -> Self {
         let spread: usize = pass.axes[1..].iter().map(|axis| axis.stride.min(axis.taps.len())).product();
-        let per_pixel = pass.inputs * spread * pass.axes[0].taps.len() * size_of::<T>();
+        let (tiles, inputs) = forward_tiles::<T>(pass);
+        let per_pixel = inputs * spread * pass.axes[0].taps.len() * size_of::<T::Wide>();
         let pixels = (COPY_BYTES / per_pixel).clamp(128, 256);
-        Wide { tiles: Tiles::current(), pixels, layout: PatchLayout::new(pass, pixels, pass.inputs) }
+        Wide { tiles, pixels, layout: PatchLayout::new(pass, pixels, inputs) }
     }
 
     /// For one group, in the time of a vector multiply-add.
     pub fn cost(&self) -> usize {
         let (pass, layout) = (self.layout.pass, &self.layout);
-        let terms = pass.inputs * pass.tap_count();
+        let terms = layout.pitch * pass.tap_count();
         let pixel = row_cost(&self.tiles, pass.outputs) * (terms + 10 * pass.axes[2].step) as f64;
         let packing = 12 * terms * self.tiles.vectors(pass.outputs);
         (pixel * (pass.images * pass.pixels()) as f64) as usize
@@ -107,20 +123,21 @@ impl<'a, T: Real> Wide<'a, T> {
 
     /// # Safety
     /// The operands are those of the pass, and `packed` comes from [`pack_weights`].
-    pub unsafe fn run(&self, operands: &Operands<T>, packed: &[T]) -> Result<()> {
-        let (pass, lanes) = (self.layout.pass, self.tiles.lanes);
+    pub unsafe fn run(&self, operands: &Operands<T>, packed: &[T::Wide]) -> Result<()> {
+        let (pass, lanes, inputs) = (self.layout.pass, self.tiles.lanes, self.layout.pitch);
+        // SAFETY: the caller's promise.
+        let bias = unsafe { Widened::bias(pass, operands) }?;
         let width = self.tiles.panel_width(pass.outputs);
-        let (panels, panel_size) = (pass.outputs.div_ceil(width), pass.kernel * pass.inputs * width);
+        let (panels, panel_size) = (pass.outputs.div_ceil(width), pass.kernel * inputs * width);
         // Smaller blocks give the same bits, and let threads finish together.
         let fair = pass.images * pass.pixels() * pass.groups * panels / (6 * num_threads());
-        let layout = &PatchLayout::new(pass, self.pixels.min(fair.max(48)), pass.inputs);
-        let (mut steps, mut taps) = (Vec::with_capacity(pass.tap_count() * pass.inputs), layout.taps());
+        let partner = self.tiles.takes_pairs.then(|| inputs * pass.source_strides().0);
+        let layout = &PatchLayout::new(pass, self.pixels.min(fair.max(48)), inputs).paired(partner);
+        let (mut steps, mut taps) = (Vec::with_capacity(pass.tap_count() * inputs), layout.taps());
         // The packed weights are then read from first to last.
         taps.sort_unstable();
         for (tap, offset) in taps {
-            steps.extend(
-                (0..pass.inputs).map(|input| Step { a: offset + input, b: (tap * pass.inputs + input) * width }),
-            );
+            steps.extend((0..inputs).map(|input| Step { a: offset + input, b: (tap * inputs + input) * width }));
         }
         let make = || {
             let (patch, results) = (Patch::new(layout, lanes)?, Workspace::new(layout.pixels() * width)?);
@@ -134,7 +151,7 @@ impl<'a, T: Real> Wide<'a, T> {
             // SAFETY: each item writes its own block of its own planes, and the steps stay within the patch and panel.
             unsafe {
                 if held.replace(input) != Some(input)
-                    && patch.fill(layout, input / pass.groups, operands.source.0, group, 0..pass.inputs)
+                    && patch.fill(layout, input / pass.groups, operands.source.0, group, 0..inputs)
                 {
                     patch.plan_output(layout, width, corners, output);
                 }
@@ -157,7 +174,7 @@ impl<'a, T: Real> Wide<'a, T> {
                     a: patch.copy.ptr(),
                     a_rows: Rows::At(corners),
                     b,
-                    addend: operands.bias(group * pass.outputs + first),
+                    addend: bias.as_ref().map(|bias| bias.row(group * pass.outputs + first)),
                     c: results.ptr(),
                     c_stride: width,
                 };
@@ -169,8 +186,8 @@ impl<'a, T: Real> Wide<'a, T> {
 }
 
 /// The weight gradient. A task sums over some blocks, for some outputs and the inputs that fit a patch's pitch.
-pub(super) struct WideWeightGrad<'a, T: 'static> {
-    tiles: Tiles<T>,
+pub(super) struct WideWeightGrad<'a, T: Stored> {
+    tiles: Tiles<T::Wide>,
     layout: PatchLayout<'a>,
     /// The weight offsets of the taps, in the order that their sums have.
     taps: Vec<usize>,
@@ -178,12 +195,18 @@ pub(super) struct WideWeightGrad<'a, T: 'static> {
     runs: Vec<(usize, Range<usize>)>,
 }
 
-impl<'a, T: Real> WideWeightGrad<'a, T> {
-    pub fn new(pass: &'a Pass) -> Self {
-        let tiles = Tiles::current();
+impl<'a, T: Stored> WideWeightGrad<'a, T> {
+    /// The pass over the first half of the images, if each can be paired with its like in the second half.
+    pub fn of_image_pairs(pass: &Pass) -> Option<Pass> {
+        (pass.images.is_multiple_of(2) && Tiles::best_for::<T>().takes_pairs)
+            .then(|| Pass { images: pass.images / 2, ..pass.clone() })
+    }
+
+    pub fn new(pass: &'a Pass, paired: Option<&'a Pass>) -> Self {
+        let (tiles, pass) = paired.map_or_else(|| (Tiles::current(), pass), |paired| (Tiles::best_for::<T>(), paired));
         let most = if pass.kernel < 4 { 128 } else { 64 };
         let pitch = tiles.padded(pass.inputs.div_ceil(pass.inputs.div_ceil(most))).min(pass.inputs);
-        let layout = PatchLayout::new(pass, 256, pitch);
+        let layout = PatchLayout::new(pass, 256, pitch).paired(paired.map(|_| pass.source_offset(pass.images, 0)));
         let mut taps = layout.taps();
         taps.sort_unstable_by_key(|&(_, offset)| offset);
         let mut runs: Vec<(usize, Range<usize>)> = Vec::new();
@@ -210,74 +233,116 @@ impl<'a, T: Real> WideWeightGrad<'a, T> {
         let (pass, layout, lanes) = (self.layout.pass, &self.layout, self.tiles.lanes);
         let (pitch, row_size) = (layout.pitch, self.tiles.padded(pass.kernel * layout.pitch));
         let slices = pass.groups * pass.inputs.div_ceil(pitch);
-        let parts = WeightParts::new(pass, operands, layout.sum_parts(slices))?;
-        let height = band_height(pass.outputs, row_size * size_of::<T>(), parts.count * slices);
+        let parts = WeightParts::written_once(pass, operands.weight, layout.sum_parts(slices))?;
+        // A block of a 16-bit gradient is copied to rows of this size, one for each output.
+        let copy_size = if T::IS_NARROW { self.tiles.padded(layout.pixels()) + MAX_LANES } else { 0 };
+        let partner = layout.partner.map(|_| pass.target_offset(pass.images, 0));
+        let height = band_height(pass.outputs, (row_size + copy_size) * size_of::<T::Wide>(), parts.count * slices);
         let (bands, (plane, pixel)) = (pass.outputs.div_ceil(height), pass.target_strides());
         let mut order: Vec<_> = self.taps.iter().zip(0..).collect();
         order.sort_unstable();
         let mut output = Transposer::new(lanes);
         order.into_iter().for_each(|(&tap, rank): (_, usize)| output.push(tap, rank * pitch));
-        let make = || Ok((Patch::new(layout, lanes)?, Vec::new(), Workspace::<T>::new(height * row_size + MAX_LANES)?));
+        let make = || {
+            let [sums, copy] = [height * row_size + MAX_LANES, height * copy_size].map(Workspace::<T::Wide>::new);
+            Ok((Patch::new(layout, lanes)?, Vec::new(), sums?, copy?))
+        };
         let tasks = parts.count * slices * bands;
         let panels =
             self.runs.iter().map(|(_, columns)| columns.len().div_ceil(self.tiles.panel_width(columns.len()))).sum();
-        parallel_with(tasks, TASK_COST * tasks / (self.cost() * pass.groups), &make, &|(patch, steps, sums), task| {
-            let (part, slice, top) = (task / bands / slices, task / bands % slices, task % bands * height);
-            let (group, first) = (slice % pass.groups, slice / pass.groups * pitch);
-            let (inputs, rows) = (first..pass.inputs.min(first + pitch), height.min(pass.outputs - top));
-            let blocks = share(layout.count(), parts.count, part);
-            // SAFETY: each task writes its own weights of its own part, and the steps stay within the block.
-            unsafe {
-                for block in blocks.clone() {
-                    if patch.fill(layout, block, operands.source.0, group, inputs.clone()) {
-                        steps.clear();
-                        patch.each_output(layout, |image, place, b| {
-                            steps.push(Step { a: pass.target_offset(image, 0) + place * pixel, b });
+        parallel_with(
+            tasks,
+            TASK_COST * tasks / (self.cost() * pass.groups),
+            &make,
+            &|(patch, steps, sums, copy), task| {
+                let (part, slice, top) = (task / bands / slices, task / bands % slices, task % bands * height);
+                let (group, first) = (slice % pass.groups, slice / pass.groups * pitch);
+                let (inputs, rows) = (first..pass.inputs.min(first + pitch), height.min(pass.outputs - top));
+                let blocks = share(layout.count(), parts.count, part);
+                // SAFETY: each task writes its own weights of its own part, and the steps stay within the block.
+                unsafe {
+                    for block in blocks.clone() {
+                        if patch.fill(layout, block, operands.source.0, group, inputs.clone()) {
+                            steps.clear();
+                            patch.each_output(layout, |image, place, b| {
+                                let a = if T::IS_NARROW {
+                                    steps.len()
+                                } else {
+                                    pass.target_offset(image, 0) + place * pixel
+                                };
+                                steps.push(Step { a, b });
+                            });
+                        }
+                        let start = operands.target.at(pass.target_offset(patch.images.start, group));
+                        let dy = Matrix { start, row: plane, column: pixel }.from(top, 0);
+                        let a = dy.as_wide().unwrap_or_else(|| {
+                            let (dy, pixels) = (dy.from(0, patch.block.place(pass, 0, 0)), patch.block.pixels());
+                            for image in 0..patch.images.len() {
+                                let to = copy.ptr().add(image * pixels);
+                                dy.shifted(pass.target_offset(image, 0))
+                                    .pack_with(partner, rows, pixels, to, copy_size);
+                            }
+                            Matrix::by_rows(copy.ptr(), copy_size)
                         });
-                    }
-                    let a = operands.target.at(pass.target_offset(patch.images.start, group) + top * plane);
-                    let mut ahead = [
-                        layout.source_region(block + 1, operands.source.0, group, inputs.clone()),
-                        layout.target_region(block + 1, operands.target.0, group, top..top + rows, 1),
-                    ]
-                    .map(|region| region.spread_over(panels));
-                    for (offset, columns) in &self.runs {
-                        let width = self.tiles.panel_width(columns.len());
-                        for left in (0..columns.len()).step_by(width) {
-                            let c = sums.ptr().add(columns.start + left);
-                            let panel = Panel {
-                                rows,
-                                columns: width.min(columns.len() - left),
-                                steps: Steps::At(&steps[..patch.pixels()]),
-                                a,
-                                a_rows: Rows::Every(plane),
-                                b: patch.copy.ptr().add(offset + left),
-                                addend: (block > blocks.start).then_some(Matrix::by_rows(c, row_size)),
-                                c,
-                                c_stride: row_size,
-                            };
-                            self.tiles.run_fetching(panel, &mut ahead);
+                        let mut ahead = [
+                            layout.source_region(block + 1, operands.source.0, group, inputs.clone()),
+                            layout.target_region(block + 1, operands.target.0, group, top..top + rows, 1),
+                        ]
+                        .map(|region| region.spread_over(panels));
+                        for (offset, columns) in &self.runs {
+                            let width = self.tiles.panel_width(columns.len());
+                            for left in (0..columns.len()).step_by(width) {
+                                let c = sums.ptr().add(columns.start + left);
+                                let panel = Panel {
+                                    rows,
+                                    columns: width.min(columns.len() - left),
+                                    steps: Steps::At(&steps[..patch.pixels()]),
+                                    a: a.start,
+                                    a_rows: Rows::Every(a.row),
+                                    b: patch.copy.ptr().add(offset + left),
+                                    addend: (block > blocks.start).then_some(Matrix::by_rows(c, row_size)),
+                                    c,
+                                    c_stride: row_size,
+                                };
+                                self.tiles.run_fetching(panel, &mut ahead);
+                            }
                         }
                     }
+                    let offset = group * pass.group_weights() + (top * pass.inputs + first) * pass.kernel;
+                    let (sums, counts) = (Matrix::by_rows(sums.ptr(), row_size), [rows, inputs.len()]);
+                    match parts.rounded() {
+                        Some(weights) => store_kernels(pass, &output, sums, counts, weights.at(offset)),
+                        None => store_kernels(pass, &output, sums, counts, parts.part(part).add(offset)),
+                    }
                 }
-                let stride = pass.inputs * pass.kernel;
-                let weights = parts.part(part).add(group * pass.group_weights() + top * stride + first * pass.kernel);
-                if pass.kernel == 1 {
-                    return Matrix::by_rows(sums.ptr(), row_size).copy_to(rows, inputs.len(), weights, stride);
-                }
-                for row in 0..rows {
-                    output.to_planes(
-                        sums.ptr().add(row * row_size),
-                        weights.add(row * stride),
-                        pass.kernel,
-                        inputs.len(),
-                    );
-                }
-            }
-        })?;
+            },
+        )?;
         // SAFETY: every part has been written.
         unsafe { parts.add_up() };
         Ok(())
+    }
+}
+
+/// Stores the kernels of some outputs and inputs. Each output has a row of sums, which `taps` knows its way in.
+///
+/// # Safety
+/// `weights` is that of the first output and input, and the rows are readable in whole vectors.
+pub(super) unsafe fn store_kernels<T: Stored>(
+    pass: &Pass,
+    taps: &Transposer,
+    sums: Matrix<T::Wide>,
+    [outputs, inputs]: [usize; 2],
+    weights: *mut T,
+) {
+    let stride = pass.inputs * pass.kernel;
+    // SAFETY: the caller's promise.
+    unsafe {
+        if pass.kernel == 1 {
+            return sums.copy_to(outputs, inputs, weights, stride);
+        }
+        for output in 0..outputs {
+            taps.to_planes(sums.from(output, 0).start, weights.add(output * stride), pass.kernel, inputs);
+        }
     }
 }
 

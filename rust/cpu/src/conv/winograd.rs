@@ -6,14 +6,15 @@
 //! would show. Larger squares would save more, but lose a digit.
 
 use super::geometry::{Pass, Tap};
+use super::parts::WeightParts;
 use super::patch::{Patch, PatchLayout};
 use super::transposer::Transposer;
-use super::wide::{WeightPacker, row_cost};
-use super::{Operands, WeightParts};
+use super::wide::{WeightPacker, row_cost, store_kernels};
+use super::{Operands, Widened};
 use crate::gemm::{Matrix, Panel, Region, Rows, Step, Steps, TASK_COST, Tiles};
 use crate::memory::Workspace;
 use crate::number::for_vectors;
-use crate::simd::{Real, Vector, with_simd};
+use crate::simd::{Real, Stored, Vector, with_simd};
 use crate::threads::{parallel_with, share};
 use parking_lot::Mutex;
 use rushlight_base::Result;
@@ -148,11 +149,11 @@ impl<T: Real> SquarePatch<T> {
     }
 
     /// As [`Patch::fill`].
-    unsafe fn fill(
+    unsafe fn fill<S: Stored<Wide = T>>(
         &mut self,
         layout: &PatchLayout<'_>,
         index: usize,
-        source: *const T,
+        source: *const S,
         group: usize,
         channels: Range<usize>,
     ) -> Squares<'_, T> {
@@ -174,13 +175,14 @@ pub(super) struct Outcome {
 }
 
 /// Whether some taps are zero and others are not. A kernel of zeros alone stays exactly zero under the transform.
-pub(super) fn is_masked<T: Real>(kernel: &[T; 9]) -> bool {
-    kernel.contains(&T::ZERO) && *kernel != [T::ZERO; 9]
+pub(super) fn is_masked<T: Stored>(kernel: &[T; 9]) -> bool {
+    let kernel = kernel.map(T::to_wide);
+    kernel.contains(&Real::ZERO) && kernel != [T::Wide::ZERO; 9]
 }
 
-pub(super) struct Winograd<'a, T: 'static> {
+pub(super) struct Winograd<'a, T: Stored> {
     pub pass: &'a Pass,
-    tiles: Tiles<T>,
+    tiles: Tiles<T::Wide>,
     /// A pass with one output for each square, whose taps are the square's inputs.
     squares: Pass,
 }
@@ -196,7 +198,7 @@ fn by_squares(pass: &Pass, side: isize) -> Pass {
     squares
 }
 
-impl<'a, T: Real> Winograd<'a, T> {
+impl<'a, T: Stored> Winograd<'a, T> {
     /// None if the method does not apply.
     pub fn new(pass: &'a Pass) -> Option<Self> {
         let applies = pass.kernel == 9
@@ -247,16 +249,18 @@ impl<'a, T: Real> Winograd<'a, T> {
         let (panels, slices) = (pass.outputs.div_ceil(width), pass.inputs.div_ceil(depth));
         // Transformed weights are larger than the weights. With few squares, fetching them costs more than making them.
         let is_shared = self.square_count() > 128;
-        let most = if pass.group_weights() * size_of::<T>() > 1 << 18 { 64 } else { 40 };
+        let most = if pass.group_weights() * size_of::<T::Wide>() > 1 << 18 { 64 } else { 40 };
         let layout = &PatchLayout::new(&self.squares, if is_shared { most } else { 128 }, depth);
         let [input_point, weight_point, sum_point] =
             [layout.pixels() * depth, depth * width, layout.pixels() * width].map(point_stride);
+        // SAFETY: the caller's promise.
+        let bias = unsafe { Widened::bias(pass, operands) }?;
         let weights = WeightTransform::new(self, operands, depth, width);
         let shared = if is_shared { Some(weights.all(panels, slices)?) } else { None };
         let make = || {
             let own = if is_shared { 0 } else { weights.scratch_size() + 16 * weight_point };
             let arrays = [slices * 16 * input_point, 16 * sum_point, 4 * layout.pixels() * width, own];
-            let [inputs, sums, results, own] = arrays.map(Workspace::<T>::new);
+            let [inputs, sums, results, own] = arrays.map(Workspace::<T::Wide>::new);
             Ok((SquarePatch::new(layout, lanes)?, [inputs?, sums?, results?, own?], Transposer::new(lanes), None))
         };
         let grain = TASK_COST * layout.count() * panels / self.cost();
@@ -299,7 +303,7 @@ impl<'a, T: Real> Winograd<'a, T> {
                     for point in 0..16 {
                         let (b, c) = (b.add(point * weight_point), sums.add(point * sum_point));
                         ahead[0] = match is_shared {
-                            true if pass.group_weights() * size_of::<T>() <= 1 << 18 => Region::NONE,
+                            true if pass.group_weights() * size_of::<T::Wide>() <= 1 << 18 => Region::NONE,
                             true => Region::run(b.wrapping_add(weight_point), weight_point),
                             false if slice + 1 < slices => weights.sixteenth(group, first, slice + 1, point),
                             false => weights.sixteenth(group, first + width, 0, point),
@@ -320,7 +324,7 @@ impl<'a, T: Real> Winograd<'a, T> {
                 }
                 let patch = &source.patch;
                 let target = Squares { start: results, squares: Rows::Every(4 * width), elements: Rows::Every(width) };
-                let bias = operands.bias(group * pass.outputs + first).map(|bias| bias.start);
+                let bias = bias.as_ref().map(|bias| bias.row(group * pass.outputs + first).start);
                 let source = Squares::by_element(sums, sum_point, width);
                 if !transform(Outputs, source, target, [patch.pixels(), columns], bias) {
                     is_finite.store(false, Relaxed);
@@ -338,7 +342,7 @@ impl<'a, T: Real> Winograd<'a, T> {
     }
 
     /// Pairs the outputs of one image's squares with their results, which are `[squares, 4, width]`.
-    fn plan_output(&self, patch: &Patch<T>, width: usize, output: &mut Transposer) {
+    fn plan_output(&self, patch: &Patch<T::Wide>, width: usize, output: &mut Transposer) {
         let (block, [_, rows, columns]) = (&patch.block, &self.pass.axes);
         let [depth, top, left] = block.origin;
         output.clear();
@@ -363,13 +367,13 @@ impl<'a, T: Real> Winograd<'a, T> {
         let (blocks, squares) = (layouts[0].count(), layouts[0].pixels());
         let (slices, bands) = (pass.groups * pass.inputs.div_ceil(width), pass.outputs.div_ceil(height));
         let wanted = 16usize.div_ceil(slices * bands).next_power_of_two().min(self.square_count() / 256).min(blocks);
-        let parts = WeightParts::new(pass, operands, wanted)?;
+        let parts = WeightParts::written_once(pass, operands.weight, wanted)?;
         let points @ [input_point, gradient_point, sum_point] =
             [squares * width, squares * height, height * width].map(point_stride);
         let (panel_width, mut output) = (self.tiles.panel_width(width), Transposer::new(lanes));
         (0..9).for_each(|tap| output.push(tap, tap * width));
         let make = || {
-            let [inputs, gradients, sums] = points.map(|point| Workspace::<T>::new(16 * point));
+            let [inputs, gradients, sums] = points.map(|point| Workspace::<T::Wide>::new(16 * point));
             let patches = [SquarePatch::new(&layouts[0], lanes)?, SquarePatch::new(&layouts[1], lanes)?];
             Ok((patches, [inputs?, gradients?, sums?, Workspace::new(9 * width)?]))
         };
@@ -385,7 +389,7 @@ impl<'a, T: Real> Winograd<'a, T> {
                 let (columns, rows, blocks) =
                     (width.min(pass.inputs - first), height.min(pass.outputs - top), share(blocks, parts.count, part));
                 let stride = 9 * pass.inputs;
-                let weights = parts.part(part).wrapping_add(group * pass.group_weights() + top * stride + 9 * first);
+                let offset = group * pass.group_weights() + top * stride + 9 * first;
                 // SAFETY: the arrays have room for the largest block, and each task writes weights of its own.
                 unsafe {
                     for block in blocks.clone() {
@@ -435,7 +439,11 @@ impl<'a, T: Real> Winograd<'a, T> {
                         if !transform(WeightGradients, source, target, [1, columns], None) {
                             is_finite.store(false, Relaxed);
                         }
-                        output.to_planes(kernels, weights.add(row * stride), 9, columns);
+                        let (kernels, offset) = (Matrix::by_rows(kernels, 0), offset + row * stride);
+                        match parts.rounded() {
+                            Some(weights) => store_kernels(pass, &output, kernels, [1, columns], weights.at(offset)),
+                            None => store_kernels(pass, &output, kernels, [1, columns], parts.part(part).add(offset)),
+                        }
                     }
                 }
             },
@@ -459,7 +467,7 @@ struct WeightTransform<'a, T> {
     masked: Mutex<Vec<usize>>,
 }
 
-impl<'a, T: Real> WeightTransform<'a, T> {
+impl<'a, T: Stored> WeightTransform<'a, T> {
     fn new(method: &Winograd<'a, T>, operands: &'a Operands<T>, depth: usize, width: usize) -> Self {
         let pass = method.pass;
         let packers = [depth.min(pass.inputs), (pass.inputs - 1) % depth + 1]
@@ -489,7 +497,7 @@ impl<'a, T: Real> WeightTransform<'a, T> {
 
     /// # Safety
     /// The panel that starts at output `first` and the slice exist, and `scratch` and `target` have room.
-    unsafe fn one(&self, group: usize, first: usize, slice: usize, scratch: *mut T, target: *mut T) {
+    unsafe fn one(&self, group: usize, first: usize, slice: usize, scratch: *mut T::Wide, target: *mut T::Wide) {
         let (inputs, outputs) =
             (self.depth.min(self.pass.inputs - slice * self.depth), self.width.min(self.pass.outputs - first));
         let elements: [usize; 9] = from_fn(|tap| self.taps[tap] * inputs * self.width);
@@ -497,8 +505,13 @@ impl<'a, T: Real> WeightTransform<'a, T> {
         let target = Squares::by_element(target, point_stride(self.depth * self.width), self.width);
         // SAFETY: the caller's promise.
         unsafe {
-            self.packers[usize::from(inputs < self.depth)].pack(self.source(group, first, slice), outputs, scratch);
-            if with_simd!(S => has_zero::<T::Vec<S>>(scratch, [9 * inputs, outputs], self.width)) {
+            self.packers[usize::from(inputs < self.depth)].pack(
+                self.source(group, first, slice),
+                None,
+                outputs,
+                scratch,
+            );
+            if with_simd!(S => has_zero::<<T::Wide as Real>::Vec<S>>(scratch, [9 * inputs, outputs], self.width)) {
                 self.take_out_masked(self.source(group, first, slice), [inputs, outputs], scratch);
             }
             transform(Weights, source, target, [inputs, outputs], None);
@@ -507,7 +520,7 @@ impl<'a, T: Real> WeightTransform<'a, T> {
 
     /// Notes the masked kernels among those from `source` on, and clears their packed copies.
     #[cold]
-    unsafe fn take_out_masked(&self, source: *const T, [inputs, outputs]: [usize; 2], packed: *mut T) {
+    unsafe fn take_out_masked(&self, source: *const T, [inputs, outputs]: [usize; 2], packed: *mut T::Wide) {
         let ((output_stride, input_stride), mut masked) = (self.pass.weight_strides(), self.masked.lock());
         for (input, output) in (0..inputs).flat_map(|input| (0..outputs).map(move |output| (input, output))) {
             // SAFETY: the caller promises those kernels, and their copies as `[9, inputs, width]`.
@@ -515,21 +528,26 @@ impl<'a, T: Real> WeightTransform<'a, T> {
                 let kernel = source.add(output * output_stride + input * input_stride);
                 if is_masked(&*kernel.cast::<[T; 9]>()) {
                     masked.push(kernel.offset_from_unsigned(self.operands.weight.0));
-                    (0..9).for_each(|tap| *packed.add((tap * inputs + input) * self.width + output) = T::ZERO);
+                    (0..9).for_each(|tap| *packed.add((tap * inputs + input) * self.width + output) = Real::ZERO);
                 }
             }
         }
     }
 
     /// All weights, for each group, panel and slice.
-    fn all(&self, panels: usize, slices: usize) -> Result<Workspace<T>> {
+    fn all(&self, panels: usize, slices: usize) -> Result<Workspace<T::Wide>> {
         let (count, size) = (self.pass.groups * panels * slices, 16 * point_stride(self.depth * self.width));
-        let all = Workspace::<T>::new(count * size)?;
-        parallel_with(count, TASK_COST / size, &|| Workspace::<T>::new(self.scratch_size()), &|scratch, index| {
-            let (group, first) = (index / slices / panels, index / slices % panels * self.width);
-            // SAFETY: each item has its own part of the workspace.
-            unsafe { self.one(group, first, index % slices, scratch.ptr(), all.ptr().add(index * size)) }
-        })?;
+        let all = Workspace::<T::Wide>::new(count * size)?;
+        parallel_with(
+            count,
+            TASK_COST / size,
+            &|| Workspace::<T::Wide>::new(self.scratch_size()),
+            &|scratch, index| {
+                let (group, first) = (index / slices / panels, index / slices % panels * self.width);
+                // SAFETY: each item has its own part of the workspace.
+                unsafe { self.one(group, first, index % slices, scratch.ptr(), all.ptr().add(index * size)) }
+            },
+        )?;
         Ok(all)
     }
 }

@@ -17,8 +17,8 @@ use super::winograd::{Outcome, Winograd, is_masked};
 use super::{Method, Operands};
 use crate::gemm::TASK_COST;
 use crate::memory::Workspace;
-use crate::simd::Real;
-use crate::threads::{Shared, parallel_for};
+use crate::simd::{Real, Stored};
+use crate::threads::{Shared, parallel_with};
 use rushlight_base::Result;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
@@ -31,7 +31,7 @@ type Kernel<T> = [T; 9];
 
 /// # Safety
 /// The operands are those of the method's pass.
-pub(super) unsafe fn convolve<T: Real>(winograd: &Winograd<'_, T>, operands: &Operands<T>) -> Result<()> {
+pub(super) unsafe fn convolve<T: Stored>(winograd: &Winograd<'_, T>, operands: &Operands<T>) -> Result<()> {
     let pass = winograd.pass;
     // SAFETY: the caller's promise, and the stand-ins for operands have their sizes.
     unsafe {
@@ -44,13 +44,15 @@ pub(super) unsafe fn convolve<T: Real>(winograd: &Winograd<'_, T>, operands: &Op
         if masked.len() > kernels.len() / RARE {
             return direct(operands);
         } else if !masked.is_empty() {
-            add_kernels(pass, operands, &masked);
+            add_kernels(pass, operands, &masked)?;
         }
         if !is_finite {
-            let exact = Workspace::<T>::filled(pass.target_offset(pass.images, 0), T::ZERO)?;
+            let exact = Workspace::<T>::filled(pass.target_offset(pass.images, 0), T::default())?;
             direct(&Operands { target: Shared(exact.ptr()), ..*operands })?;
             let results = from_raw_parts_mut(operands.target.0, exact.len()).iter_mut().zip(exact.iter());
-            results.filter(|(result, _)| !result.to_f64().is_finite()).for_each(|(result, exact)| *result = *exact);
+            results
+                .filter(|(result, _)| !result.to_wide().to_f64().is_finite())
+                .for_each(|(result, exact)| *result = *exact);
         }
     }
     Ok(())
@@ -60,7 +62,7 @@ pub(super) unsafe fn convolve<T: Real>(winograd: &Winograd<'_, T>, operands: &Op
 ///
 /// # Safety
 /// As for [`Winograd::weight_grad`].
-pub(super) unsafe fn try_weight_grad<T: Real>(winograd: &Winograd<'_, T>, operands: &Operands<T>) -> Result<bool> {
+pub(super) unsafe fn try_weight_grad<T: Stored>(winograd: &Winograd<'_, T>, operands: &Operands<T>) -> Result<bool> {
     let pass = winograd.pass;
     // SAFETY: the caller's promise.
     unsafe {
@@ -71,12 +73,16 @@ pub(super) unsafe fn try_weight_grad<T: Real>(winograd: &Winograd<'_, T>, operan
 }
 
 /// Whether there are positive values or negative ones, but not both. Ordinary data is settled by its first few.
-fn has_one_sign<'a, T: Real>(values: impl IntoIterator<Item = &'a T>) -> bool {
-    let mut signs = values.into_iter().filter(|&&value| value != T::ZERO).map(|&value| value > T::ZERO);
+fn has_one_sign<'a, T: Stored>(values: impl IntoIterator<Item = &'a T>) -> bool {
+    let mut signs = values
+        .into_iter()
+        .map(|value| value.to_wide())
+        .filter(|&value| value != Real::ZERO)
+        .map(|value| value > Real::ZERO);
     signs.next().is_some_and(|first| signs.all(|sign| sign == first))
 }
 
-fn has_filter_of_one_sign<T: Real>(pass: &Pass, kernels: &[Kernel<T>]) -> bool {
+fn has_filter_of_one_sign<T: Stored>(pass: &Pass, kernels: &[Kernel<T>]) -> bool {
     let (output_stride, input_stride) = pass.weight_strides();
     kernels.chunks(pass.inputs * pass.outputs).any(|group| {
         (0..pass.outputs).any(|output| {
@@ -87,19 +93,21 @@ fn has_filter_of_one_sign<T: Real>(pass: &Pass, kernels: &[Kernel<T>]) -> bool {
 
 /// Whether a sample has several masked kernels. It only saves time: the method itself finds every one, while it has the
 /// weights in cache, where a scan of its own would read them all from memory once more.
-fn seems_masked<T: Real>(kernels: &[Kernel<T>]) -> bool {
+fn seems_masked<T: Stored>(kernels: &[Kernel<T>]) -> bool {
     kernels.iter().step_by((kernels.len() / SAMPLE) | 1).filter(|kernel| is_masked(kernel)).count() > 1
 }
 
-/// Adds the products of the kernels at these offsets to the target.
+/// Adds the products of the kernels at these offsets to the target. Only here is a 16-bit result rounded again.
 ///
 /// # Safety
 /// The operands are those of the pass.
-unsafe fn add_kernels<T: Real>(pass: &Pass, operands: &Operands<T>, offsets: &[usize]) {
+unsafe fn add_kernels<T: Stored>(pass: &Pass, operands: &Operands<T>, offsets: &[usize]) -> Result<()> {
     let (output_stride, input_stride) = pass.weight_strides();
     let ((source_plane, source_pixel), (target_plane, target_pixel)) = (pass.source_strides(), pass.target_strides());
-    parallel_for(pass.images, TASK_COST / (36 * offsets.len() * pass.pixels()), |images| {
-        for (image, start) in images.flat_map(|image| offsets.iter().map(move |&start| (image, start))) {
+    let (grain, make) =
+        (TASK_COST / (36 * offsets.len() * pass.pixels()), || Workspace::<T::Wide>::new(pass.target_plane()));
+    parallel_with(pass.images, grain, &make, &|sums, image| {
+        for &start in offsets {
             let (group, output, input) = (
                 start / pass.group_weights(),
                 start / output_stride % pass.outputs,
@@ -108,9 +116,13 @@ unsafe fn add_kernels<T: Real>(pass: &Pass, operands: &Operands<T>, offsets: &[u
             let x = operands.source.at(pass.source_offset(image, group) + input * source_plane);
             let y = operands.target.at(pass.target_offset(image, group) + output * target_plane);
             // SAFETY: the offsets lie within the kernel and the planes, and the image is this task's alone.
-            each_product(pass, |tap, from, to| unsafe {
-                *y.add(to * target_pixel) += *operands.weight.at(start + tap) * *x.add(from * source_pixel)
-            });
+            unsafe {
+                sums.iter_mut().enumerate().for_each(|(to, sum)| *sum = (*y.add(to * target_pixel)).to_wide());
+                each_product(pass, |tap, from, to| {
+                    sums[to] += (*operands.weight.at(start + tap)).to_wide() * (*x.add(from * source_pixel)).to_wide()
+                });
+                sums.iter().enumerate().for_each(|(to, &sum)| *y.add(to * target_pixel) = T::from_wide(sum));
+            }
         }
-    });
+    })
 }

@@ -17,7 +17,7 @@ mod tile;
 pub(crate) use blocking::{Gemm, TASK_COST};
 pub(crate) use dot::{DOT_LENGTH, Dots};
 pub(crate) use kernel::opaque;
-pub(crate) use matrix::{Matrix, Pairing, Widening, add_parts};
+pub(crate) use matrix::{Matrix, Pairing, Reader, Widening, add_parts, with_reader};
 pub(crate) use panel::{Panel, Rows, Step, Steps};
 pub(crate) use prefetch::{Region, prefetch};
 pub(crate) use tile::{DEPTH, Tiles, chain_length};

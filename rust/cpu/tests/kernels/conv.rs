@@ -78,7 +78,7 @@ impl Layer {
 #[test]
 fn random_layers_in_one_to_three_dimensions() {
     let mut random = Random(3);
-    for _ in 0..250 {
+    for _ in 0..350 {
         let mut layer = Layer::square(random.between(1, 3), 1, 1, [1, 1], 1, 1, 0);
         (layer.inputs, layer.outputs) = (random.pick(&[1, 1, 2, 5, 16, 19]), random.pick(&[1, 1, 3, 10, 16, 33]));
         layer.spec.groups = random.pick(&[1, 1, 2, 3]);
@@ -92,7 +92,7 @@ fn random_layers_in_one_to_three_dimensions() {
             let least = span.saturating_sub(2 * layer.spec.padding[dim]).max(1);
             layer.size[dim] = least + random.pick(&[0, 1, 1, 1]) * random.between(0, [0, 70, 14, 4][dims]);
         }
-        let dtype = random.pick(&[DType::F32, DType::F32, DType::F32, DType::F64, DType::I64]);
+        let dtype = random.pick(&[DType::F32, DType::F32, DType::F32, DType::F64, DType::I64, DType::BF16, DType::F16]);
         layer.check(&mut random, dtype);
     }
 }
@@ -127,11 +127,13 @@ fn layers_of_several_blocks() {
         Layer::square(5, 150, 140, [5, 5], 1, 1, 0),
         Layer::square(3, 40, 48, [23, 22], 1, 2, 0),
         Layer::square(7, 20, 30, [4, 4], 4, 1, 0),
+        Layer::square(6, 34, 40, [9, 7], 2, 1, 0),
     ];
     let mut random = Random(4);
     for layer in layers {
         layer.check(&mut random, DType::F32);
         layer.check(&mut random, DType::F64);
+        layer.check(&mut random, DType::BF16);
     }
 }
 
@@ -146,7 +148,7 @@ fn depthwise_layers_of_three_by_three() {
         ];
         let mut layer = Layer::square(random.between(2, 3), 1, 1, size, 3, stride, padding);
         (layer.spec.groups, layer.spec.padding[1]) = (random.between(8, 9), random.between(0, 3));
-        layer.check(&mut random, if case % 3 == 0 { DType::F64 } else { DType::F32 });
+        layer.check(&mut random, [DType::F64, DType::F32, DType::F32, DType::BF16][case / 2 % 4]);
     }
 }
 

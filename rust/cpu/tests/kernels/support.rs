@@ -302,21 +302,26 @@ fn compare(
 }
 
 /// Checks that the outputs are the `expected` ones everywhere. Floats may be off by some roundings of the largest
-/// expected value. An expected array whose values were cleared may hold anything.
+/// expected value, and 16-bit ones by one rounding of their own as well. An expected array whose values were cleared may hold anything.
 #[track_caller]
 pub fn check(primitive: Primitive<'_>, inputs: &[Option<&Array>], expected: &[Option<&Array>]) {
     let allowance = |array: &Array| {
         let scale =
             array.values.iter().filter(|value| value.is_finite()).fold(1.0, |scale, value| value.abs().max(scale));
         match array.dtype {
-            DType::F32 => 4e-6 * scale,
+            DType::F32 | DType::BF16 | DType::F16 => 4e-6 * scale,
             DType::F64 => 1e-13 * scale,
             _ => 0.0,
         }
     };
     let (values, allowed): (Vec<_>, Vec<_>) =
         expected.iter().flatten().map(|array| (&array.values[..], allowance(array))).unzip();
-    compare(primitive, inputs, expected, &values, |output, _| allowed[output]);
+    let rounding = |output: usize| match expected.iter().flatten().nth(output).map(|array| array.dtype) {
+        Some(DType::BF16) => 1.0 / 256.0,
+        Some(DType::F16) => 1.0 / 2048.0,
+        _ => 0.0,
+    };
+    compare(primitive, inputs, expected, &values, |output, wanted| allowed[output] + rounding(output) * wanted.abs());
 }
 
 /// Checks that everywhere each value is the `expected` one, to within `tolerance` times its own size plus one.
