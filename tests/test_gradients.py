@@ -284,6 +284,8 @@ DISCRETE = """eq ne lt le gt ge any all argmax argmin argsort nonzero searchsort
     dense_dim is_coalesced is_contiguous result_type write_out write_back""".split()
 # Their backward pass raises an error, as PyTorch's does.
 REFUSING = ["geqrf", "linalg_ldl_factor_ex", "linalg_ldl_solve"]
+# They take no float64, so test_quantized_operations.py holds their gradients to those of the layers in floats.
+QUANTIZED = ["quantized_linear", "quantized_conv2d"]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -296,7 +298,7 @@ def test_first_and_second_derivatives(name):
 
 
 def test_every_native_operation_is_checked_or_declared_to_have_no_derivative():
-    covered = set(DISCRETE + REFUSING).union(*(covers for _, _, covers in CASES.values()))
+    covered = set(DISCRETE + REFUSING + QUANTIZED).union(*(covers for _, _, covers in CASES.values()))
     unchecked = {
         name
         for row in _C.operations()

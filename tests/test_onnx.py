@@ -82,6 +82,7 @@ WITHOUT_A_RULE = """
     geqrf linalg_cholesky_ex linalg_det linalg_eig linalg_eigh linalg_eigvals linalg_eigvalsh linalg_inv_ex
     linalg_ldl_factor_ex linalg_ldl_solve linalg_lu_factor_ex linalg_lu_solve linalg_slogdet linalg_solve_matrices
     linalg_svd lu_unpack
+    dequantize_weight pack_multipliers pack_quantized quantized_conv2d quantized_embedding quantized_linear
 """.split()
 
 

@@ -23,6 +23,7 @@ mod order;
 pub mod packed;
 pub mod peak;
 mod pool;
+pub mod quantized;
 mod random;
 mod recurrent;
 mod reduce;
@@ -85,6 +86,7 @@ impl Backend for Cpu {
             || matches!(primitive, Foreach(..) | Norms(_))
             || (matches!(primitive, RunningStats { .. }) && self.takes_half(&ChannelStats, dtype))
             || matches!(primitive, Rectify { .. } | ApplyMask { .. } | Random(..) | Gather { .. })
+            || matches!(primitive, Dequantize | QuantizedLinear | QuantizedConv(_))
             // A scattered sum or product has to accumulate in float32.
             || matches!(primitive, Scatter { combine: None | Some(Combine::Max | Combine::Min), .. })
             || matches!(primitive, Reduce { .. } | ArgReduce { .. } | Sort { .. })
@@ -204,6 +206,9 @@ kernels! {
     Conv(ref spec) => conv::conv(spec, inputs, outputs),
     ConvInputGrad(ref spec) => conv::input_grad(spec, inputs, outputs),
     ConvWeightGrad(ref spec) => conv::weight_grad(spec, inputs, outputs),
+    Dequantize => quantized::dequantize(inputs, &outputs[0]),
+    QuantizedLinear => quantized::linear(inputs, &outputs[0], &Default::default()),
+    QuantizedConv(ref spec) => quantized::conv(spec, inputs, &outputs[0]),
     MaxPool(ref window) => pool::max_pool(window, inputs, outputs),
     MaxPoolBackward(ref window) => pool::max_pool_backward(window, inputs, outputs),
     AvgPool(ref spec) => pool::avg_pool(spec, inputs, outputs),

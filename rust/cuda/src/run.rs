@@ -1,7 +1,7 @@
 //! Which family runs which primitive.
 
 use crate::families::conv::{self, Pass};
-use crate::families::{activation, float8, foreach, sparse};
+use crate::families::{activation, float8, foreach, quantized, sparse};
 use crate::families::{attention, loss, matmul, norm, pool, recurrent, softmax};
 use crate::families::{copy, elementwise, indexing, masks, random, reduce, scan, scatter, sort, update};
 use crate::{Gpu, Kernel};
@@ -80,6 +80,9 @@ launchers! {
     ConvInputGrad(ref spec) => conv::conv(gpu, Pass::InputGrad, spec, inputs, &outputs[0]) using [FOLD, INPUT_GRAD],
     ConvWeightGrad(ref spec) => conv::conv(gpu, Pass::WeightGrad, spec, inputs, &outputs[0])
         using [UNFOLD, WEIGHT_GRAD],
+    Dequantize => quantized::dequantize(gpu, inputs, &outputs[0]) using [DEQUANTIZE],
+    QuantizedLinear => quantized::linear(gpu, inputs, &outputs[0]) using [LINEAR],
+    QuantizedConv(ref spec) => quantized::conv(gpu, spec, inputs, &outputs[0]) using [ROUND, WIDEN],
     MaxPool(ref window) => pool::max_pool(gpu, window, &inputs[0], outputs) using [MAX],
     MaxPoolBackward(ref window) => pool::max_pool_backward(gpu, window, inputs, &outputs[0]) using [MAX_BACKWARD],
     AvgPool(ref spec) => pool::avg_pool(gpu, spec, &inputs[0], &outputs[0]) using [AVG],

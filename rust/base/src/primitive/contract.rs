@@ -3,6 +3,7 @@
 use super::{
     BinaryOp, CHANNELS_LAST, Cell, Combine, Distribution, Formula, Primitive, RecurrentSpec, Reduction, ScanOp, Window,
 };
+use super::{GROUP, MAX_QUANTIZED_TERMS, PANEL};
 use crate::layout::is_contiguous;
 use crate::{Buffer, Buffers, DType, Dims, Layout, Result, bail, ensure, error};
 
@@ -228,6 +229,31 @@ impl Primitive<'_> {
                 signature!(like_x => like_y)
             }
 
+            Dequantize => {
+                let ([rows, k], n) = (sizes(y)?, input(2)?.numel());
+                let [values, multipliers, scales] = quantized_matrix(x, n, k)?;
+                require!(inputs.optional(3).is_some() || rows == n);
+                signature!(values, multipliers, scales, dense(I64, &[rows]).optional() => dense(y.dtype, y.shape))
+            }
+            QuantizedLinear => {
+                let ([rows, k], [_, n]) = (positive_sizes(x)?, sizes(y)?);
+                let [values, multipliers, scales] = quantized_matrix(input(1)?, n, k)?;
+                signature!(like_x, values, multipliers, scales, vector(n).optional() => dense(dtype, &[rows, n]))
+            }
+            QuantizedConv(spec) => {
+                let ([n, c, ..], [o, each, ..]) = (positive_sizes::<4>(x)?, positive_sizes::<4>(input(1)?)?);
+                require!(positive_sizes::<4>(y)?[..2] == [n, o] && input(1)?.numel() / o <= MAX_QUANTIZED_TERMS);
+                require!(c == each * spec.groups && o % spec.groups == 0);
+                require!(!spec.stride.contains(&0) && !spec.dilation.contains(&0));
+                let is_channels_last = |images: &Buffer<'_>| {
+                    let [shape, strides] = [images.shape, images.strides].map(|all| [0, 2, 3, 1].map(|dim| all[dim]));
+                    is_contiguous(&shape, &strides)
+                };
+                require!((x.is_contiguous() || is_channels_last(x)) && is_channels_last(y));
+                let (x, weight) = (strided(dtype, x.shape), dense(DType::I8, input(1)?.shape));
+                signature!(x, weight, vector(o), dense(DType::F32, &[]), dense(U8, &[]), vector(o).optional() => any_strides)
+            }
+
             Softmax { .. } => signature!(dense(dtype, &positive_sizes::<3>(x)?) => like_x),
             SoftmaxBackward { .. } => signature!(dense(dtype, &positive_sizes::<3>(x)?), like_x => like_x),
             NllLoss(spec) | NllLossBackward(spec) => {
@@ -336,6 +362,7 @@ impl Primitive<'_> {
             | WrapIndex { .. }
             | Gather { .. }
             | Scatter { .. } => true,
+            Dequantize | QuantizedLinear | QuantizedConv(_) => y.is_float() && y != DType::F64,
             Unary(op) => op.takes(x),
             Binary(op, _) => op.takes(x),
             Random(Distribution::Permutation, _) => y == DType::I64,
@@ -449,6 +476,14 @@ fn foreach(formula: Formula, jobs: usize, inputs: Buffers<'_>, outputs: Buffers<
         signature.1.push(strided(to, y.shape));
     }
     Ok(signature)
+}
+
+/// The values, multipliers and scales of a matrix `[n, k]`, with as many bits as `values` has.
+fn quantized_matrix(values: &Buffer<'_>, n: usize, k: usize) -> Result<[Operand; 3]> {
+    let ([_, _, bits, _, _], panels, blocks) = (sizes(values)?, n.div_ceil(PANEL), k.div_ceil(GROUP));
+    require!(bits == 4 || bits == 8);
+    let multipliers = dense(DType::I8, &[panels, blocks, PANEL]).optional();
+    Ok([dense(DType::U8, &[panels, blocks, bits, PANEL, 4]), multipliers, dense(DType::F32, &[n])])
 }
 
 fn recurrent(

@@ -23,6 +23,7 @@ mod contract;
 mod elementwise;
 mod foreach;
 mod network;
+mod quantized;
 mod random;
 mod recurrent;
 mod update;
@@ -30,6 +31,7 @@ mod update;
 pub use elementwise::{Activation, BinaryOp, Comparison, Immediate, UnaryOp};
 pub use foreach::{Formula, Norm};
 pub use network::{AttentionSpec, AvgPoolSpec, CHANNELS_LAST, ConvSpec, LossSpec, Reduction, Sliding, Window};
+pub use quantized::{GROUP, MAX_QUANTIZED_TERMS, PANEL};
 pub use random::{Distribution, MaskSpec};
 pub use recurrent::{Cell, RecurrentSpec, weight_gradients, with_projected_input};
 pub use update::{Rule, Update};
@@ -168,6 +170,19 @@ pub enum Primitive<'a> {
     AvgPool(AvgPoolSpec),
     /// `dy → dx`.
     AvgPoolBackward(AvgPoolSpec),
+
+    // Layers with integer weights: contiguous, and `x` and `y` are float32 or a 16-bit float. `quantized.rs` describes
+    // the `values`, `multipliers?` and `scales` of a matrix `[n, k]`.
+    /// `values, multipliers?, scales, index?[rows] → y[rows, k]`: the matrix's rows at `index`, or all of them.
+    Dequantize,
+    /// `x[rows, k], values, multipliers?, scales, bias?[n]: float32 → y[rows, n]`, where `k > 0`. A back end may round
+    /// each block of `GROUP` in a row of `x` to 8 bits. A row that is not finite gives a row that is not.
+    QuantizedLinear,
+    /// `x[n, c, h, w], weight[o, c / groups, ..]: int8, scales[o], scale[], zero_point[]: uint8, bias?[o] → y[n, o, ..]`,
+    /// with float32 scales and bias. It is `Conv` in two dimensions, with `x` rounded to the nearest value of the form
+    /// `(byte - zero_point) * scale`. `y` has its channels last, and `x` may have. A filter has at most
+    /// `MAX_QUANTIZED_TERMS` weights. An element that is not finite makes NaN of its results, or of its whole image's.
+    QuantizedConv(ConvSpec),
 
     // Fused layers: contiguous float, and `x` has elements.
     /// `x[outer, n, inner] → y`, along `n`.

@@ -14,6 +14,7 @@ pub(crate) mod masks;
 pub(crate) mod matmul;
 pub(crate) mod norm;
 pub(crate) mod pool;
+pub(crate) mod quantized;
 pub(crate) mod random;
 pub(crate) mod recurrent;
 pub(crate) mod reduce;
@@ -53,6 +54,7 @@ pub static ALL: &[&[&Kernel]] = &[
     loss::KERNELS,
     norm::KERNELS,
     pool::KERNELS,
+    quantized::KERNELS,
     recurrent::KERNELS,
     softmax::KERNELS,
 ];

@@ -8,6 +8,7 @@ mod support;
 // Element-wise, reductions and indexing.
 mod elementwise;
 mod indexing;
+mod quantized;
 mod random;
 mod reductions;
 mod sparse;

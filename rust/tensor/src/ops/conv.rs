@@ -101,16 +101,16 @@ fn volumes<'a>(stored: &'a Tensor, shape: &'a [usize; 5], format: MemoryFormat) 
 }
 
 #[derive(Clone, Copy)]
-struct Settings {
+pub(super) struct Settings {
     rank: usize,
-    spec: ConvSpec,
+    pub spec: ConvSpec,
     /// Of the result and the input's gradient.
     format: MemoryFormat,
     weight_format: MemoryFormat,
 }
 
 impl Settings {
-    fn new(rank: usize, stride: &[i64], padding: &[i64], dilation: &[i64], groups: i64) -> Result<Settings> {
+    pub fn new(rank: usize, stride: &[i64], padding: &[i64], dilation: &[i64], groups: i64) -> Result<Settings> {
         ensure!((1..=3).contains(&rank), Runtime, "the weight must have 3 to 5 dimensions");
         ensure!(groups > 0, Runtime, "groups must be positive, not {groups}");
         let spec = ConvSpec {
@@ -192,7 +192,7 @@ impl Settings {
         Ok(shape)
     }
 
-    fn output_shape(&self, input: &[usize], weight: &[usize]) -> Result<Dims> {
+    pub fn output_shape(&self, input: &[usize], weight: &[usize]) -> Result<Dims> {
         let ConvSpec { stride, padding, groups, .. } = self.spec;
         self.check(input, weight, || weight[1].saturating_mul(groups))?;
         self.result_shape(input, weight, weight[0], |size, reach, dim| {
@@ -262,7 +262,7 @@ impl Settings {
         })
     }
 
-    fn input_grad(self, dy: &Tensor, weight: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    pub fn input_grad(self, dy: &Tensor, weight: &Tensor, shape: &[usize]) -> Result<Tensor> {
         let mut call = Call::begin(&[dy, weight]);
         call.save_for(1, dy)?;
         call.save_for(0, weight)?;

@@ -23,6 +23,7 @@ mod matmul;
 mod norm;
 pub mod optimizer;
 mod pool;
+mod quantized;
 pub mod random;
 mod rectify;
 mod recurrent;
@@ -61,6 +62,7 @@ pub(crate) static FAMILIES: &[&[crate::registry::Operation]] = &[
     matmul::OPERATIONS,
     norm::OPERATIONS,
     pool::TABLE,
+    quantized::OPERATIONS,
     random::OPERATIONS,
     rectify::OPERATIONS,
     recurrent::OPERATIONS,
