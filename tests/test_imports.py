@@ -30,8 +30,8 @@ PACKAGES = """
     _transforms
     nn
     _library _source distributions func jit optim profiler
-    library ops serialization
-    hub onnx safetensors
+    library ops quantization serialization
+    ao hub onnx safetensors
     vision
     cli
     __init__ __main__

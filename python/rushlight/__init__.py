@@ -107,6 +107,7 @@ _LAZY_MODULES = {
     "_dynamo",
     "accelerator",
     "amp",
+    "ao",
     "backends",
     "compiler",
     "cpu",
@@ -129,6 +130,7 @@ _LAZY_MODULES = {
     "safetensors",
     "serialization",
     "profiler",
+    "quantization",
     "signal",
     "sparse",
     "special",
@@ -153,6 +155,9 @@ _LAZY_NAMES = {
     "load": "serialization",
     "lobpcg": "_ops.eigenpairs",
     "pca_lowrank": "_ops.low_rank",
+    "qint8": "quantization._dynamic",
+    "quantize": "quantization",
+    "quint8": "quantization._dynamic",
     "save": "serialization",
     "set_autocast_dtype": "amp",
     "set_autocast_enabled": "amp",
@@ -194,6 +199,9 @@ if _typing.TYPE_CHECKING:
     from rushlight._ops._control_flow import cond
     from rushlight.compiler import compile
     from rushlight.func import vmap
+    from rushlight import ao, quantization
+    from rushlight.quantization import quantize
+    from rushlight.quantization._dynamic import qint8, quint8
     from rushlight import safetensors, serialization
     from rushlight.serialization import load, save
 else:

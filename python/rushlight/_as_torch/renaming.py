@@ -9,8 +9,14 @@ from rushlight import _C
 from rushlight._support.aliases import FORMER_MODULES
 
 # PyTorch has no such modules, so their names stay ours.
-_ONLY_OURS = ("rushlight.cli", "rushlight.memory", "rushlight.safetensors", "rushlight.vision")
-_ONLY_OUR_NAMES = {"ClosedTensorError", "install_as_torch", "scope"}
+_ONLY_OURS = (
+    "rushlight.cli",
+    "rushlight.memory",
+    "rushlight.quantization",
+    "rushlight.safetensors",
+    "rushlight.vision",
+)
+_ONLY_OUR_NAMES = {"ClosedTensorError", "install_as_torch", "qint8", "quantize", "quint8", "scope"}
 # Classes of private modules that no public one holds when it is loaded.
 _PRIVATE = {
     "rushlight._library.operators": ("torch", "Tag"),

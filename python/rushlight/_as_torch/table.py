@@ -18,7 +18,7 @@ _FSDP = f"{_FSDP_SETTINGS} FullyShardedDataParallel OptimStateKeyType(PARAM_NAME
 #   name       a function
 #   name.      a value
 ONLY_IMPORTABLE = {
-    "torch": "PyTorchFileReader PyTorchFileWriter SymBool SymFloat SymInt _scaled_mm qint8. quint8. qint32.",
+    "torch": "PyTorchFileReader PyTorchFileWriter SymBool SymFloat SymInt _scaled_mm qint32.",
     "torch._C": "Graph Value Node ScriptModule ScriptFunction _CudaDeviceProperties",
     "torch._C._distributed_c10d": "Reducer",
     "torch._dynamo": "OptimizedModule explain export",
@@ -30,7 +30,7 @@ ONLY_IMPORTABLE = {
     "torch._subclasses.fake_tensor": "FakeTensor FakeTensorMode",
     "torch._tensor_str": "PRINT_OPTS. _add_suffixes _str_intern _tensor_str printoptions",
     "torch.ao.quantization": """DeQuantStub QConfig QuantStub convert fuse_modules fuse_modules_qat
-        get_default_qat_qconfig get_default_qconfig prepare prepare_qat quantize_dynamic""",
+        get_default_qat_qconfig get_default_qconfig prepare prepare_qat""",
     "torch.autograd.profiler": "EventList",
     "torch.cuda": "CUDAGraph StreamContext cudart graph graph_pool_handle make_graphed_callables",
     "torch.distributed": "DeviceMesh init_device_mesh",
@@ -89,7 +89,7 @@ ONLY_IMPORTABLE = {
     "torch.nn.quantized": "FloatFunctional",
     "torch.onnx": "ONNXProgram",
     "torch.onnx.symbolic_opset11": "select squeeze unsqueeze",
-    "torch.quantization": "DeQuantStub QConfig QuantStub convert fuse_modules prepare quantize_dynamic",
+    "torch.quantization": "DeQuantStub QConfig QuantStub convert fuse_modules prepare",
     "torch.utils._python_dispatch": "TorchDispatchMode return_and_correct_aliasing",
     "torch.utils.cpp_extension": "BuildExtension CUDAExtension CppExtension load load_inline",
     "torch.utils.data": "IterDataPipe MapDataPipe",

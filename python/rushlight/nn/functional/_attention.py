@@ -130,7 +130,7 @@ def _projections(
 ) -> list[Tensor]:
     """The projected query, key and value, from one stacked weight or from three."""
     query, key, value = inputs
-    if isinstance(weights, Tensor):
+    if weights is not None and not isinstance(weights, list):  # a quantised weight is no Tensor
         if key.shape[-1] != value.shape[-1]:
             raise _refusal(
                 f"one weight cannot project keys of {key.shape[-1]} features and values of {value.shape[-1]}"
