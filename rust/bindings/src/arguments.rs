@@ -14,9 +14,12 @@ use rushlight::{DType, Scalar, Tensor};
 
 type Object<'py> = Bound<'py, PyAny>;
 
-#[inline]
+#[inline(always)]
 pub fn tensor(object: &Object<'_>) -> PyResult<Option<Tensor>> {
-    object.cast::<PyTensor>().ok().map(PyTensor::load_argument).transpose()
+    match object.cast::<PyTensor>() {
+        Ok(tensor) => PyTensor::load_argument(tensor).map(Some),
+        Err(_) => Ok(None),
+    }
 }
 
 /// A Python number. An integer beyond 64 bits is an error.
@@ -64,10 +67,19 @@ fn scalar(object: &Object<'_>) -> PyResult<Option<Scalar>> {
 }
 
 /// Anything that can index a list, except a bool.
+#[inline(always)]
 pub fn integer(object: &Object<'_>) -> PyResult<Option<i64>> {
-    if object.is_exact_instance_of::<PyInt>() {
-        return object.extract().map(Some).map_err(|_| PyValueError::new_err("an integer does not fit in int64"));
+    if !object.is_exact_instance_of::<PyInt>() {
+        return integer_like(object);
     }
+    let mut overflow = 0;
+    // SAFETY: the object is a live int, for which this raises nothing.
+    let value = unsafe { ffi::PyLong_AsLongLongAndOverflow(object.as_ptr(), &mut overflow) };
+    if overflow == 0 { Ok(Some(value)) } else { Err(PyValueError::new_err("an integer does not fit in int64")) }
+}
+
+#[inline(never)]
+fn integer_like(object: &Object<'_>) -> PyResult<Option<i64>> {
     if let Some(tensor) = tensor(object)? {
         let is_integer = tensor.numel() == 1 && tensor.dtype().is_integer();
         return match is_integer.then(|| tensor.item().or_raise()).transpose()? {
@@ -135,6 +147,7 @@ pub fn convert(object: &Object<'_>, kind: Kind) -> PyResult<Option<Value>> {
             },
         }
         .map(Value::Tensor),
+        Kind::Bool if object.is_exact_instance_of::<PyBool>() => Some(object.is_truthy()?.into()),
         Kind::Bool => scalar(object)?.filter(|value| matches!(value, Scalar::Bool(_))).map(Value::Scalar),
         Kind::Int => integer(object)?.map(|value| Value::Scalar(Scalar::Int(value))),
         Kind::Float => scalar(object)?.filter(|value| !matches!(value, Scalar::Complex(..))).map(Value::Scalar),
@@ -164,7 +177,11 @@ pub fn is_sequence(object: &Object<'_>) -> bool {
 
 fn indices(object: &Object<'_>) -> PyResult<Vec<Index>> {
     if let Ok(tuple) = object.cast::<PyTuple>() {
-        return tuple.iter().map(|entry| index(&entry)).collect();
+        let mut all = Vec::with_capacity(tuple.len());
+        for entry in tuple.iter_borrowed() {
+            all.push(index(&entry)?);
+        }
+        return Ok(all);
     }
     // As in PyTorch, a short list that holds more than numbers stands for a tuple.
     if let Ok(list) = object.cast::<PyList>()
@@ -178,30 +195,23 @@ fn indices(object: &Object<'_>) -> PyResult<Vec<Index>> {
 
 fn index(object: &Object<'_>) -> PyResult<Index> {
     let py = object.py();
-    if let Ok(slice) = object.cast::<PySlice>() {
-        let bound = |name| {
-            let bound = slice.getattr(name)?;
-            if bound.is_none() {
-                return Ok(None);
-            }
-            // SAFETY: the object is alive, and this thread is attached. With no exception type, huge values are clipped.
-            let value = unsafe { ffi::PyNumber_AsSsize_t(bound.as_ptr(), std::ptr::null_mut()) };
-            PyErr::take(py).map_or(Ok(Some(value as i64)), Err)
-        };
-        return Ok(Index::Slice(
-            bound(intern!(py, "start"))?,
-            bound(intern!(py, "stop"))?,
-            bound(intern!(py, "step"))?.unwrap_or(1),
-        ));
-    }
-    if let Some(tensor) = tensor(object)? {
-        return Ok(Index::Tensor(tensor));
+    if object.is_instance_of::<PySlice>() {
+        let (mut start, mut stop, mut step) = (0, 0, 0);
+        // SAFETY: the object is a live slice, and this thread is attached. Huge values are clipped.
+        if unsafe { ffi::PySlice_Unpack(object.as_ptr(), &mut start, &mut stop, &mut step) } < 0 {
+            return Err(PyErr::fetch(py));
+        }
+        let given = |bound: isize, default: isize| (bound != default).then_some(bound as i64);
+        return Ok(Index::Slice(given(start, 0), given(stop, isize::MAX), step as i64));
     }
     if object.is_none() {
         return Ok(Index::NewAxis);
     }
     if object.is(PyEllipsis::get(py)) {
         return Ok(Index::Ellipsis);
+    }
+    if let Some(tensor) = tensor(object)? {
+        return Ok(Index::Tensor(tensor));
     }
     match number(object).map_err(|_| PyIndexError::new_err("an index does not fit in int64"))? {
         Some(Scalar::Int(position)) => return Ok(Index::Int(position)),

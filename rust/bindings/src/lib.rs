@@ -20,6 +20,7 @@ mod handle;
 mod memory;
 mod model;
 mod model_command;
+mod module;
 mod nccl;
 mod node;
 mod numpy;
@@ -53,6 +54,7 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     nccl::register(module)?;
     gil::register(module)?;
     memory::register(module)?;
+    module::register(module)?;
     profile::register(module)?;
     shared::register(module)?;
     vision::register(module)?;

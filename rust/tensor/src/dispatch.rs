@@ -2,7 +2,7 @@
 
 use crate::autograd::is_grad_enabled;
 use crate::{DType, Device, Result, Tensor, watch};
-use rushlight_base::layout::same_dims;
+use rushlight_base::layout::{dims, same_dims};
 use rushlight_base::{Backend, Buffer, Buffers, Dims, Layout, Primitive};
 use std::panic::Location;
 use std::sync::LazyLock;
@@ -54,6 +54,13 @@ impl Tensor {
             "{self:?} cannot be seen as {shape:?}"
         );
         Some(Argument { tensor: self, seen_as: Some((shape, Layout::contiguous(shape).strides)) })
+    }
+
+    /// This matrix transposed, which gives it `shape`.
+    #[inline]
+    pub(crate) fn turned<'a>(&'a self, shape: &'a [usize; 2]) -> Option<Argument<'a>> {
+        assert!(same_dims(self.shape(), &[shape[1], shape[0]]), "{self:?} cannot be seen as {shape:?}");
+        Some(Argument { tensor: self, seen_as: Some((shape, dims(&[self.strides()[1], self.strides()[0]]))) })
     }
 
     /// As `shaped`, with the new dimensions lying in memory in `order`.

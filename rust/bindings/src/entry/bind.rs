@@ -6,6 +6,8 @@ use crate::errors::type_name;
 use crate::types::PyLayout;
 use pyo3::exceptions::{PyNotImplementedError, PyTypeError};
 use pyo3::prelude::*;
+use pyo3::types::PyInt;
+use rushlight::Scalar;
 use rushlight::internal::{Extras, Kind, Operation, Parameter, Value, flags};
 use smallvec::SmallVec;
 
@@ -110,6 +112,22 @@ impl Overload {
             };
             let is_spread = spreads && place + 1 == self.positional;
             note(if is_spread { Given::Spread(&positional[place..]) } else { Given::One(object) });
+            // The commonest arguments go straight to their place. Copying a value that was just put together stalls.
+            match parameter.kind {
+                Kind::Tensor | Kind::TensorOrNumber => {
+                    if let Some(tensor) = arguments::tensor(&object)? {
+                        values.push(Value::Tensor(tensor));
+                        continue;
+                    }
+                }
+                Kind::Int if object.is_exact_instance_of::<PyInt>() => {
+                    if let Some(number) = arguments::integer(&object)? {
+                        values.push(Value::Scalar(Scalar::Int(number)));
+                        continue;
+                    }
+                }
+                _ => {}
+            }
             let value = if is_spread {
                 arguments::each(positional[place..].iter().map(|size| (*size).to_owned()), arguments::integer)?
                     .map(Value::Ints)

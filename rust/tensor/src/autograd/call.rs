@@ -123,19 +123,29 @@ impl<'a> Call<'a> {
     }
 
     /// `output` is a new tensor, or the one changed in place.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
-    pub fn finish<F>(self, name: &'static str, output: Tensor, derivative: F) -> Result<Tensor>
+    pub fn finish<F>(mut self, name: &'static str, output: Tensor, derivative: F) -> Result<Tensor>
     where
         F: Fn(&mut Backward) -> Result<Grads> + Send + Sync + 'static,
     {
-        self.finish_many(name, &[&output], derivative)?;
+        self.conclude(name, &[&output], derivative)?;
         Ok(output)
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn finish_many<F>(mut self, name: &'static str, outputs: &[&Tensor], derivative: F) -> Result<()>
+    where
+        F: Fn(&mut Backward) -> Result<Grads> + Send + Sync + 'static,
+    {
+        self.conclude(name, outputs, derivative)
+    }
+
+    /// It borrows the call, since passing one on would copy its large lists.
+    #[inline]
+    #[track_caller]
+    fn conclude<F>(&mut self, name: &'static str, outputs: &[&Tensor], derivative: F) -> Result<()>
     where
         F: Fn(&mut Backward) -> Result<Grads> + Send + Sync + 'static,
     {

@@ -7,8 +7,9 @@ use super::slice::resized;
 use crate::autograd::{Call, named};
 use crate::registry::Sizes;
 use crate::{DType, Result, Scalar, Tensor};
-use rushlight_base::layout::wrap_dim;
+use rushlight_base::layout::{same_dims, wrap_dim};
 use rushlight_base::{Dims, Primitive};
+use smallvec::SmallVec;
 
 operations! {
     /// Joins tensors along an existing dimension. Their other sizes must agree.
@@ -36,10 +37,10 @@ pub(super) fn cat(tensors: &[Tensor], dim: i64) -> Result<Tensor> {
     let takes_part = |tensor: &Tensor| tensor.shape() != [0];
     let model = tensors.iter().find(|tensor| takes_part(tensor)).unwrap_or(&tensors[0]);
     let dim = if takes_part(model) { model.wrap_dim(dim)? } else { 0 };
-    let mut lengths = Vec::with_capacity(tensors.len());
+    let mut lengths = SmallVec::<[_; 4]>::with_capacity(tensors.len());
     for (place, tensor) in tensors.iter().enumerate() {
         ensure!(
-            !takes_part(tensor) || resized(tensor.shape(), dim, 0) == resized(model.shape(), dim, 0),
+            !takes_part(tensor) || same_dims(&resized(tensor.shape(), dim, 0), &resized(model.shape(), dim, 0)),
             Runtime,
             "shape {:?} at position {place} differs from {:?} outside dimension {dim}",
             tensor.shape(),
@@ -55,10 +56,11 @@ pub(super) fn cat(tensors: &[Tensor], dim: i64) -> Result<Tensor> {
     };
     let format = Some(model.suggested_format()).filter(is_shared).unwrap_or(MemoryFormat::Contiguous);
     let joined = Tensor::allocate(format.layout(&resized(model.shape(), dim, total))?, dtype, model.device())?;
-    let starts: Vec<_> =
+    let starts: Dims =
         lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length.unwrap_or(0)))).collect();
     for ((tensor, &start), &length) in tensors.iter().zip(&starts).zip(&lengths) {
-        launch!(Primitive::Copy, [tensor] => [&joined.slice(dim, start, length.unwrap_or(0), 1)?])?;
+        let part = joined.with_layout(joined.layout_of_range(dim, start, length.unwrap_or(0)))?;
+        launch!(Primitive::Copy, [tensor] => [&part])?;
     }
     call.finish("CatBackward0", joined, move |b| {
         let grad = b.grad()?;

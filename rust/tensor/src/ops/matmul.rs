@@ -155,13 +155,18 @@ impl Tensor {
         let mut call = Call::begin_with([Some(self), Some(weight), bias]);
         call.save_for(1, self)?;
         call.save_for(0, weight)?;
-        let y = multiply(
-            &self.as_rows()?,
-            &weight.mt()?,
-            bias,
-            &[],
-            &super::slice::resized(shape, shape.len() - 1, weights[0]),
-        )?;
+        let (k, n) = (weights[1], weights[0]);
+        let result = super::slice::resized(shape, shape.len() - 1, n);
+        // A layer's usual operands need no views, which would cost as much as a small product.
+        let y = if k > 0 && self.dtype().is_float() && self.is_contiguous() {
+            let (y, m) = (self.new_empty(&result)?, self.numel() / k);
+            let (left, right, product) = ([m, k], [k, n], [m, n]);
+            let addend = bias.and_then(|bias| bias.spread(&product));
+            launch!(Primitive::MatMul, [self.shaped(&left), weight.turned(&right), addend] => [y.shaped(&product)])?;
+            y
+        } else {
+            multiply(&self.as_rows()?, &weight.mt()?, bias, &[], &result)?
+        };
         call.finish(if bias.is_some() { "AddmmBackward0" } else { "MmBackward0" }, y, |b| {
             let grad = b.grad()?;
             let rows = grad.as_rows()?;

@@ -4,7 +4,7 @@ use super::join::cat;
 use crate::autograd::{Call, strided_gradient};
 use crate::registry::Sizes;
 use crate::{Result, Tensor};
-use rushlight_base::layout::checked_numel;
+use rushlight_base::layout::{checked_numel, dims};
 use rushlight_base::primitive::Combine;
 use rushlight_base::{Dims, Layout};
 
@@ -68,7 +68,8 @@ impl Tensor {
         self.wrap_dim(dim)
     }
 
-    fn layout_of_range(&self, dim: usize, start: usize, length: usize) -> Layout {
+    #[inline]
+    pub(super) fn layout_of_range(&self, dim: usize, start: usize, length: usize) -> Layout {
         let mut layout = self.layout().clone();
         layout.offset = layout.offset.saturating_add(start.saturating_mul(layout.strides[dim]));
         layout.shape[dim] = length;
@@ -248,8 +249,9 @@ impl Tensor {
 }
 
 /// `shape` with another size at `dim`.
+#[inline]
 pub(super) fn resized(shape: &[usize], dim: usize, size: usize) -> Dims {
-    let mut shape = Dims::from_slice(shape);
+    let mut shape = dims(shape);
     if let Some(entry) = shape.get_mut(dim) {
         *entry = size;
     }
