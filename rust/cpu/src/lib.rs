@@ -25,6 +25,7 @@ pub mod peak;
 mod pool;
 pub mod quantized;
 mod random;
+mod read_ahead;
 mod recurrent;
 mod reduce;
 mod scan;
@@ -89,6 +90,7 @@ impl Backend for Cpu {
             || matches!(primitive, Dequantize | QuantizedLinear | QuantizedConv(_))
             // A scattered sum or product has to accumulate in float32.
             || matches!(primitive, Scatter { combine: None | Some(Combine::Max | Combine::Min), .. })
+            || matches!(primitive, Attention(_) | AttentionBackward(_))
             || matches!(primitive, Reduce { .. } | ArgReduce { .. } | Sort { .. })
             || matches!(primitive, MatMul | Conv(_) | ConvInputGrad(_) | ConvWeightGrad(_))
     }

@@ -10,6 +10,7 @@
 //! next kernel finds its data in the same cache. Between cores that share no cache, moving the data costs more than a
 //! small kernel.
 
+use crate::read_ahead::Cursor;
 use crate::simd::{self, Level};
 use parking_lot::Mutex;
 use rushlight_base::Result;
@@ -127,10 +128,11 @@ struct Padded<T>(T);
 
 /// Calls `body(worker, task)` for each of `0..tasks`. No two calls at once have the same `worker`, which is below
 /// `workers`, so it may select scratch memory. Each worker starts on its own run of consecutive tasks, and then takes
-/// what others have left. While the pool serves another loop, the caller does everything.
+/// half of what another has left. While the pool serves another loop, the caller does everything.
 pub fn parallel_tasks(workers: usize, tasks: usize, body: &(dyn Fn(usize, usize) + Sync)) {
     let workers = workers.min(tasks);
     if workers > 1
+        && u32::try_from(tasks).is_ok()
         && let Some(mut lease) = Lease::take()
         && let Some(pool) = lease.pool()
     {
@@ -151,11 +153,13 @@ struct Job<'a> {
 impl Job<'_> {
     fn work(&self, worker: usize, slots: &[Slot]) {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            for owner in (worker..self.workers).chain(0..worker) {
-                let (next, end) = (&slots[owner].next_task, share(self.tasks, self.workers, owner).end);
-                while let Ok(task) = next.fetch_update(Relaxed, Relaxed, |task| (task < end).then_some(task + 1)) {
+            let (own, others) = (&slots[worker], (worker + 1..self.workers).chain(0..worker));
+            loop {
+                while let Some(task) = own.take_first() {
                     (self.body)(worker, task);
                 }
+                let Some(stolen) = others.clone().find_map(|other| slots[other].take_last_half()) else { break };
+                own.assign(stolen);
             }
         }));
         if let Err(payload) = outcome {
@@ -168,8 +172,39 @@ impl Job<'_> {
 #[derive(Default)]
 #[repr(align(128))]
 struct Slot {
-    next_task: AtomicUsize,
+    /// The tasks that it has left: the first in the lower half, and their end in the upper.
+    tasks: AtomicU64,
     awake: AtomicBool,
+}
+
+impl Slot {
+    fn packed(tasks: Range<usize>) -> u64 {
+        tasks.start as u64 | (tasks.end as u64) << 32
+    }
+
+    fn unpacked(tasks: u64) -> Range<usize> {
+        tasks as u32 as usize..(tasks >> 32) as usize
+    }
+
+    fn assign(&self, tasks: Range<usize>) {
+        self.tasks.store(Slot::packed(tasks), Relaxed);
+    }
+
+    /// Leaves `rest(tasks)`, and answers the tasks that there were, if any.
+    fn shrink(&self, rest: impl Fn(Range<usize>) -> Range<usize>) -> Option<Range<usize>> {
+        let shrunk = |tasks| Some(Slot::unpacked(tasks)).filter(|tasks| !tasks.is_empty()).map(&rest).map(Slot::packed);
+        self.tasks.fetch_update(Relaxed, Relaxed, shrunk).ok().map(Slot::unpacked)
+    }
+
+    fn take_first(&self) -> Option<usize> {
+        self.shrink(|tasks| tasks.start + 1..tasks.end).map(|tasks| tasks.start)
+    }
+
+    /// Taking turns at the front would break both workers' runs, and pass this line to and fro.
+    fn take_last_half(&self) -> Option<Range<usize>> {
+        let middle = |tasks: &Range<usize>| tasks.start + tasks.len() / 2;
+        self.shrink(|tasks| tasks.start..middle(&tasks)).map(|tasks| middle(&tasks)..tasks.end)
+    }
 }
 
 /// In `Board::state`, the bits below this count the helpers inside the job, and those above it count jobs.
@@ -187,10 +222,11 @@ impl Board {
     /// Joins each job that is posted, until none has needed this helper for a while.
     fn watch(&self, worker: usize) {
         let (mut finished, mut idle_since, mut waiting) = (0, Instant::now(), Backoff::default());
+        let mut ahead = Cursor::default();
         loop {
             let state = self.state.load(SeqCst);
             if state & OPEN == 0 || state & !INSIDE == finished {
-                if waiting.pause() && idle_since.elapsed() > WATCH {
+                if !ahead.advance(worker, self.slots.len()) && waiting.pause() && idle_since.elapsed() > WATCH {
                     self.slots[worker].awake.store(false, SeqCst);
                     // A caller that posted just now may have seen this helper still awake.
                     if self.state.load(SeqCst) == state || self.slots[worker].awake.swap(true, SeqCst) {
@@ -215,7 +251,7 @@ impl Board {
     }
 }
 
-/// Spins for a few microseconds, and then yields, so that threads that share a core do not starve each other.
+/// Spins, and yields every few microseconds, so that threads that share a core do not starve each other.
 #[derive(Default)]
 struct Backoff(u32);
 
@@ -223,10 +259,10 @@ impl Backoff {
     /// True if it yielded.
     fn pause(&mut self) -> bool {
         self.0 += 1;
-        let yields = self.0 > 128;
+        let yields = self.0 > 256;
         if yields {
             std::thread::yield_now();
-            self.0 -= 32;
+            self.0 = 0;
         } else {
             std::hint::spin_loop();
         }
@@ -250,7 +286,7 @@ impl Pool {
     fn run(&self, job: &Job<'_>) {
         let (board, slots) = (&self.board, &self.board.slots[..job.workers]);
         for (worker, slot) in slots.iter().enumerate() {
-            slot.next_task.store(share(job.tasks, job.workers, worker).start, Relaxed);
+            slot.assign(share(job.tasks, job.workers, worker));
         }
         board.job.store(std::ptr::from_ref(job).cast_mut().cast(), Relaxed);
         board.state.fetch_add(OPEN, SeqCst);

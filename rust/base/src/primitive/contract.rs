@@ -299,16 +299,19 @@ impl Primitive<'_> {
             RecurrentBackward(spec) => recurrent(&spec, true, inputs, outputs)?,
             Attention(_) | AttentionBackward(_) => {
                 let first = usize::from(matches!(self, AttentionBackward(_)));
-                let ([b, h, l, e], [_, _, s, f]) = (positive_sizes(input(first)?)?, positive_sizes(input(first + 2)?)?);
-                let shapes = [[b, h, l, e], [b, h, s, e], [b, h, s, f], [b, h, l, f]];
-                let ([q, k, v, dy], [dq, dk, dv, y]) =
-                    (shapes.map(|shape| strided(dtype, &shape)), shapes.map(|shape| dense(dtype, &shape)));
+                let ([b, h, l, e], [_, g, s, f]) = (positive_sizes(input(first)?)?, positive_sizes(input(first + 2)?)?);
+                require!(h % g == 0);
+                let [q, k, v, y] =
+                    [[b, h, l, e], [b, g, s, e], [b, g, s, f], [b, h, l, f]].map(|shape| strided(dtype, &shape));
+                let has_contiguous_rows =
+                    |buffer: &Buffer<'_>| buffer.shape.last() == Some(&1) || buffer.strides.last() == Some(&1);
+                require!(outputs.0.iter().flatten().chain(inputs.optional(5)).all(has_contiguous_rows));
                 let is_bool = inputs.optional(first + 3).is_some_and(|mask| mask.dtype == Bool);
                 let mask = strided(if is_bool { Bool } else { wide(dtype) }, &[b, h, l, s]).optional();
                 let statistics = dense(wide(dtype), &[b, h, l, 2]);
                 match self {
                     Attention(_) => signature!(q, k, v, mask => y, statistics),
-                    _ => signature!(dy, q, k, v, mask, y, statistics => dq, dk, dv),
+                    _ => signature!(y, q, k, v, mask, y, statistics => q, k, v),
                 }
             }
 

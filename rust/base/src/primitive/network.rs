@@ -59,11 +59,14 @@ pub struct LossSpec {
 
 /// `softmax(q @ kᵀ * scale + mask) @ v`, in memory that does not grow with `l * s`. Every size is positive.
 ///
-/// - Forward: `q[b, h, l, e], k[b, h, s, e], v[b, h, s, f], mask?[b, h, l, s] → y[b, h, l, f], statistics[b, h, l, 2]`.
+/// - Forward: `q[b, h, l, e], k[b, g, s, e], v[b, g, s, f], mask?[b, h, l, s] → y[b, h, l, f], statistics[b, h, l, 2]`.
 /// - Backward: `dy, q, k, v, mask?, y, statistics → dq, dk, dv`.
 ///
-/// `dy`, `q`, `k`, `v` and `mask` have any strides; the rest are contiguous. `mask` is a float to add, or a bool
-/// that is true where a key takes part. A query with no key taking part gives zeros, and no gradient.
+/// `g` divides `h`, and each run of `h / g` query heads shares a head of `k` and `v`.
+///
+/// `dy`, `q`, `k`, `v` and `mask` have any strides. `statistics` is contiguous, and so are the rows of the rest. `mask` is a
+/// float to add, or a bool that is true where a key takes part. A query with no key taking part gives zeros, and no
+/// gradient.
 ///
 /// A query's `statistics` are a shift and a factor, with which each weight is `exp(score - shift) * factor`. Their
 /// log-sum-exp would not do: beside a shift such as -1e9, the logarithm of the sum is rounded away. With 16-bit floats,

@@ -6,11 +6,13 @@
 mod bfloat16;
 mod blocking;
 mod dot;
+mod few_rows;
 mod kernel;
 mod matrix;
 mod methods;
 mod panel;
 mod prefetch;
+mod streaming;
 mod sweep;
 mod tile;
 
@@ -20,6 +22,7 @@ pub(crate) use kernel::opaque;
 pub(crate) use matrix::{Matrix, Pairing, Reader, Widening, add_parts, with_reader};
 pub(crate) use panel::{Panel, Rows, Step, Steps};
 pub(crate) use prefetch::{Region, prefetch};
+pub(crate) use streaming::Streaming;
 pub(crate) use tile::{DEPTH, Tiles, chain_length};
 
 use crate::number::{with_float, with_real};
@@ -35,6 +38,10 @@ const TINY: usize = 64;
 /// Runs `Primitive::MatMul`.
 pub(crate) unsafe fn matmul(inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
     let y = &outputs[0];
+    // SAFETY: the caller's promise.
+    if let Some(outcome) = unsafe { few_rows::matmul(inputs, y) } {
+        return outcome;
+    }
     if y.dtype == DType::I64 {
         // SAFETY: the caller promises the primitive's description, and `Wrapping` is transparent.
         unsafe { plain::<Wrapping<i64>>(inputs, y) };

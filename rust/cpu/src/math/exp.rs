@@ -1,6 +1,6 @@
 //! The exponential and its kin.
 
-use super::{constant, copy_sign, fit, mantissa_bits, rounder, taylor};
+use super::{constant, copy_sign, fit, is_single, mantissa_bits, rounder, taylor};
 use crate::simd::Vector;
 use std::f64::consts::{LN_2, LOG2_E};
 
@@ -53,6 +53,18 @@ pub(crate) fn exp<V: Vector>(x: V) -> V {
     let lowest = constant::<V>(-104.0, -746.0);
     let (shifted, r) = reduce(constant::<V>(89.0, 710.0).min(lowest.max(x)));
     assemble(shifted, r, x.lt(lowest))
+}
+
+/// For an `x` that is at most 0, or NaN. In float32, what would be far below the least normal number is 0.
+#[inline(always)]
+pub(crate) fn exp_of_negative<V: Vector>(x: V) -> V {
+    if !is_single::<V>() {
+        return exp(x);
+    }
+    // The lowest `x` gets an exponent field of 0, and so a power of 0.
+    let (shifted, r) = reduce(V::of(-88.0).max(x));
+    let power = power_of_two(1.0, shifted);
+    near_zero(r).mul_add(power, power)
 }
 
 #[inline(always)]

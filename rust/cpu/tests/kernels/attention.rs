@@ -1,4 +1,4 @@
-use crate::support::{Array, Random, check, indices, run};
+use crate::support::{Array, Random, check, check_within, indices, run, tolerance};
 use rushlight_base::primitive::{AttentionSpec, MaskSpec};
 use rushlight_base::{DType, Primitive};
 
@@ -13,26 +13,42 @@ fn add_scaled(sum: &mut [f64], factor: f64, terms: &[f64]) {
 #[test]
 fn attention_and_its_gradients() {
     let mut random = Random(7);
-    for _ in 0..120 {
-        let (batch, heads, dtype) =
-            (random.between(1, 2), random.between(1, 2), random.pick(&[DType::F32, DType::F64]));
-        let (l, s) = (random.pick(&[1, 1, 2, 3, 33, 70, 150]), random.pick(&[1, 7, 40, 97, 200]));
-        let (e, f) = (random.pick(&[1, 8, 19, 70]), random.pick(&[1, 16, 16, 21]));
-        let [q, k, v, dy] = [[l, e], [s, e], [s, f], [l, f]].map(|[rows, size]| {
-            let order = random.pick(&[[0, 1, 2, 3], [0, 1, 2, 3], [0, 2, 1, 3], [0, 2, 1, 3], [0, 1, 3, 2]]);
-            random.array(dtype, &[batch, heads, rows, size]).laid_out(&order, 1)
-        });
-        let mask = random.pick(&[None, Some(dtype), Some(DType::Bool)]).map(|dtype| {
-            let mask = random.array(dtype, &[batch, heads, l, s]);
-            if random.between(0, 2) == 0 { mask } else { mask.repeated(random.between(1, 3)) }
+    for _ in 0..140 {
+        let (batch, key_heads, group) = (random.between(1, 2), random.between(1, 2), random.pick(&[1, 1, 2, 3]));
+        let (heads, dtype) =
+            (key_heads * group, random.pick(&[DType::F32, DType::F32, DType::F64, DType::BF16, DType::F16]));
+        let (l, s) = (random.pick(&[1, 1, 2, 3, 33, 70, 150]), random.pick(&[1, 7, 40, 97, 150, 270]));
+        let (e, f) = (random.pick(&[1, 8, 19, 70]), random.pick(&[1, 16, 21, 70]));
+        let wide = if dtype.is_half() { DType::F32 } else { dtype };
+        let [q, k, v, dy] =
+            [[heads, l, e], [key_heads, s, e], [key_heads, s, f], [heads, l, f]].map(|[heads, rows, size]| {
+                let order = random.pick(&[[0, 1, 2, 3], [0, 1, 2, 3], [0, 2, 1, 3], [0, 2, 1, 3], [0, 1, 3, 2]]);
+                let shape = [batch, heads, rows, size];
+                Array::of(dtype, &shape, random.array(dtype, &shape).values).laid_out(&order, 1)
+            });
+        let mask = random.pick(&[None, Some(wide), Some(DType::Bool), Some(DType::Bool)]).map(|dtype| {
+            let mut mask = random.array(dtype, &[batch, heads, l, s]);
+            let (length, slope) = (random.between(0, s), random.between(0, 1));
+            if random.between(0, 1) == 0 {
+                // Padding, or a triangle.
+                let sees = |[head, query, key]: [usize; 3]| f64::from(key + head < length + slope * query);
+                let value = |place| if dtype == DType::Bool { sees(place) } else { sees(place).ln() };
+                mask.values = indices([batch * heads, l, s]).map(value).collect();
+            }
+            match random.between(0, 5) {
+                dim @ 1..=3 => mask.repeated(dim),
+                4 => mask.laid_out(&[0, 1, 3, 2], 1),
+                _ => mask,
+            }
         });
         let dropout = random.pick(&[None, None, Some((MaskSpec::new(11, 0.8), 1.25))]);
         let spec = AttentionSpec { scale: 0.6, causal: random.between(0, 2) == 1, dropout };
 
-        let [mut y, mut dq, mut dk, mut dv] = [&dy, &q, &k, &v].map(|like| Array::zeros(dtype, &like.shape));
+        let [mut y, mut dq, mut dk, mut dv] = [&dy, &q, &k, &v]
+            .map(|like| Array::zeros(dtype, &like.shape).laid_out(&random.pick(&[[0, 1, 2, 3], [0, 2, 1, 3]]), 1));
         for (row, [head, query]) in indices([batch * heads, l]).enumerate() {
             let [at_q, at_y] = [e, f].map(|size| row * size..(row + 1) * size);
-            let at = |key: usize, size: usize| (head * s + key) * size..(head * s + key + 1) * size;
+            let at = |key: usize, size: usize| (head / group * s + key) * size..(head / group * s + key + 1) * size;
             let exponential = |key: usize| {
                 let bias = match &mask {
                     _ if spec.causal && key > query => f64::NEG_INFINITY,
@@ -59,8 +75,17 @@ fn attention_and_its_gradients() {
             }
         }
         let (inputs, mut statistics) =
-            ([Some(&q), Some(&k), Some(&v), mask.as_ref()], Array::zeros(dtype, &[batch, heads, l, 2]));
+            ([Some(&q), Some(&k), Some(&v), mask.as_ref()], Array::zeros(wide, &[batch, heads, l, 2]));
         statistics.values.clear();
+        let check = |primitive, inputs: &[Option<&Array>], outputs: &[Option<&Array>]| {
+            if !dtype.is_half() {
+                return check(primitive, inputs, outputs);
+            }
+            // The gradients start from a rounded `y`, whose error adds up over the queries of a key.
+            let terms = if outputs.len() == 3 { (group * l * f).div_ceil(16 * s) as f64 } else { 1.0 };
+            let expected: Vec<_> = outputs.iter().flatten().map(|array| &array.values[..]).collect();
+            check_within(primitive, inputs, outputs, &expected, tolerance(dtype) * terms.sqrt());
+        };
         check(Primitive::Attention(spec), &inputs, &[Some(&y), Some(&statistics)]);
         let saved = run(Primitive::Attention(spec), &inputs, &[Some(&y), Some(&statistics)]).unwrap();
         let inputs = [&[Some(&dy)], &inputs[..], &[Some(&saved[0]), Some(&saved[1])]].concat();

@@ -1,4 +1,4 @@
-use crate::support::{Array, Random, check, indices, run};
+use crate::support::{Array, Random, check, check_within, indices, run, tolerance};
 use rushlight_base::{Backend, Buffer, Buffers, DType, Primitive};
 use rushlight_cpu::Cpu;
 
@@ -100,5 +100,29 @@ fn the_addend_may_be_the_output() {
         // SAFETY: the vectors hold those matrices.
         unsafe { Cpu.run(&Primitive::MatMul, Buffers(&buffers), Buffers(&buffers[2..])) }.unwrap();
         assert!(y.iter().enumerate().all(|(at, &value)| value == (at + k) as f32));
+    }
+}
+
+#[test]
+fn few_rows_against_a_large_matrix_in_every_float() {
+    let mut random = Random(4);
+    let sizes = [[1, 577, 67], [2, 33, 531], [3, 2100, 35], [4, 160, 129], [5, 70, 1000], [7, 300, 57], [8, 410, 41]];
+    for [m, k, n] in sizes.into_iter().chain([[1, 40, 4500], [300, 65, 1], [90, 200, 3]]) {
+        for (dtype, order) in
+            [DType::F32, DType::BF16, DType::F16].into_iter().flat_map(|d| [(d, [0, 1, 2]), (d, [0, 2, 1])])
+        {
+            let count = if m == 4 { 5 } else { 1 };
+            let mut array = |shape: [usize; 3]| Array::of(dtype, &shape, random.array(dtype, &shape).values);
+            let (a, b, addend) = (array([count, m, k]), array([count, k, n]), array([count, m, n]));
+            let (a, b) = (if m % 2 == 0 { a.laid_out(&order, 1) } else { a }, b.laid_out(&order, 1));
+            let addend = random.pick(&[None, Some(1), Some(2)]).map(|dim| addend.repeated(dim));
+            let values = indices([count, m, n]).enumerate().map(|(at, [batch, row, column])| {
+                let term = |term| a.values[(batch * m + row) * k + term] * b.values[(batch * k + term) * n + column];
+                (0..k).map(term).sum::<f64>() + addend.as_ref().map_or(0.0, |addend| addend.values[at])
+            });
+            let (inputs, y) =
+                ([Some(&a), Some(&b), addend.as_ref()], Array::new(dtype, &[count, m, n], values.collect()));
+            check_within(Primitive::MatMul, &inputs, &[Some(&y)], &[&y.values], tolerance(dtype));
+        }
     }
 }

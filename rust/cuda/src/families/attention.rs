@@ -3,15 +3,16 @@
 //! A block has the scores of its queries for all the keys that they may see, within the limit on scratch memory, so
 //! memory grows with the length, not with its square. `statistics` and a float mask have the wide type.
 //!
-//! The backward pass computes the weights again.
+//! The backward pass computes the weights again. A batch of GEMMs takes evenly spaced matrices, so shared heads are
+//! repeated in a copy, and results that are not contiguous are made in one.
 
 use crate::gemm::{Gemm, Matrices, copy};
 use crate::kernel::{FLOATS, c_type};
 use crate::settings::scratch_limit;
 use crate::teams::{Teams, wide};
 use crate::{Gpu, Kernel, Workspace};
-use rushlight_base::primitive::{AttentionSpec, MaskSpec};
-use rushlight_base::{Buffer, Buffers, DType, Result};
+use rushlight_base::primitive::{AttentionSpec, Combine, MaskSpec};
+use rushlight_base::{Backend, Buffer, Buffers, DType, Layout, Primitive, Result};
 use std::ptr::null_mut;
 
 pub static WEIGHTS: Kernel = Kernel::new(source!("attention"), "attention_weights", &[&[FLOATS]]);
@@ -146,7 +147,93 @@ fn contiguous(buffer: &Buffer) -> Matrices {
     Matrices::by_rows(buffer.address, buffer.dtype, buffer.shape[3], buffer.shape[2] * buffer.shape[3])
 }
 
+/// A buffer with a head for each query head: itself, or a contiguous stand-in.
+struct StandIn<'a> {
+    given: Buffer<'a>,
+    copy: Option<(Workspace<'a>, Layout)>,
+}
+
+impl<'a> StandIn<'a> {
+    fn new(gpu: &'a Gpu, given: &Buffer<'a>, heads: usize, takes_strides: bool) -> Result<StandIn<'a>> {
+        if given.shape[1] == heads && (takes_strides || given.is_contiguous()) {
+            return Ok(StandIn { given: *given, copy: None });
+        }
+        let layout = Layout::contiguous(&[given.shape[0], heads, given.shape[2], given.shape[3]]);
+        Ok(StandIn { given: *given, copy: Some((gpu.workspace(layout.numel() * given.dtype.size())?, layout)) })
+    }
+
+    unsafe fn of_input(gpu: &'a Gpu, given: &Buffer<'a>, heads: usize, takes_strides: bool) -> Result<StandIn<'a>> {
+        let stand_in = StandIn::new(gpu, given, heads, takes_strides)?;
+        if let Some((room, _)) = &stand_in.copy {
+            let (shape, steps) = (stand_in.by_groups(), given.strides);
+            let repeated = Buffer { shape: &shape, strides: &[steps[0], steps[1], 0, steps[2], steps[3]], ..*given };
+            // SAFETY: the caller promises the buffer, and the workspace has room for its repeats.
+            unsafe { copy(gpu, &repeated, room.address(), given.dtype) }?;
+        }
+        Ok(stand_in)
+    }
+
+    fn buffer(&self) -> Buffer<'_> {
+        let Some((room, Layout { shape, strides, .. })) = &self.copy else { return self.given };
+        Buffer { address: room.address(), dtype: self.given.dtype, shape, strides }
+    }
+
+    /// The shape, with a dimension for the query heads that share a head.
+    fn by_groups(&self) -> [usize; 5] {
+        let shape = self.given.shape;
+        [shape[0], shape[1], self.buffer().shape[1] / shape[1], shape[2], shape[3]]
+    }
+
+    /// Brings a result to its buffer, and adds up the heads that share one.
+    unsafe fn deliver(&self, gpu: &Gpu) -> Result<()> {
+        // SAFETY: the caller promises the buffer, and each stand-in has the elements that it is seen with.
+        let run =
+            |primitive, x: Buffer, y: Buffer| unsafe { gpu.run(&primitive, Buffers(&[Some(x)]), Buffers(&[Some(y)])) };
+        let shape @ [batch, heads, group, rows, size] = self.by_groups();
+        if group == 1 {
+            return if self.copy.is_some() { run(Primitive::Copy, self.buffer(), self.given) } else { Ok(()) };
+        }
+        let sum = StandIn::new(gpu, &self.given, heads, false)?;
+        let [each, one] = [shape, [batch, heads, 1, rows, size]].map(|shape| Layout::contiguous(&shape));
+        run(
+            Primitive::Reduce { op: Combine::Sum, divisor: 1.0 },
+            Buffer { shape: &each.shape, strides: &each.strides, ..self.buffer() },
+            Buffer { shape: &one.shape, strides: &one.strides, ..sum.buffer() },
+        )?;
+        // SAFETY: the caller's promise.
+        unsafe { sum.deliver(gpu) }
+    }
+}
+
 pub unsafe fn attention(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
+    let heads = inputs[0].shape[1];
+    // SAFETY: the caller promises the primitive's description, which the stand-ins keep.
+    unsafe {
+        let (k, v) =
+            (StandIn::of_input(gpu, &inputs[1], heads, true)?, StandIn::of_input(gpu, &inputs[2], heads, true)?);
+        let y = StandIn::new(gpu, &outputs[0], heads, false)?;
+        let inputs = [Some(inputs[0]), Some(k.buffer()), Some(v.buffer()), inputs.optional(3).copied()];
+        forward(gpu, spec, Buffers(&inputs), Buffers(&[y.buffer(), outputs[1]].map(Some)))?;
+        y.deliver(gpu)
+    }
+}
+
+pub unsafe fn attention_backward(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
+    let heads = inputs[0].shape[1];
+    // SAFETY: the caller promises the primitive's description, which the stand-ins keep.
+    unsafe {
+        let read = |position: usize, takes_strides| StandIn::of_input(gpu, &inputs[position], heads, takes_strides);
+        let (k, v, y) = (read(2, true)?, read(3, true)?, read(5, false)?);
+        let write = |position: usize| StandIn::new(gpu, &outputs[position], heads, false);
+        let gradients = [write(0)?, write(1)?, write(2)?];
+        let mut seen = [inputs[0], inputs[1], k.buffer(), v.buffer(), inputs[0], y.buffer(), inputs[6]].map(Some);
+        seen[4] = inputs.optional(4).copied();
+        backward(gpu, spec, Buffers(&seen), Buffers(&gradients.each_ref().map(|gradient| Some(gradient.buffer()))))?;
+        gradients.iter().try_for_each(|gradient| gradient.deliver(gpu))
+    }
+}
+
+unsafe fn forward(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
     let (y, statistics, dtype) = (&outputs[0], outputs[1].address, outputs[0].dtype);
     let (key_size, value_size) = (inputs[0].shape[3], y.shape[3]);
     let largest = Block::largest(spec, &inputs[0], &inputs[1], inputs.optional(3), Tile::bytes_per_score(dtype));
@@ -166,7 +253,7 @@ pub unsafe fn attention(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, output
     Ok(())
 }
 
-pub unsafe fn attention_backward(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
+unsafe fn backward(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
     let (dq, saved, dtype) = (&outputs[0], [inputs[6].address, inputs[5].address], outputs[0].dtype);
     let (key_size, value_size) = (dq.shape[3], outputs[2].shape[3]);
     let largest = Block::largest(spec, &inputs[1], &inputs[2], inputs.optional(4), 2 * Tile::bytes_per_score(dtype));

@@ -80,6 +80,25 @@ fn attention_reads_any_strides() {
 }
 
 #[test]
+fn heads_are_shared_and_results_lie_in_either_order() {
+    require_device!();
+    for dtype in some_of(FLOATS, 2) {
+        for (key_heads, order) in [(2, [0, 1, 2, 3]), (2, [0, 2, 1, 3]), (1, [0, 2, 1, 3]), (6, [0, 2, 1, 3])] {
+            let ([dy, q, ..], [.., k, v]) =
+                (arrays(dtype, [2, 6, 5, 7, 4, 3]), arrays(dtype, [2, key_heads, 5, 7, 4, 3]));
+            let [y, dq, dk, dv] =
+                [&dy, &q, &k, &v].map(|like| Array::blank(dtype, &like.layout.shape).laid_out(&order, 1));
+            let statistics = Array::blank(wide(dtype), &[2, 6, 5, 2]);
+            let (inputs, outputs) = ([Some(&q), Some(&k), Some(&v), None], [Some(&y), Some(&statistics)]);
+            check_within(Primitive::Attention(PLAIN), &inputs, &outputs, 2.0);
+            let saved = expected(Primitive::Attention(PLAIN), &inputs, &outputs);
+            let inputs = [Some(&dy), Some(&q), Some(&k), Some(&v), None, Some(&saved[0]), Some(&saved[1])];
+            check_within(Primitive::AttentionBackward(PLAIN), &inputs, &[Some(&dq), Some(&dk), Some(&dv)], 4.0);
+        }
+    }
+}
+
+#[test]
 fn memory_does_not_grow_with_the_square_of_the_length() {
     require_device!();
     const LIMIT: usize = 32 << 10;

@@ -2,12 +2,13 @@
 
 use super::compare::select;
 use super::copy::MemoryFormat;
+use super::slice::resized;
 use crate::autograd::Call;
 use crate::promotion::accumulation_type;
-use crate::{DType, Device, Result, Tensor, is_grad_enabled};
-use rushlight_base::layout::{broadcast_shapes, broadcasts_to};
+use crate::{DType, Result, Tensor, is_grad_enabled};
+use rushlight_base::layout::{broadcast_shapes, broadcasts_to, dims, same_dims};
 use rushlight_base::primitive::{AttentionSpec, Combine};
-use rushlight_base::{Layout, Primitive};
+use rushlight_base::{Dims, Layout, Primitive};
 
 operations! {
     /// `softmax(query @ key.mT * scale + attn_mask) @ value`, computed in blocks so that memory grows with the length and
@@ -16,16 +17,34 @@ operations! {
         => attention(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa);
 }
 
-/// Repeats each head of a key or value for the query heads that share it.
-fn share_heads(tensor: &Tensor, query: &Tensor) -> Result<Tensor> {
-    let (heads, own) = (query.shape()[query.wrap_dim(-3)?], tensor.shape()[tensor.wrap_dim(-3)?]);
+/// How many heads a key or value has, which the query's must be able to share.
+fn shared_heads(tensor: &Tensor, query: &Tensor) -> Result<usize> {
+    let (heads, own) = (query.shape()[query.dim() - 3], tensor.shape()[tensor.dim() - 3]);
     ensure!(
         own > 0 && heads.is_multiple_of(own),
         Runtime,
         "{heads} query heads cannot share {own} key or value heads equally"
     );
+    Ok(own)
+}
+
+/// Repeats each head of a key or value for the query heads that share it.
+fn share_heads(tensor: &Tensor, query: &Tensor) -> Result<Tensor> {
+    let (own, heads) = (shared_heads(tensor, query)?, query.shape()[query.dim() - 3]);
+    if own == heads {
+        return Ok(tensor.clone());
+    }
     let single = tensor.unsqueeze(-3)?;
-    single.expand_to(&super::slice::resized(single.shape(), single.dim() - 3, heads / own))?.flatten(-4, -3)
+    single.expand_to(&resized(single.shape(), single.dim() - 3, heads / own))?.flatten(-4, -3)
+}
+
+/// A new `[batch, heads, rows, size]`. Heads that were split off the features of `like` lie beside each other here too, so
+/// that scripts can merge them by `view`.
+fn empty_heads(like: &Tensor, size: usize) -> Result<Tensor> {
+    let (shape, strides) = (resized(like.shape(), 3, size), like.strides());
+    let lie_beside = shape[1] > 1 && shape[2] > 1 && strides[1] < strides[2];
+    let layout = if lie_beside { Layout::in_order(&shape, &[0, 2, 1, 3]) } else { Layout::contiguous(&shape) };
+    Tensor::allocate(layout, like.dtype(), like.device())
 }
 
 fn attention(
@@ -41,7 +60,18 @@ fn attention(
     let dtype = q.require_float()?;
     q.require_same_dtype("the query", k, "the key")?;
     q.require_same_dtype("the query", v, "the value")?;
-    let (k, v) = if grouped { (share_heads(k, q)?, share_heads(v, q)?) } else { (k.clone(), v.clone()) };
+    ensure!(
+        !grouped || [q, k, v].iter().all(|tensor| tensor.dim() >= 3),
+        Index,
+        "enable_gqa needs a dimension of heads, but the shapes are {:?}, {:?} and {:?}",
+        q.shape(),
+        k.shape(),
+        v.shape()
+    );
+    // The kernels share heads only among keys and values alike.
+    if grouped && shared_heads(k, q)? != shared_heads(v, q)? {
+        return attention(q, &share_heads(k, q)?, &share_heads(v, q)?, mask, dropout, causal, scale, false);
+    }
     let mismatch =
         || error!(Runtime, "query {:?}, key {:?} and value {:?} do not fit together", q.shape(), k.shape(), v.shape());
     let ([q_batch @ .., queries, features], [k_batch @ .., keys, k_features], [v_batch @ .., values, width]) =
@@ -52,10 +82,21 @@ fn attention(
     if features != k_features || keys != values {
         return Err(mismatch());
     }
-    let batch = broadcast_shapes(&broadcast_shapes(q_batch, k_batch)?, v_batch)?;
-    let whole = |rows: usize, columns: usize| [&batch[..], &[rows, columns]].concat();
+    let mut key_batch = broadcast_shapes(k_batch, v_batch)?;
+    let key_heads = key_batch.last().copied().unwrap_or(1);
+    if grouped && let Some(heads) = key_batch.last_mut() {
+        *heads = 1;
+    }
+    let batch = broadcast_shapes(q_batch, &key_batch)?;
+    let (heads, outer) = batch.split_last().map_or((1, 1), |(heads, outer)| (*heads, outer.iter().product()));
+    let whole = |heads: usize, rows: usize, columns: usize| -> Dims {
+        let mut shape = dims(&batch);
+        shape.last_mut().into_iter().for_each(|size| *size = heads);
+        shape.extend([rows, columns]);
+        shape
+    };
     if let Some(mask) = mask {
-        let scores = whole(*queries, *keys);
+        let scores = whole(heads, *queries, *keys);
         ensure!(
             broadcasts_to(mask.shape(), &scores),
             Runtime,
@@ -74,40 +115,36 @@ fn attention(
         causal,
         dropout: super::dropout::check(dropout)?.then(|| super::dropout::draw_mask(dropout, q.device())),
     };
-    let (heads, outer) = batch.split_last().map_or((1, 1), |(heads, outer)| (*heads, outer.iter().product()));
-    // A GPU's tensor cores take 16-bit floats as they are.
-    let (wide, keeps_half) = (accumulation_type(dtype), matches!(q.device(), Device::Cuda(_)));
-    let four_dims = |tensor: &Tensor, dtype: DType, rows: usize, columns: usize| {
-        let tensor = tensor.to_dtype(if tensor.dtype() == DType::Bool { DType::Bool } else { dtype })?;
+    let four_dims = |tensor: &Tensor, heads: usize, rows: usize, columns: usize| {
         let shape = [outer, heads, rows, columns];
-        if tensor.shape() == shape && batch.len() == 2 {
-            Ok(tensor)
+        if same_dims(tensor.shape(), &shape) && batch.len() == 2 {
+            Ok(tensor.clone())
         } else {
-            tensor.expand_to(&whole(rows, columns))?.reshape_to(&shape)
+            tensor.expand_to(&whole(heads, rows, columns))?.reshape_to(&shape)
         }
     };
-    let operand =
-        |tensor: &Tensor, rows, columns| four_dims(tensor, if keeps_half { dtype } else { wide }, rows, columns);
-    let (q, k, v) = (operand(q, *queries, *features)?, operand(&k, *keys, *features)?, operand(&v, *keys, *width)?);
-    let mask = mask.map(|mask| four_dims(mask, wide, *queries, *keys)).transpose()?;
+    let q = four_dims(q, heads, *queries, *features)?;
+    let (k, v) = (four_dims(k, key_heads, *keys, *features)?, four_dims(v, key_heads, *keys, *width)?);
+    let wide =
+        |mask: &Tensor| mask.to_dtype(if mask.dtype().is_float() { accumulation_type(dtype) } else { DType::Bool });
+    let mask = mask.map(|mask| four_dims(&wide(mask)?, heads, *queries, *keys)).transpose()?;
     let learns_mask = is_grad_enabled() && mask.as_ref().is_some_and(Tensor::requires_grad);
     let blockwise = !learns_mask && [&q, &k, &v].iter().all(|tensor| tensor.numel() > 0);
     let y =
         if blockwise { fused(&q, &k, &v, mask.as_ref(), spec)? } else { composite(&q, &k, &v, mask.as_ref(), spec)? };
     if batch.len() != 2 {
-        return y.reshape_to(&whole(*queries, *width))?.to_dtype(dtype);
+        return y.reshape_to(&whole(heads, *queries, *width));
     }
-    // Heads that were split off the features come back beside each other, so that scripts can merge them by `view`.
-    if heads > 1 && *queries > 1 && q.strides()[1] < q.strides()[2] {
+    if !blockwise && heads > 1 && *queries > 1 && q.strides()[1] < q.strides()[2] {
         return y.copy_to_layout(Layout::in_order(y.shape(), &[0, 2, 1, 3]), dtype, y.device());
     }
-    y.to_dtype(dtype)
+    Ok(y)
 }
 
 fn fused(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>, spec: AttentionSpec) -> Result<Tensor> {
     let mut call = Call::begin(&[q, k, v]);
-    let y = q.new_empty(&super::slice::resized(q.shape(), 3, v.shape()[3]))?;
-    let statistics = q.empty_as(&super::slice::resized(q.shape(), 3, 2), accumulation_type(q.dtype()))?;
+    let y = empty_heads(q, v.shape()[3])?;
+    let statistics = q.empty_as(&resized(q.shape(), 3, 2), accumulation_type(q.dtype()))?;
     launch!(Primitive::Attention(spec), [q, k, v, mask] => [&y, &statistics])?;
     [Some(q), Some(k), Some(v), mask, Some(&statistics)].into_iter().try_for_each(|tensor| call.save(tensor))?;
     call.save_output(0);
@@ -119,9 +156,11 @@ fn fused(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>, spec: Attent
                 _ => bail!(Runtime, "the inputs of attention were not saved"),
             });
         }
-        let (q, k, v, statistics, y) =
-            (b.saved(0)?, b.saved(1)?, b.saved(2)?, b.saved(4)?.contiguous()?, b.saved(5)?.contiguous()?);
-        let (dq, dk, dv) = (q.new_empty(q.shape())?, k.new_empty(k.shape())?, v.new_empty(v.shape())?);
+        let (q, k, v, statistics, y) = (b.saved(0)?, b.saved(1)?, b.saved(2)?, b.saved(4)?.contiguous()?, b.saved(5)?);
+        // A hook may have given the saved result other strides.
+        let y = if y.strides()[3] == 1 { y } else { y.contiguous()? };
+        let like = |operand: &Tensor| empty_heads(operand, operand.shape()[3]);
+        let (dq, dk, dv) = (like(&q)?, like(&k)?, like(&v)?);
         launch!(Primitive::AttentionBackward(spec), [&b.grad()?, &q, &k, &v, &mask, &y, &statistics] => [&dq, &dk, &dv])?;
         grads![b; dq, dk, dv]
     })
@@ -132,6 +171,9 @@ fn composite(q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>, spec: At
         let wide = |tensor: &Tensor| tensor.to_dtype(DType::F32);
         return composite(&wide(q)?, &wide(k)?, &wide(v)?, mask, spec)?.to_dtype(q.dtype());
     }
+    let shared =
+        |tensor: &Tensor| if tensor.shape()[1] == q.shape()[1] { Ok(tensor.clone()) } else { share_heads(tensor, q) };
+    let (k, v) = (&shared(k)?, &shared(v)?);
     let mut scores = q.matmul(&k.mt()?)?.mul(spec.scale)?;
     if scores.numel() == 0 {
         return scores.matmul(v);
