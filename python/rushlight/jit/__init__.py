@@ -9,6 +9,7 @@ from rushlight import _C
 from rushlight._support import missing as _missing
 from rushlight.jit._module import ModelFileError, ScriptModule, Verification, load, save
 from rushlight.jit._module import refuse_to_save as _refuse_to_save
+from rushlight.jit._optimize import freeze, optimize_for_inference
 from rushlight.jit._tracing import TracingCheckError, trace
 from rushlight.jit._values import TracerWarning
 from rushlight.nn import Module as _Module
@@ -68,14 +69,6 @@ def trace_module(mod: _Module, inputs: Mapping[str, Any], **options: Any) -> Scr
     if list(inputs) != ["forward"]:
         raise ValueError(f"jit.trace_module: a model has one graph, not {list(inputs)}: use jit.trace(mod.method, x)")
     return trace(mod, inputs["forward"], **options)
-
-
-def freeze(mod: _T, *args: Any, **kwargs: Any) -> _T:
-    """The model as it is: nothing is folded or fused, since that would change its bits."""
-    return mod
-
-
-optimize_for_inference = freeze
 
 
 def export(fn: _T) -> _T:

@@ -57,16 +57,17 @@ class Verification:
 
 class _UntracedDerivative(Function):
     @staticmethod
-    def forward(ctx: Any, count: int, *tensors: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, reason: str, count: int, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ctx.reason = reason
         return tuple(tensor.detach() for tensor in tensors[:count])
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> None:
-        raise RuntimeError("this traced model has no gradient: a trace leaves out an autograd.Function's backward")
+        raise RuntimeError(f"this traced model has no gradient: {ctx.reason}")
 
 
 class _Trace:
-    """All of a traced model but its weights."""
+    """All of a traced model but the weights that its module owns: all of them, or if it is optimised, its state."""
 
     def __init__(self, native: _C.Model, examples: list[Tensor] | None) -> None:
         self.native, self.examples = native, examples
@@ -74,6 +75,7 @@ class _Trace:
         self.notes = graph["notes"]
         self.names: list[str] = [weight["name"] for weight in graph["weights"]]
         self.state_places = [place for place, note in enumerate(self.notes["weights"]) if note.get("is_state")]
+        self.own_places = self.state_places if native.is_optimized else range(len(self.names))
         self.port_names: list[list[str]] = [[port["name"] for port in graph[side]] for side in ("inputs", "outputs")]
 
     @cached_property
@@ -86,12 +88,25 @@ class _Trace:
         return _C.Model(json.dumps(graph, separators=(",", ":")))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self.native.source, self.examples)
+        if not self.native.is_optimized:
+            return _restored, (self.native.source, self.examples)
+        ports = json.loads(self.native.source)["weights"]
+        # The module pickles the state itself, and makes a new self-check for it.
+        blank = [_C.zeros(ports[own]["shape"], dtype=getattr(_C, ports[own]["dtype"])) for own in self.own_places]
+        return _restored_from_file, (self.native.to_bytes(blank, None if blank else self.examples), self.examples)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Trace:
+        return self
 
 
 def _restored(source: str, examples: list[Tensor] | None) -> _Trace:
     """Pickles name this function."""
     return _Trace(_C.Model(source), examples)
+
+
+def _restored_from_file(contents: bytes, examples: list[Tensor] | None) -> _Trace:
+    """Pickles name this function."""
+    return _Trace(_C.Model.from_bytes(contents)[0], examples)
 
 
 class ScriptModule(Module):
@@ -110,7 +125,8 @@ class ScriptModule(Module):
         original = unescaped if trace.notes.get("escaped_names") else str
         for path in trace.notes["modules"]:  # in the original's order
             model._child_at(original(path).split("."))
-        for name, note, tensor in zip(trace.names, trace.notes["weights"], weights, strict=True):
+        named = list(zip(trace.names, trace.notes["weights"], strict=True))
+        for (name, note), tensor in zip((named[place] for place in trace.own_places), weights, strict=True):
             if note["kind"] == "parameter" and not isinstance(tensor, Parameter):
                 tensor = Parameter(tensor, bool(note["requires_grad"]))
             places = [model._attach(original(path), tensor, note["kind"]) for path in (name, *note["other_names"])]
@@ -155,7 +171,22 @@ class ScriptModule(Module):
     def _state(self) -> list[Tensor]:
         """The weights that a call writes to."""
         weights = list(self._weights())
-        return [weights[place] for place in self._trace.state_places]
+        return weights if self._trace.native.is_optimized else [weights[place] for place in self._trace.state_places]
+
+    def _unpacked(self) -> ScriptModule:
+        """An optimised model as an ordinary one, whose fused steps run by their parts."""
+        with paused():
+            native, weights, _ = self._trace.native.unpacked(self._state())
+            for place, tensor in zip(self._trace.state_places, self._state(), strict=True):
+                weights[place] = tensor
+            return ScriptModule._of(native, weights, self._trace.examples)
+
+    def _run_packed(self, inputs: list[Tensor]) -> list[Tensor]:
+        outputs = self._trace.native.run(self._state(), inputs, "cpu")
+        if not (_C.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)):
+            return outputs
+        reason = "it is optimised for inference. Use jit.freeze for gradients with respect to the inputs"
+        return list(_UntracedDerivative.apply(reason, len(outputs), *outputs, *inputs))
 
     def _run(self, inputs: list[Tensor], native: _C.Model | None = None) -> list[Tensor]:
         weights, native = list(self._weights()), native or self._trace.native
@@ -170,11 +201,16 @@ class ScriptModule(Module):
             return native.run(weights, inputs, device)
         with no_grad():
             outputs = native.run(weights, inputs, device)
-        return list(_UntracedDerivative.apply(len(outputs), *outputs, *inputs, *weights))
+        reason = "a trace leaves out an autograd.Function's backward"
+        return list(_UntracedDerivative.apply(reason, len(outputs), *outputs, *inputs, *weights))
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the graph."""
         trace = self._trace
+        if trace.native.is_optimized:
+            if _C.recorder() is not None:
+                return self._unpacked().forward(*args, **kwargs)
+            return _trees.build(trace.notes["outputs"], iter(self._run_packed(self._inputs(args, kwargs))))
         outputs = self._run(self._inputs(args, kwargs), trace.with_state if trace.state_places else None)
         if trace.state_places:
             with no_grad():
@@ -190,12 +226,11 @@ class ScriptModule(Module):
     def _to_bytes(self, self_check: bool, extra_files: Mapping[str, str | bytes] | None = None) -> bytes:
         native = self._trace.native
         if extra_files:
-            graph = json.loads(native.source)
-            graph["notes"]["files"] = {
+            files = {
                 name: base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
                 for name, data in extra_files.items()
             }
-            native = _C.Model(json.dumps(graph, separators=(",", ":")))
+            native = native.with_notes(json.dumps({**self._trace.notes, "files": files}))
         if self_check and self._trace.notes["random"]:
             _frames.warn("the model draws random numbers, so it is saved without a self-check", TracerWarning)
             self_check = False
@@ -217,7 +252,8 @@ class ScriptModule(Module):
     def verify(self) -> Verification:
         """Runs the self-check of the file that the model came from, on the CPU."""
         native, weights = self._trace.native, list(self._weights())
-        if not native.has_self_check and self._trace.examples is not None and not self._trace.notes["random"]:
+        is_outdated = native.is_optimized and bool(weights)  # its state may have moved on
+        if (is_outdated or not native.has_self_check) and self._trace.examples is not None and not self._trace.notes["random"]:
             native, weights, _ = _C.Model.from_bytes(self._to_bytes(True))
         return Verification(*native.verify(weights))
 
@@ -250,6 +286,14 @@ def _read(file: IO[bytes]) -> bytes:
     return start + file.read() if start == b"RUSHLMDL" else start
 
 
+def _open(f: File) -> tuple[_C.Model, list[Tensor], list[Tensor] | None]:
+    if not isinstance(f, str | os.PathLike):
+        return _C.Model.from_bytes(_read(f))
+    with open(f, "rb") as file:
+        # A pipe has no length to check the header against.
+        return _C.Model.from_file(os.fspath(f)) if os.path.isfile(f) else _C.Model.from_bytes(_read(file))
+
+
 class _Placeholder:
     def item(self) -> None: ...
 
@@ -268,14 +312,9 @@ def _check_notes(trace: _Trace) -> None:
 
 def load(f: File, map_location: Any = None, _extra_files: MutableMapping[str, Any] | None = None) -> ScriptModule:
     """Reads a saved model, onto the CPU or the device `map_location`. It runs no code from the file."""
-    if isinstance(f, str | os.PathLike):
-        with open(f, "rb") as file:
-            contents = _read(file)
-    else:
-        contents = _read(f)
     try:
         with paused():
-            native, weights, examples = _C.Model.from_bytes(contents)
+            native, weights, examples = _open(f)
     except (ValueError, NotImplementedError) as error:
         raise ModelFileError(str(error)) from None
     try:
@@ -288,4 +327,6 @@ def load(f: File, map_location: Any = None, _extra_files: MutableMapping[str, An
     for name in _extra_files or ():
         if _extra_files is not None and name in files:
             _extra_files[name] = files[name]
-    return model if map_location is None else model.to(map_location)
+    if map_location is None or _C.device(map_location).type == "cpu":
+        return model
+    return (model._unpacked() if native.is_optimized else model).to(map_location)

@@ -30,12 +30,12 @@
 //! `Device::Cuda` needs the crate's `cuda` feature.
 //! The documented items are the stable API; those hidden from the documentation serve the Python bindings.
 
-pub use rushlight_graph::{Model, Port, Verdict, Verification};
+pub use rushlight_graph::{Context, Model, Port, Verdict, Verification};
 pub use rushlight_tensor::*;
 
 /// What the bindings need beyond the stable API. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use rushlight_graph::graph_operations;
+    pub use rushlight_graph::{Level, graph_operations, pass_names};
     pub use rushlight_tensor::internal::*;
 }

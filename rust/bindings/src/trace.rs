@@ -18,6 +18,7 @@ static SYMBOL: PyOnceLock<Py<PyType>> = PyOnceLock::new();
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module: set_symbol_class, recorder, _get_tracing_state, pause_recorder);
+    module.add_class::<crate::model::PyContext>()?;
     module.add_class::<crate::model::PyModel>()
 }
 

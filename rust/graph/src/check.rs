@@ -1,7 +1,8 @@
 //! The self-check: an input, its outputs, and a summary of every result on the way.
 
-use crate::Graph;
+use crate::Model;
 use crate::json::damaged;
+use crate::replay::Bound;
 use rushlight_tensor::internal::MemoryFormat;
 use rushlight_tensor::{DType, Device, Result, Tensor, no_grad};
 use std::fmt;
@@ -19,7 +20,7 @@ const TOLERANCE_WITH_16_BITS: f64 = 5e-2;
 pub struct SelfCheck {
     pub inputs: Vec<Tensor>,
     pub outputs: Vec<Tensor>,
-    /// float64, with a row for each tensor that a step made or changed.
+    /// float64, with a row for each tensor that a step made or changed. An optimised model has other steps, and no rows.
     pub summaries: Tensor,
 }
 
@@ -93,11 +94,11 @@ fn copies_on_cpu(tensors: &[Tensor]) -> Result<Vec<Tensor>> {
 
 /// Runs on the CPU, and gives `note` the number of the step, and the dtype and summary, of each result.
 fn run_summarised(
-    graph: &Graph,
-    weights: &[Tensor],
+    model: &Model,
     inputs: &[Tensor],
     mut note: impl FnMut(usize, DType, Summary),
 ) -> Result<Vec<Tensor>> {
+    let (graph, weights) = (&*model.graph, &model.weights[..]);
     let mut observe = |step: usize, results: &[Tensor]| {
         for result in results {
             // What memory held before is no part of the model.
@@ -108,25 +109,43 @@ fn run_summarised(
         }
         Ok(())
     };
-    no_grad(|| graph.run(&copies_on_cpu(inputs)?, weights, Device::Cpu, Some(&mut observe)))
+    no_grad(|| {
+        Bound { graph, weights, layers: &[], device: Device::Cpu }.run(
+            &copies_on_cpu(inputs)?,
+            None,
+            Some(&mut observe),
+        )
+    })
 }
 
 impl SelfCheck {
-    pub(crate) fn record(graph: &Graph, weights: &[Tensor], inputs: &[Tensor]) -> Result<SelfCheck> {
+    pub(crate) fn record(model: &Model, inputs: &[Tensor]) -> Result<SelfCheck> {
         let mut rows = Vec::new();
-        let outputs = run_summarised(graph, weights, inputs, |_, _, summary| rows.push(summary))?;
+        let outputs = run_summarised(model, inputs, |_, _, summary| rows.push(summary))?;
         let summaries = Tensor::from_slice(rows.as_flattened(), &[rows.len(), SUMMARY])?;
         Ok(SelfCheck { inputs: copies_on_cpu(inputs)?, outputs, summaries })
     }
 
-    pub(crate) fn verify(&self, graph: &Graph, weights: &[Tensor]) -> Result<Verification> {
-        let mut found = Vec::new();
-        let outputs = run_summarised(graph, weights, &self.inputs, |step, dtype, row| found.push((step, dtype, row)));
-        let stored = self.summaries.to_vec::<f64>()?;
+    /// A check of the outputs alone, to which another form of the model can be held.
+    pub(crate) fn of_outputs(model: &Model, inputs: &[Tensor]) -> Result<SelfCheck> {
+        let (outputs, summaries) =
+            (model.run(&copies_on_cpu(inputs)?)?, Tensor::from_slice::<f64>(&[], &[0, SUMMARY])?);
+        Ok(SelfCheck { inputs: copies_on_cpu(inputs)?, outputs, summaries })
+    }
+
+    pub(crate) fn verify(&self, model: &Model) -> Result<Verification> {
+        let (graph, stored, mut found) = (&*model.graph, self.summaries.to_vec::<f64>()?, Vec::new());
+        let outputs = match model.is_optimized() {
+            // The first run makes the plan, and the second follows it.
+            true => model.run(&copies_on_cpu(&self.inputs)?).and_then(|_| model.run(&copies_on_cpu(&self.inputs)?)),
+            false if stored.is_empty() => model.run(&copies_on_cpu(&self.inputs)?),
+            false => run_summarised(model, &self.inputs, |step, dtype, row| found.push((step, dtype, row))),
+        };
         if outputs.is_ok() && stored.len() != found.len() * SUMMARY {
             return Err(damaged("its self-check is of another graph"));
         }
-        let has_16_bits = found.iter().any(|(_, dtype, _)| dtype.is_float() && dtype.size() <= 2);
+        let mut dtypes = graph.steps.iter().flat_map(|step| step.results.iter().flatten()).map(|(dtype, _)| *dtype);
+        let has_16_bits = dtypes.any(|dtype| dtype.is_float() && dtype.size() <= 2);
         let tolerance = if has_16_bits { TOLERANCE_WITH_16_BITS } else { TOLERANCE };
 
         let mut differences = Vec::new();

@@ -3,7 +3,7 @@
 use crate::check::{SUMMARY, SelfCheck};
 use crate::json::{damaged, newer};
 use crate::parse::LONGEST_GRAPH;
-use crate::{Graph, Model};
+use crate::{Graph, Model, Weight};
 use rushlight_base::Layout;
 use rushlight_base::layout::{MAX_DIMS, checked_numel};
 use rushlight_tensor::{DType, Device, Error, Result, Tensor};
@@ -11,7 +11,8 @@ use std::io::Read;
 use std::sync::Arc;
 
 const MAGIC: &[u8; 8] = b"RUSHLMDL";
-const VERSION: u32 = 1;
+/// The last one. A file says 1 unless it leaves out a weight's zeros, which came with 2.
+const VERSION: u32 = 2;
 /// Every version keeps this much as it is, so that any reader can tell a newer file from a damaged one.
 const HEADER: usize = 36;
 const CHECKSUM: usize = 4;
@@ -32,8 +33,23 @@ fn truncated(length: u64, wanted: u64) -> Error {
     error!(Value, "the model file is truncated: it has {length} bytes, and needs {wanted}")
 }
 
+/// Whether one zero may stand for a weight, as for an empty cache of keys and values.
+fn is_blank(weight: &Weight, tensor: &Tensor) -> Result<bool> {
+    let is_large =
+        tensor.numel() >= 1 << 12 && (tensor.is_contiguous() || tensor.strides().iter().all(|&stride| stride == 0));
+    Ok(weight.written && is_large && tensor.to_bytes()?.iter().all(|&byte| byte == 0))
+}
+
 pub fn write(model: &Model) -> Result<Vec<u8>> {
-    let mut tensors: Vec<&Tensor> = model.weights.iter().collect();
+    // A packed weight is only a shape here, until its turn comes.
+    let (mut weights, mut version) = (model.weights.clone(), 1u32);
+    for (weight, tensor) in model.graph.weights.iter().zip(&mut weights) {
+        if is_blank(weight, tensor)? {
+            (*tensor, version) =
+                (tensor.with_layout(Layout { offset: tensor.storage_offset(), ..Layout::contiguous(&[]) })?, VERSION);
+        }
+    }
+    let mut tensors: Vec<&Tensor> = weights.iter().collect();
     if let Some(check) = &model.check {
         tensors.extend(check.inputs.iter().chain(&check.outputs).chain([&check.summaries]));
     }
@@ -46,7 +62,12 @@ pub fn write(model: &Model) -> Result<Vec<u8>> {
         .map_err(|_| error!(OutOfMemory, "there is no memory for the model file"))?;
     bytes.resize(HEADER, 0);
     bytes.extend(source);
-    for tensor in &tensors {
+    for (place, &tensor) in tensors.iter().enumerate() {
+        let tensor = if place < weights.len() && !tensor.device().holds_values() {
+            model.unpacked_weight(place)?
+        } else {
+            tensor.clone()
+        };
         let Some(code) = DTYPES.iter().position(|&dtype| dtype == tensor.dtype()) else {
             bail!(NotImplemented, "a model file cannot hold {} tensors", tensor.dtype());
         };
@@ -62,7 +83,7 @@ pub fn write(model: &Model) -> Result<Vec<u8>> {
     }
     let (count, graph_length, length) = (tensors.len() as u32, source.len() as u64, (bytes.len() + CHECKSUM) as u64);
     let fields =
-        [MAGIC, &VERSION.to_le_bytes()[..], &count.to_le_bytes(), &graph_length.to_le_bytes(), &length.to_le_bytes()]
+        [MAGIC, &version.to_le_bytes()[..], &count.to_le_bytes(), &graph_length.to_le_bytes(), &length.to_le_bytes()]
             .concat();
     bytes[..HEADER].copy_from_slice(&[&fields[..], &crc32fast::hash(&fields).to_le_bytes()].concat());
     bytes.extend(crc32fast::hash(&bytes[HEADER..]).to_le_bytes());
@@ -186,6 +207,16 @@ pub fn read(source: &mut dyn Read, length: u64) -> Result<Model> {
 
     let graph = Graph::parse(String::from_utf8(json).map_err(damaged)?)?;
     let mut inputs = tensors.split_off(graph.weights.len().min(tensors.len()));
+    for (Weight { port, .. }, tensor) in
+        graph.weights.iter().zip(&mut tensors).filter(|(weight, tensor)| weight.written && tensor.dim() == 0)
+    {
+        checked_numel(&port.shape).map_err(damaged)?;
+        *tensor = tensor.with_layout(Layout {
+            shape: port.shape[..].into(),
+            strides: port.shape.iter().map(|_| 0).collect(),
+            offset: 0,
+        })?;
+    }
     let check = match inputs.pop() {
         None => None,
         Some(summaries)
@@ -196,5 +227,8 @@ pub fn read(source: &mut dyn Read, length: u64) -> Result<Model> {
         }
         Some(_) => return Err(damaged("its self-check is of another graph")),
     };
-    Model { graph: Arc::new(graph), weights: Vec::new(), check }.with_weights(tensors).map_err(damaged)
+    Model { graph: Arc::new(graph), weights: Vec::new(), check, engine: None }
+        .with_weights(tensors)
+        .map_err(damaged)?
+        .loaded()
 }

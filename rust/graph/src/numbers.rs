@@ -4,12 +4,12 @@ use rushlight_tensor::internal::{Operation, Value};
 use rushlight_tensor::{Result, Scalar, Tensor, operation};
 use std::cmp::Ordering;
 
-static OPERATIONS: &[Operation] = &[
+pub static OPERATIONS: &[Operation] = &[
     operation!("graph.size", "", INTERNAL | SPARSE, (input: &Tensor, dim: i64) => entry(input, input.shape(), dim)),
-    operation!("graph.stride", "", INTERNAL, (input: &Tensor, dim: i64) => entry(input, input.strides(), dim)),
+    operation!("graph.stride", "", INTERNAL | READS_LAYOUT, (input: &Tensor, dim: i64) => entry(input, input.strides(), dim)),
     operation!("graph.dim", "", INTERNAL | SPARSE, (input: &Tensor) => Ok(input.dim())),
     operation!("graph.numel", "", INTERNAL | SPARSE, (input: &Tensor) => Ok(input.numel())),
-    operation!("graph.storage_offset", "", INTERNAL, (input: &Tensor) => Ok(input.storage_offset())),
+    operation!("graph.storage_offset", "", INTERNAL | READS_LAYOUT, (input: &Tensor) => Ok(input.storage_offset())),
     operation!("graph.item", "", INTERNAL, (input: &Tensor) => input.item().map(Value::Scalar)),
     operation!("graph.unary", "", INTERNAL, (operator: &str, a: Scalar) => unary(operator, a).map(Value::Scalar)),
     operation!("graph.binary", "", INTERNAL, (operator: &str, a: Scalar, b: Scalar) => binary(operator, a, b).map(Value::Scalar)),
@@ -20,11 +20,6 @@ static OPERATIONS: &[Operation] = &[
         Ok(())
     }),
 ];
-
-/// The operations that a graph may name beside those of the registry.
-pub fn graph_operations() -> impl Iterator<Item = &'static Operation> {
-    OPERATIONS.iter()
-}
 
 fn entry(tensor: &Tensor, values: &[usize], dim: i64) -> Result<usize> {
     values.get(tensor.wrap_dim(dim)?).copied().ok_or_else(|| error!(Index, "a 0-dim tensor has no dimension {dim}"))

@@ -5,15 +5,16 @@ use rushlight_tensor::internal::Handle;
 use rushlight_tensor::internal::Index;
 use rushlight_tensor::internal::MemoryFormat;
 use rushlight_tensor::internal::{Kind, Parameter, Value, mismatch};
-use rushlight_tensor::{Device, Result, Scalar, Tensor};
+use rushlight_tensor::{DType, Device, Result, Scalar, Tensor};
 
-const MEMORY_FORMATS: [(&str, MemoryFormat); 4] = [
+pub const MEMORY_FORMATS: [(&str, MemoryFormat); 4] = [
     ("contiguous_format", MemoryFormat::Contiguous),
     ("preserve_format", MemoryFormat::Preserve),
     ("channels_last", MemoryFormat::ChannelsLast),
     ("channels_last_3d", MemoryFormat::ChannelsLast3d),
 ];
 
+#[derive(Clone)]
 pub enum Operand {
     Literal(Value),
     /// The value with this number.
@@ -114,7 +115,70 @@ impl Defined {
 
 const NONE: Operand = Operand::Literal(Value::None);
 
+macro_rules! literals {
+    ($($type:ty, $given:ident => $value:expr;)*) => {$(
+        impl From<$type> for Operand {
+            fn from($given: $type) -> Operand {
+                Operand::Literal($value)
+            }
+        }
+    )*};
+}
+
+literals! {
+    bool, flag => flag.into();
+    i64, number => Value::Scalar(Scalar::Int(number));
+    f64, number => Value::Scalar(Scalar::Float(number));
+    &str, text => Value::Text(text.into());
+    DType, dtype => dtype.into();
+}
+
+impl From<usize> for Operand {
+    fn from(value: usize) -> Operand {
+        Operand::Earlier(value)
+    }
+}
+
 impl Operand {
+    /// The value that it is, if it is no literal or list.
+    pub fn value(&self) -> Option<usize> {
+        if let Operand::Earlier(value) = self { Some(*value) } else { None }
+    }
+
+    /// The real number that it is.
+    pub fn number(&self) -> Option<f64> {
+        match self {
+            Operand::Literal(Value::Scalar(number @ (Scalar::Int(_) | Scalar::Float(_)))) => Some(number.to_f64()),
+            _ => None,
+        }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        if let Operand::Literal(Value::Text(text)) = self { Some(text) } else { None }
+    }
+
+    /// Its integers, if all are literals.
+    pub fn integers(&self) -> Option<Vec<i64>> {
+        match self {
+            Operand::Literal(Value::Scalar(Scalar::Int(number))) => Some(vec![*number]),
+            Operand::Literal(Value::Ints(numbers)) => Some(numbers.to_vec()),
+            Operand::List(items) => {
+                items.iter().map(Operand::integers).collect::<Option<Vec<_>>>().map(|all| all.concat())
+            }
+            _ => None,
+        }
+    }
+
+    /// Puts what `replace` gives in the place of each value that it refers to.
+    pub fn substitute(&mut self, replace: &mut dyn FnMut(usize) -> Operand) {
+        match self {
+            Operand::Earlier(number) => *self = replace(*number),
+            Operand::List(items) => items.iter_mut().for_each(|item| item.substitute(replace)),
+            Operand::Slice(bounds) => bounds.iter_mut().for_each(|bound| bound.substitute(replace)),
+            _ => {}
+        }
+    }
+
     /// Calls `visit` with the number of each value that it refers to.
     pub fn for_each_value(&self, visit: &mut dyn FnMut(usize)) {
         match self {

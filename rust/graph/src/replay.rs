@@ -1,6 +1,7 @@
 //! Running a graph: each step goes through the entry that Python's call went through.
 
-use crate::operand::{Operand, Slot};
+use crate::fused::{self, Layer};
+use crate::operand::Slot;
 use crate::{Graph, Port, Step};
 use rushlight_tensor::internal::MemoryFormat;
 use rushlight_tensor::internal::with_default_dtype;
@@ -8,6 +9,7 @@ use rushlight_tensor::internal::{Extras, Value, autocast, mismatch};
 use rushlight_tensor::profile::{self, Timer};
 use rushlight_tensor::{Device, Error, ErrorKind, Result, Tensor, no_grad};
 use smallvec::SmallVec;
+use std::sync::Arc;
 
 /// Is shown each step's number, and the tensors that the step made or changed.
 pub type Observer<'a> = &'a mut dyn FnMut(usize, &[Tensor]) -> Result<()>;
@@ -21,33 +23,51 @@ impl Drop for CallersAutocast {
     }
 }
 
-impl Graph {
-    pub(crate) fn run(
-        &self,
+/// A graph, and what it runs on.
+#[derive(Clone, Copy)]
+pub struct Bound<'a> {
+    pub graph: &'a Graph,
+    pub weights: &'a [Tensor],
+    /// For each step of an optimised model, its packed weights.
+    pub layers: &'a [Option<Arc<dyn Layer>>],
+    pub device: Device,
+}
+
+impl Bound<'_> {
+    /// `state` has a tensor for each weight that is state, and is updated. Without it, those weights are copied.
+    pub fn run(
+        self,
         inputs: &[Tensor],
-        weights: &[Tensor],
-        device: Device,
+        state: Option<&[Tensor]>,
         mut observer: Option<Observer>,
     ) -> Result<Vec<Tensor>> {
-        self.check_inputs(inputs)?;
-        ensure!(weights.len() == self.weights.len(), Runtime, "the model has no weights");
+        let Bound { graph, weights, layers, device } = self;
+        graph.check_inputs(inputs)?;
+        ensure!(weights.len() == graph.weights.len(), Runtime, "the model has no weights");
         let mut slots: Vec<Slot> = inputs.iter().map(|input| Slot::Tensor(input.clone().into())).collect();
-        for (weight, tensor) in self.weights.iter().zip(weights) {
-            let own = if weight.written { tensor.duplicate(MemoryFormat::Preserve)? } else { tensor.clone() };
-            slots.push(Slot::Tensor(own.to_device(device)?.into()));
+        let (state, mut kept) = (state.unwrap_or_default(), state.map(<[Tensor]>::iter));
+        for (weight, tensor) in graph.weights.iter().zip(weights) {
+            let own = match &mut kept {
+                Some(kept) if weight.is_state => kept.next().ok_or_else(mismatch)?.detach(),
+                _ if weight.written => tensor.duplicate(MemoryFormat::Preserve)?.to_device(device)?,
+                _ if !layers.is_empty() => tensor.clone(),
+                _ => tensor.to_device(device)?,
+            };
+            slots.push(Slot::Tensor(own.into()));
         }
-        let is_weight = |tensor: &Tensor| weights.iter().any(|weight| weight.shares_storage(tensor));
-        let _restore = CallersAutocast(device, autocast::setting(device));
-        with_default_dtype(self.default_dtype, || {
-            for (number, step) in self.steps.iter().enumerate() {
+        let is_in = |tensor: &Tensor, all: &[Tensor]| all.iter().any(|own| own.shares_storage(tensor));
+        let _restore = keep_autocast(device);
+        with_default_dtype(graph.default_dtype, || {
+            for (number, step) in graph.steps.iter().enumerate() {
                 let (first_result, changed) = (slots.len(), step.written_values());
-                let explain = |error| self.explain(error, number, inputs);
+                let explain = |error| graph.explain(error, number, inputs);
                 for &value in &changed {
-                    if is_weight(&slots[value].tensor()?) {
+                    let target = slots[value].tensor()?;
+                    if !is_in(&target, state) && is_in(&target, weights) {
                         return Err(explain(error!(Runtime, "it would write to a weight that all runs share")));
                     }
                 }
-                step.run(&mut slots, device).map_err(explain)?;
+                step.run(&mut slots, device, layers.get(number).and_then(Option::as_ref)).map_err(explain)?;
                 if let Some(observer) = &mut observer {
                     let values = changed.into_iter().chain(first_result..slots.len());
                     observer(number, &values.filter_map(|value| slots[value].tensor().ok()).collect::<Vec<_>>())?;
@@ -57,12 +77,21 @@ impl Graph {
             Ok(())
         })?;
         // The caller may write to an output.
-        let own =
-            |output: Tensor| if is_weight(&output) { output.duplicate(MemoryFormat::Preserve) } else { Ok(output) };
-        self.output_values.iter().map(|&value| own(slots[value].tensor()?)).collect()
+        let own = |output: Tensor| match is_in(&output, weights) || is_in(&output, state) {
+            true => output.duplicate(MemoryFormat::Preserve),
+            false => Ok(output),
+        };
+        graph.output_values.iter().map(|&value| own(slots[value].tensor()?)).collect()
     }
+}
 
-    fn check_inputs(&self, inputs: &[Tensor]) -> Result<()> {
+/// Keeps the caller's autocast setting from whatever steps run until it is dropped.
+pub fn keep_autocast(device: Device) -> impl Drop {
+    CallersAutocast(device, autocast::setting(device))
+}
+
+impl Graph {
+    pub(crate) fn check_inputs(&self, inputs: &[Tensor]) -> Result<()> {
         let (wanted, given) = (self.inputs.len(), inputs.len());
         ensure!(wanted == given, Runtime, "the model takes {wanted} input tensors, not {given}");
         for (Port { name, dtype, shape, .. }, input) in self.inputs.iter().zip(inputs) {
@@ -84,7 +113,7 @@ impl Graph {
 
     /// Adds where it happened, and which sizes are not the traced ones.
     #[cold]
-    fn explain(&self, error: Error, number: usize, inputs: &[Tensor]) -> Error {
+    pub(crate) fn explain(&self, error: Error, number: usize, inputs: &[Tensor]) -> Error {
         if error.kind() == ErrorKind::External {
             return error;
         }
@@ -102,20 +131,8 @@ impl Graph {
 }
 
 impl Step {
-    fn written_values(&self) -> SmallVec<[usize; 2]> {
-        let argument =
-            |name: &str| Some(&self.arguments[self.operation.parameters.iter().position(|own| own.name == name)?]);
-        let is_off =
-            |name: &str| matches!(argument(name), Some(Operand::Literal(Value::Scalar(flag))) if !flag.to_bool());
-        let mut values = SmallVec::from_slice(&self.out);
-        for target in self.operation.effects(self.copy_back).written(is_off).iter().filter_map(|name| argument(name)) {
-            target.for_each_value(&mut |value| values.push(value));
-        }
-        values
-    }
-
     /// Appends its results to `slots`.
-    fn run(&self, slots: &mut Vec<Slot>, device: Device) -> Result<()> {
+    pub(crate) fn run(&self, slots: &mut Vec<Slot>, device: Device, layer: Option<&Arc<dyn Layer>>) -> Result<()> {
         let mut arguments = SmallVec::<[Value; 8]>::new();
         for (operand, parameter) in self.arguments.iter().zip(self.operation.parameters) {
             arguments.push(operand.evaluate(parameter.kind, slots, device)?);
@@ -125,7 +142,10 @@ impl Step {
         autocast::set(device, self.autocast);
         let _timer = profile::is_on()
             .then(|| Timer::start(self.operation.name, None, arguments.iter().flat_map(Value::tensors)));
-        let mut call = || self.operation.call(&mut arguments, &extras);
+        let mut call = || match layer {
+            Some(layer) => fused::run(layer, self.operation, &mut arguments),
+            None => self.operation.call(&mut arguments, &extras),
+        };
         let result = if self.no_grad { no_grad(call) } else { call() }?;
         match (&result, &self.results[..]) {
             (Value::Scalar(number), [None]) => slots.push(Slot::Number(*number)),

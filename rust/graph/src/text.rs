@@ -73,7 +73,9 @@ impl fmt::Display for Model {
                 None => format!("%{value}"),
             }));
             let equals = if results.is_empty() { "" } else { " = " };
-            writeln!(f, "{number:>4}  {results}{equals}{}  # {}", graph.call_text(step), step.line)?;
+            let parts =
+                if step.fused.is_empty() { String::new() } else { format!(", fused from {}", step.fused.join(" + ")) };
+            writeln!(f, "{number:>4}  {results}{equals}{}  # {}{parts}", graph.call_text(step), step.line)?;
         }
         for (Port { name, dtype, shape, .. }, &value) in graph.outputs.iter().zip(&graph.output_values) {
             writeln!(f, "output {name}: {dtype}{shape:?} = {}", graph.value_name(value))?;

@@ -1,5 +1,6 @@
 //! The commands of `rushlight-model`, which the Python package offers as `rushlight model`.
 
+mod bench;
 mod npy;
 mod show;
 
@@ -15,11 +16,13 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 const CHECK_FAILED: u8 = 1;
 const ERROR: u8 = 2;
 
-const COMMANDS: [(&str, &str, &str); 4] = [
+const COMMANDS: [(&str, &str, &str); 6] = [
     ("inspect", "FILE", "show the graph, and each weight's name, shape and statistics"),
     ("weights", "FILE NAME [-o OUT.npy]", "print a weight's values, or save them"),
     ("run", "FILE INPUT.npy... [-o OUT.npy]...", "run the model, and print its outputs or save each"),
     ("verify", "FILE", "run the self-check: identical, within tolerance, or failed"),
+    ("optimize", "FILE -o OUT", "fuse the layers for inference, check the result, and save it"),
+    ("bench", "FILE [INPUT.npy...]", "time the model on these inputs or its self-check's, before and after optimising"),
 ];
 
 /// Runs a command, and returns the exit status.
@@ -77,6 +80,13 @@ fn dispatch(program: &str, arguments: Vec<OsString>, out: &mut dyn Write) -> Res
         ("weights", [file, name], [] | [_]) => weights(&load(file)?, &name.to_string_lossy(), targets.first(), out)?,
         ("run", [file, inputs @ ..], _) => run(&load(file)?, inputs, &targets, out)?,
         ("verify", [file], []) => return verify(&load(file)?, out),
+        ("optimize", [file], [target]) => optimize(&load(file)?, target, out)?,
+        ("bench", [file, inputs @ ..], []) => {
+            let model = load(file)?;
+            let examples = model.self_check_inputs().filter(|_| inputs.is_empty()).map(<[Tensor]>::to_vec);
+            let inputs = examples.map_or_else(|| read_inputs(&model, inputs), Ok)?;
+            bench::run(model, &inputs, out)?
+        }
         (name, ..) => {
             return Err(match COMMANDS.iter().find(|command| command.0 == name) {
                 Some((name, parameters, _)) => format!("usage: {program} {name} {parameters}").into(),
@@ -148,20 +158,47 @@ fn converted(array: Tensor, port: &Port) -> Result<Tensor> {
     if fits { Ok(tensor) } else { Err(format!("{refusal}, which cannot hold all its values").into()) }
 }
 
-fn run(model: &Model, sources: &[OsString], targets: &[OsString], out: &mut dyn Write) -> Result {
-    let names = |ports: &[Port]| ports.iter().map(|port| &*port.name).collect::<Vec<_>>().join(", ");
+fn names(ports: &[Port]) -> String {
+    ports.iter().map(|port| &*port.name).collect::<Vec<_>>().join(", ")
+}
+
+fn read_inputs(model: &Model, sources: &[OsString]) -> Result<Vec<Tensor>> {
     if sources.len() != model.inputs().len() {
         let (wanted, given) = (names(model.inputs()), sources.len());
         return Err(format!("the model needs a .npy file for each input ({wanted}), and was given {given}").into());
     }
+    let read = |(path, port): (&OsString, &Port)| {
+        about(path, npy::read(Path::new(path)).and_then(|array| converted(array, port)))
+    };
+    sources.iter().zip(model.inputs()).map(read).collect()
+}
+
+fn optimize(model: &Model, target: &OsStr, out: &mut dyn Write) -> Result {
+    let optimized = model.optimize()?;
+    about(target, replace_file(Path::new(target), &optimized.to_bytes()?))?;
+    let (before, after) = (model.operations().count(), optimized.operations().count());
+    let checked = if optimized.has_self_check() { "It passed its self-check" } else { "It has no self-check" };
+    Ok(writeln!(out, "{before} steps became {after}, saved in {}. {checked}.", target.display())?)
+}
+
+/// Replaces a file whole, or not at all.
+fn replace_file(path: &Path, contents: &[u8]) -> Result {
+    let target = std::fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    if target.exists() && !target.is_file() {
+        return Ok(std::fs::write(target, contents)?);
+    }
+    let draft = target.with_extension(format!("{}.draft", std::process::id()));
+    let mut file = std::fs::File::create_new(&draft)?;
+    let saved = file.write_all(contents).and_then(|()| file.sync_all()).and_then(|()| std::fs::rename(&draft, &target));
+    Ok(saved.inspect_err(|_| drop(std::fs::remove_file(&draft)))?)
+}
+
+fn run(model: &Model, sources: &[OsString], targets: &[OsString], out: &mut dyn Write) -> Result {
+    let inputs = read_inputs(model, sources)?;
     if !targets.is_empty() && targets.len() != model.outputs().len() {
         let (wanted, given) = (names(model.outputs()), targets.len());
         return Err(format!("--output is needed once for each output ({wanted}), and was given {given}").into());
     }
-    let read = |(path, port): (&OsString, &Port)| {
-        about(path, npy::read(Path::new(path)).and_then(|array| converted(array, port)))
-    };
-    let inputs = sources.iter().zip(model.inputs()).map(read).collect::<Result<Vec<_>>>()?;
     for (place, (tensor, port)) in model.run(&inputs)?.iter().zip(model.outputs()).enumerate() {
         deliver(&port.name, tensor, targets.get(place), out)?;
     }

@@ -94,5 +94,8 @@ pub fn model(model: &Model, out: &mut dyn Write) -> Result {
         writeln!(out)?;
     }
     let check = if model.has_self_check() { "a" } else { "no" };
+    if model.is_optimized() {
+        writeln!(out, "\noptimised: its weights are packed when it is loaded")?;
+    }
     Ok(writeln!(out, "\n{} weights of {elements} values in {bytes} bytes, and {check} self-check", rows.len() - 1)?)
 }

@@ -151,9 +151,10 @@ pub(crate) fn launch(primitive: &Primitive, inputs: &[Option<Argument>], outputs
             return crate::storage_dtypes::run(primitive, dtype, &as_tensors(inputs, outputs)?, inputs.len());
         }
     }
+    let arguments = [inputs, outputs];
     let (inputs, outputs) = buffers.split_at(inputs.len());
     if watch::INTEREST.load(Relaxed) != 0 {
-        inspect(primitive, device, Buffers(inputs), Buffers(outputs));
+        inspect(primitive, device, Buffers(inputs), Buffers(outputs), arguments);
     }
     // SAFETY: each buffer lies in a storage on this device that its tensor keeps alive during the call, and the
     // operations in `ops` check shapes, dtypes and overlap before they launch.
@@ -182,7 +183,7 @@ fn describe<'a>(
             Some((shape, strides)) => (*shape, &strides[..]),
             None => (tensor.shape(), tensor.strides()),
         };
-        *buffer = Some(Buffer { address: tensor.address()?, dtype, shape, strides });
+        *buffer = Some(Buffer { address: tensor.location()?, dtype, shape, strides });
     }
     Ok(())
 }
@@ -195,10 +196,20 @@ fn misplaced(tensor: &Tensor, device: Device) -> crate::Error {
 #[cold]
 #[inline(never)]
 #[track_caller]
-fn inspect(primitive: &Primitive, device: Device, inputs: Buffers, outputs: Buffers) {
+fn inspect(
+    primitive: &Primitive,
+    device: Device,
+    inputs: Buffers,
+    outputs: Buffers,
+    arguments: [&[Option<Argument>]; 2],
+) {
     // Without values no kernel runs, and all buffers would seem to overlap.
     if device.holds_values() {
         check_contract(primitive, inputs, outputs);
+    }
+    if let Some(listener) = crate::capture::listener() {
+        let tensors: Vec<_> = arguments.into_iter().flatten().map(|own| own.as_ref().map(|own| own.tensor)).collect();
+        (listener.launched)(primitive, [inputs, outputs], &tensors);
     }
     watch::launched(primitive, [inputs, outputs], Location::caller());
 }

@@ -11,6 +11,8 @@ mod dispatch;
 mod registry;
 #[macro_use]
 mod autograd;
+#[doc(hidden)]
+pub mod capture;
 mod complex;
 mod gpu;
 mod host;

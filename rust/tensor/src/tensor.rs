@@ -205,10 +205,22 @@ impl Tensor {
         self.data.storage().is_writable()
     }
 
-    /// The first element's address.
+    /// The first element's address, for code that reads or writes the elements itself.
     #[doc(hidden)]
     #[inline]
     pub fn address(&self) -> Result<*mut u8> {
+        if crate::watch::any()
+            && let Some(listener) = crate::capture::listener()
+        {
+            (listener.touched)(self);
+        }
+        self.location()
+    }
+
+    /// The same address, for a launch or a comparison.
+    #[doc(hidden)]
+    #[inline]
+    pub fn location(&self) -> Result<*mut u8> {
         let start = self.strided_storage()?.first_address().map_or_else(|| self.moved_storage_address(), Ok)?;
         Ok(start.wrapping_add(self.storage_offset().wrapping_mul(self.dtype().size())))
     }
@@ -251,9 +263,10 @@ impl Tensor {
     }
 
     /// Compares addresses, since two storages can wrap the same foreign memory.
-    pub(crate) fn may_overlap(&self, other: &Tensor) -> bool {
+    #[doc(hidden)]
+    pub fn may_overlap(&self, other: &Tensor) -> bool {
         let extent = |tensor: &Tensor| -> Range<usize> {
-            let start = tensor.address().map_or(0, <*mut u8>::addr);
+            let start = tensor.location().map_or(0, <*mut u8>::addr);
             start..start.saturating_add(tensor.layout().span() * tensor.dtype().size())
         };
         let (ours, theirs) = (extent(self), extent(other));

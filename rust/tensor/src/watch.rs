@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 /// Bit 0 asks for contracts to be checked, and the rest counts the watches. So a launch tests for both with one load.
 pub(crate) static INTEREST: AtomicUsize = AtomicUsize::new(CONTRACTS);
 pub(crate) const CONTRACTS: usize = 1;
-const WATCH: usize = 2;
+pub(crate) const WATCH: usize = 2;
 
 thread_local! {
     static LOGS: RefCell<Vec<Weak<Mutex<Vec<Event>>>>> = const { RefCell::new(Vec::new()) };

@@ -15,7 +15,7 @@ operations! {
     /// A view of a complex tensor as real numbers, with a last dimension that holds the real and the imaginary part.
     [FUNCTION | VIEW] view_as_real(input: &Tensor) => input.view_as_real();
     /// A view of real numbers as complex ones. The last dimension has size 2 and stride 1, and holds the parts.
-    [FUNCTION | VIEW] view_as_complex(input: &Tensor) => input.view_as_complex();
+    [FUNCTION | VIEW | READS_LAYOUT] view_as_complex(input: &Tensor) => input.view_as_complex();
     /// The complex conjugate, in new memory. A real tensor is returned as it is.
     [BOTH | OUT_CAST | PASSES_THROUGH | COPIES_BACK | KEEPS_ZERO] conj_physical(input: &Tensor) => input.conj();
 }

@@ -20,7 +20,7 @@ operations! {
             format => input.duplicate(format),
         };
     /// Whether the elements lie in this order without gaps.
-    [METHOD | QUERY] is_contiguous(input: &Tensor, memory_format: Option<MemoryFormat> = None)
+    [METHOD | QUERY | READS_LAYOUT] is_contiguous(input: &Tensor, memory_format: Option<MemoryFormat> = None)
         => Ok(memory_format.unwrap_or(MemoryFormat::Contiguous).describes(input));
     /// The tensor with another dtype, device or both. Nothing is copied if nothing changes, unless `copy` is set.
     [METHOD | SPARSE | ANY_DEVICE | PASSES_THROUGH] to(input: &Tensor, dtype: DType, non_blocking: bool = False, copy: bool = False; memory_format: Option<MemoryFormat> = None)
@@ -41,7 +41,7 @@ operations! {
     [BOTH | SPARSE | IN_PLACE] zero_(input: &Tensor)
         => if input.is_sparse() { input.set_data(&input.sparse_zeros()?) } else { input.fill_(0) };
     /// Gives the tensor a new shape and contiguous strides, keeping what its memory holds as far as that reaches.
-    [METHOD | IN_PLACE | CHANGES_LAYOUT] resize_(input: &Tensor, size: Sizes; memory_format: Option<MemoryFormat> = None)
+    [METHOD | IN_PLACE | CHANGES_LAYOUT | READS_LAYOUT] resize_(input: &Tensor, size: Sizes; memory_format: Option<MemoryFormat> = None)
         => input.resize_(&size.to_shape()?, memory_format.unwrap_or(MemoryFormat::Preserve)).map(drop);
     /// The same elements, outside the graph.
     [BOTH | VIEW | PASSES_THROUGH | SPARSE | NO_DERIVATIVE] detach(input: &Tensor) => Ok(input.detach());
@@ -180,7 +180,7 @@ impl Tensor {
     /// This tensor, or a copy if writing `target` element by element could change it before it is read.
     pub(super) fn safe_from(&self, target: &Tensor) -> Result<Tensor> {
         let same_array = || {
-            self.address().ok() == target.address().ok()
+            self.location().ok() == target.location().ok()
                 && self.dtype() == target.dtype()
                 && (self.shape(), self.strides()) == (target.shape(), target.strides())
         };

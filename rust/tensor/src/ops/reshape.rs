@@ -10,7 +10,7 @@ use rushlight_base::{Dims, Layout};
 operations! {
     /// The same memory with another shape, in which one size may be -1, or read as another dtype.
     [METHOD | VIEW] view(input: &Tensor, size: Sizes) => input.view(size.0);
-    [METHOD | VIEW | NO_DERIVATIVE] view(input: &Tensor, dtype: DType) => input.reinterpret(dtype);
+    [METHOD | VIEW | NO_DERIVATIVE | READS_LAYOUT] view(input: &Tensor, dtype: DType) => input.reinterpret(dtype);
     /// A view of everything.
     [INTERNAL | VIEW | PASSES_THROUGH | SPARSE] alias(input: &Tensor) => input.alias();
     /// The same memory with the shape of `other`.

@@ -18,10 +18,10 @@ operations! {
     /// Windows of `size` entries along `dimension`, `step` apart. A new last dimension runs through each window.
     [METHOD | VIEW] unfold(input: &Tensor, dimension: i64, size: i64, step: i64) => input.unfold(dimension, size, step);
     /// Any view of the tensor's storage, given by sizes, strides and an offset in elements.
-    [BOTH | VIEW] as_strided(input: &Tensor, size: &[i64], stride: &[i64], storage_offset: Option<i64> = None)
+    [BOTH | VIEW | READS_LAYOUT] as_strided(input: &Tensor, size: &[i64], stride: &[i64], storage_offset: Option<i64> = None)
         => input.as_strided(strided_layout(size, stride, storage_offset.unwrap_or(input.storage_offset() as i64))?);
     /// In-place `as_strided`.
-    [BOTH | VIEW | IN_PLACE | CHANGES_LAYOUT] as_strided_(input: &Tensor, size: &[i64], stride: &[i64], storage_offset: Option<i64> = None)
+    [BOTH | VIEW | IN_PLACE | CHANGES_LAYOUT | READS_LAYOUT] as_strided_(input: &Tensor, size: &[i64], stride: &[i64], storage_offset: Option<i64> = None)
         => input.become_view(&input.as_strided(strided_layout(size, stride, storage_offset.unwrap_or(input.storage_offset() as i64))?)?);
     /// Consecutive parts along `dim`: all of one size but perhaps the last, or of the listed sizes.
     [FUNCTION | VIEW | COUNT_FROM_SIZES] split(tensor: &Tensor, split_size_or_sections: i64, dim: i64 = 0) => tensor.split_evenly(split_size_or_sections, dim);

@@ -67,6 +67,8 @@ flags! {
     RANK_FROM_SIZES = 1 << 21;
     /// The number of its results depends on the input's sizes.
     COUNT_FROM_SIZES = 1 << 22;
+    /// Its values, or whether it succeeds, depend on the first argument's strides or offset in a way that `reshape` cannot mend.
+    READS_LAYOUT = 1 << 23;
 }
 
 /// Any of the rules for autocast.

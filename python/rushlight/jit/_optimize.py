@@ -1,0 +1,54 @@
+"""Faster forms of a traced model. The passes are in `rust/graph/src/optimize`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar, cast
+
+from rushlight._support import frames
+from rushlight.jit._module import ScriptModule
+from rushlight.jit._values import TracerWarning, paused
+
+_T = TypeVar("_T")
+
+
+def optimized(mod: ScriptModule, packed: bool, without: Sequence[str] = ()) -> ScriptModule:
+    """The model after the passes, but for those named in `without`. It raises an error if its self-check fails."""
+    trace = mod._trace
+    examples = None if trace.notes["random"] else trace.examples
+    with paused():
+        native, weights, _ = trace.native.optimized(list(mod._weights()), packed, examples, list(without))
+        return ScriptModule._of(native, weights, trace.examples)
+
+
+def _improved(mod: _T, packed: bool, kept: Sequence[str] | None) -> _T:
+    if not (isinstance(mod, ScriptModule) and "_trace" in vars(mod)):
+        return mod
+    try:
+        result = optimized(mod, packed)
+    except RuntimeError as error:
+        if "self-check failed" not in str(error):
+            raise
+        frames.warn(f"the model is left as it was, since {error}", TracerWarning)
+        return mod
+    for name in kept or ():
+        if name != "forward" and not hasattr(result, name):
+            setattr(result, name, getattr(mod, name))
+    return cast(_T, result)
+
+
+def freeze(mod: _T, preserved_attrs: Sequence[str] | None = None, optimize_numerics: bool = True) -> _T:
+    """A traced model with a copy of the weights as constants, batch norm folded, and norms and attention recognised.
+
+    It runs on any device, and gives gradients with respect to its inputs. Its results differ by rounding, so without
+    `optimize_numerics` the model is returned as it is, and so is anything that is not traced.
+    """
+    return _improved(mod, False, preserved_attrs) if optimize_numerics else mod
+
+
+def optimize_for_inference(mod: _T, other_methods: Sequence[str] | None = None) -> _T:
+    """`freeze`, and then on the CPU, fused layers on packed weights, with a plan for each set of sizes.
+
+    The result has no gradients. It is compared with `mod` on the example that was traced.
+    """
+    return _improved(mod, True, other_methods)
