@@ -47,7 +47,7 @@ impl Work {
             Activate(kind), Rectify { slope }, Bound { low, high }, Reduce { op, divisor }, ArgReduce { dim, largest }, Scan(op),
             Sort { descending }, SearchSorted { right }, WrapIndex { dim, size }, Gather { dim }, Scatter { dim, combine },
             SparseMatMul, MatMul, Conv(spec), ConvInputGrad(spec), MaxPool(window), AvgPool(spec), Softmax { log }, NllLoss(spec),
-            ChannelStats, ChannelNorm { eps }, RowNorm { eps, centered }, Attention(spec),
+            ChannelStats, ChannelNorm { eps }, Dequantize, QuantizedLinear, QuantizedConv(spec), RowNorm { eps, centered }, Attention(spec),
         }
     }
 
