@@ -6,6 +6,7 @@
 //! tail of a vector.
 
 mod attention;
+mod blockwise;
 mod complex;
 mod conv;
 mod elementwise;
@@ -80,12 +81,14 @@ impl Backend for Cpu {
     }
 
     #[inline]
-    fn takes_half(&self, primitive: &Primitive<'_>, dtype: DType) -> bool {
+    fn takes_half(&self, primitive: &Primitive<'_>, _dtype: DType) -> bool {
         use Primitive::*;
         matches!(primitive, Fill(_) | Copy | Arange { .. } | Unary(_) | Binary(..) | Compare(..) | Where)
             || matches!(primitive, Activate(_) | ActivateBackward(_) | Bound { .. })
             || matches!(primitive, Foreach(..) | Norms(_))
-            || (matches!(primitive, RunningStats { .. }) && self.takes_half(&ChannelStats, dtype))
+            || matches!(primitive, ChannelStats | RunningStats { .. } | ChannelNorm { .. } | ChannelNormBackward { .. })
+ || matches!(primitive, RowNorm { .. } | RowNormBackward { .. } | NllLoss(_) | NllLossBackward(_))
+ || blockwise::serves(primitive)
             || matches!(primitive, Rectify { .. } | ApplyMask { .. } | Random(..) | Gather { .. })
             || matches!(primitive, Dequantize | QuantizedLinear | QuantizedConv(_))
             // A scattered sum or product has to accumulate in float32.
@@ -102,7 +105,12 @@ impl Backend for Cpu {
     unsafe fn run(&self, primitive: &Primitive<'_>, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
         simd::check_level()?;
         // SAFETY: the caller's promise.
-        unsafe { run_kernel(primitive, inputs, outputs) }
+        unsafe {
+            if blockwise::serves(primitive) && inputs[0].dtype.is_half() {
+                return blockwise::run(primitive, inputs, outputs);
+            }
+            run_kernel(primitive, inputs, outputs)
+        }
     }
 }
 

@@ -153,6 +153,16 @@ macro_rules! with_vectors {
     };
 }
 
+/// As `with_vectors!` for all floats, with `$type` naming the stored type and `$vector` the one that it is computed in.
+macro_rules! with_float_vectors {
+    ($dtype:expr, $type:ident, $vector:ident => $body:expr) => {
+        $crate::number::with_float!($dtype, $type => $crate::simd::with_simd!(S => {
+            type $vector = <<$type as $crate::simd::Stored>::Wide as $crate::simd::Real>::Vec<S>;
+            $body
+        }))
+    };
+}
+
 /// Compiles a plain loop for the current level. The named variables are copied in: behind a reference they might change
 /// with every store through a pointer, and the loop would not be vectorised.
 macro_rules! with_copies {
@@ -174,7 +184,8 @@ macro_rules! inlined {
 #[allow(unused_imports)]
 pub(crate) use with_stored;
 pub(crate) use {
-    for_vectors, inlined, with_bits, with_copies, with_float, with_number, with_real, with_types, with_vectors,
+    for_vectors, inlined, with_bits, with_copies, with_float, with_float_vectors, with_number, with_real, with_types,
+    with_vectors,
 };
 
 /// # Safety

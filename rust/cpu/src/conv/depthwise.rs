@@ -12,7 +12,9 @@ use crate::threads::{parallel_with, share};
 use rushlight_base::Result;
 
 /// How many sums advance together, to hide the latency of each.
-const CHAINS: usize = 4;
+const CHAINS: usize = 8;
+/// The same for the sums of taps. Kernels of 9, 25 and 49 waste little.
+const TAP_CHAINS: usize = 10;
 /// The outputs of a block, few enough for its vectors to stay in the L1 cache.
 const PIXELS: usize = 224;
 
@@ -82,7 +84,7 @@ impl Depthwise {
         let layouts = [pass, &over_target].map(|pass| PatchLayout::new(pass, PIXELS, lanes));
         let (slices, blocks) = (pass.inputs.div_ceil(lanes), layouts[0].count());
         let mut taps: Vec<_> = layouts[0].taps().into_iter().map(|(_, offset)| offset).collect();
-        taps.resize(pass.kernel.next_multiple_of(CHAINS), 0);
+        taps.resize(pass.kernel.next_multiple_of(TAP_CHAINS), 0);
         let parts = WeightParts::new(&Pass { outputs: 1, ..pass.clone() }, operands.weight, (32 / slices).min(blocks))?;
         let make = || {
             let patches = [Patch::new(&layouts[0], lanes)?, Patch::new(&layouts[1], lanes)?];
@@ -157,18 +159,18 @@ unsafe fn correlate<V: Vector>(
     gradients: *const V::Elem,
     totals: *mut V::Elem,
 ) {
-    for (index, taps) in taps.as_chunks::<CHAINS>().0.iter().enumerate() {
+    for (index, taps) in taps.as_chunks::<TAP_CHAINS>().0.iter().enumerate() {
         // SAFETY: the caller's promise.
         unsafe {
-            let (mut sums, taps) = ([V::zero(); CHAINS], taps.map(|offset| patch.add(offset)));
+            let (mut sums, taps) = ([V::zero(); TAP_CHAINS], taps.map(|offset| patch.add(offset)));
             for (pixel, &corner) in corners.iter().enumerate() {
                 let gradient = V::load(gradients.add(pixel * V::LANES));
-                for chain in 0..CHAINS {
+                for chain in 0..TAP_CHAINS {
                     sums[chain] = V::load(taps[chain].add(corner)).mul_add(gradient, sums[chain]);
                 }
             }
             for (chain, sum) in sums.into_iter().enumerate() {
-                let total = totals.add((index * CHAINS + chain) * V::LANES);
+                let total = totals.add((index * TAP_CHAINS + chain) * V::LANES);
                 (V::load(total) + sum).store(total);
             }
         }

@@ -125,6 +125,15 @@ impl Transposer {
         ends: impl Fn(usize, usize) -> (*const T, *mut U),
     ) {
         with_simd!(S => for span in &self.spans {
+            // A depthwise layer takes one vector of each pixel, beside which the loops below would show.
+            if channels == Lanes::<T, S>::LANES {
+                for pixel in (0..Lanes::<T, S>::LANES).filter(|pixel| (span.bits >> pixel) & 1 != 0) {
+                    let (from, to) = ends(span.start + pixel, span.rows[pixel]);
+                    // SAFETY: the caller promises the channels at both addresses.
+                    unsafe { U::store(reader.load::<Lanes<T, S>>(from, Lanes::<T, S>::LANES), to) }
+                }
+                continue;
+            }
             for pixel in (0..self.lanes).filter(|pixel| (span.bits >> pixel) & 1 != 0) {
                 let (from, to) = ends(span.start + pixel, span.rows[pixel]);
                 for_vectors!(Lanes<T, S>, channels, |at, count| {

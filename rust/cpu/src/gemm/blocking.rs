@@ -136,7 +136,7 @@ struct Plan<T: Stored> {
     dots: bool,
     /// Whether `b` is used so few times that it is best read along its rows, a few at once.
     streams: bool,
-    /// Whether both operands are used so often that packing them pays.
+    /// Whether `b` is used so often that it pays to pack a wide block of it.
     sweeps: bool,
     /// In the time of one vector multiply-add.
     cost: usize,
@@ -162,7 +162,12 @@ impl<T: Stored> Plan<T> {
         let transposed = cost < plain && cost < dots;
         let Gemm { m, n, b, .. } = if transposed { gemm.transposed() } else { *gemm };
         let streams = m <= 6 && b.column == 1 && b.row * size_of::<T>() > 512;
-        let (dots, sweeps) = (cost == dots, cost != dots && m > STRIP && n > 2 * tiles.widest());
+        // Panels would read a row-major `b` a cache line at a time, so it sweeps at half the height.
+        let (is_tall, is_large) = (
+            m > STRIP || (m > STRIP / 2 && b.column == 1),
+            (m * n + (m + n) * k) * size_of::<T::Wide>() > PACKED_BYTES,
+        );
+        let (dots, sweeps) = (cost == dots, cost != dots && is_tall && is_large && n > 2 * tiles.widest());
         Plan { tiles, transposed, dots, streams, sweeps, cost }
     }
 
@@ -230,7 +235,7 @@ impl<T: Stored> Plan<T> {
         worth: usize,
     ) -> (usize, usize) {
         let (threads, unit) = (num_threads(), self.tiles.widest());
-        let spare = if threads == 1 { 1 } else { ((count * m * n / threads) >> 15).clamp(1, 4) };
+        let spare = if threads == 1 { 1 } else { ((count * m * n / threads) >> 17).clamp(1, 4) };
         let (wanted, units) = (worth.min(threads * spare), n.div_ceil(unit));
         // A few tasks must also come out even.
         let is_enough =

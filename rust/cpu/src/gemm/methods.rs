@@ -164,7 +164,7 @@ impl<T: Stored> Block<T> {
     pub unsafe fn in_sweeps(&self, tiles: &Tiles<T::Wide>, following: usize, copies: Copies<T::Wide>) {
         let (&Gemm { m, k, n, a, b, addend, c }, [a_copy, b_copy, c_copy, line]) = (self, copies);
         let (width, length) = (tiles.widest(), steps_of(tiles, k));
-        let (panels, height) = (n / width, if a.row == 1 { TURNED_ROWS } else { sweep::ROWS });
+        let (panels, height) = (n / width, if a.row == 1 { TURNED_ROWS } else { 2 * sweep::ROWS });
         let mut chain = Chain::at(0, k, length, tiles.takes_pairs);
         let (is_scratch, by_strips) = (c.in_place().is_none(), c.is_row_major());
         let out = c.in_place().unwrap_or(Matrix::by_rows(c_copy, tiles.padded(n)));
@@ -191,7 +191,10 @@ impl<T: Stored> Block<T> {
                 let mut ahead = [(Region::NONE, 0); 2];
                 for top in starts(m, height) {
                     let rows = height.min(m - top);
-                    a.from(top, first).pack_with(chain.partner(a.column), rows, steps, a_copy, PITCH);
+                    let strip = a.from(top, first).as_wide().filter(|a| a.column == 1).unwrap_or_else(|| {
+                        a.from(top, first).pack_with(chain.partner(a.column), rows, steps, a_copy, PITCH);
+                        Matrix::by_rows(a_copy, PITCH)
+                    });
                     ahead[0] = match m - top - rows {
                         0 => paced(Region::of(a.from(0, next_first), height.min(m), next_terms), rows),
                         left => paced(Region::of(a.from(top + rows, first), height.min(left), chain.terms()), rows),
@@ -207,7 +210,7 @@ impl<T: Stored> Block<T> {
                     };
                     let whole = rows / sweep::ROWS;
                     tiles.sweep(
-                        &Sweep { tiles: whole, panels, steps, a: a_copy, b: b_copy, addend, c: sums },
+                        &Sweep { tiles: whole, panels, steps, a: strip, b: b_copy, addend, c: sums },
                         &mut ahead,
                     );
                     // What is left are the last rows of the whole panels, and a narrower panel.
@@ -217,8 +220,8 @@ impl<T: Stored> Block<T> {
                             rows: rows - done,
                             columns: width.min(n - left),
                             steps: Steps::Every(steps, Step { a: 1, b: width }),
-                            a: a_copy.add(done * PITCH),
-                            a_rows: Rows::Every(PITCH),
+                            a: strip.from(done, 0).start,
+                            a_rows: Rows::Every(strip.row),
                             b: b_copy.add(left * steps),
                             addend: addend.map(|addend| addend.from(done, left)),
                             c: sums.from(done, left).start.cast_mut(),

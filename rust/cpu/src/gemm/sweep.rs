@@ -1,13 +1,14 @@
-//! The inner loops of a large GEMM. Both operands are packed, so every stride is a constant.
+//! The inner loops of a large GEMM. `b` is packed and the rows of `a` are contiguous, so every step is a constant.
 //!
 //! A tile's rows of `a` stay in the L1 cache while they sweep over all panels of `b`, which come from the L2 cache. The
 //! sums are those of `kernel.rs`, in the same order.
 
-use super::kernel::store_sums;
+use super::kernel::{opaque, store_sums};
 use super::prefetch::prefetch_near;
 use super::{DEPTH, Matrix, Region};
 use crate::number::inlined;
 use crate::simd::{Real, Simd, Vector};
+use std::array::from_fn;
 
 /// The height of a tile.
 pub(super) const ROWS: usize = 6;
@@ -25,7 +26,8 @@ pub(super) struct Sweep<T> {
     /// They follow each other in `b`, each with a row for every step.
     pub panels: usize,
     pub steps: usize,
-    pub a: *const T,
+    /// Its column stride is 1.
+    pub a: Matrix<T>,
     pub b: *const T,
     /// Its column stride is 0 or 1. It may be `c`.
     pub addend: Option<Matrix<T>>,
@@ -78,9 +80,9 @@ unsafe fn run<V: Vector, const VECTORS: usize>(
     // Wider panels are left to the processor, since a request for each line would cost as much as it saves.
     let fetches_b = const { VECTORS * size_of::<V>() == 64 };
     for top in (0..sweep.tiles).map(|tile| tile * ROWS) {
-        let mut b = sweep.b;
+        let (mut b, a) = (sweep.b, from_fn::<_, ROWS, _>(|row| sweep.a.from(top + row, 0).start));
         for left in (0..sweep.panels).map(|panel| panel * width) {
-            let (mut a, c) = (sweep.a.wrapping_add(top * PITCH), sweep.c.from(top, left));
+            let (mut at, c) = (0, sweep.c.from(top, left));
             for row in 0..ROWS {
                 for line in 0..(VECTORS * size_of::<V>()).div_ceil(64) {
                     prefetch_near(c.from(row, width - 1).start.wrapping_byte_sub(64 * line));
@@ -88,7 +90,7 @@ unsafe fn run<V: Vector, const VECTORS: usize>(
             }
             let mut sums = [[V::zero(); VECTORS]; ROWS];
             // SAFETY: the caller promises the operands, and there are as many steps as they have.
-            let mut step = inlined!(|| unsafe {
+            let mut step = inlined!(|at: usize| unsafe {
                 if fetches_b {
                     prefetch_near(b.wrapping_add(LEAD * width));
                 }
@@ -97,26 +99,27 @@ unsafe fn run<V: Vector, const VECTORS: usize>(
                     factors[vector] = V::load(b.add(vector * V::LANES));
                 }
                 for row in 0..ROWS {
-                    let factor = V::splat(*a.add(row * PITCH));
+                    let factor = V::splat(*a[row].add(at));
                     for vector in 0..VECTORS {
                         sums[row][vector] = accumulate(factor, factors[vector], sums[row][vector]);
                     }
                 }
-                (a, b) = (a.add(1), b.add(width));
+                b = b.add(width);
             });
             let mut turns = sweep.steps / TURN;
             while turns > 0 {
                 ahead.iter_mut().for_each(|(region, lines)| region.fetch(*lines));
                 for _ in 0..turns.min(TURNS) {
-                    step();
-                    step();
-                    step();
-                    step();
+                    step(at);
+                    step(at + 1);
+                    step(at + 2);
+                    step(at + 3);
+                    at = opaque(at + TURN);
                 }
                 turns = turns.saturating_sub(TURNS);
             }
-            for _ in 0..sweep.steps % TURN {
-                step();
+            for at in at..sweep.steps {
+                step(at);
             }
             let addend = sweep.addend.map(|addend| addend.from(top, left));
             // SAFETY: the caller promises the tile's place in `c` and in the addend.

@@ -5,8 +5,8 @@
 
 use super::moments;
 use crate::memory::Workspace;
-use crate::number::{self, for_vectors, inlined, with_vectors};
-use crate::simd::{Real, Vector};
+use crate::number::{self, for_vectors, inlined, with_float_vectors, working};
+use crate::simd::{Real, Stored, Vector};
 use crate::strided::GRAIN;
 use crate::sums::{COLUMNS, sum_columns, sum_rows};
 use crate::threads::{Shared, parallel_for};
@@ -117,19 +117,19 @@ unsafe fn sums(
     shifts: &[f64],
 ) -> PerChannel<[f64; 2]> {
     #[inline(always)]
-    unsafe fn run<V: Vector>(
+    unsafe fn run<V: Vector, T: Stored<Wide = V::Elem>>(
         plan: &Plan,
         region: &Region,
-        x: *const V::Elem,
-        dy: Option<*mut V::Elem>,
+        x: *const T,
+        dy: Option<*mut T>,
         shifts: &[f64],
         out: &mut [[f64; 2]],
     ) {
         let ((start, pitch), l, rows) = (plan.locate(region), plan.shape[2], region.samples.len());
         // SAFETY: the counts keep every access within the region.
         let terms = inlined!(|at: usize, count, shift: V| unsafe {
-            let deviation = V::load_first(x.add(start + at), count) - shift;
-            let factor = if let Some(dy) = dy { V::load_first(dy.add(start + at), count) } else { deviation };
+            let deviation = T::load_first::<V>(x.add(start + at), count) - shift;
+            let factor = if let Some(dy) = dy { T::load_first::<V>(dy.add(start + at), count) } else { deviation };
             [factor, factor * deviation]
         });
         if l < SHORT {
@@ -158,7 +158,7 @@ unsafe fn sums(
     }
     let mut out: PerChannel<_> = smallvec![[0.0; 2]; region.channels.len()];
     // SAFETY: the region lies in the buffers.
-    with_vectors!(x.dtype, V => unsafe { run::<V>(plan, region, x.ptr(), dy.map(Buffer::ptr), shifts, &mut out) });
+    with_float_vectors!(x.dtype, T, V => unsafe { run::<V, T>(plan, region, x.ptr(), dy.map(Buffer::ptr), shifts, &mut out) });
     out
 }
 
@@ -172,12 +172,12 @@ unsafe fn affine(
     lines: &[[f64; 4]],
 ) {
     #[inline(always)]
-    unsafe fn run<V: Vector>(
+    unsafe fn run<V: Vector, T: Stored<Wide = V::Elem>>(
         plan: &Plan,
         region: &Region,
-        x: *const V::Elem,
-        dy: Option<*mut V::Elem>,
-        out: *mut V::Elem,
+        x: *const T,
+        dy: Option<*mut T>,
+        out: *mut T,
         lines: &[[f64; 4]],
     ) {
         let ((start, pitch), l) = (plan.locate(region), plan.shape[2]);
@@ -185,9 +185,10 @@ unsafe fn affine(
         unsafe {
             let apply = inlined!(|at: usize, count, [shift, slope, gain, mut offset]: [V; 4]| {
                 if let Some(dy) = dy {
-                    offset = V::load_first(dy.add(at), count).mul_add(gain, offset);
+                    offset = T::load_first::<V>(dy.add(at), count).mul_add(gain, offset);
                 }
-                (V::load_first(x.add(at), count) - shift).mul_add(slope, offset).store_first(out.add(at), count);
+                let value = (T::load_first::<V>(x.add(at), count) - shift).mul_add(slope, offset);
+                T::store_first(value, out.add(at), count);
             });
             let rows = (0..region.samples.len()).map(|row| start + row * pitch);
             if l < SHORT {
@@ -210,7 +211,7 @@ unsafe fn affine(
         }
     }
     // SAFETY: the region lies in the buffers.
-    with_vectors!(x.dtype, V => unsafe { run::<V>(plan, region, x.ptr(), dy.map(Buffer::ptr), out.ptr(), lines) })
+    with_float_vectors!(x.dtype, T, V => unsafe { run::<V, T>(plan, region, x.ptr(), dy.map(Buffer::ptr), out.ptr(), lines) })
 }
 
 /// A channel's number, or `absent`.
@@ -239,7 +240,7 @@ pub(crate) unsafe fn channel_stats(x: &Buffer<'_>, outputs: Buffers<'_>) -> Resu
         for (shift, totals) in shifts.iter_mut().zip(&*totals) {
             let (mean, variance) = moments(0.0, *totals, count);
             if !(variance.is_finite() && mean * mean <= 4.0 * variance) {
-                *shift = number::rounded(Scalar::Float(mean), x.dtype).to_f64();
+                *shift = number::rounded(Scalar::Float(mean), working(x.dtype)).to_f64();
             }
         }
         let needed = |channels: Range<usize>| shifts[channels].iter().any(|&shift| shift != 0.0);
