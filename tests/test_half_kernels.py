@@ -84,10 +84,10 @@ def test_scratch_memory_is_smaller_than_the_largest_operand(layer, shapes, dtype
     arguments, threads = [torch.ones(shape, dtype=dtype) for shape in shapes], torch.get_num_threads()
     torch.set_num_threads(2)
     try:
-        torch._C.reset_peak()
+        torch.memory.reset_peak()
         result = layer(*arguments)
-        stats = torch._C.memory_stats()
+        stats = torch.memory.stats()
     finally:
         torch.set_num_threads(threads)
     assert result.dtype == dtype
-    assert stats[1] - stats[0] < max(argument.nbytes for argument in arguments) / 2
+    assert stats.peak_bytes - stats.live_bytes < max(argument.nbytes for argument in arguments) / 2

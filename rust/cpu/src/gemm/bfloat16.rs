@@ -107,3 +107,56 @@ mod model {
         S::enter(inlined!(|| unsafe { at_width::<S, S::F32>(sweep, ahead, dot_pairs) }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::Cpu;
+    use crate::simd::{BFloat16, Stored};
+    use rushlight_base::primitive::{CHANNELS_LAST, ConvSpec};
+    use rushlight_base::{Backend, Buffer, Buffers, Layout, Primitive};
+
+    /// The output's bits in bfloat16, for two inputs of small integers. Their sums are exact in any order.
+    fn result<T: Stored<Wide = f32>>(primitive: Primitive<'_>, layouts: [&Layout; 3]) -> Vec<u16> {
+        let number = |at: usize| T::from_wide((at * at / 3 % 7) as f32 - 3.0);
+        let mut arrays = layouts.map(|layout| (0..layout.shape.iter().product()).map(number).collect::<Vec<_>>());
+        let buffers = [0, 1, 2].map(|at| {
+            let Layout { shape, strides, .. } = layouts[at];
+            Some(Buffer { address: arrays[at].as_mut_ptr().cast(), dtype: T::KIND, shape, strides })
+        });
+        // SAFETY: the arrays have those layouts, which the callers make for the primitive.
+        unsafe { Cpu.run(&primitive, Buffers(&buffers[..2]), Buffers(&buffers[2..])) }.unwrap();
+        arrays[2].iter().map(|sum| BFloat16::from_wide(sum.to_wide() + 0.0).0).collect()
+    }
+
+    fn check(primitive: Primitive<'_>, layouts: [&Layout; 3]) {
+        assert!(
+            result::<BFloat16>(primitive, layouts) == result::<f32>(primitive, layouts),
+            "{primitive:?} of {layouts:?}"
+        );
+    }
+
+    #[test]
+    fn products_of_pairs_take_every_term_once() {
+        for [m, k, n] in [[20, 2, 30], [17, 33, 70], [110, 517, 150], [200, 40, 20], [20, 4099, 33]] {
+            for [left, right] in [[[0, 1], [0, 1]], [[0, 1], [1, 0]], [[1, 0], [0, 1]], [[1, 0], [1, 0]]] {
+                let (a, b) = (Layout::in_order(&[m, k], &left), Layout::in_order(&[k, n], &right));
+                check(Primitive::MatMul, [&a, &b, &Layout::contiguous(&[m, n])]);
+            }
+        }
+    }
+
+    #[test]
+    fn convolutions_of_pairs_take_every_term_once() {
+        for (images, inputs, kernel, stride) in [(4, 34, 2, 1), (2, 70, 3, 2), (3, 33, 3, 2), (6, 40, 1, 2)] {
+            let spec = ConvSpec { stride: [1, stride, stride], padding: [0; 3], dilation: [1; 3], groups: 1 };
+            let (size, weight) = ((11 - kernel) / stride + 1, Layout::contiguous(&[36, inputs, 1, kernel, kernel]));
+            for order in [[0, 1, 2, 3, 4], CHANNELS_LAST] {
+                let x = Layout::in_order(&[images, inputs, 1, 11, 11], &order);
+                let y = Layout::in_order(&[images, 36, 1, size, size], &order);
+                check(Primitive::Conv(spec), [&x, &weight, &y]);
+                check(Primitive::ConvInputGrad(spec), [&y, &weight, &x]);
+                check(Primitive::ConvWeightGrad(spec), [&y, &x, &weight]);
+            }
+        }
+    }
+}
