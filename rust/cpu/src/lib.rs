@@ -87,8 +87,8 @@ impl Backend for Cpu {
             || matches!(primitive, Activate(_) | ActivateBackward(_) | Bound { .. })
             || matches!(primitive, Foreach(..) | Norms(_))
             || matches!(primitive, ChannelStats | RunningStats { .. } | ChannelNorm { .. } | ChannelNormBackward { .. })
- || matches!(primitive, RowNorm { .. } | RowNormBackward { .. } | NllLoss(_) | NllLossBackward(_))
- || blockwise::serves(primitive)
+            || matches!(primitive, RowNorm { .. } | RowNormBackward { .. } | NllLoss(_) | NllLossBackward(_))
+            || blockwise::serves(primitive)
             || matches!(primitive, Rectify { .. } | ApplyMask { .. } | Random(..) | Gather { .. })
             || matches!(primitive, Dequantize | QuantizedLinear | QuantizedConv(_))
             // A scattered sum or product has to accumulate in float32.
