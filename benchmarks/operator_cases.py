@@ -1,7 +1,8 @@
 """A call of each operator of the conformance check, at a size that programs use, for `operators.py`.
 
-The usual input is 500×1000 in float32, a batch of images is 8×32×48×48, and a matrix to factorise is 128×128. A case gives
-the arguments from an `Inputs`, with any keywords as a last dict. Layers and losses have a second case, with backward.
+The usual input is 500 by 1,000 in float32, a batch of images has about as many elements, and a matrix to factorise has
+a side of 128. A case gives the arguments from an `Inputs`, with any keywords as a last dict. Layers and losses have a
+second case, with backward.
 """
 
 import functools

@@ -18,9 +18,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from operator_cases import CASES, Inputs
 
 import rushlight
+from operator_cases import CASES, Inputs
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "parity"))
 import conformance

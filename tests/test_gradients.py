@@ -128,6 +128,34 @@ for name in ["hardsigmoid", "hardswish", "mish"]:
 case("elu", lambda x: _C.elu(x, 1.3, 0.7, 0.5), (9,))
 case("softplus", lambda x: _C.softplus(x, 2, 1), (9,))
 case("sum_rows", lambda x, f: _C.sum_rows(x, ints(0, 2, 2, 1), ints(1, 1, 0, 1), 3, f), (4, 2), (4,))
+case("sum_bags", lambda x, f: _C.sum_bags(x, ints(0, 2, 2, 1), ints(0, 3, 3), f), (4, 2), (4,))
+case("threshold", lambda x: _C.threshold(x, 0.1, 2) * x, (9,))
+case("shrink", lambda x: _C.shrink(x, 0.4, False) * _C.shrink(x, 0.3, True), (9,))
+case("nan_to_num", lambda x: _C.nan_to_num(x, 0, 1, 2) * x, (9,))
+case("frac", lambda x: _C.frac(x * 3) * x, (9,))
+case("prelu", _C.prelu, (2, 3), (3,))
+case("lerp", lambda a, b: _C.lerp(a, b, 0.3) * _C.lerp(a, b, 0.9), (2, 3), (3,))
+case("nansum", lambda x: _C.nansum(x, 1) ** 2, (2, 3))
+case("sum_of_squares", lambda x: (_C.sum_of_squares(x, 0, True), _C.sum_of_squares(x)), (2, 3))
+case("polynomial", lambda x: _C.polynomial(x, ints(2, -1, 3, 1).double(), 0.5), (5,))
+for p in (1, 2, math.inf):
+    case(f"distances {p}", lambda a, b, p=p: _C.distances(a, b, p), (2, 3, 2), (2, 2, 2), covers="distances")
+    case(f"own distances {p}", lambda a, p=p: _C.distances(a, None, p), (2, 4, 2), covers="distances")
+for settings in [("bilinear", "zeros", False), ("bicubic", "reflection", True), ("nearest", "border", False)]:
+    case(
+        f"grid_sample {settings}",
+        lambda x, grid, s=settings: _C.grid_sample(x, grid, *s),
+        (2, 2, 2, 3),
+        (2, 1, 3, 2),
+        covers="grid_sample",
+    )
+case(
+    "grid_sample 3d",
+    lambda x, grid: _C.grid_sample(x, grid, "bilinear", "reflection", False),
+    (1, 2, 2, 2, 3),
+    (1, 1, 1, 3, 3),
+    covers="grid_sample",
+)
 case("huber", lambda x: _C.huber(x, 0.6, 3), (9,))
 case("hardtanh_", lambda x: _C.hardtanh_(x.clone(), -0.4, 0.6), (9,))
 for dim in (0, 1):
@@ -278,7 +306,7 @@ case(
 )
 
 # Their results are bools, integers or no tensors at all.
-DISCRETE = """eq ne lt le gt ge any all argmax argmin argsort nonzero searchsorted bitwise_and bitwise_or
+DISCRETE = """eq ne lt le gt ge any all argmax argmin argsort nonzero searchsorted bitwise_and bitwise_or gcd
     bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift indices _indices _nnz sparse_dim
     crow_indices col_indices ccol_indices row_indices
     dense_dim is_coalesced is_contiguous result_type write_out write_back""".split()

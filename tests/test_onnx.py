@@ -78,7 +78,7 @@ WITHOUT_A_RULE = """
     can_cast is_contiguous promote_types result_type conv_input_grad conv_weight_grad
     bernoulli exponential normal poisson random randperm standard_gamma uniform
     bitwise_left_shift bitwise_right_shift copysign cummax cummin cumprod logcumsumexp digamma erfinv lgamma polygamma
-    linalg_cholesky linalg_qr linalg_solve_triangular linalg_svdvals nextafter
+    linalg_cholesky linalg_qr linalg_solve_triangular linalg_svdvals nextafter bag_winners ctc_paths
     geqrf linalg_cholesky_ex linalg_det linalg_eig linalg_eigh linalg_eigvals linalg_eigvalsh linalg_inv_ex
     linalg_ldl_factor_ex linalg_ldl_solve linalg_lu_factor_ex linalg_lu_solve linalg_slogdet linalg_solve_matrices
     linalg_svd lu_unpack

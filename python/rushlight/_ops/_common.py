@@ -35,6 +35,11 @@ def of_all_samples(input: Tensor) -> Tensor:
     return input if type(input) is Tensor or not hasattr(input, "_whole_batch") else input._whole_batch()
 
 
+def may_branch(x: Tensor) -> bool:
+    """Whether values may choose the steps. On a GPU that would mean waiting, in a trace a guard, under vmap a loop."""
+    return x.is_cpu and _C.recorder() is None and of_all_samples(x) is x
+
+
 def found(wrong: Tensor) -> bool:
     """Whether any flag of a check is set. On the meta device there are no values to object to."""
     return not wrong.is_meta and bool(of_all_samples(wrong).any())

@@ -10,12 +10,14 @@ from rushlight._C import Tensor
 from rushlight._support.tuples import NamedResult, named_result
 
 from ._common import (
+    FLOAT8_TYPES,
     Number,
     Operand,
     accumulation_type,
     common_type,
     floating,
     is_inexact,
+    is_recorded,
     require_float,
     require_inexact,
     require_real,
@@ -156,7 +158,7 @@ def frexp(input: Tensor) -> NamedResult:
 def frac(input: Tensor) -> Tensor:
     """`input - trunc(input)`."""
     require_float(input)
-    return input - input.trunc()
+    return _C.frac(input)
 
 
 @elementwise
@@ -225,14 +227,9 @@ def nan_to_num(
         return _C.view_as_complex(nan_to_num(_C.view_as_real(input), nan, posinf, neginf).contiguous())
     if not input.is_floating_point():
         return input.clone()
-    largest = finfo(input.dtype).max
-
-    def formula(x: Tensor) -> Tensor:
-        result = _C.where(x != x, nan or 0.0, x)
-        result = _C.where(x == math.inf, largest if posinf is None else posinf, result)
-        return _C.where(x == -math.inf, -largest if neginf is None else neginf, result)
-
-    return with_derivatives(formula, [lambda grad, x: grad * x.isfinite()], input)
+    largest, x = finfo(input.dtype).max, input.float() if input.dtype in FLOAT8_TYPES else input
+    limits = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    return _C.nan_to_num(x, 0.0 if nan is None else nan, *limits).to(input.dtype)
 
 
 def _add_scaled(input: Tensor, operands: tuple[Any, ...], value: Operand, *, divide: bool, in_place: bool) -> Tensor:
@@ -288,6 +285,8 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     dtype = common_type(input, weight) if isinstance(weight, Tensor) else input.dtype
     if not dtype.is_floating_point:
         require_inexact(input)
+    if dtype.is_floating_point and isinstance(weight, (int, float)):
+        return _C.lerp(input, end, weight)
     start, end = tensors_in(accumulation_type(dtype), input, end)
     span = end - start
     if not isinstance(weight, Tensor):
@@ -351,6 +350,10 @@ def xlogy(input: Operand, other: Operand) -> Tensor:
 
 def _log_of_sum(input: Tensor, other: Tensor, log_base: float) -> Tensor:
     def formula(x: Tensor, y: Tensor) -> Tensor:
+        if not x.is_complex():
+            # Equal infinities have no gap, and a NaN comes through the maximum.
+            gap = _C.nan_to_num((x - y).abs(), 0, math.inf, -math.inf)
+            return _C.maximum(x, y) - _C.softplus(gap, -log_base, math.inf)
         first_leads = x.real >= y.real
         high, low = _C.where(first_leads, x, y), _C.where(first_leads, y, x)
         gap = (low - high).masked_fill((x == y) & (x.real.abs() == math.inf), 0)
@@ -395,15 +398,7 @@ def gcd(input: Tensor, other: Tensor) -> Tensor:
     dtype = common_type(input, other)
     if is_inexact(dtype) or dtype == _C.bool:
         raise NotImplementedError(f"expected integers, not {dtype}")
-    a, b = input.to(dtype), other.to(dtype)
-    # Euclid's method takes under 1.5 steps for each bit. A trace and a GPU take all of them, to read no value.
-    may_stop = a.is_cpu and b.is_cpu and _C.recorder() is None
-    for _ in range(12 * dtype.itemsize + 3):
-        done = b == 0
-        a, b = _C.where(done, a, b), a % b.masked_fill(done, 1)
-        if may_stop and not b.any():
-            break
-    return a.abs()
+    return _C.gcd(input, other)
 
 
 @elementwise
@@ -416,7 +411,7 @@ def lcm(input: Tensor, other: Tensor) -> Tensor:
 @operation()
 def fill(input: Tensor, value: Operand) -> Tensor:
     """A copy of `input` with `value` everywhere."""
-    return input.clone().fill_(value)
+    return (input.clone() if is_recorded(input) else _C.empty_like(input)).fill_(value)
 
 
 clamp_max_ = in_place_form(clamp_max)

@@ -12,7 +12,7 @@ from rushlight._tensor.storage import TypedStorage, UntypedStorage
 
 from ._common import Device, Dims, Number, Operand, count_to, is_inexact
 from ._define import operation, reading_data
-from ._sizes import is_symbol, sym_max
+from ._sizes import is_symbol, sym_max, sym_min
 
 __all__ = [
     "as_tensor",
@@ -75,10 +75,14 @@ def _spaced(start: Operand, end: Operand, steps: int, base: float | None, option
     if result.is_meta:
         return result
     first, last = (_bound(bound, whole) for bound in (start, end))
-    step, position = (last - first) / sym_max(steps - 1, 1), count_to(steps, result).to(_C.float64)
+    step, half = (last - first) / sym_max(steps - 1, 1), sym_min(sym_max(steps // 2, 1), steps)
+
+    def part(origin: Any, lowest: int, count: int) -> Tensor:
+        values = _C.arange(lowest, lowest + count, dtype=_C.float64, device=result.device) * step + origin
+        return (values if base is None else _C.pow(base, values)).to(result.dtype)
+
     # Counting each half from its own end makes both ends exact.
-    values = _C.where(position < sym_max(steps // 2, 1), first + position * step, last - (steps - 1 - position) * step)
-    result.detach().copy_(values if base is None else _C.pow(base, values))
+    result.detach().copy_(_C.cat([part(first, 0, half), part(last, half + 1 - steps, steps - half)]))
     return result
 
 
@@ -120,17 +124,24 @@ def empty_permuted(size: Sequence[int], physical_layout: Sequence[int], **option
 
 def _staircase(steps: int, widest: int) -> int:
     """1 + 2 + ... + `steps`, with no term above `widest`."""
-    rising = max(min(steps, widest), 0)
-    return rising * (rising + 1) // 2 + max(steps - rising, 0) * widest
+    rising = sym_max(sym_min(steps, widest), 0)
+    return rising * (rising + 1) // 2 + sym_max(steps - rising, 0) * widest
 
 
 def _triangle(upper: bool, row: int, col: int, offset: int, dtype: _C.dtype | None, options: dict[str, Any]) -> Tensor:
-    everywhere = _C.ones((row, col), dtype=_C.bool, **options)
-    if everywhere.is_meta:
-        below = _staircase(row + offset - upper, col) - _staircase(offset - upper, col)
-        return everywhere.new_empty((2, row * col - below if upper else below), dtype=dtype or _C.int64)
-    inside = everywhere.triu(offset) if upper else everywhere.tril(offset)
-    return _C.stack(inside.nonzero(as_tuple=True)).to(dtype or _C.int64)
+    if as_integer(row) < 0 or as_integer(col) < 0:
+        raise RuntimeError(f"a matrix cannot have {row} rows and {col} columns")
+    offset = sym_max(sym_min(as_integer(offset), col), -row)
+    below = _staircase(row + offset - upper, col) - _staircase(offset - upper, col)
+    total = row * col - below if upper else below
+    # The indices are the running sums of their steps, which differ from (0, 1) only where a row begins.
+    steps = _C.zeros((2, total + 1), dtype=_C.int64, **options)
+    steps[1].fill_(1)
+    edges = (count_to(row, steps) + (offset + 1 - upper)).clamp(0, col)
+    firsts, ends = (edges, _C.full_like(edges, col)) if upper else (_C.zeros_like(edges), edges)
+    starts = (ends - firsts).cumsum(0) - (ends - firsts)
+    jumps = _C.stack([count_to(row, steps).clamp(max=1), firsts - _C.constant_pad_nd(ends, (1, 0), 1)[:-1]])
+    return steps.scatter_add_(1, starts.expand(2, -1), jumps)[:, :total].cumsum(1).to(dtype or _C.int64)
 
 
 @operation()

@@ -17,6 +17,7 @@ from ._common import (
     int_item,
     is_inexact,
     is_recorded,
+    may_branch,
     require_real,
     require_same_dtype,
     value_range,
@@ -337,6 +338,11 @@ def as_strided_scatter(
     def placed(view: Tensor) -> Tensor:
         return memory.as_strided(view.shape, view.stride(), view.storage_offset() - start)
 
+    is_dense = _C.recorder() is None and input.is_contiguous() and input.numel()
+    if is_dense and start == input.storage_offset() and end_of(window) <= end_of(input):
+        memory = input.clone()
+        _overwrite(placed(window), src)
+        return memory
     memory = input.new_zeros(sym_max(end_of(input), end_of(window)) - start)
     placed(input).copy_(input)
     _overwrite(placed(window), src)
@@ -356,6 +362,9 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
         raise RuntimeError(f"size cannot be negative, but is {size}")
     if not input.ndim:
         return input.new_empty((size, 0), dtype=_C.int64)
+    if may_branch(input):
+        rows = input.nonzero()[:size]
+        return _C.constant_pad_nd(rows, (0, 0, 0, size - rows.shape[0]), as_integer(fill_value))
     # Searching the running count reads no value on the host.
     places = _C.searchsorted((input != 0).reshape(-1).cumsum(0), count_to(size, input), True)
     rows = _C.stack(unravel_index(places, [sym_max(length, 1) for length in input.shape]), 1)

@@ -31,7 +31,7 @@ logical = operation(method=True, in_place=True, out=True)
 @logical
 def logical_not(input: Tensor) -> Tensor:
     """True where `input` is 0."""
-    return input.eq(False)
+    return ~input if input.dtype == _C.bool else input.eq(False)
 
 
 @logical

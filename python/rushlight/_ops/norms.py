@@ -17,12 +17,13 @@ from ._common import (
     wrap_dims,
 )
 from ._define import operation
-from ._derivatives import in_blocks, with_derivatives
+from ._derivatives import in_blocks
 from ._sizes import is_symbol, needs_empty_case, one_if_positive, sym_max
 from .shapes import broadcast_shapes, movedim
 
 __all__ = ["cdist", "dist", "norm", "renorm"]
 
+ORDERS_WITH_KERNELS = (1, 2, math.inf)
 _COMPUTE_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
 
 
@@ -57,7 +58,7 @@ def vector_norm(
         x = x.abs()
     wide = widened(x)
     if ord == 2:
-        return _root((wide * wide).sum(dim, keepdim), 2).to(x.dtype)
+        return _root(_C.sum_of_squares(wide, dim, keepdim), 2).to(x.dtype)
     if (ord < 0 or ord == math.inf) and not x.numel():
         dims = wrap_dims(() if dim is None else dim, x.ndim)
         if not dims or any(x.shape[axis] == 0 for axis in dims):
@@ -143,30 +144,19 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
 
 
 def distances(differences: Tensor, p: float) -> Tensor:
-    """The lengths of order `p` along the last dimension.
+    """The lengths of order `p` along the last dimension, for an order that has no kernel.
 
-    Unlike a norm's, the gradient is NaN at a NaN, whole at each of several largest elements, and 0 at a length of 0
-    whatever comes in.
+    Unlike a norm's, the gradient is 0 at a length of 0, whatever comes in.
     """
     if p == 0:
         return differences.abs().ceil().clamp(max=1).sum(-1)
-    if p not in (1, math.inf):
-        lengths = vector_norm(differences, p, -1)
-        return lengths.masked_fill(lengths == 0, 0) if is_recorded(lengths) else lengths
-
-    def derivative(grad: Tensor, x: Tensor) -> Tensor:
-        signs = _C.where(x == x, x.sign(), math.nan)
-        if p != 1:
-            shortfall = x.detach().abs() - vector_norm(x.detach(), p, -1, True)
-            signs = signs * (1 + shortfall.floor().clamp(min=-1))
-        return grad.unsqueeze(-1) * signs
-
-    return with_derivatives(lambda x: vector_norm(x, p, -1), [derivative], differences)
+    lengths = vector_norm(differences, p, -1)
+    return lengths.masked_fill(lengths == 0, 0) if is_recorded(lengths) else lengths
 
 
 def _by_product(left: Tensor, right: Tensor) -> Tensor:
     """Euclidean distances from `|a|² - 2 a·b + |b|²`, which is one product of slightly longer rows."""
-    ours, theirs = ((side * side).sum(-1, True) for side in (left, right))
+    ours, theirs = (_C.sum_of_squares(side, -1, True) for side in (left, right))
     left, right = _C.cat([left * -2, ours, _C.ones_like(ours)], -1), _C.cat([right, _C.ones_like(theirs), theirs], -1)
     squares = left @ right.transpose(-2, -1)
     if not is_recorded(squares):
@@ -210,4 +200,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
 
     if right.ndim == 2 and left.ndim > 2:
         return cdist(x1.flatten(0, -2), x2, p, _COMPUTE_MODES[2]).unflatten(0, x1.shape[:-1])
+    if p in ORDERS_WITH_KERNELS:
+        sides = (side.expand(*batch, -1, -1).reshape(math.prod(batch), *side.shape[-2:]) for side in (left, right))
+        return _C.distances(*sides, p=p).view(*batch, left.shape[-2], right.shape[-2]).to(x1.dtype)
     return in_blocks(formula, [left], [right], -2, math.prod((*batch, *right.shape[-2:]))).to(x1.dtype)

@@ -229,14 +229,15 @@ def _distinct(input: Tensor, dim: int | None, sort: bool, return_inverse: bool, 
     count = entries.size(axis)
     rows = movedim(entries.detach(), axis, 0)
     rows = rows.reshape(count, prod(rows.shape[1:]))
-    order = _lexical_order(rows) if sort else count_to(count, input)
-    rows = rows.index_select(0, order)
+    order = _lexical_order(rows) if sort else None
+    rows = rows if order is None else rows.index_select(0, order)
     starts_run = input.new_ones(count, dtype=_C.bool)
-    starts_run[1:] = (rows[1:] != rows[:-1]).any(1)
+    starts_run[1:] = rows[1:, 0] != rows[:-1, 0] if dim is None else (rows[1:] != rows[:-1]).any(1)
     (starts,) = starts_run.nonzero(as_tuple=True)
-    results = [entries.index_select(axis, order[starts])]
+    results = [entries.index_select(axis, starts if order is None else order[starts])]
     if return_inverse:
-        inverse = _C.empty_like(order).scatter_(0, order, starts_run.cumsum(0) - 1)
+        inverse = starts_run.cumsum(0) - 1
+        inverse = inverse if order is None else _C.empty_like(order).scatter_(0, order, inverse)
         results.append(inverse.view(input.shape) if dim is None else inverse)
     if return_counts:
         results.append(diff(starts, append=starts.new_full((1,), count)))

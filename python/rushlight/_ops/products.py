@@ -126,7 +126,10 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: 
     if not is_inexact(dtype) and (isinstance(beta, float) or isinstance(alpha, float)):
         raise RuntimeError(f"beta and alpha must be whole numbers for {dtype}, not {beta} and {alpha}")
     wide = accumulation_type(dtype)
-    return _plus_input(outer(vec1.to(wide), vec2.to(wide)), input, beta, alpha, dtype)
+    product = outer(vec1.to(wide), vec2.to(wide))
+    if beta == alpha == 1 and input.dtype == wide and _C.recorder() is None and input.shape == product.shape:
+        return product.add_(input)
+    return _plus_input(product, input, beta, alpha, dtype)
 
 
 @operation(out="exact", autocast="down", shape_from="dims")

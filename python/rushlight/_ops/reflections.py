@@ -24,15 +24,16 @@ def _blocks(count: int) -> list[tuple[int, int]]:
     return [(start, min(start + _BLOCK, count)) for start in range(0, count, _BLOCK)]
 
 
-def _by_block(packed: Tensor, tau: Tensor, start: int, end: int, other: Tensor, adjoint: bool) -> Tensor:
-    """One block times `other`, which has only the rows from `start` on."""
+def _by_block(
+    packed: Tensor, tau: Tensor, start: int, end: int, other: Tensor, adjoint: bool, is_identity: bool = False
+) -> Tensor:
+    """One block times `other`, which has only the rows from `start` on, and may be a part of the identity."""
     V = packed[..., start:, start:end].tril(-1)
     V.diagonal(0, -2, -1).fill_(1)
     Vh, scales = V.mH, (tau.conj() if adjoint else tau)[..., start:end, None]
+    projected = Vh[..., : other.shape[-1]] if is_identity else Vh @ other
     # The rows are scaled by `tau`, which may be 0.
-    weights = _C.linalg_solve_triangular(
-        scales * (Vh @ V), scales * (Vh @ other), upper=not adjoint, unitriangular=True
-    )
+    weights = _C.linalg_solve_triangular(scales * (Vh @ V), scales * projected, upper=not adjoint, unitriangular=True)
     return other - V @ weights
 
 
@@ -69,7 +70,7 @@ def householder_product(input: Tensor, tau: Tensor) -> Tensor:
         if result is not None:
             corner = corner.repeat(*batch, 1, 1)
             corner[..., end - start :, end - start :] = result
-        result = _by_block(input, tau, start, end, corner, False)
+        result = _by_block(input, tau, start, end, corner, False, result is None)
     assert result is not None
     return result
 

@@ -103,6 +103,11 @@ def ravel(input: Tensor) -> Tensor:
 @operation(method=True, aliases="input")
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
     """A view with the dimensions `source` at the places `destination`, and the others in their old order."""
+    rank = input.ndim
+    if type(source) is type(destination) is int and -rank <= source < rank and -rank <= destination < rank:
+        order = [*range(rank)]
+        order.insert(destination % rank, order.pop(source))
+        return input.permute(order)
     sources, places = wrap_dims(source, input.ndim), wrap_dims(destination, input.ndim)
     if len(sources) != len(places):
         raise RuntimeError(f"source {source} and destination {destination} differ in length")
@@ -226,6 +231,8 @@ def tensor_split(
         if as_integer(cuts) <= 0:
             raise RuntimeError(f"the number of sections must be positive, not {cuts}")
         length, longer = divmod(input.shape[dim], cuts)
+        if type(length) is int:
+            return tuple([input.narrow(dim, n * length + min(n, longer), length + (n < longer)) for n in range(cuts)])
         cuts = list(accumulate(length + one_if_positive(longer - section) for section in range(cuts - 1)))
     before = (slice(None),) * dim
     bounds = [0, *map(as_integer, cuts), input.shape[dim]]
@@ -235,9 +242,12 @@ def tensor_split(
 def _split_evenly(input: Tensor, cuts: Dims, rank: int, dim: int) -> tuple[Tensor, ...]:
     if input.ndim < rank:
         raise RuntimeError(f"expected at least {rank} dimensions, not shape {list(input.shape)}")
-    if not isinstance(cuts, Sequence) and (as_integer(cuts) <= 0 or input.shape[dim] % cuts):
+    if type(cuts) is not int and isinstance(cuts, Sequence):
+        return tensor_split(input, cuts, dim)
+    count, size = as_integer(cuts), input.size(dim)
+    if count <= 0 or size % count:
         raise RuntimeError(f"dimension {dim} of shape {list(input.shape)} does not divide into {cuts} equal parts")
-    return tensor_split(input, cuts, dim)
+    return tuple([input.narrow(dim, part * (size // count), size // count) for part in range(count)])
 
 
 @operation(method=True, aliases="input")

@@ -21,7 +21,7 @@ from ._common import (
 )
 from ._define import operation
 from ._derivatives import with_derivatives
-from ._sizes import is_symbol, needs_empty_case, sym_max
+from ._sizes import is_symbol, needs_empty_case, one_if_positive, sym_max
 from .arithmetic import in_floats
 from .shapes import with_rank
 
@@ -52,6 +52,8 @@ def count_nonzero(input: Tensor, dim: Dims | None = None) -> Tensor:
 @operation(method=True, out="dtype")
 def nansum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: _C.dtype | None = None) -> Tensor:
     """`sum` that counts NaN as 0."""
+    if input.is_floating_point() and dtype in (None, input.dtype):
+        return _C.nansum(input, dim, keepdim)
     numbers = with_derivatives(lambda x: x.masked_fill(x != x, 0), [lambda grad, x: grad * (x == x)], input)
     return numbers.sum(dim, keepdim, dtype=dtype)
 
@@ -210,7 +212,15 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Ten
 @operation()
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1) -> Tensor:
     """The integral along `dim` by the trapezoidal rule, over the points `x` or with steps of `dx`, by default 1."""
-    return _trapezoids(y, x, dx, dim).sum(wrap_dim(dim, y.ndim) - y.ndim)
+    dim = wrap_dim(dim, y.ndim) - y.ndim
+    if x is not None or not y.is_floating_point() or not y.ndim:
+        return _trapezoids(y, x, dx, dim).sum(dim)
+    # With equal steps each value counts once, and the two at the ends half.
+    size, wide = y.shape[dim], widened(y)
+    ends = one_if_positive(size - 1)
+    total = wide.narrow(dim, ends, sym_max(size - 2, 0)).sum(dim)
+    total = total.add((wide.narrow(dim, 0, ends) + wide.narrow(dim, size - ends, ends)).sum(dim), alpha=0.5)
+    return (total if dx is None else total * dx).to(y.dtype)
 
 
 @operation()

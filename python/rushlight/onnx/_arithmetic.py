@@ -94,6 +94,7 @@ _UNARY: dict[str, Any] = {
     "log1p": _log1p,
     "expm1": _expm1,
     "erfc": lambda g, x: g("Sub", 1, g("Erf", x)),
+    "frac": lambda g, x: g("Sub", x, _rounding("Trunc", g, x)),
     "silu": lambda g, x: g("Mul", x, g("Sigmoid", x)),
     "bitwise_not": lambda g, x: g("Not", x) if x.dtype == "bool" else g("Sub", -1, x),
 }
@@ -161,6 +162,16 @@ def _hypot(g: Builder, a: Term, b: Term) -> Term:
     return g("Where", is_infinite, math.inf, length)
 
 
+def _gcd(g: Builder, a: Term, b: Term) -> Term:
+    # Euclid's method takes under 1.5 steps for each bit.
+    steps = 12 * getattr(_C, a.dtype).itemsize + 3
+    a, b = g.cast(a, "int64"), g.cast(b, "int64")
+    for _ in range(steps):
+        is_done = g("Equal", b, 0)
+        a, b = g("Where", is_done, a, b), g("Mod", a, g("Where", is_done, 1, b))
+    return g("Abs", a)
+
+
 def _binary(body: Any, on_bools: str | None, g: Builder, input: Any, other: Any, alpha: Any = None) -> Term:
     a, b = g.cast(input, g.dtype), g.cast(other, g.dtype)
     if alpha is not None:
@@ -184,9 +195,50 @@ _BINARY: dict[str, tuple[Any, str | None]] = {
     "atan2": (_atan2, None),
     "fmod": (lambda g, a, b: g("Mod", a, b, fmod=1), None),
     "hypot": (_hypot, None),
+    "gcd": (_gcd, None),
+    "prelu": (lambda g, a, b: g("Where", g("Greater", a, 0), a, g("Mul", a, b)), None),
 }
 RULES.update({name: partial(_binary, *row) for name, row in _BINARY.items()})
 RULES["pow"] = lambda g, input, **exponent: _binary("Pow", None, g, input, *exponent.values())
+
+
+@rule("lerp")
+def _lerp(g: Builder, input: Term, other: Term, weight: Any) -> Term:
+    start, end, share = (g.cast(value, g.dtype) for value in (input, other, weight))
+    is_near = g("Less", g("Abs", share), 0.5)
+    step = g("Mul", g("Sub", end, start), g("Where", is_near, share, g("Sub", share, 1)))
+    return g("Add", g("Where", is_near, start, end), step)
+
+
+@rule("nan_to_num")
+def _nan_to_num(g: Builder, input: Term, nan: Any, posinf: Any, neginf: Any) -> Term:
+    result = g("Where", g("IsNaN", input), g.cast(nan, input.dtype), input)
+    for infinity, value in ((math.inf, posinf), (-math.inf, neginf)):
+        result = g("Where", g("Equal", input, infinity), g.cast(value, input.dtype), result)
+    return result
+
+
+@rule("polynomial")
+def _polynomial(g: Builder, input: Term, coefficients: Term, center: Any) -> Term:
+    distance = g("Sub", input, g.cast(center, input.dtype))
+    total, *others = _entries(g, coefficients)
+    for coefficient in others:
+        total = g("Add", g("Mul", total, distance), coefficient)
+    return total if others else g.expand(total, g.sizes(input))
+
+
+@rule("three_terms")
+def _three_terms(g: Builder, input: Term, steps: Term, degrees: Term | None) -> Term:
+    before, now = g.constant(0, input.dtype), g.constant(1, input.dtype)
+    for k, step in enumerate(_entries(g, steps)):
+        a, b, c, d = _entries(g, step)
+        after = g("Div", g("Sub", g("Mul", g("Add", g("Mul", input, a), b), now), g("Mul", before, c)), d)
+        before, now = now, after if degrees is None else g("Where", g("Greater", degrees, k), after, now)
+    return now
+
+
+def _entries(g: Builder, table: Term) -> list[Term]:
+    return [g("Gather", table, g.constant(n, "int64")) for n in range(known(g.size(table, 0), "number of terms"))]
 
 
 @rule("div")
@@ -244,6 +296,8 @@ def _reduction(op: str, g: Builder, input: Term, dim: Any, keepdim: bool, dtype:
 
 _REDUCTIONS = {"sum": "Sum", "mean": "Mean", "prod": "Prod", "amax": "Max", "amin": "Min"}
 RULES.update({name: partial(_reduction, "Reduce" + op) for name, op in _REDUCTIONS.items()})
+RULES["sum_of_squares"] = partial(_reduction, "ReduceSumSquare")
+RULES["nansum"] = lambda g, input, **where: _reduction("ReduceSum", g, g("Where", g("IsNaN", input), 0, input), **where)
 
 
 @rule("any")

@@ -222,6 +222,16 @@ def _sum_rows(g: Builder, table: Term, picks: Term, places: Term, count: Any, fa
     return g.cast(_scatter(g, g.expand(g.constant(0, wide), [count, width]), 0, index, "add", terms), table.dtype)
 
 
+@rule("sum_bags")
+def _sum_bags(g: Builder, table: Term, picks: Term, starts: Term, factors: Term | None, **_: Any) -> Term:
+    # Each bag after the first marks where it begins, and a pick's bag is the number of marks so far.
+    count, cuts = g.size(picks, 0), g.slice(g.cast(starts, "int64"), 0, 1, LAST)
+    blank, one = g.expand(g.constant(0, "int64"), [g.number("+", count, 1)]), g.constant(1, "int64")
+    marks = _scatter(g, blank, 0, cuts, "add", g.expand(one, g.sizes(cuts)))
+    places = g.slice(g("CumSum", marks, g.constant(0, "int64")), 0, 0, -1)
+    return _sum_rows(g, table, picks, places, g.size(starts, 0), factors)
+
+
 @rule("nonzero")
 def _nonzero(g: Builder, input: Term, as_tuple: bool) -> Any:
     if not input.rank:

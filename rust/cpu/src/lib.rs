@@ -9,10 +9,13 @@ mod attention;
 mod blockwise;
 mod complex;
 mod conv;
+mod ctc;
+mod distance;
 mod elementwise;
 mod float8;
 mod foreach;
 mod gemm;
+mod grid;
 mod indexing;
 mod loss;
 mod masks;
@@ -23,6 +26,7 @@ mod number;
 mod order;
 pub mod packed;
 pub mod peak;
+mod polynomial;
 mod pool;
 pub mod quantized;
 mod random;
@@ -178,6 +182,7 @@ kernels! {
     Random(kind, state) => random::random(kind, &mut state.lock(), inputs.optional(0), &outputs[0]),
 
     Reduce { op, divisor } => reduce::reduce(op, divisor, &inputs[0], &outputs[0]),
+    SumOf(summand) => reduce::sum_of(summand, &inputs[0], &outputs[0]),
     ArgReduce { largest, .. } => reduce::arg_reduce(largest, &inputs[0], &outputs[0]),
     Scan(op) => scan::scan(op, &inputs[0], &outputs[0]),
     Sort { descending } => order::sort(descending, &inputs[0], &outputs[0]),
@@ -192,6 +197,13 @@ kernels! {
     SparseExtreme { largest } => sparse::extreme(largest, inputs, outputs),
     SampledDots => sparse::sampled_dots(inputs, &outputs[0]),
 
+    Polynomial { center } => polynomial::horner(center, &inputs[0], &inputs[1], &outputs[0]),
+    ThreeTerms => polynomial::three_terms(inputs, &outputs[0]),
+    Distances(metric) => distance::distances(metric, inputs, &outputs[0]),
+    DistancesBackward(metric) => distance::distances_backward(metric, inputs, &outputs[0]),
+    GridSample(spec) => grid::sample(spec, &inputs[0], &inputs[1], &outputs[0]),
+    GridSampleBackward(spec) => grid::sample_backward(spec, inputs, outputs),
+    CtcPaths { backwards } => ctc::paths(backwards, inputs, &outputs[0]),
 
     Softmax { log } => softmax::softmax(log, &inputs[0], &outputs[0]),
     SoftmaxBackward { log } => softmax::softmax_backward(log, &inputs[0], &inputs[1], &outputs[0]),

@@ -202,6 +202,31 @@ pub(crate) unsafe fn write(address: *mut u8, dtype: DType, value: Scalar) {
     with_number!(dtype, T => unsafe { address.cast::<T>().write(T::narrow(value)) })
 }
 
+/// Converts `count` float32 values to integers. Most levels have vector instructions only for those that fit int32.
+///
+/// # Safety
+/// Both runs hold so many elements.
+pub(crate) unsafe fn truncate_singles<To: Number>(target: *mut u8, source: *const u8, count: usize) {
+    const RUN: usize = 256;
+    with_copies!(|target, source, count| for first in (0..count).step_by(RUN) {
+        // SAFETY: the caller's promise. Holding the bits' size makes any value fit, even one that was changed meanwhile.
+        unsafe {
+            let (to, from, len) =
+                (target.cast::<To>().add(first), source.cast::<u32>().add(first), RUN.min(count - first));
+            let (sign, limit) = (1 << 31, (2f32.powi(31)).to_bits() - 1);
+            if (0..len).fold(0, |most, i| (*from.add(i) & !sign).max(most)) > limit {
+                (0..len).for_each(|i| *to.add(i) = To::narrow(f32::from_bits(*from.add(i)).widen()));
+                continue;
+            }
+            for i in 0..len {
+                let bits = *from.add(i);
+                let whole = f32::from_bits((bits & sign) | (bits & !sign).min(limit)).to_int_unchecked::<i32>();
+                *to.add(i) = To::narrow(whole.widen());
+            }
+        }
+    })
+}
+
 /// `value` as a buffer of `dtype` would hold it.
 pub(crate) fn rounded(value: Scalar, dtype: DType) -> Scalar {
     with_number!(dtype, T => T::narrow(value).widen())

@@ -263,14 +263,24 @@ pub(crate) unsafe fn search_sorted(right: bool, sorted: &Buffer<'_>, x: &Buffer<
 /// How many searches advance in step, so that their waits for memory overlap.
 const SEARCHES: usize = 16;
 
-fn search<T: Ordered>(right: bool, sorted: &[T], values: &[T]) -> [usize; SEARCHES] {
+fn search<T: Ordered + PartialOrd>(right: bool, sorted: &[T], values: &[T]) -> [usize; SEARCHES] {
+    // A NaN in the row is below no number, so keys are needed only to search for one.
+    match (values.iter().any(|value| value.nan_mask().into() != 0), right) {
+        (true, _) => count_below(sorted, values, |a, b| (a.key() < b.key()) | (right & (a.key() == b.key()))),
+        (false, true) => count_below(sorted, values, |a, b| a <= b),
+        (false, false) => count_below(sorted, values, |a, b| a < b),
+    }
+}
+
+#[inline(always)]
+fn count_below<T: Copy>(sorted: &[T], values: &[T], is_below: impl Fn(T, T) -> bool) -> [usize; SEARCHES] {
     let (mut counts, mut unknown) = ([0; SEARCHES], sorted.len());
-    let keys: [_; SEARCHES] = std::array::from_fn(|i| values[i.min(values.len() - 1)].key());
     while unknown > 0 {
         let step = unknown.div_ceil(2);
-        for (count, &key) in counts[..values.len()].iter_mut().zip(&keys) {
-            let probe = sorted[*count + step - 1].key();
-            *count += std::hint::select_unpredictable((probe < key) | (right & (probe == key)), step, 0);
+        for (count, &value) in counts.iter_mut().zip(values) {
+            // SAFETY: a count is the sum of some of the earlier steps, and all the steps add up to the length.
+            let probe = unsafe { *sorted.get_unchecked(*count + step - 1) };
+            *count += step & usize::from(is_below(probe, value)).wrapping_neg();
         }
         unknown -= step;
     }

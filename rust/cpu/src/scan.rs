@@ -21,11 +21,13 @@ pub(crate) unsafe fn scan(op: ScanOp, x: &Buffer<'_>, y: &Buffer<'_>) {
     unsafe {
         match (op, x.dtype) {
             (ScanOp::ArgMax | ScanOp::ArgMin, dtype) => with_types!(dtype, T => {
-                let step = |(best, found): (T, usize), value: T, place| {
-                    let reaches = if op == ScanOp::ArgMax { value >= best } else { value <= best };
-                    select_unpredictable((place == 0) | reaches | (value.nan_mask() != 0), (value, place), (best, found))
+                type Key = <T as Ordered>::Key;
+                let flip = if op == ScanOp::ArgMax { Key::MIN } else { Key::MAX };
+                let step = move |(best, found): (Key, usize), value: T, place| {
+                    let key = (value.key() ^ flip) | value.nan_mask();
+                    select_unpredictable(key >= best, (key, place), (best, found))
                 };
-                run(x, y, (T::default(), 0), step, |(_, found)| found as i64)
+                run(x, y, (0, 0), step, |(_, found)| found as i64)
             }; I64 i64, F32 f32, F64 f64),
             (ScanOp::Sum, DType::I64) => run(x, y, 0, |sum: i64, value, _| sum.wrapping_add(value), |sum| sum),
             (ScanOp::Product, DType::I64) => run(x, y, 1, |all: i64, value, _| all.wrapping_mul(value), |all| all),

@@ -6,16 +6,17 @@
 //! processor foresees, so each is asked for some entries before its turn.
 
 use crate::gemm::prefetch;
+use crate::memory::Workspace;
 use crate::number::{for_vectors, with_real};
-use crate::simd::{Real, Vector, with_simd};
-use crate::strided::GRAIN;
-use crate::threads::{Shared, parallel_for};
-use rushlight_base::{Buffer, Buffers};
+use crate::simd::{MAX_LANES, Real, Vector, with_simd};
+use crate::strided::{Block, GRAIN, STAGE_BYTES, Stage, convert, converter, transfer};
+use crate::threads::{Shared, parallel_for, parallel_with};
+use rushlight_base::{Buffer, Buffers, DType, Result};
 use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-/// How many lines go through the table together when they are the innermost dimension.
-const LINES: usize = 8;
+/// How many planes go through the table together when their rows are short.
+const PLANES: usize = MAX_LANES;
 /// How many entries before its use a row is asked for.
 const AHEAD: usize = 12;
 const CACHE_LINE: usize = 64;
@@ -123,18 +124,24 @@ impl<'a, T: Real> Matrix<'a, T> {
 }
 
 /// Runs `Primitive::SparseMatMul`.
-pub(crate) unsafe fn matmul(inputs: Buffers<'_>, y: &Buffer<'_>) {
+pub(crate) unsafe fn matmul(inputs: Buffers<'_>, y: &Buffer<'_>) -> Result<()> {
     let (&[outer, m, inner], n) = (y.shape, inputs[0].shape[1]) else { unreachable!("it has three dimensions") };
-    with_real!(y.dtype, T => {
+    if inner <= 4 && outer >= PLANES / 4 && n > 0 {
         // SAFETY: the caller promises the primitive's description.
+        return with_real!(inputs[3].dtype, T => unsafe { across_planes::<T>(Matrix::of(inputs), &inputs[0], y) });
+    }
+    if y.dtype == DType::U8 {
+        // SAFETY: likewise.
+        unsafe { times_bytes(Matrix::of(inputs), &inputs[0], y) };
+        return Ok(());
+    }
+    with_real!(y.dtype, T => {
+        // SAFETY: likewise.
         let (matrix, x, y) = (unsafe { Matrix::<T>::of(inputs) }, Shared(inputs[0].ptr::<T>()), Shared(y.ptr::<T>()));
         if inner == 1 {
             // SAFETY: likewise.
-            return unsafe { times_vectors(matrix, x, y, [outer, m, n]) };
-        }
-        if inner == 3 && outer > 1 {
-            // SAFETY: likewise.
-            return unsafe { times_pixels(matrix, x, y, [outer, m, n]) };
+            (0..outer).for_each(|line| unsafe { times_vector(matrix, Shared(x.at(line * n)), Shared(y.at(line * m)), m) });
+            return Ok(());
         }
         parallel_for(outer * m, matrix.grain(inner), |rows| {
             with_simd!(S => {
@@ -147,61 +154,126 @@ pub(crate) unsafe fn matmul(inputs: Buffers<'_>, y: &Buffer<'_>) {
                 }
             })
         })
-    })
+    });
+    Ok(())
 }
 
-/// Rows of three elements, as colour images have, for which masked vectors are slower than plain numbers.
+/// A sum as the whole number that a byte holds. NaN gives 0.
+#[inline(always)]
+fn to_byte<V: Vector>(sum: V) -> V {
+    (sum + V::of(0.5)).floor().max(V::zero()).min(V::of(255.0))
+}
+
+/// For rows too short for vectors, such as pixels: some planes are transposed, so that each has a lane.
 ///
 /// # Safety
-/// `x` has `outer` planes of `n` such rows, which no column reaches, and `y` as many of `m`.
-unsafe fn times_pixels<T: Real>(matrix: Matrix<'_, T>, x: Shared<T>, y: Shared<T>, [outer, m, n]: [usize; 3]) {
-    parallel_for(outer, matrix.grain(3) / m, |planes| {
-        for plane in planes {
-            let (from, to) = (x.at(plane * n * 3).cast::<[T; 3]>(), y.at(plane * m * 3).cast::<[T; 3]>());
-            for row in 0..m {
-                let mut sums = [T::ZERO; 3];
-                // SAFETY: the caller's promise, and this plane is this task's alone.
-                unsafe {
-                    for (column, value) in matrix.terms(row) {
-                        sums.iter_mut().zip(*from.add(column)).for_each(|(sum, term)| *sum += value * term);
-                    }
-                    *to.add(row) = sums;
+/// The buffers are as `Primitive::SparseMatMul` describes, and `T` is the dtype of the values.
+unsafe fn across_planes<T: Real>(matrix: Matrix<'_, T>, x: &Buffer<'_>, y: &Buffer<'_>) -> Result<()> {
+    let (outer, m, inner, is_bytes) = (y.shape[0], y.shape[1], y.shape[2], y.dtype == DType::U8);
+    let (inputs, outputs, run) = (x.shape[1] * inner, m * inner, STAGE_BYTES / size_of::<[T; PLANES]>());
+    let grain = GRAIN / (inputs + outputs + matrix.columns.len() * inner) / 4;
+    let make = || Workspace::filled(inputs + run, [T::ZERO; PLANES]);
+    parallel_with(outer.div_ceil(PLANES), grain, &make, &|scratch, group| {
+        let (planes, mut stage) = (PLANES.min(outer - group * PLANES), Stage::new());
+        let (columns, sums) = scratch.split_at_mut(inputs);
+        let turned = |lanes: &mut [[T; PLANES]]| Block {
+            address: lanes.as_mut_ptr().cast(),
+            dtype: T::DTYPE,
+            row: 1,
+            col: PLANES,
+        };
+        let [source, target] = [(x, inputs), (y, outputs)]
+            .map(|(buffer, row)| Block { row, ..Block::row_of(buffer) }.advanced(group * PLANES * row));
+        // SAFETY: the caller's promise. A run of all planes fits on the stage, and these planes are this task's alone.
+        unsafe {
+            for first in (0..inputs).step_by(run) {
+                let count = run.min(inputs - first);
+                let part = stage.load(source.advanced(first), T::DTYPE, planes, count);
+                transfer(turned(&mut columns[first..]), part, planes, count);
+            }
+            for top in (0..m).step_by(run / inner) {
+                let rows = top..m.min(top + run / inner);
+                with_simd!(S => sum_lanes::<T::Vec<S>>(matrix, rows.clone(), (columns, inner), sums, is_bytes));
+                let (target, count) = (target.advanced(top * inner), rows.len() * inner);
+                let wide = if is_bytes { stage.block(T::DTYPE, count) } else { target };
+                transfer(wide, turned(sums), planes, count);
+                if is_bytes {
+                    convert(target, wide, planes, count);
                 }
             }
         }
     })
 }
 
-/// # Safety
-/// `x` has `outer` lines of `n` elements, which no column reaches, and `y` as many of `m`.
-unsafe fn times_vectors<T: Real>(matrix: Matrix<'_, T>, x: Shared<T>, y: Shared<T>, [outer, m, n]: [usize; 3]) {
-    if outer == 1 {
-        return parallel_for(m, matrix.grain(2), |rows| {
-            for row in rows {
-                // SAFETY: the caller's promise, and this element is this task's alone.
-                unsafe {
-                    *y.at(row) = matrix.terms(row).fold(T::ZERO, |sum, (column, value)| sum + value * *x.at(column))
-                };
-            }
-        });
-    }
-    parallel_for(outer.div_ceil(LINES), GRAIN / (2 * LINES * (matrix.columns.len() + m)), |groups| {
-        for first in groups.map(|group| group * LINES) {
-            // The last group repeats its last line.
-            let lines: [usize; LINES] = std::array::from_fn(|line| (first + line).min(outer - 1));
-            let (from, to) = (lines.map(|line| x.at(line * n)), lines.map(|line| y.at(line * m)));
-            for row in 0..m {
-                let mut sums = [T::ZERO; LINES];
-                // SAFETY: the caller's promise, and these lines are this task's alone.
-                unsafe {
-                    for (column, value) in matrix.terms(row) {
-                        sums.iter_mut().zip(from).for_each(|(sum, line)| *sum += value * *line.add(column));
-                    }
-                    sums.into_iter().zip(to).for_each(|(sum, line)| *line.add(row) = sum);
+#[inline(always)]
+fn sum_lanes<V: Vector>(
+    matrix: Matrix<'_, V::Elem>,
+    rows: Range<usize>,
+    (columns, inner): (&[[V::Elem; PLANES]], usize),
+    results: &mut [[V::Elem; PLANES]],
+    is_bytes: bool,
+) {
+    for (row, results) in rows.zip(results.chunks_exact_mut(inner)) {
+        for (within, result) in results.iter_mut().enumerate() {
+            let mut sums = [V::zero(); PLANES];
+            for (column, value) in matrix.terms(row) {
+                let lanes = columns[column * inner + within].as_ptr();
+                for (vector, sum) in sums[..PLANES / V::LANES].iter_mut().enumerate() {
+                    // SAFETY: the vector lies within the lanes.
+                    *sum = unsafe { V::load(lanes.add(vector * V::LANES)) }.mul_add(V::splat(value), *sum);
                 }
             }
+            for (vector, &sum) in sums[..PLANES / V::LANES].iter().enumerate() {
+                // SAFETY: likewise.
+                unsafe {
+                    (if is_bytes { to_byte(sum) } else { sum }).store(result.as_mut_ptr().add(vector * V::LANES))
+                };
+            }
         }
-    });
+    }
+}
+
+/// # Safety
+/// The buffers are as `Primitive::SparseMatMul` describes, and hold uint8.
+unsafe fn times_bytes(matrix: Matrix<'_, f32>, x: &Buffer<'_>, y: &Buffer<'_>) {
+    const RUN: usize = 1024;
+    let (m, n, inner) = (y.shape[1], x.shape[1], y.shape[2]);
+    let (widen, narrow) = (converter(DType::F32, DType::U8), converter(DType::U8, DType::F32));
+    parallel_for(y.shape[0] * m, matrix.grain(inner), |rows| {
+        let (mut sums, mut terms) = ([0.0; RUN], [0.0; RUN]);
+        with_simd!(S => for row in rows.clone() {
+            type V = <f32 as Real>::Vec<S>;
+            for first in (0..inner).step_by(RUN) {
+                let count = RUN.min(inner - first);
+                sums[..count].fill(0.0);
+                let (sums, terms) = (sums.as_mut_ptr(), terms.as_mut_ptr());
+                // SAFETY: the caller's promise, this row is this task's alone, and the runs hold whole vectors.
+                unsafe {
+                    for (column, value) in matrix.terms(row % m) {
+                        widen(terms.cast(), x.address.add((row / m * n + column) * inner + first), count);
+                        for at in (0..count).step_by(V::LANES) {
+                            V::load(terms.add(at)).mul_add(V::splat(value), V::load(sums.add(at))).store(sums.add(at));
+                        }
+                    }
+                    for at in (0..count).step_by(V::LANES) {
+                        to_byte(V::load(sums.add(at))).store(sums.add(at));
+                    }
+                    narrow(y.address.add(row * inner + first), sums.cast(), count);
+                }
+            }
+        })
+    })
+}
+
+/// # Safety
+/// No column reaches the end of `x`, and `y` has `m` elements.
+unsafe fn times_vector<T: Real>(matrix: Matrix<'_, T>, x: Shared<T>, y: Shared<T>, m: usize) {
+    parallel_for(m, matrix.grain(2), |rows| {
+        for row in rows {
+            // SAFETY: the caller's promise, and this element is this task's alone.
+            unsafe { *y.at(row) = matrix.terms(row).fold(T::ZERO, |sum, (column, value)| sum + value * *x.at(column)) };
+        }
+    })
 }
 
 /// Runs `Primitive::SparseExtreme`.

@@ -1,6 +1,6 @@
 //! Accurate sums of vectors, for kernels that make their terms on the fly.
 
-use crate::number::for_vectors;
+use crate::number::{for_vectors, inlined};
 use crate::simd::{Real, Vector};
 
 /// About how many vectors are added in their own precision before the sum moves to float64.
@@ -103,17 +103,33 @@ pub(crate) unsafe fn fold_row<V: Vector>(
     identity: V,
     merge: impl Fn(V, V) -> V + Copy,
 ) -> V::Elem {
+    // SAFETY: the caller's promise.
+    unsafe { fold_terms(x, len, identity, inlined!(|x| x), merge) }
+}
+
+/// [`fold_row`] of a function of each element.
+///
+/// # Safety
+/// The elements are readable.
+#[inline(always)]
+pub(crate) unsafe fn fold_terms<V: Vector>(
+    x: *const V::Elem,
+    len: usize,
+    identity: V,
+    term: impl Fn(V) -> V,
+    merge: impl Fn(V, V) -> V + Copy,
+) -> V::Elem {
     let (mut parts, whole) = ([identity; 4], len - len % (4 * V::LANES));
     // SAFETY: the counts keep every access within the row.
     unsafe {
         for at in (0..whole).step_by(4 * V::LANES) {
             for (i, part) in parts.iter_mut().enumerate() {
-                *part = merge(*part, V::load(x.add(at + i * V::LANES)));
+                *part = merge(*part, term(V::load(x.add(at + i * V::LANES))));
             }
         }
         let mut all = merge(merge(parts[0], parts[1]), merge(parts[2], parts[3]));
         for_vectors!(V, len - whole, |at, count| {
-            all = merge(all, V::select(V::first(count), V::load_first(x.add(whole + at), count), identity));
+            all = merge(all, V::select(V::first(count), term(V::load_first(x.add(whole + at), count)), identity));
         });
         all.reduce(merge)
     }

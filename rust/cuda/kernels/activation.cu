@@ -3,7 +3,7 @@
 #include "walk.cuh"
 
 // In the order of `Activation` in `families/activation.rs`.
-enum Kind { HARDSIGMOID, HARDSWISH, ELU, SOFTPLUS, MISH, HUBER };
+enum Kind { HARDSIGMOID, HARDSWISH, ELU, SOFTPLUS, MISH, HUBER, THRESHOLD, SHRINK, NAN_TO_NUM, FRACTION };
 
 // `x` held to the limit on either side. NaN passes.
 template <class W> DEVICE W within(W x, W limit) { return x < -limit ? -limit : x > limit ? limit : x; }
@@ -22,6 +22,10 @@ template <class W> __device__ __noinline__ W value(int kind, W x, W a, W b, W c)
     case ELU: return x > 0 ? x * a : expm1(x * c) * b;
     case SOFTPLUS: return x * a > b ? x : ((x * a > 0 ? x * a : 0) + log1p(exp(-fabs(x * a)))) / a;
     case MISH: return x * mish_gate(x);
+    case THRESHOLD: return x <= a ? b : x;
+    case SHRINK: return fabs(x) <= a ? 0 : x - copysign(b, x);
+    case NAN_TO_NUM: return fabs(x) < infinity<W>() ? x : x != x ? a : x > 0 ? b : c;
+    case FRACTION: return x - trunc(x);
     default: return within(x, a) * (x - within(x, a) / 2) * b;
     }
 }
@@ -36,6 +40,10 @@ template <class W> __device__ __noinline__ W gradient(int kind, W dy, W x, W a, 
         W gate = mish_gate(x);
         return dy * (gate + x * sigmoid(x) * (1 - gate * gate));
     }
+    case THRESHOLD: return x <= a ? 0 : dy;
+    case SHRINK: return fabs(x) <= a ? 0 : dy;
+    case NAN_TO_NUM: return dy * W(fabs(x) < infinity<W>());
+    case FRACTION: return dy;
     default: return dy * within(x, a) * b;
     }
 }

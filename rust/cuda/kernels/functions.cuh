@@ -71,6 +71,15 @@ template <class W> DEVICE W power(W base, W exponent) {
     }
 }
 
+template <class W> DEVICE W common_divisor(W a, W b) {
+    Unsigned<W> divisor = magnitude(a), rest = magnitude(b);
+    while (rest != 0) {
+        Unsigned<W> next = divisor % rest;
+        divisor = rest, rest = next;
+    }
+    return W(divisor);
+}
+
 template <class W> DEVICE W sigmoid(W x) { return 1 / (1 + exp(-x)); }
 
 // Through erfc, which keeps its relative precision in the left tail.

@@ -22,6 +22,14 @@ template <class T> struct Sum : Arithmetic<T> {
     __device__ Total take(Total total, T x, i64) const { return merge(total, work(x)); }
 };
 
+template <class T> struct Squares : Sum<T> {
+    __device__ Work<T> take(Work<T> total, T x, i64) const { return total + work(x) * work(x); }
+};
+
+template <class T> struct Numbers : Sum<T> {
+    __device__ Work<T> take(Work<T> total, T x, i64) const { return work(x) == work(x) ? total + work(x) : total; }
+};
+
 template <class T> struct Product : Arithmetic<T> {
     using Total = typename Arithmetic<T>::Total;
     __device__ Total identity() const { return 1; }

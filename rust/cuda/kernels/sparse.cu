@@ -16,6 +16,21 @@ __global__ void sparse_matmul(T* y, const T* x, const i64* starts, const i64* co
     }
 }
 
+// The same for uint8, whose halves round up.
+template <class T>
+__global__ void sparse_bytes(T* y, const T* x, const i64* starts, const i64* columns, const float* values, i64 total,
+                             i64 m, i64 n, i64 inner) {
+    for (i64 i = thread_index(); i < total; i += thread_count()) {
+        i64 row = i / inner, plane = row / m, output = row - plane * m;
+        const T* line = x + plane * n * inner + (i - row * inner);
+        float sum = 0;
+        for (i64 entry = starts[output]; entry < starts[output + 1]; entry++) {
+            sum += values[entry] * line[columns[entry] * inner];
+        }
+        y[i] = T(sum >= 255 ? 255 : sum > 0 ? sum + 0.5f : 0);
+    }
+}
+
 // A thread has one output. The smallest product is minus the largest with the `sign` -1.
 template <class T>
 __global__ void sparse_extreme(T* y, i64* winners, const T* x, const i64* starts, const i64* columns,

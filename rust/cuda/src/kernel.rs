@@ -40,6 +40,7 @@ macro_rules! launch {
 }
 
 pub const FLOATS: &[&str] = &["float", "double", "f16", "bf16"];
+pub const REALS: &[&str] = &["float", "double"];
 pub const INTEGERS: &[&str] = &["u8", "i8", "i16", "i32", "i64"];
 pub const ALL_TYPES: &[&str] = &["b8", "u8", "i8", "i16", "i32", "i64", "f16", "bf16", "float", "double"];
 /// For kernels that only move elements.

@@ -4,6 +4,7 @@ use crate::families::conv::{self, Pass};
 use crate::families::{activation, float8, foreach, quantized, sparse};
 use crate::families::{attention, loss, matmul, norm, pool, recurrent, softmax};
 use crate::families::{copy, elementwise, indexing, masks, random, reduce, scan, scatter, sort, update};
+use crate::families::{ctc, distance, grid, polynomial};
 use crate::{Gpu, Kernel};
 use rushlight_base::{Buffers, Primitive, Result};
 
@@ -57,6 +58,7 @@ launchers! {
     Random(kind, state) => random::random(gpu, kind, state, inputs.optional(0), &outputs[0])
         using [DRAW, DRAW_INTEGERS, DRAW_SINGLY],
     Reduce { op, divisor } => reduce::reduce(gpu, op, divisor, &inputs[0], &outputs[0]) using [REDUCE],
+    SumOf(summand) => reduce::sum_of(gpu, summand, &inputs[0], &outputs[0]) using [REDUCE],
     ArgReduce { largest, .. } => reduce::arg_reduce(gpu, largest, &inputs[0], &outputs[0]) using [REDUCE],
     Scan(op) => scan::scan(gpu, op, &inputs[0], &outputs[0]) using [SCAN],
     Sort { descending } => sort::sort(gpu, descending, &inputs[0], &outputs[0]) using [SORT_TILES, MERGE_STRETCHES],
@@ -67,9 +69,16 @@ launchers! {
     Gather { dim } => indexing::gather(gpu, dim, &inputs[0], &inputs[1], &outputs[0]) using [GATHER],
     Scatter { dim, combine } => scatter::scatter(gpu, dim, combine, &inputs[0], &inputs[1], &outputs[0])
         using [SCATTER],
-    SparseMatMul => sparse::matmul(gpu, inputs, &outputs[0]) using [MATMUL],
+    SparseMatMul => sparse::matmul(gpu, inputs, &outputs[0]) using [MATMUL, BYTES],
     SparseExtreme { largest } => sparse::extreme(gpu, largest, inputs, outputs) using [EXTREME],
     SampledDots => sparse::sampled_dots(gpu, inputs, &outputs[0]) using [DOTS],
+    Polynomial { center } => polynomial::horner(gpu, center, &inputs[0], &inputs[1], &outputs[0]) using [HORNER],
+    ThreeTerms => polynomial::three_terms(gpu, inputs, &outputs[0]) using [THREE_TERMS],
+    Distances(metric) => distance::distances(gpu, metric, inputs, &outputs[0]) using [FORWARD],
+    DistancesBackward(metric) => distance::distances_backward(gpu, metric, inputs, &outputs[0]) using [BACKWARD],
+    GridSample(spec) => grid::sample(gpu, spec, &inputs[0], &inputs[1], &outputs[0]) using [SAMPLE],
+    GridSampleBackward(spec) => grid::sample_backward(gpu, spec, inputs, outputs) using [GRADIENT, TERMS],
+    CtcPaths { backwards } => ctc::paths(gpu, backwards, inputs, &outputs[0]) using [PATHS],
     Update(updates) => update::update(gpu, updates, inputs, outputs) using [UPDATE],
     Foreach(formula, numbers) => foreach::foreach(gpu, formula, numbers, inputs, outputs) using [FORMULA],
     Norms(norm) => foreach::norms(gpu, norm, inputs, outputs) using [NORM_PARTS, NORM_TOTALS],

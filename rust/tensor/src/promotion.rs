@@ -99,6 +99,10 @@ impl Tensor {
         }
     }
 
+    pub(crate) fn require_wide_float(&self) -> Result<DType> {
+        self.require("float32 or float64", |dtype| matches!(dtype, DType::F32 | DType::F64))
+    }
+
     pub(crate) fn require_float(&self) -> Result<DType> {
         self.require("a real floating-point tensor", DType::is_float)
     }

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from rushlight import _C
 from rushlight._C import Tensor
 
-from .._common import Operand, accumulation_type, common_type, floating, of_all_samples, tensors_in
+from .._common import Operand, accumulation_type, common_type, floating, may_branch, tensors_in
 from .._derivatives import Derivative, Formula, in_blocks, with_derivatives
+from ..creation import tensor
 from ..shapes import broadcast_tensors
 
 # The elements that a formula keeps in use for each of its result's, roughly.
@@ -24,12 +25,8 @@ class Fit:
 
     def __call__(self, x: Tensor, is_short: bool = False) -> Tensor:
         """With `is_short`, a float64 result is only as good as float32 needs."""
-        highest, following, *others = self.single if is_short or x.dtype == _C.float32 else self.double
-        distance = x - self.center if self.center else x
-        total = (distance * highest).add_(following)
-        for coefficient in others:
-            total = total.mul_(distance).add_(coefficient)
-        return total
+        coefficients = self.single if is_short or x.dtype == _C.float32 else self.double
+        return _C.polynomial(x, tensor(coefficients, dtype=x.dtype, device=x.device), self.center)
 
 
 class Piece(NamedTuple):
@@ -38,11 +35,6 @@ class Piece(NamedTuple):
     region: Tensor
     formula: Formula
     inside: tuple[float, ...]
-
-
-def may_branch(x: Tensor) -> bool:
-    """Whether values may choose the steps. On a GPU that would mean waiting, in a trace a guard, under vmap a loop."""
-    return x.is_cpu and _C.recorder() is None and of_all_samples(x) is x
 
 
 def piecewise(operands: Sequence[Tensor], *pieces: Piece) -> Tensor:
@@ -57,13 +49,15 @@ def piecewise(operands: Sequence[Tensor], *pieces: Piece) -> Tensor:
         for piece, part in zip(pieces, parts, strict=False):
             result = _C.where(piece.region, part, result)
         return result
-    result = _C.empty_like(operands[0])
-    for region, formula, _ in pieces:
-        if region.all():
-            return formula(*operands)
-        if region.any():
-            places = region.nonzero()[:, 0]
-            result[places] = formula(*(x.index_select(0, places) for x in operands))
+    counts = [int(piece.region.sum()) for piece in pieces]
+    most = pieces[counts.index(max(counts))]
+    # Picking out nearly all elements would cost more than computing the others in vain.
+    is_dominant = max(counts) * 4 >= sum(counts) * 3
+    result = most.formula(*operands) if is_dominant else _C.empty_like(operands[0])
+    for piece, count in zip(pieces, counts, strict=True):
+        if count and not (is_dominant and piece is most):
+            places = piece.region.nonzero()[:, 0]
+            result.scatter_(0, places, piece.formula(*(x.index_select(0, places) for x in operands)))
     return result
 
 

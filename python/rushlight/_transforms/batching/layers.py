@@ -31,6 +31,21 @@ def _resample(call: Call, input: Tensor, taps: Any, weights: Any, **arguments: A
     return call.on_batch(**{name: shifted(arguments[name], input.ndim)})
 
 
+@rule("grid_sample distances")
+def _with_second_batch(call: Call, **arguments: Any) -> Any:
+    name = "grid" if "grid" in arguments else "other"
+    if (second := arguments[name]) is None:
+        return _folded(call)
+    require(call.first.ndim and second.ndim and call.first.shape[0] == second.shape[0])
+    return _folded(call, **{name: call.level.physical(second).flatten(0, 1)})
+
+
+@rule("polynomial.rs")
+def _polynomial(call: Call, input: Tensor, degrees: Tensor | None = None, **tables: Any) -> Any:
+    require(not call.level.has_any(tables.values()) and (degrees is None or degrees.ndim <= input.ndim))
+    return call.on_batch() if degrees is None else call.on_batch(degrees=call.level.aligned(degrees, input.ndim))
+
+
 @decomposition
 def _with_affine_after(call: Call, shape: tuple[int, ...], trailing: int) -> Tensor:
     """A norm whose weight and bias, which must have `shape`, are applied in steps of their own."""

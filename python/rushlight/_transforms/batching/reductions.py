@@ -25,7 +25,7 @@ def _fourier(call: Call, input: Tensor, dim: int, **_: Any) -> Any:
     return call.on_batch(dim=shifted(dim, input.ndim))
 
 
-@rule("sum mean amax amin all any std var")
+@rule("sum mean amax amin all any std var nansum sum_of_squares")
 def _reduction(call: Call, input: Tensor, **arguments: Any) -> Any:
     dim = arguments.get("dim")
     if isinstance(dim, (tuple, list)) and not dim:

@@ -142,7 +142,7 @@ _elementwise = by_slopes()
 _define(
     """acos acosh asin asinh atan atan2 atanh clamp copysign cosh digamma elu erf erfc erfinv exp2 fmod gelu hardsigmoid
     hardswish hardtanh huber hypot leaky_relu lgamma log10 log2 maximum minimum mish polygamma remainder silu sinh
-    softplus tan""",
+    softplus tan frac lerp nan_to_num prelu shrink threshold""",
     _elementwise,
 )
 
@@ -166,7 +166,7 @@ def _dropout(call: DualCall) -> Any:
 # Reductions and selections
 
 _reduction = by_slopes(lambda call, shares: shares.sum(call.arguments.get("dim"), call.arguments.get("keepdim", False)))
-_define("amax amin prod std var", _reduction)
+_define("amax amin nansum prod std sum_of_squares var", _reduction)
 
 
 @_rule("cummax cummin sort topk")

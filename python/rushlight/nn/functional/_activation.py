@@ -3,7 +3,7 @@
 from math import inf
 
 from rushlight import _C
-from rushlight._C import Tensor, gelu, leaky_relu_, relu_, sigmoid, tanh, where
+from rushlight._C import Tensor, gelu, leaky_relu_, relu_, sigmoid, tanh
 from rushlight._ops._common import require_float, require_inexact, require_same_dtype, widened, wrap_dim
 from rushlight._ops._define import in_place_form, operation
 
@@ -75,10 +75,6 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return _C.silu_(input) if inplace else _C.silu(input)
 
 
-def _scale_negatives(x: Tensor, slopes: Tensor) -> Tensor:
-    return x * where(x > 0, 1, slopes)
-
-
 @operation(method=True, autocast="down", node="PreluKernelBackward0")
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`x` where it is positive, else `weight * x`, with one weight in all or one for each index of dimension 1."""
@@ -90,7 +86,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
             f"an input of shape {list(input.shape)} takes a vector of 1 or {channels} weights, "
             f"not shape {list(weight.shape)}"
         )
-    return _scale_negatives(input, along(weight, 1, input.ndim) if input.ndim > 1 else weight.reshape(()))
+    return _C.prelu(input, along(weight, 1, input.ndim) if input.ndim > 1 else weight.reshape(()))
 
 
 @operation(writes="input", writes_when="inplace", aliases="input", draws="training")
@@ -111,7 +107,7 @@ def rrelu(
         slopes[drawn] = x.new_empty(int(drawn.sum()), dtype=_C.float64).uniform_(lower, upper).to(x.dtype)
     else:
         slopes.uniform_(lower, upper)
-    return _scale_negatives(x, slopes).to(input.dtype)
+    return _C.prelu(x, slopes).to(input.dtype)
 
 
 @in_place_on_request
@@ -119,8 +115,9 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     """`x` where it is above `threshold`, else `value`."""
     if inplace:
         return threshold_(input, threshold, value)
-    limit = threshold if input.is_floating_point() else int(threshold)
-    return input.masked_fill(widened(input) <= limit, value)
+    if input.is_floating_point():
+        return _C.threshold(input, threshold, value)
+    return input.masked_fill(input <= int(threshold), value)
 
 
 def _held(input: Tensor, min_val: float, max_val: float, inplace: bool) -> Tensor:
@@ -226,7 +223,7 @@ def tanhshrink(input: Tensor) -> Tensor:
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`x` where `|x|` is above `lambd`, else 0."""
     require_float(input)
-    return where(input.detach().abs() <= lambd, 0, input)
+    return _C.shrink(input, lambd, False)
 
 
 @operation(out=True)
@@ -234,8 +231,8 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`x` moved towards 0 by `lambd`, and no further than 0."""
     if not lambd >= 0:
         raise RuntimeError(f"lambd must be at least 0, not {lambd}")
-    x = wide_float(input)
-    return (hardshrink(x, lambd) - hardshrink(x.detach(), lambd).clamp(-lambd, lambd)).to(input.dtype)
+    require_float(input)
+    return _C.shrink(input, lambd, True)
 
 
 @operation(node="GluBackward0")

@@ -17,6 +17,7 @@ __all__ = ["ctc_loss"]
 Lengths = Tensor | Sequence[int] | int
 
 # Stands for the logarithm of 0. Being finite, it keeps NaN out of the gradients of states that no path reaches.
+# The kernels use the same number.
 _NEVER = -1e30
 
 
@@ -51,7 +52,7 @@ class _Alignments:
 
     def __init__(self, labels: Tensor, frames: Tensor, label_counts: Tensor, blank: int, zero_infinity: bool) -> None:
         batch, longest = labels.shape
-        self.frames, self.zero_infinity = frames, zero_infinity
+        self.frames, self.label_counts, self.zero_infinity = frames, label_counts, zero_infinity
         self.states = _C.full((batch, 2 * longest + 1), blank, dtype=_C.int64, device=labels.device)
         self.states[:, 1::2] = labels
         # A path stays, moves on, or skips the blank between two labels that differ.
@@ -94,21 +95,13 @@ class _Alignments:
         factor = 1 if self.zero_infinity else where(likelihood < _NEVER / 2, nan, 1.0)
         return self.losses(likelihood - (mass - mass.detach()) * factor)
 
+    def paths(self, x: Tensor, backwards: bool) -> Tensor:
+        """All that `forward` gives, from a kernel; or the log-probability of the later frames, from each state."""
+        return _C.ctc_paths(x.detach(), self.states, self.frames, self.label_counts, backwards)
+
     def gradient(self, x: Tensor, history: Tensor, likelihood: Tensor) -> Tensor:
         """Each class's probability, less the share of the paths that emit it in that frame."""
-        rest = x.new_full(self.states.shape, _NEVER)
-        at_end = _C.constant_pad_nd(rest, (1, 0)).scatter_(1, self.ends, 0)[:, 1:]
-        lengths, skipped = set(self.frames.tolist()), where(self.skips, 0.0, _NEVER).to(x.dtype)
-        skipped = _C.constant_pad_nd(skipped, (0, 2))[:, 2:]
-        # Each frame's emissions give way to the log-probability of the later frames, from each state.
-        shares = self.emissions(x)
-        for time, share in reversed(list(enumerate(shares.unbind(0), 1))):
-            if time in lengths:
-                rest = where((self.frames == time).unsqueeze(1), at_end, rest)
-            ahead = _C.constant_pad_nd(rest + share, (0, 2), _NEVER)
-            share.copy_(rest)
-            rest = _log_sum(_C.stack([ahead[:, :-2], ahead[:, 1:-1], ahead[:, 2:] + skipped]))
-        shares.add_(history[1:]).sub_(likelihood.unsqueeze(1)).exp_().neg_()
+        shares = self.paths(x, True).add_(history).sub_(likelihood.unsqueeze(1)).exp_().neg_()[1:]
         result = x.exp().masked_fill_(x == -inf, nan).scatter_add_(2, self.states.expand(shares.shape), shares)
         result.masked_fill_((likelihood < _NEVER / 2).unsqueeze(1), 0 if self.zero_infinity else nan)
         return result.masked_fill_(~self.in_use(x), 0)
@@ -119,9 +112,7 @@ class _Losses(Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, alignments: _Alignments) -> Tensor:
-        history = x.new_empty(len(x) + 1, *alignments.states.shape)
-        for time, paths in enumerate(alignments.forward(x)):
-            history[time] = paths
+        history = alignments.paths(x, False)
         likelihood = alignments.likelihood(history)
         ctx.alignments = alignments
         ctx.save_for_backward(x, history, likelihood)
@@ -132,8 +123,6 @@ class _Losses(Function):
         x, history, likelihood = ctx.saved_tensors
         if _C.is_grad_enabled():
             return grad(ctx.alignments.recorded_losses(x), x, incoming, create_graph=True)[0], None
-        if x.is_meta:  # the sum from the end reads the lengths
-            return _C.empty_like(x), None
         return ctx.alignments.gradient(x, history, likelihood).mul_(incoming.unsqueeze(1)), None
 
 
@@ -167,7 +156,7 @@ def ctc_loss(
     if found(wrong := (labels < 0) | (labels >= classes)):
         raise RuntimeError(f"target {labels[wrong][0].item()} is not among {classes} classes")
 
-    alignments = _Alignments(labels, frames.clone(), label_counts, blank, zero_infinity)
+    alignments = _Alignments(labels, frames.clone(), label_counts.clone(), blank, zero_infinity)
     losses = _Losses.apply(x, alignments) if _C.recorder() is None else alignments.recorded_losses(x)
     if reduction == "mean":
         losses = losses / label_counts.clamp(min=1)

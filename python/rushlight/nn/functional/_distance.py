@@ -17,7 +17,7 @@ from rushlight._ops._common import (
 from rushlight._ops._define import operation
 from rushlight._ops._derivatives import in_blocks
 from rushlight._ops.contraction import contract
-from rushlight._ops.norms import distances
+from rushlight._ops.norms import ORDERS_WITH_KERNELS, distances
 
 from ._shared import older_reduction, reduced, rounded_like
 
@@ -94,6 +94,8 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
     require_float(input, RuntimeError)
     if not p >= 0:
         raise RuntimeError(f"p must be at least 0, not {p}")
+    if p in ORDERS_WITH_KERNELS:
+        return _C.distances(widened(input).unsqueeze(0), None, p).squeeze(0).to(input.dtype)
     count, width = input.shape
 
     def formula(following: Tensor, x: Tensor) -> Tensor:
@@ -162,7 +164,7 @@ def cosine_embedding_loss(
         )
     dtype = floating(common_type(input1, input2))
     first, second = (widened(x.to(dtype)) for x in (input1, input2))
-    first_norm, second_norm = (((x * x).sum(-1) + 1e-12).sqrt() for x in (first, second))
+    first_norm, second_norm = ((_C.sum_of_squares(x, -1) + 1e-12).sqrt() for x in (first, second))
     cosine = (first * second).sum(-1) / (first_norm * second_norm)
     losses = where(target == 1, 1 - cosine, where(target == -1, (cosine - margin).clamp(min=0), 0))
     return reduced(losses, reduction, size_average, reduce).to(dtype)

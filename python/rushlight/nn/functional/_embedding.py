@@ -21,9 +21,6 @@ from ._shared import warn_caller
 
 __all__ = ["embedding", "embedding_bag", "one_hot"]
 
-# How many elements of the rows are looked at together in the search for the largest.
-_BLOCK = 1 << 18
-
 
 def _outside(values: Tensor, count: int) -> int | None:
     """A value that is not from 0 to `count - 1`, if there is one. On a GPU, the kernel that uses it reports it."""
@@ -112,23 +109,14 @@ def _winners(rows: Tensor, owners: Tensor, bags: int) -> Tensor:
     return _C.scatter_combine(_C.full_like(lowest, count, dtype=_C.int64), 0, owners, places, "amin")
 
 
-def _largest(weight: Tensor, ids: Tensor, owners: Tensor, bags: int) -> Tensor:
+def _largest(weight: Tensor, ids: Tensor, starts: Tensor) -> Tensor:
     """The largest value of each column in each bag. Of equal values the first gets the gradient."""
-    # A trace must not depend on its example's length, and only on the CPU can values be read at once.
-    if _C.recorder() is not None or not ids.is_cpu or not weight.numel():
-        rows = _C.embedding(ids, weight)
+    # ONNX can express only the steps.
+    if _C.recorder() is not None or not weight.numel():
+        rows, owners = _C.embedding(ids, weight), _C.searchsorted(starts, count_to(ids.shape[0], ids), True) - 1
         # An empty bag reads the added row of zeros.
-        return _C.constant_pad_nd(rows, (0, 0, 0, 1)).gather(0, _winners(rows.detach(), owners, bags))
-    table, length = weight.detach(), max(_BLOCK // weight.shape[1], 1)
-    best = ids.new_full((bags, weight.shape[1]), -1, dtype=_C.int64)
-    for start in range(0, len(ids), length):
-        picks, places = ids[start : start + length].to(_C.int64), owners[start : start + length]
-        first, last = int(places[0]), int(places[-1])
-        found = _C.constant_pad_nd(picks, (0, 1), -1)[_winners(table[picks], places - first, last + 1 - first)]
-        # Only the block's first bag can have begun earlier.
-        old, new = (table.gather(0, row.clamp(min=0)) for row in (best[first : first + 1], found[:1]))
-        found[0] = where((best[first] >= 0) & ((old >= new) | (old != old))[0], best[first], found[0])
-        best[first : last + 1] = found
+        return _C.constant_pad_nd(rows, (0, 0, 0, 1)).gather(0, _winners(rows.detach(), owners, starts.shape[0]))
+    best = _C.bag_winners(weight.detach(), ids, starts)
     return weight.gather(0, best.clamp(min=0)).masked_fill(best < 0, 0)
 
 
@@ -178,24 +166,28 @@ def embedding_bag(
     if (wrong := _outside(input, weight.size(0))) is not None:
         raise RuntimeError(f"index {wrong} is not among {weight.size(0)} rows")
 
-    ids = input.flatten()
+    ids, factors = input.flatten(), None if per_sample_weights is None else per_sample_weights.flatten()
     # Which indices are left out changes no shape, so on the meta device all are used.
-    ends_early = not ids.is_meta and offsets is not None and (include_last_offset or offsets.shape[0] == 0)
-    used = count_to(sym_min(sym_max(int_item(edges[-1]), 0), ids.shape[0]) if ends_early else ids.shape[0], input)
-    if padding_idx is not None and not ids.is_meta:
-        used = used[ids[: used.shape[0]] != padding_idx % weight.size(0)]
-    ids, owners, bags = ids.index_select(0, used), _C.searchsorted(edges[1:], used, True), edges.shape[0] - 1
+    ends_early = offsets is not None and (include_last_offset or offsets.shape[0] == 0)
+    if not ids.is_meta and (ends_early or padding_idx is not None):
+        used = count_to(sym_min(sym_max(int_item(edges[-1]), 0), ids.shape[0]) if ends_early else ids.shape[0], input)
+        if padding_idx is not None:
+            used = used[ids[: used.shape[0]] != padding_idx % weight.size(0)]
+        ids, edges = ids.index_select(0, used), _C.searchsorted(used, edges)
+        factors = None if factors is None else factors.index_select(0, used)
+    elif ids.is_meta and not edges.shape[0] - 1:
+        ids, factors = ids[:0], None
+    starts = edges[:-1]
     if mode == "max":
-        return _largest(weight, ids, owners, bags)
-    factors = None if per_sample_weights is None else per_sample_weights.flatten().index_select(0, used)
+        return _largest(weight, ids, starts)
     if mode == "mean":
-        starts = _C.searchsorted(used, edges)
-        sizes = (starts[1:] - starts[:-1]).clamp(min=1)
+        sizes = (edges[1:] - starts).clamp(min=1)
         if weight.dtype in HALF_TYPES:
             # A 16-bit sum could overflow where the mean does not.
+            owners = _C.searchsorted(starts[1:], count_to(ids.shape[0], ids), True)
             factors = sizes.to(_C.float32).reciprocal().index_select(0, owners)
     if sparse and is_recorded(weight):
         # A sparse gradient has a row for each index, which the lookup gives it.
         weight, ids = _C.embedding(ids, weight, None, scale_grad_by_freq, True), count_to(ids.shape[0], ids)
-    sums = _C.sum_rows(weight, ids, owners, bags, factors, scale_grad_by_freq and not sparse)
+    sums = _C.sum_bags(weight, ids, starts, factors, scale_grad_by_freq and not sparse)
     return sums / sizes.unsqueeze(1) if mode == "mean" and factors is None else sums

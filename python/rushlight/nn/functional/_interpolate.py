@@ -40,7 +40,7 @@ def _cubic_far(distance: Tensor, a: float) -> Tensor:
     return (((distance - 5) * distance + 8) * distance - 4) * a
 
 
-def taps_around(positions: Tensor, cubic: bool) -> tuple[Tensor, Tensor]:
+def _taps_around(positions: Tensor, cubic: bool) -> tuple[Tensor, Tensor]:
     """The whole-numbered neighbours of positions and their weights, stacked along a new first dimension."""
     low = positions.detach().floor()
     past = positions - low
@@ -87,12 +87,12 @@ def _weighted_taps(
     if align_corners:
         step = (size - 1) * one_if_positive(length - 1) / sym_max(length - 1, 1)
     # The taps follow from the sizes alone, so they are made on the CPU, where `resample` reads them.
-    places = _C.arange(length, dtype=x.dtype, device="cpu")
+    places = _C.arange(length, dtype=_C.float32 if x.dtype == _C.uint8 else x.dtype, device="cpu")
     if antialias:
         taps, weights = _smoothing_taps((places + 0.5) * step, step, size, mode)
     else:
         positions = places * step if align_corners else (places + 0.5) * step - 0.5
-        taps, weights = taps_around(positions if mode == "bicubic" else positions.clamp(min=0), mode == "bicubic")
+        taps, weights = _taps_around(positions if mode == "bicubic" else positions.clamp(min=0), mode == "bicubic")
     return taps.to(_C.int64).clamp(0, size - 1), weights
 
 
@@ -205,16 +205,11 @@ def interpolate(
         return input.clone()
     if mode.startswith("nearest"):
         return _copy_nearest(input, changing, lengths, mode == "nearest-exact")
-    x = input.to(_C.float32) if input.dtype == _C.uint8 else widened(input)
-    dims = [dim for dim, _, _ in changing]
-    tables = [_weighted_taps(x, *change, mode, bool(align_corners), antialias) for change in changing]
-    if input.dtype != _C.uint8:
-        taps, weights = zip(*tables, strict=True)
-        return _C.resample_dims(x, dims, taps, weights, skip_equal).to(input.dtype)
-    # Bytes are rounded after each pass, which fixes their order.
-    for dim, (own_taps, own_weights) in zip(dims[::-1], tables[::-1], strict=True):
-        x = (_C.resample_dims(x, [dim], [own_taps], [own_weights], skip_equal) + 0.5).floor().clamp(0, 255)
-    return x.to(input.dtype)
+    x = widened(input)
+    taps, weights = zip(
+        *(_weighted_taps(x, *change, mode, bool(align_corners), antialias) for change in changing), strict=True
+    )
+    return _C.resample_dims(x, [dim for dim, _, _ in changing], taps, weights, skip_equal).to(input.dtype)
 
 
 @operation()

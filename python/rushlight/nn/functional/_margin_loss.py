@@ -1,8 +1,10 @@
 """Hinge losses over many classes."""
 
+from math import inf
+
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import count_to, found_now, require_float, require_same_dtype, widened
+from rushlight._ops._common import count_to, found_now, may_branch, require_float, require_same_dtype, widened
 from rushlight._ops._define import operation
 
 from ._shared import reduced
@@ -79,15 +81,18 @@ def multilabel_margin_loss(
         raise RuntimeError(f"the target must have the input's shape {list(input.shape)}, not {list(target.shape)}")
     classes, labels = scores.shape[1], _as_rows(target)
     _check_classes("multilabel_margin_loss", target, -1, classes)
-    listed, labels = ((labels < 0).cumsum(1) == 0).long(), labels.clamp(min=0)
-    nothing = _C.zeros_like(labels)
-    others = (nothing.scatter_add(1, labels, listed) == 0).long()
+    is_listed = (labels < 0).cumsum(1) == 0
+    counts = is_listed.sum(1, True)
+    # Leaving out the columns that no sample uses changes no bit.
+    width = max(int(counts.max()), 1) if may_branch(counts) and counts.numel() else classes
+    is_listed, labels = is_listed[:, :width], labels[:, :width].clamp(min=0)
+    is_other = _C.zeros_like(scores, dtype=_C.bool).scatter_add(1, labels, is_listed).logical_not()
 
-    # A pair costs the distance by which `input[i]` lies above the bar `input[j] - 1`. With scores and bars in one
-    # order, each gap counts once for each pair that spans it, so the pairs themselves are never formed.
-    levels, order = _C.cat([scores.gather(1, labels) - 1, scores], 1).sort(dim=1, descending=True, stable=True)
-    scores_above = _C.cat([nothing, others], 1).gather(1, order).cumsum(1)
-    bars_below = listed.sum(1, True) - _C.cat([listed, nothing], 1).gather(1, order).cumsum(1)
-    pairs = (scores_above * bars_below)[:, :-1]
-    losses = (where(pairs == 0, 0, levels[:, :-1] - levels[:, 1:]) * pairs).sum(1) / classes
+    # A score costs its distance from each bar `input[j] - 1` below it. With the bars in order, those are the first
+    # few, so the pairs themselves are never formed. A bar that is NaN lies below every score, to spoil the sum.
+    bars = where(is_listed, scores.gather(1, labels) - 1, inf)
+    keys, order = where(bars != bars, -inf, bars.detach()).sort(dim=1)
+    below = _C.searchsorted(keys, scores.detach()).minimum(counts)
+    totals = _C.constant_pad_nd(bars.gather(1, order).cumsum(1), (1, 0)).gather(1, below)
+    losses = where(is_other & (below > 0), scores * below - totals, 0).sum(1) / classes
     return reduced(losses.view(input.shape[:-1]), reduction, size_average, reduce).to(input.dtype)

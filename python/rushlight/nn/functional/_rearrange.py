@@ -63,9 +63,16 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     result = widened(input) if input.requires_grad else input
     is_last = has_channels_last(input) and mode != "circular" and rank == input.ndim - 2
     result = result.movedim(1, -1) if is_last else result
+    # One pass copies from the positions in whole planes or volumes.
+    lengths, positions, step = list[int](), None, 1
     for dim, before, after in zip(range(-1, -rank - 1, -1), pad[::2], pad[1::2], strict=True):
-        positions = _padded_positions(input, dim, as_integer(before), as_integer(after), mode)
-        result = result.index_select(dim - is_last, positions)
+        own = _padded_positions(input, dim, as_integer(before), as_integer(after), mode)
+        positions = own if positions is None else positions.add(own.unsqueeze(1), alpha=step).flatten()
+        lengths, step = [own.shape[0], *lengths], step * input.shape[dim]
+    assert positions is not None
+    first = input.ndim - rank - is_last
+    result = result.flatten(first, first + rank - 1).index_select(first, positions)
+    result = result.view(*result.shape[:first], *lengths, *result.shape[first + 1 :])
     return (result.movedim(-1, 1) if is_last else result).to(input.dtype)
 
 

@@ -1,7 +1,8 @@
 //! Holds buffers to a primitive's description. Kernels trust it, so a breach would corrupt memory or results in silence.
 
 use super::{
-    BinaryOp, CHANNELS_LAST, Cell, Combine, Distribution, Formula, Primitive, RecurrentSpec, Reduction, ScanOp, Window,
+    BinaryOp, CHANNELS_LAST, Cell, Combine, Distribution, Formula, GridSpec, Primitive, RecurrentSpec, Reduction,
+    ScanOp, Window,
 };
 use super::{GROUP, MAX_QUANTIZED_TERMS, PANEL};
 use crate::layout::is_contiguous;
@@ -139,10 +140,10 @@ impl Primitive<'_> {
             }
             Random(..) => signature!(=> like_y),
 
-            Reduce { op, .. } => {
+            Reduce { .. } | SumOf(_) => {
                 require!(x.numel() > 0 && x.shape.len() == y.shape.len());
                 require!(x.shape.iter().zip(y.shape).all(|(before, after)| before == after || *after == 1));
-                let counts = matches!(op, Combine::Sum | Combine::Product) && !dtype.is_float();
+                let counts = matches!(self, Reduce { op: Combine::Sum | Combine::Product, .. }) && !dtype.is_float();
                 signature!(strided(dtype, x.shape) => dense(if counts { I64 } else { dtype }, y.shape))
             }
             ArgReduce { dim, .. } => {
@@ -176,7 +177,8 @@ impl Primitive<'_> {
 
             SparseMatMul => {
                 let ([outer, _, inner], [_, m, _], count) = (sizes(x)?, sizes(y)?, input(2)?.numel());
-                signature!(like_x, dense(I64, &[m + 1]), dense(I64, &[count]), vector(count) => dense(dtype, &[outer, m, inner]))
+                let values = if dtype == U8 { dense(DType::F32, &[count]) } else { vector(count) };
+                signature!(like_x, dense(I64, &[m + 1]), dense(I64, &[count]), values => dense(dtype, &[outer, m, inner]))
             }
             SparseExtreme { .. } => {
                 let ([_, k], [m, _], count) = (sizes(x)?, sizes(y)?, input(2)?.numel());
@@ -315,6 +317,40 @@ impl Primitive<'_> {
                 }
             }
 
+            Polynomial { .. } => signature!(like_x, dense(dtype, &positive_sizes::<1>(input(1)?)?) => like_x),
+            ThreeTerms => {
+                signature!(like_x, dense(dtype, &[positive_sizes::<2>(input(1)?)?[0], 4]), like_x.clone().optional() => like_x)
+            }
+            Distances(_) | DistancesBackward(_) => {
+                let first = if matches!(self, Distances(_)) { 0 } else { 2 };
+                let ([batch, m, k], n) =
+                    (sizes(input(first)?)?, inputs.optional(first + 1).map(sizes::<3>).transpose()?);
+                let pairs = n.map_or(vec![batch, m * m.saturating_sub(1) / 2], |[_, n, _]| vec![batch, m, n]);
+                let (a, b) =
+                    (dense(dtype, &[batch, m, k]), dense(dtype, &[batch, n.map_or(0, |b| b[1]), k]).optional());
+                match self {
+                    Distances(_) => signature!(a, b => dense(dtype, &pairs)),
+                    _ => signature!(strided(dtype, &pairs), strided(dtype, &pairs), a, b => a),
+                }
+            }
+            GridSample(spec) | GridSampleBackward(spec) => {
+                let first = usize::from(matches!(self, GridSampleBackward(_)));
+                let (shape, [_, points, rank]) = (input(first)?.shape, sizes(input(first + 1)?)?);
+                require!(shape.len() == rank + 2 && (rank == 2 || (rank == 3 && spec.taps() <= 2)));
+                require!(shape[2..].iter().all(|size| (1..=GridSpec::LONGEST).contains(size)));
+                let (x, grid) = (strided(dtype, shape), dense(dtype, &[shape[0], points, rank]));
+                let y = dense(dtype, &[shape[0], shape[1], points]);
+                match self {
+                    GridSample(_) => signature!(x, grid => y),
+                    _ => signature!(y, x, grid => dense(dtype, shape).optional(), grid.clone().optional()),
+                }
+            }
+            CtcPaths { .. } => {
+                let ([time, batch, _], [_, _, s]) = (positive_sizes(x)?, sizes(y)?);
+                let lengths = dense(I64, &[batch]);
+                signature!(like_x, dense(I64, &[batch, s]), lengths, lengths => dense(dtype, &[time + 1, batch, s]))
+            }
+
             Update(updates) => {
                 let (mut gradients, mut updated) = (Vec::new(), Vec::new());
                 for index in 0..updates.len() {
@@ -370,6 +406,17 @@ impl Primitive<'_> {
             Binary(op, _) => op.takes(x),
             Random(Distribution::Permutation, _) => y == DType::I64,
             Scan(ScanOp::LogSumExp) => x.is_float(),
+            MatMul if x.is_integer() => true,
+            SparseMatMul if x == DType::U8 => true,
+            ThreeTerms => x == DType::F64,
+            Polynomial { .. }
+            | Distances(_)
+            | DistancesBackward(_)
+            | GridSample(_)
+            | GridSampleBackward(_)
+            | CtcPaths { .. } => {
+                matches!(x, DType::F32 | DType::F64)
+            }
             Scan(_) | SearchSorted { .. } | MatMul | Conv(_) | ConvInputGrad(_) | ConvWeightGrad(_) => {
                 x.is_float() || x == DType::I64
             }

@@ -128,6 +128,8 @@ functions! {
         /// Here and in the next, a negative or too large count shifts every bit out.
         ShiftLeft: INLINE "(Unsigned<W>)b < 8 * sizeof(W) ? W((Unsigned<W>)a << b) : 0";
         ShiftRight: INLINE "a >> ((Unsigned<W>)b < 8 * sizeof(W) ? b : W(8 * sizeof(W) - 1))";
+        /// Of the magnitudes.
+        Gcd: CALL "common_divisor(a, b)";
     }
     ON_FLOATS |dtype| dtype.is_float() => {
         Div: INLINE "a / b";
@@ -136,6 +138,10 @@ functions! {
         CopySign: INLINE "copysign(a, b)";
         /// The neighbour in the working type, so 16-bit floats come back unchanged.
         Nextafter: CALL "nextafter(a, b)";
+        /// `a + weight * (b - a)`, from the nearer end, so that both are exact.
+        Lerp(f64): INLINE "fabs(alpha) < W(0.5) ? fma(b - a, alpha, a) : fma(b - a, alpha - 1, b)";
+        /// `a`, times `b` where it is not positive.
+        Prelu: INLINE "a > 0 ? a : a * b";
         /// Of a gradient and tanh's result.
         TanhBackward: INLINE "a * fma(b, -b, W(1))";
         /// Of a gradient and the sigmoid's result.
@@ -164,6 +170,14 @@ pub enum Activation {
     Mish,
     /// `scale` times: `x² / 2` where `|x| < delta`, else `delta * (|x| - delta / 2)`.
     Huber { delta: f64, scale: f64 },
+    /// `value` where `x <= threshold`, else `x`.
+    Threshold { threshold: f64, value: f64 },
+    /// 0 where `|x| <= limit`, else `x` moved towards 0 `by` so much.
+    Shrink { limit: f64, by: f64 },
+    /// `x`, with these in place of NaN and the infinities, where the slope is 0.
+    NanToNum { nan: f64, positive: f64, negative: f64 },
+    /// `x - trunc(x)`.
+    Fraction,
 }
 
 impl Activation {
@@ -172,7 +186,9 @@ impl Activation {
         match self {
             Activation::Elu { up, down, rate } => [up, down, rate],
             Activation::Softplus { beta: a, threshold: b } | Activation::Huber { delta: a, scale: b } => [a, b, 0.0],
-            Activation::Hardsigmoid | Activation::Hardswish | Activation::Mish => [0.0; 3],
+            Activation::Threshold { threshold: a, value: b } | Activation::Shrink { limit: a, by: b } => [a, b, 0.0],
+            Activation::NanToNum { nan, positive, negative } => [nan, positive, negative],
+            Activation::Hardsigmoid | Activation::Hardswish | Activation::Mish | Activation::Fraction => [0.0; 3],
         }
     }
 }

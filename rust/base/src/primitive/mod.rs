@@ -26,6 +26,7 @@ mod network;
 mod quantized;
 mod random;
 mod recurrent;
+mod sampling;
 mod update;
 
 pub use elementwise::{Activation, BinaryOp, Comparison, Immediate, UnaryOp};
@@ -34,6 +35,7 @@ pub use network::{AttentionSpec, AvgPoolSpec, CHANNELS_LAST, ConvSpec, LossSpec,
 pub use quantized::{GROUP, MAX_QUANTIZED_TERMS, PANEL};
 pub use random::{Distribution, MaskSpec};
 pub use recurrent::{Cell, RecurrentSpec, weight_gradients, with_projected_input};
+pub use sampling::{GridSpec, Interpolation, Outside};
 pub use update::{Rule, Update};
 
 use crate::{GeneratorState, Scalar};
@@ -62,6 +64,25 @@ pub enum ScanOp {
     /// As `ArgMax`, for the smallest.
     ArgMin,
 }
+
+/// What an element adds to a sum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Summand {
+    Square,
+    /// Itself, but 0 for NaN.
+    UnlessNan,
+}
+
+/// The norm of order 1, 2 or infinity, as a distance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metric {
+    Manhattan,
+    Euclidean,
+    Chebyshev,
+}
+
+/// Stands for the logarithm of 0 in `CtcPaths`. Being finite, it keeps NaN out of the states that no path reaches.
+pub const IMPOSSIBLE: f64 = -1e30;
 
 /// One unit of work for a back end.
 #[derive(Clone, Copy, Debug)]
@@ -108,6 +129,8 @@ pub enum Primitive<'a> {
     /// `x → y`, any dtype. `y` is contiguous and has `x`'s shape with 1 in the reduced dimensions. `x` has elements.
     /// A sum or product of integers or bools has an int64 `y`. A float sum is divided by `divisor` before rounding.
     Reduce { op: Combine, divisor: f64 },
+    /// As `Reduce` for a sum of floats.
+    SumOf(Summand),
     /// `x → index`, any dtype. `index` is contiguous, with 1 at `dim`. The first NaN, or else the first extreme, wins.
     ArgReduce { dim: usize, largest: bool },
     /// `x → y`, both contiguous `[outer, n, inner]`, along `n`. Float32 accumulates in float64.
@@ -136,7 +159,8 @@ pub enum Primitive<'a> {
     // Sparse matrices, on contiguous floats. Row `j` has the entries `e` from `starts[j]` up to `starts[j + 1]`. The
     // int64 tables are the caller's own, and in range. With 16-bit floats the `values` are float32.
     /// `x[outer, n, inner], starts[m + 1], columns, values → y[outer, m, inner]`: `y[.., j, ..]` is the sum over row `j`
-    /// of `values[e] * x[.., columns[e], ..]`.
+    /// of `values[e] * x[.., columns[e], ..]`. `x` and `y` may also be uint8, with float32 `values`: halves then round
+    /// up, and sums are held to the dtype's range.
     SparseMatMul,
     /// `x[n, k], starts[m + 1], columns, values → y[m, k], winners?[m, k]`: as `SparseMatMul`, with the largest or the
     /// smallest term in place of the sum, and its `e`. The first NaN, or else the first extreme, wins. A row without
@@ -147,7 +171,8 @@ pub enum Primitive<'a> {
 
     // Linear algebra.
     /// `a[.., m, k], b[.., k, n], addend?[.., m, n] → y[.., m, n]`, float or int64: `a @ b + addend`. All have the
-    /// same batch dimensions, `k > 0`, and `y` is contiguous. `addend` may be `y`.
+    /// same batch dimensions, `k > 0`, and `y` is contiguous. `addend` may be `y`. The CPU also takes the narrower
+    /// integers.
     MatMul,
 
     // Convolution and pooling: contiguous, float or int64, always with three spatial dimensions, of which the
@@ -218,6 +243,32 @@ pub enum Primitive<'a> {
     Attention(AttentionSpec),
     /// See [`AttentionSpec`].
     AttentionBackward(AttentionSpec),
+
+    // On float32 and float64 alone, and contiguous unless it says otherwise.
+    /// `x, coefficients[n] → y`: the polynomial in `x - center`, with the highest power's coefficient first. `n > 0`.
+    Polynomial { center: f64 },
+    /// `x, steps[n, 4], degrees? → y`, float64: `P(n)`, where `P(-1) = 0`, `P(0) = 1`, and step `k`, which is
+    /// `(a, b, c, d)`, gives `P(k + 1) = ((a * x + b) * P(k) - c * P(k - 1)) / d`. `n > 0`. With `degrees`, an element
+    /// takes only the steps below its own.
+    ThreeTerms,
+    /// `a[batch, m, k], b?[batch, n, k] → y[batch, m, n]`: the distances between their rows. Without `b`, `y` is
+    /// `[batch, m * (m - 1) / 2]`, for the pairs of `a`'s rows `i < j` in row-major order.
+    Distances(Metric),
+    /// `dy, y, a, b? → da`, where `dy` and `y` have any strides. A Euclidean distance of 0 adds nothing, and each of
+    /// several largest differences gets the whole gradient.
+    DistancesBackward(Metric),
+    /// `x[n, c, ..], grid[n, points, rank] → y[n, c, points]`. `x` has any strides, and `rank` spatial dimensions: 2 or
+    /// 3, of sizes from 1 to [`GridSpec::LONGEST`].
+    GridSample(GridSpec),
+    /// `dy, x, grid → dx?, dgrid?`.
+    GridSampleBackward(GridSpec),
+    /// `x[time, batch, classes], states[batch, s], frames[batch], labels[batch] → y[time + 1, batch, s]`, where `x` has
+    /// elements and the rest are int64. A sample's path goes through its first `2 * labels + 1` states: at each frame it
+    /// stays, moves on, or skips a state between two that differ, and then emits its state's class. `y[t]` is the
+    /// log-probability of being in each state after `t` frames, having begun in the first. With `backwards` it is that
+    /// of going on from there to one of the last two. Unused places, scores below it and classes out of range are
+    /// [`IMPOSSIBLE`], and lengths are held to their ranges.
+    CtcPaths { backwards: bool },
 
     /// One optimizer step for many parameters. See [`Update`].
     Update(&'a [Update]),

@@ -1,5 +1,6 @@
 //! The activations that have settings, and their slopes.
 
+use super::float::trunc;
 use super::map::{Kernel, Rows, each_vector, map};
 use crate::math::{self, ramp, sigmoid};
 use crate::number::{with_real, working};
@@ -49,6 +50,10 @@ fn value<T: Real>(activation: Activation) -> Kernel {
         }),
         Activation::Mish => row!(8, |[x], _| x * mish_gate(x)),
         Activation::Huber { .. } => row!(1, |[x], [delta, scale, _]| huber(x, delta) * scale),
+        Activation::Threshold { .. } => row!(1, |[x], [threshold, value, _]| Vector::select(x.le(threshold), value, x)),
+        Activation::Shrink { .. } => row!(1, |[x], [limit, by, _]| beyond(x, limit, x - math::copy_sign(by, x))),
+        Activation::NanToNum { .. } => row!(1, |[x], settings| nan_to_num(x, settings)),
+        Activation::Fraction => row!(1, |[x], _| x - trunc(x)),
     }
 }
 
@@ -68,6 +73,12 @@ fn gradient<T: Real>(activation: Activation) -> Kernel {
         }
         Activation::Mish => row!(8, |[dy, x], _| dy * mish_slope(x)),
         Activation::Huber { .. } => row!(1, |[dy, x], [delta, scale, _]| dy * within(x, delta) * scale),
+        Activation::Threshold { .. } => {
+            row!(1, |[dy, x], [threshold, _, _]| Vector::select(x.le(threshold), Vector::zero(), dy))
+        }
+        Activation::Shrink { .. } => row!(1, |[dy, x], [limit, _, _]| beyond(x, limit, dy)),
+        Activation::NanToNum { .. } => row!(1, |[dy, x], _| dy * one_if_finite(x)),
+        Activation::Fraction => row!(1, |[dy, _x], _| dy),
     }
 }
 
@@ -133,4 +144,21 @@ fn mish_slope<V: Vector>(x: V) -> V {
 fn huber<V: Vector>(x: V, delta: V) -> V {
     let slope = within(x, delta);
     slope * slope.mul_add(V::of(-0.5), x)
+}
+
+/// `value`, but 0 where `|x| <= limit`.
+#[inline(always)]
+fn beyond<V: Vector>(x: V, limit: V, value: V) -> V {
+    V::select(x.abs().le(limit), V::zero(), value)
+}
+
+#[inline(always)]
+fn one_if_finite<V: Vector>(x: V) -> V {
+    V::select(x.abs().lt(V::of(f64::INFINITY)), V::of(1.0), V::zero())
+}
+
+#[inline(always)]
+fn nan_to_num<V: Vector>(x: V, [nan, positive, negative]: [V; 3]) -> V {
+    let replacement = V::select(x.is_nan(), nan, if_positive(x, positive, negative));
+    V::select(x.abs().lt(V::of(f64::INFINITY)), x, replacement)
 }

@@ -1,14 +1,19 @@
 //! What the rows for floats are made of, and the kernels for special cases.
 
-use super::map::{Kernel, numbers, vectors};
-use super::rows::{CALL, unary};
+use super::map::{Kernel, vectors};
+use super::rows::unary;
 use crate::math::{self, copy_sign};
 use crate::simd::{Real, Vector};
 use rushlight_base::primitive::UnaryOp;
 
 /// Of `x` and the order, in float64.
 pub(super) fn polygamma() -> Kernel {
-    numbers!(f64, CALL, |x, order| math::polygamma(order as u32, x))
+    vectors!(f64, 32, |x, order| math::polygamma(x, order))
+}
+
+/// Of the two ends and the weight.
+pub(super) fn lerp<T: Real>() -> Kernel {
+    vectors!(T, 1, |a, b, weight| between(a, b, weight))
 }
 
 /// A float64 kernel that is quick where the result needs no more than float32's range and precision.
@@ -64,6 +69,21 @@ pub(super) fn trunc<V: Vector>(x: V) -> V {
 pub(super) fn tan<V: Vector>(x: V) -> V {
     let (sin, cos) = math::sin_cos(x);
     sin / cos
+}
+
+#[inline(always)]
+fn between<V: Vector>(a: V, b: V, weight: V) -> V {
+    let is_near_a = weight.abs().lt(V::of(0.5));
+    (b - a).mul_add(V::select(is_near_a, weight, weight - V::of(1.0)), V::select(is_near_a, a, b))
+}
+
+/// Floats of one sign are in the order of their bits.
+#[inline(always)]
+pub(super) fn next_after<V: Vector>(a: V, b: V) -> V {
+    let (least, outwards) = (V::from_bits(1), a.abs().lt(b ^ (a & V::of(-0.0))));
+    let moved =
+        V::select(a.eq(V::zero()), copy_sign(least, b), V::select(outwards, a.add_bits(least), a.sub_bits(least)));
+    V::select(a.is_nan() | b.is_nan(), a + b, V::select(a.eq(b), b, moved))
 }
 
 #[inline(always)]

@@ -59,3 +59,18 @@ pub(super) fn power(mut base: i64, exponent: i64) -> i64 {
     }
     result
 }
+
+/// Stein's method, which needs no division.
+pub(super) fn gcd(a: i64, b: i64) -> i64 {
+    let (mut a, mut b) = (a.unsigned_abs(), b.unsigned_abs());
+    if a == 0 || b == 0 {
+        return (a | b) as i64;
+    }
+    let twos = (a | b).trailing_zeros();
+    a >>= a.trailing_zeros();
+    while b != 0 {
+        b >>= b.trailing_zeros();
+        (a, b) = (a.min(b), a.abs_diff(b));
+    }
+    (a << twos) as i64
+}

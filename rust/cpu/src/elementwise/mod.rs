@@ -164,6 +164,7 @@ pub(crate) unsafe fn binary(
         DType::Bool => integer::logic(op).zip(Some(DType::Bool)),
         DType::U8 | DType::I8 => integer::bytes(op).zip(Some(y.dtype)),
         DType::BF16 if immediate.is_none() && matches!(op, Add | Sub | Mul) => bfloat16::binary(op).zip(Some(y.dtype)),
+        _ if matches!(op, Lerp(_)) => Some((with_real!(usual, T => float::lerp::<T>()), usual)),
         _ if usual == DType::F32 && op == Pow => Some((float::pow_widened(), DType::F64)),
         _ if usual == DType::F32 && op == Hypot => Some((float::hypot_widened(), DType::F64)),
         _ => None,
@@ -186,6 +187,7 @@ pub(crate) unsafe fn binary(
         }
         match op {
             AddScaled(alpha) => map(kernel, [y, a, b, &factor.like(y, convert(alpha), dtype)], [dtype; 4]),
+            Lerp(weight) => map(kernel, [y, a, b, &factor.like(y, weight.into(), dtype)], [dtype; 4]),
             _ => map(kernel, [y, a, b], [dtype; 3]),
         }
     }

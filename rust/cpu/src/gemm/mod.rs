@@ -7,6 +7,7 @@ mod bfloat16;
 mod blocking;
 mod dot;
 mod few_rows;
+mod integer;
 mod kernel;
 mod matrix;
 mod methods;
@@ -28,8 +29,7 @@ pub(crate) use tile::{DEPTH, Tiles, chain_length};
 use crate::number::{with_float, with_real};
 use crate::simd::Stored;
 use crate::threads::parallel_for;
-use rushlight_base::{Buffer, Buffers, DType, Result};
-use std::num::Wrapping;
+use rushlight_base::{Buffer, Buffers, Result};
 use std::ops::{Add, Mul};
 
 /// GEMMs of up to this many multiply-adds are over before a plan could be made.
@@ -42,9 +42,9 @@ pub(crate) unsafe fn matmul(inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result
     if let Some(outcome) = unsafe { few_rows::matmul(inputs, y) } {
         return outcome;
     }
-    if y.dtype == DType::I64 {
-        // SAFETY: the caller promises the primitive's description, and `Wrapping` is transparent.
-        unsafe { plain::<Wrapping<i64>>(inputs, y) };
+    if y.dtype.is_integer() {
+        // SAFETY: the caller promises the primitive's description.
+        unsafe { integer::matmul(inputs, y) };
         return Ok(());
     }
     with_float!(y.dtype, T => {

@@ -108,6 +108,37 @@ pub(crate) fn normal_cdf_and_density<V: Vector>(x: V) -> (V, V) {
 
 #[inline(always)]
 pub(crate) fn erfinv<V: Vector>(y: V) -> V {
+    if is_single::<V>() {
+        // As Giles proposed, `erfinv(y) / y` is fitted in `w = -ln(1 - y²)`, and further out in its root.
+        const NEAR: [f64; 10] = [
+            1.5014094,
+            0.24664028,
+            -0.0041773883,
+            -0.0012527253,
+            0.00021834589,
+            -4.9730697e-06,
+            -3.463093e-06,
+            4.6826696e-07,
+            2.32648e-08,
+            -8.941414e-09,
+        ];
+        const FAR: [f64; 10] = [
+            2.8329768,
+            1.0016751,
+            0.009445795,
+            -0.00763923,
+            0.0056823394,
+            -0.0035875468,
+            0.0014979233,
+            -7.6367694e-05,
+            -0.00032037002,
+            0.00012938981,
+        ];
+        let w = -log((V::of(1.0) - y) * (V::of(1.0) + y));
+        let ratio =
+            V::select(w.lt(V::of(5.0)), polynomial(w - V::of(2.5), NEAR), polynomial(w.sqrt() - V::of(3.0), FAR));
+        return y * V::select(y.abs().eq(V::of(1.0)), w, ratio);
+    }
     // Winitzki's closed form is good to three digits, and each of Halley's steps triples that.
     const SHAPE: f64 = 0.147;
     let (size, one, inverse_slope) = (y.abs(), V::of(1.0), V::of(1.0 / FRAC_2_SQRT_PI));
@@ -115,7 +146,7 @@ pub(crate) fn erfinv<V: Vector>(y: V) -> V {
     let middle = logarithm.mul_add(V::of(0.5), V::of(2.0 / (PI * SHAPE)));
     let guess = ((middle * middle - logarithm * V::of(1.0 / SHAPE)).sqrt() - middle).sqrt();
     let mut x = V::select(size.lt(V::of(0.1)), size * inverse_slope, guess);
-    for _ in 0..if is_single::<V>() { 1 } else { 2 } {
+    for _ in 0..2 {
         let excess = V::select(size.lt(V::of(0.5)), erf(x) - size, one - size - erfc(x));
         let step = excess * exp(x * x) * inverse_slope;
         x = x - step / x.mul_add(step, one);

@@ -1,7 +1,7 @@
 //! `ln Γ` and its derivatives.
 
 use super::{any, by_lane, log, polynomial};
-use crate::simd::Vector;
+use crate::simd::{Real, Vector};
 use std::f64::consts::PI;
 
 /// The Bernoulli numbers B₂, B₄, …
@@ -28,8 +28,53 @@ pub(crate) fn lgamma<V: Vector>(x: V) -> V {
     if any::<V>(hard) { V::select(hard, by_lane(x, x, |x, _| libm::lgamma(x)), result) } else { result }
 }
 
-/// The `order`-th derivative of digamma.
-pub(crate) fn polygamma(order: u32, x: f64) -> f64 {
+/// The highest order whose powers are taken by multiplication, which loses a rounding for each.
+const HIGHEST_MULTIPLIED: u32 = 8;
+
+/// The `order`-th derivative of digamma, in float64. The order is the same in all lanes.
+#[inline(always)]
+pub(crate) fn polygamma<V: Vector>(x: V, order: V) -> V {
+    let (n, one) = (order.to_array()[0].to_f64() as u32, V::of(1.0));
+    let is_usual = x.gt(V::of(1e-30)) & x.lt(V::of(1e30)) & order.le(V::of(HIGHEST_MULTIPLIED.into()));
+    let mut result = V::zero();
+    if any::<V>(is_usual) {
+        // The first terms of the sum of `(x + k)^-power`, and then Euler and Maclaurin's estimate of the rest.
+        let (power, mut large) = (f64::from(n) + 1.0, V::select(is_usual, x, V::of(1e3)));
+        let (enough, mut skipped) = (V::of(if n == 0 { 10.0 } else { 12.0 + power }), V::zero());
+        while any::<V>(large.lt(enough)) {
+            skipped = skipped + V::select(large.lt(enough), whole_power(one / large, n + 1), V::zero());
+            large = large + V::select(large.lt(enough), one, V::zero());
+        }
+        let (inverse, mut series) = (one / large, V::zero());
+        for (k, number) in BERNOULLI.iter().enumerate().rev() {
+            let k = 2.0 * k as f64;
+            let rise = if k == 0.0 { power / 2.0 } else { (power + k - 1.0) * (power + k) / ((k + 1.0) * (k + 2.0)) };
+            series = (series + V::of(*number)) * (inverse * inverse * V::of(rise));
+        }
+        let rest = inverse.mul_add(V::of(0.5), series);
+        result = if n == 0 {
+            log(large) - rest - skipped
+        } else {
+            let signed_factorial = -(1..=n).map(|factor| -f64::from(factor)).product::<f64>();
+            (rest + V::of(1.0 / f64::from(n))).mul_add(whole_power(inverse, n), skipped) * V::of(signed_factorial)
+        };
+    }
+    if any::<V>(!is_usual) {
+        result = V::select(is_usual, result, by_lane(x, order, |x, order| polygamma_of_any(order as u32, x)));
+    }
+    result
+}
+
+#[inline(always)]
+fn whole_power<V: Vector>(base: V, exponent: u32) -> V {
+    let mut power = base;
+    for _ in 1..exponent {
+        power = power * base;
+    }
+    power
+}
+
+fn polygamma_of_any(order: u32, x: f64) -> f64 {
     if order == 0 {
         return digamma(x);
     }
@@ -67,7 +112,7 @@ fn digamma(mut x: f64) -> f64 {
 fn hurwitz_zeta(power: f64, mut x: f64) -> f64 {
     let mut sum = 0.0;
     while x < 12.0 + power.min(200.0) {
-        sum += libm::pow(x, -power);
+        sum += x.powf(-power);
         x += 1.0;
     }
     let next = libm::pow(x, -power);

@@ -4,9 +4,9 @@ use super::WIDTH;
 use crate::math::{maximum, minimum};
 use crate::number::{Number, for_vectors, with_copies, with_real, working};
 use crate::simd::{Real, Vector, with_simd};
-use crate::sums::fold_row;
+use crate::sums::fold_terms;
 use rushlight_base::DType;
-use rushlight_base::primitive::Combine;
+use rushlight_base::primitive::{Combine, Summand};
 use std::mem::MaybeUninit;
 
 /// `(totals, outputs, x, row stride, count)`: merges `count` elements into each of `outputs` totals.
@@ -37,13 +37,20 @@ impl Fold {
         }
     }
 
-    fn of<M: Merge>(dtype: DType) -> Fold {
-        if dtype.is_float() {
-            let (input, identity) = (working(dtype), M::FLOAT_IDENTITY.to_bits());
-            with_real!(input, T => Fold { input, total: DType::F64, identity, along: along::<M, T>, across: across::<M, T> })
-        } else {
-            Fold::of_integers::<M, i64>(DType::I64)
+    pub fn sum_of(summand: Summand, dtype: DType) -> Fold {
+        match summand {
+            Summand::Square => Fold::of_floats::<Squares>(dtype),
+            Summand::UnlessNan => Fold::of_floats::<Numbers>(dtype),
         }
+    }
+
+    fn of<M: Merge>(dtype: DType) -> Fold {
+        if dtype.is_float() { Fold::of_floats::<M>(dtype) } else { Fold::of_integers::<M, i64>(DType::I64) }
+    }
+
+    fn of_floats<M: Merge>(dtype: DType) -> Fold {
+        let (input, identity) = (working(dtype), M::FLOAT_IDENTITY.to_bits());
+        with_real!(input, T => Fold { input, total: DType::F64, identity, along: along::<M, T>, across: across::<M, T> })
     }
 
     fn of_integers<M: Merge, T: Number>(input: DType) -> Fold {
@@ -55,18 +62,25 @@ impl Fold {
 trait Merge {
     const FLOAT_IDENTITY: f64;
     const INTEGER_IDENTITY: i64;
+    /// What floats become before they are merged.
+    fn term<V: Vector>(a: V) -> V;
     fn vectors<V: Vector>(a: V, b: V) -> V;
     fn floats(a: f64, b: f64) -> f64;
     fn integers(a: i64, b: i64) -> i64;
 }
 
 macro_rules! merges {
-    (|$a:ident, $b:ident| $($name:ident: $float:expr, $integer:expr, $vectors:expr, $floats:expr, $integers:expr;)*) => {$(
+    (|$a:ident, $b:ident| $($name:ident: $term:expr, $float:expr, $integer:expr, $vectors:expr, $floats:expr, $integers:expr;)*) => {$(
         struct $name;
 
         impl Merge for $name {
             const FLOAT_IDENTITY: f64 = $float;
             const INTEGER_IDENTITY: i64 = $integer;
+
+            #[inline(always)]
+            fn term<V: Vector>($a: V) -> V {
+                $term
+            }
 
             #[inline(always)]
             fn vectors<V: Vector>($a: V, $b: V) -> V {
@@ -87,10 +101,12 @@ macro_rules! merges {
 }
 
 merges! { |a, b|
-    Sum: 0.0, 0, a + b, a + b, a.wrapping_add(b);
-    Product: 1.0, 1, a * b, a * b, a.wrapping_mul(b);
-    Max: f64::NEG_INFINITY, i64::MIN, maximum(b, a), if b > a || b.is_nan() { b } else { a }, a.max(b);
-    Min: f64::INFINITY, i64::MAX, minimum(b, a), if b < a || b.is_nan() { b } else { a }, a.min(b);
+    Sum: a, 0.0, 0, a + b, a + b, a.wrapping_add(b);
+    Squares: a * a, 0.0, 0, a + b, a + b, a.wrapping_add(b);
+    Numbers: V::select(a.eq(a), a, V::zero()), 0.0, 0, a + b, a + b, a.wrapping_add(b);
+    Product: a, 1.0, 1, a * b, a * b, a.wrapping_mul(b);
+    Max: a, f64::NEG_INFINITY, i64::MIN, maximum(b, a), if b > a || b.is_nan() { b } else { a }, a.max(b);
+    Min: a, f64::INFINITY, i64::MAX, minimum(b, a), if b < a || b.is_nan() { b } else { a }, a.min(b);
 }
 
 unsafe fn along<M: Merge, T: Real>(totals: *mut u64, outputs: usize, x: *const u8, stride: usize, count: usize) {
@@ -101,10 +117,12 @@ unsafe fn along<M: Merge, T: Real>(totals: *mut u64, outputs: usize, x: *const u
             let (len, identity) = (block.min(count - first), V::of(M::FLOAT_IDENTITY));
             // SAFETY: the block lies in the row.
             let part = unsafe {
-                fold_row(
+                fold_terms(
                     x.add(first),
                     len,
                     identity,
+                    #[inline(always)]
+                    |x| M::term(x),
                     #[inline(always)]
                     |a, b| M::vectors(a, b),
                 )
@@ -126,9 +144,9 @@ unsafe fn across<M: Merge, T: Real>(totals: *mut u64, outputs: usize, x: *const 
         // SAFETY: the counts keep every access within the rows, and `WIDTH` is a multiple of every vector's length.
         unsafe {
             for_vectors!(V, totals.len(), |at, count| {
-                let mut part = V::load_first(x.add(at), count);
+                let mut part = M::term(V::load_first(x.add(at), count));
                 for row in 1..rows {
-                    part = M::vectors(part, V::load_first(x.add(row * stride + at), count));
+                    part = M::vectors(part, M::term(V::load_first(x.add(row * stride + at), count)));
                 }
                 part.store(parts.add(at));
             });

@@ -9,7 +9,7 @@ use crate::memory::Workspace;
 use crate::strided::{Axes, Axis, Block, GRAIN, STAGE_BYTES, Stage, convert, merged_axes, offsets};
 use crate::threads::{Shared, parallel_for};
 use fold::Fold;
-use rushlight_base::primitive::Combine;
+use rushlight_base::primitive::{Combine, Summand};
 use rushlight_base::{Buffer, DType, Result};
 use std::ops::Range;
 
@@ -123,7 +123,17 @@ impl Plan {
 }
 
 pub(crate) unsafe fn reduce(op: Combine, divisor: f64, x: &Buffer<'_>, y: &Buffer<'_>) -> Result<()> {
-    let fold = Fold::new(op, x.dtype);
+    // SAFETY: the caller's promise.
+    unsafe { run(Fold::new(op, x.dtype), op, divisor, x, y) }
+}
+
+pub(crate) unsafe fn sum_of(summand: Summand, x: &Buffer<'_>, y: &Buffer<'_>) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe { run(Fold::sum_of(summand, x.dtype), Combine::Sum, 1.0, x, y) }
+}
+
+/// `op` merges the totals of parts.
+unsafe fn run(fold: Fold, op: Combine, divisor: f64, x: &Buffer<'_>, y: &Buffer<'_>) -> Result<()> {
     let plan = Plan::new(x, y, fold.input);
     let (groups, steps, width) = (plan.kept.pieces(), plan.reduced.pieces(), plan.kept.piece);
     let shortest_part = plan.grain(1).max(128 / plan.reduced.piece);

@@ -1,7 +1,7 @@
 //! Contiguous copies of blocks, in the dtype that a kernel works in.
 
 use super::{Block, transfer};
-use crate::number::{BFloat16, Half, Number, Truth, with_copies, with_number, with_types};
+use crate::number::{BFloat16, Half, Number, Truth, truncate_singles, with_copies, with_number, with_types};
 use crate::simd::Stored;
 use rushlight_base::DType;
 use std::mem::MaybeUninit;
@@ -117,6 +117,9 @@ pub(crate) fn converter(to: DType, from: DType) -> Converter {
                 unsafe { *target.cast::<BFloat16>().add(i) = BFloat16::from_wide(*source.cast::<f32>().add(i)) }
             })
         },
+        DType::F32 if to.is_integer() => {
+            with_types!(to, To => truncate_singles::<To>; U8 u8, I8 i8, I16 i16, I32 i32, I64 i64)
+        }
         DType::F16 | DType::BF16 => {
             with_types!(from, From => with_types!(to, To => run::<To, From>; F32 f32, F64 f64); F16 Half, BF16 BFloat16)
         }

@@ -14,6 +14,13 @@ pub(crate) unsafe fn transfer(mut target: Block, mut source: Block, mut rows: us
         // SAFETY: the caller's promise.
         return with_simd!(S => unsafe { short_rows::<<S as Simd>::F32>(&target, &source, rows, cols * size / 4) });
     }
+    if target.col == 1 && source.col == 1 && size >= 4 && cols * size >= 2048 && stalls_string_copy(&target, &source) {
+        return with_simd!(S => for row in 0..rows {
+            let (to, from) = (target.advanced(row * target.row), source.advanced(row * source.row));
+            // SAFETY: the caller's promise.
+            unsafe { short_rows::<<S as Simd>::F32>(&to, &from, 1, cols * size / 4) }
+        });
+    }
     if rows > 1 && (if cols < 8 { rows > cols } else { target.col != 1 && target.row == 1 && rows >= 8 }) {
         (target, source, rows, cols) = (target.transposed(), source.transposed(), cols, rows);
     }
@@ -29,6 +36,13 @@ pub(crate) unsafe fn transfer(mut target: Block, mut source: Block, mut rows: us
             _ => with_bits!(target.dtype, T => by_rows::<T>(&target, &source, rows, cols)),
         }
     }
+}
+
+/// The C library copies long rows with an instruction that is ten times slower on AMD's processors if the target lies
+/// just after the source within a page, as it does for a small shift.
+#[inline(always)]
+fn stalls_string_copy(target: &Block, source: &Block) -> bool {
+    (1..64).contains(&(target.address.addr().wrapping_sub(source.address.addr()) % 4096))
 }
 
 unsafe fn by_rows<T: Copy>(target: &Block, source: &Block, rows: usize, cols: usize) {

@@ -2,6 +2,7 @@
 
 mod attention;
 mod conv;
+mod distances;
 mod elementwise;
 mod functions;
 mod indexing;
@@ -12,6 +13,7 @@ mod pool;
 mod random;
 mod recurrent;
 mod reductions;
+mod sampling;
 mod sparse;
 mod support;
 mod threads;

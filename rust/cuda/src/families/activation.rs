@@ -18,6 +18,10 @@ pub unsafe fn activate(gpu: &Gpu, activation: Activation, dy: Option<&Buffer>, x
         Activation::Softplus { .. } => 3,
         Activation::Mish => 4,
         Activation::Huber { .. } => 5,
+        Activation::Threshold { .. } => 6,
+        Activation::Shrink { .. } => 7,
+        Activation::NanToNum { .. } => 8,
+        Activation::Fraction => 9,
     };
     let rows = Rows::over(gpu, [Some(y), Some(x), dy], vector_length(y.dtype))?;
     let ([a, b, c], dy) = (activation.settings(), dy.map_or(std::ptr::null_mut(), |dy| dy.address));

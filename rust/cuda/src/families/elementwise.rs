@@ -107,6 +107,7 @@ pub unsafe fn binary(gpu: &Gpu, op: BinaryOp, immediate: Option<Immediate>, inpu
         }
     }
     let (row, alpha) = match (op, dtype) {
+        (Lerp(weight), _) => (op.name(), working_bits(weight, dtype)),
         (Mul | Minimum, DType::Bool) => ("BitwiseAnd", 0),
         (Add | Maximum, DType::Bool) => ("BitwiseOr", 0),
         (Sub, DType::Bool) => ("BitwiseXor", 0),

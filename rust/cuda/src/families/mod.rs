@@ -4,15 +4,19 @@ pub(crate) mod activation;
 pub(crate) mod attention;
 pub(crate) mod conv;
 pub(crate) mod copy;
+pub(crate) mod ctc;
+pub(crate) mod distance;
 pub(crate) mod elementwise;
 pub(crate) mod float8;
 pub(crate) mod forbid;
 pub(crate) mod foreach;
+pub(crate) mod grid;
 pub(crate) mod indexing;
 pub(crate) mod loss;
 pub(crate) mod masks;
 pub(crate) mod matmul;
 pub(crate) mod norm;
+pub(crate) mod polynomial;
 pub(crate) mod pool;
 pub(crate) mod quantized;
 pub(crate) mod random;
@@ -39,6 +43,7 @@ pub static ALL: &[&[&Kernel]] = &[
     foreach::KERNELS,
     indexing::KERNELS,
     masks::KERNELS,
+    polynomial::KERNELS,
     random::KERNELS,
     reduce::KERNELS,
     scan::KERNELS,
@@ -51,6 +56,9 @@ pub static ALL: &[&[&Kernel]] = &[
     crate::teams::KERNELS,
     attention::KERNELS,
     conv::KERNELS,
+    ctc::KERNELS,
+    distance::KERNELS,
+    grid::KERNELS,
     loss::KERNELS,
     norm::KERNELS,
     pool::KERNELS,

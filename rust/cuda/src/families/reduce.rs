@@ -4,16 +4,19 @@
 //!
 //! A long reduction takes a second launch, which merges the parts of the first.
 
-use crate::kernel::{ALL_TYPES, c_type};
+use crate::kernel::{ALL_TYPES, FLOATS, c_type};
 use crate::walk::{
     Cut, Extent, Extents, Rows, address_of, depth, in_memory_order, innermost, is_aligned, vector_length,
 };
 use crate::{Gpu, Grid, Kernel};
-use rushlight_base::primitive::Combine;
+use rushlight_base::primitive::{Combine, Summand};
 use rushlight_base::{Buffer, Result};
 
-pub static REDUCE: Kernel =
-    Kernel::new(source!("reduce"), "reduce", &[&[ALL_TYPES, &["Sum", "Product", "Extreme", "Position"]]]);
+pub static REDUCE: Kernel = Kernel::new(
+    source!("reduce"),
+    "reduce",
+    &[&[ALL_TYPES, &["Sum", "Product", "Extreme", "Position"]], &[FLOATS, &["Squares", "Numbers"]]],
+);
 pub static KERNELS: &[&Kernel] = &[&REDUCE];
 
 const THREADS: usize = 256;
@@ -67,6 +70,12 @@ pub unsafe fn reduce(gpu: &Gpu, op: Combine, divisor: f64, x: &Buffer, y: &Buffe
     };
     // SAFETY: the caller's promise.
     unsafe { run(gpu, name, Fold { divisor, largest: (op == Combine::Max).into() }, x, y) }
+}
+
+pub unsafe fn sum_of(gpu: &Gpu, summand: Summand, x: &Buffer, y: &Buffer) -> Result<()> {
+    let name = if summand == Summand::Square { "Squares" } else { "Numbers" };
+    // SAFETY: the caller's promise.
+    unsafe { run(gpu, name, Fold { divisor: 1.0, largest: 0 }, x, y) }
 }
 
 pub unsafe fn arg_reduce(gpu: &Gpu, largest: bool, x: &Buffer, index: &Buffer) -> Result<()> {

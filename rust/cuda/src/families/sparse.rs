@@ -6,9 +6,10 @@ use rushlight_base::{Buffer, Buffers, Result};
 use std::ptr::null_mut;
 
 pub static MATMUL: Kernel = Kernel::new(source!("sparse"), "sparse_matmul", &[&[FLOATS]]);
+pub static BYTES: Kernel = Kernel::new(source!("sparse"), "sparse_bytes", &[&[&["u8"]]]);
 pub static EXTREME: Kernel = Kernel::new(source!("sparse"), "sparse_extreme", &[&[FLOATS]]);
 pub static DOTS: Kernel = Kernel::new(source!("sparse"), "sampled_dots", &[&[FLOATS]]);
-pub static KERNELS: &[&Kernel] = &[&MATMUL, &EXTREME, &DOTS];
+pub static KERNELS: &[&Kernel] = &[&MATMUL, &BYTES, &EXTREME, &DOTS];
 
 fn addresses(inputs: Buffers) -> [*mut u8; 4] {
     [0, 1, 2, 3].map(|input| inputs[input].address)
@@ -18,8 +19,9 @@ fn addresses(inputs: Buffers) -> [*mut u8; 4] {
 pub unsafe fn matmul(gpu: &Gpu, inputs: Buffers, y: &Buffer) -> Result<()> {
     let (total, m, n, inner) = (y.numel(), y.shape[1], inputs[0].shape[1], y.shape[2]);
     let (operands, grid) = (addresses(inputs), Grid::over(total));
+    let kernel = if y.dtype.is_float() { &MATMUL } else { &BYTES };
     // SAFETY: the caller promises contiguous buffers, and tables that stay in range.
-    unsafe { launch!(gpu, MATMUL[c_type(y.dtype)], grid, [y.address, operands, total, m, n, inner]) }
+    unsafe { launch!(gpu, kernel[c_type(y.dtype)], grid, [y.address, operands, total, m, n, inner]) }
 }
 
 /// Runs `Primitive::SparseExtreme`.

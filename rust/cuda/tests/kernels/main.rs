@@ -11,6 +11,7 @@ mod indexing;
 mod quantized;
 mod random;
 mod reductions;
+mod sampling;
 mod sparse;
 mod update;
 

@@ -48,6 +48,7 @@ impl Work {
             Sort { descending }, SearchSorted { right }, WrapIndex { dim, size }, Gather { dim }, Scatter { dim, combine },
             SparseMatMul, MatMul, Conv(spec), ConvInputGrad(spec), MaxPool(window), AvgPool(spec), Softmax { log }, NllLoss(spec),
             ChannelStats, ChannelNorm { eps }, Dequantize, QuantizedLinear, QuantizedConv(spec), RowNorm { eps, centered }, Attention(spec),
+            SumOf(summand), Polynomial { center }, ThreeTerms, Distances(metric), GridSample(spec), CtcPaths { backwards },
         }
     }
 

@@ -2,7 +2,9 @@
 
 use super::binary::result_for;
 use super::compare::select;
+use super::rectify::rounded_to;
 use crate::autograd::Call;
+use crate::promotion::accumulation_type;
 use crate::{Result, Tensor, is_grad_enabled};
 use rushlight_base::Primitive;
 use rushlight_base::primitive::Activation;
@@ -24,6 +26,23 @@ operations! {
     [INTERNAL] huber(input: &Tensor, delta: f64, scale: f64) => {
         ensure!(delta > 0.0, Runtime, "delta must be positive, not {delta}");
         activate("HuberLossBackward0", Activation::Huber { delta, scale }, input)
+    };
+    /// `value` where `x` is at most `threshold`, else `x`.
+    [INTERNAL] threshold(input: &Tensor, threshold: f64, value: f64)
+        => activate("ThresholdBackward0", Activation::Threshold { threshold, value }, input);
+    /// 0 where `|x|` is at most `limit`, else `x`, moved towards 0 by `limit` if it is `soft`.
+    [INTERNAL] shrink(input: &Tensor, limit: f64, soft: bool) => match soft {
+        true => activate("SoftshrinkBackward0", Activation::Shrink { limit, by: limit }, input),
+        false => activate("HardshrinkBackward0", Activation::Shrink { limit: rounded_to(input.dtype(), limit), by: 0.0 }, input),
+    };
+    /// `x`, with these numbers in place of NaN and the infinities.
+    [INTERNAL] nan_to_num(input: &Tensor, nan: f64, posinf: f64, neginf: f64)
+        => activate("NanToNumBackward0", Activation::NanToNum { nan, positive: posinf, negative: neginf }, input);
+    /// `x - trunc(x)`.
+    [INTERNAL] frac(input: &Tensor) => {
+        let (y, call) = (result_for(input, input, input.require_float()?)?, Call::begin(&[input]));
+        launch!(Primitive::Activate(Activation::Fraction), [input] => [&y])?;
+        call.finish("FracBackward0", y, |b| grads![b; b.grad()?])
     };
 }
 
@@ -60,5 +79,11 @@ fn slope(activation: Activation, x: &Tensor) -> Result<Tensor> {
             x.mul(x.sigmoid()?)?.mul(gate.mul(&gate)?.rsub(1)?)?.add(gate)
         }
         Activation::Huber { delta, scale } => super::rectify::bound(x, -delta, delta)?.mul(scale),
+        Activation::Threshold { threshold, .. } => {
+            x.to_dtype(accumulation_type(x.dtype()))?.le(threshold)?.bitwise_not()
+        }
+        Activation::Shrink { limit, .. } => x.to_dtype(accumulation_type(x.dtype()))?.abs()?.le(limit)?.bitwise_not(),
+        Activation::NanToNum { .. } => x.abs()?.lt(f64::INFINITY),
+        Activation::Fraction => Tensor::full(&[], 1.0, x.dtype(), x.device()),
     }
 }

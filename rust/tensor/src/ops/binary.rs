@@ -155,6 +155,26 @@ table! {
 }
 
 const TRUNC_DIVIDE: Row = Row { op: BinaryOp::TruncDivide, node: "DivBackward2", ..rows::floor_divide };
+const GCD: Row = Row { op: BinaryOp::Gcd, ..rows::bitwise_left_shift };
+const PRELU: Row = Row {
+    op: BinaryOp::Prelu,
+    node: "PreluKernelBackward0",
+    domain: Domain::Float,
+    keeps: [&[LEFT, RIGHT], &[LEFT]],
+    derivative: |b, _| {
+        let (grad, x) = (b.grad()?, b.saved(LEFT)?);
+        let positive = x.gt(0)?;
+        grads![b; select(&positive, &grad, grad.mul(b.saved(RIGHT)?)?)?, select(&positive, 0, grad.mul(&x)?)?]
+    },
+};
+
+fn lerp_row(weight: f64) -> Row {
+    let derivative = |b: &mut Backward, op| {
+        let (grad, BinaryOp::Lerp(weight)) = (b.grad()?, op) else { unreachable!("the row is made here") };
+        grads![b; grad.mul(1.0 - weight)?, grad.mul(weight)?]
+    };
+    Row { op: BinaryOp::Lerp(weight), node: "LerpBackward0", domain: Domain::Float, keeps: [&[], &[]], derivative }
+}
 
 operations! {
     [BOTH | OUT_CAST | SPARSE] add(input: TensorOrNumber, other: TensorOrNumber; alpha: Scalar)
@@ -177,6 +197,12 @@ operations! {
     [BOTH | OUT_CAST | SPARSE] pow(input: TensorOrNumber, exponent: TensorOrNumber)
         => Numbers::Either.check(input.0, exponent.0).and_then(|()| input.0.pow(exponent.0));
     [METHOD | SPARSE | IN_PLACE] pow_(input: &Tensor, exponent: TensorOrNumber) => apply_in_place(&rows::pow, input, exponent.0);
+    /// The greatest common divisor.
+    [INTERNAL] gcd(input: &Tensor, other: &Tensor) => apply(&GCD, input, other);
+    /// `input`, times `other` where it is not positive.
+    [INTERNAL] prelu(input: &Tensor, other: &Tensor) => apply(&PRELU, input, other);
+    /// `input + weight * (other - input)`, exact at both ends.
+    [INTERNAL] lerp(input: &Tensor, other: &Tensor, weight: f64) => apply(&lerp_row(weight), input, other);
     /// The dtype of arithmetic between the two.
     [FUNCTION | QUERY | SPARSE | ANY_DEVICE] result_type(tensor: TensorOrNumber, other: TensorOrNumber) => result_type(&[tensor.0, other.0]);
     /// The smallest dtype that is of no lower kind or size than either.

@@ -7,7 +7,7 @@ use super::copy::{MemoryFormat, result_layout};
 use crate::autograd::Call;
 use crate::complex::layout_of_pairs;
 use crate::{DType, Result, Tensor};
-use rushlight_base::primitive::UnaryOp;
+use rushlight_base::primitive::{BinaryOp, Immediate, UnaryOp};
 use rushlight_base::{Layout, Primitive};
 use std::sync::OnceLock;
 
@@ -107,9 +107,15 @@ impl Tensor {
         }
         let call = Call::begin(&[self]);
         let y = Tensor::allocate(result_layout(self.shape(), &[self]), self.dtype(), self.device())?;
-        launch!(Primitive::Copy, [self] => [&y])?;
-        let imaginary = y.imag()?;
-        launch!(Primitive::Unary(UnaryOp::Neg), [&imaginary] => [&imaginary])?;
+        if self.dtype() == DType::C64 && cfg!(target_endian = "little") {
+            // One pass, which flips the top bit of each pair.
+            let flip = Primitive::Binary(BinaryOp::BitwiseXor, Some(Immediate::Right(i64::MIN.into())));
+            launch!(flip, [&self.reinterpret(DType::I64)?] => [&y.reinterpret(DType::I64)?])?;
+        } else {
+            launch!(Primitive::Copy, [self] => [&y])?;
+            let imaginary = y.imag()?;
+            launch!(Primitive::Unary(UnaryOp::Neg), [&imaginary] => [&imaginary])?;
+        }
         call.finish("ConjPhysicalBackward0", y, |b| grads![b; b.grad()?.conj()?])
     }
 

@@ -34,7 +34,8 @@ fn batched(batch: &[usize], matrix: [usize; 2]) -> Dims {
 /// `a @ b + addend` for operands whose sizes fit, into a new tensor of `shape`.
 fn multiply(a: &Tensor, b: &Tensor, addend: Option<&Tensor>, batch: &[usize], shape: &[usize]) -> Result<Tensor> {
     let dtype = a.require("numbers", |dtype| dtype != DType::Bool)?;
-    if !dtype.is_inexact() && dtype != DType::I64 {
+    let is_narrow = !dtype.is_inexact() && dtype != DType::I64;
+    if is_narrow && (matches!(a.device(), crate::Device::Cuda(_)) || !dtype.has_kernels()) {
         let addend = addend.map(|addend| addend.to_dtype(DType::I64)).transpose()?;
         return multiply(&a.to_dtype(DType::I64)?, &b.to_dtype(DType::I64)?, addend.as_ref(), batch, shape)?
             .to_dtype(dtype);

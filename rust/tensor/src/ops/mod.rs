@@ -9,11 +9,14 @@ pub mod complex;
 pub mod conv;
 pub mod copy;
 mod create;
+mod ctc;
+mod distance;
 mod dropout;
 pub mod foreach;
 #[cfg(feature = "linalg")]
 mod fourier;
 mod gather;
+mod grid;
 pub mod index;
 mod join;
 #[cfg(feature = "linalg")]
@@ -22,6 +25,7 @@ mod loss;
 mod matmul;
 mod norm;
 pub mod optimizer;
+mod polynomial;
 mod pool;
 mod quantized;
 pub mod random;
@@ -50,10 +54,13 @@ pub(crate) static FAMILIES: &[&[crate::registry::Operation]] = &[
     conv::OPERATIONS,
     copy::OPERATIONS,
     create::OPERATIONS,
+    ctc::OPERATIONS,
+    distance::OPERATIONS,
     dropout::OPERATIONS,
     #[cfg(feature = "linalg")]
     fourier::OPERATIONS,
     gather::OPERATIONS,
+    grid::OPERATIONS,
     index::OPERATIONS,
     join::OPERATIONS,
     #[cfg(feature = "linalg")]
@@ -61,6 +68,7 @@ pub(crate) static FAMILIES: &[&[crate::registry::Operation]] = &[
     loss::OPERATIONS,
     matmul::OPERATIONS,
     norm::OPERATIONS,
+    polynomial::OPERATIONS,
     pool::TABLE,
     quantized::OPERATIONS,
     random::OPERATIONS,

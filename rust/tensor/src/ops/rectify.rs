@@ -81,12 +81,17 @@ fn rectify(x: &Tensor, slope: f64) -> Result<Tensor> {
 /// The bounds as the tensor's dtype holds them.
 fn bounds_for(x: &Tensor, low: f64, high: f64) -> Result<Outside> {
     ensure!(!low.is_nan() && !high.is_nan(), Runtime, "a bound cannot be NaN");
-    let round = match x.require_float()? {
-        DType::F16 => |bound: f64| half::f16::from_f32(bound as f32).to_f64(),
-        DType::BF16 => |bound: f64| half::bf16::from_f32(bound as f32).to_f64(),
-        _ => |bound: f64| bound,
-    };
-    Ok(Outside::Bounds(round(low), round(high)))
+    let dtype = x.require_float()?;
+    Ok(Outside::Bounds(rounded_to(dtype, low), rounded_to(dtype, high)))
+}
+
+/// The nearest value of a 16-bit float. For other dtypes, the kernels round.
+pub(super) fn rounded_to(dtype: DType, value: f64) -> f64 {
+    match dtype {
+        DType::F16 => half::f16::from_f32(value as f32).to_f64(),
+        DType::BF16 => half::bf16::from_f32(value as f32).to_f64(),
+        _ => value,
+    }
 }
 
 /// `clamp` of floats between two numbers.

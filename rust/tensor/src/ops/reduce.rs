@@ -8,13 +8,19 @@ use crate::promotion::accumulation_type;
 use crate::registry::{Named, Sizes};
 use crate::{DType, Result, Scalar, Tensor};
 use rushlight_base::layout::broadcasts_to;
-use rushlight_base::primitive::Combine;
+use rushlight_base::primitive::{Combine, Summand};
 use rushlight_base::{Dims, Primitive};
 
 operations! {
     /// The sum over `dim`, or over everything. Integers and bools add up in int64.
     [BOTH | OUT | SPARSE] sum(input: &Tensor, dim: Option<&[i64]> = None, keepdim: bool = False; dtype: Option<DType> = None)
         => in_dtype(input, dtype, |input| input.sum(dim.unwrap_or_default(), keepdim));
+    /// The sum of the squares of floats.
+    [INTERNAL] sum_of_squares(input: &Tensor, dim: Option<&[i64]> = None, keepdim: bool = False)
+        => input.sum_of(Summand::Square, dim.unwrap_or_default(), keepdim);
+    /// The sum of the floats that are not NaN.
+    [INTERNAL] nansum(input: &Tensor, dim: Option<&[i64]> = None, keepdim: bool = False)
+        => input.sum_of(Summand::UnlessNan, dim.unwrap_or_default(), keepdim);
     /// The mean over `dim`, or over everything.
     [BOTH | OUT] mean(input: &Tensor, dim: Option<&[i64]> = None, keepdim: bool = False; dtype: Option<DType> = None)
         => in_dtype(input, dtype, |input| input.mean(dim.unwrap_or_default(), keepdim));
@@ -133,6 +139,20 @@ impl Tensor {
             if dims.is_empty() { "SumBackward0" } else { "SumBackward1" },
             1.0,
         )
+    }
+
+    fn sum_of(&self, summand: Summand, dims: &[i64], keepdim: bool) -> Result<Tensor> {
+        self.require_float()?;
+        let (plan, mut call) = (Plan::new(self.shape(), dims, keepdim)?, Call::begin(&[self]));
+        call.save(self)?;
+        let y = if self.numel() == 0 { self.new_zeros(&plan.result)? } else { self.new_empty(&plan.result)? };
+        if self.numel() > 0 {
+            launch!(Primitive::SumOf(summand), [self] => [y.shaped(&plan.kept)])?;
+        }
+        call.finish(if summand == Summand::Square { "SumOfSquaresBackward0" } else { "NansumBackward0" }, y, move |b| {
+            let (grad, x) = (b.grad()?.reshape_to(&plan.kept)?, b.saved(0)?);
+            grads![b; if summand == Summand::Square { x.mul(grad.mul(2)?)? } else { grad.mul(x.eq(&x)?)? }]
+        })
     }
 
     /// The sum of all elements.

@@ -8,7 +8,8 @@ use rushlight_base::Primitive;
 use std::sync::Arc;
 
 operations! {
-    /// Along `dim`, entry `j` is the sum over `t` of `weights[t, j]` times the input's entry `taps[t, j]`.
+    /// Along `dim`, entry `j` is the sum over `t` of `weights[t, j]` times the input's entry `taps[t, j]`. Bytes are
+    /// rounded, halves up.
     [INTERNAL | ANY_DEVICE] resample(input: &Tensor, dim: i64, taps: &Tensor, weights: &Tensor) => resample(input, dim, taps, weights);
     /// `resample` along each of the rising `dims`. With `skip_equal`, one that would keep its size is left alone.
     [INTERNAL | ANY_DEVICE] resample_dims(input: &Tensor, dims: &[i64], taps: &[Tensor], weights: &[Tensor], skip_equal: bool) => {
@@ -32,8 +33,9 @@ fn resample_dims(x: &Tensor, dims: &[i64], taps: &[Tensor], weights: &[Tensor], 
             growth *= length as f64 / size as f64;
         }
     }
-    // The last dimension is the dearest to resize, so its turn comes when the tensor is smallest.
-    if growth >= 1.0 {
+    // The last dimension is the dearest to resize, so its turn comes when the tensor is smallest. Bytes are rounded
+    // after each pass, which fixes their order.
+    if growth >= 1.0 || x.dtype() == DType::U8 {
         passes.reverse();
     }
     let Some((&(dim, taps, weights), rest)) = passes.split_first() else { return x.duplicate(MemoryFormat::Preserve) };
@@ -44,7 +46,7 @@ fn resample_dims(x: &Tensor, dims: &[i64], taps: &[Tensor], weights: &[Tensor], 
 struct Entries(Vec<([usize; 2], f64)>);
 
 fn resample(x: &Tensor, dim: i64, taps: &Tensor, weights: &Tensor) -> Result<Tensor> {
-    x.require_float()?;
+    x.require("floats or uint8", |dtype| dtype.is_float() || dtype == DType::U8)?;
     ensure!(x.dim() > 0, Runtime, "the input needs a dimension, but is 0-dim");
     let dim = x.wrap_dim(dim)?;
     let fits = taps.dtype() == DType::I64 && taps.dim() == 2 && taps.shape() == weights.shape();
@@ -64,14 +66,19 @@ fn apply(x: &Tensor, dim: usize, outputs: usize, matrix: Arc<Entries>, side: usi
     let format = x.suggested_format();
     let y = x.new_empty_in(&super::slice::resized(x.shape(), dim, outputs), format)?;
     if y.numel() > 0 {
-        let mut rows = matrix.0.clone();
-        rows.sort_by_key(|(place, _)| place[side]);
-        let starts: Vec<_> =
-            (0..=outputs).map(|row| rows.partition_point(|(place, _)| place[side] < row) as i64).collect();
-        let (taps, weights): (Vec<_>, Vec<_>) =
-            rows.iter().map(|(place, weight)| (place[1 - side] as i64, *weight)).unzip();
+        // A counting sort by row. Going backwards, each row's end moves down to its start.
+        let (mut starts, mut taps, mut weights) =
+            (vec![0; outputs + 1], vec![0; matrix.0.len()], vec![0.0; matrix.0.len()]);
+        matrix.0.iter().for_each(|(place, _)| starts[place[side]] += 1);
+        (0..outputs).for_each(|row| starts[row + 1] += starts[row]);
+        for &(place, weight) in matrix.0.iter().rev() {
+            starts[place[side]] -= 1;
+            let entry = starts[place[side]] as usize;
+            (taps[entry], weights[entry]) = (place[1 - side] as i64, weight);
+        }
         let table = |values: &[i64]| Tensor::from_slice(values, &[values.len()])?.to_device(x.device());
-        let weights = Tensor::from_slice(&weights, &[weights.len()])?.to_dtype(accumulation_type(x.dtype()))?;
+        let dtype = if x.dtype() == DType::U8 { DType::F32 } else { accumulation_type(x.dtype()) };
+        let weights = Tensor::from_slice(&weights, &[weights.len()])?.to_dtype(dtype)?;
         let (source, target) = (x.clone().into_stored(format)?, y.as_stored(format)?);
         let stored_dim = format.order().and_then(|order| order.iter().position(|&own| own == dim)).unwrap_or(dim);
         let [from, to] = [&source, &*target].map(|tensor| tensor.shape_around(stored_dim));

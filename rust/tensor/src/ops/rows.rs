@@ -1,11 +1,12 @@
-//! Sums of chosen rows of a matrix, for bags of embeddings and sparse products of integers. The rows are gathered a
-//! block at a time, so the working memory does not grow with their number.
+//! Sums of chosen rows of a matrix, for bags of embeddings and sparse products of integers. The rows are read in
+//! place, or gathered a block at a time, so the working memory does not grow with their number.
 
 use super::gather::as_indices;
-use crate::autograd::Call;
+use crate::autograd::{Backward, Call, Grads, without_derivative};
 use crate::promotion::accumulation_type;
 use crate::{DType, Result, Tensor};
-use rushlight_base::primitive::Combine;
+use rushlight_base::Primitive;
+use rushlight_base::primitive::{Combine, ScanOp};
 
 operations! {
     /// A matrix of `count` rows, to whose row `places[i]` is added `factors[i] * table[picks[i]]`.
@@ -18,6 +19,87 @@ operations! {
         table.require_float()?;
         sum_rows(table, &as_indices(picks)?, &as_indices(places)?, count as usize, factors, scale_grad_by_freq)
     };
+    /// `sum_rows` for bags of consecutive picks, which begin at the rising `starts`. The first begins at 0.
+    [INTERNAL] sum_bags(table: &Tensor, picks: &Tensor, starts: &Tensor, factors: Option<&Tensor> = None, scale_grad_by_freq: bool = False)
+        => sum_bags(table, picks, starts, factors, scale_grad_by_freq);
+    /// For each such bag and each column, the first of the picked rows with the largest value, or -1 if the bag is empty.
+    [INTERNAL | NO_DERIVATIVE] bag_winners(table: &Tensor, picks: &Tensor, starts: &Tensor) => bag_winners(table, picks, starts);
+}
+
+/// Bags as the rows of a sparse matrix. The tables are checked copies, which is what the kernels need.
+struct Bags {
+    picks: Tensor,
+    edges: Tensor,
+    /// The shape of a row for each bag.
+    shape: [usize; 2],
+    /// What a kernel reads: a contiguous matrix, and the picks among its rows.
+    rows: Tensor,
+    columns: Tensor,
+}
+
+impl Bags {
+    fn new(table: &Tensor, picks: &Tensor, starts: &Tensor) -> Result<Bags> {
+        let (&[size, width], &[count], &[bags]) = (table.shape(), picks.shape(), starts.shape()) else {
+            let shapes = [table, picks, starts].map(Tensor::shape);
+            bail!(Runtime, "expected a matrix and two vectors, not shapes {shapes:?}")
+        };
+        table.require_float()?;
+        ensure!(count == 0 || (size > 0 && bags > 0), Index, "{count} picks need a row to pick and a bag to go to");
+        let (picks, starts) = (as_indices(picks)?, as_indices(starts)?);
+        // This reports a pick that is out of range, though on a GPU only later.
+        picks.new_zeros(&[1])?.expand_to(&[size])?.index_select(0, &picks)?;
+        let picks = picks.maximum(0)?.minimum(size as i64 - 1)?.contiguous()?;
+        let cuts =
+            starts.narrow(0, bags.min(1) as i64, bags.saturating_sub(1) as i64)?.maximum(0)?.minimum(count as i64)?;
+        let cuts = cuts.index_select(0, &cuts.scan(ScanOp::ArgMax, 0)?)?;
+        let edges = cuts.pad(&[1, 0], 0.into())?.pad(&[0, 1], (count as i64).into())?;
+        // If the table has to be copied, the picked rows may be fewer.
+        let is_copied = !table.is_contiguous() || (table.dtype().is_half() && table.device().is_host());
+        let (rows, columns) = match is_copied && count < size {
+            true => (table.index_select(0, &picks)?, Tensor::positions(count, table.device())?),
+            false => (table.contiguous()?, picks.clone()),
+        };
+        Ok(Bags { picks, edges, shape: [bags, width], rows, columns })
+    }
+
+    fn values(&self, factors: Option<&Tensor>) -> Result<Tensor> {
+        let dtype = accumulation_type(self.rows.dtype());
+        match factors {
+            Some(factors) => factors.to_dtype(dtype)?.contiguous(),
+            None => self.rows.empty_as(self.picks.shape(), dtype)?.filled(1),
+        }
+    }
+}
+
+fn sum_bags(
+    table: &Tensor,
+    picks: &Tensor,
+    starts: &Tensor,
+    factors: Option<&Tensor>,
+    by_frequency: bool,
+) -> Result<Tensor> {
+    let fits = factors.is_none_or(|factors| factors.shape() == picks.shape() && factors.dtype().is_float());
+    ensure!(fits, Runtime, "the factors must be a float for each pick");
+    let mut call = Call::begin_with([Some(table), factors]);
+    let bags = Bags::new(table, picks, starts)?;
+    [Some(&bags.picks), Some(&bags.edges), factors].into_iter().try_for_each(|tensor| call.save(tensor))?;
+    call.save_for(1, table)?;
+    let (y, [count, width], values) = (table.new_empty(&bags.shape)?, bags.shape, bags.values(factors)?);
+    let (from, to) = ([1, bags.rows.shape()[0], width], [1, count, width]);
+    launch!(Primitive::SparseMatMul, [bags.rows.shaped(&from), &bags.edges, &bags.columns, &values] => [y.shaped(&to)])?;
+    call.finish("EmbeddingBagBackward0", y, move |b| {
+        let (positions, edges) = (Tensor::positions(b.saved(0)?.numel(), b.saved(0)?.device())?, b.saved(1)?);
+        gradients(b, &edges.searchsorted(&positions, true)?.sub(1)?, by_frequency)
+    })
+}
+
+fn bag_winners(table: &Tensor, picks: &Tensor, starts: &Tensor) -> Result<Tensor> {
+    let _constant = without_derivative();
+    let bags = Bags::new(table, picks, starts)?;
+    let (largest, winners) = (table.new_empty(&bags.shape)?, table.empty_as(&bags.shape, DType::I64)?);
+    let values = bags.values(None)?;
+    launch!(Primitive::SparseExtreme { largest: true }, [&bags.rows, &bags.edges, &bags.columns, &values] => [&largest, &winners])?;
+    bags.picks.pad(&[0, 1], (-1).into())?.index_select(0, &winners.flatten(0, 1)?)?.reshape_to(&bags.shape)
 }
 
 /// The start and length of each block of the `count` rows to be gathered from `table`.
@@ -55,19 +137,22 @@ pub(super) fn sum_rows(
         }
         sums.scatter_entries_(0, &places.narrow(0, start, length)?, &terms, Some(Combine::Sum))?;
     }
-    call.finish("SumRowsBackward0", sums.to_dtype(table.dtype())?, move |b| {
-        let (grad, picks, places, factors) = (b.grad()?, b.saved(0)?, b.saved(1)?, b.saved_optional(2)?);
-        let for_table = |rows: usize| {
-            let total = sum_rows(&grad, &places, &picks, rows, factors.as_ref(), false)?;
-            if !by_frequency {
-                return Ok(total);
-            }
-            let uses = Tensor::zeros(&[rows], DType::I64, picks.device())?;
-            uses.scatter_(0, &picks, &picks.new_empty(picks.shape())?.filled(1)?, Some(Combine::Sum))?;
-            total.shared_among(&uses.maximum(1)?.unsqueeze(1)?)
-        };
-        grads![b; for_table(b.input_shape(0)[0])?, dot_rows(&grad, &places, &b.saved(3)?, &picks)?]
-    })
+    call.finish("SumRowsBackward0", sums.to_dtype(table.dtype())?, move |b| gradients(b, &b.saved(1)?, by_frequency))
+}
+
+/// Of the table and the factors. The picks, the factors and the table are in the slots 0, 2 and 3.
+fn gradients(b: &mut Backward, places: &Tensor, by_frequency: bool) -> Result<Grads> {
+    let (grad, picks, factors) = (b.grad()?, b.saved(0)?, b.saved_optional(2)?);
+    let for_table = |rows: usize| {
+        let total = sum_rows(&grad, places, &picks, rows, factors.as_ref(), false)?;
+        if !by_frequency {
+            return Ok(total);
+        }
+        let uses = Tensor::zeros(&[rows], DType::I64, picks.device())?;
+        uses.scatter_(0, &picks, &picks.new_empty(picks.shape())?.filled(1)?, Some(Combine::Sum))?;
+        total.shared_among(&uses.maximum(1)?.unsqueeze(1)?)
+    };
+    grads![b; for_table(b.input_shape(0)[0])?, dot_rows(&grad, places, &b.saved(3)?, &picks)?]
 }
 
 /// The vector of `left[ours[i]] · right[theirs[i]]`. It and `sum_rows` are each other's derivatives.

@@ -44,7 +44,7 @@ fn recur_backwards(mut terms: Tensor, mut links: Tensor, dim: i64) -> Result<Ten
 }
 
 impl Tensor {
-    fn scan(&self, op: ScanOp, dim: i64) -> Result<Tensor> {
+    pub(super) fn scan(&self, op: ScanOp, dim: i64) -> Result<Tensor> {
         let shape = self.shape_around(self.wrap_dim(dim)?);
         if matches!(op, ScanOp::ArgMax | ScanOp::ArgMin) {
             self.require_kernels()?;
