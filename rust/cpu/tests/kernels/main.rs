@@ -14,6 +14,7 @@ mod random;
 mod recurrent;
 mod reductions;
 mod sampling;
+mod series;
 mod sparse;
 mod support;
 mod threads;

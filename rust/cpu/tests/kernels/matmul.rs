@@ -126,3 +126,16 @@ fn few_rows_against_a_large_matrix_in_every_float() {
         }
     }
 }
+
+#[test]
+fn narrow_integers_wrap() {
+    for dtype in [DType::U8, DType::I8, DType::I16, DType::I32] {
+        for [m, k, n] in [[131, 5, 35], [6, 259, 9], [3, 40, 1]] {
+            let [a, b] = [[m, k], [k, n]].map(|shape| Array::uniform(dtype, &shape, 1, 0.0, 127.0));
+            let sum =
+                |[i, j]: [usize; 2]| (0..k).map(|at| (a.values[i * k + at] * b.values[at * n + j]) as i64).sum::<i64>();
+            let y = Array::of(dtype, &[m, n], indices([m, n]).map(sum));
+            check(Primitive::MatMul, &[Some(&a), Some(&b)], &[Some(&y)]);
+        }
+    }
+}

@@ -24,7 +24,9 @@ fn terms([starts, columns, values]: &[Array; 3], row: usize) -> impl Iterator<It
 #[test]
 fn products_sum_each_row() {
     for dtype in [DType::F32, DType::F64] {
-        for [outer, m, n, inner] in [[1, 3000, 9, 1], [11, 7, 5, 1], [2, 5, 7, 3], [1, 90, 40, 64], [2, 9, 6, 247]] {
+        for [outer, m, n, inner] in
+            [[1, 3000, 9, 1], [11, 7, 5, 1], [2, 5, 7, 3], [21, 50, 70, 3], [1, 90, 40, 64], [2, 9, 6, 247]]
+        {
             let (tables, x) = (matrix(dtype, m, n), Array::uniform(dtype, &[outer, n, inner], 3, -1.0, 1.0));
             let sum = |[plane, row, at]: [usize; 3]| -> f64 {
                 terms(&tables, row).map(|(_, column, value)| value * x.values[(plane * n + column) * inner + at]).sum()
@@ -32,6 +34,22 @@ fn products_sum_each_row() {
             let y = Array::of(dtype, &[outer, m, inner], indices([outer, m, inner]).map(sum));
             check(Primitive::SparseMatMul, &[&x, &tables[0], &tables[1], &tables[2]].map(Some), &[Some(&y)]);
         }
+    }
+}
+
+#[test]
+fn bytes_are_rounded_and_held() {
+    for [outer, m, n, inner] in [[1, 9, 5, 1], [21, 50, 70, 3], [2, 9, 6, 1100]] {
+        let (mut tables, x) = (matrix(DType::F32, m, n), Array::uniform(DType::U8, &[outer, n, inner], 3, 0.0, 256.0));
+        // Quarters keep the sums exact.
+        tables[2].values.iter_mut().for_each(|value| *value = (*value * 4.0).round() / 4.0);
+        let byte = |[plane, row, at]: [usize; 3]| {
+            let terms =
+                terms(&tables, row).map(|(_, column, value)| value * x.values[(plane * n + column) * inner + at]);
+            (terms.sum::<f64>() + 0.5).floor().clamp(0.0, 255.0)
+        };
+        let y = Array::of(DType::U8, &[outer, m, inner], indices([outer, m, inner]).map(byte));
+        check(Primitive::SparseMatMul, &[&x, &tables[0], &tables[1], &tables[2]].map(Some), &[Some(&y)]);
     }
 }
 

@@ -130,6 +130,7 @@ fn binary_operations_agree_on_extreme_floats() {
         Minimum,
         CopySign,
         Nextafter,
+        Prelu,
     ];
     let close = [Pow, Atan2, Hypot, TanhBackward, SigmoidBackward];
     let slopes = [SiluBackward, GeluBackward, GeluTanhBackward];
@@ -276,7 +277,9 @@ fn activations_and_their_slopes() {
             (0..82).map(|step| if step == 7 { f64::NAN } else { f64::from(step - 40) / 4.0 }),
         );
         let (dy, y) = (Array::random(dtype, &[2, 41], 1).laid_out(&[1, 0], 1), like(&x));
-        for kind in [Hardsigmoid, Hardswish, elu, softplus, Mish, Huber { delta: 1.5, scale: 2.0 }] {
+        let steps = [Threshold { threshold: 0.5, value: 3.0 }, Shrink { limit: 1.0, by: 1.0 }, Fraction];
+        let others = [Huber { delta: 1.5, scale: 2.0 }, NanToNum { nan: 1.0, positive: 2.0, negative: 3.0 }];
+        for kind in [Hardsigmoid, Hardswish, elu, softplus, Mish].into_iter().chain(steps).chain(others) {
             check(Primitive::Activate(kind), &[&x], &[&y], 4.0);
             check(Primitive::ActivateBackward(kind), &[&dy, &x], &[&y], 4.0);
         }
