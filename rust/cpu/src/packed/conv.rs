@@ -3,7 +3,6 @@
 use super::depthwise::Depthwise;
 use super::images::{Axis, Form, Images};
 use super::panels::Panels;
-use super::tile::Tiles;
 use super::{Epilogue, Output, product, winograd};
 use crate::memory::Workspace;
 use crate::simd::{Level, check_level, level, with_level};
@@ -43,8 +42,8 @@ impl Conv {
             } else {
                 let joins_taps = inputs < FEW_CHANNELS && taps[1] > 1 && spec.dilation[2] == 1;
                 let suits_winograd = !joins_taps && winograd::suits(spec, weight);
-                let has_pairs = weight.dtype == DType::BF16 && !suits_winograd && Tiles::of_pairs().is_some();
-                Weights::Panels { panels: Panels::pack(weight, spec.groups, has_pairs, joins_taps)?, suits_winograd }
+                
+                Weights::Panels { panels: Panels::pack(weight, spec.groups, suits_winograd, joins_taps)?, suits_winograd }
             }
         };
         let (columns, padded) = match &weights {

@@ -33,12 +33,17 @@ pub(super) struct Panels {
     /// The terms of a run, and those of them that a slice takes.
     pub length: usize,
     pub slice: usize,
+    /// Unused terms behind each run of a panel.
+    pub gap: usize,
 }
 
 impl Panels {
     /// # Safety
     /// `weight` is a valid `[outputs, inputs / groups, rows, columns]`.
-    pub unsafe fn pack(weight: &Buffer<'_>, groups: usize, has_pairs: bool, joins_taps: bool) -> Result<Panels> {
+    pub unsafe fn pack(weight: &Buffer<'_>, groups: usize, suits_winograd: bool, joins_taps: bool) -> Result<Panels> {
+// Winograd's method widens the weights, and reads all runs at once, which must not share a set of the cache.
+let has_pairs = weight.dtype == DType::BF16 && !suits_winograd && Tiles::of_pairs().is_some();
+let gap = usize::from(suits_winograd);
         let (lanes, columns) = (Tiles::of(DType::F32).lanes, weight.shape[0] / groups);
         let (terms, joined) = (weight.shape[1].div_ceil(1 + usize::from(has_pairs)), weight.shape[3]);
         let taps = weight.shape[2] * weight.shape[3];
@@ -46,10 +51,10 @@ impl Panels {
         let most = if runs == 1 { DEPTH } else { 1 << (DEPTH / runs).max(LINE_TERMS).ilog2() };
         let slice = length.div_ceil(length.div_ceil(most)).next_multiple_of(LINE_TERMS).min(length);
         let (padded, term_size) = (columns.next_multiple_of(lanes), if has_pairs { 4 } else { weight.dtype.size() });
-        let memory = Workspace::new(groups * padded * runs * length * term_size)?;
+        let memory = Workspace::new(groups * padded * runs * (length + length.div_ceil(slice) * gap) * term_size)?;
         let (dtype, width) = (weight.dtype, 2 * lanes);
         let mut panels =
-            Panels { memory, dtype, has_pairs, joins_taps, groups, columns, padded, width, runs, length, slice };
+            Panels { memory, dtype, has_pairs, joins_taps, groups, columns, padded, width, runs, length, slice, gap };
         if panels.bytes() > weight.numel() * dtype.size() {
             panels.memory.fill(0);
         }
@@ -90,8 +95,9 @@ impl Panels {
     #[inline]
     pub fn part(&self, group: usize, slice: usize, columns: &Range<usize>) -> (*const u8, usize) {
         let (terms, column_size) = (self.terms(slice), self.runs * self.term_size());
-        let offset = (group * self.length + terms.start) * self.padded + columns.start * terms.len();
-        (self.memory.ptr().wrapping_add(offset * column_size), columns.len() * terms.len() * column_size)
+        let (before, held) = (group * self.length + terms.start + (group * self.slices() + slice) * self.gap, terms.len() + self.gap);
+let offset = before * self.padded + columns.start * held;
+        (self.memory.ptr().wrapping_add(offset * column_size), columns.len() * held * column_size)
     }
 
     /// Copies every weight to its place in the panels, or back.
@@ -119,7 +125,7 @@ impl Panels {
                         let (run, term) =
                             if self.joins_taps { (y, x * terms + term) } else { (y * shape[3] + x, term) };
                         let slice = term / self.slice;
-                        let row = run * self.terms(slice).len() + term % self.slice;
+                        let row = run * (self.terms(slice).len() + self.gap) + term % self.slice;
                         let packed = self.part(group, slice, &columns).0.cast::<T>().cast_mut();
                         // SAFETY: the indices lie within both arrays, and each task has panels of its own.
                         unsafe {

@@ -18,7 +18,7 @@ use std::ops::Range;
 use std::ptr::null;
 
 /// The most bytes of weights that a task uses at a time. The L2 cache also holds the next ones, and the pixels.
-const WEIGHT_BYTES: usize = 192 << 10;
+const WEIGHT_BYTES: usize = 128 << 10;
 /// The most pixels of a task.
 const MOST_PIXELS: usize = 256;
 /// The fewest pixels for which a thread should read all of the weights.
@@ -30,6 +30,7 @@ const TASKS_EACH: usize = 4;
 /// About how many sums wait for the epilogue, so that they are still in the L1 cache.
 const STRIP_SUMS: usize = 2048;
 
+const A_AHEAD: usize = 2;
 struct Product<'a> {
     panels: &'a Panels,
     bias: &'a [f32],
@@ -76,9 +77,9 @@ pub(super) unsafe fn run(panels: &Panels, bias: &[f32], images: &Images, output:
     let most_pixels = tiles.count(pixels).div_ceil(pixel_blocks) * tiles.most_rows;
     let most_columns = panels.padded.div_ceil(panels.width).div_ceil(column_blocks) * panels.width;
     let [table, sums, widened] = [
-        panels.runs * (most_pixels + 1) * (size_of::<Row>() / size_of::<f32>()),
+        panels.runs * most_pixels * (size_of::<Row>() / size_of::<f32>()),
         if output.dtype == DType::F32 && panels.padded == panels.columns { 0 } else { most_pixels * most_columns },
-        if widens { panels.runs * panels.slice * most_columns } else { 0 },
+        if widens { panels.runs * (panels.slice + panels.gap) * most_columns } else { 0 },
     ]
     .map(|floats| floats.next_multiple_of(32));
     let memory = Workspace::<f32>::new(workers * (table + sums + widened))?;
@@ -139,7 +140,7 @@ impl Product<'_> {
         let (rows, columns) = (task.pixels.len(), task.columns.len());
         let kept = columns.min(panels.columns - task.columns.start);
         let mut output = self.output.from(task.pixels.start, task.group * panels.columns + task.columns.start);
-        let mut block = Block { table: scratch.table, table_pitch: rows + 1, runs: panels.runs, ..Block::EMPTY };
+        let mut block = Block { table: scratch.table, table_pitch: rows, runs: panels.runs, gap: panels.gap, ..Block::EMPTY };
         block.bias = self.bias[task.group * panels.padded + task.columns.start..].as_ptr();
         let is_in_place = output.dtype == DType::F32 && kept == columns;
         (block.sums, block.pitch) =
@@ -168,7 +169,11 @@ impl Product<'_> {
                 };
                 let tiles = self.tiles.count(rows);
                 let is_worth_it = next != weights && tiles > FEW_TILES;
-                block.fetch(next, if is_worth_it { bytes } else { 0 }, tiles * columns.div_ceil(panels.width));
+                let (next, bytes) = match self.even_step() {
+ _ if is_worth_it => (next, bytes),
+ Some(step) if next == weights && A_AHEAD > 0 => ((*scratch.table).cast::<u8>().wrapping_add(A_AHEAD * self.tiles.most_rows * step), rows * step),
+ _ => (next, 0) };
+ block.fetch(next, bytes, tiles * columns.div_ceil(panels.width));
                 block.bounds = bounds.filter(|_| is_last);
                 let strip = (STRIP_SUMS / columns).div_ceil(self.tiles.most_rows).max(1);
                 let strips = if is_last && !is_finished { tiles.div_ceil(strip) } else { 1 };
@@ -188,12 +193,12 @@ impl Product<'_> {
         }
     }
 
-    /// Writes where each run starts for each of the task's pixels, and for one more.
+    /// Writes where each run starts for each of the task's pixels.
     unsafe fn fill_table(&self, task: &Task, table: *mut Row) {
         let (images, count) = (self.images, task.pixels.len());
         let (rows, columns, zeros) = (&images.rows, &images.columns, self.zeros.ptr().cast_const());
         // SAFETY: the caller promises room for the table.
-        let table = unsafe { std::slice::from_raw_parts_mut(table, self.panels.runs * (count + 1)) };
+        let table = unsafe { std::slice::from_raw_parts_mut(table, self.panels.runs * count) };
         let spread = |entries: &mut [Row], first: *const u8, step: usize| {
             entries.iter_mut().enumerate().for_each(|(index, entry)| *entry = first.wrapping_add(index * step).cast());
         };
@@ -202,7 +207,7 @@ impl Product<'_> {
         }
         let (taps, step) = (self.panels.runs / rows.taps, columns.stride * images.pixel_step);
         let (line, left) = (task.pixels.start / columns.outputs, task.pixels.start % columns.outputs);
-        for (run, entries) in table.chunks_exact_mut(count + 1).enumerate() {
+        for (run, entries) in table.chunks_exact_mut(count).enumerate() {
             let (inside, mut entries) = (columns.inside(run % taps), entries);
             let shift = (run % taps * columns.dilation).wrapping_sub(columns.padding).wrapping_mul(images.pixel_step);
             let (mut image, mut y, mut left) = (line / rows.outputs, line % rows.outputs, left);

@@ -24,7 +24,7 @@ pub(super) type Row = *const f32;
 /// `sums = clamp(rows @ weights + bias + addend)`, for consecutive panels of weights.
 #[derive(Clone, Copy)]
 pub(super) struct Block {
-    /// For each run, the rows' starts, and then that of the row to fetch next.
+    /// For each run, the rows' starts.
     pub table: *const Row,
     pub table_pitch: usize,
     pub runs: usize,
@@ -34,6 +34,8 @@ pub(super) struct Block {
     /// How many terms of each run are summed.
     pub length: usize,
     pub weights: *const u8,
+    /// How many terms' weights lie unused behind each run.
+    pub gap: usize,
     /// Null if there is none.
     pub bias: *const f32,
     /// Null if there is none. It has the pitch of the sums, and may be the same memory.
@@ -55,6 +57,7 @@ impl Block {
         panel_skip: 0,
         length: 0,
         weights: null(),
+        gap: 0,
         bias: null(),
         addend: null(),
         bounds: None,
@@ -140,7 +143,7 @@ impl Tiles {
                 let left = panels * width;
                 let moved = |start: *const f32| if start.is_null() { start } else { start.add(left) };
                 let mut last = Block {
-                    weights: block.weights.add(left * block.runs * block.length * self.weight_size),
+                    weights: block.weights.add(left * block.runs * (block.length + block.gap) * self.weight_size),
                     bias: moved(block.bias),
                     addend: moved(block.addend),
                     sums: block.sums.add(left),
@@ -231,9 +234,7 @@ unsafe fn tiles<V: Vector<Elem = f32>, W: Stored<Wide = f32>, const ROWS: usize,
                     fetch_rows::<ROWS>(block.addend.add(corner), pitch, width);
                 }
                 for run in 0..block.runs {
-                    let table = block.table.add(run * block.table_pitch + top);
-                    let rows = table.cast::<[Row; ROWS]>().read();
-                    let to_next_tile = (*table.add(ROWS)).addr().wrapping_sub(rows[0].addr());
+                    let rows = block.table.add(run * block.table_pitch + top).cast::<[Row; ROWS]>().read();
                     let mut at = block.skip + panel * block.panel_skip;
                     let mut add_term = inlined!(|at: usize, step: usize, weights: *const W| {
                         let mut b = [V::zero(); VECTORS];
@@ -250,12 +251,6 @@ unsafe fn tiles<V: Vector<Elem = f32>, W: Stored<Wide = f32>, const ROWS: usize,
                     let end = at + block.length;
                     let turns_end = if V::LANES > 1 { end - block.length % TURN } else { at };
                     while at < turns_end {
-                        if at.is_multiple_of(LINE / size_of::<f32>()) {
-                            let offset = opaque(to_next_tile.wrapping_add(at * size_of::<f32>()));
-                            for row in rows {
-                                prefetch(row.wrapping_byte_add(offset));
-                            }
-                        }
                         prefetch(ahead);
                         ahead = ahead.wrapping_add(block.pace);
                         if const { ROWS <= WIDENING_ROWS } {
@@ -273,6 +268,7 @@ unsafe fn tiles<V: Vector<Elem = f32>, W: Stored<Wide = f32>, const ROWS: usize,
                         add_term(at, 0, weights);
                         (at, weights) = (opaque(at + 1), weights.add(width));
                     }
+                    weights = weights.add(block.gap * width);
                 }
                 if !block.addend.is_null() {
                     let mut from = block.addend.add(corner);

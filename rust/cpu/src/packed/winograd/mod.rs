@@ -72,9 +72,9 @@ pub(super) unsafe fn run(panels: &Panels, bias: &[f32], images: &Images, output:
     let most = squares.div_ceil(blocks);
     let make = || {
         let sizes =
-            [panels.slices() * POINTS * most * depth, SIDE * depth * panels.width, most * POINTS * panels.width];
+            [panels.slices() * POINTS * most * depth, SIDE * (depth + panels.gap) * panels.width, most * POINTS * panels.width];
         let [inputs, weights, sums] = sizes.map(Workspace::new);
-        Ok(Scratch { inputs: inputs?, held: None, weights: weights?, sums: sums?, table: Workspace::new(most + 1)? })
+        Ok(Scratch { inputs: inputs?, held: None, weights: weights?, sums: sums?, table: Workspace::new(most)? })
     };
     let grain = TASK_COST / (2 * POINTS * most * panels.length);
     parallel_with(blocks * panels.groups * count, grain, &make, &|scratch, item| {
@@ -164,7 +164,7 @@ impl Winograd<'_> {
         let (panels, columns) = (self.panels, self.columns(panel));
         let (width, weights) = (columns.len(), scratch.weights.ptr());
         let mut block = Block { table: scratch.table.ptr().cast::<Row>(), panel_skip: self.depth, ..Block::EMPTY };
-        (block.weights, block.pitch) = (weights.cast(), POINTS * width);
+        (block.weights, block.gap, block.pitch) = (weights.cast(), panels.gap, POINTS * width);
         for slice in 0..panels.slices() {
             let (next, bytes) = match (slice + 1 < panels.slices(), columns.end < panels.padded) {
                 (true, _) => panels.part(group, slice + 1, &columns),
@@ -177,7 +177,7 @@ impl Winograd<'_> {
                 // SAFETY: the caller promises that the scratch memory holds these squares, and has room.
                 unsafe {
                     let kernels = panels.part(group, slice, &columns).0;
-                    with_stored!(panels.dtype, T => transform_weights::<T>(kernels.cast(), row, block.length * width, weights));
+                    with_stored!(panels.dtype, T => transform_weights::<T>(kernels.cast(), row, (block.length + block.gap) * width, weights));
                     block.skip = (slice * SIDE + row) * squares * SIDE * self.depth;
                     block.sums = scratch.sums.ptr().add(row * SIDE * width);
                     block.addend = if slice == 0 { null() } else { block.sums };
@@ -290,6 +290,7 @@ impl Winograd<'_> {
                             sum = V::splat(*input.add(channel)).mul_add(T::load(weight), sum);
                             weight = weight.wrapping_add(width);
                         }
+                        weight = weight.wrapping_add(panels.gap * width);
                     }
                 }
                 V::select(is_spoilt, sum, result).store(place);
