@@ -24,3 +24,33 @@ pub(crate) fn gelu_tanh_inner_slope<V: Vector>(x: V) -> V {
 pub(crate) fn ramp<V: Vector>(x: V) -> V {
     (V::of(3.0).min(V::of(-3.0).max(x)) + V::of(3.0)) / V::of(6.0)
 }
+
+/// GELU to within 2e-7, or a rounding of its result, in a third of the steps that the normal distribution takes. Several
+/// vectors go through each step together, since the steps wait for each other.
+#[inline(always)]
+pub(crate) fn quick_gelu<V: Vector<Elem = f32>, const N: usize>(mut x: [V; N]) -> [V; N] {
+    // With `h = |x| / 2`, GELU is `max(x, 0) - h * erfc(h * √2)`. This is a fit of the 16th root of that `erfc`.
+    const ROOT: [f64; 8] =
+        [1.0, -0.0997367, -0.0745812, -0.010546236, 0.009833169, -0.00012026858, -0.00055639993, 8.457579e-05];
+    const END: f64 = 2.9;
+    macro_rules! each {
+        ($values:ident[$at:ident] = $value:expr) => {
+            #[allow(clippy::needless_range_loop)]
+            for $at in 0..N {
+                $values[$at] = $value;
+            }
+        };
+    }
+    let (mut size, mut tail) = (x, [V::of(ROOT[7]); N]);
+    each!(x[at] = x[at] * V::of(0.5));
+    each!(size[at] = V::of(END).min(x[at].abs()));
+    for degree in (0..7).rev() {
+        each!(tail[at] = tail[at].mul_add(size[at], V::of(ROOT[degree])));
+    }
+    for _ in 0..4 {
+        each!(tail[at] = tail[at] * tail[at]);
+    }
+    // Negative infinity gives NaN, as its product with the distribution does.
+    each!(x[at] = (-size[at]).mul_add(tail[at], x[at] + x[at].abs()));
+    x
+}

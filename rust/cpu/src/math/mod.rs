@@ -14,7 +14,7 @@ mod trig;
 pub(crate) use erf::{erf, erfc, erfinv, normal_cdf, normal_cdf_and_density};
 pub(crate) use exp::{cosh, exp, exp_of_negative, exp2, expm1, sigmoid, sinh, tanh};
 pub(crate) use gamma::{lgamma, polygamma};
-pub(crate) use gates::{gelu_tanh_gate, gelu_tanh_inner_slope, ramp};
+pub(crate) use gates::{gelu_tanh_gate, gelu_tanh_inner_slope, quick_gelu, ramp};
 pub(crate) use log::{acosh, asinh, atanh, log, log1p, log2, log10, pow};
 pub(crate) use trig::{acos, asin, atan2, sin_cos};
 

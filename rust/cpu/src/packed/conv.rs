@@ -42,8 +42,11 @@ impl Conv {
             } else {
                 let joins_taps = inputs < FEW_CHANNELS && taps[1] > 1 && spec.dilation[2] == 1;
                 let suits_winograd = !joins_taps && winograd::suits(spec, weight);
-                
-                Weights::Panels { panels: Panels::pack(weight, spec.groups, suits_winograd, joins_taps)?, suits_winograd }
+
+                Weights::Panels {
+                    panels: Panels::pack(weight, spec.groups, suits_winograd, joins_taps)?,
+                    suits_winograd,
+                }
             }
         };
         let (columns, padded) = match &weights {

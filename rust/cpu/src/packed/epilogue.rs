@@ -1,9 +1,12 @@
 //! What happens to a layer's sums on their way to memory, while they are still in cache.
 
-use crate::math::{gelu_tanh_gate, normal_cdf, ramp, sigmoid, tanh};
+use crate::math::{gelu_tanh_gate, quick_gelu, ramp, sigmoid, tanh};
 use crate::number::{for_vectors, with_stored};
 use crate::simd::{Simd, Stored, Vector, with_simd};
 use rushlight_base::{Buffer, DType};
+
+/// The vectors that GELU takes at once.
+const TOGETHER: usize = 4;
 
 /// An element-wise function that a layer can apply to its own results. Each lets NaN through.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +41,7 @@ impl Activation {
             Activation::Relu => V::zero().max(x),
             Activation::Clamp { low, high } => clamp(x, [V::splat(low), V::splat(high)]),
             Activation::LeakyRelu { slope } => V::select(x.gt(V::zero()), x, x * V::splat(slope)),
-            Activation::Gelu => x * normal_cdf(x),
+            Activation::Gelu => quick_gelu([x])[0],
             Activation::GeluTanh => x * gelu_tanh_gate(x),
             Activation::Silu => x * sigmoid(x),
             Activation::Sigmoid => sigmoid(x),
@@ -62,12 +65,20 @@ impl Activation {
         // SAFETY: the caller's promise.
         with_simd!(S => unsafe {
             type V = <S as Simd>::F32;
+            let (source, source_pitch, target, target_pitch, columns) = (source, source_pitch, target, target_pitch, columns);
+            let whole = if self == Activation::Gelu { columns - columns % (TOGETHER * V::LANES) } else { 0 };
+            for row in 0..if whole > 0 { rows } else { 0 } {
+                for at in (0..whole).step_by(TOGETHER * V::LANES) {
+                    let x = source.add(row * source_pitch + at).cast::<[V; TOGETHER]>().read_unaligned();
+                    target.add(row * target_pitch + at).cast::<[V; TOGETHER]>().write_unaligned(quick_gelu(x));
+                }
+            }
             macro_rules! each_in_its_own_loop {
                 ($($pattern:pat),*) => {
                     match self {
                         $(activation @ $pattern => for row in 0..rows {
                             let (from, to) = (source.add(row * source_pitch), target.add(row * target_pitch));
-                            let mut at = 0;
+                            let mut at = whole;
                             while at < columns {
                                 let x = V::load_first(from.add(at), columns - at);
                                 activation.apply(x).store_first(to.add(at), columns - at);

@@ -41,9 +41,9 @@ impl Panels {
     /// # Safety
     /// `weight` is a valid `[outputs, inputs / groups, rows, columns]`.
     pub unsafe fn pack(weight: &Buffer<'_>, groups: usize, suits_winograd: bool, joins_taps: bool) -> Result<Panels> {
-// Winograd's method widens the weights, and reads all runs at once, which must not share a set of the cache.
-let has_pairs = weight.dtype == DType::BF16 && !suits_winograd && Tiles::of_pairs().is_some();
-let gap = usize::from(suits_winograd);
+        // Winograd's method widens the weights, and reads all runs at once, which must not share a set of the cache.
+        let has_pairs = weight.dtype == DType::BF16 && !suits_winograd && Tiles::of_pairs().is_some();
+        let gap = usize::from(suits_winograd);
         let (lanes, columns) = (Tiles::of(DType::F32).lanes, weight.shape[0] / groups);
         let (terms, joined) = (weight.shape[1].div_ceil(1 + usize::from(has_pairs)), weight.shape[3]);
         let taps = weight.shape[2] * weight.shape[3];
@@ -95,8 +95,9 @@ let gap = usize::from(suits_winograd);
     #[inline]
     pub fn part(&self, group: usize, slice: usize, columns: &Range<usize>) -> (*const u8, usize) {
         let (terms, column_size) = (self.terms(slice), self.runs * self.term_size());
-        let (before, held) = (group * self.length + terms.start + (group * self.slices() + slice) * self.gap, terms.len() + self.gap);
-let offset = before * self.padded + columns.start * held;
+        let (before, held) =
+            (group * self.length + terms.start + (group * self.slices() + slice) * self.gap, terms.len() + self.gap);
+        let offset = before * self.padded + columns.start * held;
         (self.memory.ptr().wrapping_add(offset * column_size), columns.len() * held * column_size)
     }
 

@@ -140,7 +140,8 @@ impl Product<'_> {
         let (rows, columns) = (task.pixels.len(), task.columns.len());
         let kept = columns.min(panels.columns - task.columns.start);
         let mut output = self.output.from(task.pixels.start, task.group * panels.columns + task.columns.start);
-        let mut block = Block { table: scratch.table, table_pitch: rows, runs: panels.runs, gap: panels.gap, ..Block::EMPTY };
+        let mut block =
+            Block { table: scratch.table, table_pitch: rows, runs: panels.runs, gap: panels.gap, ..Block::EMPTY };
         block.bias = self.bias[task.group * panels.padded + task.columns.start..].as_ptr();
         let is_in_place = output.dtype == DType::F32 && kept == columns;
         (block.sums, block.pitch) =
@@ -170,10 +171,13 @@ impl Product<'_> {
                 let tiles = self.tiles.count(rows);
                 let is_worth_it = next != weights && tiles > FEW_TILES;
                 let (next, bytes) = match self.even_step() {
- _ if is_worth_it => (next, bytes),
- Some(step) if next == weights && A_AHEAD > 0 => ((*scratch.table).cast::<u8>().wrapping_add(A_AHEAD * self.tiles.most_rows * step), rows * step),
- _ => (next, 0) };
- block.fetch(next, bytes, tiles * columns.div_ceil(panels.width));
+                    _ if is_worth_it => (next, bytes),
+                    Some(step) if next == weights && A_AHEAD > 0 => {
+                        ((*scratch.table).cast::<u8>().wrapping_add(A_AHEAD * self.tiles.most_rows * step), rows * step)
+                    }
+                    _ => (next, 0),
+                };
+                block.fetch(next, bytes, tiles * columns.div_ceil(panels.width));
                 block.bounds = bounds.filter(|_| is_last);
                 let strip = (STRIP_SUMS / columns).div_ceil(self.tiles.most_rows).max(1);
                 let strips = if is_last && !is_finished { tiles.div_ceil(strip) } else { 1 };

@@ -3,6 +3,7 @@
 
 mod max_2x2;
 mod reduce;
+mod rows;
 mod windows;
 
 use crate::gemm::{Matrix, TASK_COST};
@@ -73,7 +74,12 @@ unsafe fn pool(
     }
     // SAFETY: the caller's promise. Integers are only moved as floats, which keeps their bits.
     unsafe {
+        let is_forward = !matches!(pooling, Pooling::MeanBackward { .. });
         match x.dtype {
+            DType::F32 | DType::F64 if is_forward && position.is_none() && rows::applies(windows) => {
+                rows::pool(windows, pooling, x, y);
+                Ok(())
+            }
             DType::F32 => pool_bands::<f32>(windows, pooling, kernels(), x, y, position),
             DType::F64 => pool_bands::<f64>(windows, pooling, kernels(), x, y, position),
             DType::I64 => {

@@ -4,6 +4,9 @@ use super::windows::{Span, Windows};
 use crate::simd::{Real, Simd, Vector};
 use std::ops::Range;
 
+/// The most terms in one running sum of a row.
+pub(super) const RUN: usize = 256;
+
 /// Some outputs of a few planes. Inputs and results hold one vector for each pixel.
 pub(super) struct Band<'a, T> {
     pub windows: &'a Windows,
@@ -204,8 +207,6 @@ unsafe fn means<L: Lanes>(
     pooling: Pooling<'_>,
     mut at: usize,
 ) {
-    /// The most terms in one running sum of a row.
-    const RUN: usize = 256;
     let ([_, height, width], inputs, values) = (band.windows.inputs, band.inputs, band.values);
     for column in columns {
         let (mut total, end) = (L::with_bits(0), column.first + column.count);

@@ -36,6 +36,17 @@ impl Layer {
         Layer { window, planes: random.pick(&[1, 5, 37]), size, result: [depth, height / 2, width / 2] }
     }
 
+    /// As the channels of a channels-last image make it.
+    fn with_whole_rows(random: &mut Random, most_dilation: usize) -> Layer {
+        let mut layer = Layer::random(random, most_dilation);
+        if let Window::Sliding(sliding) = &mut layer.window {
+            (sliding.kernel[2], sliding.stride[2], sliding.padding[2]) = (1, 1, 0);
+        }
+        layer.size[2] = random.pick(&[8, 19, 64, 75]);
+        (layer.result[2], layer.planes) = (layer.size[2], layer.planes.min(2));
+        layer
+    }
+
     fn shape(&self, [z, y, x]: [usize; 3]) -> [usize; 5] {
         [1, self.planes, z, y, x]
     }
@@ -76,7 +87,11 @@ const DTYPES: [DType; 4] = [DType::F32, DType::F32, DType::F64, DType::I64];
 fn maxima_and_their_gradients() {
     let mut random = Random(5);
     for case in 0..260 {
-        let layer = if case < 200 { Layer::random(&mut random, 3) } else { Layer::two_by_two(&mut random) };
+        let layer = match case {
+            ..40 => Layer::with_whole_rows(&mut random, 3),
+            40..200 => Layer::random(&mut random, 3),
+            _ => Layer::two_by_two(&mut random),
+        };
         let dtype = random.pick(&DTYPES);
         let (mut x, dy) =
             (random.array(dtype, &layer.shape(layer.size)), random.array(dtype, &layer.shape(layer.result)));
@@ -100,6 +115,7 @@ fn maxima_and_their_gradients() {
             }
         });
         check(Primitive::MaxPool(layer.window), &[Some(&x)], &[Some(&y), Some(&position)]);
+        check(Primitive::MaxPool(layer.window), &[Some(&x)], &[Some(&y)]);
         check(Primitive::MaxPoolBackward(layer.window), &[Some(&dy), Some(&position)], &[Some(&dx)]);
     }
 }
@@ -107,8 +123,9 @@ fn maxima_and_their_gradients() {
 #[test]
 fn means_and_their_gradients() {
     let mut random = Random(6);
-    for _ in 0..200 {
-        let (layer, dtype) = (Layer::random(&mut random, 1), random.pick(&DTYPES));
+    for case in 0..200 {
+        let make = if case < 40 { Layer::with_whole_rows } else { Layer::random };
+        let (layer, dtype) = (make(&mut random, 1), random.pick(&DTYPES));
         let (count_padding, divisor) = (random.between(0, 1) == 1, random.pick(&[None, None, Some(-3)]));
         let (x, dy) = (random.array(dtype, &layer.shape(layer.size)), random.array(dtype, &layer.shape(layer.result)));
         let (mut y, mut dx) = (Array::zeros(dtype, &dy.shape), Array::zeros(dtype, &x.shape));

@@ -4,7 +4,7 @@ use super::conv::{as_volumes, per_dimension};
 use super::copy::MemoryFormat;
 use crate::autograd::Call;
 use crate::registry::{Operation, Sizes, Value};
-use crate::{DType, Result, Tensor, is_grad_enabled};
+use crate::{DType, Device, Result, Tensor, is_grad_enabled};
 use rushlight_base::primitive::{AvgPoolSpec, Combine, Sliding, Window};
 use rushlight_base::{Dims, Primitive};
 
@@ -117,6 +117,18 @@ impl Pooling {
     /// Runs a primitive from one side of the pooling to the other. `positions` has the output's shape.
     fn run(&self, primitive: Primitive, from: &Tensor, to: &[usize], positions: Option<&Tensor>) -> Result<Tensor> {
         let dtype = from.require_kernels()?;
+        if positions.is_none()
+            && let Some(primitive) = self.with_channels_as_columns(primitive, from)
+        {
+            let (from, result) = (from.clone().into_stored(self.format)?, from.new_empty_in(to, self.format)?);
+            let stored = result.clone().into_stored(self.format)?;
+            let [source, target] = [&from, &stored].map(|side| {
+                let shape = side.shape();
+                [shape[0], 1, shape[1], shape[2], shape[3]]
+            });
+            launch!(primitive, [from.shaped(&source)] => [stored.shaped(&target)])?;
+            return Ok(result);
+        }
         let from = from.to_dtype(if dtype.is_float() { dtype } else { DType::I64 })?.contiguous()?;
         let result = from.new_empty(to)?;
         if from.numel() == 0 {
@@ -129,6 +141,26 @@ impl Pooling {
             _ => launch!(primitive, [from.shaped(&source), positions] => [result.shaped(&target)])?,
         }
         result.to_dtype(dtype)?.into_format(self.format)
+    }
+
+    /// A channels-last image is also a volume of one channel, whose last dimension is not pooled. This is the primitive
+    /// for that volume, where it is the faster one.
+    fn with_channels_as_columns<'a>(&self, primitive: Primitive<'a>, x: &Tensor) -> Option<Primitive<'a>> {
+        let pays = self.format == MemoryFormat::ChannelsLast && x.device() == Device::Cpu && self.input[1] >= 8;
+        let window = match self.window {
+            _ if !pays || !x.dtype().is_float() || self.output.contains(&0) => return None,
+            Window::Adaptive => Window::Adaptive,
+            Window::Sliding(Sliding { kernel, stride, padding, dilation }) => {
+                let [kernel, stride, padding, dilation] =
+                    [kernel, stride, padding, dilation].map(|[trivial, rows, columns]| [rows, columns, trivial]);
+                Window::Sliding(Sliding { kernel, stride, padding, dilation })
+            }
+        };
+        match primitive {
+            Primitive::MaxPool(_) => Some(Primitive::MaxPool(window)),
+            Primitive::AvgPool(spec) => Some(Primitive::AvgPool(AvgPoolSpec { window, ..spec })),
+            _ => None,
+        }
     }
 
     fn max_value(self, x: &Tensor, with_indices: bool) -> Result<Value> {

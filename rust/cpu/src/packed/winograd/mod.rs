@@ -71,8 +71,11 @@ pub(super) unsafe fn run(panels: &Panels, bias: &[f32], images: &Images, output:
     }
     let most = squares.div_ceil(blocks);
     let make = || {
-        let sizes =
-            [panels.slices() * POINTS * most * depth, SIDE * (depth + panels.gap) * panels.width, most * POINTS * panels.width];
+        let sizes = [
+            panels.slices() * POINTS * most * depth,
+            SIDE * (depth + panels.gap) * panels.width,
+            most * POINTS * panels.width,
+        ];
         let [inputs, weights, sums] = sizes.map(Workspace::new);
         Ok(Scratch { inputs: inputs?, held: None, weights: weights?, sums: sums?, table: Workspace::new(most)? })
     };
