@@ -5,7 +5,7 @@ use super::images::{Axis, Images};
 use super::tile::advanced;
 use crate::gemm::TASK_COST;
 use crate::memory::Workspace;
-use crate::number::{inlined, with_stored};
+use crate::number::with_stored;
 use crate::simd::{Simd, Stored, Vector, at_level};
 use crate::threads::{num_threads, parallel_tasks, share};
 use rushlight_base::{Buffer, DType, Result};
@@ -141,24 +141,26 @@ fn choose<S: Simd, T: Stored<Wide = f32>>(columns: &Axis, channels: usize) -> (K
 #[allow(clippy::needless_range_loop)]
 unsafe fn sliding<S: Simd, T: Stored<Wide = f32>, const TAPS: usize, const STRIDE: usize>(piece: &Piece<'_>) {
     // SAFETY: the caller's promise, and inputs in the padding are not read.
-    S::enter(inlined!(move || unsafe {
-        let (channels, lanes, span) = (piece.bias.len(), S::F32::LANES, (PIXELS - 1) * STRIDE + TAPS);
-        let (step, bounds) = (piece.step, [S::F32::splat(piece.bounds[0]), S::F32::splat(piece.bounds[1])]);
-        for left in piece.outputs.clone().step_by(PIXELS).map(|left| left.min(piece.outputs.end - PIXELS)) {
-            let first = (left * STRIDE).wrapping_sub(piece.columns.padding);
-            let (start, end) =
-                (piece.columns.padding.saturating_sub(left * STRIDE), piece.columns.inputs.wrapping_sub(first));
-            let mut next = 0;
-            while next < channels {
-                let at = next.min(channels - lanes);
-                let mut sums = [S::F32::load(piece.bias.as_ptr().add(at)); PIXELS];
-                for &[inputs, weights] in piece.rows {
-                    let (mut taps, mut weights) = ([S::F32::zero(); TAPS], weights.cast::<T>().add(at));
-                    for tap in 0..TAPS {
-                        (taps[tap], weights) = (T::load(weights), advanced(weights, channels));
-                    }
-                    let mut input = inputs.cast::<T>().wrapping_add(first.wrapping_mul(step).wrapping_add(at));
-                    macro_rules! columns {
+    S::enter(
+        #[inline(always)]
+        move || unsafe {
+            let (channels, lanes, span) = (piece.bias.len(), S::F32::LANES, (PIXELS - 1) * STRIDE + TAPS);
+            let (step, bounds) = (piece.step, [S::F32::splat(piece.bounds[0]), S::F32::splat(piece.bounds[1])]);
+            for left in piece.outputs.clone().step_by(PIXELS).map(|left| left.min(piece.outputs.end - PIXELS)) {
+                let first = (left * STRIDE).wrapping_sub(piece.columns.padding);
+                let (start, end) =
+                    (piece.columns.padding.saturating_sub(left * STRIDE), piece.columns.inputs.wrapping_sub(first));
+                let mut next = 0;
+                while next < channels {
+                    let at = next.min(channels - lanes);
+                    let mut sums = [S::F32::load(piece.bias.as_ptr().add(at)); PIXELS];
+                    for &[inputs, weights] in piece.rows {
+                        let (mut taps, mut weights) = ([S::F32::zero(); TAPS], weights.cast::<T>().add(at));
+                        for tap in 0..TAPS {
+                            (taps[tap], weights) = (T::load(weights), advanced(weights, channels));
+                        }
+                        let mut input = inputs.cast::<T>().wrapping_add(first.wrapping_mul(step).wrapping_add(at));
+                        macro_rules! columns {
                         ($($column:literal)*) => {$(
                             let column: usize = $column;
                             if column < span {
@@ -174,19 +176,20 @@ unsafe fn sliding<S: Simd, T: Stored<Wide = f32>, const TAPS: usize, const STRID
                             }
                         )*};
                     }
-                    columns!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
-                    let _ = input;
+                        columns!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
+                        let _ = input;
+                    }
+                    let offset = (left - piece.outputs.start) * channels + at;
+                    if piece.sums.is_null() {
+                        store(piece.results.cast::<T>().add(offset), channels, sums, bounds);
+                    } else {
+                        store(piece.sums.add(offset), channels, sums, bounds);
+                    }
+                    next += lanes;
                 }
-                let offset = (left - piece.outputs.start) * channels + at;
-                if piece.sums.is_null() {
-                    store(piece.results.cast::<T>().add(offset), channels, sums, bounds);
-                } else {
-                    store(piece.sums.add(offset), channels, sums, bounds);
-                }
-                next += lanes;
             }
-        }
-    }))
+        },
+    )
 }
 
 #[inline(always)]
@@ -210,18 +213,21 @@ unsafe fn any_shape<S: Simd, T: Stored<Wide = f32>>(piece: &Piece<'_>) {
     /// Enough independent sums to hide the latency of each.
     const VECTORS: usize = 4;
     // SAFETY: the caller's promise.
-    S::enter(inlined!(move || unsafe {
-        let (channels, lanes) = (piece.bias.len(), S::F32::LANES);
-        for output in piece.outputs.clone() {
-            let whole = channels - channels % (VECTORS * lanes);
-            for at in (0..whole).step_by(VECTORS * lanes) {
-                one_pixel::<S::F32, T, VECTORS>(piece, output, at, lanes);
+    S::enter(
+        #[inline(always)]
+        move || unsafe {
+            let (channels, lanes) = (piece.bias.len(), S::F32::LANES);
+            for output in piece.outputs.clone() {
+                let whole = channels - channels % (VECTORS * lanes);
+                for at in (0..whole).step_by(VECTORS * lanes) {
+                    one_pixel::<S::F32, T, VECTORS>(piece, output, at, lanes);
+                }
+                for at in (whole..channels).step_by(lanes) {
+                    one_pixel::<S::F32, T, 1>(piece, output, at, channels - at);
+                }
             }
-            for at in (whole..channels).step_by(lanes) {
-                one_pixel::<S::F32, T, 1>(piece, output, at, channels - at);
-            }
-        }
-    }))
+        },
+    )
 }
 
 /// Computes `VECTORS` vectors of `count` channels each, from channel `first` on.

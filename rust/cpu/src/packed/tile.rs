@@ -188,9 +188,12 @@ unsafe fn kernel<S: Simd, W: Stored<Wide = f32>, const ROWS: usize, const VECTOR
         return block.ahead;
     }
     // SAFETY: the caller's promise.
-    S::enter(inlined!(move || unsafe {
-        tiles::<S::F32, W, ROWS, VECTORS>(block, top, counts, inlined!(|a: S::F32, b, sum| a.mul_add(b, sum)))
-    }))
+    S::enter(
+        #[inline(always)]
+        move || unsafe {
+            tiles::<S::F32, W, ROWS, VECTORS>(block, top, counts, inlined!(|a: S::F32, b, sum| a.mul_add(b, sum)))
+        },
+    )
 }
 
 #[cfg(target_arch = "x86_64")]
