@@ -27,6 +27,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "any_device: runs with --device as the default device")
     config.addinivalue_line("markers", "cpu_only: an exception, in a file that is marked any_device")
     config.addinivalue_line("markers", "slow_when_simulated: tools/test leaves it out of its simulator run")
+    config.addinivalue_line("markers", "fills_the_device: on a real GPU, no other process may allocate meanwhile")
     if config.option.device != "cpu" and not rl.cuda.is_available():
         raise pytest.UsageError("--device needs a GPU, or rust/cuda-sim/run before the command")
 

@@ -5,11 +5,12 @@ import sys
 
 import pytest
 
-from distributed.harness import HERE, assert_every_check_passes, launch, run
+from distributed.harness import HERE, MPIEXEC, assert_every_check_passes, launch, run
 from distributed.training import Recurrent, Sparse, TableOnCpu, assert_trained_alike, results_of
 from rushlight import cuda
 
 pytestmark = pytest.mark.skipif(not cuda.is_available(), reason="needs a GPU, or rust/cuda-sim/run")
+needs_mpi = pytest.mark.skipif(not MPIEXEC[0].exists(), reason="needs pip's MPICH")
 
 
 def gpus(count):
@@ -19,6 +20,7 @@ def gpus(count):
     return {"RUSHLIGHT_SIM_DEVICES": count}
 
 
+@needs_mpi
 @pytest.mark.parametrize("script", ["job_collectives.py", "job_models.py", "job_algorithms.py"])
 def test_three_gpus_pass_every_check(script):
     assert_every_check_passes(script, 3, "nccl", "cuda", **gpus(3))
@@ -28,6 +30,7 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow_when_simulated)
 
 
+@needs_mpi
 @pytest.mark.parametrize(
     ("backend", "ranks"), [slow("nccl", 1), slow("nccl", 2), slow("nccl", 4), ("nccl", 8), ("gloo", 2)]
 )
@@ -51,6 +54,7 @@ for kind in (Recurrent, Sparse):
     assert run(sys.executable, "-c", script, cwd=HERE, **gpus(counts[-1])).count("alike") == 2 * len(counts)
 
 
+@needs_mpi
 def test_two_ranks_on_one_gpu_are_told_so(tmp_path):
     (script := tmp_path / "script.py").write_text("""
 import rushlight as rl
@@ -60,7 +64,11 @@ rl.distributed.all_reduce(rl.ones(1).cuda())
     assert "each rank needs a GPU of its own" in launch(2, script, status=1)
 
 
-@pytest.mark.parametrize("wait", ["x.item()", "x.nonzero()"], ids=["without the GIL", "holding the GIL"])
+WAITS = {"without the GIL": "x.item()", "holding the GIL": "x.nonzero()", "holding the driver's lock": "x.exp().item()"}
+
+
+@needs_mpi
+@pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
 def test_a_collective_that_a_gpu_never_finishes_ends_the_process(tmp_path, wait):
     (script := tmp_path / "script.py").write_text(f"""
 import time
@@ -78,5 +86,5 @@ if dist.get_rank() == 0:
 dist.all_reduce(x, group=group)
 print("result", {wait})
 """)
-    output = launch(2, script, status=1, **gpus(2))
+    output = launch(2, script, status=1, RUSHLIGHT_SIM_LOADS_WAIT=1, **gpus(2))
     assert "timed out after" in output and "result" not in output.partition("Traceback")[0]

@@ -1,8 +1,10 @@
 """Devices, copies, streams, pinned memory, the allocator and the errors around them."""
 
 import copy
+import ctypes
 import os
 import pickle
+import subprocess
 import threading
 
 import pytest
@@ -136,6 +138,36 @@ def test_streams_wait_for_each_other():
         side.record_event().elapsed_time(end)
 
 
+def test_backward_runs_each_node_on_the_stream_of_its_forward_pass():
+    side, other, seen = cuda.Stream(), cuda.Stream(), []
+    x = rl.full((100,), 3.0, device="cuda", requires_grad=True)
+    y = x * 2
+    side.wait_stream(cuda.current_stream())
+    with side:
+        z = y.square()
+    for tensor in (y, z):
+        tensor.register_hook(lambda _: seen.append(cuda.current_stream()))
+    with other:
+        # Nothing here waits for the forward pass, or afterwards for the streams that it used.
+        z.backward(rl.ones_like(z))
+        assert cuda.current_stream() == other
+        assert x.grad.tolist() == [24] * 100
+    assert seen == [side, cuda.default_stream()]
+
+
+def test_backward_reads_what_a_side_stream_saved_and_leaves_the_callers_stream_current():
+    side, x = cuda.Stream(), rl.full((100,), 0.25, device="cuda", requires_grad=True)
+    side.wait_stream(cuda.current_stream())
+    with side:
+        loss = (x + 1).square().sum()
+    loss.backward(retain_graph=True)
+    assert x.grad.tolist() == [2.5] * 100
+    loss.register_hook(lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        loss.backward()
+    assert cuda.current_stream() == cuda.default_stream()
+
+
 @caching
 def test_a_block_that_another_stream_uses_is_not_handed_out():
     side, x = cuda.Stream(), rl.ones(1000).cuda()
@@ -173,6 +205,7 @@ def test_the_cache_stays_near_the_peak_as_shapes_change(no_collector):
     assert cuda.memory_reserved() == base
 
 
+@pytest.mark.fills_the_device
 def test_running_out_empties_the_cache_then_raises():
     cuda.empty_cache()
     share = cuda.mem_get_info()[0] * 6 // 10
@@ -240,6 +273,30 @@ def test_dlpack_shares_device_memory_in_stream_order():
     assert rl.from_dlpack(x.__dlpack__(dl_device=(1, 0))).is_cpu
 
 
+def test_the_array_interface_describes_device_memory():
+    x = rl.arange(24.0, device="cuda").view(4, 6)
+    whole = {"typestr": "<f4", "shape": (4, 6), "strides": None, "data": (x.data_ptr(), False), "version": 2}
+    assert x.__cuda_array_interface__ == whole
+    part = {"shape": (3, 3), "strides": (8, 24), "data": (x.data_ptr() + 24, False)}
+    assert x[1:, ::2].t().__cuda_array_interface__ == whole | part
+    kinds = {rl.bool: "|b1", rl.int64: "<i8", rl.float16: "<f2", rl.bfloat16: "<V2", rl.complex64: "<c8"}
+    assert {dtype: x.to(dtype).__cuda_array_interface__["typestr"] for dtype in kinds} == kinds
+    assert not hasattr(x.cpu(), "__cuda_array_interface__") and not hasattr(x.to_sparse(), "__cuda_array_interface__")
+    with pytest.raises(RuntimeError, match="detach"):
+        _ = x.requires_grad_().__cuda_array_interface__
+
+
+def test_an_empty_tensor_exports_no_address():
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    for x in (rl.empty(0, 3, device="cuda"), rl.ones(4, device="cuda")[2:2]):
+        assert x.data_ptr() == 0 and x.__cuda_array_interface__["data"] == (0, False)
+        capsule = x.__dlpack__()
+        # The address is the first field of what the capsule holds.
+        array = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        assert ctypes.c_void_p.from_address(array).value is None
+        assert rl.from_dlpack(capsule).shape == x.shape
+
+
 def test_tensors_keep_their_device_as_text_pickles_and_types():
     x = cuda.FloatTensor([1, 2])
     assert repr(x) == "tensor([1., 2.], device='cuda:0')"
@@ -303,3 +360,20 @@ def test_a_gpu_that_cannot_be_used_is_not_passed_over_in_silence(run_python, tmp
     assert output.startswith('CUDA is not available: NVRTC was not found: run `pip install ".[cuda]"`')
     output = run_python(script, {**os.environ, "RUSHLIGHT_SIM_DRIVER_VERSION": "12040"})
     assert output.startswith("CUDA is not available: the driver serves CUDA 12.4, not 13")
+
+
+@pytest.mark.skipif("RUSHLIGHT_CUDA_SIM" not in os.environ, reason="needs the simulator's libraries")
+def test_another_toolkit_on_the_loaders_path_is_not_used(run_python, tmp_path):
+    """cudarc's own search would take these, and panic at the first function that they lack."""
+    (tmp_path / "empty.c").touch()
+    for name in ("cuda", "nvrtc", "cublas", "cublasLt"):
+        subprocess.run(["gcc", "-shared", "empty.c", "-o", f"lib{name}.so"], cwd=tmp_path, check=True)
+    script = """
+        import rushlight as rl
+        x = rl.ones(2, 2, device="cuda")
+        print((x @ rl.nn.functional.linear(x, x, x[0])).tolist())
+    """
+    assert run_python(script, {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}) == "[[6.0, 6.0], [6.0, 6.0]]\n"
+    script = "import rushlight as rl; print(rl.cuda.is_available(), rl._C.cuda_libraries(None)[0][4][-1][1])"
+    output = run_python(script, {**os.environ, "RUSHLIGHT_CUDA_LIBRARIES": str(tmp_path)})
+    assert output == "False it has no cuGetErrorString\n"

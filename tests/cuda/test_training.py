@@ -1,9 +1,7 @@
 """Whole training steps on a GPU: the CPU's losses, the same bits every time, flat memory, and no waiting."""
 
 import copy
-import ctypes
 import math
-import os
 import re
 import struct
 import subprocess
@@ -18,23 +16,12 @@ import rushlight as rl
 import rushlight.nn.functional as F
 from rushlight import nn
 from rushlight.testing import assert_close
+from simulator_counters import SIMULATED, count
 
 pytestmark = pytest.mark.skipif(not rl.cuda.is_available(), reason="needs a GPU, or rust/cuda-sim/run")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-SIMULATED = bool(os.environ.get("RUSHLIGHT_CUDA_SIM"))
 STEPS = 8
-
-
-def count(name):
-    """One of the simulator's counters. A real GPU has none, so there they stay at 0."""
-    if not SIMULATED:
-        return 0
-    counter = ctypes.CDLL(os.path.join(os.environ["RUSHLIGHT_CUDA_LIBRARIES"], "libcuda.so")).rushlight_sim_counter
-    counter.restype = ctypes.c_int64
-    value = counter(name.encode())
-    assert value >= 0, name
-    return value
 
 
 @contextmanager

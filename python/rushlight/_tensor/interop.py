@@ -67,6 +67,22 @@ def __dlpack_device__(self: Tensor) -> tuple[int, int]:
     return _DLPACK_DEVICES[self.device.type], self.device.index or 0
 
 
+def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
+    """The tensor as CuPy, Numba and mpi4py take it, in version 2 of their protocol, which names no stream."""
+    if not self.is_cuda or self.layout is not _C.strided:
+        raise AttributeError(f"only a dense tensor on a GPU has __cuda_array_interface__, not a {self.type()}")
+    if self.requires_grad:
+        raise RuntimeError("a tensor that requires grad has no __cuda_array_interface__: use tensor.detach()")
+    # The protocol has no bfloat16, which goes as two opaque bytes.
+    kind = "<V2" if self.dtype == _C.bfloat16 else _C.empty(0, dtype=self.dtype, device="cpu").numpy().dtype.str
+    strides = None if self.is_contiguous() else tuple(stride * self.element_size() for stride in self.stride())
+    data = self.data_ptr(), False
+    return {"typestr": kind, "shape": tuple(self.shape), "strides": strides, "data": data, "version": 2}
+
+
+Tensor.__cuda_array_interface__ = property(_cuda_array_interface)  # type: ignore[attr-defined]
+
+
 def to_dlpack(tensor: Tensor) -> object:
     """A DLPack capsule that shares the tensor's memory. It can be used once."""
     return _C.to_dlpack_capsule(tensor, False)

@@ -126,9 +126,7 @@ class Lane:
                 try:
                     task()
                 finally:
-                    self._last = stream.record_event()
-                    if self._unfinished is not None:
-                        self._mark_end(self._unfinished)
+                    self._mark_end(stream)
                 for tensor in tensors if in_background else ():
                     if tensor.is_sparse:  # its new parts were made on this stream
                         _record_use(tensor, origin)
@@ -136,12 +134,15 @@ class Lane:
 
         return run
 
-    def _mark_end(self, watched: _Watched) -> None:
-        watched.end, self._unfinished = self._last, None
-        # `_watch` cannot run while a thread that holds the GIL is stalled by the GPU.
-        if self._engine is not None:
+    def _mark_end(self, stream: cuda.Stream) -> None:
+        watched, self._unfinished = self._unfinished, None
+        # `_watch` can be stalled with the GPU, by the GIL or by a lock in the driver. The core's clock needs neither.
+        if watched is not None and self._engine is not None:
             last_words = self._last_words(watched, self._lateness())
             self._engine.communicator.set_deadline(self._host.timeout + _WATCH_PRECEDENCE, last_words)
+        self._last = stream.record_event()
+        if watched is not None:
+            watched.end = self._last
 
     def _lateness(self) -> str:
         return f"timed out after {self._host.timeout:g} s"

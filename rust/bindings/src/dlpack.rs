@@ -145,7 +145,7 @@ fn export<M: Managed>(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAn
     };
     let loan = tensor.lend().or_raise()?;
     let array = Array {
-        data: tensor.address().or_raise()?.cast(),
+        data: if tensor.numel() == 0 { std::ptr::null_mut() } else { tensor.address().or_raise()?.cast() },
         device_type,
         device_index,
         rank: tensor.dim() as i32,

@@ -293,13 +293,16 @@ impl PyTensor {
         Ok(self.load()?.dtype().size())
     }
 
-    /// The address of the first element. On the meta device, storages start at 0.
+    /// The address of the first element. On the meta device, storages start at 0. An empty tensor on a GPU has 0.
     fn data_ptr(this: &Bound<'_, Self>) -> PyResult<usize> {
         trace::tell(this.py(), "read_address", (this,))?;
         let tensor = this.get().load()?;
         let address = tensor.address().or_raise()?;
-        let offset = tensor.storage_offset().wrapping_mul(tensor.dtype().size());
-        Ok(if tensor.device().holds_values() { address.expose_provenance() } else { offset })
+        Ok(match tensor.device() {
+            Device::Cuda(_) if tensor.numel() == 0 => 0,
+            device if device.holds_values() => address.expose_provenance(),
+            _ => tensor.storage_offset().wrapping_mul(tensor.dtype().size()),
+        })
     }
 
     /// The type of the elements.

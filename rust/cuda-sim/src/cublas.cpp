@@ -1,4 +1,4 @@
-// cuBLAS: matrix products, with the argument checks that its manual lists.
+// cuBLAS and cuBLASLt: matrix products, with the argument checks that their manual lists.
 
 #include "sim.h"
 
@@ -41,6 +41,10 @@ struct Product {
     bool transpose_a, transpose_b, tf32;
     i64 k, batches;
     double alpha, beta;
+    // A number for each row of C, or 0.
+    uintptr_t bias = 0;
+    // Whether each address is that of a table, with the address of each matrix.
+    bool listed = false;
 };
 
 #pragma GCC push_options
@@ -92,7 +96,8 @@ void multiply(const Product& product) {
                 for (i64 j = 0; j < TILE_COLUMNS && column + j < n; j++) {
                     Out* out = (Out*)c.at(batch) + (column + j) * c.leading + row;
                     for (i64 i = 0; i < TILE_ROWS && row + i < m; i++)
-                        out[i] = Out(alpha * tile[j][i] + (beta == 0 ? 0 : beta * T(out[i])));
+                        out[i] = Out(alpha * tile[j][i] + (beta == 0 ? 0 : beta * T(out[i])) +
+                                     (product.bias ? T(((const Out*)product.bias)[row + i]) : 0));
                 }
             }
     }
@@ -107,6 +112,22 @@ void open_for_product(const Device& device, const char* name, uintptr_t address,
 }
 
 void run(const Product& product, const Handle& handle) {
+    if (product.listed) {
+        for (i64 batch = 0; batch < product.batches; batch++) {
+            Product one = product;
+            one.listed = false, one.batches = 1;
+            for (Matrices* matrices : {&one.a, &one.b, &one.c}) {
+                open_for_product(*handle.device, "a table", matrices->address + 8 * batch, 8);
+                matrices->address = ((const uintptr_t*)matrices->address)[batch];
+                // The library cannot see these addresses, so its manual makes the caller align them.
+                size_t alignment = product.k % 8 == 0 ? 16 : product.k % 2 == 0 ? 4 : 1;
+                REQUIRE(matrices->address % alignment == 0, MISALIGNED_ADDRESS, "cuBLAS: a listed matrix is misaligned");
+            }
+            run(one, handle);
+        }
+        return;
+    }
+    if (product.bias) open_for_product(*handle.device, "the bias", product.bias, product.c.rows * size_of(product.c.type));
     for (auto [name, matrices] : {std::pair{"A", &product.a}, {"B", &product.b}, {"C", &product.c}}) {
         REQUIRE(!matrices->span() || matrices->address % size_of(matrices->type) == 0, MISALIGNED_ADDRESS,
                 "cuBLAS: %s is misaligned", name);
@@ -214,46 +235,67 @@ EXPORT int cublasSetWorkspace_v2(void* handle, uintptr_t workspace, size_t bytes
     });
 }
 
+// Checks a product's arguments, and queues it.
+void queue_product(const Handle& handle, int op_a, int op_b, i64 m, i64 n, i64 k, const void* alpha, Matrices a, Matrices b,
+                   const void* beta, Matrices c, int batches, int compute, uintptr_t bias, bool listed) {
+    Stream& stream = stream_of(handle.stream);
+    REQUIRE(handle.device == &current_device() && handle.device == &device_of(stream), EXECUTION_FAILED,
+            "the handle is of device %d, its stream of device %d, and device %d is current", handle.device->ordinal,
+            device_of(stream).ordinal, current_device().ordinal);
+    REQUIRE(unsigned(op_a) <= 2 && unsigned(op_b) <= 2, BAD_VALUE, "unknown operations %d and %d", op_a, op_b);
+    REQUIRE(m >= 0 && n >= 0 && k >= 0 && batches >= 0, BAD_VALUE, "m = %ld, n = %ld, k = %ld, %d batches", m, n, k,
+            batches);
+    REQUIRE(a.type == b.type && is_supported(compute, a.type, c.type), NOT_SUPPORTED,
+            "types %d, %d and %d with compute type %d", a.type, b.type, c.type, compute);
+    if (hardware.capability < 80) {
+        REQUIRE(a.type != BF16 || c.type == BF16, ARCH_MISMATCH, "a float32 result of bfloat16 factors needs sm_80");
+        REQUIRE(compute != COMPUTE_32F_FAST_TF32, ARCH_MISMATCH, "TF32 needs sm_80");
+    }
+    bool allows_tf32 = compute == COMPUTE_32F_FAST_TF32 ||
+                       (compute == COMPUTE_32F && (handle.math_mode & ~DISALLOW_REDUCED_PRECISION) == TF32_MATH);
+    bool tf32 = allows_tf32 && a.type == F32 && hardware.capability >= 80;
+    a.rows = op_a ? k : m, a.columns = op_a ? m : k, b.rows = op_b ? n : k, b.columns = op_b ? k : n;
+    c.rows = m, c.columns = n;
+    Product product{a,    b,     c, op_a != 0, op_b != 0, tf32, k, batches, host_scalar(alpha, compute),
+                    host_scalar(beta, compute), bias, listed};
+    for (auto [name, matrices] : {std::pair{"lda", &a}, {"ldb", &b}, {"ldc", &c}})
+        REQUIRE(matrices->leading >= std::max<i64>(1, matrices->rows), BAD_VALUE, "%s is %ld, for %ld rows", name,
+                matrices->leading, matrices->rows);
+    if (m == 0 || n == 0 || batches == 0) return;
+    REQUIRE(listed || !overlaps_itself(c, batches), BAD_VALUE, "the matrices of C overlap");
+    REQUIRE(k == 0 || (c.address != a.address && c.address != b.address), BAD_VALUE, "C is also a factor");
+    // With alpha 0 the factors are not read, so a NaN in them does not spread.
+    if (product.alpha == 0) product.k = product.a.rows = product.b.rows = 0;
+    counters.products++;
+    if (a.type != F64)
+        (tf32 ? counters.tf32_terms : a.type == F32 ? counters.float32_terms : counters.half_terms) += m * n * k * batches;
+    enqueue(stream, [product, handle] { run(product, handle); });
+}
+
+void require_algorithm(int algorithm) {
+    REQUIRE(algorithm >= -1 && (algorithm <= 23 || (algorithm >= 99 && algorithm <= 115)), BAD_VALUE,
+            "unknown algorithm %d", algorithm);
+}
+
 EXPORT int cublasGemmStridedBatchedEx(void* blas, int op_a, int op_b, int m, int n, int k, const void* alpha,
                                       uintptr_t a, int a_type, int lda, i64 a_stride, uintptr_t b, int b_type, int ldb,
                                       i64 b_stride, const void* beta, uintptr_t c, int c_type, int ldc, i64 c_stride,
                                       int batches, int compute, int algorithm) {
     BLAS({
-        Handle& handle = handle_of(blas);
-        Stream& stream = stream_of(handle.stream);
-        REQUIRE(handle.device == &current_device() && handle.device == &device_of(stream), EXECUTION_FAILED,
-                "the handle is of device %d, its stream of device %d, and device %d is current", handle.device->ordinal,
-                device_of(stream).ordinal, current_device().ordinal);
-        REQUIRE(unsigned(op_a) <= 2 && unsigned(op_b) <= 2, BAD_VALUE, "unknown operations %d and %d", op_a, op_b);
-        REQUIRE(m >= 0 && n >= 0 && k >= 0 && batches >= 0, BAD_VALUE, "m = %d, n = %d, k = %d, %d batches", m, n, k,
-                batches);
-        REQUIRE(algorithm >= -1 && (algorithm <= 23 || (algorithm >= 99 && algorithm <= 115)), BAD_VALUE,
-                "unknown algorithm %d", algorithm);
-        REQUIRE(a_type == b_type && is_supported(compute, a_type, c_type), NOT_SUPPORTED,
-                "types %d, %d and %d with compute type %d", a_type, b_type, c_type, compute);
-        REQUIRE(a_type != BF16 || hardware.capability >= 80, ARCH_MISMATCH, "bfloat16 needs sm_80");
-        bool tf32 = compute == COMPUTE_32F_FAST_TF32 ||
-                    (compute == COMPUTE_32F && (handle.math_mode & ~DISALLOW_REDUCED_PRECISION) == TF32_MATH);
-        Product product{{a, a_type, op_a ? k : m, op_a ? m : k, lda, a_stride},
-                        {b, b_type, op_b ? n : k, op_b ? k : n, ldb, b_stride},
-                        {c, c_type, m, n, ldc, c_stride},
-                        op_a != 0,
-                        op_b != 0,
-                        tf32 && a_type == F32 && hardware.capability >= 80,
-                        k,
-                        batches,
-                        host_scalar(alpha, compute),
-                        host_scalar(beta, compute)};
-        for (auto [name, matrices] : {std::pair{"lda", &product.a}, {"ldb", &product.b}, {"ldc", &product.c}})
-            REQUIRE(matrices->leading >= std::max<i64>(1, matrices->rows), BAD_VALUE, "%s is %ld, for %ld rows", name,
-                    matrices->leading, matrices->rows);
-        if (m == 0 || n == 0 || batches == 0) return;
-        REQUIRE(!overlaps_itself(product.c, batches), BAD_VALUE, "the matrices of C overlap");
-        REQUIRE(k == 0 || (c != a && c != b), BAD_VALUE, "C is also a factor");
-        // With alpha 0 the factors are not read, so a NaN in them does not spread.
-        if (product.alpha == 0) product.k = product.a.rows = product.b.rows = 0;
-        counters.products++;
-        enqueue(stream, [product, handle] { run(product, handle); });
+        require_algorithm(algorithm);
+        queue_product(handle_of(blas), op_a, op_b, m, n, k, alpha, {a, a_type, 0, 0, lda, a_stride},
+                      {b, b_type, 0, 0, ldb, b_stride}, beta, {c, c_type, 0, 0, ldc, c_stride}, batches, compute, 0,
+                      false);
+    });
+}
+
+EXPORT int cublasGemmBatchedEx(void* blas, int op_a, int op_b, int m, int n, int k, const void* alpha, uintptr_t a,
+                               int a_type, int lda, uintptr_t b, int b_type, int ldb, const void* beta, uintptr_t c,
+                               int c_type, int ldc, int batches, int compute, int algorithm) {
+    BLAS({
+        require_algorithm(algorithm);
+        queue_product(handle_of(blas), op_a, op_b, m, n, k, alpha, {a, a_type, 0, 0, lda, 0}, {b, b_type, 0, 0, ldb, 0},
+                      beta, {c, c_type, 0, 0, ldc, 0}, batches, compute, 0, true);
     });
 }
 
@@ -262,6 +304,100 @@ EXPORT int cublasGemmEx(void* handle, int op_a, int op_b, int m, int n, int k, c
                         int c_type, int ldc, int compute, int algorithm) {
     return cublasGemmStridedBatchedEx(handle, op_a, op_b, m, n, k, alpha, a, a_type, lda, 0, b, b_type, ldb, 0, beta, c,
                                       c_type, ldc, 0, 1, compute, algorithm);
+}
+
+// cuBLASLt: one product, with or without a bias.
+
+constexpr int EPILOGUE_PLAIN = 1, EPILOGUE_BIAS = 4;
+// What the one method asks for, so that callers have to provide it.
+constexpr size_t LT_WORKSPACE = 1024;
+
+struct Description {
+    int compute;
+    u32 op_a = 0, op_b = 0, epilogue = EPILOGUE_PLAIN;
+    uintptr_t bias = 0;
+};
+struct Preference {
+    u64 workspace = 0;
+    u32 reductions = 7, alignments[4] = {256, 256, 256, 256};
+};
+// `cublasLtMatmulHeuristicResult_t`. A method remembers the alignment that it was promised.
+struct Method {
+    u64 alignments[8];
+    size_t workspace;
+    int state;
+    float waves;
+    int reserved[4];
+};
+
+template <class T>
+int assign(T& attribute, const void* value, size_t bytes) {
+    return bytes == sizeof(T) ? memcpy(&attribute, value, bytes), SUCCESS : BAD_VALUE;
+}
+
+EXPORT const char* cublasLtGetStatusString(int status) { return cublasGetStatusString(status); }
+EXPORT int cublasLtCreate(void** out) { return cublasCreate_v2(out); }
+
+EXPORT int cublasLtMatmulDescCreate(Description** out, int compute, int scale_type) {
+    return scale_type == F32 ? *out = new Description{compute}, SUCCESS : NOT_SUPPORTED;
+}
+EXPORT int cublasLtMatmulDescDestroy(Description* description) { return delete description, SUCCESS; }
+EXPORT int cublasLtMatmulDescSetAttribute(Description* description, int which, const void* value, size_t bytes) {
+    switch (which) {
+        case 3: return assign(description->op_a, value, bytes);
+        case 4: return assign(description->op_b, value, bytes);
+        case 7: return assign(description->epilogue, value, bytes);
+        case 8: return assign(description->bias, value, bytes);
+    }
+    return BAD_VALUE;
+}
+
+EXPORT int cublasLtMatrixLayoutCreate(Matrices** out, int type, i64 rows, i64 columns, i64 leading) {
+    return *out = new Matrices{0, type, rows, columns, leading, 0}, SUCCESS;
+}
+EXPORT int cublasLtMatrixLayoutDestroy(Matrices* layout) { return delete layout, SUCCESS; }
+
+EXPORT int cublasLtMatmulPreferenceCreate(Preference** out) { return *out = new Preference, SUCCESS; }
+EXPORT int cublasLtMatmulPreferenceDestroy(Preference* preference) { return delete preference, SUCCESS; }
+EXPORT int cublasLtMatmulPreferenceSetAttribute(Preference* preference, int which, const void* value, size_t bytes) {
+    if (which == 1) return assign(preference->workspace, value, bytes);
+    if (which == 3) return assign(preference->reductions, value, bytes);
+    return which >= 5 && which <= 8 ? assign(preference->alignments[which - 5], value, bytes) : BAD_VALUE;
+}
+
+// The real library has no method for some shapes. Here those are the ones with an odd pitch.
+EXPORT int cublasLtMatmulAlgoGetHeuristic(void* handle, Description*, Matrices* a, Matrices* b, Matrices* c, Matrices*,
+                                          Preference* preference, int wanted, Method* method, int* count) {
+    BLAS({
+        handle_of(handle), *count = 0;
+        REQUIRE(wanted > 0, BAD_VALUE, "no method is asked for");
+        if ((a->leading | b->leading | c->leading) % 2) throw Refusal{NOT_SUPPORTED, ""};
+        *method = {}, *count = 1;
+        method->workspace = std::min(preference->workspace, LT_WORKSPACE);
+        std::copy_n(preference->alignments, 4, method->alignments);
+    });
+}
+
+EXPORT int cublasLtMatmul(void* light, Description* description, const void* alpha, uintptr_t a, Matrices* a_layout,
+                          uintptr_t b, Matrices* b_layout, const void* beta, uintptr_t c, Matrices* c_layout,
+                          uintptr_t d, Matrices* d_layout, const u64* alignments, uintptr_t workspace, size_t bytes,
+                          void* stream) {
+    BLAS({
+        auto [compute, op_a, op_b, epilogue, bias] = *description;
+        REQUIRE(c == d && c_layout == d_layout, BAD_VALUE, "a D apart from C is not simulated");
+        REQUIRE(epilogue == EPILOGUE_PLAIN || (epilogue == EPILOGUE_BIAS && bias), BAD_VALUE, "epilogue %u", epilogue);
+        REQUIRE(workspace % 256 == 0, BAD_VALUE, "the workspace must be aligned to 256 bytes");
+        Matrices all[] = {*a_layout, *b_layout, *c_layout};
+        all[0].address = a, all[1].address = b, all[2].address = c;
+        for (int i = 0; i < 3; i++)
+            REQUIRE(all[i].address % alignments[i] == 0, BAD_VALUE, "a matrix is less aligned than its method needs");
+        i64 m = all[2].rows, n = all[2].columns, k = op_a ? all[0].rows : all[0].columns;
+        REQUIRE((op_a ? all[0].columns : all[0].rows) == m && (op_b ? all[1].rows : all[1].columns) == n &&
+                    (op_b ? all[1].columns : all[1].rows) == k,
+                BAD_VALUE, "the layouts do not fit together");
+        queue_product({handle_of(light).device, stream, 0, workspace, bytes}, op_a, op_b, m, n, k, alpha, all[0], all[1],
+                      beta, all[2], 1, compute, epilogue == EPILOGUE_BIAS ? bias : 0, false);
+    });
 }
 
 }  // namespace cublas

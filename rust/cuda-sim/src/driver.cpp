@@ -79,6 +79,7 @@ int enter(const char* name, Body body) {
     // Before the lock, which a thread that the fork left behind may hold.
     if (!started || forked) return NOT_INITIALIZED;
     std::lock_guard guard(driver_lock);
+    while (driver_is_held) let_others_run();
     try {
         body.call(body.lambda);
         return 0;
@@ -131,7 +132,9 @@ EXPORT int cuInit(unsigned flags) {
                 size_t(setting("RUSHLIGHT_SIM_MEMORY_MB", 4096)) << 20,
                 shared_kib << 10,
                 setting("RUSHLIGHT_SIM_PEER_ACCESS", 1) != 0,
-                setting("CUDA_LAUNCH_BLOCKING", 0) != 0};
+                setting("CUDA_LAUNCH_BLOCKING", 0) != 0,
+                setting("RUSHLIGHT_SIM_DRY", 0) != 0,
+                setting("RUSHLIGHT_SIM_LOADS_WAIT", 0) != 0};
     start_memory();
     for (int physical : visible) {
         Device& device = devices.emplace_back();

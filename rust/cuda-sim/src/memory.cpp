@@ -107,6 +107,7 @@ void download(Stream& stream, void* to, uintptr_t from, size_t bytes, bool wait)
     if (bytes == 0) return;
     REQUIRE(to && !in_arena(uintptr_t(to)), INVALID_VALUE, "the destination is not host memory");
     counters.bytes_to_host += bytes;
+    if (hardware.dry) memset(to, 0, bytes);
     if (!wait && is_pinned(to, bytes)) return queue_copy(stream, uintptr_t(to), from, bytes);
     // A copy to pageable memory returns only when it is done.
     require_device_range(from, bytes);

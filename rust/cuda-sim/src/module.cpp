@@ -157,6 +157,8 @@ EXPORT int cuModuleLoadData(void** handle, const char* image) {
     DRIVER({
         auto module = std::make_unique<Module>();
         module->device = &current_device();
+        // The driver may do this. It would hide a missing wait at each kernel's first use, so it is not the default.
+        if (hardware.loads_wait) driver_is_held = true, finish(*module->device), driver_is_held = false;
         REQUIRE(image && !strncmp(image, IMAGE_MAGIC, sizeof IMAGE_MAGIC), INVALID_IMAGE,
                 "the simulator's NVRTC did not make this image");
         ImageHeader header;

@@ -68,9 +68,10 @@ std::string format(const char* pattern, ...) __attribute__((format(printf, 1, 2)
 // A number from the environment.
 long setting(const char* name, long otherwise);
 
-#define COUNTERS(X)     \
-    X(synchronizations) \
-    X(launches) X(products) X(allocations) X(bytes_to_host) X(bytes_to_device) X(pageable_uploads) X(compilations)
+#define COUNTERS(X)                                                                                                \
+    X(synchronizations)                                                                                            \
+    X(launches) X(products) X(allocations) X(bytes_to_host) X(bytes_to_device) X(pageable_uploads) X(compilations) \
+    X(float32_terms) X(tf32_terms) X(half_terms)
 struct Counters {
 #define X(name) u64 name = 0;
     COUNTERS(X)
@@ -97,12 +98,14 @@ struct Device {
 struct Hardware {
     int capability, multiprocessors;
     size_t memory, shared_limit;
-    bool peer_access, launch_blocking;
+    bool peer_access, launch_blocking, dry, loads_wait;
 };
 inline Hardware hardware;
 constexpr size_t DEFAULT_SHARED_LIMIT = 48 << 10, MAX_PARAMETER_BYTES = 4096, MAX_THREADS = 1024;
 
 inline std::mutex driver_lock;
+// Whether a thread waits in a call that shuts out all others.
+inline bool driver_is_held;
 // The calling thread's context, which must be there and be sound.
 Device& current_device();
 Device& device_of(void* context);

@@ -53,7 +53,7 @@ bool advance(const Mark& mark) {
             if (!advance(earlier)) return false;
         if (work.ready && !stream.device->fault && !work.ready()) return false;
         try {
-            if (work.run && !stream.device->fault) work.run();
+            if (work.run && !stream.device->fault && !hardware.dry) work.run();
         } catch (const Refusal& fault) {
             fprintf(stderr, "cuda-sim: fault on device %d: %s\n", stream.device->ordinal, fault.reason.c_str());
             stream.device->fault = fault.status;

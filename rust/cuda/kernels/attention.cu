@@ -86,21 +86,33 @@ __global__ void __launch_bounds__(512, sizeof(T) == 8 ? 1 : 2)
     });
 }
 
+// `[samples, heads, queries, features]`, with any strides.
+template <class T> struct Heads {
+    const T* start;
+    i64 strides[4];
+
+    DEVICE const T* row(const Block& block, const Team& team) const {
+        i64 head = block.first_head + team.index / block.queries, query = block.first_query + team.index % block.queries;
+        return start + head / block.heads_per_sample * strides[0] + head % block.heads_per_sample * strides[1] +
+               query * strides[2];
+    }
+};
+
 // From the scores and the gradients of the weights, makes the weights and the gradients of the scores, which may take
-// their places. `dy` has the block's rows, `dy_pitch` and `dy_step` apart.
+// their places.
 template <class T>
 __global__ void __launch_bounds__(512)
     attention_weights_backward(T* weights, T* dscores, const Wide<T>* scores, const Wide<T>* dweights,
-                               const Wide<T>* statistics, const T* y, const T* dy, i64 dy_step, i64 dy_pitch,
-                               i64 dy_stride, i64 features, Block block, int threads) {
+                               const Wide<T>* statistics, Heads<T> y, Heads<T> dy, i64 features, Block block,
+                               int threads) {
     using W = Wide<T>;
     constexpr int N = PACK<W>;
     Team team(threads);
     Query<W> query(block, team);
-    dy += team.index / block.queries * dy_step + team.index % block.queries * dy_pitch;
+    const T *y_row = y.row(block, team), *dy_row = dy.row(block, team);
     W mean = 0;
     for (i64 at = team.lane; at < features && query.n > 0; at += team.size)
-        mean += widen(dy[at * dy_stride]) * widen(y[query.number * features + at]);
+        mean += widen(dy_row[at * dy.strides[3]]) * widen(y_row[at * y.strides[3]]);
     mean = team.reduce(mean, Plus());
     W shift = 0, scale = 0;
     if (query.n > 0) shift = statistics[2 * query.number], scale = statistics[2 * query.number + 1];

@@ -35,11 +35,29 @@ template <class T> DEVICE Wide<T> centre_of(const T* x, const Wide<T>* mean, i64
     return mean ? mean[channel] : finite_or_zero(widen(x[channel * l]));
 }
 
+// Where the statistics go. The running ones may be null.
+template <class W> struct Statistics {
+    W *mean, *variance, *running_mean, *running_variance;
+    double momentum;
+
+    // From a channel's sums over all its `values`.
+    DEVICE void write(i64 channel, W centre, Sums sums, double values) const {
+        double offset = sums.plain / values, spread = sums.product / values - offset * offset;
+        W own_mean = W(centre + offset), own_variance = W(spread < 0 ? 0 : spread);
+        mean[channel] = own_mean, variance[channel] = own_variance;
+        if (!running_mean) return;
+        W keep = W(1 - momentum), take = W(values / (values - 1) * momentum);
+        running_mean[channel] = own_mean * W(momentum) + running_mean[channel] * keep;
+        running_variance[channel] = own_variance * take + running_variance[channel] * keep;
+    }
+};
+
 // For long `l`. A team takes a `band` of one channel's packs, and each sample has `packs` of them. `parts` is
-// `[c, gridDim.y]`. `dy` and `mean` go together.
+// `[c, gridDim.y]`. `dy` and `mean` go together. With one band, the `statistics` may take the place of the parts.
 template <class T>
-__global__ void __launch_bounds__(256) channel_sums(Sums* parts, const T* x, const T* dy, const Wide<T>* mean, i64 n,
-                                                    i64 c, i64 l, Size packs, i64 band, int threads) {
+__global__ void __launch_bounds__(256)
+    channel_sums(Sums* parts, Statistics<Wide<T>> statistics, const T* x, const T* dy, const Wide<T>* mean, i64 n, i64 c,
+                 i64 l, Size packs, i64 band, int threads) {
     using W = Wide<T>;
     constexpr int N = PACK<T>;
     Team team(threads);
@@ -55,7 +73,9 @@ __global__ void __launch_bounds__(256) channel_sums(Sums* parts, const T* x, con
             if (i < l - at) run.add(widen(input[i]), widen(gradient[i]), dy);
     }
     Sums own = run.around(centre), sums{team.reduce(own.plain, Plus()), team.reduce(own.product, Plus())};
-    if (team.index < c && team.lane == 0) parts[channel * gridDim.y + blockIdx.y] = sums;
+    if (team.index >= c || team.lane > 0) return;
+    if (statistics.mean) statistics.write(channel, centre, sums, double(n * l));
+    else parts[channel * gridDim.y + blockIdx.y] = sums;
 }
 
 // For short `l`. Neighbouring threads take neighbouring columns of `[n, c * l]`, over a `band` of samples. `parts` is
@@ -82,23 +102,13 @@ DEVICE Sums total(const Team& team, const Sums* parts, i64 channel, i64 count) {
     return {team.reduce(own.plain, Plus()), team.reduce(own.product, Plus())};
 }
 
-// The running statistics may be null.
 template <class T>
-__global__ void __launch_bounds__(256)
-    channel_stats(Wide<T>* mean, Wide<T>* variance, Wide<T>* running_mean, Wide<T>* running_variance, const Sums* parts,
-                  const T* x, i64 count, i64 n, i64 c, i64 l, double momentum, int threads) {
-    using W = Wide<T>;
+__global__ void __launch_bounds__(256) channel_stats(Statistics<Wide<T>> statistics, const Sums* parts, const T* x,
+                                                     i64 count, i64 n, i64 c, i64 l, int threads) {
     Team team(threads);
-    i64 channel = team.index;
-    Sums sums = total(team, parts, min(channel, c - 1), count);
-    if (channel >= c || team.lane > 0) return;
-    double values = double(n * l), offset = sums.plain / values, spread = sums.product / values - offset * offset;
-    W own_mean = W(centre_of<T>(x, nullptr, channel, l) + offset), own_variance = W(spread < 0 ? 0 : spread);
-    mean[channel] = own_mean, variance[channel] = own_variance;
-    if (!running_mean) return;
-    W keep = W(1 - momentum);
-    running_mean[channel] = own_mean * W(momentum) + running_mean[channel] * keep;
-    running_variance[channel] = own_variance * W(values / (values - 1) * momentum) + running_variance[channel] * keep;
+    Sums sums = total(team, parts, min(team.index, c - 1), count);
+    if (team.index >= c || team.lane > 0) return;
+    statistics.write(team.index, centre_of<T>(x, nullptr, team.index, l), sums, double(n * l));
 }
 
 // `out = (x - shift) * slope + dy * gain + offset`.

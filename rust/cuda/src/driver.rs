@@ -1,7 +1,7 @@
 //! Starting the driver, and what it says of its devices. None of this makes a context.
 
-use crate::foreign::string;
-use crate::libraries::{CUBLAS, DRIVER, INSTALL_DRIVER, NVRTC};
+use crate::foreign::{Status, string};
+use crate::libraries::{CUBLAS, INSTALL_DRIVER, NVRTC};
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUresult};
 use rushlight_base::Result;
 use std::sync::OnceLock;
@@ -56,9 +56,9 @@ fn start() -> Result<usize> {
     let mut count = 0;
     // SAFETY: the flags must be 0, and the count is only stored.
     unsafe {
-        let status = call_for!(u32, driver::cuInit(0))?;
-        if status != CUresult::CUDA_ERROR_NO_DEVICE as u32 {
-            DRIVER.check(status, "cuInit")?;
+        let status = call_for!(driver::cuInit(0))?;
+        if status != CUresult::CUDA_ERROR_NO_DEVICE {
+            status.check("cuInit")?;
             call!(driver::cuDeviceGetCount(&mut count))?;
         }
     }

@@ -2,6 +2,7 @@
 
 use crate::allocator::Allocator;
 use crate::blas::Handles;
+use crate::blas_lt;
 use crate::driver::{Properties, device_count, is_forked, properties, refuse_if_forked};
 use crate::faults::Faults;
 use crate::stream::StreamPool;
@@ -71,6 +72,7 @@ fn start(index: u16) -> Result<&'static Gpu> {
         allocator: Mutex::default(),
         streams: Mutex::default(),
         blas: Handles::default(),
+        blas_lt: blas_lt::Handle::default(),
     };
     Ok(slot.get_or_init(|| Box::leak(Box::new(gpu))))
 }
@@ -127,6 +129,7 @@ pub struct Gpu {
     pub(crate) allocator: Mutex<Allocator>,
     pub(crate) streams: Mutex<StreamPool>,
     pub(crate) blas: Handles,
+    pub(crate) blas_lt: blas_lt::Handle,
 }
 
 impl Gpu {

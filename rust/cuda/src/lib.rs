@@ -10,8 +10,11 @@ mod foreign;
 #[macro_use]
 mod kernel;
 
+#[cfg(target_os = "linux")]
+mod alias;
 mod allocator;
 mod blas;
+mod blas_lt;
 mod cache;
 pub mod compile;
 mod deadlines;
@@ -24,6 +27,7 @@ mod heap;
 pub mod libraries;
 pub mod nccl;
 mod pinned;
+mod relay;
 mod run;
 pub mod settings;
 mod spatial;
@@ -39,6 +43,7 @@ pub use driver::{Properties, device_count, driver_version, is_forked, is_initial
 pub use gpu::{Gpu, current_device, gpu, set_current_device, started_gpus};
 pub use kernel::{Grid, Kernel, Source};
 pub use pinned::{Pinned, is_pinned};
+pub use relay::Relay;
 pub use run::launcher;
 pub use settings::warn;
-pub use stream::{Event, Stream};
+pub use stream::{Event, Stream, current_stream_handle};

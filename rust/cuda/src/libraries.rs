@@ -1,10 +1,9 @@
-//! Finding and loading NVIDIA's libraries: pip's first, then a toolkit's, then the system's.
+//! Choosing NVIDIA's libraries for cudarc: pip's first, then a toolkit's, then the system's.
 
-use crate::foreign::string;
 use parking_lot::Mutex;
-use rushlight_base::{Error, ErrorKind, Result};
+use rushlight_base::Result;
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -26,7 +25,10 @@ pub struct Library {
     wheel: Option<&'static str>,
     /// The start of the name of a file beside it, which it opens by bare name.
     companion: Option<&'static str>,
-    describe: fn(u32) -> Result<String>,
+    /// The file that cudarc has loaded, if its own search finds one.
+    in_cudarc: fn() -> Option<&'static libloading::Library>,
+    /// One of its functions, whose address tells two files apart.
+    witness: &'static str,
     outcome: OnceLock<Search>,
 }
 
@@ -43,6 +45,13 @@ impl Search {
     }
 }
 
+macro_rules! in_cudarc {
+    ($module:ident) => {
+        // SAFETY: as for our own loading. `culib` panics only if the library is not present.
+        || unsafe { cudarc::$module::sys::is_culib_present().then(|| cudarc::$module::sys::culib()) }
+    };
+}
+
 pub static DRIVER: Library = Library {
     title: "the NVIDIA driver",
     purpose: "all GPU work",
@@ -51,7 +60,8 @@ pub static DRIVER: Library = Library {
     files: ["libcuda.so.1", "nvcuda.dll"],
     wheel: None,
     companion: None,
-    describe: driver_status_text,
+    in_cudarc: in_cudarc!(driver),
+    witness: "cuGetErrorString",
     outcome: OnceLock::new(),
 };
 
@@ -63,7 +73,8 @@ pub static NVRTC: Library = Library {
     files: ["libnvrtc.so.13", "nvrtc64_130_0.dll"],
     wheel: Some("cu13"),
     companion: Some("nvrtc-builtins"),
-    describe: |status| NVRTC.status_text("nvrtcGetErrorString", status),
+    in_cudarc: in_cudarc!(nvrtc),
+    witness: "nvrtcGetErrorString",
     outcome: OnceLock::new(),
 };
 
@@ -75,7 +86,21 @@ pub static CUBLAS: Library = Library {
     files: ["libcublas.so.13", "cublas64_13.dll"],
     wheel: Some("cu13"),
     companion: Some("cublasLt"),
-    describe: |status| CUBLAS.status_text("cublasGetStatusString", status),
+    in_cudarc: in_cudarc!(cublas),
+    witness: "cublasGetStatusString",
+    outcome: OnceLock::new(),
+};
+
+pub static CUBLASLT: Library = Library {
+    title: "cuBLASLt",
+    purpose: "matrix products with a bias",
+    remedy: INSTALL_WHEELS,
+    stem: "cublasLt",
+    files: ["libcublasLt.so.13", "cublasLt64_13.dll"],
+    wheel: Some("cu13"),
+    companion: None,
+    in_cudarc: in_cudarc!(cublaslt),
+    witness: "cublasLtGetStatusString",
     outcome: OnceLock::new(),
 };
 
@@ -87,7 +112,8 @@ pub static CUDNN: Library = Library {
     files: ["libcudnn.so.9", "cudnn64_9.dll"],
     wheel: Some("cudnn"),
     companion: None,
-    describe: |status| CUDNN.status_text("cudnnGetErrorString", status),
+    in_cudarc: in_cudarc!(cudnn),
+    witness: "cudnnGetErrorString",
     outcome: OnceLock::new(),
 };
 
@@ -99,16 +125,19 @@ pub static NCCL: Library = Library {
     files: ["libnccl.so.2", "nccl.dll"],
     wheel: Some("nccl"),
     companion: None,
-    describe: |status| NCCL.status_text("ncclGetErrorString", status),
+    in_cudarc: in_cudarc!(nccl),
+    witness: "ncclGetErrorString",
     outcome: OnceLock::new(),
 };
 
-pub static ALL: [&Library; 5] = [&DRIVER, &NVRTC, &CUBLAS, &CUDNN, &NCCL];
+pub static ALL: [&Library; 6] = [&DRIVER, &NVRTC, &CUBLAS, &CUBLASLT, &CUDNN, &NCCL];
 
 /// The libraries under the names of cudarc's modules, for `call!`.
 #[allow(unused_imports)]
 pub(crate) mod by_name {
-    pub use super::{CUBLAS as cublas, CUDNN as cudnn, DRIVER as driver, NCCL as nccl, NVRTC as nvrtc};
+    pub use super::{
+        CUBLAS as cublas, CUBLASLT as cublaslt, CUDNN as cudnn, DRIVER as driver, NCCL as nccl, NVRTC as nvrtc,
+    };
 }
 
 static PACKAGE_FOLDERS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -132,7 +161,14 @@ impl Library {
             let mut failures = Vec::new();
             for path in self.candidates() {
                 match self.open(&path) {
-                    Ok(library) => return Search { failures, found: Some((path, library)) },
+                    Ok(library) if self.hand_to_cudarc(&path, &library) => {
+                        return Search { failures, found: Some((path, library)) };
+                    }
+                    Ok(_) => {
+                        let name = self.unversioned();
+                        failures
+                            .push((path, format!("the name {name}, which cudarc opens, does not lead to this file")));
+                    }
                     Err(reason) => failures.push((path, reason)),
                 }
             }
@@ -149,11 +185,14 @@ impl Library {
         })
     }
 
+    fn unversioned(&self) -> String {
+        format!("{DLL_PREFIX}{}{DLL_SUFFIX}", self.stem)
+    }
+
     fn candidates(&self) -> Vec<PathBuf> {
         let file = self.files[usize::from(cfg!(windows))];
         if let Some(folder) = std::env::var_os("RUSHLIGHT_CUDA_LIBRARIES").filter(|folder| !folder.is_empty()) {
-            let unversioned = format!("{DLL_PREFIX}{}{DLL_SUFFIX}", self.stem);
-            return [file, &unversioned].map(|name| Path::new(&folder).join(name)).into();
+            return [file, &self.unversioned()].map(|name| Path::new(&folder).join(name)).into();
         }
         let mut folders = Vec::new();
         if let Some(wheel) = self.wheel {
@@ -188,45 +227,29 @@ impl Library {
                 }
             }
         }
-        open(path)
+        let library = open(path)?;
+        function(&library, self.witness).map(|_| library).ok_or_else(|| format!("it has no {}", self.witness))
     }
 
+    /// Answers whether cudarc's calls now go to this file. On Windows, its own search finds what is loaded already.
+    #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+    fn hand_to_cudarc(&self, path: &Path, library: &libloading::Library) -> bool {
+        // Where no alias can be made, cudarc's search usually finds the file by its versioned name.
+        #[cfg(target_os = "linux")]
+        let _ = crate::alias::alias(&self.unversioned(), path);
+        (self.in_cudarc)().is_some_and(|theirs| function(theirs, self.witness) == function(library, self.witness))
+    }
+
+    /// Answers an error where cudarc's function of this name would panic.
     #[cold]
-    pub(crate) fn symbol(&self, name: &str) -> Result<*mut c_void> {
-        // SAFETY: the symbol is only read as an address.
-        let symbol = unsafe { self.load()?.get::<*mut c_void>(name) };
-        let address = symbol.ok().map(|symbol| *symbol).filter(|address| !address.is_null());
-        address.ok_or_else(|| error!(Runtime, "{} is too old to have {name}: {}", self.title, self.remedy))
-    }
-
-    /// Success is 0 in all of these libraries.
-    #[inline]
-    pub(crate) fn check(&self, status: u32, function: &str) -> Result<()> {
-        if status == 0 { Ok(()) } else { Err(self.failure(status, function)) }
-    }
-
-    #[cold]
-    fn failure(&self, status: u32, function: &str) -> Error {
-        let out_of_memory = matches!((self.stem, status), ("cuda", 2) | ("cublas", 3));
-        let kind = if out_of_memory { ErrorKind::OutOfMemory } else { ErrorKind::Runtime };
-        let text = (self.describe)(status).unwrap_or_default();
-        Error::new(kind, format!("CUDA error in {function}: {text} (status {status})"))
-    }
-
-    /// This bypasses `call!`, whose signatures take an enum that the status may not be in.
-    fn status_text(&self, function: &str, status: u32) -> Result<String> {
-        type Describe = unsafe extern "C" fn(u32) -> *const c_char;
-        // SAFETY: each of these functions takes any status, and answers a static string.
-        Ok(unsafe { string(std::mem::transmute::<*mut c_void, Describe>(self.symbol(function)?)(status)) })
+    pub(crate) fn require(&self, name: &str) -> Result<()> {
+        let exists = function(self.load()?, name).is_some();
+        ensure!(exists, Runtime, "{} is too old to have {name}: {}", self.title, self.remedy);
+        Ok(())
     }
 }
 
-fn driver_status_text(status: u32) -> Result<String> {
-    type Describe = unsafe extern "C" fn(u32, *mut *const c_char) -> u32;
-    let mut text = std::ptr::null();
-    // SAFETY: the function takes any status, and stores a static string or null.
-    unsafe {
-        std::mem::transmute::<*mut c_void, Describe>(DRIVER.symbol("cuGetErrorString")?)(status, &mut text);
-        Ok(string(text))
-    }
+fn function(library: &libloading::Library, name: &str) -> Option<*mut c_void> {
+    // SAFETY: the symbol is only read as an address.
+    unsafe { library.get::<*mut c_void>(name) }.ok().map(|symbol| *symbol).filter(|address| !address.is_null())
 }

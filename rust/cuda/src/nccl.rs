@@ -2,11 +2,10 @@
 
 use crate::deadlines::Deadlines;
 use crate::driver::is_forked;
-use crate::foreign::string;
-use crate::libraries::NCCL;
+use crate::foreign::{Status, string};
 use crate::{Gpu, gpu};
 use cudarc::driver::sys::CUstream;
-use cudarc::nccl::sys::{ncclComm_t, ncclDataType_t, ncclRedOp_t, ncclUniqueId};
+use cudarc::nccl::sys::{ncclComm_t, ncclDataType_t, ncclRedOp_t, ncclResult_t, ncclUniqueId};
 use parking_lot::Mutex;
 use rushlight_base::{DType, Result};
 use std::ffi::{c_char, c_int, c_void};
@@ -93,7 +92,7 @@ impl Span {
 fn explained(outcome: Result<()>) -> Result<()> {
     outcome.map_err(|error| {
         // SAFETY: the text belongs to the process, so NCCL does not read the communicator.
-        let detail = unsafe { call_for!(*const c_char, nccl::ncclGetLastError(null_mut())).map(|text| string(text)) };
+        let detail = unsafe { call_for!(nccl::ncclGetLastError(null_mut())).map(|text| string(text)) };
         error!(Runtime, "{error}. {}", detail.unwrap_or_default().trim())
     })
 }
@@ -209,18 +208,17 @@ impl Communicator {
 
     /// Prints `last_words` and ends the process, unless the work so far on the current stream is done in `seconds`.
     pub fn set_deadline(&self, seconds: f64, last_words: String) -> Result<()> {
-        self.deadlines.add(self.gpu.current_stream().mark()?, seconds, last_words);
-        Ok(())
+        self.deadlines.add(self.gpu.current_stream(), seconds, last_words)
     }
 
     /// Raises what went wrong after a collective was queued, such as a lost connection. It never waits.
     pub fn check_health(&self) -> Result<()> {
         let lock = self.handle.try_lock();
         let Some(handle) = lock.as_deref().copied().flatten() else { return Ok(()) };
-        let mut status = 0u32;
-        // SAFETY: the communicator is live and locked, and a status is 32 bits wide.
-        unsafe { call!(nccl::ncclCommGetAsyncError(handle as ncclComm_t, (&raw mut status).cast())) }?;
-        explained(NCCL.check(status, "a collective"))
+        let mut status = ncclResult_t::ncclSuccess;
+        // SAFETY: the communicator is live and locked.
+        unsafe { call!(nccl::ncclCommGetAsyncError(handle as ncclComm_t, &mut status)) }?;
+        explained(status.check("a collective"))
     }
 
     /// With `abort`, what is queued is given up, and nothing is waited for: not even another thread's call.

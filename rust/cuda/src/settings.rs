@@ -37,6 +37,19 @@ pub(crate) static LAUNCH_BLOCKING: LazyLock<bool> = LazyLock::new(|| variable_is
 
 thread_local! {
     static SCRATCH_LIMIT: Cell<usize> = const { Cell::new(128 << 20) };
+    static IN_LAYER: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) fn is_in_layer() -> bool {
+    IN_LAYER.get()
+}
+
+/// Runs `work`, whose matrix products are part of a recurrent layer, and so follow [`CONV_TF32`].
+pub fn as_layer<R>(work: impl FnOnce() -> R) -> R {
+    let before = IN_LAYER.replace(true);
+    let result = work();
+    IN_LAYER.set(before);
+    result
 }
 
 /// The bytes that a convolution's unfolded input, or attention's scores, should stay within.

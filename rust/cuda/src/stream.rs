@@ -1,8 +1,8 @@
 //! Streams and events.
 
 use crate::driver::is_forked;
+use crate::foreign::Status;
 use crate::gpu::MOST_DEVICES;
-use crate::libraries::DRIVER;
 use crate::{Gpu, gpu};
 use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags};
 use rushlight_base::Result;
@@ -27,11 +27,17 @@ pub struct Stream {
     handle: usize,
 }
 
+/// The handle of this thread's current stream on a device that is in use. The default stream's is 0.
+#[inline]
+pub fn current_stream_handle(device: u16) -> usize {
+    CURRENT.with(|current| current[usize::from(device)].get())
+}
+
 impl Gpu {
     /// This thread's current stream, for the libraries' calls.
     #[inline]
     pub fn stream(&self) -> CUstream {
-        CURRENT.with(|current| current[usize::from(self.index)].get()) as CUstream
+        current_stream_handle(self.index) as CUstream
     }
 
     pub fn current_stream(&self) -> Stream {
@@ -74,12 +80,8 @@ impl Gpu {
 }
 
 /// Whether a query found the work done.
-fn is_done(status: u32, function: &str) -> Result<bool> {
-    if status == CUresult::CUDA_ERROR_NOT_READY as u32 {
-        Ok(false)
-    } else {
-        DRIVER.check(status, function).map(|()| true)
-    }
+fn is_done(status: CUresult, function: &str) -> Result<bool> {
+    if status == CUresult::CUDA_ERROR_NOT_READY { Ok(false) } else { status.check(function).map(|()| true) }
 }
 
 impl Stream {
@@ -112,7 +114,7 @@ impl Stream {
     pub fn is_done(self) -> Result<bool> {
         let _entered = gpu(self.device)?.enter()?;
         // SAFETY: the stream is live, and its context current.
-        is_done(unsafe { call_for!(u32, driver::cuStreamQuery(self.raw())) }?, "cuStreamQuery")
+        is_done(unsafe { call_for!(driver::cuStreamQuery(self.raw())) }?, "cuStreamQuery")
     }
 
     /// Holds later work on this stream until the event, which may be another device's, has happened.
@@ -162,7 +164,7 @@ impl Event {
     pub fn is_done(&self) -> Result<bool> {
         let _entered = gpu(self.device)?.enter()?;
         // SAFETY: the event is live.
-        is_done(unsafe { call_for!(u32, driver::cuEventQuery(self.raw())) }?, "cuEventQuery")
+        is_done(unsafe { call_for!(driver::cuEventQuery(self.raw())) }?, "cuEventQuery")
     }
 
     /// Waits, and leaves any fault for the user's next synchronisation.

@@ -29,6 +29,21 @@ mod absent {
     pub fn live_bytes_when_idle() -> usize {
         0
     }
+
+    pub fn as_layer<R>(work: impl FnOnce() -> R) -> R {
+        work()
+    }
+
+    pub fn current_stream_handle(_: u16) -> usize {
+        0
+    }
+
+    #[derive(Default)]
+    pub struct Relay {}
+
+    pub fn take_turn<'a>(_: &mut Relay, _: u16, _: usize, _: impl Iterator<Item = &'a Tensor>) -> Result<()> {
+        Ok(())
+    }
 }
 
 #[cfg(feature = "cuda")]
@@ -38,7 +53,25 @@ mod present {
     use crate::storage::Storage;
     use crate::{Device, Result, Tensor};
     use rushlight_base::{Backend, Primitive};
+    pub use rushlight_cuda::settings::as_layer;
     use rushlight_cuda::{Pinned, current_device, gpu};
+    pub use rushlight_cuda::{Relay, current_stream_handle};
+
+    /// Passes the relay to a stream that is about to use `tensors`, which may have been made on others.
+    pub fn take_turn<'a>(
+        relay: &mut Relay,
+        index: u16,
+        stream: usize,
+        tensors: impl Iterator<Item = &'a Tensor>,
+    ) -> Result<()> {
+        relay.pass_to(index, stream)?;
+        if relay.has_moved() {
+            let gpu = gpu(index)?;
+            // Another thread may allocate on their own streams while this one still reads them.
+            tensors.flat_map(Tensor::address).for_each(|address| gpu.record_stream(address, gpu.current_stream()));
+        }
+        Ok(())
+    }
 
     #[inline]
     pub fn backend(index: u16) -> Result<&'static dyn Backend> {

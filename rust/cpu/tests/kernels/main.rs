@@ -4,6 +4,7 @@ mod attention;
 mod conv;
 mod distances;
 mod elementwise;
+mod foreach;
 mod functions;
 mod indexing;
 mod layers;

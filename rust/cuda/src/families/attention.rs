@@ -3,10 +3,11 @@
 //! A block has the scores of its queries for all the keys that they may see, within the limit on scratch memory, so
 //! memory grows with the length, not with its square. `statistics` and a float mask have the wide type.
 //!
-//! The backward pass computes the weights again. A batch of GEMMs takes evenly spaced matrices, so shared heads are
-//! repeated in a copy, and results that are not contiguous are made in one.
+//! The backward pass computes the weights again. Large heads that lie between each other, as those split off the features
+//! do, are read and written where they are. Small ones go through contiguous copies, and shared heads are repeated in one.
 
-use crate::gemm::{Gemm, Matrices, copy};
+use super::copy::fill;
+use crate::gemm::{Addresses, Gemm, Matrices, copy};
 use crate::kernel::{FLOATS, c_type};
 use crate::settings::scratch_limit;
 use crate::teams::{Teams, wide};
@@ -162,8 +163,8 @@ impl<'a> StandIn<'a> {
         Ok(StandIn { given: *given, copy: Some((gpu.workspace(layout.numel() * given.dtype.size())?, layout)) })
     }
 
-    unsafe fn of_input(gpu: &'a Gpu, given: &Buffer<'a>, heads: usize, takes_strides: bool) -> Result<StandIn<'a>> {
-        let stand_in = StandIn::new(gpu, given, heads, takes_strides)?;
+    unsafe fn of_input(gpu: &'a Gpu, given: &Buffer<'a>, heads: usize) -> Result<StandIn<'a>> {
+        let stand_in = StandIn::new(gpu, given, heads, true)?;
         if let Some((room, _)) = &stand_in.copy {
             let (shape, steps) = (stand_in.by_groups(), given.strides);
             let repeated = Buffer { shape: &shape, strides: &[steps[0], steps[1], 0, steps[2], steps[3]], ..*given };
@@ -205,86 +206,136 @@ impl<'a> StandIn<'a> {
     }
 }
 
+/// Whether the GEMMs take `arrays`, of which the queries are the first, through their addresses and without copies.
+fn works_in_place(gpu: &Gpu, largest: &Block, arrays: &[&Buffer]) -> bool {
+    /// A smaller head is copied in less time than the host takes to list it.
+    const LEAST_BYTES: usize = 16 << 10;
+    /// The table for more heads of blocks would be too large to upload without a wait.
+    const MOST_HEADS: usize = 8 << 10;
+    let (q, size) = (arrays[0], arrays[0].dtype.size());
+    let suits = |array: &&Buffer| {
+        let steps = array.strides[..3].iter().chain([&array.shape[3]]).map(|step| step * size);
+        let is_aligned = steps.chain([array.address.addr()]).all(|bytes| bytes.is_multiple_of(Addresses::ALIGNMENT));
+        is_aligned && array.strides[3] == 1 && Matrices::in_groups(array).is_some()
+    };
+    largest.all_queries.max(largest.all_keys) * q.shape[3] * size >= LEAST_BYTES
+        && q.shape[0] * q.shape[1] * largest.all_queries.div_ceil(largest.queries) <= MOST_HEADS
+        && (q.dtype != DType::BF16 || gpu.widens_bfloat16())
+        && arrays.iter().all(suits)
+}
+
+/// The heads of an array that is contiguous, or that `works_in_place` has passed.
+fn in_place(array: &Buffer) -> Matrices {
+    if array.is_contiguous() {
+        return contiguous(array);
+    }
+    Matrices::within(array).or_else(|| Matrices::in_groups(array)).expect("a GEMM can take each sample")
+}
+
+unsafe fn read<'g>(gpu: &'g Gpu, array: &Buffer, is_in_place: bool) -> Result<(Matrices, Option<Workspace<'g>>)> {
+    // SAFETY: the caller promises the array.
+    if is_in_place { Ok((in_place(array), None)) } else { unsafe { Matrices::of(gpu, array) } }
+}
+
 pub unsafe fn attention(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
-    let heads = inputs[0].shape[1];
-    // SAFETY: the caller promises the primitive's description, which the stand-ins keep.
+    let (statistics, dtype) = (outputs[1].address, outputs[0].dtype);
+    let ([samples, heads, key_size], value_size) = ([0, 1, 3].map(|dim| inputs[0].shape[dim]), outputs[0].shape[3]);
+    let largest = Block::largest(spec, &inputs[0], &inputs[1], inputs.optional(3), Tile::bytes_per_score(dtype));
+    let is_in_place = works_in_place(gpu, &largest, &[&inputs[0], &inputs[1], &inputs[2], &outputs[0]]);
+    // SAFETY: the caller promises the primitive's description, which the stand-ins keep. The tile has room for every block.
     unsafe {
-        let (k, v) =
-            (StandIn::of_input(gpu, &inputs[1], heads, true)?, StandIn::of_input(gpu, &inputs[2], heads, true)?);
-        let y = StandIn::new(gpu, &outputs[0], heads, false)?;
-        let inputs = [Some(inputs[0]), Some(k.buffer()), Some(v.buffer()), inputs.optional(3).copied()];
-        forward(gpu, spec, Buffers(&inputs), Buffers(&[y.buffer(), outputs[1]].map(Some)))?;
-        y.deliver(gpu)
+        let [k, v] = [1, 2].map(|position| StandIn::of_input(gpu, &inputs[position], heads));
+        let (k, v, result) = (k?, v?, StandIn::new(gpu, &outputs[0], heads, is_in_place)?);
+        let [q, k, v] = [inputs[0], k.buffer(), v.buffer()].map(|array| read(gpu, &array, is_in_place));
+        let [(q, _q_copy), (k, _k_copy), (v, _v_copy)] = [q?, k?, v?];
+        let (y, tile) = (in_place(&result.buffer()), Tile::new(gpu, &largest, dtype)?);
+        let gemms = |block: Block| {
+            let [scores, weights] = tile.wide_and_rounded(&block);
+            [block.dots(q, k, key_size, scores).scaled(spec.scale), block.sum_over_keys(weights, v, value_size, y)]
+        };
+        let mut addresses = Addresses::of(gpu, largest.all(if is_in_place { samples } else { 0 }).flat_map(gemms))?;
+        for block in largest.all(samples) {
+            let ([scores, weights], [before, after]) = (tile.wide_and_rounded(&block), gemms(block));
+            let Teams { grid, threads } = Teams::for_rows(block.rows, block.keys, wide(dtype));
+            addresses.run(gpu, before)?;
+            launch!(gpu, WEIGHTS[c_type(dtype)], grid, [weights.address, statistics, scores.address, block, threads])?;
+            addresses.run(gpu, after)?;
+        }
+        result.deliver(gpu)
     }
 }
 
 pub unsafe fn attention_backward(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
-    let heads = inputs[0].shape[1];
+    let (dy, q, dtype) = (inputs[0], inputs[1], inputs[0].dtype);
+    let largest = Block::largest(spec, &q, &inputs[2], inputs.optional(4), 2 * Tile::bytes_per_score(dtype));
+    let arrays = [&q, &inputs[2], &inputs[3], &dy, &outputs[0], &outputs[1], &outputs[2]];
+    let is_in_place = works_in_place(gpu, &largest, &arrays);
     // SAFETY: the caller promises the primitive's description, which the stand-ins keep.
     unsafe {
-        let read = |position: usize, takes_strides| StandIn::of_input(gpu, &inputs[position], heads, takes_strides);
-        let (k, v, y) = (read(2, true)?, read(3, true)?, read(5, false)?);
-        let write = |position: usize| StandIn::new(gpu, &outputs[position], heads, false);
-        let gradients = [write(0)?, write(1)?, write(2)?];
-        let mut seen = [inputs[0], inputs[1], k.buffer(), v.buffer(), inputs[0], y.buffer(), inputs[6]].map(Some);
-        seen[4] = inputs.optional(4).copied();
-        backward(gpu, spec, Buffers(&seen), Buffers(&gradients.each_ref().map(|gradient| Some(gradient.buffer()))))?;
+        let [k, v] = [2, 3].map(|position| StandIn::of_input(gpu, &inputs[position], q.shape[1]));
+        let [dq, dk, dv] = [0, 1, 2].map(|position| StandIn::new(gpu, &outputs[position], q.shape[1], is_in_place));
+        let (k, v, gradients) = (k?, v?, [dq?, dk?, dv?]);
+        let (given, wanted) = ([dy, q, k.buffer(), v.buffer()], gradients.each_ref().map(StandIn::buffer));
+        backward(gpu, spec, largest, given, [inputs[5], inputs[6]], wanted, is_in_place)?;
         gradients.iter().try_for_each(|gradient| gradient.deliver(gpu))
     }
 }
 
-unsafe fn forward(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
-    let (y, statistics, dtype) = (&outputs[0], outputs[1].address, outputs[0].dtype);
-    let (key_size, value_size) = (inputs[0].shape[3], y.shape[3]);
-    let largest = Block::largest(spec, &inputs[0], &inputs[1], inputs.optional(3), Tile::bytes_per_score(dtype));
-    // SAFETY: the caller promises the primitive's description, and the tile has room for every block.
-    unsafe {
-        let read = |position: usize| Matrices::of(gpu, &inputs[position]);
-        let [(q, _q_copy), (k, _k_copy), (v, _v_copy)] = [read(0)?, read(1)?, read(2)?];
-        let tile = Tile::new(gpu, &largest, dtype)?;
-        for block in largest.all(y.shape[0]) {
-            let [scores, weights] = tile.wide_and_rounded(&block);
-            let Teams { grid, threads } = Teams::for_rows(block.rows, block.keys, wide(dtype));
-            block.dots(q, k, key_size, scores).scaled(spec.scale).run(gpu)?;
-            launch!(gpu, WEIGHTS[c_type(dtype)], grid, [weights.address, statistics, scores.address, block, threads])?;
-            block.sum_over_keys(weights, v, value_size, contiguous(y)).run(gpu)?;
-        }
-    }
-    Ok(())
-}
-
-unsafe fn backward(gpu: &Gpu, spec: &AttentionSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
-    let (dq, saved, dtype) = (&outputs[0], [inputs[6].address, inputs[5].address], outputs[0].dtype);
-    let (key_size, value_size) = (dq.shape[3], outputs[2].shape[3]);
-    let largest = Block::largest(spec, &inputs[1], &inputs[2], inputs.optional(4), 2 * Tile::bytes_per_score(dtype));
+/// `given` are `dy`, `q`, `k` and `v`. They and the gradients have a head for each query head.
+unsafe fn backward(
+    gpu: &Gpu,
+    spec: &AttentionSpec,
+    largest: Block,
+    given: [Buffer; 4],
+    [y, statistics]: [Buffer; 2],
+    gradients: [Buffer; 3],
+    is_in_place: bool,
+) -> Result<()> {
+    let (samples, key_size, value_size, dtype) = (y.shape[0], given[1].shape[3], y.shape[3], y.dtype);
+    // For each row's dot product of the two, the kernel takes them as they are.
+    let [y_rows, dy_rows] =
+        [y, given[0]].map(|own| [own.address.addr(), own.strides[0], own.strides[1], own.strides[2], own.strides[3]]);
     // Unless one block covers all of a head's keys and queries, `dk` and `dv` are sums from zero, in the wide type.
     let adds = largest.queries < largest.all_queries || (spec.causal && largest.all_queries < largest.all_keys);
-    // SAFETY: the caller promises the primitive's description, and the tiles have room for every block.
+    // SAFETY: the caller promises the arrays, and the tiles have room for every block.
     unsafe {
-        let read = |position: usize| Matrices::of(gpu, &inputs[position]);
-        let [(dy, _dy_copy), (q, _q_copy), (k, _k_copy), (v, _v_copy)] = [read(0)?, read(1)?, read(2)?, read(3)?];
+        let [dy, q, k, v] = given.map(|array| read(gpu, &array, is_in_place));
+        let [(dy, _dy_copy), (q, _q_copy), (k, _k_copy), (v, _v_copy)] = [dy?, q?, k?, v?];
         let start_sum = |output: &Buffer| {
-            let bytes = if adds { output.numel() * wide(dtype).size() } else { 0 };
-            let room = (adds && dtype.is_half()).then(|| gpu.workspace(bytes)).transpose()?;
-            let (address, dtype) = room.as_ref().map_or((output.address, dtype), |room| (room.address(), wide(dtype)));
-            gpu.zero(address, bytes).map(|()| (Matrices { address, dtype, ..contiguous(output) }, room))
+            if !(adds && dtype.is_half()) {
+                return if adds { fill(gpu, 0.into(), output) } else { Ok(()) }.map(|()| (in_place(output), None));
+            }
+            let (room, dtype) = (gpu.workspace(4 * output.numel())?, DType::F32);
+            let sum = Matrices { address: room.address(), dtype, ..contiguous(output) };
+            gpu.zero(sum.address, 4 * output.numel()).map(|()| (sum, Some(room)))
         };
-        let [(dk, _dk_room), (dv, _dv_room)] = [start_sum(&outputs[1])?, start_sum(&outputs[2])?];
+        let (dq, [(dk, dk_room), (dv, dv_room)]) =
+            (in_place(&gradients[0]), [start_sum(&gradients[1])?, start_sum(&gradients[2])?]);
         let tiles = [Tile::new(gpu, &largest, dtype)?, Tile::new(gpu, &largest, dtype)?];
-        for block in largest.all(dq.shape[0]) {
-            let [[scores, weights], [dweights, dscores]] = tiles.each_ref().map(|tile| tile.wide_and_rounded(&block));
-            block.dots(q, k, key_size, scores).scaled(spec.scale).run(gpu)?;
-            block.dots(dy, v, value_size, dweights).run(gpu)?;
+        let in_tiles = |block: &Block| tiles.each_ref().map(|tile| tile.wide_and_rounded(block));
+        let gemms = |block: Block| {
+            let [[scores, weights], [dweights, dscores]] = in_tiles(&block);
+            [
+                block.dots(q, k, key_size, scores).scaled(spec.scale),
+                block.dots(dy, v, value_size, dweights),
+                block.sum_over_keys(dscores, k, key_size, dq).scaled(spec.scale),
+                block.sum_over_queries(dscores, q, key_size, dk).scaled(spec.scale).adding(adds),
+                block.sum_over_queries(weights, dy, value_size, dv).adding(adds),
+            ]
+        };
+        let mut addresses = Addresses::of(gpu, largest.all(if is_in_place { samples } else { 0 }).flat_map(gemms))?;
+        for block in largest.all(samples) {
+            let ([[scores, weights], [dweights, dscores]], gemms) = (in_tiles(&block), gemms(block));
+            gemms[..2].iter().try_for_each(|&gemm| addresses.run(gpu, gemm))?;
             let Teams { grid, threads } = Teams::for_rows(block.rows, block.keys, wide(dtype));
-            let arrays = [weights, dscores, scores, dweights].map(|tile| tile.address);
-            let (dy_start, dy_layout) = (block.own_queries(dy).address, [dy.batch, dy.row, dy.column, value_size]);
-            launch!(gpu, WEIGHTS_BACKWARD[c_type(dtype)], grid, [arrays, saved, dy_start, dy_layout, block, threads])?;
-            block.sum_over_keys(dscores, k, key_size, contiguous(dq)).scaled(spec.scale).run(gpu)?;
-            block.sum_over_queries(dscores, q, key_size, dk).scaled(spec.scale).adding(adds).run(gpu)?;
-            block.sum_over_queries(weights, dy, value_size, dv).adding(adds).run(gpu)?;
+            let arrays = [weights.address, dscores.address, scores.address, dweights.address, statistics.address];
+            launch!(gpu, WEIGHTS_BACKWARD[c_type(dtype)], grid, [arrays, y_rows, dy_rows, value_size, block, threads])?;
+            gemms[2..].iter().try_for_each(|&gemm| addresses.run(gpu, gemm))?;
         }
-        for (sum, output) in [(dk, &outputs[1]), (dv, &outputs[2])].into_iter().filter(|(sum, _)| sum.dtype != dtype) {
-            copy(gpu, &Buffer { address: sum.address, dtype: sum.dtype, ..*output }, output.address, dtype)?;
+        for (room, output) in [dk_room, dv_room].iter().zip(&gradients[1..]) {
+            let Some(room) = room else { continue };
+            let strides = &Layout::contiguous(output.shape).strides;
+            super::copy::copy(gpu, &Buffer { address: room.address(), dtype: DType::F32, strides, ..*output }, output)?;
         }
     }
     Ok(())

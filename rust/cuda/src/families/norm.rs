@@ -59,8 +59,24 @@ pub unsafe fn row_norm_backward(gpu: &Gpu, centered: bool, inputs: Buffers, outp
     }
 }
 
-/// Each channel's partial `Sums`, and how many of them it has. `gradient` is `dy` and the mean, or two nulls.
-unsafe fn channel_sums<'g>(gpu: &'g Gpu, x: &Buffer, gradient: [*mut u8; 2]) -> Result<(Workspace<'g>, usize)> {
+/// `Statistics` in `channel_norm.cu`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Statistics {
+    arrays: [*mut u8; 4],
+    momentum: f64,
+}
+
+const NO_STATISTICS: Statistics = Statistics { arrays: [null_mut(); 4], momentum: 0.0 };
+
+/// Each channel's partial `Sums`, and how many of them it has. `gradient` is `dy` and the mean, or two nulls. Where one
+/// team sums a whole channel, it writes any `statistics` itself, and leaves no parts.
+unsafe fn channel_sums<'g>(
+    gpu: &'g Gpu,
+    x: &Buffer,
+    gradient: [*mut u8; 2],
+    statistics: Option<Statistics>,
+) -> Result<(Workspace<'g>, usize)> {
     let (name, shape @ [n, c, l]) = (c_type(x.dtype), [x.shape[0], x.shape[1], x.shape[2]]);
     if l < 16 {
         let (band, count) = bands(n, FULL_DEVICE.div_ceil(16 * c * l).max(n / (16 * LONGEST_RUN)), 128);
@@ -72,9 +88,15 @@ unsafe fn channel_sums<'g>(gpu: &'g Gpu, x: &Buffer, gradient: [*mut u8; 2]) -> 
     let packs = (l * x.dtype.size()).div_ceil(16);
     let (band, count) = bands(n * packs, FULL_DEVICE.div_ceil(256 * c).max(n * packs / (256 * LONGEST_RUN)), 1024);
     let Teams { grid, threads } = Teams::new(c, band.div_ceil(4).min(256)).in_bands(count);
+    let (statistics, count) = match statistics {
+        Some(statistics) if count == 1 => (statistics, 0),
+        _ => (NO_STATISTICS, count),
+    };
     let (parts, packs) = (gpu.workspace(16 * c * count)?, Size::new(packs)?);
     // SAFETY: the caller promises the arrays, and each channel of each band has room for its sums.
-    unsafe { launch!(gpu, SUMS[name], grid, [parts.address(), x.address, gradient, shape, packs, band, threads]) }?;
+    unsafe {
+        launch!(gpu, SUMS[name], grid, [parts.address(), statistics, x.address, gradient, shape, packs, band, threads])
+    }?;
     Ok((parts, count))
 }
 
@@ -85,12 +107,12 @@ fn adders(channels: usize, count: usize) -> Teams {
 
 /// `momentum` is for the running statistics, if the outputs have them.
 pub unsafe fn channel_stats(gpu: &Gpu, momentum: f64, x: &Buffer, outputs: Buffers) -> Result<()> {
-    let (results, shape) = ([0, 1, 2, 3].map(|at| address(outputs, at)), [x.shape[0], x.shape[1], x.shape[2]]);
+    let statistics = Statistics { arrays: [0, 1, 2, 3].map(|position| address(outputs, position)), momentum };
     // SAFETY: the outputs have a number for each channel.
     unsafe {
-        let (parts, count) = channel_sums(gpu, x, [null_mut(); 2])?;
-        let (Teams { grid, threads }, given) = (adders(x.shape[1], count), [parts.address(), x.address]);
-        launch!(gpu, STATS[c_type(x.dtype)], grid, [results, given, count, shape, momentum, threads])
+        let (parts, count @ 1..) = channel_sums(gpu, x, [null_mut(); 2], Some(statistics))? else { return Ok(()) };
+        let (Teams { grid, threads }, shape) = (adders(x.shape[1], count), [x.shape[0], x.shape[1], x.shape[2]]);
+        launch!(gpu, STATS[c_type(x.dtype)], grid, [statistics, parts.address(), x.address, count, shape, threads])
     }
 }
 
@@ -116,7 +138,7 @@ pub unsafe fn channel_norm_backward(
     // of its threads only what it has read, so `dx` may be `dy`.
     unsafe {
         let (parts, count) = match own_stats.is_some() || gradients != [null_mut(); 2] {
-            true => channel_sums(gpu, x, [dy.address, given[0]])?,
+            true => channel_sums(gpu, x, [dy.address, given[0]], None)?,
             false => (gpu.workspace(0)?, 0),
         };
         let (Teams { grid, threads }, numbers) =

@@ -2,6 +2,7 @@
 
 use crate::gemm::{Gemm, Matrices, copy};
 use crate::kernel::{FLOATS, c_type};
+use crate::settings::as_layer;
 use crate::teams::{Size, address, wide};
 use crate::walk::{address_of, thread_each};
 use crate::{Gpu, Grid, Kernel, Workspace};
@@ -97,7 +98,7 @@ impl<'a> Carried<'a> {
 
 pub unsafe fn recurrent(gpu: &Gpu, spec: &RecurrentSpec, inputs: Buffers, outputs: Buffers) -> Result<()> {
     // SAFETY: the caller promises the primitive's description.
-    unsafe { with_projected_input(gpu, inputs, |inputs| run_steps(gpu, spec, inputs, outputs)) }
+    as_layer(|| unsafe { with_projected_input(gpu, inputs, |inputs| run_steps(gpu, spec, inputs, outputs)) })
 }
 
 /// The forward pass, where `x` is the input's share of the gates.
@@ -173,6 +174,6 @@ pub unsafe fn recurrent_backward(gpu: &Gpu, spec: &RecurrentSpec, inputs: Buffer
         }
         dstate.finish(gpu)?;
         dcell_state.finish(gpu)?;
-        weight_gradients(gpu, inputs, outputs)
+        as_layer(|| weight_gradients(gpu, inputs, outputs))
     }
 }

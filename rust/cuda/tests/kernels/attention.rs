@@ -108,3 +108,16 @@ fn memory_does_not_grow_with_the_square_of_the_length() {
     with_scratch_limit(LIMIT, || check_attention(PLAIN, &arrays, None));
     assert!(gpu().memory_stats().peak_bytes - before <= 2 * LIMIT);
 }
+
+#[test]
+fn large_heads_are_read_between_each_other() {
+    require_device!();
+    for dtype in some_of(FLOATS, 2) {
+        let [dy, q, k, v] = arrays(dtype, [3, 2, 9, 131, 64, 8]);
+        let arrays = [dy.laid_out(&[0, 2, 1, 3], 1), q, k.laid_out(&[0, 2, 1, 3], 1), v.laid_out(&[2, 0, 1, 3], 1)];
+        // One block, blocks that straddle two samples, and blocks of a few queries.
+        for (limit, causal) in [(usize::MAX, false), (45_000, false), (23_000, true), (5000, true)] {
+            with_scratch_limit(limit, || check_attention(AttentionSpec { causal, scale: 0.2, ..PLAIN }, &arrays, None));
+        }
+    }
+}

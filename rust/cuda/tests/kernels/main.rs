@@ -7,6 +7,7 @@ mod support;
 
 // Element-wise, reductions and indexing.
 mod elementwise;
+mod foreach;
 mod indexing;
 mod quantized;
 mod random;

@@ -85,3 +85,18 @@ fn tf32_waits_for_its_switch() {
     let may_be_exact = std::env::var_os("RUSHLIGHT_CUDA_SIM").is_none();
     assert!(rounded[0].numbers().iter().all(|&sum| sum == 64.0 || (may_be_exact && sum == 64.0 + 2f64.powi(-8))));
 }
+
+#[test]
+fn a_bias_goes_with_any_transposition() {
+    require_device!();
+    for dtype in FLOATS.iter().copied() {
+        for [m, k, n] in [[1, 8, 16], [6, 10, 4], [40, 64, 24]] {
+            let bias = quarters(dtype, &[1, n], 3).expanded(&[m, n]);
+            for a in quarters(dtype, &[m, k], 1).arrangements() {
+                quarters(dtype, &[k, n], 2).arrangements().iter().for_each(|b| check_matmul(&a, b, Some(&bias)));
+            }
+        }
+        let (a, b) = (quarters(dtype, &[3, 4, 8], 1), quarters(dtype, &[1, 8, 6], 2).expanded(&[3, 8, 6]));
+        check_matmul(&a, &b, Some(&quarters(dtype, &[1, 1, 6], 3).expanded(&[3, 4, 6])));
+    }
+}

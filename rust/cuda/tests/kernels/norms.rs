@@ -49,6 +49,11 @@ fn channel_norms_agree_with_the_cpu() {
             let ([mean, variance], y) =
                 ([(); 2].map(|()| Array::blank(wide(dtype), &[c])), Array::blank(dtype, &shape));
             check(Primitive::ChannelStats, &[&x], &[&mean, &variance], 1.0);
+            if n * l > 1 {
+                let running = [5, 6].map(|seed| Array::uniform(wide(dtype), &[c], seed, 0.5, 2.0));
+                let outputs = [&mean, &variance, &running[0], &running[1]];
+                check(Primitive::RunningStats { momentum: 0.3 }, &[&x], &outputs, 1.0);
+            }
             let saved = expected(Primitive::ChannelStats, &[Some(&x)], &[Some(&mean), Some(&variance)]);
             let (mean, variance, eps) = (&saved[0], &saved[1], 1e-2);
             check(Primitive::ChannelNorm { eps }, &[&x, mean, variance, &weight, &bias], &[&y], 1.0);

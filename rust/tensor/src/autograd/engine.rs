@@ -2,9 +2,10 @@
 
 use super::hooks::Hooks;
 use super::mode::{Mode, ModeGuard};
-use super::node::{Action, Edge, Grads, Node, SavedValues};
+use super::node::{Action, Edge, Grads, Node, SavedValues, gpu_of};
 use super::pending::{Outputs, Pending, fitted};
 use super::{anomaly, is_grad_enabled};
+use crate::gpu::{Relay, take_turn};
 use crate::profile::{self, Timer};
 use crate::watch::Running;
 use crate::{Result, Tensor};
@@ -215,7 +216,7 @@ fn accumulate(leaf: &Tensor, grad: Tensor) -> Result<()> {
 fn run(roots: Vec<(Edge, Tensor)>, wanted: Option<&Wanted>, options: &GradOptions) -> Result<Vec<Option<Tensor>>> {
     let _mode = enter(options);
     let mut found = vec![None; wanted.map_or(0, |wanted| wanted.targets.values().map(Vec::len).sum())];
-    let mut unwatched = 0;
+    let (mut unwatched, mut relay) = (0, Relay::default());
     let prompt = wanted.is_none() && super::hooks::accumulation_is_watched();
     let mut pending = if prompt { Pending::with_prompt_accumulators(&roots) } else { Pending::default() };
     super::chain::count_pass();
@@ -228,6 +229,10 @@ fn run(roots: Vec<(Edge, Tensor)>, wanted: Option<&Wanted>, options: &GradOption
         if unwatched >= UNWATCHED_ELEMENTS {
             unwatched = 0;
             options.interrupt.map_or(Ok(()), |interrupt| interrupt())?;
+        }
+        // Each node runs on the stream of its forward pass, and so after what that wrote.
+        if let Some(gpu) = gpu_of(&node.outputs) {
+            take_turn(&mut relay, gpu, node.stream, grads.iter().flatten())?;
         }
         let leaf = node.leaf();
         let hooks = match &leaf {

@@ -58,6 +58,8 @@ pub struct Node {
     /// The user's code that made it, under anomaly detection.
     pub(super) origin: Option<Box<str>>,
     pub(super) age: Age,
+    /// If it has an output on a GPU, the stream that was current there when it was made.
+    pub(super) stream: usize,
     pub(super) state: Mutex<NodeState>,
 }
 
@@ -95,6 +97,12 @@ impl Meta {
     }
 }
 
+/// The first GPU that holds one of a node's outputs.
+#[inline]
+pub(super) fn gpu_of(outputs: &[Meta]) -> Option<u16> {
+    outputs.iter().find_map(|output| if let Device::Cuda(index) = output.device { Some(index) } else { None })
+}
+
 static NEXT: AtomicU64 = AtomicU64::new(0);
 
 /// The number that the next node will get.
@@ -112,7 +120,7 @@ impl Node {
         action: Action,
     ) -> Arc<Node> {
         let origin = if matches!(action, Action::Accumulate(_)) { None } else { anomaly::origin() };
-        let outputs = match outputs {
+        let outputs: SmallVec<[Meta; 1]> = match outputs {
             [only] => SmallVec::from_buf([Meta::of(only)]),
             _ => outputs.iter().map(|output| Meta::of(output)).collect(),
         };
@@ -121,6 +129,7 @@ impl Node {
             sequence: NEXT.fetch_add(1, Relaxed),
             name,
             age: Age::after(&inputs),
+            stream: gpu_of(&outputs).map_or(0, crate::gpu::current_stream_handle),
             inputs,
             outputs,
             action,

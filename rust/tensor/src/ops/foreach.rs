@@ -139,6 +139,23 @@ pub fn foreach(name: &str, lists: &Lists, in_place: bool) -> Result<Option<Vec<T
     Ok(Some(results))
 }
 
+/// Copies each source to its `target`, which is new memory, if one launch on a GPU can. It answers whether it did.
+pub(super) fn copy_at_once(sources: &[Tensor], target: impl Fn(usize) -> Result<Tensor>) -> Result<bool> {
+    /// Fewer launches cost less than the table of jobs.
+    const FEWEST: usize = 5;
+    if sources.len() < FEWEST || !matches!(sources[0].device(), Device::Cuda(_)) {
+        return Ok(false);
+    }
+    let targets = (0..sources.len()).map(target).collect::<Result<Vec<_>>>()?;
+    if !sources.iter().zip(&targets).all(|(x, y)| is_plain(x) && x.dtype() == y.dtype() && lie_alike(x, y)) {
+        return Ok(false);
+    }
+    let own = sources.iter().flat_map(|source| [Some(source), None, None]);
+    let inputs: Vec<_> = [None].into_iter().chain(own).map(IntoArgument::into_argument).collect();
+    let outputs: Vec<_> = targets.iter().map(IntoArgument::into_argument).collect();
+    launch(&Primitive::Foreach(Formula::Copy, &vec![1.0; sources.len()]), &inputs, &outputs).map(|()| true)
+}
+
 /// The vector norm of each tensor, or with `together` one of all their elements.
 pub fn foreach_norm(tensors: &[Tensor], order: f64, together: bool) -> Result<Option<Vec<Tensor>>> {
     let norm = match order {

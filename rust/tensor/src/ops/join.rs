@@ -58,9 +58,12 @@ pub(super) fn cat(tensors: &[Tensor], dim: i64) -> Result<Tensor> {
     let joined = Tensor::allocate(format.layout(&resized(model.shape(), dim, total))?, dtype, model.device())?;
     let starts: Dims =
         lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length.unwrap_or(0)))).collect();
-    for ((tensor, &start), &length) in tensors.iter().zip(&starts).zip(&lengths) {
-        let part = joined.with_layout(joined.layout_of_range(dim, start, length.unwrap_or(0)))?;
-        launch!(Primitive::Copy, [tensor] => [&part])?;
+    let place =
+        |input: usize| joined.with_layout(joined.layout_of_range(dim, starts[input], lengths[input].unwrap_or(0)));
+    if !super::foreach::copy_at_once(tensors, place)? {
+        for (input, tensor) in tensors.iter().enumerate() {
+            launch!(Primitive::Copy, [tensor] => [&place(input)?])?;
+        }
     }
     call.finish("CatBackward0", joined, move |b| {
         let grad = b.grad()?;

@@ -2,9 +2,10 @@
 
 use super::join::cat;
 use crate::autograd::{Backward, Call, Grads};
+use crate::gpu::as_layer;
 use crate::promotion::accumulation_type;
 use crate::registry::Sizes;
-use crate::{Result, Tensor, is_grad_enabled};
+use crate::{Device, Result, Tensor, is_grad_enabled};
 use rushlight_base::Primitive;
 use rushlight_base::primitive::{Cell, RecurrentSpec};
 
@@ -116,7 +117,11 @@ fn recurrent(
     if projection.is_some() || batch == 0 || hidden == 0 || features == 0 {
         return pass.step_by_step(operands, projection);
     }
-    // The state carries rounding errors from step to step, so it is never kept in 16 bits.
+    // A GPU's tensor cores take 16-bit floats as they are. Its kernels keep the cell state and the sums in float32.
+    if matches!(x.device(), Device::Cuda(_)) {
+        return pass.fused(operands);
+    }
+    // The state carries rounding errors from step to step, so here it is never kept in 16 bits.
     let widen = |operand: &Option<Tensor>| {
         operand.as_ref().map(|operand| operand.to_dtype(accumulation_type(x.dtype()))).transpose()
     };
@@ -177,7 +182,7 @@ impl Pass {
             let dx = b.saved_optional(W_IH)?.map_or(Ok(dprojected.clone()), |weight| dprojected.matmul(&weight))?;
             dx.reshape_to(b.input_shape(X))
         };
-        grads![b; for_input()?, dh0, dc0, dw_ih, dw_hh, db_ih, db_hh]
+        grads![b; as_layer(for_input)?, dh0, dc0, dw_ih, dw_hh, db_ih, db_hh]
     }
 
     /// The composite form, which also serves an LSTM whose hidden state is projected between steps.

@@ -6,7 +6,7 @@
 
 use super::{Layer, Outcome, Pass, probe};
 use crate::Gpu;
-use crate::libraries::CUDNN;
+use crate::foreign::Status;
 use crate::settings::{CONV_TF32, scratch_limit};
 use cudarc::cudnn::sys::{self, cudnnDataType_t, cudnnHandle_t, cudnnMathType_t};
 use parking_lot::Mutex;
@@ -82,9 +82,9 @@ in_order!(WEIGHT_GRAD: cudnnConvolutionBwdFilterAlgo_t =
 /// As `call!`, but answers false for the statuses that mean "not supported".
 macro_rules! supported {
     ($name:ident($($argument:expr),* $(,)?)) => {
-        call_for!(u32, cudnn::$name($($argument),*)).and_then(|status| match status {
+        call_for!(cudnn::$name($($argument),*)).and_then(|status| match status.number() {
             3000..4000 => Ok(false),
-            _ => CUDNN.check(status, stringify!($name)).map(|()| true),
+            _ => status.check(stringify!($name)).map(|()| true),
         })
     };
 }
@@ -317,7 +317,7 @@ impl Drop for Descriptors {
 #[test]
 fn cudnn_derives_our_shapes_from_the_descriptors() {
     crate::libraries::use_virtual_environment();
-    if CUDNN.load().is_err() {
+    if crate::libraries::CUDNN.load().is_err() {
         return eprintln!("skipped: cuDNN was not found");
     }
     for dtype in [DType::F16, DType::BF16, DType::F32, DType::F64] {
