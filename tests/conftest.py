@@ -36,6 +36,14 @@ def follows_device(item):
     return item.get_closest_marker("any_device") and not item.get_closest_marker("cpu_only")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A file with nothing for the device is not imported, since it may need packages that a GPU's machine lacks."""
+    is_for_the_cpu = collection_path.match("test_*.py") and CUDA_TESTS not in collection_path.parents
+    if config.option.device != "cpu" and is_for_the_cpu and "any_device" not in collection_path.read_text("utf-8"):
+        return True
+    return None
+
+
 def pytest_collection_modifyitems(config, items):
     if config.option.device != "cpu":
         kept, left = [], []

@@ -182,7 +182,7 @@ def carry(value, library, device, strided, leaves):
         return getattr(library, str(value).rpartition(".")[2])
     if isinstance(value, torch.device) or (isinstance(value, str) and value == "cpu"):
         return device
-    if isinstance(value, torch.nn.LinearCrossEntropyOptions):
+    if type(value).__name__ == "LinearCrossEntropyOptions":  # which older versions of PyTorch lack
         return library.nn.LinearCrossEntropyOptions(**carry(vars(value), library, device, strided, leaves))
     if isinstance(value, dict):
         return {key: carry(item, library, device, strided, leaves) for key, item in value.items()}
