@@ -68,7 +68,7 @@ mod present {
         if relay.has_moved() {
             let gpu = gpu(index)?;
             // Another thread may allocate on their own streams while this one still reads them.
-            tensors.flat_map(Tensor::address).for_each(|address| gpu.record_stream(address, gpu.current_stream()));
+            tensors.flat_map(Tensor::location).for_each(|address| gpu.record_stream(address, gpu.current_stream()));
         }
         Ok(())
     }

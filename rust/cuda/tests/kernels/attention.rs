@@ -12,8 +12,13 @@ fn arrays(dtype: DType, [b, h, l, s, e, f]: [usize; 6]) -> [Array; 4] {
         .map(|(rows, size, seed)| Array::random(dtype, &[b, h, rows, size], seed))
 }
 
-fn check_attention(spec: AttentionSpec, [dy, q, k, v]: &[Array; 4], mask: Option<&Array>) {
-    let blank = |like: &Array| Array::blank(like.dtype, &like.layout.shape);
+fn check_attention(spec: AttentionSpec, arrays: &[Array; 4], mask: Option<&Array>) {
+    check_into(&[0, 1, 2, 3], spec, arrays, mask);
+}
+
+/// The results have their dimensions in `order`.
+fn check_into(order: &[usize], spec: AttentionSpec, [dy, q, k, v]: &[Array; 4], mask: Option<&Array>) {
+    let blank = |like: &Array| Array::blank(like.dtype, &like.layout.shape).laid_out(order, 1);
     let (y, statistics) = (blank(dy), Array::blank(wide(q.dtype), &[&q.layout.shape[..3], &[2]].concat()));
     let (inputs, outputs) = ([Some(q), Some(k), Some(v), mask], [Some(&y), Some(&statistics)]);
     // Tensor cores take the weights in 16 bits.
@@ -110,14 +115,17 @@ fn memory_does_not_grow_with_the_square_of_the_length() {
 }
 
 #[test]
-fn large_heads_are_read_between_each_other() {
+fn large_heads_may_lie_between_each_other() {
     require_device!();
     for dtype in some_of(FLOATS, 2) {
         let [dy, q, k, v] = arrays(dtype, [3, 2, 9, 131, 64, 8]);
         let arrays = [dy.laid_out(&[0, 2, 1, 3], 1), q, k.laid_out(&[0, 2, 1, 3], 1), v.laid_out(&[2, 0, 1, 3], 1)];
         // One block, blocks that straddle two samples, and blocks of a few queries.
         for (limit, causal) in [(usize::MAX, false), (45_000, false), (23_000, true), (5000, true)] {
-            with_scratch_limit(limit, || check_attention(AttentionSpec { causal, scale: 0.2, ..PLAIN }, &arrays, None));
+            let spec = AttentionSpec { causal, scale: 0.2, ..PLAIN };
+            for order in [[0, 1, 2, 3], [0, 2, 1, 3]] {
+                with_scratch_limit(limit, || check_into(&order, spec, &arrays, None));
+            }
         }
     }
 }

@@ -24,7 +24,7 @@ pub struct Lists {
 }
 
 fn is_plain(tensor: &Tensor) -> bool {
-    let has_memory = !tensor.is_sparse() && tensor.device().holds_values() && tensor.address().is_ok();
+    let has_memory = !tensor.is_sparse() && tensor.device().holds_values() && tensor.location().is_ok();
     let is_float = tensor.dtype().is_float() && tensor.dtype().has_kernels();
     has_memory && is_float && tensor.layout().is_dense() && !(is_grad_enabled() && tensor.requires_grad())
 }
@@ -62,7 +62,7 @@ fn formula_of(name: &str, lists: &Lists) -> Option<(Formula, f64)> {
 /// Whether the jobs may run in any order: a target overlaps nothing but an operand of its own job that it is.
 fn are_independent(targets: &[Tensor], operands: &[Vec<Tensor>], scale: Option<&Tensor>) -> bool {
     let span = |tensor: &Tensor| {
-        let start = tensor.address().map_or(0, <*mut u8>::addr);
+        let start = tensor.location().map_or(0, <*mut u8>::addr);
         (start, start + tensor.numel() * tensor.dtype().size())
     };
     let mut written: Vec<_> = targets.iter().map(span).zip(0..).filter(|((start, end), _)| start < end).collect();
