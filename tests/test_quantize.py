@@ -103,6 +103,16 @@ def test_the_search_beats_plain_rounding_and_examples_beat_the_search():
     )
 
 
+def test_random_tokens_find_a_language_models_large_channels():
+    model = nn.Sequential(nn.Embedding(100, 256), nn.Linear(256, 64)).requires_grad_(False)
+    model[0].weight[:, ::32] *= 10
+    state, x = rl.get_rng_state(), model[0].weight
+    guessed, blind = rl.quantize(model, "int4")[1], rl.quantize(model[1], "int4")
+    assert distance(guessed(x), model[1](x)) < 0.8 * distance(blind(x), model[1](x))
+    assert rl.equal(state, rl.get_rng_state())
+    assert rl.equal(rl.quantize(nn.ModuleList(model), "int4")[1](x), blind(x))  # it cannot be called
+
+
 def test_the_filter_leaves_layers_and_their_ties_alone_and_mixes_precisions():
     model = Words().eval()
     small = rl.quantize(model, "int4", filter=lambda name, layer: name in ("table", "down"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from rushlight import _C
@@ -10,7 +11,8 @@ from rushlight._C import Tensor
 from rushlight._support import frames
 from rushlight.autograd import no_grad
 from rushlight.jit import ScriptModule
-from rushlight.nn import Module
+from rushlight.nn import Embedding, Linear, Module
+from rushlight.nn.modules.conv import _ConvNd
 from rushlight.nn.parameter import is_lazy
 from rushlight.quantization._kernel import QuantizedKernel
 from rushlight.quantization._layers import (
@@ -50,11 +52,24 @@ class _Statistics:
             self.roles[name] = "table"
         elif use.kind == "linear" and not use.is_view and weight.dim() == 2:
             self.roles.setdefault(name, "linear")
-        role = self.roles.get(name)
+        self.measure(use)
+
+    def measure(self, use: Use) -> None:
+        name, role = use.name, self.roles.get(use.name)
         is_product = use.kind in ("linear", "product") and role in ("linear", "transposed")
-        if is_product and use.input.shape[-1] == weight.shape[role == "linear"]:
+        if is_product and use.input.shape[-1] == self._weights[name].shape[role == "linear"]:
             squares = use.input.reshape(-1, use.input.shape[-1]).float().square().sum(0)
             self._squares[name] = squares + self._squares.get(name, 0)
+
+    def guess(self, model: Module, table: Tensor) -> None:
+        """Measures on random tokens. A language model's few large channels are the same whatever it reads.
+
+        Only the choice of scales depends on this, so a model that takes other inputs does without.
+        """
+        tokens = _C.randint(len(table), (2, 64), generator=_C.Generator().manual_seed(0), device="cpu")
+        with suppress(Exception):
+            observe(model, self._weights, tokens.to(table.device), self.measure)
+        self._squares = {name: total for name, total in self._squares.items() if total.isfinite().all()}
 
     def check(self) -> None:
         for name, found in (*self.ranges.items(), *((name, [total]) for name, total in self._squares.items())):
@@ -94,6 +109,13 @@ def _candidates(model: Module, filter: Callable[[str, Module], bool] | None) -> 
     return [each for key, each in found.items() if key not in left], roles
 
 
+def _first_table(model: Module) -> Tensor | None:
+    """The weight of the embedding that the model starts with, if it does and that has values."""
+    owners = (layer for layer in model.modules() if isinstance(layer, Embedding | Linear | _ConvNd))
+    first = next(owners, None)
+    return first.weight if isinstance(first, Embedding) and len(first.weight) and not first.weight.is_meta else None
+
+
 @no_grad()
 def quantize(
     model: Model, precision: str, examples: Any = None, *, filter: Callable[[str, Module], bool] | None = None
@@ -102,6 +124,7 @@ def quantize(
 
     `examples` are typical inputs: each is a tensor, a tuple of arguments or a dictionary of them. With those,
     convolutions become int8 too, and 4-bit weights are rounded with more care where their inputs are large.
+    Without them, a model that starts with an embedding is run once on random tokens to find those.
 
     `filter(name, layer)` says whether to quantise a layer. A tied weight stays float if any of its layers does.
     """
@@ -120,6 +143,8 @@ def quantize(
     statistics = _Statistics(roles, weights)
     if examples is not None:
         observe(model, weights, examples, statistics.see)
+    elif precision == "int4" and (table := _first_table(model)) is not None:
+        statistics.guess(model, table)
     chosen = [each for each in candidates if each.name in roles and each.tensor.numel()]
     for each in chosen:
         if each.name not in checked:
