@@ -15,8 +15,8 @@ CRATES = """
     rushlight-tensor
     rushlight-graph
     rushlight
-    rushlight-model rushlight-runtime
-    rushlight-bindings
+    rushlight-c rushlight-model
+    rushlight-bindings rushlight-runtime
 """
 PACKAGES = """
     _C _support

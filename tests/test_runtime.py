@@ -23,6 +23,7 @@ from traced_models import GPT, NETWORKS, as_list, assert_same_bits, settled, wor
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = ROOT / "examples" / "keyword_spotting"
+C_TEST_FILES = ["good.rlm", "unchecked.rlm", "wrong.rlm", "newer.rlm", "summing.rlm"]
 RUNNER = shlex.split(os.environ.get("RUSHLIGHT_C_RUNNER", ""))
 
 
@@ -101,6 +102,15 @@ class Small(nn.Linear):
         return super().forward(x), (x > 0).t()[: int(x.size(1))]
 
 
+class Summing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.total = nn.Buffer(rl.ones(2))
+
+    def forward(self, x):
+        return self.total.add_(x)
+
+
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     """Model files in the current folder."""
@@ -116,13 +126,30 @@ def files(tmp_path, monkeypatch):
     header = good[:8] + struct.pack("<I", 99) + good[12:32]
     Path("newer.rlm").write_bytes(header + struct.pack("<I", zlib.crc32(header)) + good[36:])
     Path("cut.rlm").write_bytes(good[:-9])
+    with pytest.warns(rl.jit.TracerWarning, match="the model changes total"):
+        rl.jit.trace(Summing(), rl.ones(2)).save("summing.rlm")
     np.save("x.npy", np.array([[1, 2], [3, -4], [0.1, 0]], np.float32))
 
 
 @pytest.mark.parametrize("compiler", [("cc", "-std=c99"), ("c++", "-xc++")], ids=["c", "c++"])
 def test_the_c_interface(compiler, built, files, tmp_path):
     program = compiled(ROOT / "tests" / "c" / "interface.c", tmp_path, *shared(built), compiler=compiler)
-    assert output_of(*program, "good.rlm", "unchecked.rlm", "wrong.rlm", "newer.rlm") == f"{rl.__version__}\n"
+    assert output_of(*program, *C_TEST_FILES) == f"{rl.__version__}\n"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only the wheel for Linux has them")
+def test_the_wheels_library_and_program_run_without_python(command, capfd, tmp_path):
+    folder = tmp_path / "new" / "runtime"
+    assert cli.main(["runtime", str(folder)]) == cli.main(["runtime", str(folder)]) == 0
+    assert set(capfd.readouterr().out.split()) == {str(path) for path in folder.iterdir()}
+    assert (folder / "rushlight.h").read_text() == (ROOT / "rust/runtime/include/rushlight.h").read_text()
+    program = compiled(ROOT / "tests" / "c" / "interface.c", tmp_path, *shared(folder))
+    assert output_of(*program, *C_TEST_FILES) == f"{rl.__version__}\n" and "libpython" not in output_of(
+        "ldd", program[-1]
+    )
+    assert output_of(folder / "rushlight-model", "run", "good.rlm", "x.npy") == command("run good.rlm x.npy")[1]
+    assert subprocess.run([folder / "rushlight-model", "verify", "wrong.rlm"], capture_output=True).returncode == 1
+    assert cli.main(["runtime", "good.rlm"]) == 1 and "good.rlm" in capfd.readouterr().err
 
 
 @pytest.fixture

@@ -40,7 +40,8 @@ def main() -> int:
         for path in examples.rglob("*.py")
         if "__main__" in path.read_text("utf-8")
     }
-    if unknown := scripts - SHORT_FORMS.keys():
+    # The chat example needs transformers, so tests/libraries runs it.
+    if unknown := scripts - SHORT_FORMS.keys() - {"chat/export.py"}:
         sys.exit(f"give these examples a short form: {sorted(unknown)}")
     variables = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
     variables |= {
@@ -72,6 +73,10 @@ def main() -> int:
             if has_mpi or name != "allreduce.py":
                 launcher = ["-m", "rushlight", "launch", "--nproc-per-node=2"] * (name == "allreduce.py")
                 run(*launcher, f"examples/{name}", *arguments.split())
+        if sys.platform == "linux":
+            run("-m", "rushlight", "runtime", "runtime")
+            verify = [Path(folder, "runtime", "rushlight-model"), "verify", "keywords/model.rlm"]
+            subprocess.run(verify, cwd=folder, check=True)
         run("-m", "rushlight", "install-as-torch")
         run("-c", "import torch, importlib.metadata; importlib.metadata.version('torch')")
     return 0

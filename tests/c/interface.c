@@ -1,6 +1,7 @@
 /* Exercises every function of the C library. It is also compiled as C++.
  * Arguments: a model that gives (x @ weight.T + bias, x > 0 transposed) for x of two columns; that model without a
- * self-check; with a self-check that fails; and from a newer version. */
+ * self-check; with a self-check that fails; from a newer version; and a model that adds
+ * its input to a buffer of two ones, and gives that. */
 
 #include <pthread.h>
 #include <rushlight.h>
@@ -73,7 +74,7 @@ static void check_lists(void) {
     EXPECT(count == 2 && list[0].dtype == RUSHLIGHT_FLOAT32 && list[1].dtype == RUSHLIGHT_BOOL);
     list = rushlight_model_weights(model, &count);
     OK(rushlight_model_weight(model, "bias", &weight));
-    EXPECT(count == 2 && weight == list + 1 && *(const float *)weight->data == 0.5f);
+    EXPECT(count == 2 && weight->data == list[1].data && *(const float *)weight->data == 0.5f);
     EXPECT(!rushlight_model_weights(NULL, &count) && count == 0);
 
     float values[2];
@@ -132,8 +133,56 @@ static void check_verifying(const char *unchecked, const char *wrong) {
     rushlight_model_free(other);
 }
 
+/* The first of the sums, after adding `number` to both. */
+static float add(rushlight_context *context, float number) {
+    float x[] = {number, number};
+    size_t two = 2;
+    rushlight_tensor input = {NULL, RUSHLIGHT_FLOAT32, 1, &two, 2, x};
+    rushlight_result *result;
+    OK(rushlight_context_run(context, &input, 1, &result));
+    float sum = *(const float *)rushlight_result_outputs(result, NULL)->data;
+    rushlight_result_free(result);
+    return sum;
+}
+
+static void *add_many(void *context) {
+    for (int round = 0; round < 100; round++) add((rushlight_context *)context, 1);
+    return NULL;
+}
+
+static void check_contexts(const char *path) {
+    rushlight_model *summing;
+    rushlight_context *first, *second, *none;
+    rushlight_result *result;
+    const rushlight_tensor *weight;
+    OK(rushlight_model_load(path, &summing));
+    OK(rushlight_context_new(summing, &first));
+    EXPECT(add(first, 2) == 3 && add(first, 4) == 7);
+    OK(rushlight_context_new(summing, &second));
+    OK(rushlight_model_weight(summing, "total", &weight));
+    EXPECT(add(second, 10) == 11 && *(const float *)weight->data == 1);
+    FAILS(rushlight_context_new(summing, NULL), RUSHLIGHT_INVALID_ARGUMENT, "context");
+    rushlight_model_free(summing);
+
+    FAILS(rushlight_context_run(first, NULL, 0, &result), RUSHLIGHT_RUN_FAILED, "takes 1");
+    EXPECT(!result && add(first, 1) == 8);
+    OK(rushlight_context_reset(first));
+    pthread_t threads[THREADS];
+    for (size_t id = 0; id < THREADS; id++) EXPECT(!pthread_create(threads + id, NULL, add_many, id ? first : second));
+    for (size_t id = 0; id < THREADS; id++) pthread_join(threads[id], NULL);
+    EXPECT(add(first, 0) == 1 + 100 * (THREADS - 1) && add(second, 0) == 111);
+
+    FAILS(rushlight_context_new(NULL, &none), RUSHLIGHT_INVALID_ARGUMENT, "model");
+    FAILS(rushlight_context_run(none, NULL, 0, &result), RUSHLIGHT_INVALID_ARGUMENT, "context");
+    FAILS(rushlight_context_reset(NULL), RUSHLIGHT_INVALID_ARGUMENT, "context");
+    rushlight_context_free(first);
+    rushlight_context_free(second);
+    rushlight_context_free(NULL);
+}
+
 int main(int argc, char **argv) {
-    EXPECT(argc == 5);
+    EXPECT(argc == 6);
+    check_contexts(argv[5]);
     check_loading(argv[1], argv[4]);
     check_lists();
     check_bad_runs();

@@ -20,6 +20,7 @@ _COMMANDS = {
     "model": "inspect, run or verify a traced model",
     "recordio": "pack class folders of images into RecordIO shards",
     "run": "run a PyTorch script with rushlight as torch",
+    "runtime": "write the C library, its header and rushlight-model into a folder",
     "source": "list where an operation is written, down to its kernels",
 }
 

@@ -7,6 +7,8 @@ from typing import Any, Final, TypeVar
 
 from rushlight import _C
 from rushlight._support import missing as _missing
+from rushlight.jit._conditions import require
+from rushlight.jit._context import Context
 from rushlight.jit._module import ModelFileError, ScriptModule, Verification, load, save
 from rushlight.jit._module import refuse_to_save as _refuse_to_save
 from rushlight.jit._optimize import freeze, optimize_for_inference
@@ -15,6 +17,7 @@ from rushlight.jit._values import TracerWarning
 from rushlight.nn import Module as _Module
 
 __all__ = [
+    "Context",
     "Final",
     "ModelFileError",
     "ScriptModule",
@@ -29,6 +32,7 @@ __all__ = [
     "is_tracing",
     "load",
     "optimize_for_inference",
+    "require",
     "save",
     "script",
     "script_if_tracing",

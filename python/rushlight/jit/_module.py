@@ -17,6 +17,7 @@ from rushlight._support import frames as _frames
 from rushlight._support.atomic import replacing
 from rushlight.autograd import Function, no_grad
 from rushlight.jit import _trees
+from rushlight.jit._context import Context
 from rushlight.jit._values import TracerWarning, paused, unescaped
 from rushlight.nn import Module, Parameter
 
@@ -249,11 +250,19 @@ class ScriptModule(Module):
         with replacing(f) as draft, open(draft, "wb") as file:
             file.write(contents)
 
+    def context(self) -> Context:
+        """A callable that shares the weights, and has its own copy of the buffers that the model writes to."""
+        return Context(self)
+
     def verify(self) -> Verification:
         """Runs the self-check of the file that the model came from, on the CPU."""
         native, weights = self._trace.native, list(self._weights())
         is_outdated = native.is_optimized and bool(weights)  # its state may have moved on
-        if (is_outdated or not native.has_self_check) and self._trace.examples is not None and not self._trace.notes["random"]:
+        if (
+            (is_outdated or not native.has_self_check)
+            and self._trace.examples is not None
+            and not self._trace.notes["random"]
+        ):
             native, weights, _ = _C.Model.from_bytes(self._to_bytes(True))
         return Verification(*native.verify(weights))
 

@@ -245,8 +245,8 @@ class Recorder(Mode):
                 weight.before = lasting_copy(weight.tensor).requires_grad_(weight.tensor.requires_grad)
                 if not weight.is_local and not weight.name.endswith(_STATISTICS):
                     self.warn(
-                        f"the model changes {weight.name}. In Python the traced model does so too, but in ONNX and in "
-                        "the runtime each call starts from the saved value. There, pass state in and out"
+                        f"the model changes {weight.name}. The traced model does so too, in Python and in a context. "
+                        "Any other run of the runtime, or of ONNX, starts from the saved value"
                     )
 
     def undo_writes(self) -> None:
@@ -388,14 +388,14 @@ class Recorder(Mode):
 
     # Guards
 
-    def require(self, a: Symbol, relation: str, b: Any, holds: bool, warn: bool = True) -> None:
+    def require(self, a: Symbol, relation: str, b: Any, holds: bool, warn: bool = True, what: str = "") -> None:
         """The traced code went on as it did because `a relation b` is `holds`."""
         other = _arguments.number(self, b)
         key = (a._value, relation, other, holds)
         if key in self._guards or (other is a._value and not a._from_values):
             return
         self._guards.add(key)
-        what = f"{self._text(a)} {relation if holds else _OPPOSITES[relation]} {self._text(b)}"
+        what = printable(what) or f"{self._text(a)} {relation if holds else _OPPOSITES[relation]} {self._text(b)}"
         self.steps.append(self.step("graph.require", a=a._value, relation=relation, b=other, holds=holds, what=what))
         if relation == "==" and holds and not isinstance(other, Value) and a._value in self._size_of:
             self.fixed_sizes.add(self._size_of[a._value])

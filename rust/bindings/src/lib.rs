@@ -19,13 +19,13 @@ mod gil;
 mod handle;
 mod memory;
 mod model;
-mod model_command;
 mod module;
 mod nccl;
 mod node;
 mod numpy;
 mod optimizer;
 mod profile;
+mod runtime;
 mod settings;
 mod shared;
 mod storage;
@@ -60,8 +60,8 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     vision::register(module)?;
     trace::register(module)?;
     watch::register(module)?;
-    add_functions!(module: model_command::model_command);
     add_functions!(module: foreach::foreach, foreach::foreach_norm);
+    add_functions!(module: runtime::model_command, runtime::runtime_files);
     add_functions!(module: construct::tensor, construct::as_tensor, numpy::from_numpy);
     add_functions!(module: dlpack::to_capsule, dlpack::from_capsule, optimizer::optimizer_step, optimizer::next_counts);
     entry::register(module)

@@ -71,6 +71,7 @@ typedef struct rushlight_tensor {
 } rushlight_tensor;
 
 typedef struct rushlight_model rushlight_model;
+typedef struct rushlight_context rushlight_context;
 typedef struct rushlight_result rushlight_result;
 
 /* The library's version, such as "0.1.0". */
@@ -95,11 +96,12 @@ rushlight_status rushlight_tensor_to_floats(const rushlight_tensor *tensor, floa
 rushlight_status rushlight_model_load(const char *path, rushlight_model **model);
 rushlight_status rushlight_model_load_bytes(const void *bytes, size_t size, rushlight_model **model);
 
-/* NULL is allowed. The model's results stay valid. */
+/* NULL is allowed. The model's contexts and results stay valid. */
 void rushlight_model_free(rushlight_model *model);
 
 /* Each returns an array, and sets `*count` to its length unless `count` is NULL. Inputs and outputs have the shapes
- * that they were traced with, and no data. Weights have their values. */
+ * that they were traced with, and no data. Weights have their values, which an optimised model must unpack: if memory
+ * runs out for that, their array is empty. */
 const rushlight_tensor *rushlight_model_inputs(const rushlight_model *model, size_t *count);
 const rushlight_tensor *rushlight_model_outputs(const rushlight_model *model, size_t *count);
 const rushlight_tensor *rushlight_model_weights(const rushlight_model *model, size_t *count);
@@ -113,6 +115,21 @@ rushlight_status rushlight_model_weight(const rushlight_model *model, const char
 /* Runs the model on a copy of `count` inputs, and sets `*result`, to NULL on failure. */
 rushlight_status rushlight_model_run(const rushlight_model *model, const rushlight_tensor *inputs, size_t count,
                                      rushlight_result **result);
+
+/* A context keeps, from run to run, the buffers that a model writes to, such as a cache of keys and values. They start
+ * from the saved values. All other weights are shared with the model. It sets `*context`, to NULL on failure. */
+rushlight_status rushlight_context_new(const rushlight_model *model, rushlight_context **context);
+
+/* As rushlight_model_run, on the context's buffers. If a run fails, what it wrote before that stays. Different contexts
+ * may run at once, and threads that share one take turns. */
+rushlight_status rushlight_context_run(rushlight_context *context, const rushlight_tensor *inputs, size_t count,
+                                       rushlight_result **result);
+
+/* Gives the buffers their saved values again. */
+rushlight_status rushlight_context_reset(rushlight_context *context);
+
+/* NULL is allowed. The context's results stay valid. */
+void rushlight_context_free(rushlight_context *context);
 
 /* The outputs, with their values, in the order of rushlight_model_outputs. */
 const rushlight_tensor *rushlight_result_outputs(const rushlight_result *result, size_t *count);

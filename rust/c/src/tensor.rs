@@ -108,10 +108,6 @@ impl Views {
         Ok(views)
     }
 
-    pub fn get(&self, index: usize) -> Option<&View> {
-        self.views.get(index)
-    }
-
     /// The start and the length of an array. A null handle has an empty one.
     pub fn list(views: Option<&Views>, count: Option<&mut std::mem::MaybeUninit<usize>>) -> *const View {
         let views = views.map_or(&[][..], |views| &views.views);
