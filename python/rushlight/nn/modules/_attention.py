@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from rushlight._C import Tensor
+from rushlight._C import Tensor, layer_members
 from rushlight.nn import functional as F
 from rushlight.nn import init
 from rushlight.nn.common_types import _Device, _DType
-from rushlight.nn.modules._layer import Layer, members
+from rushlight.nn.modules._layer import Layer
 from rushlight.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 
@@ -80,8 +80,8 @@ class MultiheadAttention(Layer):
         if turn:  # inputs that are one tensor stay one, so that they are projected together
             turned = {id(tensor): tensor.transpose(0, 1) for tensor in (query, key, value)}
             query, key, value = turned[id(query)], turned[id(key)], turned[id(value)]
-        q_weight, k_weight, v_weight = members(self, "q_proj_weight", "k_proj_weight", "v_proj_weight")
-        stacked, bias, bias_k, bias_v = members(self, "in_proj_weight", "in_proj_bias", "bias_k", "bias_v")
+        q_weight, k_weight, v_weight = layer_members(self, ("q_proj_weight", "k_proj_weight", "v_proj_weight"))
+        stacked, bias, bias_k, bias_v = layer_members(self, ("in_proj_weight", "in_proj_bias", "bias_k", "bias_v"))
         out_proj = self.out_proj
         output, weights = F.multi_head_attention_forward(
             query,

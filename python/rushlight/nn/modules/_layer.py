@@ -14,7 +14,7 @@ from rushlight.nn.common_types import _Device, _DType
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 
-_PLAIN_LOOKUP = Module.__getattr__
+WEIGHT_AND_BIAS = ("weight", "bias")
 
 
 class Layer(Module):
@@ -66,31 +66,6 @@ class _Settings:
     def __getitem__(self, name: str) -> Any:
         value = getattr(self._layer, name)
         return isinstance(value, Tensor) or bool(value) if name == "bias" else value
-
-
-def members(layer: Layer, *names: str) -> list[Any]:
-    """The attributes `names`, which are expected to be parameters or buffers.
-
-    Python 3.11 builds an `AttributeError` before each call of `__getattr__`, which costs as much as a small operation.
-    So where nothing can have changed the lookup, this reads the tables.
-    """
-    kind, state = type(layer), layer.__dict__
-    plain = kind._is_built_in and kind.__getattr__ is _PLAIN_LOOKUP
-    parameters, buffers, found = state["_parameters"], state["_buffers"], []
-    for name in names:
-        table = parameters if name in parameters else buffers
-        found.append(table[name] if plain and name in table and name not in state else getattr(layer, name))
-    return found
-
-
-def weight_and_bias(layer: Layer) -> tuple[Any, Any]:
-    """`members(layer, "weight", "bias")`, spelled out for the layers of small models, where its loop would show."""
-    kind, state = type(layer), layer.__dict__
-    if kind._is_built_in and kind.__getattr__ is _PLAIN_LOOKUP and "weight" not in state and "bias" not in state:
-        parameters = state["_parameters"]
-        if "weight" in parameters and "bias" in parameters:
-            return parameters["weight"], parameters["bias"]
-    return layer.weight, layer.bias
 
 
 def functional(name: str) -> Callable[..., Any]:

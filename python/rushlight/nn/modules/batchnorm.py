@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
-from rushlight._C import Tensor, int64
+from rushlight._C import Tensor, int64, layer_members
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _Device, _DType
-from rushlight.nn.modules._layer import Layer, members, reset_affine, wrong_dims
+from rushlight.nn.modules._layer import Layer, reset_affine, wrong_dims
 from rushlight.nn.modules.module import Module
 
 if TYPE_CHECKING:
@@ -78,12 +78,12 @@ class _NormBase(Layer):
 class _BatchNorm(_NormBase):
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
-        mean, var, weight, bias = members(self, "running_mean", "running_var", "weight", "bias")
+        mean, var, weight, bias = layer_members(self, ("running_mean", "running_var", "weight", "bias"))
         if not self.training:
             return F.batch_norm(input, mean, var, weight, bias, mean is None and var is None, 0.0, self.eps)
         if not self.track_running_stats:
             return F.batch_norm(input, None, None, weight, bias, True, 0.0, self.eps)
-        (count,), momentum = members(self, "num_batches_tracked"), self.momentum
+        (count,), momentum = layer_members(self, ("num_batches_tracked",)), self.momentum
         if momentum is None:
             momentum = 0.0 if count is None or count.is_meta else 1 / (count.item() + 1)
         try:

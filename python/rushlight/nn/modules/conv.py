@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from rushlight._C import Tensor
+from rushlight._C import Tensor, layer_members
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _Device, _DType, _size_any_t
-from rushlight.nn.modules._layer import Layer, functional, reset_linear_map, weight_and_bias
+from rushlight.nn.modules._layer import WEIGHT_AND_BIAS, Layer, functional, reset_linear_map
 from rushlight.nn.modules.utils import _repeated
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
@@ -113,7 +113,7 @@ class _Conv(_ConvNd):
         return self._function(padded, weight, bias, self.stride, 0, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Tensor:
-        return self._conv_forward(input, *weight_and_bias(self))
+        return self._conv_forward(input, *layer_members(self, WEIGHT_AND_BIAS))
 
 
 class Conv1d(_Conv):
@@ -200,7 +200,7 @@ class _ConvTransposeNd(_ConvNd):
         extra = self._output_padding(
             input, output_size, self.stride, self.padding, self.kernel_size, self._rank, self.dilation
         )
-        weight, bias = weight_and_bias(self)
+        weight, bias = layer_members(self, WEIGHT_AND_BIAS)
         return self._function(input, weight, bias, self.stride, self.padding, extra, self.groups, self.dilation)
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from rushlight._C import Tensor
+from rushlight._C import Tensor, layer_members
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _Device, _DType
-from rushlight.nn.modules._layer import Layer, fill_within_fan, reset_linear_map, weight_and_bias
+from rushlight.nn.modules._layer import WEIGHT_AND_BIAS, Layer, fill_within_fan, reset_linear_map
 from rushlight.nn.modules.module import Module
 
 __all__ = ["Bilinear", "Identity", "Linear", "NonDynamicallyQuantizableLinear"]
@@ -41,7 +41,7 @@ class Linear(Layer):
         reset_linear_map(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        weight, bias = weight_and_bias(self)
+        weight, bias = layer_members(self, WEIGHT_AND_BIAS)
         return F.linear(input, weight, bias)
 
 

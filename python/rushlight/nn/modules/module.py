@@ -79,6 +79,14 @@ class Module(Hookable, HoldsState):
         if self.call_super_init:
             super().__init__(*args, **kwargs)
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # Ours only saves time, so it must not hide that of a base class which comes after `Module`.
+        lookups = (vars(base).get("__getattribute__", _getattribute) for base in cls.__mro__[:-1])
+        other = next((lookup for lookup in lookups if lookup is not _getattribute), None)
+        if other is not None and cls.__getattribute__ is _getattribute:
+            cls.__getattribute__ = other  # type: ignore[method-assign]
+
     def _forward_unimplemented(self, *args: Any, **kwargs: Any) -> Any:
         """Compute the output. Call the module itself rather than this, so that its hooks run."""
         raise NotImplementedError(f"{type(self).__name__} defines no forward()")
@@ -88,20 +96,7 @@ class Module(Hookable, HoldsState):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            state = self.__dict__
-            if (
-                state.get("_forward_hooks", True)  # if `__init__` has not run, the long way reports it
-                or state["_forward_pre_hooks"]
-                or state["_backward_hooks"]
-                or state["_backward_pre_hooks"]
-                or _global_forward_hooks
-                or _global_forward_pre_hooks
-                or _global_backward_hooks
-                or _global_backward_pre_hooks
-                or type(self)._call_impl is not call_with_hooks
-                or "_call_impl" in state
-                or "_compiled_call_impl" in state
-            ):
+            if not _calls_forward(self):
                 return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
             if kwargs or len(args) != 1:
                 return self.forward(*args, **kwargs)
@@ -620,6 +615,15 @@ class _Conversion:
         if result is not parameter:
             result.grad, self._replaced[parameter] = grad, result
         return result
+
+
+_getattribute, _calls_forward = _C.module_shortcuts(
+    Module,
+    _MEMBER_TABLES,
+    ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"),
+    (_global_forward_hooks, _global_forward_pre_hooks, _global_backward_hooks, _global_backward_pre_hooks),
+)
+Module.__getattribute__ = _getattribute  # type: ignore[method-assign]
 
 
 def _name_the_layer(module: Module, error: Exception) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from rushlight._C import Tensor
+from rushlight._C import Tensor, layer_members
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _Device, _DType, _size_any_t
-from rushlight.nn.modules._layer import Layer, reset_affine, weight_and_bias, wrong_dims
+from rushlight.nn.modules._layer import WEIGHT_AND_BIAS, Layer, reset_affine, wrong_dims
 from rushlight.nn.modules.utils import _single
 
 __all__ = ["CrossMapLRN2d", "GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
@@ -38,7 +38,7 @@ class LayerNorm(_Affine):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.layer_norm(input, self.normalized_shape, *weight_and_bias(self), self.eps)
+        return F.layer_norm(input, self.normalized_shape, *layer_members(self, WEIGHT_AND_BIAS), self.eps)
 
 
 class RMSNorm(_Affine):
@@ -88,7 +88,7 @@ class GroupNorm(_Affine):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.group_norm(input, self.num_groups, *weight_and_bias(self), self.eps)
+        return F.group_norm(input, self.num_groups, *layer_members(self, WEIGHT_AND_BIAS), self.eps)
 
 
 class LocalResponseNorm(Layer):

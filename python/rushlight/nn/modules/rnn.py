@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from rushlight import _C
-from rushlight._C import Tensor, get_autocast, recorder, recurrent
+from rushlight._C import Tensor, get_autocast, layer_members, recorder, recurrent
 from rushlight._ops._common import int_item
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _Device, _DType
-from rushlight.nn.modules._layer import Layer, fill_within_fan, members, wrong_dims
+from rushlight.nn.modules._layer import Layer, fill_within_fan, wrong_dims
 from rushlight.nn.parameter import Parameter
 from rushlight.nn.utils.rnn import PackedSequence
 
@@ -122,7 +122,7 @@ class RNNBase(_Recurrent):
     @property
     def all_weights(self) -> list[list[Parameter]]:
         """The weights of each layer and direction."""
-        return [members(self, *names) for names in self._all_weights]
+        return [list(layer_members(self, tuple(names))) for names in self._all_weights]
 
     @cached_property
     def _flat_weights_names(self) -> list[str]:
@@ -303,7 +303,7 @@ class RNNCellBase(_Recurrent):
         batched = input.dim() == 2
         if not batched:
             input, states = input.unsqueeze(0), [state.unsqueeze(0) for state in states]
-        weights = members(self, "weight_ih", "weight_hh", "bias_ih", "bias_hh")
+        weights = layer_members(self, ("weight_ih", "weight_hh", "bias_ih", "bias_hh"))
         _, *new = recurrent(cell, input.unsqueeze(0), None, states[0], states[1] if cell == "lstm" else None, *weights)
         return new if batched else [state.squeeze(0) for state in new]
 
