@@ -21,6 +21,8 @@ pub(super) trait Dot: Copy + 'static {
     const HALVES: bool = false;
     /// What [`Dot::unsigned`] takes from each byte.
     const BIAS: i32 = 0;
+    /// What [`Dot::load_multipliers`] makes of 1.
+    const MULTIPLIER_UNIT: f32 = 1.0;
 
     /// Calls `kernel`, which should be `#[inline(always)]`, from a function compiled for this level.
     fn enter<R>(kernel: impl FnOnce() -> R) -> R;

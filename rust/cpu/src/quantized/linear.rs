@@ -1,21 +1,31 @@
 //! A linear layer on a quantised matrix, which is read where it lies.
 //!
-//! A tile is a few rows of the input by a strip of outputs. It sums each block in integers, and adds that, times the
-//! block's two scales, to a total in float32. A tall tile has no registers left for the totals, and keeps them in the
-//! first-level cache.
+//! With few rows, the memory sets the speed, and a tile takes panels that lie far apart: see `read_ahead`. With many,
+//! a chunk of rows stays in the second-level cache while the panels pass by.
 
 use super::blocks::{Block, Summation, round_rows};
-use super::dot::{Dot, MAX_WIDTH, STRIP, at_dot_level};
+use super::dot::{Dot, STRIP, at_dot_level};
 use super::matrix::{LINE, Matrix};
-use super::prefetch;
 use super::schedule::Schedule;
+use super::tile::{Panel, Strip, TALL, spread_nibbles, spreads};
+use crate::gemm::prefetch;
+use crate::memory::Workspace;
 use crate::packed::{Epilogue, Output};
+use crate::read_ahead::{SLABS, note_weights};
+use crate::threads::{Shared, num_threads, parallel_tasks, share};
 use rushlight_base::primitive::{GROUP, PANEL};
 use rushlight_base::{Buffer, Buffers, Result};
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
-/// How far a tile that is alone on its strip asks for weights before it reads them.
-const AHEAD: usize = 2048;
+/// The most panels in a tile.
+const PANELS: usize = STRIP / PANEL;
+/// Up to this many rows, the weight is streamed.
+const FEW_ROWS: usize = 8;
+/// The blocks of few rows that fit on the stack.
+const FEW_BLOCKS: usize = 256;
+/// The bytes of a streamed weight that are worth a thread.
+const STREAM_GRAIN: usize = 32 << 10;
 
 /// Runs `Primitive::QuantizedLinear`, and then the epilogue.
 ///
@@ -29,36 +39,30 @@ pub unsafe fn linear(inputs: Buffers<'_>, y: &Buffer<'_>, epilogue: &Epilogue<'_
 pub(super) unsafe fn linear_with<D: Dot>(inputs: Buffers<'_>, y: &Buffer<'_>, epilogue: &Epilogue<'_>) -> Result<()> {
     let (x, weight) = (&inputs[0], Matrix::of(inputs, 1));
     let layer = Layer { x, weight, bias: inputs.optional(4), output: Output::new(y, weight.outputs, epilogue) };
-    let (row_bytes, width) = (weight.blocks * size_of::<Block>(), D::WIDTH * D::LANES);
-    let schedule = Schedule::new(x.shape[0], row_bytes, weight.outputs * weight.blocks * GROUP, 2);
-    let stage_bytes = schedule.chunk_rows() * width * size_of::<f32>();
-    let bytes = stage_bytes + schedule.chunk_rows() * row_bytes;
-    schedule.run([1, weight.outputs.div_ceil(width)], bytes, &|memory, is_prepared, _, rows, strips| {
-        // SAFETY: the memory is this worker's, and has room for both parts. The buffers are the caller's promise.
-        unsafe {
-            let blocks = memory.add(stage_bytes).cast();
-            if !is_prepared {
-                layer.prepare::<D>(&rows, blocks);
-            }
-            strips.for_each(|strip| layer.multiply::<D>(&rows, blocks, strip * width, memory.cast()));
-        }
-    })
+    // SAFETY: the caller's promise.
+    unsafe { if x.shape[0] <= FEW_ROWS { layer.stream::<D>() } else { layer.by_chunks::<D>() } }
 }
 
 /// The first row and the height of each tile.
-fn tiles(rows: usize) -> impl Iterator<Item = (usize, usize)> {
+fn tiles(rows: usize, is_streamed: bool) -> impl Iterator<Item = (usize, usize)> {
     let mut next = 0;
     std::iter::from_fn(move || {
         let height = match rows - next {
             0 => return None,
-            1 => 1,
-            2 | 3 => 2,
-            4 | 5 | 8 => 4,
-            _ => 6,
+            TALL.. if !is_streamed => TALL,
+            left => 1 << left.min(4).ilog2(),
         };
         next += height;
         Some((next - height, height))
     })
+}
+
+/// Entry `index` of an order of all panels that takes one from each slab in turn.
+fn across_slabs(panels: usize, index: usize) -> usize {
+    let (each, start) = (panels / SLABS, |slab: usize| slab * panels / SLABS);
+    let Some(extra) = index.checked_sub(each * SLABS) else { return start(index % SLABS) + index / SLABS };
+    // The slab in which the remainders have added up to one more panel ends with that panel.
+    start(((extra + 1) * SLABS).div_ceil(panels % SLABS)) - 1
 }
 
 struct Layer<'a> {
@@ -68,25 +72,57 @@ struct Layer<'a> {
     output: Output,
 }
 
-/// What a tile needs of the weight.
-struct Strip {
-    /// For each vector of a tile's row.
-    values: [*const u8; MAX_WIDTH],
-    multipliers: [*const i8; MAX_WIDTH],
-    multiplier_pitch: usize,
-    blocks: usize,
-    scales: *const f32,
-    bias: *const f32,
-    /// Where a tall tile asks for the next strip, and how far it moves on with each request.
-    wanted: (*const u8, usize),
-}
-
 impl Layer<'_> {
-    unsafe fn prepare<D: Dot>(&self, rows: &Range<usize>, blocks: *mut Block) {
+    unsafe fn stream<D: Dot>(&self) -> Result<()> {
+        #[repr(align(64))]
+        struct Stage([f32; FEW_ROWS * STRIP]);
+
+        let (rows, panels) = (0..self.x.shape[0], self.weight.outputs.div_ceil(PANEL));
+        let (count, bytes) = (rows.len() * self.weight.blocks, panels * self.weight.panel_bytes());
+        note_weights(self.weight.values(0), bytes);
+        let mut few = MaybeUninit::<[Block; FEW_BLOCKS]>::uninit();
+        let many = (count > FEW_BLOCKS).then(|| Workspace::new(count)).transpose()?;
+        let blocks = Shared(many.as_ref().map_or(few.as_mut_ptr().cast(), Workspace::ptr));
+        // SAFETY: there is room for the blocks.
+        unsafe { self.prepare::<D>(&rows, true, blocks.0) };
+        let workers = num_threads().min(bytes * rows.len() / STREAM_GRAIN).max(1);
+        let tasks = panels.div_ceil(PANELS).next_multiple_of(workers).min(panels);
+        parallel_tasks(workers, tasks, &|_, task| {
+            let (own, mut stage) = (share(panels, tasks, task), MaybeUninit::<Stage>::uninit());
+            let chosen = own.map(|index| across_slabs(panels, index));
+            // SAFETY: the blocks are ready, and the stage holds a strip of few rows.
+            unsafe { self.multiply::<D>(&rows, blocks.at(0), chosen, None, (&raw mut (*stage.as_mut_ptr()).0).cast()) }
+        });
+        Ok(())
+    }
+
+    unsafe fn by_chunks<D: Dot>(&self) -> Result<()> {
+        let Layer { x, weight, .. } = self;
+        let (row_bytes, width) = (weight.blocks * size_of::<Block>(), D::WIDTH * D::LANES);
+        let schedule = Schedule::new(x.shape[0], row_bytes, weight.outputs * weight.blocks * GROUP, 2);
+        let stage_bytes = schedule.chunk_rows() * width * size_of::<f32>();
+        let spread_bytes = if spreads::<D>(weight.bits) { 2 * weight.panel_bytes() } else { 0 };
+        let bytes = stage_bytes + spread_bytes + schedule.chunk_rows() * row_bytes;
+        schedule.run([1, weight.outputs.div_ceil(width)], bytes, &|memory, is_prepared, _, rows, strips| {
+            // SAFETY: the memory is this worker's, and has room for all parts. The buffers are the caller's promise.
+            unsafe {
+                let (spread, blocks) = (memory.add(stage_bytes), memory.add(stage_bytes + spread_bytes).cast());
+                if !is_prepared {
+                    self.prepare::<D>(&rows, false, blocks);
+                }
+                for column in strips.map(|strip| strip * width) {
+                    let panels = column / PANEL..weight.outputs.min(column + width).div_ceil(PANEL);
+                    self.multiply::<D>(&rows, blocks, panels, Some(spread), memory.cast());
+                }
+            }
+        })
+    }
+
+    unsafe fn prepare<D: Dot>(&self, rows: &Range<usize>, is_streamed: bool, blocks: *mut Block) {
         let (length, is_wide) = (self.x.shape[1], self.weight.bits == 8);
         let offset = if is_wide { 128 - D::BIAS as u32 } else { 8 };
         let summation = Summation { offset, halves: D::HALVES, twice: D::HALVES && is_wide };
-        for (first, height) in tiles(rows.len()) {
+        for (first, height) in tiles(rows.len(), is_streamed) {
             // SAFETY: the rows lie in the input, and the caller has room for their blocks.
             unsafe {
                 let source = self.x.address.add((rows.start + first) * length * self.x.dtype.size());
@@ -95,130 +131,91 @@ impl Layer<'_> {
         }
     }
 
-    /// Computes the strip of outputs that starts at `column`.
-    unsafe fn multiply<D: Dot>(&self, rows: &Range<usize>, blocks: *const Block, column: usize, stage: *mut f32) {
-        static ZEROS: [f32; STRIP] = [0.0; STRIP];
-        let (weight, width) = (&self.weight, D::WIDTH * D::LANES);
-        let columns = width.min(weight.outputs - column);
-        // Vectors past the last panel repeat its last one, and their results are dropped.
-        let last = weight.outputs.next_multiple_of(PANEL) - D::LANES;
-        let outputs: [usize; MAX_WIDTH] = std::array::from_fn(|vector| last.min(column + vector * D::LANES));
-        let mut strip = Strip {
-            values: outputs.map(|output| weight.values(output)),
-            multipliers: outputs.map(|output| weight.multipliers(output).0),
-            multiplier_pitch: weight.multipliers(0).1,
-            blocks: weight.blocks,
-            scales: weight.scales.wrapping_add(column),
-            bias: self.bias.map_or(ZEROS.as_ptr(), |bias| bias.ptr::<f32>().wrapping_add(column)),
-            wanted: (weight.values(column + width), 0),
-        };
-        // The tiles share the requests for the next strip, of which each makes two in a block for each panel.
-        strip.wanted.1 = (weight.bits * LINE).div_ceil(2 * rows.len().div_ceil(6)).min(LINE);
-        let mut padded;
+    /// Computes the outputs of the `chosen` panels, of which there are from 1 to `PANELS`. Unless the weight is
+    /// streamed, they are neighbours that fill one row of registers at most, and there is room to `spread` them.
+    unsafe fn multiply<D: Dot>(
+        &self,
+        rows: &Range<usize>,
+        blocks: *const Block,
+        chosen: impl ExactSizeIterator<Item = usize>,
+        spread: Option<*mut u8>,
+        stage: *mut f32,
+    ) {
+        static ZEROS: [f32; PANEL] = [0.0; PANEL];
+        let (weight, count, mut padded) = (&self.weight, chosen.len(), [ZEROS; 2]);
+        let padded = padded.as_mut_ptr().cast::<f32>();
+        let mut columns = [0; PANELS];
+        for (index, panel) in chosen.enumerate() {
+            // Spare registers repeat the last panel, and their results are dropped.
+            columns[index..].fill(panel * PANEL);
+        }
+        let width = |column: usize| PANEL.min(weight.outputs - column);
         // SAFETY: the columns lie in the weight and the result, and the caller promises the blocks and the stage.
         unsafe {
-            if columns < width {
-                padded = [ZEROS; 2];
-                strip.scales.copy_to_nonoverlapping(padded[0].as_mut_ptr(), columns);
-                strip.bias.copy_to_nonoverlapping(padded[1].as_mut_ptr(), columns);
-                (strip.scales, strip.bias) = (padded[0].as_ptr(), padded[1].as_ptr());
-            }
-            let output = self.output.from(rows.start, column);
-            for (first, height) in tiles(rows.len()) {
-                for row in first..first + height {
-                    let Output { start, residual, .. } = output.from(row, 0);
-                    for offset in (0..width * output.dtype.size()).step_by(LINE) {
-                        prefetch(start.wrapping_add(offset));
-                        residual.inspect(|residual| prefetch(residual.wrapping_add(offset)));
+            let panels = columns.map(|column| {
+                let bias = self.bias.map_or(ZEROS.as_ptr(), |bias| bias.ptr::<f32>().add(column));
+                let mut vectors = [weight.scales.add(column), bias];
+                if width(column) < PANEL {
+                    for (vector, copy) in vectors.iter_mut().zip([padded, padded.add(PANEL)]) {
+                        vector.copy_to_nonoverlapping(copy, width(column));
+                        *vector = copy;
                     }
                 }
-                let (blocks, totals) = (blocks.add(first * weight.blocks), stage.add(first * width));
-                macro_rules! choose {
-                    ($($height:literal $bits:literal),*) => {
-                        match (height, weight.bits) {
-                            $(($height, $bits) => {
-                                D::enter(#[inline(always)] || tile::<D, $height, $bits>(&strip, blocks, totals))
-                            })*
-                            _ => unreachable!("no tile has {height} rows of {} bits", weight.bits),
-                        }
+                let [scales, bias] = vectors;
+                Panel { values: weight.values(column), multipliers: weight.multipliers(column).0, scales, bias }
+            });
+            let (abreast, output) = (D::WIDTH * D::LANES / PANEL, self.output.from(rows.start, 0));
+            let strip = Strip {
+                panels: &panels[..count.next_multiple_of(abreast)],
+                multiplier_pitch: weight.multipliers(0).1,
+                blocks: weight.blocks,
+                stage_pitch: rows.len() * abreast * PANEL,
+            };
+            // The tall tiles share the requests for the next strip, of which each makes two in a block for each panel.
+            let stride = (weight.bits * LINE).div_ceil(2 * (rows.len() / TALL).max(1)).min(LINE);
+            let (mut wanted, mut tall) = (weight.values(columns[0] + abreast * PANEL), panels);
+            if let Some(spread) = spread.filter(|_| spreads::<D>(weight.bits)) {
+                D::enter(
+                    #[inline(always)]
+                    || spread_nibbles::<D>(panels[0].values, weight.panel_bytes(), spread),
+                );
+                tall[0].values = spread;
+            }
+            for (first, height) in tiles(rows.len(), spread.is_none()) {
+                for (panel, &column) in panels.iter().zip(&columns[..count]) {
+                    prefetch(panel.scales);
+                    for Output { start, residual, .. } in (first..first + height).map(|row| output.from(row, column)) {
+                        prefetch(start);
+                        residual.inspect(|&residual| prefetch(residual));
+                    }
+                }
+                let (blocks, totals) = (blocks.add(first * weight.blocks), stage.add(first * abreast * PANEL));
+                macro_rules! run {
+                    ($tile:expr) => {
+                        D::enter(
+                            #[inline(always)]
+                            || $tile,
+                        )
                     };
                 }
-                choose!(1 8, 2 8, 4 8, 6 8, 1 4, 2 4, 4 4, 6 4);
-                strip.wanted.0 = strip.wanted.0.wrapping_add(strip.wanted.1 * 2 * weight.blocks * (width / PANEL));
-            }
-            output.finish(stage, width, [rows.len(), columns]);
-        }
-    }
-}
-
-/// Stores `ROWS` rows of the strip's results in `stage`.
-#[inline(always)]
-unsafe fn tile<D: Dot, const ROWS: usize, const BITS: usize>(strip: &Strip, mut blocks: *const Block, stage: *mut f32) {
-    let Strip { values, multipliers, multiplier_pitch, wanted: (mut wanted, stride), .. } = *strip;
-    let (zero, is_short, per_panel) = (D::splat(0), ROWS <= 2, PANEL / D::LANES);
-    let runs = if D::HALVES && BITS == 8 { 2 } else { 1 };
-    let place = |row: usize, vector: usize| stage.wrapping_add((row * D::WIDTH + vector) * D::LANES);
-    // The vectors of a panel share a pointer.
-    let in_panel = |vector: usize| (vector - vector % per_panel, vector % per_panel * D::LANES);
-    let mut totals = [[zero; MAX_WIDTH]; ROWS];
-    // SAFETY: the caller promises the strip, the blocks of these rows, and room for their results.
-    unsafe {
-        if !is_short {
-            stage.write_bytes(0, ROWS * D::WIDTH * D::LANES);
-        }
-        for block in 0..strip.blocks {
-            let offset = block * BITS * LINE;
-            for panel in (0..D::WIDTH).step_by(per_panel) {
-                for line in 0..if is_short { BITS } else { 2 } {
-                    prefetch(if is_short { values[panel].wrapping_add(offset + AHEAD + line * LINE) } else { wanted });
-                    wanted = wanted.wrapping_add(stride);
+                match (height, weight.bits) {
+                    (1, 8) => run!(strip.short_tile::<D, 1, 8>(blocks, totals)),
+                    (1, _) => run!(strip.short_tile::<D, 1, 4>(blocks, totals)),
+                    (2, 8) => run!(strip.short_tile::<D, 2, 8>(blocks, totals)),
+                    (2, _) => run!(strip.short_tile::<D, 2, 4>(blocks, totals)),
+                    (4, 8) => run!(strip.short_tile::<D, 4, 8>(blocks, totals)),
+                    (4, _) => run!(strip.short_tile::<D, 4, 4>(blocks, totals)),
+                    (_, 8) => wanted = run!(strip.tall_tile::<D, 8>(&tall, (wanted, stride), blocks, totals)),
+                    _ => wanted = run!(strip.tall_tile::<D, 4>(&tall, (wanted, stride), blocks, totals)),
                 }
             }
-            for run in 0..runs {
-                let mut sums = [[zero; MAX_WIDTH]; ROWS];
-                for (row, sums) in sums.iter_mut().enumerate() {
-                    *sums = [D::splat((*blocks.add(row)).starts[run]); MAX_WIDTH];
-                }
-                for step in 0..GROUP / 4 / runs {
-                    let (step, mut weights) = (run * GROUP / 4 / runs + step, [zero; MAX_WIDTH]);
-                    for (vector, weight) in weights.iter_mut().enumerate().take(D::WIDTH) {
-                        let (panel, lane) = in_panel(vector);
-                        let bytes = D::load(values[panel].add(offset + step * BITS / 8 * LINE + 4 * lane));
-                        *weight = match (BITS, step % 2) {
-                            (8, _) => bytes.unsigned(),
-                            (_, 0) => bytes.low_nibbles(),
-                            _ => bytes.high_nibbles(),
-                        };
-                    }
-                    for (row, sums) in sums.iter_mut().enumerate() {
-                        let terms = D::splat((*blocks.add(row)).words[step]);
-                        for vector in 0..D::WIDTH {
-                            sums[vector] = sums[vector].dot(weights[vector], terms);
-                        }
-                    }
-                }
-                let mut factors = [zero; MAX_WIDTH];
-                for (vector, factor) in factors.iter_mut().enumerate().take(D::WIDTH) {
-                    let (panel, lane) = in_panel(vector);
-                    *factor = D::load_multipliers(multipliers[panel].add(block * multiplier_pitch + lane));
-                }
-                for row in 0..ROWS {
-                    let scale = D::splat((*blocks.add(row)).scale.to_bits());
-                    for vector in 0..D::WIDTH {
-                        let before = if is_short { totals[row][vector] } else { D::load(place(row, vector).cast()) };
-                        let after = before.add_scaled(sums[row][vector], factors[vector], scale);
-                        if is_short { totals[row][vector] = after } else { after.store(place(row, vector)) }
-                    }
-                }
+            if spread.is_some() {
+                let size = [rows.len(), (count * PANEL).min(weight.outputs - columns[0])];
+                return output.from(0, columns[0]).finish(stage, abreast * PANEL, size);
             }
-            blocks = blocks.add(ROWS);
-        }
-        for vector in 0..D::WIDTH {
-            let scales = D::load(strip.scales.add(vector * D::LANES).cast());
-            let bias = D::load(strip.bias.add(vector * D::LANES).cast());
-            for (row, totals) in totals.iter().enumerate() {
-                let total = if is_short { totals[vector] } else { D::load(place(row, vector).cast()) };
-                total.mul_add(scales, bias).store(place(row, vector));
+            for (index, &column) in columns[..count].iter().enumerate() {
+                let totals = stage.add(index / abreast * strip.stage_pitch + index % abreast * PANEL);
+                output.from(0, column).finish(totals, abreast * PANEL, [rows.len(), width(column)]);
             }
         }
     }

@@ -16,6 +16,7 @@ mod neon;
 mod schedule;
 #[cfg(test)]
 mod tests;
+mod tile;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 

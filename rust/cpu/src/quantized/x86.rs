@@ -54,6 +54,7 @@ impl<const VNNI: bool> Dot for Ymm<VNNI> {
     const LANES: usize = 8;
     const WIDTH: usize = 2;
     const HALVES: bool = !VNNI;
+    const MULTIPLIER_UNIT: f32 = if VNNI { 1.0 } else { 256.0 };
 
     #[inline(always)]
     fn enter<R>(kernel: impl FnOnce() -> R) -> R {
@@ -65,10 +66,12 @@ impl<const VNNI: bool> Dot for Ymm<VNNI> {
         fn splat(bits: u32) -> Self = Self(_mm256_set1_epi32(bits as i32));
         unsafe fn load(source: *const u8) -> Self = Self(_mm256_loadu_si256(source.cast()));
         unsafe fn store(self, target: *mut f32) = _mm256_storeu_ps(target, self.floats());
-        unsafe fn load_multipliers(source: *const i8) -> Self = {
-            let wide = Self(_mm256_cvtepi8_epi32(_mm_loadl_epi64(source.cast())));
-            // Without VNNI, each half of a lane has its own copy.
-            if VNNI { wide.to_float() } else { Self(_mm256_shufflehi_epi16::<0xa0>(_mm256_shufflelo_epi16::<0xa0>(wide.0))) }
+        unsafe fn load_multipliers(source: *const i8) -> Self = if VNNI {
+            Self(_mm256_cvtepi8_epi32(_mm_loadl_epi64(source.cast()))).to_float()
+        } else {
+            // One shuffle puts a copy into the upper byte of each half of a lane.
+            let places = transmute::<[[i8; 4]; 8], __m256i>(std::array::from_fn(|lane| [-1, lane as i8, -1, lane as i8]));
+            Self(_mm256_shuffle_epi8(_mm256_set1_epi64x(source.cast::<i64>().read_unaligned()), places))
         };
         fn low_nibbles(self) -> Self = Self(_mm256_and_si256(self.0, _mm256_set1_epi8(15)));
         fn high_nibbles(self) -> Self = Self(_mm256_srli_epi32::<4>(self.0)).low_nibbles();
