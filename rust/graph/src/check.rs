@@ -15,6 +15,8 @@ type Summary = [f64; SUMMARY];
 /// Other processors add in another order, which moves the last bits of each sum.
 const TOLERANCE: f64 = 1e-4;
 const TOLERANCE_WITH_16_BITS: f64 = 5e-2;
+/// A last bit can tip the rounding of an activation to a byte, and some layers later all the roundings differ.
+const TOLERANCE_WITH_8_BITS: f64 = 0.25;
 
 #[derive(Clone)]
 pub struct SelfCheck {
@@ -146,7 +148,15 @@ impl SelfCheck {
         }
         let mut dtypes = graph.steps.iter().flat_map(|step| step.results.iter().flatten()).map(|(dtype, _)| *dtype);
         let has_16_bits = dtypes.any(|dtype| dtype.is_float() && dtype.size() <= 2);
-        let tolerance = if has_16_bits { TOLERANCE_WITH_16_BITS } else { TOLERANCE };
+        let has_8_bits =
+            graph.steps.iter().any(|step| step.name().contains("quantized") && step.value("input").is_some());
+        let tolerance = if has_8_bits {
+            TOLERANCE_WITH_8_BITS
+        } else if has_16_bits {
+            TOLERANCE_WITH_16_BITS
+        } else {
+            TOLERANCE
+        };
 
         let mut differences = Vec::new();
         for ((step, dtype, found), stored) in found.iter().zip(stored.as_chunks::<SUMMARY>().0) {

@@ -28,13 +28,14 @@ pub(crate) unsafe fn conv(spec: &ConvSpec, inputs: Buffers<'_>, y: &Buffer<'_>) 
         let floats = |buffer: &Buffer<'_>| std::slice::from_raw_parts(buffer.ptr::<f32>(), outputs);
         let input = Quantizer { scale: *inputs[3].ptr(), zero_point: *inputs[4].ptr() };
         let (scales, bias) = (floats(&inputs[2]), inputs.optional(5).map(floats));
-        let layer = Convolution::new(weight, scales, bias, spec, input, Fusion::default())?;
+        let layer = Convolution::new(weight, scales, bias, spec, input)?;
         let (shape, result) = ([n, x.shape[2], x.shape[3], layer.input_pitch()], [n, y.shape[2], y.shape[3], outputs]);
         let [layout, result] = [&shape, &result].map(|shape| Layout::contiguous(shape));
         let (bytes, spoilt) = (Workspace::<u8>::new(shape.iter().product())?, Workspace::<u8>::new(n)?);
         let images = Buffer { address: bytes.ptr(), dtype: DType::U8, shape: &shape, strides: &layout.strides };
         quantize_images(x, input, &images, spoilt.ptr());
-        layer.run(&images, &spoilt, None, &Buffer { shape: &result.shape, strides: &result.strides, ..*y })
+        let y = Buffer { shape: &result.shape, strides: &result.strides, ..*y };
+        layer.run(&images, None, &layer.finish(Fusion::default()), &|image| spoilt[image] != 0, &y)
     }
 }
 
@@ -42,7 +43,8 @@ pub(crate) unsafe fn conv(spec: &ConvSpec, inputs: Buffers<'_>, y: &Buffer<'_>) 
 pub struct Convolution {
     geometry: Geometry,
     method: Method,
-    finish: Finish,
+    scales: Vec<f32>,
+    bias: Vec<f32>,
 }
 
 enum Method {
@@ -65,7 +67,7 @@ pub(super) struct Geometry {
 }
 
 impl Convolution {
-    /// The result is `sum * input.scale * scales + bias`, and then what `fusion` says.
+    /// The result is `sum * input.scale * scales + bias`.
     ///
     /// # Safety
     /// `weight` is as `Primitive::QuantizedConv` describes it, and the vectors have an element for each output.
@@ -75,7 +77,6 @@ impl Convolution {
         bias: Option<&[f32]>,
         spec: &ConvSpec,
         input: Quantizer,
-        fusion: Fusion,
     ) -> Result<Convolution> {
         let planar = |[_, height, width]: [usize; 3]| [height, width];
         let geometry = Geometry {
@@ -95,9 +96,33 @@ impl Convolution {
         } else {
             Method::Panels(Panels::new(weight, &geometry)?)
         };
-        let bias = (0..scales.len()).map(|output| bias.map_or(0.0, |bias| bias[output]));
-        let finish = Finish::new(scales.iter().map(|scale| scale * input.scale), bias, fusion);
-        Ok(Convolution { geometry, method, finish })
+        let bias = bias.map_or_else(|| vec![0.0; scales.len()], <[f32]>::to_vec);
+        Ok(Convolution { geometry, method, scales: scales.iter().map(|scale| scale * input.scale).collect(), bias })
+    }
+
+    /// The weight as it was given.
+    pub fn unpack(&self) -> Vec<i8> {
+        let Geometry { kernel: [height, width], groups, channels, outputs, .. } = self.geometry;
+        let taps = height * width;
+        let mut weight = Vec::with_capacity(groups * outputs * channels * taps);
+        for (output, channel) in
+            (0..groups * outputs).flat_map(|output| (0..channels).map(move |channel| (output, channel)))
+        {
+            weight.extend((0..taps).map(|tap| match &self.method {
+                Method::Depthwise(depthwise) => depthwise.weight(output, tap, taps),
+                Method::Panels(Panels { values, slot, terms, .. }) => {
+                    let (own, term) = (output % outputs, tap * slot + channel);
+                    let panel = output / outputs * outputs.div_ceil(PANEL) + own / PANEL;
+                    values[panel * PANEL * terms + term / 4 * LINE + own % PANEL * 4 + term % 4]
+                }
+            }));
+        }
+        weight
+    }
+
+    /// What [`Convolution::run`] needs in order to do as `fusion` says.
+    pub fn finish(&self, fusion: Fusion) -> Finish {
+        Finish::new(&self.scales, &self.bias, fusion)
     }
 
     /// The bytes for each pixel of the input with which this layer is fastest.
@@ -107,23 +132,24 @@ impl Convolution {
     }
 
     /// Convolves the bytes `x[n, h, w, pitch]` into `y[n, rows, columns, outputs]`. If that holds floats, each image
-    /// that is `spoilt` becomes NaN.
+    /// that is spoilt becomes NaN.
     ///
     /// # Safety
     /// All buffers are contiguous and have elements, and `y` overlaps no other. `pitch` is at least the number of
-    /// channels, and the residual has the shape of `y`. Their dtypes are as the layer's [`Fusion`] says.
+    /// channels, and the residual has the shape of `y`. `finish` is this layer's, and its [`Fusion`] fits their dtypes.
     pub unsafe fn run(
         &self,
         x: &Buffer<'_>,
-        spoilt: &[u8],
         residual: Option<&Buffer<'_>>,
+        finish: &Finish,
+        is_spoilt: &dyn Fn(usize) -> bool,
         y: &Buffer<'_>,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
-            at_dot_level!(D => self.run_with::<D>(x, residual, y))?;
+            at_dot_level!(D => self.run_with::<D>(x, residual, finish, y))?;
             let each = y.numel() / y.shape[0];
-            for image in (0..y.shape[0]).filter(|&image| y.dtype != DType::U8 && spoilt[image] != 0) {
+            for image in (0..y.shape[0]).filter(|&image| y.dtype != DType::U8 && is_spoilt(image)) {
                 with_stored!(y.dtype, T => {
                     std::slice::from_raw_parts_mut(y.ptr::<T>().add(image * each), each).fill(T::from_wide(f32::NAN))
                 });
@@ -136,9 +162,10 @@ impl Convolution {
         &self,
         x: &Buffer<'_>,
         residual: Option<&Buffer<'_>>,
+        finish: &Finish,
         y: &Buffer<'_>,
     ) -> Result<()> {
-        let job = Job { geometry: &self.geometry, finish: &self.finish, x, residual, y };
+        let job = Job { geometry: &self.geometry, finish, x, residual, y };
         // SAFETY: the caller's promise.
         unsafe {
             match &self.method {

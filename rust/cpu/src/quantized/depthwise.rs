@@ -5,7 +5,7 @@ use super::conv::{Geometry, Job};
 use super::dot::Bytes;
 use crate::memory::Workspace;
 use crate::simd::{Vector, with_simd};
-use crate::threads::parallel_with;
+use crate::threads::{num_threads, parallel_with};
 use rushlight_base::Result;
 use rushlight_base::primitive::PANEL;
 
@@ -41,13 +41,20 @@ impl Depthwise {
         Ok(Depthwise(values))
     }
 
+    pub fn weight(&self, channel: usize, tap: usize, taps: usize) -> i8 {
+        self.0[(channel / PANEL * taps + tap) * PANEL + channel % PANEL] as i8
+    }
+
     /// # Safety
     /// As for `Convolution::run`.
     pub unsafe fn run(&self, job: &Job<'_>) -> Result<()> {
         let Job { geometry, finish, residual, y, .. } = *job;
         let [images, rows, columns, channels] = [0, 1, 2, 3].map(|dim| y.shape[dim]);
         // A task has a band of rows, and as many panels as share a cache line.
-        let height = (PATCH[0] / geometry.stride[0]).max(1);
+        // Threads take the rows that they had in the layer before, if there are enough.
+        let bands = rows.div_ceil((PATCH[0] / geometry.stride[0]).max(1));
+        let sharing = if images == 1 && rows >= PIXELS * num_threads() { num_threads() } else { 1 };
+        let height = rows.div_ceil(bands.next_multiple_of(sharing));
         let (bands, strips) = (rows.div_ceil(height), channels.div_ceil(4 * PANEL));
         let width = PATCH[1].min(columns.next_multiple_of(PIXELS));
         let patch = reach(geometry, 0, height) * reach(geometry, 1, width) * PANEL;

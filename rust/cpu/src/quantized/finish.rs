@@ -19,7 +19,7 @@ pub struct Fusion {
 }
 
 /// The map from sums to results: `clamp(sum * scales + bias + residual * residual_scale)`.
-pub(super) struct Finish {
+pub struct Finish {
     /// These two have a panel to spare.
     scales: Vec<f32>,
     bias: Vec<f32>,
@@ -43,15 +43,15 @@ struct Map {
 }
 
 impl Finish {
-    pub fn new(scales: impl Iterator<Item = f32>, bias: impl Iterator<Item = f32>, fusion: Fusion) -> Finish {
+    pub(super) fn new(scales: &[f32], bias: &[f32], fusion: Fusion) -> Finish {
         let bounds = fusion.activation.map_or(Some([f32::NEG_INFINITY, f32::INFINITY]), Activation::bounds);
         let direct = fusion.output.zip(bounds);
         let (unit, zero) = direct.map_or((1.0, 0.0), |(output, _)| (output.scale, f32::from(output.zero_point)));
         let (residual_scale, residual_zero) =
             fusion.residual.map_or((1.0, 0.0), |residual| (residual.scale, f32::from(residual.zero_point)));
-        let bias = bias.map(|bias| (bias - residual_zero * residual_scale) / unit + zero);
+        let bias = bias.iter().map(|bias| (bias - residual_zero * residual_scale) / unit + zero);
         Finish {
-            scales: scales.map(|scale| scale / unit).chain([0.0; PANEL]).collect(),
+            scales: scales.iter().map(|scale| scale / unit).chain([0.0; PANEL]).collect(),
             bias: bias.chain([0.0; PANEL]).collect(),
             residual_scale: residual_scale / unit,
             bounds: direct.map(|(_, bounds)| bounds.map(|bound| (bound / unit + zero).clamp(0.0, 255.0))),
@@ -64,7 +64,7 @@ impl Finish {
     /// # Safety
     /// Those lie in `y` and the residual, and are this thread's. There are at most `STRIP` columns. The sums have whole
     /// panels in each row, `pitch` apart, and are spoilt.
-    pub unsafe fn run(
+    pub(super) unsafe fn run(
         &self,
         (sums, pitch): (*mut f32, usize),
         [pixel, channel]: [usize; 2],

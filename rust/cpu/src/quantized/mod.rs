@@ -22,7 +22,7 @@ mod x86;
 
 pub use conv::Convolution;
 pub(crate) use conv::conv;
-pub use finish::Fusion;
+pub use finish::{Finish, Fusion};
 pub use images::{Quantizer, max_pool, quantize_images};
 pub use linear::linear;
 pub(crate) use matrix::dequantize;

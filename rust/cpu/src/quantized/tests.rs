@@ -191,13 +191,13 @@ fn a_convolution_sums_exactly_and_applies_its_fusion() {
             terms.sum::<i32>() as f32
         });
         // SAFETY: the weight and the vectors fit each other.
-        let layer = |scales: &[f32], bias, fusion| {
-            unsafe { Convolution::new(&weight.input(), scales, bias, &spec, input, fusion) }.unwrap()
-        };
-        let plain = layer(&vec![1.0; all], None, Fusion::default());
+        let layer =
+            |scales: &[f32], bias| unsafe { Convolution::new(&weight.input(), scales, bias, &spec, input) }.unwrap();
+        let plain = layer(&vec![1.0; all], None);
+        assert_eq!(plain.unpack(), weight.0);
         with_each_dot!(D => {
             let mut y = Array::new(&shape, |_| f32::NAN);
-            plain.run_with::<D>(&x.input(), None, &y.output()).unwrap();
+            plain.run_with::<D>(&x.input(), None, &plain.finish(Fusion::default()), &y.output()).unwrap();
             assert!(y.0 == sums.0, "turn {turn}, {}", std::any::type_name::<D>());
         });
 
@@ -213,14 +213,16 @@ fn a_convolution_sums_exactly_and_applies_its_fusion() {
             _ => (Some(Activation::Tanh), f32::tanh),
         };
         let fusion = Fusion { residual: (turn % 3 == 1).then_some(quantizer), activation, output: None };
-        let [to_floats, to_bytes] =
-            [None, Some(quantizer)].map(|output| layer(&scales.0, Some(&bias.0), Fusion { output, ..fusion }));
+        let layer = layer(&scales.0, Some(&bias.0));
+        let [to_floats, to_bytes] = [None, Some(quantizer)].map(|output| layer.finish(Fusion { output, ..fusion }));
         for level in Level::supported() {
             let (mut y, mut q) = (Array::new(&shape, |_| f32::NAN), Array::new(&shape, |_| 7u8));
             // SAFETY: the level is a supported one, and the buffers are as the fusions say.
             unsafe {
-                with_level(level, || to_floats.run(&x.input(), &[0; 2], residual.as_ref(), &y.output())).unwrap();
-                with_level(level, || to_bytes.run(&x.input(), &[0; 2], residual.as_ref(), &q.output())).unwrap();
+                with_level(level, || layer.run(&x.input(), residual.as_ref(), &to_floats, &|_| false, &y.output()))
+                    .unwrap();
+                with_level(level, || layer.run(&x.input(), residual.as_ref(), &to_bytes, &|_| false, &q.output()))
+                    .unwrap();
             }
             for (at, sum) in sums.0.iter().enumerate() {
                 let wanted =

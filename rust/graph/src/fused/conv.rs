@@ -55,7 +55,7 @@ fn as_images(tensor: &Tensor) -> Result<Tensor> {
     if tensor.dim() == 3 { tensor.unsqueeze(2) } else { Ok(tensor.clone()) }
 }
 
-fn channels_last(shape: &[usize]) -> Layout {
+pub(super) fn channels_last(shape: &[usize]) -> Layout {
     Layout::in_order(shape, if shape.len() == 3 { &[0, 2, 1] } else { &[0, 2, 3, 1] })
 }
 
@@ -75,24 +75,24 @@ pub fn pack(step: &Step, constants: Constants) -> Result<Option<Arc<dyn Layer>>>
     Ok(Some(Arc::new(Conv { packed, spec, dtype: weight.dtype(), shape: weight.shape().to_vec() })))
 }
 
-impl Conv {
-    fn output_shape(&self, input: &[usize]) -> Option<Vec<usize>> {
-        let ConvSpec { stride, padding, dilation, groups } = self.spec;
-        let fits = input.len() == self.shape.len() && input[1] == self.shape[1] * groups && !input.contains(&0);
-        let mut shape = fits.then(|| vec![input[0], self.shape[0]])?;
-        for dim in 2..input.len() {
-            let of_three = dim + 3 - input.len();
-            let reach = (self.shape[dim] - 1).checked_mul(dilation[of_three])? + 1;
-            shape.push((input[dim] + 2 * padding[of_three]).checked_sub(reach)? / stride[of_three] + 1);
-        }
-        Some(shape)
+pub(super) fn output_shape(spec: &ConvSpec, weight: &[usize], input: &[usize]) -> Option<Vec<usize>> {
+    let ConvSpec { stride, padding, dilation, groups } = *spec;
+    let fits = input.len() == weight.len() && input[1] == weight[1] * groups && !input.contains(&0);
+    let mut shape = fits.then(|| vec![input[0], weight[0]])?;
+    for dim in 2..input.len() {
+        let of_three = dim + 3 - input.len();
+        let reach = (weight[dim] - 1).checked_mul(dilation[of_three])? + 1;
+        shape.push((input[dim] + 2 * padding[of_three]).checked_sub(reach)? / stride[of_three] + 1);
     }
+    Some(shape)
 }
 
 impl Layer for Conv {
     fn run(self: Arc<Self>, arguments: Arguments) -> Result<Option<Tensor>> {
         let x: &Tensor = arguments.get("input")?;
-        let Some(shape) = self.output_shape(x.shape()).filter(|_| x.dtype() == self.dtype && !x.is_sparse()) else {
+        let Some(shape) =
+            output_shape(&self.spec, &self.shape, x.shape()).filter(|_| x.dtype() == self.dtype && !x.is_sparse())
+        else {
             return Ok(None);
         };
         let stored =

@@ -3,9 +3,12 @@
 //! Each is an operation whose body calls its parts, and so runs anywhere. On the CPU, a [`Layer`] with packed weights
 //! takes the body's place.
 
+mod byte_pool;
 mod conv;
 pub mod epilogue;
 mod linear;
+pub mod quantized_conv;
+mod quantized_linear;
 
 use crate::{Step, plan};
 use rushlight_base::Layout;
@@ -14,10 +17,29 @@ use rushlight_tensor::{DType, Result, Tensor};
 use std::sync::Arc;
 
 /// A layer holds all other arguments of its step.
-pub const GIVEN_AT_RUN_TIME: [&str; 5] = ["input", "residual", "activation", "alpha", "beta"];
+pub const GIVEN_AT_RUN_TIME: &[&str] = &[
+    "input",
+    "residual",
+    "activation",
+    "alpha",
+    "beta",
+    "dtype",
+    "residual_scale",
+    "residual_zero_point",
+    "output_scale",
+    "output_zero_point",
+    "totals",
+];
 
 pub fn operations() -> impl Iterator<Item = &'static Operation> {
-    [&linear::OPERATION, &conv::OPERATION].into_iter()
+    [
+        &linear::OPERATION,
+        &conv::OPERATION,
+        &quantized_linear::OPERATION,
+        &quantized_conv::OPERATION,
+        &byte_pool::OPERATION,
+    ]
+    .into_iter()
 }
 
 /// Gives the argument for a parameter, if it is a weight that nothing writes to.
@@ -30,6 +52,8 @@ pub fn packer(operation: &str) -> Option<Packer> {
     match operation {
         "graph.linear" => Some(linear::pack),
         "graph.conv" => Some(conv::pack),
+        "graph.quantized_linear" => Some(quantized_linear::pack),
+        "graph.quantized_conv" => Some(quantized_conv::pack),
         _ => None,
     }
 }
@@ -76,11 +100,16 @@ fn weight_and_bias(step: &Step, constants: Constants) -> Result<Option<(Tensor, 
         is_packable(weight.dtype()) && weight.dim() >= 2 && weight.numel() > 0 && weight.device().is_host()
     };
     let Some(weight) = constants("weight").filter(usable) else { return Ok(None) };
+    Ok(float_bias(step, constants, weight.shape()[0])?.map(|bias| (weight, bias)))
+}
+
+/// A step's bias in float32, or the lack of one, unless it is no constant for that many outputs.
+fn float_bias(step: &Step, constants: Constants, outputs: usize) -> Result<Option<Option<Tensor>>> {
     Ok(match constants("bias") {
-        Some(bias) if bias.shape() == &weight.shape()[..1] && is_packable(bias.dtype()) && bias.device().is_host() => {
-            Some((weight, Some(bias.to_dtype(DType::F32)?.contiguous()?)))
+        Some(bias) if bias.shape() == [outputs] && is_packable(bias.dtype()) && bias.device().is_host() => {
+            Some(Some(bias.to_dtype(DType::F32)?.contiguous()?))
         }
-        None if step.argument("bias").is_none() => Some((weight, None)),
+        None if step.argument("bias").is_none() => Some(None),
         _ => None,
     })
 }

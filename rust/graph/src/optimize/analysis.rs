@@ -59,8 +59,10 @@ pub fn asks_for_sizes(node: &Node) -> bool {
 
 /// Whether its result lies in memory in one way, however its arguments lie.
 fn has_own_layout(node: &Node) -> bool {
-    matches!(node.name(), "linear" | "matmul" | "mm" | "bmm" | "graph.linear")
-        || (node.name() == "contiguous" && node.argument("memory_format").is_none())
+    matches!(
+        node.name(),
+        "linear" | "matmul" | "mm" | "bmm" | "graph.linear" | "quantized_linear" | "graph.quantized_linear"
+    ) || (node.name() == "contiguous" && node.argument("memory_format").is_none())
 }
 
 impl Draft {

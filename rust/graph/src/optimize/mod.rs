@@ -41,7 +41,9 @@ const PASSES: &[(&str, Level, Pass)] = {
         ("attention", Frozen, attention::run),
         ("affine", Frozen, affine::run),
         ("layers", Packed, layers::run),
+        ("quantized", Packed, quantized::run),
         ("epilogues", Packed, epilogues::run),
+        ("bytes", Packed, bytes::run),
         ("siblings", Packed, siblings::run),
     ]
 };

@@ -4,7 +4,12 @@ use super::{Draft, Layouts, Node, Operand, Replacement, Result, both_ways, opera
 use crate::write;
 use rushlight_tensor::{DType, Tensor};
 
-const LAYERS: &[&str] = &["linear", "conv1d", "conv2d", "conv3d"];
+const LAYERS: &[&str] = &["linear", "conv1d", "conv2d", "conv3d", "quantized_linear", "quantized_conv2d"];
+
+/// The parameter of a layer that a factor moves into.
+fn scaled_part(layer: &Node) -> &'static str {
+    if layer.argument("scales").is_some() { "scales" } else { "weight" }
+}
 
 /// `x * scale + shift`, in float64, with one entry or one for each channel.
 #[derive(Default)]
@@ -17,11 +22,16 @@ struct Affine {
 fn layer_of(graph: &Draft, value: usize) -> Option<(&Node, usize, usize)> {
     let layer = graph.solely_made_by(value, LAYERS)?;
     let weight = graph
-        .constant_of(layer, "weight")
-        .filter(|weight| weight.dim() >= 2 && weight.dtype().is_float() && weight.device().holds_values())?;
+        .constant_of(layer, scaled_part(layer))
+        .filter(|weight| weight.dtype().is_float() && weight.device().holds_values())?;
+    let after = match (layer.name(), weight.dim()) {
+        ("quantized_linear", 1) => 0,
+        ("quantized_conv2d", 1) => 2,
+        (_, rank) => rank.checked_sub(2)?,
+    };
     let has_plain_bias =
         layer.argument("bias").is_none() || graph.constant_of(layer, "bias")?.shape() == &weight.shape()[..1];
-    has_plain_bias.then_some((layer, weight.shape()[0], weight.dim() - 2))
+    has_plain_bias.then_some((layer, weight.shape()[0], after))
 }
 
 fn wide(tensor: &Tensor) -> Option<Tensor> {
@@ -87,8 +97,9 @@ fn is_finite(tensor: &Tensor) -> Result<bool> {
 
 fn fold(graph: &mut Draft, node: &Node, x: usize, Affine { scale, shift }: Affine) -> Result<Replacement> {
     let Some((layer, channels, _)) = layer_of(graph, x) else { return Ok(None) };
+    let part = scaled_part(layer);
     let (Some(old_weight), Some(weight), old_bias) =
-        (layer.value("weight"), graph.constant_of(layer, "weight").cloned(), layer.value("bias"))
+        (layer.value(part), graph.constant_of(layer, part).cloned(), layer.value("bias"))
     else {
         return Ok(None);
     };
@@ -119,7 +130,7 @@ fn fold(graph: &mut Draft, node: &Node, x: usize, Affine { scale, shift }: Affin
     let like = old_bias.or(node.value("bias")).or(node.operands().into_iter().find(|&value| value != x));
     let bias = bias.map(|bias| graph.derive(format!("bias of {recipe}"), like, |_| Ok(bias))).transpose()?;
     graph.change_producer(x, |layer| {
-        layer.set("weight", new_weight);
+        layer.set(part, new_weight);
         bias.into_iter().for_each(|bias| layer.set("bias", bias));
         layer.absorb(node);
     });

@@ -4,7 +4,7 @@ use super::{Draft, Layouts, Node, Replacement, Result, both_ways};
 use crate::fused::epilogue::activation_of;
 
 /// The steps that have the parameters `residual`, `activation`, `alpha` and `beta`.
-const LAYERS: &[&str] = &["graph.linear", "graph.conv"];
+const LAYERS: &[&str] = &["graph.linear", "graph.conv", "graph.quantized_linear", "graph.quantized_conv"];
 
 /// The layer that makes `value` for one reader, and has no activation yet.
 fn open_layer(graph: &Draft, value: usize) -> Option<&Node> {
