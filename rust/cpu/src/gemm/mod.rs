@@ -22,7 +22,7 @@ pub(crate) use dot::{DOT_LENGTH, Dots};
 pub(crate) use kernel::opaque;
 pub(crate) use matrix::{Matrix, Pairing, Reader, Widening, add_parts, with_reader};
 pub(crate) use panel::{Panel, Rows, Step, Steps};
-pub(crate) use prefetch::{Region, prefetch};
+pub(crate) use prefetch::{Region, prefetch, prefetch_near};
 pub(crate) use streaming::Streaming;
 pub(crate) use tile::{DEPTH, Tiles, chain_length};
 

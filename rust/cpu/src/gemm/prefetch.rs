@@ -26,7 +26,7 @@ pub(crate) fn prefetch<T>(address: *const T) {
 
 /// As [`prefetch`], for a line that is needed within a few dozen cycles.
 #[inline(always)]
-pub(super) fn prefetch_near<T>(address: *const T) {
+pub(crate) fn prefetch_near<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: as above.
     unsafe {

@@ -79,7 +79,7 @@ pub fn pack(step: &Step, constants: Constants) -> Result<Option<Arc<dyn Layer>>>
     let checked = || {
         let on_host = |name: &str, dtype| constants(name).filter(|own| own.dtype() == dtype && own.device().is_host());
         let (weight, scales, spec) = (on_host("weight", DType::I8)?, on_host("scales", DType::F32)?, spec_of(step, 2)?);
-        let &[outputs @ 1.., _, _, _] = weight.shape() else { return None };
+        let &outputs = weight.shape().first().filter(|&&outputs| outputs > 0 && weight.dim() == 4)?;
         let fits =
             (1..=MAX_QUANTIZED_TERMS).contains(&(weight.numel() / outputs)) && outputs.is_multiple_of(spec.groups);
         (fits && scales.shape() == [outputs]).then_some((weight, scales, spec, quantizer_of(step, "input")?))
