@@ -12,8 +12,6 @@ use rushlight_base::primitive::PANEL;
 
 /// The rows of the tile that does most of a large product.
 pub(super) const TALL: usize = 6;
-/// How far a short tile asks for weights before it reads them.
-const AHEAD: usize = 512;
 
 /// Whether tall tiles read a copy of their panel with a byte for each weight. AVX2 has no register for a mask.
 pub(super) const fn spreads<D: Dot>(bits: usize) -> bool {
@@ -75,10 +73,8 @@ impl Strip<'_> {
             for block in 0..blocks {
                 let offsets = [block * BITS * LINE, block * multiplier_pitch];
                 for (panels, totals) in each() {
+                    // The processor foresees the values, and asking for them too would only slow it.
                     for panel in panels {
-                        for line in 0..BITS {
-                            prefetch_near(panel.values.wrapping_add(offsets[0] + line * LINE + AHEAD));
-                        }
                         prefetch_near(panel.multipliers.wrapping_add(offsets[1] + LINE));
                     }
                     add_block::<D, ROWS, BITS, false>(panels, offsets, rows.add(block * ROWS), totals);
