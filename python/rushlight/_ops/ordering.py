@@ -204,6 +204,10 @@ def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = Fal
     """True at each element that occurs in `test_elements`, or with `invert`, that does not."""
     values, known = tensors_in(common_type(elements, test_elements), elements, test_elements)
     known = known.detach().reshape(-1)
+    # Comparing with a few values is quicker than a search. A trace takes the way that suits any number of them.
+    if _C.recorder() is None and 0 < known.shape[0] <= 8:
+        found = (known.view(-1, *[1] * values.ndim) == values).any(0)
+        return ~found if invert else found
     known = (known if known.is_meta else known[known == known]).sort()[0]
     if not known.shape[0]:
         return _C.full_like(values, invert, dtype=_C.bool)

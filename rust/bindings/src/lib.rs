@@ -28,6 +28,7 @@ mod profile;
 mod runtime;
 mod settings;
 mod shared;
+mod size;
 mod storage;
 mod switch;
 mod tensor;
@@ -57,6 +58,7 @@ fn _C(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module::register(module)?;
     profile::register(module)?;
     shared::register(module)?;
+    size::register(module)?;
     vision::register(module)?;
     trace::register(module)?;
     watch::register(module)?;

@@ -87,14 +87,6 @@ pub fn layout_object<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, Py
     Ok(all.iter().find(|layout| layout.get().0 == name).expect("it is one of the names").bind(py).clone().into_any())
 }
 
-pub fn size_object<'py>(py: Python<'py>, shape: &[usize]) -> PyResult<Bound<'py, PyAny>> {
-    static SIZE: PyOnceLock<Py<PyType>> = PyOnceLock::new();
-    static NEW_TUPLE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    // These are integers already, so `Size.__new__` need not look at them.
-    let new = NEW_TUPLE.get_or_try_init(py, || py.get_type::<PyTuple>().getattr("__new__").map(Bound::unbind))?;
-    new.bind(py).call1((SIZE.import(py, "rushlight._support.tuples", "Size")?, PyTuple::new(py, shape)?))
-}
-
 /// The type of a tensor's elements.
 #[pyclass(frozen, name = "dtype", module = "rushlight")]
 pub struct PyDType(pub DType);

@@ -3,8 +3,8 @@
 //! Generating a token reads every weight once, in the same order as for the last token, and is bound by the memory's
 //! speed. Between two products the memory would rest, and so would the helper threads. So kernels log what they stream,
 //! and once the log repeats itself, idle helpers prefetch their own part of what came next the last time. They
-//! get through that part early, and take over some of the caller's. Fetching for the caller would gain nothing where the
-//! cores share no cache.
+//! get through that part early, and take over some of the caller's. Fetching what the caller will read gains nothing
+//! where the cores share no cache.
 //!
 //! It is all a guess. A prefetch never faults and changes no result, so stale entries and races do no harm.
 
@@ -137,12 +137,16 @@ impl Cursor {
         }
         let [next, entry] = [count, self.number].map(|number| log.entry(number.wrapping_sub(period)));
         let passed = entry.before.load(Relaxed).wrapping_sub(next.before.load(Relaxed));
-        let lead = passed.saturating_add(self.lines * SLABS * LINE * workers);
+        let lead = passed.saturating_add(self.lines * SLABS * LINE * (workers - 1));
         if self.number.wrapping_sub(count) >= period || lead >= LEAD_BYTES {
             return false;
         }
         let (start, slab) = (entry.start.load(Relaxed), entry.bytes.load(Relaxed) / SLABS);
-        let mut left = share(slab.div_ceil(LINE), workers, worker).skip(self.lines);
+        // A helper's own part, and then its share of the caller's second half, which is the first to be taken over.
+        let lines = slab.div_ceil(LINE);
+        let callers = share(lines, workers, 0).len();
+        let taken = share(callers / 2, workers - 1, worker - 1);
+        let mut left = share(lines, workers, worker).chain(callers - taken.end..callers - taken.start).skip(self.lines);
         for _ in 0..STEP {
             let Some(line) = left.next() else {
                 (self.number, self.lines) = (self.number.wrapping_add(1), 0);
@@ -175,7 +179,7 @@ mod tests {
 
     #[test]
     fn helpers_share_what_came_next_in_a_large_cycle() {
-        let is_for_helpers = |line: &usize| line % (MIB / SLABS) >= MIB / SLABS / 4;
+        let is_for_helpers = |line: &usize| line % (MIB / SLABS) >= MIB / SLABS / 8;
         let expected: Vec<_> = (4 * MIB..4 * MIB + LEAD_BYTES).step_by(LINE).filter(is_for_helpers).collect();
         assert_eq!(fetched(20, 23), expected);
         assert!(fetched(20, 19).is_empty());

@@ -10,6 +10,7 @@ from itertools import groupby, islice
 from typing import Any, Self
 
 from rushlight._C import Tensor
+from rushlight.nn.modules._global_hooks import _global_module_registration_hooks
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 
@@ -159,7 +160,12 @@ class ModuleList(_ModuleSequence):
 
     def __getitem__(self, idx: int | slice) -> Any:
         if isinstance(idx, slice):
-            return type(self)(list(self)[idx])
+            if type(self) is not ModuleList or _global_module_registration_hooks:
+                return type(self)(list(self)[idx])
+            # Models slice their layers in each step, and these have been checked already.
+            part = ModuleList()
+            part._modules.update({str(place): module for place, module in enumerate(list(self)[idx])})
+            return part
         return self._modules[self._get_abs_string_index(idx)]
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:

@@ -9,9 +9,9 @@ use crate::simd::{Simd, Stored, Vector, with_simd};
 use crate::threads::{num_threads, parallel_for, parallel_tasks, share};
 use rushlight_base::{Buffer, Buffers, DType, Result};
 
-const MOST_ROWS: usize = 8;
-/// A smaller matrix stays in the cache, where the register tiles are at least as good.
-const LEAST_WEIGHTS: usize = 1 << 14;
+const MOST_ROWS: usize = 16;
+/// A matrix with fewer weights for each row stays in the cache, where the register tiles are at least as good.
+const LEAST_WEIGHTS: usize = 1 << 13;
 /// The bytes of weights that are worth a task: about a microsecond.
 const TASK_BYTES: usize = 32 << 10;
 /// The sums that a task keeps in the first-level cache while weights of `[k, n]` stream past.
@@ -22,7 +22,7 @@ pub(super) unsafe fn matmul(inputs: Buffers<'_>, y: &Buffer<'_>) -> Option<Resul
     let rank = y.shape.len();
     let (m, k, n) = (y.shape[rank - 2], inputs[0].shape[rank - 1], y.shape[rank - 1]);
     let is_stored = matches!(y.dtype, DType::F32 | DType::BF16 | DType::F16);
-    if !is_stored || m.min(n) > MOST_ROWS || k.min(m.max(n)) < 32 || k * m.max(n) < LEAST_WEIGHTS {
+    if !is_stored || m.min(n) > MOST_ROWS || k.min(m.max(n)) < 32 || k * m.max(n) < LEAST_WEIGHTS * m.min(n).max(2) {
         return None;
     }
     // SAFETY: the caller promises the primitive's description.

@@ -3,6 +3,7 @@
 use super::starts;
 use crate::read_ahead::SLABS;
 use crate::simd::{Real, Stored, Vector, with_simd};
+use rushlight_base::DType;
 use std::ops::Range;
 
 const LINE: usize = 64;
@@ -151,6 +152,19 @@ impl<T: Stored> Streaming<T> {
                         for weight in weights {
                             fetch(weight.add(at).wrapping_byte_add(AHEAD));
                         }
+                    }
+                    if const { ROWS == 1 && V::LANES > 1 && matches!(T::KIND, DType::BF16) } {
+                        // A lane holds two weights, which a shift and a mask widen. That halves the loads.
+                        for _ in 0..steps / 2 {
+                            let (even, odd) = V::load(x.add(at)).deinterleave(V::load(x.add(at + V::LANES)));
+                            for column in 0..COLUMNS {
+                                let pairs = V::load(weights[column].add(at).cast());
+                                let sum = even.mul_add(pairs.shift_left(16), sums[column]);
+                                sums[column] = odd.mul_add(pairs & V::from_bits(0xffff_0000), sum);
+                            }
+                            at += 2 * V::LANES;
+                        }
+                        continue;
                     }
                     for _ in 0..steps {
                         accumulate!(V::LANES);

@@ -106,8 +106,9 @@ fn the_addend_may_be_the_output() {
 #[test]
 fn few_rows_against_a_large_matrix_in_every_float() {
     let mut random = Random(4);
-    let sizes = [[1, 577, 67], [2, 33, 531], [3, 2100, 35], [4, 160, 129], [5, 70, 1000], [7, 300, 57], [8, 410, 41]];
-    for [m, k, n] in sizes.into_iter().chain([[1, 40, 4500], [300, 65, 1], [90, 200, 3]]) {
+    let sizes =
+        [[1, 577, 67], [2, 33, 531], [3, 2100, 35], [4, 260, 129], [5, 70, 1000], [7, 400, 157], [14, 410, 283]];
+    for [m, k, n] in sizes.into_iter().chain([[1, 40, 4500], [300, 65, 1], [190, 200, 3]]) {
         for (dtype, order) in
             [DType::F32, DType::BF16, DType::F16].into_iter().flat_map(|d| [(d, [0, 1, 2]), (d, [0, 2, 1])])
         {
