@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The whole comparison with PyTorch, as the tables of docs/performance.md. It also draws the README's chart.
+"""The comparisons with PyTorch and other engines, as in docs/performance.md. It also draws the README's charts.
 
     python compare.py [PART ...] [--rounds 5]
 
@@ -16,8 +16,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import charts
+
 HERE = Path(__file__).parent
-CHART = HERE.parent / "docs" / "speed.svg"
 AVX2 = {
     "RUSHLIGHT_SIMD": "avx2",
     "ATEN_CPU_CAPABILITY": "avx2",
@@ -39,24 +40,13 @@ def measured(rounds, *arguments, **variables):
     return rows
 
 
-def chart(rows):
-    left, line, unit = 130, 22, 440 / max(row["faster"] for row in rows.values())
-    bottom = 30 + line * len(rows)
-    parts = ['<rect width="100%" height="100%" fill="white"/>']
-    parts.append(
-        f'<text x="{left}" y="18" font-weight="bold">Steps a second on the CPU, as a multiple of PyTorch\'s</text>'
-    )
-    for place, (name, row) in enumerate(sorted(rows.items(), key=lambda item: -item[1]["faster"])):
-        top, width = 30 + line * place, row["faster"] * unit
-        parts.append(f'<text x="{left - 8}" y="{top + 13}" text-anchor="end">{name}</text>')
-        parts.append(f'<rect x="{left}" y="{top}" width="{width:.1f}" height="{line - 5}" fill="#d9822b"/>')
-        parts.append(f'<text x="{left + width + 6:.1f}" y="{top + 13}">{row["faster"]:.1f}</text>')
-    parts.append(f'<path d="M{left + unit:.1f} 26V{bottom}" stroke="black" stroke-dasharray="4 3"/>')
-    parts.append(f'<text x="{left + unit:.1f}" y="{bottom + 14}" text-anchor="middle">PyTorch</text>')
-    frame = (
-        f'xmlns="http://www.w3.org/2000/svg" width="620" height="{bottom + 24}" font-family="sans-serif" font-size="13"'
-    )
-    return "\n".join([f"<svg {frame}>", *parts, "</svg>\n"])
+def engines(rounds):
+    """Inference beside ONNX Runtime and OpenVINO."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "rows.json")
+        options = ["inference", "--precisions=float32", f"--rounds={rounds}", "--json", path]
+        subprocess.run([sys.executable, HERE / "engines/bench.py", *options], check=True)
+        charts.draw_engines(json.loads(path.read_text()))
 
 
 def product(rounds, size=2048):
@@ -85,7 +75,8 @@ def product(rounds, size=2048):
 
 PARTS = {
     "product": product,
-    "steps": lambda rounds: CHART.write_text(chart(measured(rounds))),
+    "steps": lambda rounds: charts.draw_steps(measured(rounds)),
+    "engines": engines,
     "avx2": lambda rounds: measured(rounds, **AVX2),
     "batches": lambda rounds: measured(rounds, "mnist_cnn_x10", "lstm_small_x10", "gpt_x10"),
     "sweep": lambda rounds: subprocess.run([sys.executable, HERE / "sweep.py", f"--rounds={rounds}"], check=True),

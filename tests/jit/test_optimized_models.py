@@ -27,7 +27,9 @@ def without_gradients():
 class Network(nn.Module):
     def __init__(self):
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(True), nn.MaxPool2d(3, 1, 1))
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(True), nn.MaxPool2d(3, 1, 1)
+        )
         self.block = nn.Sequential(nn.Conv2d(16, 16, 3, padding=1, groups=16), nn.ReLU6(), nn.Conv2d(16, 16, 1))
         self.head = nn.Linear(16, 5)
 
@@ -192,7 +194,12 @@ def test_it_can_be_saved_pickled_copied_and_traced(pair):
     loaded = torch.jit.load(saved(model, _extra_files={"a": "b"}))
     assert loaded._trace.native.is_optimized and loaded.verify().ok
     assert saved(loaded).getvalue() == saved(torch.jit.load(saved(loaded))).getvalue()
-    for other in (loaded, pickle.loads(pickle.dumps(model)), copy.deepcopy(model), torch.jit.optimize_for_inference(model)):
+    for other in (
+        loaded,
+        pickle.loads(pickle.dumps(model)),
+        copy.deepcopy(model),
+        torch.jit.optimize_for_inference(model),
+    ):
         assert_equal(other(x), model(x))
     assert_close(torch.jit.trace(lambda x: model(x * 1)["scores"], x)(x[:1]), network(x[:1])["scores"])
     assert torch.jit.load(saved(model), map_location="meta")(x.to("meta"))["scores"].shape == (3, 5)
@@ -271,7 +278,9 @@ def test_state_lasts_in_the_module_and_apart_in_each_context(prepare):
 
 def test_the_commands(tmp_path):
     def command(*words):
-        done = subprocess.run([sys.executable, "-m", "rushlight", "model", *map(str, words)], capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-m", "rushlight", "model", *map(str, words)], capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stderr
         return done.stdout
 

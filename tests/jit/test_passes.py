@@ -319,7 +319,18 @@ def test_layers_are_packed(layer, shapes, dtype, tolerance):
 
 @pytest.mark.parametrize(
     "activation",
-    [F.relu, F.relu6, F.silu, F.gelu, nn.GELU("tanh"), F.leaky_relu, torch.sigmoid, torch.tanh, F.hardswish, F.hardsigmoid],
+    [
+        F.relu,
+        F.relu6,
+        F.silu,
+        F.gelu,
+        nn.GELU("tanh"),
+        F.leaky_relu,
+        torch.sigmoid,
+        torch.tanh,
+        F.hardswish,
+        F.hardsigmoid,
+    ],
 )
 def test_epilogues_are_fused(activation):
     filters, matrix = weight(3, 3, 3, 3), weight(5, 3)
