@@ -29,6 +29,7 @@ nav:
   - Shipping:
       - Checkpoints: checkpoints.md
       - Traced models: shipping.md
+      - Optimising for inference: optimizing.md
       - Quantisation: quantization.md
       - Without Python: runtime.md
       - The model file: model-format.md

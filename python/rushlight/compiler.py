@@ -33,7 +33,11 @@ def compile(model: _Model, **options: Any) -> _Model: ...
 @overload
 def compile(model: None = None, **options: Any) -> Callable[[_Model], _Model]: ...
 def compile(model: Any = None, **options: Any) -> Any:
-    """Returns the model or function unchanged, whatever the options. Without one, it returns such a decorator."""
+    """Returns the model or function unchanged, whatever the options. Without one, it returns such a decorator.
+
+    It cannot see the Python state that a program may change, so it never traces. For faster inference, use
+    `jit.optimize_for_inference(jit.trace(model, example))`.
+    """
     if model is not None and not callable(model):
         raise TypeError(f"compile takes a module or a function, not {type(model).__name__}")
     return allow_in_graph if model is None else model
