@@ -127,7 +127,7 @@ def test_what_follows_from_sizes_is_computed_once():
         result = model(x)
         assert_equal(result, function(x))
         result[1].zero_()
-    assert plan(model).startswith("5 kernels")
+    assert plan(model).startswith("6 kernels")  # none makes the mask, and one copies it for the caller
 
 
 @pytest.mark.parametrize(
@@ -269,8 +269,8 @@ def test_state_lasts_in_the_module_and_apart_in_each_context(prepare):
         for result in (model(x), loaded(x), contexts[0].run([x])[0]):
             assert_close(result, count * step)
     assert_close(contexts[1].run([x])[0], step)
-    contexts[0].reset()
-    assert contexts[0].run([x])[0].tolist() != (4 * step).tolist()
+    contexts[1].reset()  # to the module's values
+    assert_close(contexts[1].run([x])[0], 4 * step)
     for other in (torch.jit.load(saved(model)), pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
         assert other.verify().ok
         assert_close(other(x), 4 * step)

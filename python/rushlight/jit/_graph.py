@@ -30,6 +30,7 @@ class Step:
     autocast: str | None = None
     no_grad: bool = False
     is_view: bool = False
+    fused: list[str] = field(default_factory=list)
     # A dtype and a shape for each tensor, and None for a number.
     results: list[Any] = field(default_factory=list)
     values: list[Value] = field(default_factory=list)

@@ -3,7 +3,7 @@
 //! Models multiply the factors in many orders. So the pass works out which function of one value a result is, in the
 //! form `plain(x) + gated(x) * gate(inner(x))` with three polynomials, and compares that with the known ones.
 
-use super::{Draft, Layouts, Node, Operand, Result, operands_of};
+use super::{Draft, Layouts, Node, Operand, Result, exponent_of, operands_of};
 use rushlight_tensor::DType;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
@@ -67,10 +67,10 @@ fn form_of_node(graph: &Draft, node: &Node, x: usize, depth: usize) -> Option<Fo
             }
         }
         "div" => form(operands_of(node, "div")?[0])?.times([1.0 / number("other")?, 0.0, 0.0, 0.0]),
-        "pow" if number("exponent") == Some(3.0) => {
+        "pow" if exponent_of(graph, node) == Some(3.0) => {
             inner().and_then(|base| times(times(base, base)?, base)).map(Form::of)
         }
-        "pow" if number("exponent") == Some(2.0) => inner().and_then(|base| times(base, base)).map(Form::of),
+        "pow" if exponent_of(graph, node) == Some(2.0) => inner().and_then(|base| times(base, base)).map(Form::of),
         "clamp" if (number("min"), number("max")) == (Some(0.0), Some(6.0)) => gate("relu6"),
         name @ ("erf" | "tanh" | "sigmoid" | "hardsigmoid") => gate(name),
         _ => None,

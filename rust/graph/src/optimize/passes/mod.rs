@@ -26,7 +26,12 @@ fn operands_of<'a>(node: &'a Node, name: &str) -> Option<[&'a Operand; 2]> {
     is_plain.then_some([node.argument("input")?, node.argument("other")?])
 }
 
-/// Those of a sum or a product, in both orders.
+/// The number that `pow` raises its input to. Its overloads name that differently.
+fn exponent_of(graph: &Draft, node: &Node) -> Option<f64> {
+    graph.number(node.argument("exponent").or(node.argument("other"))?)
+}
+
+/// The operands of a sum or a product, in both orders.
 fn both_ways<'a>(node: &'a Node, name: &str) -> impl Iterator<Item = [&'a Operand; 2]> + use<'a> {
     operands_of(node, name).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
 }

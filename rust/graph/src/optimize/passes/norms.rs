@@ -1,6 +1,6 @@
 //! Layer norm and RMS norm over the last dimension, written out in several operations, become one.
 
-use super::{Draft, Layouts, Node, Operand, Replacement, Result, both_ways, operands_of};
+use super::{Draft, Layouts, Node, Operand, Replacement, Result, both_ways, exponent_of, operands_of};
 use rushlight_tensor::DType;
 
 const NORMS: &[&str] = &["layer_norm", "rms_norm"];
@@ -17,7 +17,7 @@ fn reduced(graph: &Draft, value: usize, name: &str) -> Option<usize> {
 fn base_of(graph: &Draft, value: usize, exponent: f64) -> Option<usize> {
     let node = graph.producer(value)?;
     let own = match node.name() {
-        "pow" => graph.number(node.argument("exponent")?)?,
+        "pow" => exponent_of(graph, node)?,
         "mul" if node.value("input") == node.value("other") => 2.0,
         "sqrt" => 0.5,
         "rsqrt" => -0.5,
