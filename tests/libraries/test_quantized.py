@@ -163,7 +163,11 @@ def test_the_chat_program_gives_the_greedy_tokens_of_generate(example, compiled,
     # A prompt that is too long is refused, and the conversation goes on without it.
     status, printed, complaint = chat(path, lines="the 12 é\n".encode() + b"1" * 90 + b"\nsting\n")
     assert (status, printed) == (1, b"".join(answers)) and "fit in the cache" in complaint
-    assert "the cache is full" in chat(path, "1" * 75)[2]
+    spare = 100 - len(
+        words.apply_chat_template([{"role": "user", "content": ""}], add_generation_prompt=True)["input_ids"]
+    )
+    status, printed, complaint = chat(path, lines=b"1" * spare + "\nthe 12 é\n".encode())
+    assert status == 1 and printed.endswith(answers[0]) and "the cache is full" in complaint
     assert "not UTF-8" in chat(path, b"\xc3")[2]
     path.write_bytes(path.read_bytes()[:-5] + b"wrong")
     assert "damaged" in chat(path, "a")[2]

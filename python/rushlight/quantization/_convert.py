@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from rushlight import _C
+from rushlight import _C, _ops
 from rushlight._C import Tensor
 from rushlight._support import frames
 from rushlight.autograd import no_grad
@@ -66,7 +66,7 @@ class _Statistics:
 
         Only the choice of scales depends on this, so a model that takes other inputs does without.
         """
-        tokens = _C.randint(len(table), (2, 64), generator=_C.Generator().manual_seed(0), device="cpu")
+        tokens = _ops.randint(len(table), (2, 64), generator=_C.Generator().manual_seed(0), device="cpu")
         with suppress(Exception):
             observe(model, self._weights, tokens.to(table.device), self.measure)
         self._squares = {name: total for name, total in self._squares.items() if total.isfinite().all()}
