@@ -78,7 +78,7 @@ FORMULA(Zero, 0, false, INLINE, a, W(0))
 FORMULA(AddTimes, 2, true, INLINE, a, fma(b, alpha, a))
 FORMULA(AddProduct, 3, false, INLINE, a, fma(b * c, alpha, a))
 FORMULA(AddQuotient, 3, false, INLINE, a, fma(b / c, alpha, a))
-FORMULA(Lerp, 3, false, INLINE, a, fabs(c) < W(0.5) ? fma(b - a, c, a) : fma(b - a, c - 1, b))
+FORMULA(Blend, 3, false, INLINE, a, fabs(c) < W(0.5) ? fma(b - a, c, a) : fma(b - a, c - 1, b))
 
 enum Norm : int { NORM_ONE, NORM_TWO, NORM_INFINITY };
 

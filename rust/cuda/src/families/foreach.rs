@@ -10,7 +10,7 @@ use rushlight_base::primitive::{BinaryOp, Formula, Norm};
 use rushlight_base::{Buffers, Result};
 
 /// The formulas that `foreach.cu` adds to the base crate's rows.
-const OWN_ROWS: &[&str] = &["Zero", "Square", "AddTimes", "AddProduct", "AddQuotient", "Lerp"];
+const OWN_ROWS: &[&str] = &["Zero", "Square", "AddTimes", "AddProduct", "AddQuotient", "Blend"];
 
 /// Any conversion, and for each dtype every formula.
 macro_rules! instances {
@@ -68,7 +68,7 @@ fn row(formula: Formula, exponent: Option<f64>) -> &'static str {
         (Formula::AddScaled, _) => "AddTimes",
         (Formula::AddProduct, _) => "AddProduct",
         (Formula::AddQuotient, _) => "AddQuotient",
-        (Formula::Lerp, _) => "Lerp",
+        (Formula::Lerp, _) => "Blend",
     }
 }
 
