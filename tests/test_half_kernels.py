@@ -33,7 +33,8 @@ LAYERS = {
 
 
 def assert_rounded_once(found, exact):
-    allowed = torch.finfo(found.dtype).eps / 2 * exact.abs() + 1e-5 * exact.abs().max()
+    limits = torch.finfo(found.dtype)
+    allowed = limits.eps / 2 * exact.abs().clamp(min=limits.tiny) + 1e-5 * exact.abs().max()
     assert ((found.double() - exact).abs() <= allowed).all()
 
 

@@ -8,7 +8,7 @@ from rushlight._ops._common import accumulation_type, widened
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import needs_empty_case
 
-from ._shared import autocast_up, rounded_like, wide_float
+from ._shared import autocast_up, rounded_like
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm", "rms_norm"]
 TOP_LEVEL = ["group_norm"]
@@ -89,8 +89,7 @@ def group_norm(
     _check_per_channel(input, weight=weight, bias=bias)
     if input.numel() == num_groups == input.shape[1]:
         raise ValueError(f"each of {num_groups} groups needs more than 1 value, not shape {list(input.shape)}")
-    scale, shift = (None if vector is None else widened(vector) for vector in (weight, bias))
-    return _C.group_norm(wide_float(input), num_groups, scale, shift, eps).to(input.dtype)
+    return _C.group_norm(input, num_groups, weight, bias, eps)
 
 
 @operation()

@@ -181,15 +181,24 @@ pub(super) unsafe fn each_number<Out, In: Copy, const N: usize>(tile: &Tile, fun
     }
 }
 
-/// A table's row: a [`Kernel`] from a function of vectors of `$real`, and its cost.
+/// A table's row: a [`Kernel`] from a function of vectors of `$real`, and its cost. With `twice`, AVX2 takes two vectors
+/// of float32 at a time, which pays for the long functions that models spend time in.
 macro_rules! vectors {
     ($real:ty, $cost:expr, |$($input:ident),*| $body:expr) => {
+        vectors!($real, $cost, twice: false, |$($input),*| $body)
+    };
+    ($real:ty, $cost:expr, twice: $twice:literal, |$($input:ident),*| $body:expr) => {
         $crate::elementwise::map::Kernel {
             // SAFETY: `map` passes tiles of this dtype with the rows named below.
             run: $crate::simd::at_level!(S => |tile| unsafe {
                 type V<T> = <T as $crate::simd::Real>::Vec<S>;
                 <S as $crate::simd::Simd>::enter(#[inline(always)] || {
-                    $crate::elementwise::map::each_vector::<V<$real>, _>(tile, #[inline(always)] |[$($input),*]| $body)
+                    use $crate::{elementwise::map::each_vector, simd::Twice};
+                    if const { $twice && size_of::<$real>() == 4 && size_of::<V<$real>>() == 32 } {
+                        each_vector::<Twice<V<$real>>, _>(tile, #[inline(always)] |[$($input),*]| $body)
+                    } else {
+                        each_vector::<V<$real>, _>(tile, #[inline(always)] |[$($input),*]| $body)
+                    }
                 })
             }),
             rows: $crate::elementwise::map::Rows::ContiguousOrConstant,

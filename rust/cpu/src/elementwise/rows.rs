@@ -49,10 +49,10 @@ pub(super) fn unary<T: Real>(op: UnaryOp) -> Option<Kernel> {
         Erfc => vectors!(T, 8, |x| math::erfc(x)),
         Erfinv => vectors!(T, 8, |x| math::erfinv(x)),
         Lgamma => numbers!(T, CALL, |x| T::of(libm::lgamma(x.to_f64()))),
-        Sigmoid => vectors!(T, 4, |x| sigmoid(x)),
-        Silu => vectors!(T, 4, |x| x * sigmoid(x)),
-        Gelu => vectors!(T, 4, |x| x * math::normal_cdf(x)),
-        GeluTanh => vectors!(T, 4, |x| x * math::gelu_tanh_gate(x)),
+        Sigmoid => vectors!(T, 4, twice: true, |x| sigmoid(x)),
+        Silu => vectors!(T, 4, twice: true, |x| x * sigmoid(x)),
+        Gelu => vectors!(T, 4, twice: true, |x| x * math::normal_cdf(x)),
+        GeluTanh => vectors!(T, 4, twice: true, |x| x * math::gelu_tanh_gate(x)),
         _ => return None,
     })
 }
@@ -80,9 +80,9 @@ pub(super) fn binary<T: Real>(op: BinaryOp) -> Option<Kernel> {
         Prelu => vectors!(T, 1, |a, b| Vector::select(a.gt(Vector::zero()), a, a * b)),
         TanhBackward => vectors!(T, 1, |dy, y| dy * y.mul_add(-y, Vector::of(1.0))),
         SigmoidBackward => vectors!(T, 1, |dy, y| dy * complement(y) * y),
-        SiluBackward => vectors!(T, 4, |dy, x| dy * gated_slope(x, sigmoid(x), Vector::of(1.0))),
-        GeluBackward => vectors!(T, 4, |dy, x| dy * gelu_slope(x)),
-        GeluTanhBackward => vectors!(T, 4, |dy, x| dy * gelu_tanh_slope(x)),
+        SiluBackward => vectors!(T, 4, twice: true, |dy, x| dy * gated_slope(x, sigmoid(x), Vector::of(1.0))),
+        GeluBackward => vectors!(T, 4, twice: true, |dy, x| dy * gelu_slope(x)),
+        GeluTanhBackward => vectors!(T, 4, twice: true, |dy, x| dy * gelu_tanh_slope(x)),
         _ => return None,
     })
 }

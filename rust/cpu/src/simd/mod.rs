@@ -48,10 +48,12 @@ mod level;
 pub mod neon;
 pub mod scalar;
 mod stored;
+mod twice;
 mod vector;
 
 pub use level::{Level, check_level, level, simd_level, with_level};
 pub use stored::{BFloat16, Half, Stored, round_to_bfloat16};
+pub use twice::Twice;
 pub use vector::{MAX_LANES, Real, Vector};
 
 /// One instruction set.
