@@ -97,7 +97,7 @@ pub struct Draft {
 
 impl Draft {
     /// Shows `rule` each node in turn, after the nodes before it have been rewritten. It may push new nodes, and change
-    /// earlier ones. It is not shown a node that has effects, or whose result could tell.
+    /// earlier ones. It is shown no guard, no node with effects, and with `Layouts::Changed` none whose layout matters.
     pub fn rewrite(
         &mut self,
         layouts: Layouts,
@@ -110,11 +110,21 @@ impl Draft {
             let layout_is_free =
                 layouts == Layouts::Kept || node.values.iter().all(|&value| !self.facts(value).layout_matters);
             self.no_grad = node.no_grad;
-            let Some(results) = (if layout_is_free && self.is_free(&node) { rule(self, &node)? } else { None }) else {
+            let Some(results) = (if layout_is_free && self.is_free(&node) && !node.values.is_empty() {
+                rule(self, &node)?
+            } else {
+                None
+            }) else {
                 node.values.iter().for_each(|&value| self.values[value].facts.producer = Some(self.nodes.len()));
                 self.nodes.push(node);
                 continue;
             };
+            ensure!(
+                results.len() == node.values.len(),
+                Value,
+                "the graph gives {} the wrong number of results",
+                node.name()
+            );
             self.count_uses(&node, -1);
             for (&old, new) in node.values.iter().zip(results) {
                 if let Some(new) = new.value() {
