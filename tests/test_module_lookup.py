@@ -73,3 +73,11 @@ def test_a_table_of_another_class_is_asked():
     holder = Holder()
     holder.__dict__["_parameters"] = Doubling(holder._parameters)
     assert holder.weight.tolist() == [2, 2]
+
+
+def test_a_slice_of_a_list_is_numbered_anew_and_meets_the_registration_hooks():
+    layers, names = nn.ModuleList([nn.ReLU(), nn.Tanh(), nn.GELU()]), []
+    assert dict(layers[1:].named_children()) == {"0": layers[1], "1": layers[2]}
+    with nn.modules.module.register_module_module_registration_hook(lambda parent, name, child: names.append(name)):
+        assert list(layers[::-2]) == [layers[2], layers[0]]
+    assert names == ["0", "1"]

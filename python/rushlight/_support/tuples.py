@@ -29,14 +29,14 @@ class Size(tuple[int, ...]):
         """The number of elements in a tensor of this shape."""
         return math.prod(self)
 
-    @overload
-    def __getitem__(self, key: SupportsIndex) -> int: ...
-    @overload
-    def __getitem__(self, key: slice) -> Size: ...
-    def __getitem__(self, key: SupportsIndex | slice) -> int | Size:
-        if isinstance(key, slice):
-            return tuple.__new__(Size, tuple.__getitem__(self, key))
-        return tuple.__getitem__(self, key)
+    # The native module supplies this method.
+    if TYPE_CHECKING:
+
+        @overload
+        def __getitem__(self, key: SupportsIndex) -> int: ...
+        @overload
+        def __getitem__(self, key: slice) -> Size: ...
+        def __getitem__(self, key: SupportsIndex | slice) -> int | Size: ...
 
     def __add__(self, other: tuple[int, ...]) -> Size:  # type: ignore[override]
         return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
