@@ -50,7 +50,7 @@ def counts():
 
 
 @pytest.mark.parametrize(
-    ("work", "most"), [("step", 800), ("clip", 10), ("clip by value", 2), ("scaler", 10), ("gpt", 500)]
+    ("work", "most"), [("step", 800), ("clip", 10), ("clip by value", 2), ("scaler", 10), ("gpt", 470)]
 )
 def test_launches_are_few(counts, work, most):
     assert 0 < counts[work]["launches"] <= most

@@ -61,15 +61,12 @@ impl Pinned {
 fn reuse(size: usize) -> Result<Option<usize>> {
     let mut cache = CACHE.lock();
     let Some(queue) = cache.free.get_mut(&size) else { return Ok(None) };
-    let must_wait = queue.len() >= MOST_IN_FLIGHT;
-    let is_idle = |block: &Block| block.copies.iter().all(|copy| copy.is_done().unwrap_or(false));
-    let Some(block) =
-        queue.front().is_some_and(|block| must_wait || is_idle(block)).then(|| queue.pop_front()).flatten()
-    else {
+    let is_idle = queue.front().is_some_and(|block| block.copies.iter().all(|copy| copy.is_done().unwrap_or(false)));
+    let Some(block) = (is_idle || queue.len() >= MOST_IN_FLIGHT).then(|| queue.pop_front()).flatten() else {
         return Ok(None);
     };
     drop(cache);
-    if must_wait {
+    if !is_idle {
         block.copies.iter().try_for_each(Event::wait)?;
     }
     Ok(Some(block.address))
