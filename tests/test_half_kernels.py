@@ -24,10 +24,12 @@ LAYERS = {
     "rms_norm": (lambda x, w: F.rms_norm(x, (77,), w, 1e-5), [(300, 77), (77,)]),
     "batch_norm": (lambda x, w, b: F.batch_norm(x, None, None, w, b, True), [(9, 21, 5, 7), (21,), (21,)]),
     "batch_norm_rows": (lambda x, w, b: F.batch_norm(x, None, None, w, b, True), [(90, 21), (21,), (21,)]),
-    "group_norm": (lambda x: F.group_norm(x, 3), [(4, 12, 5, 7)]),
+    "group_norm": (lambda x, w, b: F.group_norm(x, 3, w, b), [(4, 12, 5, 7), (12,), (12,)]),
     "max_pool": (lambda x: F.max_pool2d(x, 3, 2, 1), [(3, 23, 30, 31)]),
     "max_pool_2x2": (lambda x: F.max_pool2d(x, 2), [(3, 23, 32, 32)]),
     "avg_pool": (lambda x: F.avg_pool2d(x, 3, 2, 1), [(3, 23, 30, 31)]),
+    "avg_pool_last": (lambda x: F.avg_pool2d(x.contiguous(memory_format=LAST), 3, 2, 1), [(5, 23, 30, 31)]),
+    "max_pool_last": (lambda x: F.max_pool2d(x.contiguous(memory_format=LAST), 3, 2, 1), [(5, 23, 30, 31)]),
     "nll_loss": (lambda x: F.nll_loss(x, torch.arange(50) % 7), [(50, 7)]),
 }
 
@@ -47,6 +49,8 @@ def test_results_and_gradients_are_rounded_once(name, dtype):
     wide = [argument.detach().double().requires_grad_() for argument in narrow]
     found, exact = layer(*narrow), layer(*wide)
     assert_rounded_once(found, exact)
+    with torch.no_grad():
+        assert_rounded_once(layer(*narrow), exact)
     gradient = torch.randn_like(found)
     gradients = torch.autograd.grad(found, narrow, gradient), torch.autograd.grad(exact, wide, gradient.double())
     for pair in zip(*gradients, strict=True):

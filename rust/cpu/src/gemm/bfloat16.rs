@@ -40,7 +40,7 @@ impl<W: Real> Tiles<W> {
 #[cfg(target_arch = "x86_64")]
 mod avx512 {
     use crate::gemm::Panel;
-    use crate::gemm::kernel::{max_rows, tile};
+    use crate::gemm::kernel::{each_tile, max_rows};
     use crate::gemm::prefetch::Line;
     use crate::gemm::sweep::{Ahead, Sweep, at_width};
     use crate::simd::avx512::{Avx512, F32x16};
@@ -53,9 +53,9 @@ mod avx512 {
         lines: &[Line],
     ) {
         if const { ROWS <= max_rows(32, VECTORS) } {
-            for top in (0..tiles).map(|index| first_row + index * ROWS) {
-                // SAFETY: the caller's promise, and the instruction has been detected.
-                unsafe { tile::<F32x16, ROWS, VECTORS>(panel, top, lines, |a, b, sum| a.dot_pairs(b, sum)) }
+            // SAFETY: the caller's promise, and the instruction has been detected.
+            unsafe {
+                each_tile::<F32x16, ROWS, VECTORS>(panel, first_row, tiles, lines, |a, b, sum| a.dot_pairs(b, sum))
             }
         }
     }
@@ -70,7 +70,7 @@ mod avx512 {
 /// The instruction as two multiply-adds, so that unit tests reach the pairing on any processor.
 #[cfg(test)]
 mod model {
-    use crate::gemm::kernel::{max_rows, tile};
+    use crate::gemm::kernel::{each_tile, max_rows};
     use crate::gemm::prefetch::Line;
     use crate::gemm::sweep::{Ahead, Sweep, at_width};
     use crate::gemm::tile::table;
@@ -95,9 +95,9 @@ mod model {
         lines: &[Line],
     ) {
         if const { ROWS <= max_rows(S::REGISTERS, VECTORS) } {
-            S::enter(inlined!(|| for top in (0..tiles).map(|index| first_row + index * ROWS) {
-                // SAFETY: the caller's promise.
-                unsafe { tile::<S::F32, ROWS, VECTORS>(panel, top, lines, dot_pairs) }
+            // SAFETY: the caller's promise.
+            S::enter(inlined!(|| unsafe {
+                each_tile::<S::F32, ROWS, VECTORS>(panel, first_row, tiles, lines, dot_pairs)
             }))
         }
     }

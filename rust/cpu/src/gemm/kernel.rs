@@ -10,8 +10,8 @@ pub(super) const MAX_ROWS: usize = 8;
 /// instructions take time from the sums.
 const TURN: usize = 4;
 
-/// Computes a number of tiles, one below the other, from a first row. Meanwhile it fetches some lines, at most one for
-/// each step.
+/// Computes a number of tiles, one below the other, from a first row. Meanwhile it fetches some lines, of which each
+/// tile takes an even share, and at most one for each step.
 pub(super) type Kernel<T> = unsafe fn(&Panel<'_, T>, usize, usize, &[Line]);
 
 pub(super) const fn max_rows(registers: usize, vectors: usize) -> usize {
@@ -29,28 +29,35 @@ pub(super) unsafe fn kernel<S: Simd, T: Real, const ROWS: usize, const VECTORS: 
     lines: &[Line],
 ) {
     if const { ROWS <= max_rows(S::REGISTERS, VECTORS) } {
-        S::enter(
-            #[inline(always)]
-            move || {
-                for index in 0..tiles {
-                    // SAFETY: the caller's promise.
-                    unsafe {
-                        tile::<T::Vec<S>, ROWS, VECTORS>(
-                            panel,
-                            first_row + index * ROWS,
-                            lines,
-                            inlined!(|a: T::Vec<S>, b, sum| a.mul_add(b, sum)),
-                        )
-                    }
-                }
-            },
-        )
+        // SAFETY: the caller's promise.
+        S::enter(inlined!(move || unsafe {
+            let multiply_add = inlined!(|a: T::Vec<S>, b, sum| a.mul_add(b, sum));
+            each_tile::<T::Vec<S>, ROWS, VECTORS>(panel, first_row, tiles, lines, multiply_add)
+        }))
+    }
+}
+
+/// The body of a [`Kernel`].
+#[inline(always)]
+pub(super) unsafe fn each_tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
+    panel: &Panel<'_, V::Elem>,
+    first_row: usize,
+    tiles: usize,
+    mut lines: &[Line],
+    accumulate: impl Fn(V, V, V) -> V + Copy,
+) {
+    let share = if tiles > 1 && !lines.is_empty() { lines.len().div_ceil(tiles) } else { lines.len() };
+    for index in 0..tiles {
+        let own;
+        (own, lines) = lines.split_at(share.min(lines.len()));
+        // SAFETY: the caller's promise.
+        unsafe { tile::<V, ROWS, VECTORS>(panel, first_row + index * ROWS, own, accumulate) }
     }
 }
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
-pub(super) unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
+unsafe fn tile<V: Vector, const ROWS: usize, const VECTORS: usize>(
     panel: &Panel<'_, V::Elem>,
     top: usize,
     lines: &[Line],

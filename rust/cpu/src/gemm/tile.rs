@@ -130,7 +130,18 @@ impl<T: Real> Tiles<T> {
                     kernels[height - 1](&panel, taller * (height + 1), tiles - taller, &[]);
                     continue;
                 }
-                let mut lines = Lines::new();
+                let (mut lines, each) = (Lines::new(), shares.iter().sum::<usize>());
+                // Short tiles would feel a list and a call for each, so tiles of one height share them where they can.
+                if !panel.has_distant_rows() && each <= panel.steps.count() && each * tiles <= DEPTH {
+                    lines.start(DEPTH);
+                    ahead.iter_mut().zip(shares).for_each(|(region, share)| region.take(share * tiles, &mut lines));
+                    let (early, late) = lines.as_slice().split_at(lines.as_slice().len().min(each * taller));
+                    if taller > 0 {
+                        kernels[height](&panel, 0, taller, early);
+                    }
+                    kernels[height - 1](&panel, taller * (height + 1), tiles - taller, late);
+                    continue;
+                }
                 for tile in 0..tiles {
                     let (top, rows) = (tile * height + tile.min(taller), height + usize::from(tile < taller));
                     lines.start(panel.steps.count());
