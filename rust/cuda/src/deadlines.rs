@@ -87,8 +87,8 @@ fn keep_time(pending: &Weak<Mutex<Pending>>) {
 }
 
 fn enforce(pending: &Pending) {
-    let oldest = pending.by_number.values().next();
-    if let Some(late) = oldest.filter(|oldest| oldest.start.elapsed().as_secs_f64() > oldest.seconds) {
+    // Not only the oldest, which may be done already if the other thread is stalled, and may have been given longer.
+    if let Some(late) = pending.by_number.values().find(|own| own.start.elapsed().as_secs_f64() > own.seconds) {
         let _ = writeln!(std::io::stderr(), "{}", late.last_words);
         // SAFETY: it has no requirement. The handlers that `exit` runs would wait for the GPU.
         #[cfg(unix)]
