@@ -90,6 +90,22 @@ def test_python_rust_and_c_give_the_same_bits(name, built, spot, tmp_path):
             assert weight.tobytes() == next(model.parameters()).detach().numpy().tobytes()
 
 
+@pytest.mark.parametrize("name", NETWORKS)
+def test_an_optimised_model_gives_the_same_bits_in_c(name, built, spot, tmp_path):
+    make, draw, traced, _ = NETWORKS[name]
+    rl.manual_seed(0)
+    model, path, x = settled(make(), draw(2, *traced[1:])), tmp_path / "model.rlm", draw(3, *traced[1:])
+    optimised = rl.jit.optimize_for_inference(rl.jit.trace(model, draw(*traced)))
+    optimised.save(path)
+    assert "graph.linear(" in optimised.graph
+    with rl.no_grad():
+        rl.testing.assert_close(optimised(x), model(x), atol=1e-4, rtol=1e-4)
+    x.numpy().tofile(tmp_path / "x.raw")
+    _, from_c = printed_tensors(output_of(*spot, path, tmp_path / "x.raw"))
+    assert from_c.tobytes() == as_list(optimised(x))[0].numpy().tobytes()
+    output_of(built / "rushlight-model", "verify", path)
+
+
 def test_the_example_linked_statically_prints_pythons_36_scores(built, tmp_path):
     scores = output_of(sys.executable, EXAMPLE / "export.py", tmp_path)
     spot = compiled(EXAMPLE / "spot.c", tmp_path, built / "librushlight_runtime.a")
