@@ -58,7 +58,7 @@ def test_integer_products_wrap(dtype):
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("size", [(9, 150), (40, 3)])
 def test_resized_bytes_are_the_rounded_floats(mode, channels_last, size):
-    x = rl.tensor(uniform(1, 3, 21, 139) > 0.5).byte() * 255
+    x = (rl.tensor(normal(1, 3, 21, 139)) * 100 + 128).clamp(0, 255).byte()
     x = x.contiguous(memory_format=rl.channels_last) if channels_last else x
     expected = x.double()
     for lengths in ((21, size[1]), size):
