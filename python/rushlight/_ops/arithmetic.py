@@ -144,13 +144,14 @@ def frexp(input: Tensor) -> NamedResult:
     """The `mantissa`, whose size is from 0.5 to below 1, and the int32 `exponent` that `ldexp` puts together again."""
     require_float(input, RuntimeError)
     x = input.to(accumulation_type(input.dtype))
-    size = x.detach().abs()
-    size = _C.where((size > 0) & (size < math.inf), size, 0.5)
-    # Next to a power of two, the rounded logarithm is off by one.
-    guess = size.log2().floor() + 1
-    scaled = ldexp(size, -guess)
-    exponent = guess + (scaled >= 1).to(x.dtype) - (scaled < 0.5).to(x.dtype)
-    results = ldexp(x, -exponent).to(input.dtype), exponent.to(_C.int32)
+    guess = _C.nan_to_num(x.detach().abs().log2(), -1, -1, -1).floor() + 1
+    # Neither half of the power overflows.
+    half = (guess * -0.5).trunc()
+    scaled = x * half.exp2() * (-guess - half).exp2()
+    # Next to a power of two, the rounded logarithm is off by one. This is -1, 0 or 1, and 0 at 0, infinity and NaN.
+    size = _C.threshold(_C.nan_to_num(scaled.detach().abs(), 0.5, 0.5, 0.5), 0, 0.5)
+    error = (size * 2).floor().clamp(0, 2) - 1
+    results = (scaled * (-error).exp2()).to(input.dtype), (guess + error).to(_C.int32)
     return named_result("frexp", ("mantissa", "exponent"), results)
 
 

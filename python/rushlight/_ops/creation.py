@@ -12,7 +12,7 @@ from rushlight._tensor.storage import TypedStorage, UntypedStorage
 
 from ._common import Device, Dims, Number, Operand, count_to, is_inexact
 from ._define import operation, reading_data
-from ._sizes import is_symbol, sym_max, sym_min
+from ._sizes import is_symbol, one_if_positive, sym_max, sym_min
 
 __all__ = [
     "as_tensor",
@@ -77,12 +77,11 @@ def _spaced(start: Operand, end: Operand, steps: int, base: float | None, option
     first, last = (_bound(bound, whole) for bound in (start, end))
     step, half = (last - first) / sym_max(steps - 1, 1), sym_min(sym_max(steps // 2, 1), steps)
 
-    def part(origin: Any, lowest: int, count: int) -> Tensor:
-        values = _C.arange(lowest, lowest + count, dtype=_C.float64, device=result.device) * step + origin
-        return (values if base is None else _C.pow(base, values)).to(result.dtype)
-
     # Counting each half from its own end makes both ends exact.
-    result.detach().copy_(_C.cat([part(first, 0, half), part(last, half + 1 - steps, steps - half)]))
+    for origin, place, lowest, count in ((first, 0, 0, half), (last, half, half + 1 - steps, steps - half)):
+        values = _C.arange(lowest * 1.0, lowest + count, dtype=_C.float64, device=result.device)
+        values = (values * step if isinstance(step, complex) else values.mul_(step)).add_(origin)
+        result.detach().narrow(0, place, count).copy_(values if base is None else _C.pow(base, values))
     return result
 
 
@@ -135,13 +134,14 @@ def _triangle(upper: bool, row: int, col: int, offset: int, dtype: _C.dtype | No
     below = _staircase(row + offset - upper, col) - _staircase(offset - upper, col)
     total = row * col - below if upper else below
     # The indices are the running sums of their steps, which differ from (0, 1) only where a row begins.
-    steps = _C.zeros((2, total + 1), dtype=_C.int64, **options)
+    steps = _C.zeros((2, total), dtype=_C.int64, **options)
     steps[1].fill_(1)
-    edges = (count_to(row, steps) + (offset + 1 - upper)).clamp(0, col)
+    rows = count_to((sym_min(row, col - offset) if upper else row) * one_if_positive(total), steps)
+    edges = (rows + (offset + 1 - upper)).clamp(0, col)
     firsts, ends = (edges, _C.full_like(edges, col)) if upper else (_C.zeros_like(edges), edges)
     starts = (ends - firsts).cumsum(0) - (ends - firsts)
-    jumps = _C.stack([count_to(row, steps).clamp(max=1), firsts - _C.constant_pad_nd(ends, (1, 0), 1)[:-1]])
-    return steps.scatter_add_(1, starts.expand(2, -1), jumps)[:, :total].cumsum(1).to(dtype or _C.int64)
+    jumps = _C.stack([rows.clamp(max=1), firsts - _C.constant_pad_nd(ends, (1, 0), 1)[:-1]])
+    return steps.scatter_add_(1, starts.expand(2, -1), jumps).cumsum(1).to(dtype or _C.int64)
 
 
 @operation()

@@ -30,10 +30,10 @@ def _by_block(
     """One block times `other`, which has only the rows from `start` on, and may be a part of the identity."""
     V = packed[..., start:, start:end].tril(-1)
     V.diagonal(0, -2, -1).fill_(1)
-    Vh, scales = V.mH, (tau.conj() if adjoint else tau)[..., start:end, None]
-    projected = Vh[..., : other.shape[-1]] if is_identity else Vh @ other
     # The rows are scaled by `tau`, which may be 0.
-    weights = _C.linalg_solve_triangular(scales * (Vh @ V), scales * projected, upper=not adjoint, unitriangular=True)
+    scaled = V.mH * (tau.conj() if adjoint else tau)[..., start:end, None]
+    projected = scaled[..., : other.shape[-1]] if is_identity else scaled @ other
+    weights = _C.linalg_solve_triangular(scaled @ V, projected, upper=not adjoint, unitriangular=True)
     return other - V @ weights
 
 

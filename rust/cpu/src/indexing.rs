@@ -136,6 +136,22 @@ unsafe fn gather_tile<T: Copy>(&Tile { rows, cols, blocks: [y, index, x, _] }: &
                     }
                 }
             }
+            [1, 1, 0] if index.row == 0 && table.stride == 1 && has_runs(index.at(0, 0), cols) => {
+                let (indices, mut col) = (index.at::<usize>(0, 0), 0);
+                while col < cols {
+                    let Some(first) = offset(indices.add(col).cast()) else {
+                        col += 1;
+                        continue;
+                    };
+                    let most = (cols - col).min(table.size - first);
+                    let len = (1..most).find(|&i| *indices.add(col + i) != first + i).unwrap_or(most);
+                    for row in 0..rows {
+                        let (to, from) = (y.at::<T>(row, col), x.at::<T>(row, 0).add(first));
+                        if len == 1 { *to = *from } else { to.copy_from_nonoverlapping(from, len) }
+                    }
+                    col += len;
+                }
+            }
             [1, 1, 0] => {
                 let flips = index.row == 0 && table.stride == 1;
                 let Some(last) = flips.then(|| counts_down(index.at(0, 0), cols, table.size)).flatten() else {
@@ -163,6 +179,13 @@ unsafe fn gather_tile<T: Copy>(&Tile { rows, cols, blocks: [y, index, x, _] }: &
             steps => singly(0, steps),
         }
     }
+}
+
+/// Whether `count` contiguous indices seem to rise by one for long stretches, as those of a padding do.
+unsafe fn has_runs(indices: *const usize, count: usize) -> bool {
+    // SAFETY: the caller's count holds.
+    let rises = |at: usize| unsafe { (1..8).all(|i| *indices.add(at + i) == (*indices.add(at)).wrapping_add(i)) };
+    count >= 32 && (0..4).any(|probe| rises((count - 32) / 2 + 8 * probe))
 }
 
 /// The first of `count` contiguous indices, if they are in range and fall by one, as those of a flip do.

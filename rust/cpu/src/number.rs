@@ -207,22 +207,22 @@ pub(crate) unsafe fn write(address: *mut u8, dtype: DType, value: Scalar) {
 /// # Safety
 /// Both runs hold so many elements.
 pub(crate) unsafe fn truncate_singles<To: Number>(target: *mut u8, source: *const u8, count: usize) {
-    const RUN: usize = 256;
-    with_copies!(|target, source, count| for first in (0..count).step_by(RUN) {
-        // SAFETY: the caller's promise. Holding the bits' size makes any value fit, even one that was changed meanwhile.
-        unsafe {
-            let (to, from, len) =
-                (target.cast::<To>().add(first), source.cast::<u32>().add(first), RUN.min(count - first));
-            let (sign, limit) = (1 << 31, (2f32.powi(31)).to_bits() - 1);
-            if (0..len).fold(0, |most, i| (*from.add(i) & !sign).max(most)) > limit {
-                (0..len).for_each(|i| *to.add(i) = To::narrow(f32::from_bits(*from.add(i)).widen()));
-                continue;
+    const RUN: usize = 512;
+    // SAFETY: the caller's promise. A size that is too large becomes 0 before it is converted.
+    with_copies!(|target, source, count| unsafe {
+        let (mut run, limit) = ([To::narrow(Scalar::Int(0)); RUN], 2f32.powi(31));
+        for first in (0..count).step_by(RUN) {
+            let (from, len, mut all_fit) = (source.cast::<f32>().add(first), RUN.min(count - first), u32::MAX);
+            for (i, whole) in run[..len].iter_mut().enumerate() {
+                let x = *from.add(i);
+                let fits = u32::from(x.abs() < limit).wrapping_neg();
+                *whole = To::narrow(f32::from_bits(x.to_bits() & fits).to_int_unchecked::<i32>().widen());
+                all_fit &= fits;
             }
-            for i in 0..len {
-                let bits = *from.add(i);
-                let whole = f32::from_bits((bits & sign) | (bits & !sign).min(limit)).to_int_unchecked::<i32>();
-                *to.add(i) = To::narrow(whole.widen());
+            if all_fit == 0 {
+                run[..len].iter_mut().enumerate().for_each(|(i, whole)| *whole = To::narrow((*from.add(i)).widen()));
             }
+            target.cast::<To>().add(first).copy_from_nonoverlapping(run.as_ptr(), len);
         }
     })
 }

@@ -280,7 +280,8 @@ fn count_below<T: Copy>(sorted: &[T], values: &[T], is_below: impl Fn(T, T) -> b
         for (count, &value) in counts.iter_mut().zip(values) {
             // SAFETY: a count is the sum of some of the earlier steps, and all the steps add up to the length.
             let probe = unsafe { *sorted.get_unchecked(*count + step - 1) };
-            *count += step & usize::from(is_below(probe, value)).wrapping_neg();
+            // The compiler would turn a choice that it can see into a branch, which fails half of the time.
+            *count += step & std::hint::black_box(usize::from(is_below(probe, value)).wrapping_neg());
         }
         unknown -= step;
     }

@@ -6,8 +6,7 @@ use crate::simd::Real;
 use crate::strided::GRAIN;
 use crate::threads::parallel_for;
 use rushlight_base::primitive::ScanOp;
-use rushlight_base::{Buffer, DType};
-use std::hint::select_unpredictable;
+use rushlight_base::{Buffer, DType, Element};
 
 /// How many neighbouring lines are scanned side by side.
 const LINES: usize = 256;
@@ -21,13 +20,16 @@ pub(crate) unsafe fn scan(op: ScanOp, x: &Buffer<'_>, y: &Buffer<'_>) {
     unsafe {
         match (op, x.dtype) {
             (ScanOp::ArgMax | ScanOp::ArgMin, dtype) => with_types!(dtype, T => {
-                type Key = <T as Ordered>::Key;
-                let flip = if op == ScanOp::ArgMax { Key::MIN } else { Key::MAX };
-                let step = move |(best, found): (Key, usize), value: T, place| {
-                    let key = (value.key() ^ flip) | value.nan_mask();
-                    select_unpredictable(key >= best, (key, place), (best, found))
+                // Most values lose, which one comparison settles. After a NaN, only another wins.
+                let step = |loses: bool, (best, found): (T, usize), value: T, place| {
+                    if loses || (best.nan_mask() != 0 && value.nan_mask() == 0) { (best, found) } else { (value, place) }
                 };
-                run(x, y, (0, 0), step, |(_, found)| found as i64)
+                let (start, result) = (|limit: f64| (T::from_scalar(limit.into()), 0), |(_, found)| found as i64);
+                if op == ScanOp::ArgMax {
+                    run(x, y, start(f64::NEG_INFINITY), |old, value, place| step(value < old.0, old, value, place), result)
+                } else {
+                    run(x, y, start(f64::INFINITY), |old, value, place| step(value > old.0, old, value, place), result)
+                }
             }; I64 i64, F32 f32, F64 f64),
             (ScanOp::Sum, DType::I64) => run(x, y, 0, |sum: i64, value, _| sum.wrapping_add(value), |sum| sum),
             (ScanOp::Product, DType::I64) => run(x, y, 1, |all: i64, value, _| all.wrapping_mul(value), |all| all),

@@ -186,7 +186,8 @@ unsafe fn across_planes<T: Real>(matrix: Matrix<'_, T>, x: &Buffer<'_>, y: &Buff
             .map(|(buffer, row)| Block { row, ..Block::row_of(buffer) }.advanced(group * PLANES * row));
         // SAFETY: the caller's promise. A run of all planes fits on the stage, and these planes are this task's alone.
         unsafe {
-            for first in (0..inputs).step_by(run) {
+            let done = if is_bytes { turn_bytes(source, planes, columns.as_mut_ptr().cast(), inputs / 4) } else { 0 };
+            for first in (done..inputs).step_by(run) {
                 let count = run.min(inputs - first);
                 let part = stage.load(source.advanced(first), T::DTYPE, planes, count);
                 transfer(turned(&mut columns[first..]), part, planes, count);
@@ -203,6 +204,48 @@ unsafe fn across_planes<T: Real>(matrix: Matrix<'_, T>, x: &Buffer<'_>, y: &Buff
             }
         }
     })
+}
+
+/// Transposes and widens the first `words` runs of four bytes of each plane, and answers how many bytes those are.
+/// Moving four at a time as one float saves three quarters of the transposing.
+///
+/// # Safety
+/// The planes have that many bytes, and `columns` has an entry for each.
+unsafe fn turn_bytes(source: Block, planes: usize, columns: *mut [f32; PLANES], words: usize) -> usize {
+    const RUN: usize = 64;
+    if cfg!(target_endian = "big") {
+        return 0;
+    }
+    let (mut rows, mut turned) = ([[0u32; RUN]; PLANES], [[0u32; PLANES]; RUN]);
+    for first in (0..words).step_by(RUN) {
+        let count = RUN.min(words - first);
+        let block = |address: *mut u32, row, col| Block { address: address.cast(), dtype: DType::F32, row, col };
+        // SAFETY: the caller's promise, and a run fits in both arrays.
+        unsafe {
+            for (plane, row) in rows[..planes].iter_mut().enumerate() {
+                row.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(source.at(plane, 4 * first), 4 * count);
+            }
+            transfer(
+                block(turned.as_mut_ptr().cast(), 1, PLANES),
+                block(rows.as_mut_ptr().cast(), RUN, 1),
+                PLANES,
+                count,
+            );
+            with_simd!(S => for (word, lanes) in (first..).zip(&turned[..count]) {
+                type V = <f32 as Real>::Vec<S>;
+                // A byte in the low bits of 2²³ adds itself to that.
+                let (base, low) = (V::of(8_388_608.0), V::from_bits(0xff));
+                for at in (0..PLANES).step_by(V::LANES) {
+                    let bits = V::load(lanes.as_ptr().add(at).cast());
+                    for byte in 0..4 {
+                        let value = ((bits.shift_right(8 * byte as u32) & low) | base) - base;
+                        value.store(columns.add(4 * word + byte).cast::<f32>().add(at));
+                    }
+                }
+            });
+        }
+    }
+    4 * words
 }
 
 #[inline(always)]
@@ -238,27 +281,24 @@ fn sum_lanes<V: Vector>(
 unsafe fn times_bytes(matrix: Matrix<'_, f32>, x: &Buffer<'_>, y: &Buffer<'_>) {
     const RUN: usize = 1024;
     let (m, n, inner) = (y.shape[1], x.shape[1], y.shape[2]);
-    let (widen, narrow) = (converter(DType::F32, DType::U8), converter(DType::U8, DType::F32));
+    let narrow = converter(DType::U8, DType::F32);
     parallel_for(y.shape[0] * m, matrix.grain(inner), |rows| {
-        let (mut sums, mut terms) = ([0.0; RUN], [0.0; RUN]);
+        let mut sums = [0.0; RUN];
         with_simd!(S => for row in rows.clone() {
             type V = <f32 as Real>::Vec<S>;
             for first in (0..inner).step_by(RUN) {
                 let count = RUN.min(inner - first);
                 sums[..count].fill(0.0);
-                let (sums, terms) = (sums.as_mut_ptr(), terms.as_mut_ptr());
-                // SAFETY: the caller's promise, this row is this task's alone, and the runs hold whole vectors.
+                // SAFETY: the caller's promise, this row is this task's alone, and the run holds whole vectors.
                 unsafe {
                     for (column, value) in matrix.terms(row % m) {
-                        widen(terms.cast(), x.address.add((row / m * n + column) * inner + first), count);
-                        for at in (0..count).step_by(V::LANES) {
-                            V::load(terms.add(at)).mul_add(V::splat(value), V::load(sums.add(at))).store(sums.add(at));
-                        }
+                        let terms = from_raw_parts(x.address.add((row / m * n + column) * inner + first), count);
+                        sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += value * f32::from(term));
                     }
                     for at in (0..count).step_by(V::LANES) {
-                        to_byte(V::load(sums.add(at))).store(sums.add(at));
+                        to_byte(V::load(sums.as_ptr().add(at))).store(sums.as_mut_ptr().add(at));
                     }
-                    narrow(y.address.add(row * inner + first), sums.cast(), count);
+                    narrow(y.address.add(row * inner + first), sums.as_ptr().cast(), count);
                 }
             }
         })

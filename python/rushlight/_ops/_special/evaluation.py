@@ -13,7 +13,7 @@ from ..creation import tensor
 from ..shapes import broadcast_tensors
 
 # The elements that a formula keeps in use for each of its result's, roughly.
-_WORKING_ELEMENTS = 32
+_WORKING_ELEMENTS = 8
 
 
 class Fit:
@@ -73,6 +73,8 @@ def _blockwise(formula: Formula, *operands: Tensor) -> Tensor:
         return formula(*operands)
     first = operands[0]
     result = in_blocks(formula, [x.reshape(-1) for x in operands], [], 0, _WORKING_ELEMENTS)
+    if first.ndim != 1 and first.is_contiguous():
+        return result.view(first.shape).detach()
     return result if first.ndim == 1 else _C.empty_like(first).copy_(result.view(first.shape))
 
 

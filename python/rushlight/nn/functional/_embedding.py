@@ -163,8 +163,8 @@ def embedding_bag(
     edges = _bag_edges(input, offsets, include_last_offset)
     if max_norm is not None:
         _limit_norms(input, weight, max_norm, norm_type)
-    if (wrong := _outside(input, weight.size(0))) is not None:
-        raise RuntimeError(f"index {wrong} is not among {weight.size(0)} rows")
+    if found_now((input < 0) | (input >= weight.size(0)), "embedding_bag: an index is out of range"):
+        raise RuntimeError(f"index {_outside(input.cpu(), weight.size(0))} is not among {weight.size(0)} rows")
 
     ids, factors = input.flatten(), None if per_sample_weights is None else per_sample_weights.flatten()
     # Which indices are left out changes no shape, so on the meta device all are used.

@@ -39,16 +39,16 @@ pub(crate) fn polygamma<V: Vector>(x: V, order: V) -> V {
     let mut result = V::zero();
     if any::<V>(is_usual) {
         // The first terms of the sum of `(x + k)^-power`, and then Euler and Maclaurin's estimate of the rest.
-        let (power, mut large) = (f64::from(n) + 1.0, V::select(is_usual, x, V::of(1e3)));
-        let (enough, mut skipped) = (V::of(if n == 0 { 10.0 } else { 12.0 + power }), V::zero());
-        while any::<V>(large.lt(enough)) {
-            skipped = skipped + V::select(large.lt(enough), whole_power(one / large, n + 1), V::zero());
-            large = large + V::select(large.lt(enough), one, V::zero());
+        let (power, mut skipped, steps) = (f64::from(n) + 1.0, V::zero(), if n == 0 { 10 } else { 11 + n });
+        for step in (0..steps).rev() {
+            skipped = skipped + whole_power(one / (x + V::of(step.into())), n + 1);
         }
+        let large = x + V::of(steps.into());
         let (inverse, mut series) = (one / large, V::zero());
         for (k, number) in BERNOULLI.iter().enumerate().rev() {
             let k = 2.0 * k as f64;
-            let rise = if k == 0.0 { power / 2.0 } else { (power + k - 1.0) * (power + k) / ((k + 1.0) * (k + 2.0)) };
+            let rise =
+                if k == 0.0 { power / 2.0 } else { (power + k - 1.0) * (power + k) * (1.0 / ((k + 1.0) * (k + 2.0))) };
             series = (series + V::of(*number)) * (inverse * inverse * V::of(rise));
         }
         let rest = inverse.mul_add(V::of(0.5), series);

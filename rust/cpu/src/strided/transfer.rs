@@ -69,6 +69,8 @@ unsafe fn short_rows<V: Vector>(target: &Block, source: &Block, rows: usize, len
     let [(to, to_step), (from, from_step)] =
         [target, source].map(|block| (block.address, block.row * block.dtype.size()));
     for_vectors!(V, len, |at, count| {
+        // A masked store is slow on some processors, so the last vector overlaps the one before.
+        let (at, count) = if len > V::LANES { (at.min(len - V::LANES), V::LANES) } else { (at, count) };
         for row in 0..rows {
             // SAFETY: the row lies in both blocks.
             unsafe {

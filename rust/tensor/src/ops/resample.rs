@@ -57,6 +57,8 @@ fn resample(x: &Tensor, dim: i64, taps: &Tensor, weights: &Tensor) -> Result<Ten
         ensure!((0..size as i64).contains(&tap), Index, "tap {tap} is out of range for a dimension of size {size}");
         Ok(([place % outputs, tap as usize], weight))
     });
+    // Among floats, a weight of 0 still passes on a NaN.
+    let entries = entries.filter(|entry| x.dtype().is_float() || !matches!(entry, Ok((_, 0.0))));
     apply(x, dim, outputs, Arc::new(Entries(entries.collect::<Result<_>>()?)), 0)
 }
 

@@ -19,7 +19,8 @@ operations! {
         table.require_float()?;
         sum_rows(table, &as_indices(picks)?, &as_indices(places)?, count as usize, factors, scale_grad_by_freq)
     };
-    /// `sum_rows` for bags of consecutive picks, which begin at the rising `starts`. The first begins at 0.
+    /// `sum_rows` for bags of consecutive picks, which begin at the rising `starts`. The first begins at 0. A negative
+    /// pick counts from the end.
     [INTERNAL] sum_bags(table: &Tensor, picks: &Tensor, starts: &Tensor, factors: Option<&Tensor> = None, scale_grad_by_freq: bool = False)
         => sum_bags(table, picks, starts, factors, scale_grad_by_freq);
     /// For each such bag and each column, the first of the picked rows with the largest value, or -1 if the bag is empty.
@@ -46,9 +47,12 @@ impl Bags {
         table.require_float()?;
         ensure!(count == 0 || (size > 0 && bags > 0), Index, "{count} picks need a row to pick and a bag to go to");
         let (picks, starts) = (as_indices(picks)?, as_indices(starts)?);
-        // This reports a pick that is out of range, though on a GPU only later.
-        picks.new_zeros(&[1])?.expand_to(&[size])?.index_select(0, &picks)?;
-        let picks = picks.maximum(0)?.minimum(size as i64 - 1)?.contiguous()?;
+        let (given, mut picks) = (picks.contiguous()?, picks.new_empty(&[count])?);
+        launch!(Primitive::WrapIndex { dim: 0, size }, [&given] => [&picks])?;
+        if picks.device().is_async() {
+            // A pick that is out of range is reported only later.
+            picks = picks.maximum(0)?.minimum(size as i64 - 1)?;
+        }
         let cuts =
             starts.narrow(0, bags.min(1) as i64, bags.saturating_sub(1) as i64)?.maximum(0)?.minimum(count as i64)?;
         let cuts = cuts.index_select(0, &cuts.scan(ScanOp::ArgMax, 0)?)?;
