@@ -40,11 +40,6 @@ def classes(x):
     return x.argmax(1)
 
 
-def quantized(x):
-    integers = (rl.arange(20) - 9).view(5, 4).char()
-    return rl._C.pack_quantized(integers, 8), rl._C.pack_multipliers(integers[:, :1]), x.max().expand(5), 4
-
-
 # Each function and layer gets those of these arguments that it takes.
 ARGUMENTS = [
     *("x", "x, x.flip(2)", "x, 2", "x, 0", "x, x, x.flip(3)", "x, x[:1]", "x, classes(x)", "[x, x]"),
@@ -160,9 +155,6 @@ CASES = [
     "rl.segment_reduce(x, 'mean', offsets=rl.arange(0, x.shape[2], 2).expand(*x.shape[:2], -1), axis=2)",
     "rl.matrix_power(square(x) / 9, 3), rl.linalg.matrix_power(square(x) / 9, 2)",
     "rl.imag(x * 1j)",
-    "rl._C.quantized_linear(x.movedim(1, 3), *quantized(x)), rl._C.dequantize_weight(*quantized(x))",
-    "rl._C.quantized_embedding(classes(x), *quantized(x))",
-    "rl._C.quantized_conv2d(x, (x[:, :, :2, :2] * 99).char(), x[:, 0, 0, 0], x.max() / 255, x.min().byte())",
     "rl.moveaxis(x, 1, 3), rl.movedim(x, 1, 3), rl.swapaxes(x, 0, 3), rl.swapdims(x, 0, 3)",
     "rl.tril_indices(*x.shape[2:]), rl.triu_indices(*x.shape[2:], 1), x * rl.numel(x)",
     "rnn.pad_sequence([matrix(x).T[:, :2], matrix(x)[:, :2]])",

@@ -230,6 +230,9 @@ ARGUMENTS = [
     *(f"{x}, (4, 4, *[1] * {rank}), {x}" for rank, x in enumerate(("line(x)", "x", "volume(x)"), 1)),
 ]
 CASES = """
+    _C.quantized_linear(x.movedim(1, 3), *quantized(x)), _C.dequantize_weight(*quantized(x))
+    _C.quantized_embedding(classes(x), *quantized(x))
+    _C.quantized_conv2d(x, (x[:, :, :2, :2] * 99).char(), x[:, 0, 0, 0], x.max() / 255, x.min().byte())
     for name in "celu elu hardtanh rrelu".split(): getattr(F, name)(x - 1, inplace=True)
     for name in "dropout dropout2d alpha_dropout feature_alpha_dropout".split(): getattr(F, name)(x, 0.5, True, True)
     F.dropout1d(line(x), inplace=True), F.dropout3d(volume(x).clone(), inplace=True)
@@ -307,6 +310,11 @@ def run_native(witness, record, thoroughly):
                 kwargs[name] = draw(name, kind)
         with contextlib.suppress(*REFUSALS), witness:
             record.function(*args, **kwargs)
+
+
+def quantized(x):
+    integers = (rl.arange(20) - 9).view(5, 4).char()
+    return _C.pack_quantized(integers, 8), _C.pack_multipliers(integers[:, :1]), x.max().expand(5), 4
 
 
 def run_samples(witness):

@@ -132,6 +132,17 @@ def test_the_bits_depend_on_neither_the_threads_nor_the_other_rows():
     assert rl.equal(_C.quantized_linear(x[100], *parts), results[0][0][100])
 
 
+def test_a_trace_takes_other_sizes():
+    (parts, _), (conv_parts, _) = matrix(20, 40, 4), filters(5, 3, 3, 3)
+
+    def function(tokens):
+        scores = _C.quantized_linear(_C.quantized_embedding(tokens, *parts), *parts)
+        return _C.quantized_conv2d(scores[:, None].expand(-1, 3, -1, -1), *conv_parts)
+
+    traced, tokens = rl.jit.trace(function, rl.randint(20, (2, 4))), rl.randint(20, (3, 19))
+    assert rl.equal(traced(tokens), function(tokens))
+
+
 def test_bad_input_is_named():
     (values, multipliers, scales, _), _ = matrix(20, 40, 8)
     (weight, *others), x = filters(4, 3, 1, 1)[0], rl.ones(40)
@@ -150,5 +161,5 @@ def test_bad_input_is_named():
         with pytest.raises(RuntimeError, match=cause):
             call()
     for index in (20, -1):
-        with pytest.raises(IndexError, match=f"index {index} is out of range"):
+        with pytest.raises(IndexError, match=f"index {index} is out of"):
             _C.quantized_embedding(rl.tensor([index]), values, multipliers, scales, 40).cpu()

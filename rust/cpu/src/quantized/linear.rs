@@ -7,7 +7,7 @@ use super::blocks::{Block, Summation, round_rows};
 use super::dot::{Dot, STRIP, at_dot_level};
 use super::matrix::{LINE, Matrix};
 use super::schedule::Schedule;
-use super::tile::{Panel, Strip, TALL, spread_nibbles, spreads};
+use super::tile::{Panel, Strip, TALL, spread_nibbles};
 use crate::gemm::prefetch;
 use crate::memory::Workspace;
 use crate::packed::{Epilogue, Output};
@@ -101,7 +101,7 @@ impl Layer<'_> {
         let (row_bytes, width) = (weight.blocks * size_of::<Block>(), D::WIDTH * D::LANES);
         let schedule = Schedule::new(x.shape[0], row_bytes, weight.outputs * weight.blocks * GROUP, 2);
         let stage_bytes = schedule.chunk_rows() * width * size_of::<f32>();
-        let spread_bytes = if spreads::<D>(weight.bits) { 2 * weight.panel_bytes() } else { 0 };
+        let spread_bytes = if weight.bits == 4 { 2 * weight.panel_bytes() * width / PANEL } else { 0 };
         let bytes = stage_bytes + spread_bytes + schedule.chunk_rows() * row_bytes;
         schedule.run([1, weight.outputs.div_ceil(width)], bytes, &|memory, is_prepared, _, rows, strips| {
             // SAFETY: the memory is this worker's, and has room for all parts. The buffers are the caller's promise.
@@ -174,12 +174,15 @@ impl Layer<'_> {
             // The tall tiles share the requests for the next strip, of which each makes two in a block for each panel.
             let stride = (weight.bits * LINE).div_ceil(2 * (rows.len() / TALL).max(1)).min(LINE);
             let (mut wanted, mut tall) = (weight.values(columns[0] + abreast * PANEL), panels);
-            if let Some(spread) = spread.filter(|_| spreads::<D>(weight.bits)) {
-                D::enter(
-                    #[inline(always)]
-                    || spread_nibbles::<D>(panels[0].values, weight.panel_bytes(), spread),
-                );
-                tall[0].values = spread;
+            if let Some(spread) = spread.filter(|_| weight.bits == 4) {
+                for (index, panel) in tall[..abreast].iter_mut().enumerate() {
+                    let (bytes, copy) = (weight.panel_bytes(), spread.add(2 * index * weight.panel_bytes()));
+                    D::enter(
+                        #[inline(always)]
+                        || spread_nibbles::<D>(panel.values, bytes, copy),
+                    );
+                    panel.values = copy;
+                }
             }
             for (first, height) in tiles(rows.len(), spread.is_none()) {
                 for (panel, &column) in panels.iter().zip(&columns[..count]) {

@@ -13,11 +13,8 @@ use rushlight_base::primitive::PANEL;
 /// The rows of the tile that does most of a large product.
 pub(super) const TALL: usize = 6;
 
-/// Whether tall tiles read a copy of their panel with a byte for each weight. AVX2 has no register for a mask.
-pub(super) const fn spreads<D: Dot>(bits: usize) -> bool {
-    D::HALVES && bits == 4
-}
-
+/// Copies a panel of 4 bits, giving each weight a byte. A tall tile has no registers for taking nibbles apart.
+///
 /// # Safety
 /// `source` has a panel of `bytes`, and `target` has room for twice as many.
 #[inline(always)]
@@ -77,7 +74,7 @@ impl Strip<'_> {
                     for panel in panels {
                         prefetch_near(panel.multipliers.wrapping_add(offsets[1] + LINE));
                     }
-                    add_block::<D, ROWS, BITS, false>(panels, offsets, rows.add(block * ROWS), totals);
+                    add_block::<D, ROWS, BITS, true>(panels, offsets, rows.add(block * ROWS), totals);
                 }
             }
             for (panels, totals) in each() {
@@ -86,7 +83,7 @@ impl Strip<'_> {
         }
     }
 
-    /// Reads one row of registers from `panels`. Meanwhile it asks for the lines from `wanted` on, and answers how far
+    /// Reads one row of registers from `panels`, with a byte for each weight. Meanwhile it asks for the lines from `wanted` on, and answers how far
     /// it got.
     #[inline(always)]
     pub unsafe fn tall_tile<D: Dot, const BITS: usize>(
@@ -107,11 +104,7 @@ impl Strip<'_> {
                     wanted = wanted.wrapping_add(stride);
                 }
                 let (rows, multiplier) = (rows.add(block * TALL), block * multiplier_pitch);
-                if const { spreads::<D>(BITS) } {
-                    add_block::<D, TALL, BITS, true>(panels, [block * 8 * LINE, multiplier], rows, stage);
-                } else {
-                    add_block::<D, TALL, BITS, false>(panels, [block * BITS * LINE, multiplier], rows, stage);
-                }
+                add_block::<D, TALL, BITS, false>(panels, [block * 8 * LINE, multiplier], rows, stage);
             }
             scale::<D, TALL>(panels, stage);
         }
@@ -150,9 +143,9 @@ unsafe fn scale<D: Dot, const ROWS: usize>(panels: &[Panel], totals: *mut f32) {
 }
 
 /// Adds one block of `ROWS` rows, times that of the panels, to the totals. The offsets are of the block's values and
-/// multipliers.
+/// multipliers. Unless they are `PACKED`, weights of 4 bits have a byte each.
 #[inline(always)]
-unsafe fn add_block<D: Dot, const ROWS: usize, const BITS: usize, const SPREAD: bool>(
+unsafe fn add_block<D: Dot, const ROWS: usize, const BITS: usize, const PACKED: bool>(
     panels: &[Panel],
     offsets: [usize; 2],
     rows: *const Block,
@@ -169,13 +162,13 @@ unsafe fn add_block<D: Dot, const ROWS: usize, const BITS: usize, const SPREAD: 
             sums
         });
         let add_step = inlined!(|sums: &mut [[D; MAX_WIDTH]; ROWS], step: usize| {
-            let (line, mut weights) = (if SPREAD { step } else { step * BITS / 8 }, [zero; MAX_WIDTH]);
+            let (line, mut weights) = (if PACKED { step * BITS / 8 } else { step }, [zero; MAX_WIDTH]);
             for (vector, weight) in weights.iter_mut().enumerate().take(D::WIDTH) {
                 let (panel, lane) = place::<D>(panels, vector);
                 let bytes = D::load(panel.values.add(offsets[0] + line * LINE + 4 * lane));
                 *weight = match (BITS, step % 2) {
-                    _ if SPREAD => bytes,
                     (8, _) => bytes.unsigned(),
+                    _ if !PACKED => bytes,
                     (_, 0) => bytes.low_nibbles(),
                     _ => bytes.high_nibbles(),
                 };
