@@ -6,7 +6,7 @@ use super::*;
 use crate::packed::{Activation, Epilogue};
 use crate::simd::{Level, with_level};
 use rushlight_base::primitive::{ConvSpec, GROUP, PANEL, Sliding};
-use rushlight_base::{Buffer, Buffers, DType, Element, Layout};
+use rushlight_base::{Buffer, Buffers, Element, Layout};
 
 /// Evaluates `$body` with `$dot` naming each register in turn: the real ones, and models of AVX-512, AVX-VNNI and NEON.
 macro_rules! with_each_dot {
