@@ -162,7 +162,7 @@ def test_errors_say_what_is_wrong_with_a_file(tmp_path):
     step = graph["steps"][0]
     changes = [{"op": "teleport"}, {"args": {**step["args"], "gently": True}}, {"repeat": 2}]
     newer = [put_together({**graph, "steps": [{**step, **change}, *graph["steps"][1:]]}, tensors) for change in changes]
-    for contents in (put_together(graph, tensors, version=2), *newer):
+    for contents in (put_together(graph, tensors, version=3), *newer):
         with pytest.raises(jit.ModelFileError, match="newer than this rushlight"):
             load(contents)
     with pytest.raises(jit.ModelFileError, match="damaged"):

@@ -260,7 +260,7 @@ class Accumulator(nn.Module):
 @pytest.mark.parametrize("prepare", [lambda model: model, torch.jit.freeze, torch.jit.optimize_for_inference])
 def test_state_lasts_in_the_module_and_apart_in_each_context(prepare):
     network, x = Accumulator().eval(), torch.randn(4)
-    model = prepare(torch.jit.trace(network, x))
+    model = prepare(torch.jit.trace(copy.deepcopy(network), x))
     file = saved(model)
     assert len(file.getvalue()) < 8000  # the zeros are left out
     loaded, step = torch.jit.load(file), network(x).clone()

@@ -365,5 +365,5 @@ def test_siblings_share_one_product():
 
 
 def test_every_pass_has_a_test_here():
-    source = Path(__file__).read_text()
+    source = "".join(path.read_text() for path in Path(__file__).parent.glob("*passes.py"))
     assert [name for name in _C.Model.pass_names() if f'check("{name}"' not in source] == []

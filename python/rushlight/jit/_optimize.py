@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeVar, cast
 
+from rushlight import _C
 from rushlight._support import frames
 from rushlight.jit._module import ScriptModule
 from rushlight.jit._values import TracerWarning, paused
@@ -18,7 +19,8 @@ def optimized(mod: ScriptModule, packed: bool, without: Sequence[str] = ()) -> S
     examples = None if trace.notes["random"] else trace.examples
     with paused():
         native, weights, _ = trace.native.optimized(list(mod._weights()), packed, examples, list(without))
-        return ScriptModule._of(native, weights, trace.examples)
+        # A frozen model is an ordinary graph, whose self-check is made when it is saved.
+        return ScriptModule._of(native if native.is_optimized else _C.Model(native.source), weights, trace.examples)
 
 
 def _improved(mod: _T, packed: bool, kept: Sequence[str] | None) -> _T:
