@@ -174,7 +174,8 @@ macro_rules! with_copies {
     };
 }
 
-/// A closure that may touch vectors, in a place where the language allows no attribute.
+/// A closure that may touch vectors, in a place where the language allows no attribute. Not for a parameter that is
+/// `FnOnce`, as that of `Simd::enter` is: it would be called through a shim that lacks the level's target features.
 macro_rules! inlined {
     ($($closure:tt)*) => {
         std::convert::identity(#[inline(always)] $($closure)*)

@@ -96,15 +96,19 @@ mod model {
     ) {
         if const { ROWS <= max_rows(S::REGISTERS, VECTORS) } {
             // SAFETY: the caller's promise.
-            S::enter(inlined!(|| unsafe {
-                each_tile::<S::F32, ROWS, VECTORS>(panel, first_row, tiles, lines, dot_pairs)
-            }))
+            S::enter(
+                #[inline(always)]
+                || unsafe { each_tile::<S::F32, ROWS, VECTORS>(panel, first_row, tiles, lines, dot_pairs) },
+            )
         }
     }
 
     unsafe fn sweeper<S: Simd>(sweep: &Sweep<f32>, ahead: &mut Ahead) {
         // SAFETY: the caller's promise.
-        S::enter(inlined!(|| unsafe { at_width::<S, S::F32>(sweep, ahead, dot_pairs) }))
+        S::enter(
+            #[inline(always)]
+            || unsafe { at_width::<S, S::F32>(sweep, ahead, dot_pairs) },
+        )
     }
 }
 

@@ -30,10 +30,13 @@ pub(super) unsafe fn kernel<S: Simd, T: Real, const ROWS: usize, const VECTORS: 
 ) {
     if const { ROWS <= max_rows(S::REGISTERS, VECTORS) } {
         // SAFETY: the caller's promise.
-        S::enter(inlined!(move || unsafe {
-            let multiply_add = inlined!(|a: T::Vec<S>, b, sum| a.mul_add(b, sum));
-            each_tile::<T::Vec<S>, ROWS, VECTORS>(panel, first_row, tiles, lines, multiply_add)
-        }))
+        S::enter(
+            #[inline(always)]
+            move || unsafe {
+                let multiply_add = inlined!(|a: T::Vec<S>, b, sum| a.mul_add(b, sum));
+                each_tile::<T::Vec<S>, ROWS, VECTORS>(panel, first_row, tiles, lines, multiply_add)
+            },
+        )
     }
 }
 

@@ -46,9 +46,10 @@ pub(super) fn rounds(steps: usize) -> usize {
 
 pub(super) unsafe fn sweeper<S: Simd, T: Real>(sweep: &Sweep<T>, ahead: &mut Ahead) {
     // SAFETY: the caller's promise.
-    S::enter(inlined!(|| unsafe {
-        at_width::<S, T::Vec<S>>(sweep, ahead, inlined!(|a: T::Vec<S>, b, sum| a.mul_add(b, sum)))
-    }))
+    S::enter(
+        #[inline(always)]
+        || unsafe { at_width::<S, T::Vec<S>>(sweep, ahead, inlined!(|a: T::Vec<S>, b, sum| a.mul_add(b, sum))) },
+    )
 }
 
 /// # Safety
