@@ -83,7 +83,7 @@ WITHOUT_A_RULE = """
     linalg_ldl_factor_ex linalg_ldl_solve linalg_lu_factor_ex linalg_lu_solve linalg_slogdet linalg_solve_matrices
     linalg_svd lu_unpack
     dequantize_weight pack_multipliers pack_quantized quantized_conv2d quantized_embedding quantized_linear
-    graph.max_pool_bytes graph.quantized_conv graph.quantized_linear
+    graph.conv graph.linear graph.max_pool_bytes graph.quantized_conv graph.quantized_linear
 """.split()
 
 
