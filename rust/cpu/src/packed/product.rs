@@ -23,7 +23,7 @@ const WEIGHT_BYTES: usize = 128 << 10;
 const MOST_PIXELS: usize = 256;
 /// The fewest pixels for which a thread should read all of the weights.
 const FEW_PIXELS: usize = 96;
-/// So few tiles of pixels wait for their own weights, and have no time to widen a copy or to fetch the next.
+/// For so few tiles of pixels, 16-bit weights are not worth a widened copy.
 const FEW_TILES: usize = 2;
 /// A thread that is held up should leave tasks for the others to take.
 const TASKS_EACH: usize = 4;
@@ -169,7 +169,7 @@ impl Product<'_> {
                     panels.part(task.group, slice + 1, &task.columns)
                 };
                 let tiles = self.tiles.count(rows);
-                let is_worth_it = next != weights && tiles > FEW_TILES;
+                let is_worth_it = next != weights && tiles > 1;
                 let (next, bytes) = match self.even_step() {
                     _ if is_worth_it => (next, bytes),
                     Some(step) if next == weights && A_AHEAD > 0 => {

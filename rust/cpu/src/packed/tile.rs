@@ -17,6 +17,8 @@ const WIDENING_ROWS: usize = 4;
 /// The steps in one turn of the loop.
 const TURN: usize = 4;
 const LINE: usize = 64;
+/// How many bytes ahead a tile fetches its own weights.
+const LEAD: usize = 2048;
 
 /// Where a row's terms start. A term is a float32 or a pair of bfloat16, and need not be aligned.
 pub(super) type Row = *const f32;
@@ -256,9 +258,10 @@ unsafe fn tiles<V: Vector<Elem = f32>, W: Stored<Wide = f32>, const ROWS: usize,
                     while at < turns_end {
                         prefetch(ahead);
                         ahead = ahead.wrapping_add(block.pace);
-                        if const { ROWS <= WIDENING_ROWS } {
+                        // So few rows outrun the memory, unless their weights were fetched before.
+if const { ROWS <= WIDENING_ROWS } && block.pace == 0 {
                             for line in 0..(TURN * width * size_of::<W>()).div_ceil(LINE) {
-                                prefetch(weights.wrapping_byte_add(2048 + line * LINE));
+                                prefetch(weights.wrapping_byte_add(LEAD + line * LINE));
                             }
                         }
                         add_term(at, 0, weights);

@@ -16,9 +16,9 @@ use super::panels::Panels;
 use super::tile::{Block, Row, Tiles};
 use crate::gemm::{TASK_COST, prefetch};
 use crate::memory::Workspace;
-use crate::number::{inlined, with_stored};
+use crate::number::{for_vectors, inlined, with_stored};
 use crate::simd::{MAX_LANES, Simd, Stored, Vector, with_simd};
-use crate::threads::{num_threads, parallel_with, share};
+use crate::threads::{free_threads, parallel_with, share};
 use rushlight_base::{DType, Result};
 use std::ops::Range;
 use std::ptr::null;
@@ -66,8 +66,8 @@ pub(super) unsafe fn run(panels: &Panels, bias: &[f32], images: &Images, output:
     let method = Winograd { panels, bias, images, output, tiles, grid, depth, zeros };
     let (squares, count) = (images.count * grid[0] * grid[1], panels.padded.div_ceil(panels.width));
     let mut blocks = squares.div_ceil(MOST_SQUARES);
-    if squares >= num_threads() * FEW_SQUARES {
-        blocks = blocks.next_multiple_of(num_threads());
+    if squares >= free_threads() * FEW_SQUARES {
+        blocks = blocks.next_multiple_of(free_threads());
     }
     let most = squares.div_ceil(blocks);
     let make = || {
@@ -136,9 +136,8 @@ impl Winograd<'_> {
                 }
                 for slice in 0..self.panels.slices() {
                     let (channels, start) = (self.panels.terms(slice), target.add((slice * row_size + index * depth) * SIDE));
-                    let mut at = channels.start;
-                    while at < channels.end {
-                        let (mut halfway, count) = ([[V::zero(); SIDE]; SIDE], channels.end - at);
+                    for_vectors!(V, channels.len(), |offset, count| {
+let (mut halfway, at) = ([[V::zero(); SIDE]; SIDE], channels.start + offset);
                         for column in 0..SIDE {
                             let mut values = [V::zero(); SIDE];
                             for row in 0..SIDE {
@@ -150,13 +149,12 @@ impl Winograd<'_> {
                             }
                         }
                         for row in 0..SIDE {
-                            let (values, to) = (transforms::inputs(halfway[row]), start.add(row * row_size + at - channels.start));
+                            let (values, to) = (transforms::inputs(halfway[row]), start.add(row * row_size + offset));
                             for column in 0..SIDE {
                                 values[column].store(to.add(column * depth));
                             }
                         }
-                        at += V::LANES;
-                    }
+                        });
                 }
             }
         })
