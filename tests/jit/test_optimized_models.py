@@ -93,6 +93,27 @@ def test_a_batch_goes_sample_by_sample_with_the_same_bits_on_any_threads(pair):
         assert_equal(result, results[0])
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_large_image_between_light_layers_is_never_stored_whole(batch):
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = nn.Sequential(
+                nn.Conv2d(8, 96, 1), nn.ReLU6(), nn.Conv2d(96, 96, 3, 1, 1, groups=96), nn.SiLU(), nn.Conv2d(96, 8, 1)
+            )
+
+        def forward(self, x):
+            return x + self.body(x)
+
+    block, x = Block().eval(), torch.randn(batch, 8, 61, 70)
+    model = torch.jit.optimize_for_inference(torch.jit.trace(block, x))
+    x = torch.randn(batch, 8, 67, 70)
+    recorded, planned = model(x), model(x)
+    assert int(plan(model).split()[-2]) < 96 * 67 * 70 * 4
+    assert_close(recorded, block(x))
+    assert_equal(planned, recorded)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
 @pytest.mark.parametrize("shape", [(3, 70, 129), (2, 3, 9001), (700, 1, 33)])
 def test_a_chain_gives_the_bits_of_its_steps(shape, dtype):

@@ -116,3 +116,25 @@ def test_second_derivatives():
         nn.AvgPool2d(2, 1, 1),
     )
     assert rl.autograd.gradgradcheck(nn.Sequential(*layers).double(), [x])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+@pytest.mark.parametrize("channels", [8, 75])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        called("max_pool2d", 3, 2, 1),
+        called("max_pool2d", (2, 3), (1, 2), (0, 1), (2, 1), ceil_mode=True),
+        called("avg_pool2d", (3, 2), 2, 1, ceil_mode=True),
+        called("avg_pool2d", 3, 1, 1, count_include_pad=False),
+        called("adaptive_avg_pool2d", (4, 3)),
+        called("adaptive_max_pool2d", (4, 3)),
+    ],
+)
+def test_pooling_without_gradients(pool, channels, dtype):
+    values = np.random.default_rng(0).standard_normal((2, 9, 11, channels)).astype(np.float32)
+    values[0, 4, 5, 3], values[1, 0, 0, 7] = np.nan, -np.inf
+    ours, theirs = (pool(lib, lib.tensor(values).to(getattr(lib, dtype)).permute(0, 3, 1, 2)) for lib in (rl, torch))
+    assert ours.stride() == theirs.stride()
+    tolerance = 1e-2 if dtype == "bfloat16" else 1e-6
+    np.testing.assert_allclose(ours.float().numpy(), theirs.float().numpy(), rtol=tolerance, atol=tolerance)

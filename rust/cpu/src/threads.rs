@@ -41,6 +41,12 @@ pub fn num_threads() -> usize {
     THREADS.load(Relaxed)
 }
 
+/// How many threads a loop that starts now would get: within another loop, only the caller.
+#[inline]
+pub fn free_threads() -> usize {
+    if GLOBAL.leased.load(Relaxed) { 1 } else { num_threads() }
+}
+
 /// Sets how many threads a kernel may use. Results do not depend on it.
 pub fn set_num_threads(count: usize) {
     THREADS.store(count.clamp(1, MAX_THREADS), Relaxed);

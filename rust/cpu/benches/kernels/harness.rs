@@ -142,9 +142,18 @@ impl Bench {
             // SAFETY: the cases pass what their primitives describe.
             unsafe { Cpu.run(&primitive, Buffers(&inputs), Buffers(&outputs)) }.expect("the kernel succeeds")
         });
-        let rate = amount as f64 / time;
-        println!("{name:<58} {:>10.3} us {:>7.1} {unit:<7} {:>4.0}%", time * 1e6, rate / 1e9, 100.0 * rate / peak);
+        report(name, time, amount, peak, unit);
     }
+
+    /// Times a kernel that is no primitive, and does so many float32 multiply-adds.
+    pub fn time_products(&self, name: &str, count: usize, kernel: impl Fn() -> rushlight_base::Result<()>) {
+        report(name, seconds(|| kernel().expect("the kernel succeeds")), 2 * count, self.flops, "GFLOP/s");
+    }
+}
+
+fn report(name: &str, time: f64, amount: usize, peak: f64, unit: &str) {
+    let rate = amount as f64 / time;
+    println!("{name:<58} {:>10.3} us {:>7.1} {unit:<7} {:>4.0}%", time * 1e6, rate / 1e9, 100.0 * rate / peak);
 }
 
 /// The best time of a call, which is the least disturbed by other programs. `BENCH_MILLISECONDS` sets how long to try.

@@ -8,6 +8,7 @@ mod harness;
 mod indexing;
 mod layers;
 mod matmul;
+mod packed;
 mod pool;
 mod reduce;
 mod sequence;
@@ -17,6 +18,7 @@ fn main() {
     for family in [
         matmul::run,
         conv::run,
+        packed::run,
         pool::run,
         elementwise::run,
         reduce::run,

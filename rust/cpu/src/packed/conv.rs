@@ -70,7 +70,19 @@ impl Conv {
     /// `x` is a valid `[images, inputs, rows, columns]` with no size of 0. `y` has the shape of the result, is dense and
     /// channels-last, and overlaps nothing. Both have the weight's dtype.
     pub unsafe fn run(&self, x: &Buffer<'_>, epilogue: &Epilogue<'_>, y: &Buffer<'_>) -> Result<()> {
-        let (axes, whole) = (self.axes(x.shape, y.shape), Output::new(y, y.shape[1], epilogue));
+        // SAFETY: the caller's promise.
+        unsafe { self.run_along(self.axes([x.shape[2], x.shape[3]]), x, epilogue, y) }
+    }
+
+    /// As [`Conv::run`], for axes that lead from `x` to `y`.
+    pub(super) unsafe fn run_along(
+        &self,
+        axes: [Axis; 2],
+        x: &Buffer<'_>,
+        epilogue: &Epilogue<'_>,
+        y: &Buffer<'_>,
+    ) -> Result<()> {
+        let whole = Output::new(y, y.shape[1], epilogue);
         let output = |image: usize| whole.from(image * y.shape[2] * y.shape[3], 0);
         // SAFETY: the caller's promise. The level was in use when the weights were packed.
         unsafe {
@@ -114,14 +126,27 @@ impl Conv {
         weights + size_of_val(&*self.bias)
     }
 
-    fn axes(&self, x: &[usize], y: &[usize]) -> [Axis; 2] {
-        [0, 1].map(|dim| Axis {
-            taps: self.taps[dim],
-            stride: self.spec.stride[dim + 1],
-            padding: self.spec.padding[dim + 1],
-            dilation: self.spec.dilation[dim + 1],
-            inputs: x[dim + 2],
-            outputs: y[dim + 2],
+    /// Whether a band of rows has the same bits alone as in its image, and always reads some input.
+    pub fn suits_bands(&self) -> bool {
+        let is_direct = !matches!(self.weights, Weights::Panels { suits_winograd: true, .. });
+        is_direct && self.spec.padding[1] <= (self.taps[0] - 1) * self.spec.dilation[1]
+    }
+
+    pub(super) fn outputs(&self) -> usize {
+        match &self.weights {
+            Weights::Depthwise(_) => self.bias.len(),
+            Weights::Panels { panels, .. } => panels.groups * panels.columns,
+        }
+    }
+
+    /// For images of this height and width.
+    pub(super) fn axes(&self, size: [usize; 2]) -> [Axis; 2] {
+        [0, 1].map(|dim| {
+            let [stride, padding, dilation] =
+                [self.spec.stride, self.spec.padding, self.spec.dilation].map(|all| all[dim + 1]);
+            let (taps, inputs) = (self.taps[dim], size[dim]);
+            let outputs = (inputs + 2 * padding - (taps - 1) * dilation).div_ceil(stride);
+            Axis { taps, stride, padding, dilation, inputs, outputs }
         })
     }
 }

@@ -7,7 +7,7 @@ use crate::gemm::TASK_COST;
 use crate::memory::Workspace;
 use crate::number::with_stored;
 use crate::simd::{Simd, Stored, Vector, at_level};
-use crate::threads::{num_threads, parallel_tasks, share};
+use crate::threads::{free_threads, parallel_tasks, share};
 use rushlight_base::{Buffer, DType, Result};
 use std::ops::Range;
 use std::ptr::null_mut;
@@ -83,7 +83,7 @@ impl Depthwise {
         let is_finished = output.residual.is_none() && output.activation.is_none();
         let pieces = (columns.outputs / (PIECE / channels).max(4 * PIXELS)).max(1);
         let (items, cost) = (images.count * rows.outputs * pieces, images.pixels() * (rows.taps * columns.taps + 4));
-        let workers = num_threads().min(cost * channels.div_ceil(lanes) / TASK_COST).max(1);
+        let workers = free_threads().min(cost * channels.div_ceil(lanes) / TASK_COST).max(1);
         let tasks = if workers == 1 { 1 } else { items.min(4 * workers) };
         let sums = if is_finished { 0 } else { columns.outputs.div_ceil(pieces) * channels };
         let [sums, table] = [sums, rows.taps * size_of::<RowOfTaps>() / 4].map(|floats| floats.next_multiple_of(32));

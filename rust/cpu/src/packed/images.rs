@@ -29,6 +29,25 @@ impl Axis {
         Some((output * self.stride + tap * self.dilation).wrapping_sub(self.padding)).filter(|&at| at < self.inputs)
     }
 
+    /// From the first input that so many neighbouring outputs read to the last, with the padding.
+    #[inline]
+    pub fn span(&self, outputs: usize) -> usize {
+        (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+    }
+
+    #[inline]
+    pub fn is_padded(&self) -> bool {
+        self.padding > 0 || self.span(self.outputs) > self.inputs
+    }
+
+    /// The inputs that some outputs reach, and the axis that has only those. The padding is less than one output's span.
+    pub fn part(&self, outputs: Range<usize>) -> (Range<usize>, Axis) {
+        let first = outputs.start * self.stride;
+        let read = first.saturating_sub(self.padding)..self.inputs.min(first + self.span(outputs.len()) - self.padding);
+        let padding = self.padding.saturating_sub(first);
+        (read.clone(), Axis { padding, inputs: read.len(), outputs: outputs.len(), ..*self })
+    }
+
     /// The outputs for which a tap reads no padding.
     #[inline]
     pub fn inside(&self, tap: usize) -> Range<usize> {

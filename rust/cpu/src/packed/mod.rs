@@ -6,6 +6,7 @@
 //! The method and the order of the sums follow from the weights and the size of one image. So a result's bits depend
 //! neither on the number of threads, nor on the rest of the batch.
 
+mod bands;
 mod conv;
 mod depthwise;
 mod epilogue;
@@ -16,6 +17,7 @@ mod product;
 mod tile;
 mod winograd;
 
+pub use bands::{Stage, run_in_bands};
 pub use conv::Conv;
 pub use epilogue::{Activation, Epilogue, Output};
 pub use linear::Linear;

@@ -12,7 +12,7 @@ use crate::gemm::TASK_COST;
 use crate::memory::Workspace;
 use crate::number::{for_vectors, with_stored};
 use crate::simd::{Simd, Stored, Vector, with_simd};
-use crate::threads::{num_threads, parallel_tasks, share};
+use crate::threads::{free_threads, parallel_tasks, share};
 use rushlight_base::{DType, Result};
 use std::ops::Range;
 use std::ptr::null;
@@ -30,7 +30,6 @@ const TASKS_EACH: usize = 4;
 /// About how many sums wait for the epilogue, so that they are still in the L1 cache.
 const STRIP_SUMS: usize = 2048;
 
-const A_AHEAD: usize = 2;
 struct Product<'a> {
     panels: &'a Panels,
     bias: &'a [f32],
@@ -69,9 +68,9 @@ pub(super) unsafe fn run(panels: &Panels, bias: &[f32], images: &Images, output:
     let tiles = if widens { Tiles::of(DType::F32) } else { own };
     // Reading a vector of weights from memory takes as long as several rows of sums.
     let cost = panels.groups * (pixels + 8) * (panels.runs * panels.length + 8) * (panels.padded / tiles.lanes);
-    let workers = num_threads().min(cost / TASK_COST).max(1);
+    let workers = free_threads().min(cost / TASK_COST).max(1);
     let [pixel_blocks, column_blocks] = plan(panels, pixels, &tiles, workers);
-    let is_padded = images.rows.padding > 0 || images.columns.padding > 0;
+    let is_padded = images.rows.is_padded() || images.columns.is_padded();
     let zeros = Workspace::filled(if is_padded { panels.length } else { 0 }, 0.0)?;
     let product = Product { panels, bias, images, output, tiles, widens, pixel_blocks, column_blocks, zeros };
     let most_pixels = tiles.count(pixels).div_ceil(pixel_blocks) * tiles.most_rows;
@@ -169,13 +168,12 @@ impl Product<'_> {
                     panels.part(task.group, slice + 1, &task.columns)
                 };
                 let tiles = self.tiles.count(rows);
-                let is_worth_it = next != weights && tiles > 1;
                 let (next, bytes) = match self.even_step() {
-                    _ if is_worth_it => (next, bytes),
-                    Some(step) if next == weights && A_AHEAD > 0 => {
-                        ((*scratch.table).cast::<u8>().wrapping_add(A_AHEAD * self.tiles.most_rows * step), rows * step)
+                    // The weights stay, so the pixels are what comes from afar.
+                    Some(step) if next == weights && tiles > 1 => {
+                        ((*scratch.table).cast::<u8>().wrapping_add(2 * self.tiles.most_rows * step), rows * step)
                     }
-                    _ => (next, 0),
+                    _ => (next, if next != weights && tiles > 1 { bytes } else { 0 }),
                 };
                 block.fetch(next, bytes, tiles * columns.div_ceil(panels.width));
                 block.bounds = bounds.filter(|_| is_last);

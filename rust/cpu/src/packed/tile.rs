@@ -259,7 +259,7 @@ unsafe fn tiles<V: Vector<Elem = f32>, W: Stored<Wide = f32>, const ROWS: usize,
                         prefetch(ahead);
                         ahead = ahead.wrapping_add(block.pace);
                         // So few rows outrun the memory, unless their weights were fetched before.
-if const { ROWS <= WIDENING_ROWS } && block.pace == 0 {
+                        if const { ROWS <= WIDENING_ROWS } && block.pace == 0 {
                             for line in 0..(TURN * width * size_of::<W>()).div_ceil(LINE) {
                                 prefetch(weights.wrapping_byte_add(LEAD + line * LINE));
                             }

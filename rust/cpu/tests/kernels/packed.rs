@@ -1,7 +1,7 @@
 use crate::support::{Array, Random, call_everywhere, indices, tolerance};
 use rushlight_base::primitive::ConvSpec;
 use rushlight_base::{Buffer, DType};
-use rushlight_cpu::packed::{Activation, Conv, Epilogue, Linear};
+use rushlight_cpu::packed::{Activation, Conv, Epilogue, Linear, run_in_bands};
 
 const DTYPES: [DType; 3] = [DType::F32, DType::BF16, DType::F16];
 const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
@@ -297,6 +297,48 @@ fn an_image_has_the_same_bits_alone_as_in_a_batch() {
                 assert!(together.values.starts_with(&alone.values));
             }
         }
+    }
+}
+
+#[test]
+fn layers_in_bands_give_the_bits_of_layers_in_turn() {
+    let mut random = Random(9);
+    let pointwise = |channels| Layer::square(0, channels, [0; 2], [1, 1, 0]);
+    let depthwise = |channels, kernel| Layer::square(0, [1, 1], [0; 2], kernel).in_groups(channels);
+    for (images, mut size, layers) in [
+        (1, [41, 90], [pointwise([8, 96]), depthwise(96, [3, 2, 1]), pointwise([96, 8])]),
+        (2, [23, 70], [pointwise([5, 150]), depthwise(150, [5, 1, 2]), pointwise([150, 5])]),
+        (
+            2,
+            [75, 300],
+            [Layer::square(0, [3, 32], [0; 2], [3, 2, 1]), depthwise(32, [3, 1, 2]), depthwise(32, [1, 3, 0])],
+        ),
+    ] {
+        let dtype = if images == 1 { DType::F32 } else { random.pick(&DTYPES) };
+        let cases = layers.map(|layer| {
+            let case = Layer { images, size, ..layer }.case(&mut random, dtype);
+            size = [case.residual.shape[2], case.residual.shape[3]];
+            case
+        });
+        let [first, second, last] = &cases;
+        let inputs =
+            [&first.weight, &second.weight, &last.weight, &first.x, &first.residual, &second.residual, &last.residual];
+        // SAFETY: each layer takes what the one before gives. The first two residuals serve as room for that.
+        let [in_bands, in_turn] = [true, false].map(|in_bands| {
+            call_everywhere(&inputs, &last.residual, |inputs, y| unsafe {
+                let packed = [0, 1, 2].map(|at| Conv::pack(&layers[at].spec, &inputs[at], None).unwrap());
+                let stages = [0, 1, 2].map(|at| (&packed[at], cases[at].activation));
+                assert!(packed.iter().all(Conv::suits_bands));
+                if in_bands {
+                    return run_in_bands(&stages, &inputs[3], Some(&inputs[6]), y).unwrap();
+                }
+                for (at, (layer, activation)) in stages.into_iter().enumerate() {
+                    let (residual, y) = if at == 2 { (Some(inputs[6]), y) } else { (None, &inputs[4 + at]) };
+                    layer.run(&inputs[3 + at], &Epilogue { residual, activation }, y).unwrap();
+                }
+            })
+        });
+        assert!(in_bands.iter().zip(in_turn).all(|(a, b)| a.values == b.values));
     }
 }
 

@@ -133,6 +133,10 @@ impl Kernel for Convolve {
         unsafe { self.0.packed.run(&inputs[0], &epilogue, &outputs[0]) }
     }
 
+    fn stage(&self) -> Option<packed::Stage<'_>> {
+        Some((&self.0.packed, self.1))
+    }
+
     fn bytes_read_for_each_sample(&self) -> Option<usize> {
         Some(self.0.shape.iter().product::<usize>() * self.0.dtype.size())
     }

@@ -5,6 +5,7 @@
 //! choose their kernels by device, and because it also computes whatever depends on the sizes alone, such as a mask.
 
 mod arena;
+mod bands;
 mod chains;
 mod constants;
 mod group;
@@ -52,6 +53,7 @@ pub struct Plan {
 impl Plan {
     fn new(mut tape: Tape, outputs: Vec<Output>) -> Plan {
         masks::drop_unread(&mut tape);
+        bands::join(&mut tape);
         let spans = tape.spans();
         let (launches, places, mut tasks, mut done) = (&tape.launches[..], &tape.places[..], Vec::new(), 0);
         while done < launches.len() {

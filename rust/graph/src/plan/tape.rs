@@ -2,6 +2,7 @@
 
 use rushlight_base::{Backend, Buffer, Buffers, Dims, Primitive};
 use rushlight_cpu::Cpu;
+use rushlight_cpu::packed::Stage;
 use rushlight_tensor::{DType, Result, Tensor};
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -15,6 +16,11 @@ pub trait Kernel: Send + Sync {
 
     /// The size of its weights, if the first dimension of all its buffers counts samples, each of which can run alone.
     fn bytes_read_for_each_sample(&self) -> Option<usize> {
+        None
+    }
+
+    /// Its layer, if it is a float convolution that takes `x, residual? → y`.
+    fn stage(&self) -> Option<Stage<'_>> {
         None
     }
 }
