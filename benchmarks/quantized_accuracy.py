@@ -47,16 +47,12 @@ def perplexity(args):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     model, tokenizer = AutoModelForCausalLM.from_pretrained(name, dtype=rl.float32), AutoTokenizer.from_pretrained(name)
 
-    def windows(count, *subjects):
-        tokens = tokenizer("\n".join(quotations(args, *subjects)), verbose=False)["input_ids"]
-        return rl.tensor(tokens[: count * WINDOW]).view(count, 1, WINDOW)
-
-    text, examples = windows(args.tokens // WINDOW, "literature", "science"), list(windows(4, "education"))
+    tokens = tokenizer("\n".join(quotations(args, "literature", "science")), verbose=False)["input_ids"]
+    text = rl.tensor(tokens[: min(args.tokens, len(tokens)) // WINDOW * WINDOW]).view(-1, 1, WINDOW)
     forms = {
         "float32": lambda: model,
         "int8": lambda: rl.quantize(model, "int8"),
         "int4": lambda: rl.quantize(model, "int4"),
-        "int4 with examples": lambda: rl.quantize(model, "int4", examples),
         "int4 by plain rounding": lambda: plainly_rounded(model),
     }
     print(f"SmolLM2's perplexity on {text.numel()} tokens, in windows of {WINDOW}")

@@ -297,6 +297,7 @@ class Masked(nn.Conv2d):
         (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)), None, "'0' .* parametrization"),
         (lambda: rl.jit.trace(nn.Linear(4, 4), rl.ones(4)), None, "traced model"),
         (lambda: nn.Conv2d(1, 1, 1), rl.full((1, 1, 2, 2), rl.inf), "0.weight .* an input that is not finite"),
+        (lambda: nn.Conv2d(1, 1, 257), rl.ones(1, 257, 257), "0.weight .* over 65536"),
         (lambda: Masked(1, 2, 1), rl.ones(1, 1, 2, 2), "writes to 0.weight"),
         (lambda: nn.Linear(4, 4), [], "examples is empty"),
     ],

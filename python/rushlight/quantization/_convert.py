@@ -29,6 +29,8 @@ from rushlight.quantization._observe import Use, observe
 from rushlight.quantization._weight import QuantizedWeight
 
 _BITS = {"int8": 8, "int4": 4}
+# With more, a convolution's sums could overflow 32 bits.
+_LARGEST_FILTER = 1 << 16
 # Every input's error counts at least this share of the mean, since other data may use one that the examples did not.
 _LEAST_IMPORTANCE = 0.05
 
@@ -149,6 +151,8 @@ def quantize(
     for each in chosen:
         if each.name not in checked:
             check_weight(each.name, each.tensor)
+        if roles[each.name] == "convolution" and each.tensor.shape[1:].numel() > _LARGEST_FILTER:
+            raise refusal(each.name, f"it has over {_LARGEST_FILTER} weights for each output. Use the filter")
     statistics.check()
     if not chosen:
         frames.warn("quantize found no layer to quantise. Convolutions need examples", UserWarning)
