@@ -60,12 +60,13 @@ def test_integer_products_wrap(dtype):
 def test_resized_bytes_are_the_rounded_floats(mode, channels_last, size):
     x = (rl.tensor(normal(1, 3, 21, 139)) * 100 + 128).clamp(0, 255).byte()
     x = x.contiguous(memory_format=rl.channels_last) if channels_last else x
-    expected = x.double()
+    resized = x
     for lengths in ((21, size[1]), size):
-        expected = (F.interpolate(expected, lengths, mode=mode, antialias=True) + 0.5).floor().clamp(0, 255)
-    errors = (F.interpolate(x, size, mode=mode, antialias=True) - expected).abs()
-    # A sum that is a half to within float32's rounding may go either way.
-    assert errors.max() <= 1 and errors.mean() < 0.02
+        exact = F.interpolate(resized.double(), lengths, mode=mode, antialias=True).clamp(0, 255)
+        resized = F.interpolate(resized, lengths, mode=mode, antialias=True)
+        # The positions of the taps are rounded to float32.
+        assert (resized - exact).abs().max() < 0.51
+    assert rl.equal(F.interpolate(x, size, mode=mode, antialias=True), resized)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64"])
