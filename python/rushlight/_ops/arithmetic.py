@@ -18,6 +18,7 @@ from ._common import (
     floating,
     is_inexact,
     is_recorded,
+    may_branch,
     require_float,
     require_inexact,
     require_real,
@@ -144,6 +145,14 @@ def frexp(input: Tensor) -> NamedResult:
     """The `mantissa`, whose size is from 0.5 to below 1, and the int32 `exponent` that `ldexp` puts together again."""
     require_float(input, RuntimeError)
     x = input.to(accumulation_type(input.dtype))
+    if may_branch(x) and x.numel() and not is_recorded(x):
+        integer, shift, bias = (_C.int32, 23, 126) if x.dtype == _C.float32 else (_C.int64, 52, 1022)
+        bits = x.detach().view(integer)
+        exponent = (bits >> shift).bitwise_and_(2 * bias + 3).sub_(bias).masked_fill_(x == 0, 0)
+        # Without denormals, infinities and NaN, the exponent's field says all.
+        if exponent.min() > -bias and exponent.max() < bias + 3:
+            parts = (bits - (exponent << shift)).view(x.dtype).to(input.dtype), exponent.to(_C.int32)
+            return named_result("frexp", ("mantissa", "exponent"), parts)
     guess = _C.nan_to_num(x.detach().abs().log2(), -1, -1, -1).floor() + 1
     # Neither half of the power overflows.
     half = (guess * -0.5).trunc()

@@ -393,7 +393,10 @@ def _repeated_positions(counts: Tensor, output_size: int | None) -> Tensor:
         if output_size is None:
             raise RuntimeError("repeats on the meta device have no values to add up: pass output_size")
         return counts.new_empty(output_size)
-    return _C.searchsorted(counts.cumsum(0), count_to(int_item(counts.sum()), counts), True).to(counts.dtype)
+    # A position repeats the entry whose number is that of the runs that have ended.
+    ends = counts.cumsum(0)
+    marks = ends.new_zeros(int_item(counts.sum()) + 1).scatter_add_(0, ends, _C.ones_like(ends))
+    return marks[:-1].cumsum(0).to(counts.dtype)
 
 
 @operation(method=True, shape_from="input repeats")

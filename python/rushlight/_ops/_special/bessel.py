@@ -19,8 +19,8 @@ _SATURATED = 2000.0
 
 def _modified_first(order: int, is_scaled: bool, x: Tensor) -> Tensor:
     def near(x: Tensor) -> Tensor:
-        value = fits.I1_NEAR(x * x) * x if order else fits.I0_NEAR(x * x)
-        return value * (-x.abs()).exp() if is_scaled else value
+        value = fits.I1_NEAR(x * x).mul_(x) if order else fits.I0_NEAR(x * x)
+        return value.mul_(x.abs().neg_().exp_()) if is_scaled else value
 
     def far(x: Tensor) -> Tensor:
         size = x.abs() if is_scaled else x.abs().clamp(max=_SATURATED)

@@ -49,7 +49,8 @@ def piecewise(operands: Sequence[Tensor], *pieces: Piece) -> Tensor:
         for piece, part in zip(pieces, parts, strict=False):
             result = _C.where(piece.region, part, result)
         return result
-    counts = [int(piece.region.sum()) for piece in pieces]
+    counts = [int(piece.region.sum()) for piece in pieces[1:]]
+    counts.insert(0, operands[0].numel() - sum(counts))
     most = pieces[counts.index(max(counts))]
     # Picking out nearly all elements would cost more than computing the others in vain.
     is_dominant = max(counts) * 4 >= sum(counts) * 3

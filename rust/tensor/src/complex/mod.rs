@@ -56,14 +56,6 @@ pub(crate) fn run(primitive: &Primitive, dtype: DType, operands: &[Option<Tensor
             let (Parts(real, imaginary), (x, y)) = (Parts::of(y)?, value.to_complex());
             launch!(Fill(x.into()), [] => [&real]).and(launch!(Fill(y.into()), [] => [&imaginary]))
         }
-        // As an integer, a real number has its own bits below 32 zeros. Contiguous passes are quicker than strided ones.
-        (Copy, [Some(x), Some(y)])
-            if (x.dtype(), dtype) == (DType::F32, DType::C64) && cfg!(target_endian = "little") =>
-        {
-            let (bits, low) = (y.reinterpret(DType::I64)?, Immediate::Right(i64::from(u32::MAX).into()));
-            launch!(Copy, [&x.reinterpret(DType::I32)?] => [&bits])?;
-            launch!(Binary(BitwiseAnd, Some(low)), [&bits] => [&bits])
-        }
         (Copy, [Some(x), Some(y)]) if !x.dtype().is_complex() => {
             let Parts(real, imaginary) = Parts::of(y)?;
             launch!(Copy, [x] => [&real]).and(launch!(Fill(0.into()), [] => [&imaginary]))
