@@ -119,9 +119,9 @@ impl Images {
         let margin = if form.joins_pixels { columns.padding } else { 0 };
         let columns = Axis { inputs: columns.inputs + 2 * margin, padding: columns.padding - margin, ..columns };
         // Whole vectors are stored, so the last of a row needs room.
-        let group_step = (columns.inputs * held + MAX_LANES) * size;
-        let (row_step, pixel_step) = (form.groups * group_step, held * size);
-        let image_step = rows.inputs * row_step;
+        let group_step = columns.inputs.saturating_mul(held * size).saturating_add(MAX_LANES * size);
+        let (row_step, pixel_step) = (group_step.saturating_mul(form.groups), held * size);
+        let image_step = row_step.saturating_mul(rows.inputs);
         let slab = count.div_ceil(count.div_ceil((SLAB / image_step).max(1)));
         let memory = Workspace::<u8>::new(slab * image_step)?;
         let copy = Shared(memory.ptr());

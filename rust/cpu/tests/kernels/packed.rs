@@ -323,8 +323,8 @@ fn layers_in_bands_give_the_bits_of_layers_in_turn() {
         let [first, second, last] = &cases;
         let inputs =
             [&first.weight, &second.weight, &last.weight, &first.x, &first.residual, &second.residual, &last.residual];
-        // SAFETY: each layer takes what the one before gives. The first two residuals serve as room for that.
         let [in_bands, in_turn] = [true, false].map(|in_bands| {
+            // SAFETY: each layer takes what the one before gives. The first two residuals serve as room for that.
             call_everywhere(&inputs, &last.residual, |inputs, y| unsafe {
                 let packed = [0, 1, 2].map(|at| Conv::pack(&layers[at].spec, &inputs[at], None).unwrap());
                 let stages = [0, 1, 2].map(|at| (&packed[at], cases[at].activation));
@@ -350,8 +350,8 @@ fn unpacking_gives_the_weight_back() {
     {
         let spec = ConvSpec { stride: [1; 3], padding: [0; 3], dilation: [1; 3], groups };
         let weight = Array::uniform(dtype, &shape, 9, -1.0, 1.0);
-        // SAFETY: both buffers have the weight's shape.
         let results =
+            // SAFETY: both buffers have the weight's shape.
             call_everywhere(&[&weight.clone().laid_out(&CHANNELS_LAST, 2)], &weight, |inputs, output| unsafe {
                 let layer = Conv::pack(&spec, &inputs[0], None).unwrap();
                 assert!(layer.bytes() < 3 * weight.values.len() * dtype.size());
