@@ -38,7 +38,8 @@ class LayerNorm(_Affine):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.layer_norm(input, self.normalized_shape, *layer_members(self, WEIGHT_AND_BIAS), self.eps)
+        weight, bias = layer_members(self, WEIGHT_AND_BIAS)
+        return F.layer_norm(input, self.normalized_shape, weight, bias, self.eps)
 
 
 class RMSNorm(_Affine):
@@ -88,7 +89,8 @@ class GroupNorm(_Affine):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.group_norm(input, self.num_groups, *layer_members(self, WEIGHT_AND_BIAS), self.eps)
+        weight, bias = layer_members(self, WEIGHT_AND_BIAS)
+        return F.group_norm(input, self.num_groups, weight, bias, self.eps)
 
 
 class LocalResponseNorm(Layer):
