@@ -201,6 +201,8 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     if right.ndim == 2 and left.ndim > 2:
         return cdist(x1.flatten(0, -2), x2, p, _COMPUTE_MODES[2]).unflatten(0, x1.shape[:-1])
     if p in ORDERS_WITH_KERNELS:
-        sides = (side.expand(*batch, -1, -1).reshape(math.prod(batch), *side.shape[-2:]) for side in (left, right))
-        return _C.distances(*sides, p=p).view(*batch, left.shape[-2], right.shape[-2]).to(x1.dtype)
+        left, right = (
+            side.expand(*batch, -1, -1).reshape(math.prod(batch), *side.shape[-2:]) for side in (left, right)
+        )
+        return _C.distances(left, right, p).view(*batch, left.shape[-2], right.shape[-2]).to(x1.dtype)
     return in_blocks(formula, [left], [right], -2, math.prod((*batch, *right.shape[-2:]))).to(x1.dtype)
