@@ -105,9 +105,9 @@ def test_a_large_image_between_light_layers_is_never_stored_whole(batch):
         def forward(self, x):
             return x + self.body(x)
 
-    block, x = Block().eval(), torch.randn(batch, 8, 61, 70)
+    block, x = Block().eval(), torch.randn(batch, 61, 70, 8).permute(0, 3, 1, 2)
     model = torch.jit.optimize_for_inference(torch.jit.trace(block, x))
-    x = torch.randn(batch, 8, 67, 70)
+    x = torch.randn(batch, 67, 70, 8).permute(0, 3, 1, 2)
     recorded, planned = model(x), model(x)
     assert int(plan(model).split()[-2]) < 96 * 67 * 70 * 4
     assert_close(recorded, block(x))
