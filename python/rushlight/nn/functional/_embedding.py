@@ -163,7 +163,9 @@ def embedding_bag(
     edges = _bag_edges(input, offsets, include_last_offset)
     if max_norm is not None:
         _limit_norms(input, weight, max_norm, norm_type)
-    if found_now((input < 0) | (input >= weight.size(0)), "embedding_bag: an index is out of range"):
+    # On a GPU, the kernel reports an index that is too large, with its value. It would wrap a negative one.
+    wrong = input < 0 if input.is_cuda and weight.size(0) else (input < 0) | (input >= weight.size(0))
+    if found_now(wrong, "embedding_bag: an index is out of range"):
         raise RuntimeError(f"index {_outside(input.cpu(), weight.size(0))} is not among {weight.size(0)} rows")
 
     ids, factors = input.flatten(), None if per_sample_weights is None else per_sample_weights.flatten()
