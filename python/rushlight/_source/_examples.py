@@ -56,7 +56,7 @@ def _candidates(parameter: _Parameter, rank: int, words: Sequence[str]) -> list[
     if kind == "sparse":
         return [_Blank(2, is_sparse=True)]
     if "tensor" in kind or "operand" in kind:
-        ranks = dict.fromkeys((rank, 1, 2, 0))
+        ranks = dict.fromkeys((1, rank, 2, 0) if parameter.name.endswith("_lengths") else (rank, 1, 2, 0))
         floats, integers = ([_Blank(own, dtype) for own in ranks] for dtype in (_C.float32, _C.int64))
         constants = [_Blank(own, requires_grad=False) for own in (rank, 1)]
         found += (

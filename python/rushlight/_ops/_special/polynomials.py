@@ -45,7 +45,7 @@ def _apply(formula: Family, input: Operand, n: Operand) -> Tensor:
 
 def _highest(degrees: Tensor) -> int:
     if degrees.is_meta:
-        return 0
+        return 1
     most: int = example_size(_C.constant_pad_nd(degrees.reshape(-1), (0, 1)).max().item())
     if _C.recorder() is not None:
         most = max(most, _TRACED_DEGREE)
