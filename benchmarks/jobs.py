@@ -21,8 +21,6 @@ from typing import NamedTuple
 FOLDER = Path(__file__).resolve().with_name("libraries")
 EXPECTED = FOLDER / "expected.json"
 TOLERANCE = 2e-3
-# These are run and reported, and their failing does not fail the command.
-NOT_YET = {"ship_int8": "int8 quantisation"}
 
 
 class Failed(Exception):
@@ -114,14 +112,14 @@ def main():
             if args.time and not fault:
                 table.append(f"| `{job.stem}` | {figures(ours, theirs, job, args.time)} |")
         except Failed as error:
-            fault = f"waits for {NOT_YET[job.stem]}" if job.stem in NOT_YET else f"FAILED: {error}"
+            fault = f"FAILED: {error}"
         print(f"{job.stem:22}{fault or 'ok':.200}", flush=True)
         short += [fault] * bool(fault)
     print(f"{len(jobs) - len(short)} of {len(jobs)} jobs agree with PyTorch")
     if table:
         print("\nEach cell is rushlight / PyTorch.\n\n| Job | Main work, s | Whole process, s | Peak memory, MiB |")
         print("|---|---|---|---|", *table, sep="\n")
-    return int(any(not fault.startswith("waits") for fault in short))
+    return int(bool(short))
 
 
 if __name__ == "__main__":
