@@ -23,8 +23,8 @@ PACKAGES = """
     _tensor
     backends compiler futures memory overrides random storage testing types version
     _as_torch autograd
-    amp
     _ops
+    amp
     cpu cuda fft linalg masked multiprocessing signal sparse special
     accelerator distributed utils
     _transforms
