@@ -82,7 +82,7 @@ def _columns(arguments: list[Any], names: _Names) -> list[Sequence[Any]]:
 def _batched(name: str, arguments: list[Any], options: dict[str, Any]) -> Sequence[Tensor] | None:
     """The results from the core's short cut, or None if that does not apply."""
     if name == "norm":
-        tensors, order, dtype = *arguments, *(2, None)[len(arguments) - 1 :]
+        tensors, order, dtype = arguments + [2, None][len(arguments) - 1 :]
         return None if options or dtype is not None else _C.foreach_norm(tensors, order, False)
     if name == "copy_" and all(isinstance(flag, bool) for flag in arguments[2:]):
         arguments = arguments[:2]  # `non_blocking` means nothing within one device

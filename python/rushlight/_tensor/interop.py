@@ -80,7 +80,7 @@ def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
     return {"typestr": kind, "shape": tuple(self.shape), "strides": strides, "data": data, "version": 2}
 
 
-Tensor.__cuda_array_interface__ = property(_cuda_array_interface)  # type: ignore[attr-defined]
+Tensor.__cuda_array_interface__ = property(_cuda_array_interface)  # type: ignore[method-assign, assignment]
 
 
 def to_dlpack(tensor: Tensor) -> object:
