@@ -13,11 +13,13 @@ fn add_scaled(sum: &mut [f64], factor: f64, terms: &[f64]) {
 #[test]
 fn attention_and_its_gradients() {
     let mut random = Random(7);
-    for _ in 0..140 {
+    for turn in 0..164 {
         let (batch, key_heads, group) = (random.between(1, 2), random.between(1, 2), random.pick(&[1, 1, 2, 3]));
         let (heads, dtype) =
             (key_heads * group, random.pick(&[DType::F32, DType::F32, DType::F64, DType::BF16, DType::F16]));
-        let (l, s) = (random.pick(&[1, 1, 2, 3, 33, 70, 150]), random.pick(&[1, 7, 40, 97, 150, 270]));
+        // The last turns have up to half a vector of queries at the widest level, or whole vectors.
+        let queries = if turn < 140 { [1, 1, 2, 3, 33, 70, 150] } else { [4, 5, 7, 8, 16, 48, 64] };
+        let (l, s) = (random.pick(&queries), random.pick(&[1, 7, 40, 97, 150, 270]));
         let (e, f) = (random.pick(&[1, 8, 19, 70]), random.pick(&[1, 16, 21, 70]));
         let wide = if dtype.is_half() { DType::F32 } else { dtype };
         let [q, k, v, dy] =
