@@ -75,7 +75,6 @@ mod model {
     use crate::gemm::sweep::{Ahead, Sweep, at_width};
     use crate::gemm::tile::table;
     use crate::gemm::{Panel, Tiles};
-    use crate::number::inlined;
     use crate::simd::{Simd, Vector, at_level};
 
     pub fn tiles() -> Tiles<f32> {
