@@ -2,7 +2,8 @@
 #include "functions.cuh"
 #include "walk.cuh"
 
-constexpr int THREADS = 256, ROUNDS = 4, NORM_ROUNDS = 16;
+// A program may hold only formulas, or only norms.
+[[maybe_unused]] constexpr int THREADS = 256, ROUNDS = 4, NORM_ROUNDS = 16;
 
 // The last job that starts at or before this block.
 template <class Job> DEVICE Job own_job(const Job* jobs, int count) {

@@ -81,6 +81,9 @@ fn tf32_waits_for_its_switch() {
     MATMUL_TF32.set(true);
     let rounded = run(Primitive::MatMul, &[Some(&a), Some(&b)], &[Some(&Array::blank(DType::F32, &[64, 64]))]);
     MATMUL_TF32.set(false);
+    if gpu().capability() < (8, 0) {
+        return assert!(rounded[0].numbers().iter().all(|&sum| sum == 64.0 + 2f64.powi(-8)), "this GPU has no TF32");
+    }
     // Real cuBLAS may round, and need not.
     let may_be_exact = std::env::var_os("RUSHLIGHT_CUDA_SIM").is_none();
     assert!(rounded[0].numbers().iter().all(|&sum| sum == 64.0 || (may_be_exact && sum == 64.0 + 2f64.powi(-8))));
