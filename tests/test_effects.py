@@ -28,7 +28,7 @@ NO_TENSOR_OPERATIONS = {
     "settings, which take no tensor": """(get|set)_(?!device$|$).* is_.*_enabled are_.* use_.* clear_autocast_cache
         .*seed""",
     "about objects of any kind, or numbers": "is_tensor is_storage sym_.* typename",
-    "files, scopes and whole programs": "from_file load save scope compile cond install_as_torch vmap",
+    "files, scopes and whole programs": "from_file load save scope compile cond install_as_torch quantize vmap",
     "exchange with other libraries": "from_dlpack from_numpy to_dlpack numpy tolist item",
     "what describes a tensor, which must stay cheap": """data_ptr dim element_size is_floating_point ndimension nelement
         numel size storage_offset stride""",

@@ -19,6 +19,7 @@ CHECK = Path(__file__).parents[1] / "tools/gpu_check"
 def stages(monkeypatch):
     monkeypatch.syspath_prepend(CHECK)
     monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # the pytest that it starts is no worker
     module = importlib.import_module("stages")
     monkeypatch.setattr(module, "SIMULATED", False)
     return module

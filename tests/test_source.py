@@ -73,6 +73,11 @@ def test_some_name_leads_to_every_primitive_and_cuda_kernel(listings):
     # Work on whole lists gives way to a mode, and the listings are made by one.
     watch, tensors = _C.Watch(), [rl.ones(2, device="cpu")]
     rl._foreach_neg(tensors), rl._foreach_norm(tensors)
+    # No made-up argument is a quantised weight.
+    image = rl.ones(1, 2, 2, 2, device="cpu")
+    with rl.device("cpu"):
+        small = rl.quantize(nn.Sequential(nn.Conv2d(2, 2, 1), nn.Linear(2, 2)), "int8", [image])
+    small(image), small[1].weight.dequantize()
     lines += [line for event in watch.take() for line in _kernels(event)]
     watch.stop()
     text = (RUST / "base/src/primitive/mod.rs").read_text().partition("pub enum Primitive")[2].partition("\n}")[0]

@@ -145,7 +145,9 @@ for kind in (torch.optim.Adadelta, torch.optim.Adam, torch.optim.AdamW, torch.op
         optimizer.zero_grad()
         loss = F.mse_loss(model(x), y)
         loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+        # Clipped gradients hardly differ, so L-BFGS's estimate of the curvature would be all rounding.
+        if not isinstance(optimizer, torch.optim.LBFGS):
+            nn.utils.clip_grad_norm_(model.parameters(), 0.5)
         return loss
 
     for schedule in schedules:

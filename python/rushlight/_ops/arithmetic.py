@@ -164,7 +164,7 @@ def frexp(input: Tensor) -> NamedResult:
     return named_result("frexp", ("mantissa", "exponent"), results)
 
 
-@elementwise
+@operation(method=True, in_place=True, out=True, keeps_zero=True)
 def frac(input: Tensor) -> Tensor:
     """`input - trunc(input)`."""
     require_float(input)
