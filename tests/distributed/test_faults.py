@@ -9,8 +9,6 @@ import threading
 from contextlib import ExitStack, closing
 
 import pytest
-
-import rushlight.distributed as dist
 from distributed.harness import (
     LAUNCH,
     MPIEXEC,
@@ -22,6 +20,8 @@ from distributed.harness import (
     run,
     started,
 )
+
+import rushlight.distributed as dist
 from rushlight.cli import main
 from rushlight.distributed._meeting import Meeting
 from rushlight.distributed._pmi import process_mapping

@@ -4,10 +4,10 @@ import sys
 import warnings
 
 import pytest
-
-import rushlight as rl
 from distributed.harness import HERE, ISOLATED, LAUNCH, has_namespaces, launch, output_of, reserved_port, run, started
 from distributed.training import Recurrent, Sparse, assert_trained_alike, made, results_of, trained
+
+import rushlight as rl
 from rushlight import nn
 from rushlight.nn.parallel import data_parallel
 

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
+from distributed.harness import eventually, launch
 
 import rushlight as rl
 import rushlight.distributed as dist
-from distributed.harness import eventually, launch
 from rushlight.futures import Future, collect_all, wait_all
 
 BRIEF = timedelta(milliseconds=20)

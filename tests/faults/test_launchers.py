@@ -13,8 +13,6 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-
-import rushlight.distributed as dist
 from distributed.harness import (
     EXAMPLES,
     ISOLATED,
@@ -27,6 +25,8 @@ from distributed.harness import (
     run,
     started,
 )
+
+import rushlight.distributed as dist
 from rushlight.cli import _launch, main
 from rushlight.distributed import _network, _service
 from rushlight.distributed._meeting import Meeting

@@ -68,7 +68,7 @@ SKIPPED = (
 SKIPPED += r"|is_.*|.info|allclose|equal|frombuffer|get_device|.*Error|Module.*|Container|.*Base|multi_head.*|polygamma"
 # `test_factorisations.py` traces them.
 SKIPPED += r"|solve(_ex|_triangular)?|(lu|ldl|triangular)_solve"
-# They need arguments that `tests/test_fourier.py` gives them.
+# They need arguments that `tests/ops/test_fourier.py` gives them.
 SKIPPED += r"|i?stft|general_cosine"
 # They cannot be exported, and `tests/parity/test_rare_operations.py` traces them.
 SKIPPED += r"|as_strided_.*|view_as_complex_copy|view_as_real_copy"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import rushlight as rl
-from jit.stored_models import FIXTURES, at_precision, example
+from tests.jit.stored_models import FIXTURES, at_precision, example
 
 
 def assert_as_stored(found, path):

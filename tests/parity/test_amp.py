@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rushlight as rl
-from parity.optim_helpers import assert_agree, assert_both_raise, weights
+from tests.parity.optim_helpers import assert_agree, assert_both_raise, weights
 
 
 def state(library):

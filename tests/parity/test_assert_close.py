@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from parity.optim_helpers import assert_agree
+from tests.parity.optim_helpers import assert_agree
 
 NAN, INF = float("nan"), float("inf")
 

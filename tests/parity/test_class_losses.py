@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from parity.functional_helpers import assert_same, assert_same_error, normal, torch, uniform
 from rushlight import memory
 from rushlight.nn import LinearCrossEntropyOptions as Options
 from rushlight.nn import functional as F
+from tests.parity.functional_helpers import assert_same, assert_same_error, normal, torch, uniform
 
 CHUNKINGS = [Options(batch_chunk_size=3), Options(chunking_method="aspect_ratio:2"), Options(chunking_method=None)]
 

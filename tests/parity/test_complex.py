@@ -15,7 +15,7 @@ import rushlight as rl
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 pytest.importorskip("expecttest", reason="PyTorch's operator samples need expecttest")
 
-from parity import conformance  # noqa: E402
+from tests.parity import conformance  # noqa: E402
 
 VALUES = np.random.default_rng(0).normal(size=(3, 4, 2)).view(np.complex128)[..., 0]
 FUNCTIONS = """acos acosh asin asinh atan atanh cos cosh exp exp2 expm1 log log10 log1p log2 reciprocal rsqrt sigmoid

@@ -11,7 +11,7 @@ import rushlight as rl
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 pytest.importorskip("expecttest", reason="PyTorch's operator samples need expecttest")
 
-from parity import conformance  # noqa: E402
+from tests.parity import conformance  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -3,7 +3,7 @@
 import pytest
 
 import rushlight as rl
-from parity.optim_helpers import assert_agree, assert_both_raise
+from tests.parity.optim_helpers import assert_agree, assert_both_raise
 
 DERIVATIVES = [
     "A.jacobian(lambda a: a.sin() @ a.T, x, create_graph=graph)",

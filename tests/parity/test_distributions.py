@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from parity.optim_helpers import assert_agree, assert_both_raise, assert_same, convert, torch
 from rushlight.distributions._standard_gamma import draw_slope
+from tests.parity.optim_helpers import assert_agree, assert_both_raise, assert_same, convert, torch
 
 
 @pytest.fixture
@@ -121,7 +121,7 @@ CASES = {
     "wishart": lambda d, x: d.Wishart(x(4.5, 7, 2), x.spread(2)),
     "wishart by precision": lambda d, x: d.Wishart(x(4.5, 7), precision_matrix=x.spread()),
 }
-# PyTorch's are wrong or missing. `tests/test_distributions.py` checks these against the mathematics.
+# PyTorch's are wrong or missing. `tests/distributions/test_distributions.py` checks these against the mathematics.
 NOT_COMPARED = {"kumaraswamy": ["mode"], "relaxed logit": ["traits"]}
 NOT_COMPARED["wishart"] = ["perplexity"]  # it is too large for the sine in `observe`
 # PyTorch approximates Bessel's functions, and has some constants in float32.

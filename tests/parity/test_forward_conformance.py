@@ -5,8 +5,8 @@ import pytest
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 pytest.importorskip("expecttest", reason="PyTorch's operator samples need expecttest")
 
-from parity.conformance import select  # noqa: E402
-from parity.forward_conformance import check, nestings  # noqa: E402
+from tests.parity.conformance import select  # noqa: E402
+from tests.parity.forward_conformance import check, nestings  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -5,7 +5,7 @@ import pytest
 
 import rushlight
 import rushlight.nn.functional as F
-from parity.functional_helpers import assert_same, derivatives, normal, uniform
+from tests.parity.functional_helpers import assert_same, derivatives, normal, uniform
 
 pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore::UserWarning")]
 

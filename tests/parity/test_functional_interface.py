@@ -7,7 +7,7 @@ import pytest
 
 import rushlight
 import rushlight.nn.functional as F
-from parity.functional_helpers import LIBRARIES, assert_same_error, normal, torch, uniform
+from tests.parity.functional_helpers import LIBRARIES, assert_same_error, normal, torch, uniform
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

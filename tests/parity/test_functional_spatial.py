@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rushlight
-from parity.functional_helpers import LIBRARIES, assert_same, normal, tensors, uniform
+from tests.parity.functional_helpers import LIBRARIES, assert_same, normal, tensors, uniform
 
 pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore::UserWarning")]
 

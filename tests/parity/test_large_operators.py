@@ -5,7 +5,7 @@ import pytest
 
 import rushlight as rl
 import rushlight.nn.functional as F
-from parity.functional_helpers import LIBRARIES, assert_same, normal, torch
+from tests.parity.functional_helpers import LIBRARIES, assert_same, normal, torch
 
 pytestmark = [pytest.mark.any_device, pytest.mark.filterwarnings("ignore::UserWarning")]
 

@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 import rushlight as rl
-from parity.optim_helpers import assert_agree, assert_both_raise
+from tests.parity.optim_helpers import assert_agree, assert_both_raise
 
 CASES = {
     "LazyLinear(3)": (2, 5, 4),

@@ -7,7 +7,7 @@ import warnings
 import pytest
 
 import rushlight as rl
-from parity.optim_helpers import assert_agree, assert_both_raise, assert_same, convert, torch
+from tests.parity.optim_helpers import assert_agree, assert_both_raise, assert_same, convert, torch
 
 
 class Decay:

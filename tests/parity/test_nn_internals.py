@@ -4,7 +4,7 @@ from importlib import import_module
 
 import pytest
 
-from parity.nn_helpers import Inputs, compare
+from tests.parity.nn_helpers import Inputs, compare
 
 
 def part(lib, name):

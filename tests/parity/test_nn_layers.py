@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 import rushlight
-from parity.nn_helpers import Inputs, compare, exercise, seeded_run, torch
+from tests.parity.nn_helpers import Inputs, compare, exercise, seeded_run, torch
 
 LEFT_OUT = {"LinearCrossEntropyOptions", "DataParallel"}
 IMAGES = {1: "x(2, 4, 9)", 2: "x(2, 4, 7, 8)", 3: "x(2, 4, 5, 6, 7)"}

@@ -7,7 +7,7 @@ from collections import OrderedDict
 import pytest
 
 import rushlight
-from parity.nn_helpers import Inputs, compare, plain, seeded_run, torch
+from tests.parity.nn_helpers import Inputs, compare, plain, seeded_run, torch
 
 
 def on_both(scenario):

@@ -6,7 +6,7 @@ import math
 import pytest
 
 import rushlight
-from parity.nn_helpers import Inputs, compare, exercise, plain, seeded_run, torch
+from tests.parity.nn_helpers import Inputs, compare, exercise, plain, seeded_run, torch
 
 FILLS = [
     ("uniform_", {"a": -2, "b": 3}),

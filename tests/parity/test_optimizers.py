@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from parity.optim_helpers import assert_agree, assert_both_raise, assert_same, convert, torch, train, weights
+from tests.parity.optim_helpers import assert_agree, assert_both_raise, assert_same, convert, torch, train, weights
 
 pytestmark = pytest.mark.any_device
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from parity.optim_helpers import assert_agree, torch
+from tests.parity.optim_helpers import assert_agree, torch
 
 DTYPES = ["float32"] * 3 + ["float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool"]
 

@@ -9,7 +9,7 @@ from rushlight.utils import _pytree
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 pytest.importorskip("expecttest", reason="PyTorch's operator samples need expecttest")
 
-from parity import conformance, vmap_conformance  # noqa: E402
+from tests.parity import conformance, vmap_conformance  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

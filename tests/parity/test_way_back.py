@@ -10,9 +10,9 @@ import zipfile
 import pytest
 
 import rushlight as rl
-from parity.nn_helpers import Inputs, assert_same, exercise, plain, torch
-from parity.test_nn_layers import CASES, evaluate
-from parity.test_whole_objects import DATA, MORE_LAYERS, classes_in, train
+from tests.parity.nn_helpers import Inputs, assert_same, exercise, plain, torch
+from tests.parity.test_nn_layers import CASES, evaluate
+from tests.parity.test_whole_objects import DATA, MORE_LAYERS, classes_in, train
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

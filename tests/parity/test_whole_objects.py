@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from parity.nn_helpers import Inputs, assert_same, exercise, plain, torch
-from parity.test_nn_layers import CASES, evaluate
+from tests.parity.nn_helpers import Inputs, assert_same, exercise, plain, torch
+from tests.parity.test_nn_layers import CASES, evaluate
 
 torchvision = pytest.importorskip("torchvision")
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -5,7 +5,7 @@ import pytest
 
 import rushlight as rl
 from rushlight import fft, nn
-from test_onnx import exported
+from tests.onnx.test_onnx import exported
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -14,7 +14,7 @@ import rushlight as rl
 from checkpoint_samples import describe
 from rushlight.serialization import CheckpointError
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 ZIP, OLD, SAFE = "checkpoint-0.1.pt", "checkpoint-pytorch-old-format.pt", "tensors-0.1.safetensors"
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import rushlight as rl
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")

@@ -21,7 +21,7 @@ from rushlight.vision import datasets
 from rushlight.vision import transforms as T
 from vision_files import encoded, folder_of, numbered, picture, write_files
 
-SAMPLE = Path(__file__).parent.parent / "examples" / "data" / "mnist-sample"
+SAMPLE = Path(__file__).parents[2] / "examples" / "data" / "mnist-sample"
 
 
 def md5(data):
@@ -202,7 +202,7 @@ def test_a_threads_error_names_the_file_and_the_rest_goes_on(tmp_path, data, err
 
 
 def test_no_pillow_is_needed_and_exit_and_fork_are_safe(tmp_path, run_python):
-    shutil.copytree(Path(__file__).parent / "fixtures" / "recordio" / "images", tmp_path / "images")
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "recordio" / "images", tmp_path / "images")
     output = run_python(f"""
         import os, sys
         sys.modules["PIL"] = None

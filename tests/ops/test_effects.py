@@ -13,9 +13,6 @@ import pytest
 
 import rushlight as rl
 import sample_calls
-import test_bad_input
-import test_gradients
-import test_public_names  # noqa: F401  # it imports every module, and so completes the table
 from rushlight import _C, linalg, nn, sparse, special
 from rushlight._ops import _derivatives, eigenpairs, low_rank  # noqa: F401  # two load on first use
 from rushlight._ops._modes import Mode
@@ -23,6 +20,8 @@ from rushlight._tensor.sparse_parts import sparse_parts
 from rushlight._transforms import reverse  # noqa: F401
 from rushlight.nn import functional as F
 from rushlight.utils._pytree import tree_leaves, tree_map
+from tests.ops import test_bad_input, test_gradients
+from tests.project import test_public_names  # noqa: F401  # it imports every module, and so completes the table
 
 NO_TENSOR_OPERATIONS = {
     "settings, which take no tensor": """(get|set)_(?!device$|$).* is_.*_enabled are_.* use_.* clear_autocast_cache

@@ -8,7 +8,7 @@ import pytest
 
 from rushlight.cli import main
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 SCRIPT = "import torch.nn as nn\n\nlayer = nn.Conv2D(1, 1, 1)  # café\n"
 FINDING = "a.py:3: torch.nn.Conv2D is not implemented (the nearest name is Conv2d)\n"
 

@@ -25,7 +25,7 @@ from rushlight.vision import transforms as T
 from rushlight.vision.datasets import RecordIO, TarImages
 from vision_files import numbered, numbers, tar_of, write_files
 
-GO = Path(__file__).parent / "fixtures" / "recordio"
+GO = Path(__file__).parents[1] / "fixtures" / "recordio"
 GO_LABELS = [2] * 4 + [1] * 4 + [0] * 4
 # The original tool's shard for the image `aa bb cc` with label 2.
 WORKED = bytes.fromhex(
@@ -339,7 +339,7 @@ def read_mutants(folder, rounds):
 def test_mutated_files_cause_no_panic_and_no_huge_allocation(tmp_path, run_python):
     run_python(f"""
         import resource, runpy, sys
-        sys.path.insert(0, {str(Path(__file__).parent)!r})
+        sys.path.insert(0, {str(Path(__file__).parents[1] / "support")!r})
         tests = runpy.run_path({__file__!r})
         taken = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (taken + (64 << 20),) * 2)

@@ -18,7 +18,7 @@ import rushlight as rl
 from checkpoint_samples import check_released, describe, every_dtype, released
 from rushlight import nn, serialization
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def saved(value, **options):

@@ -4,10 +4,10 @@ import math
 from collections import deque
 
 import numpy
-from examples.keyword_spotting.export import KeywordSpotter
 
 import rushlight as rl
 import rushlight.nn.functional as F
+from examples.keyword_spotting.export import KeywordSpotter
 from rushlight import nn
 
 

@@ -4,7 +4,7 @@ import ast
 import tomllib
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "python" / "rushlight"
 
 # Each name may use those on earlier lines only.

@@ -5,12 +5,12 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from distributed.harness import launch
 
 import rushlight as rl
-from distributed.harness import launch
 from rushlight import vision
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def run(*arguments):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 LINE = "a naïve café owner counts 3½ crêpes\n"
 
 spec = importlib.util.spec_from_file_location("character_model", EXAMPLES / "character_model.py")

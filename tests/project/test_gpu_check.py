@@ -12,7 +12,7 @@ import pytest
 from gpu_workloads import CASES, agree
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the check runs on Linux")
-CHECK = Path(__file__).parents[1] / "tools/gpu_check"
+CHECK = Path(__file__).parents[2] / "tools/gpu_check"
 
 
 @pytest.fixture

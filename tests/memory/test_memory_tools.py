@@ -12,7 +12,7 @@ import rushlight as rl
 from rushlight import memory, nn
 from workloads import WORKLOADS
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 # The same models at sizes that take moments.
 SMALLER = {"resnet18": {"batch": 2, "size": 64}, "resnet50": {"batch": 2, "size": 64}, "gpt": {"batch": 2, "depth": 2}}
 

@@ -244,7 +244,7 @@ def test_an_exception_in_the_loop_or_the_sampler_ends_the_workers():
 
 
 def test_nothing_grows_over_epochs_of_which_half_are_broken_off():
-    soak = Path(__file__).parent.parent / "benchmarks" / "loader_soak.py"
+    soak = Path(__file__).parents[2] / "benchmarks" / "loader_soak.py"
     assert subprocess.run([sys.executable, soak, "--epochs=20"]).returncode == 0
 
 

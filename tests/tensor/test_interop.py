@@ -158,7 +158,7 @@ def test_tensors_act_as_python_numbers():
 
 
 def test_what_version_0_1_pickled_still_opens():
-    stored = pickle.loads((Path(__file__).parent / "fixtures" / "objects-0.1.pickle").read_bytes())
+    stored = pickle.loads((Path(__file__).parents[1] / "fixtures" / "objects-0.1.pickle").read_bytes())
     turned, model = stored["turned"], stored["model"]
     assert (turned.dtype, turned.stride(), turned.tolist()) == (rl.bfloat16, (1, 3), [[0, 3], [1, 4], [2, 5]])
     assert stored["sparse"].to_dense().tolist() == [[1, 0], [0, 1]]

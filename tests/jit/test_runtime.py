@@ -21,7 +21,7 @@ import rushlight as rl
 from rushlight import cli, nn
 from traced_models import GPT, NETWORKS, as_list, assert_same_bits, settled, words
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "keyword_spotting"
 C_TEST_FILES = ["good.rlm", "unchecked.rlm", "wrong.rlm", "newer.rlm", "summing.rlm"]
 RUNNER = shlex.split(os.environ.get("RUSHLIGHT_C_RUNNER", ""))

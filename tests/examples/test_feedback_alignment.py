@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "feedback_alignment.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "feedback_alignment.py"
 
 
 def test_it_learns_through_random_feedback_weights():

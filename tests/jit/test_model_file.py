@@ -14,7 +14,7 @@ import rushlight as rl
 from rushlight import _C, jit, nn
 from traced_models import GPT, assert_same_bits, words
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 RELEASED = (FIXTURES / "model-0.1.rlm").read_bytes()
 HEADER = struct.Struct("<8sIIQQ")
 
