@@ -4,10 +4,10 @@ import os
 import sys
 
 import pytest
-from distributed.harness import HERE, MPIEXEC, assert_every_check_passes, launch, run
-from distributed.training import Recurrent, Sparse, TableOnCpu, assert_trained_alike, results_of
 
 from rushlight import cuda
+from tests.distributed.harness import HERE, MPIEXEC, assert_every_check_passes, launch, run
+from tests.distributed.training import Recurrent, Sparse, TableOnCpu, assert_trained_alike, results_of
 
 pytestmark = pytest.mark.skipif(not cuda.is_available(), reason="needs a GPU, or rust/cuda-sim/run")
 needs_mpi = pytest.mark.skipif(not MPIEXEC[0].exists(), reason="needs pip's MPICH")

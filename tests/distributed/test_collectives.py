@@ -5,10 +5,10 @@ import shlex
 import sys
 
 import pytest
-from distributed.harness import EXAMPLES, LAUNCH, MPIEXEC, assert_every_check_passes, launch, reserved_port, run
 
 import rushlight as rl
 import rushlight.distributed as dist
+from tests.distributed.harness import EXAMPLES, LAUNCH, MPIEXEC, assert_every_check_passes, launch, reserved_port, run
 
 
 @pytest.mark.parametrize("script", ["job_collectives.py", "job_models.py", "job_algorithms.py"])

@@ -9,7 +9,12 @@ import threading
 from contextlib import ExitStack, closing
 
 import pytest
-from distributed.harness import (
+
+import rushlight.distributed as dist
+from rushlight.cli import main
+from rushlight.distributed._meeting import Meeting
+from rushlight.distributed._pmi import process_mapping
+from tests.distributed.harness import (
     LAUNCH,
     MPIEXEC,
     eventually,
@@ -20,11 +25,6 @@ from distributed.harness import (
     run,
     started,
 )
-
-import rushlight.distributed as dist
-from rushlight.cli import main
-from rushlight.distributed._meeting import Meeting
-from rushlight.distributed._pmi import process_mapping
 
 # A rank that needs no Python: it starts a child, notes both numbers, and does what its arguments say.
 SHELL_RANK = """

@@ -4,12 +4,22 @@ import sys
 import warnings
 
 import pytest
-from distributed.harness import HERE, ISOLATED, LAUNCH, has_namespaces, launch, output_of, reserved_port, run, started
-from distributed.training import Recurrent, Sparse, assert_trained_alike, made, results_of, trained
 
 import rushlight as rl
 from rushlight import nn
 from rushlight.nn.parallel import data_parallel
+from tests.distributed.harness import (
+    HERE,
+    ISOLATED,
+    LAUNCH,
+    has_namespaces,
+    launch,
+    output_of,
+    reserved_port,
+    run,
+    started,
+)
+from tests.distributed.training import Recurrent, Sparse, assert_trained_alike, made, results_of, trained
 
 TRAIN = [HERE / "job_train.py", "gloo", "cpu"]
 

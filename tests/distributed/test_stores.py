@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
-from distributed.harness import eventually, launch
 
 import rushlight as rl
 import rushlight.distributed as dist
 from rushlight.futures import Future, collect_all, wait_all
+from tests.distributed.harness import eventually, launch
 
 BRIEF = timedelta(milliseconds=20)
 

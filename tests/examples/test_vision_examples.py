@@ -5,10 +5,10 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from distributed.harness import launch
 
 import rushlight as rl
 from rushlight import vision
+from tests.distributed.harness import launch
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

@@ -13,7 +13,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from distributed.harness import (
+
+import rushlight.distributed as dist
+from rushlight.cli import _launch, main
+from rushlight.distributed import _network, _service
+from rushlight.distributed._meeting import Meeting
+from tests.distributed.harness import (
     EXAMPLES,
     ISOLATED,
     LAUNCH,
@@ -25,11 +30,6 @@ from distributed.harness import (
     run,
     started,
 )
-
-import rushlight.distributed as dist
-from rushlight.cli import _launch, main
-from rushlight.distributed import _network, _service
-from rushlight.distributed._meeting import Meeting
 
 ALL_REDUCE = EXAMPLES / "allreduce.py"
 SUMS = ["rank 0: [[2, 4], [6, 8]]", "rank 1: [[2, 4], [6, 8]]"]

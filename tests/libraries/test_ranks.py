@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from distributed.harness import reserved_port, run
 
 import rushlight as rl
+from tests.distributed.harness import reserved_port, run
 
 JOB = Path(__file__).with_name("job_ranks.py")
 AS_TORCH = [sys.executable, "-m", "rushlight", "run", "--own-vision"]
