@@ -1,6 +1,6 @@
 //! The inner loops of products with so few rows that each weight is loaded, widened and used at once, in place.
 
-use super::starts;
+use super::{prefetch_near, starts};
 use crate::read_ahead::SLABS;
 use crate::simd::{Real, Stored, Vector, with_simd};
 use rushlight_base::DType;
@@ -150,7 +150,7 @@ impl<T: Stored> Streaming<T> {
                 while at + steps * V::LANES <= end {
                     if at.is_multiple_of(per_line) {
                         for weight in weights {
-                            fetch(weight.add(at).wrapping_byte_add(AHEAD));
+                            prefetch_near(weight.add(at).wrapping_byte_add(AHEAD));
                         }
                     }
                     if const { ROWS == 1 && V::LANES > 1 && matches!(T::KIND, DType::BF16) } {
@@ -210,7 +210,7 @@ impl<T: Stored> Streaming<T> {
                 (self.x.add(top * self.x_stride + first), self.weight.add(first * self.weight_stride + left));
             for _ in 0..terms {
                 for line in 0..(VECTORS * V::LANES * size_of::<T>()).div_ceil(LINE) {
-                    fetch(weight.wrapping_byte_add(AHEAD + line * LINE));
+                    prefetch_near(weight.wrapping_byte_add(AHEAD + line * LINE));
                 }
                 let mut factors = [V::zero(); ROWS];
                 for row in 0..ROWS {
@@ -232,16 +232,4 @@ impl<T: Stored> Streaming<T> {
             }
         }
     }
-}
-
-/// Asks for a line in the first-level cache. Any address will do.
-#[inline(always)]
-fn fetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and every x86-64 processor has it.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast())
-    };
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
 }

@@ -3,7 +3,7 @@
 //! A lane is one output. It takes four terms at a time, as VNNI and Arm's dot product do. AVX2 adds only pairs of
 //! products, into the lane's 16-bit halves, so its callers keep their operands small enough for those.
 
-use crate::simd::{Simd, scalar::Portable};
+use crate::simd::{Simd, intrinsics, scalar::Portable};
 use rushlight_base::primitive::PANEL;
 use std::array::from_fn;
 
@@ -68,18 +68,6 @@ pub(super) trait Dot: Copy + 'static {
     }
 }
 
-/// Defines methods whose bodies are intrinsics of their level.
-macro_rules! methods {
-    ($($($keyword:ident)+ ($($parameters:tt)*) $(-> $output:ty)? = $body:expr;)*) => {$(
-        #[inline(always)]
-        #[allow(unused_unsafe)]
-        $($keyword)+ ($($parameters)*) $(-> $output)? {
-            // SAFETY: the type proves that the processor has the level. Pointers are the caller's promise.
-            unsafe { $body }
-        }
-    )*};
-}
-
 /// Evaluates `$body` with `$dot` naming the current level's register, but without its target features.
 macro_rules! at_dot_level {
     ($dot:ident => $body:expr) => {{
@@ -105,7 +93,7 @@ macro_rules! at_dot_level {
     };
 }
 
-pub(super) use {at_dot_level, methods};
+pub(super) use at_dot_level;
 
 /// A register in plain Rust. It is the scalar level, and in tests it takes the shapes of the other levels.
 #[derive(Clone, Copy)]
@@ -133,7 +121,7 @@ impl<const LANES: usize, const WIDTH: usize, const BIAS: i32> Dot for Plain<LANE
         kernel()
     }
 
-    methods! {
+    intrinsics! {
         fn splat(bits: u32) -> Self = Plain([bits; LANES]);
         unsafe fn load(source: *const u8) -> Self = Plain(source.cast::<[u32; LANES]>().read_unaligned());
         unsafe fn store(self, target: *mut f32) = target.cast::<[u32; LANES]>().write(self.0);
@@ -176,7 +164,7 @@ pub(super) trait Bytes: Simd {
 }
 
 impl Bytes for Portable {
-    methods! {
+    intrinsics! {
         unsafe fn load_bytes(source: *const u8) -> Self::F32 = crate::simd::Vector::splat((*source).into());
         unsafe fn store_panel(target: *mut u8, vector: impl Fn(usize) -> Self::F32) = for lane in 0..PANEL {
             *target.add(lane) = (crate::simd::Vector::to_array(vector(lane))[0] + ROUNDER).to_bits() as u8;

@@ -26,5 +26,3 @@ pub use finish::{Finish, Fusion};
 pub use images::{Quantizer, max_pool, quantize_images};
 pub use linear::linear;
 pub(crate) use matrix::dequantize;
-
-use crate::gemm::prefetch;

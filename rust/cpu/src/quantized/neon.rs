@@ -1,6 +1,7 @@
 //! Byte products with NEON. It multiplies signed bytes by signed ones, so unsigned ones lose 128 first.
 
-use super::dot::{Bytes, Dot, methods};
+use super::dot::{Bytes, Dot};
+use crate::simd::intrinsics;
 use crate::simd::neon::{F32x4, Neon};
 use std::arch::aarch64::*;
 use std::mem::transmute;
@@ -28,7 +29,7 @@ fn sdot(mut sums: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
 pub(super) struct Quad<const DOT: bool>(int32x4_t);
 
 impl<const DOT: bool> Quad<DOT> {
-    methods! {
+    intrinsics! {
         fn floats(self) -> float32x4_t = vreinterpretq_f32_s32(self.0);
         fn of(floats: float32x4_t) -> Self = Self(vreinterpretq_s32_f32(floats));
     }
@@ -45,7 +46,7 @@ impl<const DOT: bool> Dot for Quad<DOT> {
         if DOT { unsafe { with_dot_product(kernel) } } else { <Neon as crate::simd::Simd>::enter(kernel) }
     }
 
-    methods! {
+    intrinsics! {
         fn splat(bits: u32) -> Self = Self(vdupq_n_s32(bits as i32));
         unsafe fn load(source: *const u8) -> Self = Self(vreinterpretq_s32_u8(vld1q_u8(source)));
         unsafe fn store(self, target: *mut f32) = vst1q_f32(target, self.floats());
@@ -80,7 +81,7 @@ fn narrowed(vector: F32x4) -> uint16x4_t {
 }
 
 impl Bytes for Neon {
-    methods! {
+    intrinsics! {
         unsafe fn load_bytes(source: *const u8) -> F32x4 = {
             let bytes = vreinterpret_u8_u32(vdup_n_u32(source.cast::<u32>().read_unaligned()));
             transmute::<float32x4_t, F32x4>(vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes)))))

@@ -1,8 +1,9 @@
 //! Byte products with AVX2, AVX-VNNI and AVX-512 VNNI.
 
-use super::dot::{Bytes, Dot, methods};
+use super::dot::{Bytes, Dot};
 use crate::simd::avx2::{Avx2, F32x8};
 use crate::simd::avx512::{Avx512, F32x16};
+use crate::simd::intrinsics;
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
@@ -42,7 +43,7 @@ fn settled(mut sums: __m256i) -> __m256i {
 }
 
 impl<const VNNI: bool> Ymm<VNNI> {
-    methods! {
+    intrinsics! {
         fn floats(self) -> __m256 = _mm256_castsi256_ps(self.0);
         fn of(floats: __m256) -> Self = Self(_mm256_castps_si256(floats));
         fn add_halves(self, halves: __m256i) -> Self =
@@ -62,7 +63,7 @@ impl<const VNNI: bool> Dot for Ymm<VNNI> {
         unsafe { if VNNI { with_avx_vnni(kernel) } else { with_avx2(kernel) } }
     }
 
-    methods! {
+    intrinsics! {
         fn splat(bits: u32) -> Self = Self(_mm256_set1_epi32(bits as i32));
         unsafe fn load(source: *const u8) -> Self = Self(_mm256_loadu_si256(source.cast()));
         unsafe fn store(self, target: *mut f32) = _mm256_storeu_ps(target, self.floats());
@@ -121,7 +122,7 @@ impl<const VNNI: bool> Dot for Ymm<VNNI> {
 pub(super) struct Zmm(__m512i);
 
 impl Zmm {
-    methods! {
+    intrinsics! {
         fn floats(self) -> __m512 = _mm512_castsi512_ps(self.0);
         fn of(floats: __m512) -> Self = Self(_mm512_castps_si512(floats));
     }
@@ -137,7 +138,7 @@ impl Dot for Zmm {
         unsafe { with_avx512_vnni(kernel) }
     }
 
-    methods! {
+    intrinsics! {
         fn splat(bits: u32) -> Self = Self(_mm512_set1_epi32(bits as i32));
         unsafe fn load(source: *const u8) -> Self = Self(_mm512_loadu_si512(source.cast()));
         unsafe fn store(self, target: *mut f32) = _mm512_storeu_ps(target, self.floats());
@@ -154,7 +155,7 @@ impl Dot for Zmm {
 }
 
 impl Bytes for Avx2 {
-    methods! {
+    intrinsics! {
         unsafe fn load_bytes(source: *const u8) -> F32x8 =
             transmute::<__m256, F32x8>(_mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(source.cast()))));
         unsafe fn store_panel(target: *mut u8, vector: impl Fn(usize) -> F32x8) = {
@@ -168,7 +169,7 @@ impl Bytes for Avx2 {
 }
 
 impl Bytes for Avx512 {
-    methods! {
+    intrinsics! {
         unsafe fn load_bytes(source: *const u8) -> F32x16 =
             transmute::<__m512, F32x16>(_mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(source.cast()))));
         unsafe fn store_panel(target: *mut u8, vector: impl Fn(usize) -> F32x16) = {

@@ -101,4 +101,4 @@ macro_rules! with_simd {
     };
 }
 
-pub(crate) use {at_level, with_simd};
+pub(crate) use {at_level, intrinsics, with_simd};
