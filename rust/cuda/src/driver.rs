@@ -30,11 +30,6 @@ pub(crate) fn refuse_if_forked() -> Result<()> {
     Ok(())
 }
 
-/// Whether any device has been used.
-pub fn is_initialized() -> bool {
-    crate::started_gpus().next().is_some()
-}
-
 /// The newest CUDA version that the driver serves, as 1000 × major + 10 × minor.
 pub fn driver_version() -> Result<i32> {
     let mut version = 0;
@@ -84,8 +79,6 @@ pub struct Properties {
     pub capability: (u32, u32),
     pub total_memory: usize,
     pub multiprocessors: usize,
-    /// The most that a block may have, in bytes. Every supported GPU allows at least 64 KiB.
-    pub shared_memory: usize,
     pub(crate) handle: CUdevice,
 }
 
@@ -112,7 +105,6 @@ pub fn properties(index: usize) -> Result<Properties> {
             ),
             total_memory,
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
-            shared_memory: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
             handle,
         })
     }

@@ -141,10 +141,6 @@ impl Gpu {
         &self.properties
     }
 
-    pub fn multiprocessors(&self) -> usize {
-        self.properties.multiprocessors
-    }
-
     pub fn capability(&self) -> (u32, u32) {
         self.properties.capability
     }

@@ -39,7 +39,7 @@ mod walk;
 pub use allocator::Workspace;
 pub use blas::Blas;
 pub use cache::cache_folder;
-pub use driver::{Properties, device_count, driver_version, is_forked, is_initialized, properties};
+pub use driver::{Properties, device_count, driver_version, is_forked, properties};
 pub use gpu::{Gpu, current_device, gpu, set_current_device, started_gpus};
 pub use kernel::{Grid, Kernel, Source};
 pub use pinned::{Pinned, is_pinned};

@@ -44,10 +44,6 @@ impl Gpu {
         Stream { device: self.index, handle: self.stream() as usize }
     }
 
-    pub fn default_stream(&self) -> Stream {
-        Stream { device: self.index, handle: 0 }
-    }
-
     /// A stream that does not wait for the default one.
     pub fn new_stream(&self, high_priority: bool) -> Result<Stream> {
         let mut pool = self.streams.lock();

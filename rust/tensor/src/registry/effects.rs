@@ -1,5 +1,5 @@
 //! What an operation does besides computing its result. Tracing, replay, export and graph passes ask this, and
-//! `tests/test_effects.py` holds each declaration to what really happens.
+//! `tests/ops/test_effects.py` holds each declaration to what really happens.
 
 use super::{Operation, flags};
 
