@@ -161,21 +161,21 @@ unsafe fn sliding<S: Simd, T: Stored<Wide = f32>, const TAPS: usize, const STRID
                         }
                         let mut input = inputs.cast::<T>().wrapping_add(first.wrapping_mul(step).wrapping_add(at));
                         macro_rules! columns {
-                        ($($column:literal)*) => {$(
-                            let column: usize = $column;
-                            if column < span {
-                                let is_inside =
-                                    (column >= TAPS / 2 || column >= start) && (column < span - TAPS / 2 || column < end);
-                                let value: S::F32 = if is_inside { T::load(input) } else { S::F32::zero() };
-                                for pixel in 0..PIXELS {
-                                    if let Some(&tap) = taps.get(column.wrapping_sub(pixel * STRIDE)) {
-                                        sums[pixel] = value.mul_add(tap, sums[pixel]);
+                            ($($column:literal)*) => {$(
+                                let column: usize = $column;
+                                if column < span {
+                                    let is_inside =
+                                        (column >= TAPS / 2 || column >= start) && (column < span - TAPS / 2 || column < end);
+                                    let value: S::F32 = if is_inside { T::load(input) } else { S::F32::zero() };
+                                    for pixel in 0..PIXELS {
+                                        if let Some(&tap) = taps.get(column.wrapping_sub(pixel * STRIDE)) {
+                                            sums[pixel] = value.mul_add(tap, sums[pixel]);
+                                        }
                                     }
+                                    input = advanced(input, step);
                                 }
-                                input = advanced(input, step);
-                            }
-                        )*};
-                    }
+                            )*};
+                        }
                         columns!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
                         let _ = input;
                     }

@@ -56,7 +56,9 @@ pub(super) unsafe fn round_rows(
         type V = <S as Simd>::F32;
         let (count, mut row, mut first) = (rows * length.div_ceil(GROUP), 0, 0);
         let mut staged = [[0f32; GROUP]; V::LANES];
-        let mut sources = [staged.as_ptr().cast::<f32>(); V::LANES];
+        // Borrowed once, since another borrow would invalidate the pointers that `sources` keeps.
+        let staged = staged.as_mut_ptr();
+        let mut sources = [staged.cast_const().cast::<f32>(); V::LANES];
         for done in (0..count).step_by(V::LANES) {
             let lanes = V::LANES.min(count - done);
             for (lane, source) in sources.iter_mut().enumerate().take(lanes) {
@@ -64,7 +66,7 @@ pub(super) unsafe fn round_rows(
                 *source = if dtype == DType::F32 && left >= GROUP {
                     x.cast::<f32>().add(start)
                 } else {
-                    let stage = staged.as_mut_ptr().add(lane).cast::<f32>();
+                    let stage = staged.add(lane).cast::<f32>();
                     with_stored!(dtype, T => for at in (0..GROUP).step_by(V::LANES) {
                         T::load_first::<V>(x.cast::<T>().wrapping_add(start + at), left.saturating_sub(at)).store(stage.add(at));
                     });

@@ -125,39 +125,39 @@ impl Winograd<'_> {
         }
         // SAFETY: the caller promises the images, and room for these squares in whole vectors.
         with_simd!(S => unsafe {
-                    type V = <S as Simd>::F32;
-                    let (depth, row_size) = (depth, row_size);
-                    for (index, square) in squares.clone().enumerate() {
-                        let (corner, mut pixels) = (self.corner(square), [[null::<f32>(); SIDE]; SIDE]);
+            type V = <S as Simd>::F32;
+            let (depth, row_size) = (depth, row_size);
+            for (index, square) in squares.clone().enumerate() {
+                let (corner, mut pixels) = (self.corner(square), [[null::<f32>(); SIDE]; SIDE]);
+                for column in 0..SIDE {
+                    for row in 0..SIDE {
+                        pixels[column][row] = self.input(corner, row, column, group);
+                    }
+                }
+                for slice in 0..self.panels.slices() {
+                    let (channels, start) = (self.panels.terms(slice), target.add((slice * row_size + index * depth) * SIDE));
+                    for_vectors!(V, channels.len(), |offset, count| {
+                        let (mut halfway, at) = ([[V::zero(); SIDE]; SIDE], channels.start + offset);
                         for column in 0..SIDE {
+                            let mut values = [V::zero(); SIDE];
                             for row in 0..SIDE {
-                                pixels[column][row] = self.input(corner, row, column, group);
+                                values[row] = V::load_first(pixels[column][row].add(at), count);
+                            }
+                            let values = transforms::inputs(values);
+                            for row in 0..SIDE {
+                                halfway[row][column] = values[row];
                             }
                         }
-                        for slice in 0..self.panels.slices() {
-                            let (channels, start) = (self.panels.terms(slice), target.add((slice * row_size + index * depth) * SIDE));
-                            for_vectors!(V, channels.len(), |offset, count| {
-        let (mut halfway, at) = ([[V::zero(); SIDE]; SIDE], channels.start + offset);
-                                for column in 0..SIDE {
-                                    let mut values = [V::zero(); SIDE];
-                                    for row in 0..SIDE {
-                                        values[row] = V::load_first(pixels[column][row].add(at), count);
-                                    }
-                                    let values = transforms::inputs(values);
-                                    for row in 0..SIDE {
-                                        halfway[row][column] = values[row];
-                                    }
-                                }
-                                for row in 0..SIDE {
-                                    let (values, to) = (transforms::inputs(halfway[row]), start.add(row * row_size + offset));
-                                    for column in 0..SIDE {
-                                        values[column].store(to.add(column * depth));
-                                    }
-                                }
-                                });
+                        for row in 0..SIDE {
+                            let (values, to) = (transforms::inputs(halfway[row]), start.add(row * row_size + offset));
+                            for column in 0..SIDE {
+                                values[column].store(to.add(column * depth));
+                            }
                         }
-                    }
-                })
+                    });
+                }
+            }
+        })
     }
 
     /// Sums over the channels, for each point of each square and one panel.
