@@ -1,57 +1,19 @@
-//! Holds buffers to a primitive's description. Kernels trust it, so a breach would corrupt memory or results in silence.
+//! The dtypes, shapes and strides that each primitive takes.
 
-use super::{
-    BinaryOp, CHANNELS_LAST, Cell, Combine, Distribution, Formula, GridSpec, Primitive, RecurrentSpec, Reduction,
-    ScanOp, Window,
-};
-use super::{GROUP, MAX_QUANTIZED_TERMS, PANEL};
+use super::layout;
+use super::operand::{Operand, bit_mask, dense, strided};
 use crate::layout::is_contiguous;
-use crate::{Buffer, Buffers, DType, Dims, Layout, Result, bail, ensure, error};
-
-/// What one buffer must be.
-#[derive(Clone)]
-struct Operand {
-    dtype: DType,
-    shape: Dims,
-    is_contiguous: bool,
-    may_be_present: bool,
-    may_be_absent: bool,
-}
-
-fn strided(dtype: DType, shape: &[usize]) -> Operand {
-    Operand { dtype, shape: shape.into(), is_contiguous: false, may_be_present: true, may_be_absent: false }
-}
-
-fn dense(dtype: DType, shape: &[usize]) -> Operand {
-    Operand { is_contiguous: true, ..strided(dtype, shape) }
-}
-
-fn bit_mask(bits: usize) -> Operand {
-    dense(DType::U8, &[bits.div_ceil(64) * 8])
-}
-
-impl Operand {
-    fn optional(self) -> Operand {
-        Operand { may_be_absent: true, ..self }
-    }
-
-    /// Required if `condition` holds, and refused otherwise.
-    fn only_if(self, condition: bool) -> Operand {
-        Operand { may_be_present: condition, may_be_absent: !condition, ..self }
-    }
-}
+use crate::primitive::{
+    BinaryOp, CHANNELS_LAST, Cell, Combine, Distribution, Formula, GROUP, GridSpec, MAX_QUANTIZED_TERMS, PANEL,
+    Primitive, RecurrentSpec, Reduction, ScanOp, Window,
+};
+use crate::{Buffer, Buffers, DType, Dims, Result, bail, ensure, error};
 
 /// The inputs and the outputs.
 type Signature = (Vec<Operand>, Vec<Operand>);
 
 macro_rules! signature {
     ($($input:expr),* => $($output:expr),*) => { (vec![$($input.clone()),*], vec![$($output.clone()),*]) };
-}
-
-macro_rules! require {
-    ($condition:expr) => {
-        ensure!($condition, Runtime, "it requires `{}`", stringify!($condition))
-    };
 }
 
 fn present<'a>(buffers: Buffers<'a>, position: usize) -> Result<&'a Buffer<'a>> {
@@ -84,30 +46,9 @@ fn has_channels_last(volumes: &Buffer<'_>) -> bool {
     is_contiguous(&shape, &strides)
 }
 
-fn layout(buffer: &Buffer<'_>) -> Layout {
-    Layout { shape: buffer.shape.into(), strides: buffer.strides.into(), offset: 0 }
-}
-
 impl Primitive<'_> {
-    /// Answers an error unless the buffers have the dtypes, shapes and strides that the description asks for, and overlap
-    /// only as it allows. No element is read.
-    pub fn check(&self, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
-        let check = || {
-            require!(
-                inputs.0.iter().chain(outputs.0).flatten().all(|buffer| buffer.shape.len() == buffer.strides.len())
-            );
-            let signature = self.signature(inputs, outputs)?;
-            compare("input", inputs, &signature.0)?;
-            compare("output", outputs, &signature.1)?;
-            self.check_overlap(inputs, outputs)
-        };
-        check().map_err(|cause| {
-            error!(Runtime, "{self:?} breaks its contract: {cause}, in {:?} → {:?}", inputs.0, outputs.0)
-        })
-    }
-
     /// What the buffers must be, given the sizes and dtypes that the first of them have.
-    fn signature(&self, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<Signature> {
+    pub(super) fn signature(&self, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<Signature> {
         use DType::{Bool, I64, U8};
         use Primitive::*;
         let (input, output) = (|position| present(inputs, position), |position| present(outputs, position));
@@ -424,83 +365,6 @@ impl Primitive<'_> {
             _ => x.is_float(),
         }
     }
-
-    /// Whether the first output may be the very same array as this input.
-    fn may_overwrite(&self, input: usize) -> bool {
-        use Primitive::*;
-        match self {
-            Copy | Unary(_) | Binary(..) | Compare(..) | Where | Activate(_) | ActivateBackward(_) => true,
-            Rectify { .. } | Bound { .. } | ApplyMask { .. } | SoftmaxBackward { .. } | ChannelNormBackward { .. } => {
-                input == 0
-            }
-            MatMul => input == 2,
-            _ => false,
-        }
-    }
-
-    /// Two buffers count as overlapping if their address ranges do, even if their elements interleave.
-    fn check_overlap(&self, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<()> {
-        if let Primitive::Update(updates) = self {
-            // Updates may share buffers with each other, since they happen in order.
-            return (0..updates.len()).try_for_each(|index| {
-                let own = &outputs.0[4 * index..outputs.0.len().min(4 * index + 4)];
-                check_overlap(Buffers(&inputs.0[index..=index]), Buffers(own), |_| false)
-            });
-        }
-        if let Primitive::Foreach(_, numbers) = self {
-            // Jobs are held only to their own arrays here, since a comparison of all pairs would take too long.
-            return (0..numbers.len()).try_for_each(|job| {
-                let own = [0, 3 * job + 1, 3 * job + 2, 3 * job + 3].map(|position| inputs.optional(position).copied());
-                check_overlap(Buffers(&own), Buffers(&outputs.0[job..=job]), |input| input > 0)
-            });
-        }
-        check_overlap(inputs, outputs, |input| self.may_overwrite(input))
-    }
-}
-
-fn check_overlap(inputs: Buffers<'_>, outputs: Buffers<'_>, may_overwrite: impl Fn(usize) -> bool) -> Result<()> {
-    let overlap = |a: &Buffer<'_>, b: &Buffer<'_>| {
-        let end = |buffer: &Buffer<'_>| buffer.address.addr() + layout(buffer).span() * buffer.dtype.size();
-        a.address.addr().max(b.address.addr()) < end(a).min(end(b))
-    };
-    let same = |a: &Buffer<'_>, b: &Buffer<'_>| {
-        (a.address, a.dtype.size(), a.shape) == (b.address, b.dtype.size(), b.shape)
-            && (0..a.shape.len()).all(|dim| a.shape[dim] == 1 || a.strides[dim] == b.strides[dim])
-    };
-    for (position, output) in outputs.0.iter().enumerate() {
-        let Some(output) = output else { continue };
-        ensure!(!layout(output).may_overlap_itself(), Runtime, "output {position} overlaps itself");
-        let meets_earlier = outputs.0[..position].iter().flatten().any(|other| overlap(output, other));
-        ensure!(!meets_earlier, Runtime, "output {position} overlaps another");
-        for (index, input) in inputs.0.iter().enumerate() {
-            let is_allowed =
-                |input| !overlap(output, input) || (position == 0 && may_overwrite(index) && same(output, input));
-            ensure!(input.as_ref().is_none_or(is_allowed), Runtime, "output {position} overlaps input {index}");
-        }
-    }
-    Ok(())
-}
-
-fn compare(side: &str, buffers: Buffers<'_>, operands: &[Operand]) -> Result<()> {
-    for position in 0..buffers.0.len().max(operands.len()) {
-        match (buffers.optional(position), operands.get(position).filter(|operand| operand.may_be_present)) {
-            (Some(buffer), Some(Operand { dtype, shape, is_contiguous, .. })) => {
-                ensure!(
-                    (buffer.dtype, buffer.shape) == (*dtype, shape),
-                    Runtime,
-                    "{side} {position} must be {dtype}{shape:?}"
-                );
-                ensure!(buffer.is_contiguous() || !is_contiguous, Runtime, "{side} {position} must be contiguous");
-                let is_aligned = buffer.numel() == 0 || buffer.address.addr().is_multiple_of(dtype.size());
-                ensure!(is_aligned, Runtime, "{side} {position} is not aligned");
-            }
-            (Some(_), None) => bail!(Runtime, "{side} {position} must be absent"),
-            (None, operand) => {
-                ensure!(operand.is_none_or(|operand| operand.may_be_absent), Runtime, "{side} {position} is missing")
-            }
-        }
-    }
-    Ok(())
 }
 
 fn foreach(formula: Formula, jobs: usize, inputs: Buffers<'_>, outputs: Buffers<'_>) -> Result<Signature> {
@@ -565,39 +429,4 @@ fn recurrent(
     let (w_ih, b_ih) = (w_ih.optional(), bias.clone().only_if(projects).optional());
     let (previous, reserve) = (sequence.clone().optional(), reserve.only_if(saves));
     Ok(signature!(x, w_hh, bias, state, cell_state, w_ih, b_ih => sequence, state, cell_state, previous, reserve))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_kind_of_breach_is_named() {
-        let at = |address: usize| Buffer {
-            address: address as *mut u8,
-            dtype: DType::F32,
-            shape: &[2, 2],
-            strides: &[2, 1],
-        };
-        let (a, b, y) = (at(64), at(128), at(192));
-        let check = |inputs: &[_], y| {
-            let inputs: Vec<_> = inputs.iter().copied().map(Some).collect();
-            Primitive::MatMul.check(Buffers(&inputs), Buffers(&[Some(y)]))
-        };
-        check(&[a, b, y], y).unwrap();
-        let spread = Buffer { strides: &[0, 1], ..y };
-        for (outcome, cause) in [
-            (check(&[a], y), "input 1 is missing"),
-            (check(&[a, b, a, b], y), "input 3 must be absent"),
-            (check(&[a, Buffer { dtype: DType::F64, ..b }], y), "input 1 must be"),
-            (check(&[a, Buffer { shape: &[1, 2], ..b }], y), "input 1 must be"),
-            (check(&[a, at(130)], y), "not aligned"),
-            (check(&[a, b], Buffer { strides: &[1, 2], ..y }), "must be contiguous"),
-            (check(&[a, b], a), "overlaps input 0"),
-            (check(&[a, b, at(196)], y), "overlaps input 2"),
-            (Primitive::Copy.check(Buffers(&[Some(a)]), Buffers(&[Some(spread)])), "overlaps itself"),
-        ] {
-            assert!(outcome.unwrap_err().to_string().contains(cause), "{cause}");
-        }
-    }
 }
