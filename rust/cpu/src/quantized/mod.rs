@@ -13,6 +13,7 @@ mod linear;
 mod matrix;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod panels;
 mod schedule;
 #[cfg(test)]
 mod tests;
