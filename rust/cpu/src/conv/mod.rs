@@ -22,7 +22,6 @@ mod stencil;
 mod transposer;
 mod wide;
 mod winograd;
-mod winograd_guard;
 
 use crate::gemm::{Gemm, Matrix, TASK_COST, Tiles};
 use crate::memory::Workspace;
@@ -215,7 +214,7 @@ impl<'a, T: Stored> Method<'a, T> {
                     Some(packed) => wide.run(operands, packed),
                     None => wide.run(operands, packed.insert(wide::pack_weights(pass, operands.weight)?)),
                 },
-                Method::Winograd(winograd) => winograd_guard::convolve(winograd, operands),
+                Method::Winograd(winograd) => winograd::convolve(winograd, operands),
             }
         }
     }
@@ -270,7 +269,7 @@ unsafe fn float_weight_grad<T: Stored>(pass: &Pass, operands: &Operands<T>) -> R
             (if pass.channels_last { usize::MAX } else { planar.weight_grad_cost() }, wide.cost());
         if let Some(winograd) = Winograd::new(pass)
             && winograd.weight_grad_cost() < planar_cost.min(wide_cost)
-            && winograd_guard::try_weight_grad(&winograd, operands)?
+            && winograd::try_weight_grad(&winograd, operands)?
         {
             return Ok(());
         }

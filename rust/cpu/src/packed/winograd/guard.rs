@@ -1,4 +1,4 @@
-//! When Winograd's method is used. The reasons are those of `conv/winograd_guard.rs`.
+//! When Winograd's method is used. The reasons are those of `conv/winograd/guard.rs`.
 
 use super::transforms::{OUTPUTS, SIDE};
 use crate::number::with_stored;

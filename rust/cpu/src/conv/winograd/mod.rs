@@ -2,138 +2,33 @@
 //!
 //! With `d` a square's 4×4 inputs and `g` a kernel, the outputs are `Aᵀ (G g Gᵀ ⊙ Bᵀ d B) A`, and the sum over channels
 //! makes a GEMM of each of the 16 points. The transforms only add and halve, so it is about as accurate as
-//! the direct method, but its terms cancel only to rounding: `winograd_guard.rs` keeps it from the cases where that
+//! the direct method, but its terms cancel only to rounding: `guard.rs` keeps it from the cases where that
 //! would show. Larger squares would save more, but lose a digit.
+
+mod guard;
+mod transforms;
+mod weights;
+
+pub(super) use guard::{convolve, try_weight_grad};
 
 use super::geometry::{Pass, Tap};
 use super::parts::WeightParts;
 use super::patch::{Patch, PatchLayout};
 use super::transposer::Transposer;
-use super::wide::{WeightPacker, row_cost, store_kernels};
+use super::wide::{row_cost, store_kernels};
 use super::{Operands, Widened};
 use crate::gemm::{Matrix, Panel, Region, Rows, Step, Steps, TASK_COST, Tiles};
 use crate::memory::Workspace;
-use crate::number::for_vectors;
-use crate::simd::{Real, Stored, Vector, with_simd};
+use crate::simd::{Real, Stored};
 use crate::threads::{parallel_with, share};
-use parking_lot::Mutex;
 use rushlight_base::Result;
-use std::array::from_fn;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use transforms::{Inputs, OutputGradients, Outputs, Squares, WeightGradients, point_stride, transform};
+use weights::WeightTransform;
 
 /// The most channels of one GEMM's operand.
 const SLICE: usize = 64;
-
-/// A linear map from `FROM` to `TO` values, to be applied along both sides of a square.
-trait Transform<const FROM: usize, const TO: usize> {
-    fn apply<V: Vector>(values: [V; FROM]) -> [V; TO];
-}
-
-macro_rules! transforms {
-    ($($(#[$doc:meta])* $name:ident: $from:literal -> $to:literal, |$values:pat_param| $result:expr;)*) => {$(
-        $(#[$doc])*
-        struct $name;
-
-        impl Transform<$from, $to> for $name {
-            #[inline(always)]
-            fn apply<V: Vector>($values: [V; $from]) -> [V; $to] {
-                $result
-            }
-        }
-    )*};
-}
-
-transforms! {
-    /// `Bᵀ`.
-    Inputs: 4 -> 4, |[a, b, c, d]| [a - c, b + c, c - b, d - b];
-    /// `G`.
-    Weights: 3 -> 4, |[a, b, c]| [a, (a + c + b) * V::of(0.5), (a + c - b) * V::of(0.5), c];
-    /// `Aᵀ`.
-    Outputs: 4 -> 2, |[a, b, c, d]| [a + b + c, b - c + d];
-    /// `A`.
-    OutputGradients: 2 -> 4, |[a, b]| [a, a + b, a - b, b];
-    /// `Gᵀ`.
-    WeightGradients: 4 -> 3, |[a, b, c, d]| [a + (b + c) * V::of(0.5), (b - c) * V::of(0.5), d + (b + c) * V::of(0.5)];
-}
-
-/// Squares whose elements are rows of channels. An element lies at its square's offset plus its own.
-#[derive(Clone, Copy)]
-struct Squares<'a, T> {
-    start: *mut T,
-    squares: Rows<'a>,
-    elements: Rows<'a>,
-}
-
-impl<T> Squares<'_, T> {
-    /// `[elements, squares, pitch]`, with the elements `stride` apart.
-    fn by_element(start: *mut T, stride: usize, pitch: usize) -> Self {
-        Squares { start, squares: Rows::Every(pitch), elements: Rows::Every(stride) }
-    }
-}
-
-/// Transforms `count` squares, and adds `bias` to every element. A transform to results answers false if one of them
-/// may not be finite.
-///
-/// # Safety
-/// The squares are valid for `channels` in whole vectors, and the bias for exactly that many.
-#[inline(never)]
-#[allow(clippy::needless_range_loop)]
-unsafe fn transform<T: Real, M: Transform<FROM, TO>, const FROM: usize, const TO: usize>(
-    _: M,
-    source: Squares<'_, T>,
-    target: Squares<'_, T>,
-    [count, channels]: [usize; 2],
-    bias: Option<*const T>,
-) -> bool {
-    let reads: [[usize; FROM]; FROM] = from_fn(|row| from_fn(|column| source.elements.offset(row * FROM + column)));
-    let writes: [[usize; TO]; TO] = from_fn(|row| from_fn(|column| target.elements.offset(row * TO + column)));
-    // SAFETY: the caller's promise.
-    with_simd!(S => unsafe {
-        let zero = T::Vec::<S>::zero();
-        let mut total = zero;
-        for square in 0..count {
-            let from = source.start.add(source.squares.offset(square));
-            let to = target.start.add(target.squares.offset(square));
-            let mut at = 0;
-            while at < channels {
-                let mut halfway = [[zero; FROM]; TO];
-                for column in 0..FROM {
-                    let mut values = [zero; FROM];
-                    for row in 0..FROM {
-                        values[row] = Vector::load(from.add(at + reads[row][column]));
-                    }
-                    let values = M::apply(values);
-                    for row in 0..TO {
-                        halfway[row][column] = values[row];
-                    }
-                }
-                let mut sum = zero;
-                for row in 0..TO {
-                    let values = M::apply(halfway[row]);
-                    for column in 0..TO {
-                        let value = match bias {
-                            Some(bias) if TO == 2 => values[column] + Vector::load_first(bias.add(at), channels - at),
-                            _ => values[column],
-                        };
-                        value.store(to.add(at + writes[row][column]));
-                        sum = sum + value;
-                    }
-                }
-                if TO < FROM {
-                    total = total + Vector::select(T::Vec::<S>::first(channels - at), sum, zero);
-                }
-                at += T::Vec::<S>::LANES;
-            }
-        }
-        total.sum().to_f64().is_finite()
-    })
-}
-
-/// The distance between points of `size` elements. It is an odd number of cache lines, lest all share a cache set.
-fn point_stride(size: usize) -> usize {
-    (size.div_ceil(16) | 1) * 16
-}
 
 /// A patch, and where its squares lie.
 struct SquarePatch<T: Copy> {
@@ -167,21 +62,15 @@ impl<T: Real> SquarePatch<T> {
 }
 
 /// What a pass leaves for its caller to do.
-pub(super) struct Outcome {
+struct Outcome {
     /// False if a result may not be finite.
-    pub is_finite: bool,
+    is_finite: bool,
     /// The rising offsets of the masked kernels, which were left out of the sums.
-    pub masked: Vec<usize>,
-}
-
-/// Whether some taps are zero and others are not. A kernel of zeros alone stays exactly zero under the transform.
-pub(super) fn is_masked<T: Stored>(kernel: &[T; 9]) -> bool {
-    let kernel = kernel.map(T::to_wide);
-    kernel.contains(&Real::ZERO) && kernel != [T::Wide::ZERO; 9]
+    masked: Vec<usize>,
 }
 
 pub(super) struct Winograd<'a, T: Stored> {
-    pub pass: &'a Pass,
+    pass: &'a Pass,
     tiles: Tiles<T::Wide>,
     /// A pass with one output for each square, whose taps are the square's inputs.
     squares: Pass,
@@ -243,7 +132,7 @@ impl<'a, T: Stored> Winograd<'a, T> {
 
     /// # Safety
     /// The operands are those of the pass.
-    pub unsafe fn run(&self, operands: &Operands<T>) -> Result<Outcome> {
+    unsafe fn run(&self, operands: &Operands<T>) -> Result<Outcome> {
         let (pass, lanes, is_finite) = (self.pass, self.tiles.lanes, AtomicBool::new(true));
         let (width, depth) = (self.tiles.panel_width(pass.outputs), self.slice(pass.inputs));
         let (panels, slices) = (pass.outputs.div_ceil(width), pass.inputs.div_ceil(depth));
@@ -358,7 +247,7 @@ impl<'a, T: Stored> Winograd<'a, T> {
     ///
     /// # Safety
     /// The operands are those of the pass, whose target holds the output's gradient. It writes the weights.
-    pub unsafe fn weight_grad(&self, operands: &Operands<T>) -> Result<bool> {
+    unsafe fn weight_grad(&self, operands: &Operands<T>) -> Result<bool> {
         let (pass, lanes, is_finite) = (self.pass, self.tiles.lanes, AtomicBool::new(true));
         let (width, height, gradient_squares) =
             (self.slice(pass.inputs), self.slice(pass.outputs), by_squares(&pass.over_target(), 2));
@@ -452,118 +341,4 @@ impl<'a, T: Stored> Winograd<'a, T> {
         unsafe { parts.add_up() };
         Ok(is_finite.into_inner())
     }
-}
-
-/// Transforms the weights of one slice of inputs and one panel of outputs to `[16, depth, width]`.
-struct WeightTransform<'a, T> {
-    pass: &'a Pass,
-    operands: &'a Operands<T>,
-    depth: usize,
-    width: usize,
-    /// For a whole slice, and for the last.
-    packers: [WeightPacker<'a>; 2],
-    taps: Vec<usize>,
-    /// The offsets of the masked kernels met so far.
-    masked: Mutex<Vec<usize>>,
-}
-
-impl<'a, T: Stored> WeightTransform<'a, T> {
-    fn new(method: &Winograd<'a, T>, operands: &'a Operands<T>, depth: usize, width: usize) -> Self {
-        let pass = method.pass;
-        let packers = [depth.min(pass.inputs), (pass.inputs - 1) % depth + 1]
-            .map(|inputs| WeightPacker::new(pass, inputs, width, method.tiles.lanes));
-        WeightTransform { pass, operands, depth, width, packers, taps: method.taps(), masked: Mutex::default() }
-    }
-
-    fn scratch_size(&self) -> usize {
-        9 * self.depth * self.width
-    }
-
-    fn source(&self, group: usize, first: usize, slice: usize) -> *const T {
-        let (output_stride, input_stride) = self.pass.weight_strides();
-        self.operands
-            .weight
-            .at(group * self.pass.group_weights() + first * output_stride + slice * self.depth * input_stride)
-    }
-
-    /// One of 16 parts of the weights that [`WeightTransform::one`] reads.
-    fn sixteenth(&self, group: usize, first: usize, slice: usize, part: usize) -> Region {
-        let (output_stride, input_stride) = self.pass.weight_strides();
-        let (runs, kernels) = if self.pass.transposed { (self.depth, self.width) } else { (self.width, self.depth) };
-        let (rows, part) =
-            (Matrix::by_rows(self.source(group, first, slice), output_stride.max(input_stride)), share(runs, 16, part));
-        Region::of(rows.from(part.start, 0), part.len(), 9 * kernels)
-    }
-
-    /// # Safety
-    /// The panel that starts at output `first` and the slice exist, and `scratch` and `target` have room.
-    unsafe fn one(&self, group: usize, first: usize, slice: usize, scratch: *mut T::Wide, target: *mut T::Wide) {
-        let (inputs, outputs) =
-            (self.depth.min(self.pass.inputs - slice * self.depth), self.width.min(self.pass.outputs - first));
-        let elements: [usize; 9] = from_fn(|tap| self.taps[tap] * inputs * self.width);
-        let source = Squares { start: scratch, squares: Rows::Every(self.width), elements: Rows::At(&elements) };
-        let target = Squares::by_element(target, point_stride(self.depth * self.width), self.width);
-        // SAFETY: the caller's promise.
-        unsafe {
-            self.packers[usize::from(inputs < self.depth)].pack(
-                self.source(group, first, slice),
-                None,
-                outputs,
-                scratch,
-            );
-            if with_simd!(S => has_zero::<<T::Wide as Real>::Vec<S>>(scratch, [9 * inputs, outputs], self.width)) {
-                self.take_out_masked(self.source(group, first, slice), [inputs, outputs], scratch);
-            }
-            transform(Weights, source, target, [inputs, outputs], None);
-        }
-    }
-
-    /// Notes the masked kernels among those from `source` on, and clears their packed copies.
-    #[cold]
-    unsafe fn take_out_masked(&self, source: *const T, [inputs, outputs]: [usize; 2], packed: *mut T::Wide) {
-        let ((output_stride, input_stride), mut masked) = (self.pass.weight_strides(), self.masked.lock());
-        for (input, output) in (0..inputs).flat_map(|input| (0..outputs).map(move |output| (input, output))) {
-            // SAFETY: the caller promises those kernels, and their copies as `[9, inputs, width]`.
-            unsafe {
-                let kernel = source.add(output * output_stride + input * input_stride);
-                if is_masked(&*kernel.cast::<[T; 9]>()) {
-                    masked.push(kernel.offset_from_unsigned(self.operands.weight.0));
-                    (0..9).for_each(|tap| *packed.add((tap * inputs + input) * self.width + output) = Real::ZERO);
-                }
-            }
-        }
-    }
-
-    /// All weights, for each group, panel and slice.
-    fn all(&self, panels: usize, slices: usize) -> Result<Workspace<T::Wide>> {
-        let (count, size) = (self.pass.groups * panels * slices, 16 * point_stride(self.depth * self.width));
-        let all = Workspace::<T::Wide>::new(count * size)?;
-        parallel_with(
-            count,
-            TASK_COST / size,
-            &|| Workspace::<T::Wide>::new(self.scratch_size()),
-            &|scratch, index| {
-                let (group, first) = (index / slices / panels, index / slices % panels * self.width);
-                // SAFETY: each item has its own part of the workspace.
-                unsafe { self.one(group, first, index % slices, scratch.ptr(), all.ptr().add(index * size)) }
-            },
-        )?;
-        Ok(all)
-    }
-}
-
-/// # Safety
-/// The rows are `pitch` apart, and readable in whole vectors.
-#[inline(always)]
-unsafe fn has_zero<V: Vector>(start: *const V::Elem, [rows, columns]: [usize; 2], pitch: usize) -> bool {
-    let mut found = V::first(0);
-    for_vectors!(V, columns, |at, count| {
-        let mut zeros = V::first(0);
-        for row in 0..rows {
-            // SAFETY: the caller's promise.
-            zeros = zeros | unsafe { V::load(start.add(row * pitch + at)) }.eq(V::zero());
-        }
-        found = found | (zeros & V::first(count));
-    });
-    V::mask_to_bits(found) != 0
 }

@@ -11,10 +11,11 @@
 //! The choice rests on the weights and the shape, and the repair on each result's own inputs. So an image's result
 //! depends neither on the values of the other images, nor on the number of threads.
 
-use super::geometry::Pass;
-use super::integer::each_product;
-use super::winograd::{Outcome, Winograd, is_masked};
-use super::{Method, Operands};
+use super::weights::is_masked;
+use super::{Outcome, Winograd};
+use crate::conv::geometry::Pass;
+use crate::conv::integer::each_product;
+use crate::conv::{Method, Operands};
 use crate::gemm::TASK_COST;
 use crate::memory::Workspace;
 use crate::simd::{Real, Stored};
@@ -31,7 +32,7 @@ type Kernel<T> = [T; 9];
 
 /// # Safety
 /// The operands are those of the method's pass.
-pub(super) unsafe fn convolve<T: Stored>(winograd: &Winograd<'_, T>, operands: &Operands<T>) -> Result<()> {
+pub(in crate::conv) unsafe fn convolve<T: Stored>(winograd: &Winograd<'_, T>, operands: &Operands<T>) -> Result<()> {
     let pass = winograd.pass;
     // SAFETY: the caller's promise, and the stand-ins for operands have their sizes.
     unsafe {
@@ -62,7 +63,10 @@ pub(super) unsafe fn convolve<T: Stored>(winograd: &Winograd<'_, T>, operands: &
 ///
 /// # Safety
 /// As for [`Winograd::weight_grad`].
-pub(super) unsafe fn try_weight_grad<T: Stored>(winograd: &Winograd<'_, T>, operands: &Operands<T>) -> Result<bool> {
+pub(in crate::conv) unsafe fn try_weight_grad<T: Stored>(
+    winograd: &Winograd<'_, T>,
+    operands: &Operands<T>,
+) -> Result<bool> {
     let pass = winograd.pass;
     // SAFETY: the caller's promise.
     unsafe {
