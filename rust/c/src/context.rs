@@ -1,8 +1,9 @@
 //! `rushlight_context`.
 
+use crate::model::Loaded;
 use crate::status::{Status, given, guard};
 use crate::tensor::{View, Views};
-use crate::{Loaded, Out, free, run};
+use crate::{Out, free, run};
 use rushlight::Context;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

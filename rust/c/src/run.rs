@@ -2,6 +2,7 @@
 
 use crate::status::{Failure, Outcome, Status};
 use crate::tensor::{View, Views, slice};
+use crate::{Out, free};
 use rushlight::{Model, Result, Tensor};
 
 /// # Safety
@@ -26,4 +27,14 @@ pub fn result(model: &Model, outputs: Result<Vec<Tensor>>) -> Outcome<Box<Views>
     let outputs = outputs.map_err(failed)?;
     let names = model.outputs().iter().map(|port| &*port.name);
     Views::of_tensors(names.zip(&outputs)).map(Box::new).map_err(failed)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn rushlight_result_outputs(result: Option<&Views>, count: Out<usize>) -> *const View {
+    Views::list(result, count)
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn rushlight_result_free(result: Option<Box<Views>>) {
+    free(result);
 }
