@@ -54,6 +54,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
+def seed():
+    """What a test draws does not depend on which tests its worker ran before."""
+    rl.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
 def device(request):
     """Where a test marked any_device makes its tensors. For other tests it is the CPU."""
     name = request.config.option.device

@@ -14,7 +14,7 @@ import pytest
 import rushlight as rl
 from rushlight.cli._uses import uses_in
 
-API = Path(__file__).parents[1] / "api"
+API = Path(__file__).with_name("api")
 NAMES = (API / "names.txt").read_text().split()
 SCRIPTS = [API / "values.py", API / "surroundings.py"]
 # What `values.py` writes for each of a tensor's special methods.

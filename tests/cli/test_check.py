@@ -153,5 +153,5 @@ def test_a_folder_is_checked_past_files_that_cannot_be(check):
 
 
 def test_scripts_that_run_lack_nothing(check):
-    status, output, _ = check({}, str(TESTS / "scripts"), str(TESTS / "api"))
+    status, output, _ = check({}, str(TESTS / "parity" / "scripts"), str(TESTS / "as_torch" / "api"))
     assert (status, output) == (0, "8 files: rushlight lacks no name.\n")

@@ -14,11 +14,6 @@ DRAWS = 20_000
 STRAY = math.sqrt(math.log(2e5) / (2 * DRAWS))
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    rl.manual_seed(0)
-
-
 def wide(value):
     return rl.tensor(value, dtype=rl.float64)
 

@@ -12,11 +12,6 @@ from rushlight.nn.attention import flex_attention as flex
 from rushlight.testing import assert_close
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    rl.manual_seed(0)
-
-
 def attention(q, k, v, added=0):
     return (q @ k.transpose(-1, -2) / math.sqrt(q.shape[-1]) + added).softmax(-1) @ v
 

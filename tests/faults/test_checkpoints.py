@@ -18,18 +18,13 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from checkpoint_samples import check_released, released
+from checkpoint_samples import check_released, released, saved
 from rushlight._as_torch._version import TORCH_VERSION
 from rushlight._support import atomic as _atomic
 from rushlight.serialization import CheckpointError
 
 FORCE_ON, FORCE_OFF = "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
 EITHER_WAY = pytest.mark.parametrize("weights_only", [True, False])
-
-
-def saved(value, writer=rl, **options):
-    writer.save(value, file := io.BytesIO(), **options)
-    return io.BytesIO(file.getvalue())
 
 
 # The variables

@@ -8,11 +8,6 @@ import rushlight as rl
 from rushlight.nn import functional as F
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    rl.manual_seed(0)
-
-
 def direct(x, weight):
     return (weight.flatten(1) @ F.unfold(x, 3, padding=1)).view(len(x), -1, *x.shape[2:])
 

@@ -8,6 +8,7 @@ import pytest
 
 import rushlight as rl
 import sample_calls
+from onnx_sessions import session_of
 from rushlight import _ops, jit, nn
 from rushlight.nn import functional as F
 from rushlight.nn.utils import rnn
@@ -66,13 +67,13 @@ SKIPPED = (
 )
 # These give no tensor, are only bases, or are reached through others.
 SKIPPED += r"|is_.*|.info|allclose|equal|frombuffer|get_device|.*Error|Module.*|Container|.*Base|multi_head.*|polygamma"
-# `test_factorisations.py` traces them.
+# `tests/ops/test_factorisations.py` traces them.
 SKIPPED += r"|solve(_ex|_triangular)?|(lu|ldl|triangular)_solve"
 # They need arguments that `tests/ops/test_fourier.py` gives them.
 SKIPPED += r"|i?stft|general_cosine"
 # They cannot be exported, and `tests/parity/test_rare_operations.py` traces them.
 SKIPPED += r"|as_strided_.*|view_as_complex_copy|view_as_real_copy"
-# `test_linear_algebra.py` traces them.
+# `tests/faults/test_linear_algebra.py` traces them.
 SKIPPED += r"|cholesky_solve|orgqr|ormqr|householder_product|tensorinv|tensorsolve"
 # These long traces repeat others, and `tests/parity/test_special_functions.py` runs them on other sizes.
 SKIPPED += r"|shifted_chebyshev.*|chebyshev_polynomial_[uvw]|hermite_polynomial_he|gammaincc?|igammac"
@@ -102,11 +103,9 @@ def onnx_runner(function, example):
     """None if ONNX, or ONNX Runtime on the CPU, lacks an operation."""
     pytest.importorskip("onnx")
     runtime = pytest.importorskip("onnxruntime")
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     try:
         model = rl.onnx.export(function, example, input_names=["x"], dynamic_axes={"x": [0, 2, 3]})
-        session = runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        session = session_of(model.SerializeToString())
     except (NotImplementedError, runtime.capi.onnxruntime_pybind11_state.NotImplemented):
         return None
     return lambda x: session.run(None, {"x": x.numpy()})

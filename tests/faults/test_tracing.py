@@ -1,27 +1,18 @@
 """What real programs met in tracing and in ONNX export."""
 
 import dataclasses
-import io
 from collections import OrderedDict
 
 import numpy
 import pytest
 
 import rushlight as rl
+from onnx_sessions import session_of
 from rushlight import jit, nn
 from rushlight.nn import functional as F
 from rushlight.nn.utils import rnn
 from rushlight.utils import _pytree
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    rl.manual_seed(0)
-
-
-def reloaded(traced):
-    traced.save(file := io.BytesIO())
-    return jit.load(io.BytesIO(file.getvalue()))
+from traced_models import reloaded
 
 
 def export(*args, **options):
@@ -30,7 +21,7 @@ def export(*args, **options):
 
 
 def run(model, **inputs):
-    session = pytest.importorskip("onnxruntime").InferenceSession(model.SerializeToString())
+    session = session_of(model.SerializeToString())
     return session.run(None, {name: tensor.numpy() for name, tensor in inputs.items()})
 
 

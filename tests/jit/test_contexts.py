@@ -1,6 +1,5 @@
 """Contexts: a traced model's state from call to call."""
 
-import io
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 import rushlight as rl
 from rushlight import jit, nn
 from rushlight.nn import functional as F
+from traced_models import reloaded
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the model changes")
 TOKENS = rl.tensor([[3, 1, 4, 1, 5, 9, 2, 6]])
@@ -33,14 +33,8 @@ class Decoder(nn.Module):
 
 @pytest.fixture(autouse=True)
 def without_gradients():
-    rl.manual_seed(0)
     with rl.no_grad():
         yield
-
-
-def reloaded(traced):
-    traced.save(file := io.BytesIO())
-    return jit.load(io.BytesIO(file.getvalue()))
 
 
 def scores(model, *counts):

@@ -15,21 +15,10 @@ import pytest
 import rushlight as rl
 import rushlight.nn.functional as F
 from rushlight import jit, nn
-from traced_models import GPT, NETWORKS, Tagger, assert_same_bits, idioms, settled, words
+from traced_models import GPT, NETWORKS, Tagger, assert_same_bits, idioms, reloaded, settled, words
 
 pytestmark = pytest.mark.filterwarnings("error")
 IDIOMS = idioms()
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    rl.manual_seed(0)
-
-
-def reloaded(traced, **options):
-    file = io.BytesIO()
-    traced.save(file, **options)
-    return jit.load(io.BytesIO(file.getvalue()))
 
 
 @pytest.mark.parametrize("name", NETWORKS)

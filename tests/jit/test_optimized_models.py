@@ -19,7 +19,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::rushlight.jit.TracerWarning")
 
 @pytest.fixture(autouse=True)
 def without_gradients():
-    torch.manual_seed(0)
     with torch.no_grad():
         yield
 

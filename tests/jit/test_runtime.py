@@ -22,6 +22,7 @@ from rushlight import cli, nn
 from traced_models import GPT, NETWORKS, as_list, assert_same_bits, settled, words
 
 ROOT = Path(__file__).parents[2]
+INTERFACE = Path(__file__).with_name("interface.c")
 EXAMPLE = ROOT / "examples" / "keyword_spotting"
 C_TEST_FILES = ["good.rlm", "unchecked.rlm", "wrong.rlm", "newer.rlm", "summing.rlm"]
 RUNNER = shlex.split(os.environ.get("RUSHLIGHT_C_RUNNER", ""))
@@ -149,7 +150,7 @@ def files(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("compiler", [("cc", "-std=c99"), ("c++", "-xc++")], ids=["c", "c++"])
 def test_the_c_interface(compiler, built, files, tmp_path):
-    program = compiled(ROOT / "tests" / "c" / "interface.c", tmp_path, *shared(built), compiler=compiler)
+    program = compiled(INTERFACE, tmp_path, *shared(built), compiler=compiler)
     assert output_of(*program, *C_TEST_FILES) == f"{rl.__version__}\n"
 
 
@@ -159,7 +160,7 @@ def test_the_wheels_library_and_program_run_without_python(command, capfd, tmp_p
     assert cli.main(["runtime", str(folder)]) == cli.main(["runtime", str(folder)]) == 0
     assert set(capfd.readouterr().out.split()) == {str(path) for path in folder.iterdir()}
     assert (folder / "rushlight.h").read_text() == (ROOT / "rust/runtime/include/rushlight.h").read_text()
-    program = compiled(ROOT / "tests" / "c" / "interface.c", tmp_path, *shared(folder))
+    program = compiled(INTERFACE, tmp_path, *shared(folder))
     assert output_of(*program, *C_TEST_FILES) == f"{rl.__version__}\n" and "libpython" not in output_of(
         "ldd", program[-1]
     )

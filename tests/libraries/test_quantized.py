@@ -35,11 +35,6 @@ int main(int count, char **texts) {
 """
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def llama(vocabulary=16):
     from transformers import LlamaConfig, LlamaForCausalLM
 

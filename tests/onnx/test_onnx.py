@@ -6,34 +6,15 @@ import numpy
 import pytest
 
 import rushlight as rl
+from onnx_sessions import exported, session_of
 from rushlight import jit, nn
 from traced_models import NETWORKS, Tagger, as_list, idioms, settled, words
 
 onnx = pytest.importorskip("onnx")
-runtime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings("error")
 
 IDIOMS = idioms()
 REFUSED = ("projected lstm", "out", "strides", "sparse inside")
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    rl.manual_seed(0)
-
-
-def session_of(model):
-    options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
-def exported(model, example, axes=(), **options):
-    file = io.BytesIO()
-    rl.onnx.export(model, example, file, input_names=["x"], dynamic_axes={"x": axes}, **options)
-    onnx.checker.check_model(onnx.load_from_string(file.getvalue()), full_check=True)
-    session = session_of(file.getvalue())
-    return lambda x: session.run(None, {"x": x.numpy()})
 
 
 def assert_agree(found, wanted):

@@ -4,9 +4,10 @@ import numpy
 import pytest
 
 import rushlight as rl
+from onnx_sessions import exported
 from rushlight import fft, nn
-from tests.onnx.test_onnx import exported
 
+pytest.importorskip("onnx")
 pytestmark = pytest.mark.filterwarnings("error")
 
 

@@ -11,6 +11,7 @@ import warnings
 import numpy
 import pytest
 
+import public_modules  # noqa: F401  # it imports every module, and so completes the table
 import rushlight as rl
 import sample_calls
 from rushlight import _C, linalg, nn, sparse, special
@@ -20,8 +21,7 @@ from rushlight._tensor.sparse_parts import sparse_parts
 from rushlight._transforms import reverse  # noqa: F401
 from rushlight.nn import functional as F
 from rushlight.utils._pytree import tree_leaves, tree_map
-from tests.ops import test_bad_input, test_gradients
-from tests.project import test_public_names  # noqa: F401  # it imports every module, and so completes the table
+from tests.ops import gradient_cases, random_arguments
 
 NO_TENSOR_OPERATIONS = {
     "settings, which take no tensor": """(get|set)_(?!device$|$).* is_.*_enabled are_.* use_.* clear_autocast_cache
@@ -109,7 +109,7 @@ def shapes_with(call, changed=(), fill=None):
         return [part.shape for result in results for part in (result, *dense_parts(result))]
 
 
-REFUSALS = (*test_bad_input.ERRORS, AttributeError, AssertionError)
+REFUSALS = (*random_arguments.ERRORS, AttributeError, AssertionError)
 
 
 def identity(record):
@@ -299,7 +299,7 @@ def run_native(witness, record, thoroughly):
     for seed in range(400):
         if is_settled(witness, record, 12 if thoroughly else 2):
             break
-        draw = test_bad_input.Arguments(random.Random(f"{record} {seed}")).draw
+        draw = random_arguments.Arguments(random.Random(f"{record} {seed}")).draw
         args, kwargs = [], {}
         for name, kind, _, default, keyword_only in record.parameters:
             # Some overloads are reached only by position, and others only by name.
@@ -322,8 +322,8 @@ def run_samples(witness):
     for source in (*sample_calls.CASES, *CASES.strip().splitlines()):
         with witness:
             exec(source.strip(), {**names, "x": x.clone()})
-    for function, makers, _ in test_gradients.CASES.values():
-        inputs = [make() if callable(make) else test_gradients.randn(*make) for make in makers]
+    for function, makers, _ in gradient_cases.CASES.values():
+        inputs = [make() if callable(make) else gradient_cases.randn(*make) for make in makers]
         with witness:
             function(*inputs)
     makers = [eval(f"lambda x: ({source},)", names) for source in (*sample_calls.ARGUMENTS, *ARGUMENTS)]

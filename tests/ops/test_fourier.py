@@ -20,11 +20,6 @@ TAKES_COMPLEX = {"fft": True, "ifft": True, "rfft": False, "irfft": True, "hfft"
 LENGTHS = [*range(1, 41), 64, 97, 100, 194, 243, 400, 719, 1024, 1438, 2310, 4099, 65536]
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    rl.manual_seed(0)
-
-
 @pytest.fixture
 def threads():
     before = rl.get_num_threads()

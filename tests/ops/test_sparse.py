@@ -14,11 +14,6 @@ pytestmark = pytest.mark.any_device
 LAYOUTS = pytest.mark.parametrize("layout", [rl.sparse_coo, rl.sparse_csr, rl.sparse_csc], ids=str)
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    rl.manual_seed(0)
-
-
 def thinned(*shape, share=0.4):
     return rl.randn(shape) * (rl.rand(shape) < share)
 

@@ -12,8 +12,8 @@ import pytest
 if importlib.util.find_spec("torch") is None:
     pytest.skip("PyTorch is not installed", allow_module_level=True)
 
-TESTS = Path(__file__).parent.parent
-SCRIPTS, EVERY_NAME = sorted((TESTS / "scripts").glob("*.py")), TESTS / "api" / "values.py"
+SCRIPTS = sorted(Path(__file__).with_name("scripts").glob("*.py"))
+EVERY_NAME = Path(__file__).parents[1] / "as_torch" / "api" / "values.py"
 # One process for all, since importing PyTorch takes longer than they do.
 EACH_IN_TURN = (
     "import runpy, sys\nfor script in sys.argv[1:]: runpy.run_path(script, run_name='__main__'); print('---')"

@@ -10,9 +10,9 @@ import zipfile
 import pytest
 
 import rushlight as rl
+from tests.parity.layer_cases import CASES, evaluate
 from tests.parity.nn_helpers import Inputs, assert_same, exercise, plain, torch
-from tests.parity.test_nn_layers import CASES, evaluate
-from tests.parity.test_whole_objects import DATA, MORE_LAYERS, classes_in, train
+from tests.parity.object_cases import DATA, MORE_LAYERS, classes_in, train
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -1,17 +1,11 @@
 """A public module shows only what it promises, and all of that is documented."""
 
 import inspect
-from importlib import import_module
-from pathlib import Path
 from types import ModuleType
 
 import rushlight as rl
-from rushlight._support.aliases import ALIASES
+from public_modules import MODULES, NAMES
 
-PACKAGE = Path(rl.__file__).parent
-PATHS = [path.relative_to(PACKAGE.parent).with_suffix("") for path in sorted(PACKAGE.rglob("*.py"))]
-NAMES = [".".join(path.parts).removesuffix(".__init__") for path in PATHS] + list(ALIASES)
-MODULES = [import_module(name) for name in NAMES if "._" not in name]
 # These only gather names from other files, so all that they hold is meant.
 GATHERING = {f"rushlight{name}" for name in ("", ".cuda", ".nn", ".nn.functional", ".vision", ".vision.models")}
 

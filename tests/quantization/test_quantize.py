@@ -16,11 +16,6 @@ LIMITS = {"int8": 0.02, "int4": 0.2}
 TOKENS = rl.tensor([[1, 5, 9, 3, 49], [1, 7, 2, 8, 0]])
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    rl.manual_seed(0)
-
-
 def distance(found, wanted):
     return ((found.float() - wanted.float()).norm() / wanted.float().norm()).item()
 

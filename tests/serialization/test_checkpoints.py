@@ -15,17 +15,10 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from checkpoint_samples import check_released, describe, every_dtype, released
+from checkpoint_samples import check_released, describe, every_dtype, released, saved
 from rushlight import nn, serialization
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-
-
-def saved(value, **options):
-    file = io.BytesIO()
-    rl.save(value, file, **options)
-    file.seek(0)
-    return file
 
 
 @pytest.mark.parametrize("weights_only", [True, False])

@@ -1,8 +1,16 @@
 """What the checkpoint tests store, made with either library. The fixtures hold `released`, so it must not change."""
 
+import io
 from collections import Counter, OrderedDict
 
+import rushlight
+
 DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64".split()
+
+
+def saved(value, writer=rushlight, **options):
+    writer.save(value, file := io.BytesIO(), **options)
+    return io.BytesIO(file.getvalue())
 
 
 def every_dtype(lib):

@@ -1,5 +1,6 @@
 """Models for the tests of tracing and of ONNX export."""
 
+import io
 import math
 from collections import deque
 
@@ -59,6 +60,11 @@ class GPT(nn.Module):
         assert words.size(1) <= self.context
         x = self.words(words) + self.places(rl.arange(words.size(1), device=words.device))
         return self.head(self.norm(self.blocks(x)))
+
+
+def reloaded(traced, **options):
+    traced.save(file := io.BytesIO(), **options)
+    return rl.jit.load(io.BytesIO(file.getvalue()))
 
 
 def settled(model, example):

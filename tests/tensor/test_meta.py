@@ -2,13 +2,13 @@
 
 import copy
 import gc
-import io
 import pickle
 
 import numpy as np
 import pytest
 
 import rushlight as rl
+from checkpoint_samples import saved
 from rushlight import nn
 from rushlight.nn import functional as F
 
@@ -23,12 +23,6 @@ def facts(tensor):
 
 def network():
     return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4, momentum=None), nn.Dropout(), nn.Linear(4, 2))
-
-
-def saved(value, save=rl.save):
-    file = io.BytesIO()
-    save(value, file)
-    return io.BytesIO(file.getvalue())
 
 
 MAKERS = [
@@ -315,4 +309,4 @@ def test_checkpoints_cross_to_pytorch_and_back():
     torch = pytest.importorskip("torch")
     theirs = torch.load(saved(nn.Parameter(meta(2, 3).t())))
     assert (theirs.is_meta, theirs.stride(), type(theirs)) == (True, (1, 3), torch.nn.Parameter)
-    assert facts(rl.load(saved(theirs, torch.save))) == facts(nn.Parameter(meta(2, 3).t()))
+    assert facts(rl.load(saved(theirs, torch))) == facts(nn.Parameter(meta(2, 3).t()))

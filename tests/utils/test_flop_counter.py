@@ -1,4 +1,4 @@
-"""`FlopCounterMode`. `parity/test_flop_counter.py` compares its counts with PyTorch's."""
+"""`FlopCounterMode`. `tests/parity/test_flop_counter.py` compares its counts with PyTorch's."""
 
 import threading
 
