@@ -3,6 +3,7 @@
 //! All functions here require what their primitive's description says. Indices are checked where they are used, even
 //! after a first check, because another thread may change them.
 
+use crate::gemm::prefetch_near;
 use crate::number::{Number, inlined, with_bits, with_copies, with_number};
 use crate::strided::{GRAIN, Tile, Walk};
 use crate::threads::{num_threads, parallel_for, parallel_tasks};
@@ -13,16 +14,16 @@ use std::ops::Range;
 
 /// The lowest index that was out of range, so that the message does not depend on the threads.
 #[derive(Default)]
-struct Stray(Mutex<Option<i64>>);
+pub(crate) struct Stray(Mutex<Option<i64>>);
 
 impl Stray {
     #[cold]
-    fn note(&self, index: i64) {
+    pub fn note(&self, index: i64) {
         let mut lowest = self.0.lock();
         *lowest = Some(lowest.map_or(index, |other| other.min(index)));
     }
 
-    fn into_result(self, dim: usize, size: usize) -> Result<()> {
+    pub fn into_result(self, dim: usize, size: usize) -> Result<()> {
         match self.0.into_inner() {
             Some(index) => bail!(Index, "index {index} is out of range for dimension {dim}, of size {size}"),
             None => Ok(()),
@@ -87,16 +88,6 @@ const LOOKAHEAD: usize = 16;
 /// How many lines with the same indices go through them together.
 const LINES: usize = 4;
 
-#[inline(always)]
-fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch takes any address.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast())
-    };
-    let _ = address;
-}
-
 pub(crate) unsafe fn gather(dim: usize, x: &Buffer<'_>, index: &Buffer<'_>, y: &Buffer<'_>) -> Result<()> {
     let (table, stray) = (Table { size: x.shape[dim], stride: x.strides[dim] }, Stray::default());
     let mut strides = rushlight_base::Dims::from_slice(x.strides);
@@ -130,7 +121,7 @@ unsafe fn gather_tile<T: Copy>(&Tile { rows, cols, blocks: [y, index, x, _] }: &
             [1, 0, 1] if cols >= 4 => {
                 for row in 0..rows {
                     let ahead = *index.at::<usize>((row + LOOKAHEAD).min(rows - 1), 0);
-                    prefetch(x.at::<T>(row + LOOKAHEAD, 0).wrapping_add(ahead.wrapping_mul(table.stride)));
+                    prefetch_near(x.at::<T>(row + LOOKAHEAD, 0).wrapping_add(ahead.wrapping_mul(table.stride)));
                     if let Some(offset) = offset(index.at(row, 0)) {
                         y.at::<T>(row, 0).copy_from_nonoverlapping(x.at::<T>(row, 0).add(offset), cols);
                     }
@@ -324,7 +315,7 @@ unsafe fn scatter_tile<T: Copy>(tile: &Tile, lines: &Lines, merge: impl Fn(T, T)
                 for i in 0..len {
                     let [chosen, ahead] = [i, (i + LOOKAHEAD).min(len - 1)].map(|i| *indices.add(i * index_step));
                     if places.contains(&ahead) {
-                        prefetch(y_row.add(ahead * y_step));
+                        prefetch_near(y_row.add(ahead * y_step));
                     }
                     if places.contains(&chosen) {
                         let to = std::slice::from_raw_parts_mut(y_row.add(chosen * y_step), cols);

@@ -1,11 +1,11 @@
 //! A quantised matrix in its stored form, and reading its rows as floats.
 
+use crate::indexing::Stray;
 use crate::number::with_stored;
 use crate::simd::{Simd, Stored, Vector, with_simd};
 use crate::threads::parallel_for;
-use parking_lot::Mutex;
 use rushlight_base::primitive::{GROUP, PANEL};
-use rushlight_base::{Buffer, Buffers, Result, bail};
+use rushlight_base::{Buffer, Buffers, Result};
 
 /// The bytes of one step of a panel: four for each output.
 pub(super) const LINE: usize = 4 * PANEL;
@@ -87,16 +87,14 @@ impl Matrix {
 /// Runs `Primitive::Dequantize`.
 pub(crate) unsafe fn dequantize(inputs: Buffers<'_>, y: &Buffer<'_>) -> Result<()> {
     let (matrix, index, length) = (Matrix::of(inputs, 0), inputs.optional(3), y.shape[1]);
-    // The lowest index that was out of range, so that the message does not depend on the threads.
-    let stray = Mutex::new(None::<i64>);
+    let stray = Stray::default();
     parallel_for(y.shape[0], (1usize << 14).div_ceil(length).next_multiple_of(PANEL), |rows| {
         for row in rows {
             // SAFETY: the caller promises the buffers, and the index is checked.
             unsafe {
                 let chosen = index.map_or(row as i64, |index| *index.ptr::<i64>().add(row));
                 if chosen as u64 >= matrix.outputs as u64 {
-                    let mut lowest = stray.lock();
-                    *lowest = Some(lowest.map_or(chosen, |other| other.min(chosen)));
+                    stray.note(chosen);
                     continue;
                 }
                 with_stored!(y.dtype, T => with_simd!(S => {
@@ -105,8 +103,5 @@ pub(crate) unsafe fn dequantize(inputs: Buffers<'_>, y: &Buffer<'_>) -> Result<(
             }
         }
     });
-    match stray.into_inner() {
-        Some(index) => bail!(Index, "index {index} is out of range for dimension 0, of size {}", matrix.outputs),
-        None => Ok(()),
-    }
+    stray.into_result(0, matrix.outputs)
 }

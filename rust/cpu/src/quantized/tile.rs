@@ -83,8 +83,8 @@ impl Strip<'_> {
         }
     }
 
-    /// Reads one row of registers from `panels`, with a byte for each weight. Meanwhile it asks for the lines from `wanted` on, and answers how far
-    /// it got.
+    /// Reads one row of registers from `panels`, with a byte for each weight. Meanwhile it asks for the lines from
+    /// `wanted` on, and answers how far it got.
     #[inline(always)]
     pub unsafe fn tall_tile<D: Dot, const BITS: usize>(
         &self,

@@ -2,7 +2,8 @@
 //!
 //! The entry sees only the outermost call, so autocast, `out=` and the name in an error live here.
 
-/// One row of the registry. Its flags may be followed by `;` and methods of [`Effects`]. Arguments after the `;` are keyword-only, and defaults are written as in Python.
+/// One row of the registry. Its flags may be followed by `;` and methods of [`Effects`]. Arguments after the `;` are
+/// keyword-only, and defaults are written as in Python.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! operation {
