@@ -1,9 +1,11 @@
 //! Python objects as the registry's values. `Ok(None)` means that an object is of the wrong type, which is cheap to
 //! say, and lets the next overload be tried.
 
+use crate::device::PyDevice;
 use crate::errors::{OrRaise, type_name};
+use crate::generator::PyGenerator;
 use crate::tensor::PyTensor;
-use crate::types::{PyDType, PyDevice, PyGenerator, PyMemoryFormat};
+use crate::types::{PyDType, PyMemoryFormat};
 use crate::{construct, numpy};
 use pyo3::exceptions::{PyIndexError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;

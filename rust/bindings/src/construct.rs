@@ -1,11 +1,11 @@
 //! Tensors from Python data.
 
+use crate::device::{PyDevice, default_device};
 use crate::entry::modes;
 use crate::errors::{OrRaise, type_name};
 use crate::handle::Fresh;
 use crate::size::size_object;
 use crate::tensor::PyTensor;
-use crate::types::{PyDevice, default_device};
 use crate::{arguments, numpy, trace};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};

@@ -1,10 +1,10 @@
 //! What `rushlight.cuda` stands on: devices, streams, events, pinned memory and switches.
 
 use crate::errors::OrRaise;
+use crate::generator::PyGenerator;
 use crate::gil;
 use crate::handle::Fresh;
 use crate::tensor::PyTensor;
-use crate::types::PyGenerator;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use rushlight::internal::Generator;

@@ -1,9 +1,9 @@
 //! The allocator's figures and limit, and the facts behind the leak tools.
 
+use crate::device::PyDevice;
 use crate::errors::OrRaise;
 use crate::gil;
 use crate::tensor::PyTensor;
-use crate::types::PyDevice;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 use rushlight::internal::{self, Holding, backend, ledger};

@@ -1,11 +1,11 @@
 //! Traced models, for `rushlight.jit`. The Python module owns the weights, and passes them to each call.
 
 use crate::autograd::load_all;
+use crate::device::PyDevice;
 use crate::entry::PyOperation;
 use crate::errors::OrRaise;
 use crate::gil::release;
 use crate::handle::Fresh;
-use crate::types::PyDevice;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;

@@ -1,7 +1,8 @@
 //! Switches and figures that belong to the process or the thread.
 
+use crate::device::PyDevice;
 use crate::errors::OrRaise;
-use crate::types::{PyDType, PyDevice, dtype_object};
+use crate::types::{PyDType, dtype_object};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use rushlight::DType;

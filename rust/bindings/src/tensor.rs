@@ -1,12 +1,13 @@
 //! The `Tensor` class: its attributes and conversions. Its operations come from the registry.
 
 use crate::autograd::{self, PyHookHandle};
+use crate::device::PyDevice;
 use crate::entry::modes;
 use crate::errors::OrRaise;
 use crate::handle::{Fresh, Slot, reference, tell_scope};
 use crate::node::node_object;
 use crate::size::size_object;
-use crate::types::{PyDType, PyDevice, dtype_object};
+use crate::types::{PyDType, dtype_object};
 use crate::{collector, construct, numpy, trace};
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyIndexError, PyMemoryError, PyRuntimeError, PyTypeError, PyUserWarning, PyValueError};

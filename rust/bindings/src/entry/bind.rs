@@ -141,7 +141,7 @@ impl Overload {
         }
         if let Some(place) = self.free_device
             && matches!(values[place], Value::None)
-            && let Some(device) = crate::types::default_device()?
+            && let Some(device) = crate::device::default_device()?
         {
             values[place] = Value::Device(device);
         }

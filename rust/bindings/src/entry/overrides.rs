@@ -2,8 +2,9 @@
 
 use super::modes::{self, Kind, Suspension};
 use super::{Arguments, Entry, Object, export};
+use crate::device::PyDevice;
 use crate::tensor::PyTensor;
-use crate::types::{PyDType, PyDevice, PyMemoryFormat};
+use crate::types::{PyDType, PyMemoryFormat};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple, PyType};

@@ -1,7 +1,7 @@
 //! Tar archives and RecordIO shards.
 
 use super::{detached, words_of};
-use crate::types::PyGenerator;
+use crate::generator::PyGenerator;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use rushlight_vision::archive::{self, Bookmark, Records, recordio, tar};

@@ -3,9 +3,9 @@
 mod archives;
 mod steps;
 
+use crate::generator::PyGenerator;
 use crate::gil;
 use crate::handle::Fresh;
-use crate::types::PyGenerator;
 use archives::RecordStream;
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyException, PyRuntimeError, PyValueError};
