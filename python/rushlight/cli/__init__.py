@@ -13,7 +13,7 @@ __all__ = ["main"]
 # Each command is the function `main(argv) -> int` of the module `_<command>`, and parses its own arguments.
 _COMMANDS = {
     "check": "list the names of PyTorch that scripts use and rushlight lacks",
-    "doctor": "show what is found of the CPU and of CUDA, and how to mend what is missing",
+    "doctor": "show what a bug report needs, whether torch is rushlight, and the state of CUDA",
     "info": "show the version, the SIMD level and the number of threads",
     "install-as-torch": "make this virtual environment use rushlight as torch",
     "launch": "run a script once for each rank of a distributed job",

@@ -23,7 +23,7 @@ use std::time::Duration;
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<ImagePipeline>()?;
     module.add_class::<ImageWorkers>()?;
-    add_functions!(module: decode_jpeg, decode_png);
+    add_functions!(module: decode_jpeg, decode_png, jpeg_has_simd);
     archives::register(module)
 }
 
@@ -111,6 +111,11 @@ fn item(object: &Bound<'_, PyAny>) -> PyResult<Item> {
 
 fn items(objects: &Bound<'_, PyAny>) -> PyResult<Vec<Item>> {
     objects.try_iter()?.map(|object| item(&object?)).collect()
+}
+
+#[pyfunction]
+fn jpeg_has_simd() -> bool {
+    jpeg::has_simd()
 }
 
 #[pyfunction]

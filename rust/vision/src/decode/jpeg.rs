@@ -18,6 +18,15 @@ const MARGIN: usize = 8;
 /// The library's `JMSG_LENGTH_MAX`.
 const MESSAGE_BYTES: usize = 200;
 
+/// Whether the library has SIMD code for this processor. On x86-64, it has none if it was built without nasm.
+pub fn has_simd() -> bool {
+    // SAFETY: every build of the library defines this function, which only asks for the processor's features.
+    unsafe extern "C" {
+        safe fn jsimd_can_ycc_rgb() -> c_int;
+    }
+    jsimd_can_ycc_rgb() != 0
+}
+
 unsafe extern "C-unwind" fn on_error(common: &mut jpeg_common_struct) {
     type Format = unsafe extern "C-unwind" fn(&mut jpeg_common_struct, *mut u8);
     let mut text = [0; MESSAGE_BYTES];
