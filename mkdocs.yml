@@ -4,39 +4,51 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false
-hooks: [tools/write_reference.py]
+hooks: [tools/include_root_pages.py, tools/write_reference.py]
 validation:
   omitted_files: warn
   anchors: warn
 nav:
-  - Getting started: index.md
-  - Coming from PyTorch: from-pytorch.md
-  - Libraries: libraries.md
-  - Differences from PyTorch: differences.md
-  - Dtypes: dtypes.md
-  - Fourier transforms: fourier.md
-  - Special functions: special-functions.md
-  - Linear algebra: linear-algebra.md
-  - Sparse tensors: sparse.md
-  - Function transforms: transforms.md
-  - Memory: memory.md
-  - The meta device: meta.md
-  - Extending tensors: extending.md
-  - CUDA: cuda.md
-  - Data:
+  - Start here:
+      - Getting started: index.md
+      - Coming from PyTorch: from-pytorch.md
+      - Libraries: libraries.md
+      - Differences from PyTorch: differences.md
+      - Platforms: platforms.md
+      - Performance: performance.md
+      - Security: security.md
+  - Guides:
+      - Fine-tune a model: guides/fine-tune.md
+      - Make a model small and fast: guides/small-and-fast.md
+      - Ship a model without Python: guides/ship.md
+      - Find a memory leak: guides/find-a-leak.md
+      - Train on several machines: guides/several-machines.md
+  - Training:
       - Loading data: data.md
       - Images: vision.md
-  - Shipping:
       - Checkpoints: checkpoints.md
+      - Memory: memory.md
+      - Profiling: profiling.md
+      - CUDA: cuda.md
+      - Distributed training: distributed.md
+  - Deployment:
       - Traced models: shipping.md
       - Optimising for inference: optimizing.md
       - Quantisation: quantization.md
-      - Without Python: runtime.md
+      - Running without Python: runtime.md
       - The model file: model-format.md
-  - Distributed training: distributed.md
-  - Performance: performance.md
-  - Profiling: profiling.md
-  - Inside:
+  - Tensors and mathematics:
+      - Dtypes: dtypes.md
+      - Sparse tensors: sparse.md
+      - The meta device: meta.md
+      - Linear algebra: linear-algebra.md
+      - Fourier transforms: fourier.md
+      - Special functions: special-functions.md
+      - Function transforms: transforms.md
+      - Extending tensors: extending.md
+  - Development:
+      - Contributing: CONTRIBUTING.md
       - Architecture: architecture.md
       - Reading the source: source.md
       - Testing CUDA: cuda-testing.md
+      - Changelog: CHANGELOG.md
