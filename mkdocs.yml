@@ -49,6 +49,7 @@ nav:
   - Development:
       - Contributing: CONTRIBUTING.md
       - Architecture: architecture.md
+      - Adding an operation: adding-operations.md
       - Reading the source: source.md
       - Testing CUDA: cuda-testing.md
       - Changelog: CHANGELOG.md

@@ -3,20 +3,16 @@
 import inspect
 import re
 from importlib import import_module
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-import rushlight as rl
+from public_modules import NAMES
 
 pytest.importorskip("mkdocs")
 reference = import_module("tools.write_reference")
 
-PACKAGE = Path(rl.__file__).parent
-FILES = [".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts) for path in PACKAGE.rglob("*.py")]
-PUBLIC = [name for file in FILES if "._" not in (name := file.removesuffix(".__init__"))]
-MODULES = [*PUBLIC, "rushlight.mps", "rushlight.xpu"]
+MODULES = [name for name in NAMES if "._" not in name]
 # The module that a row of the index is about, and the page that the row links to.
 ROW = re.compile(r"^\| \[?`([\w.]+)`.*?\(([\w.]+)\.md\)", re.MULTILINE)
 
