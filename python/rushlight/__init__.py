@@ -91,7 +91,7 @@ from rushlight.autograd import (
 )
 from rushlight._ops import *
 from rushlight._ops import _unsupported
-from rushlight._support import aliases as _aliases, missing as _missing
+from rushlight._support import aliases as _aliases, interrupts as _interrupts, missing as _missing
 from rushlight.memory._scope import scope
 from rushlight import autograd, memory, nn, optim, random, storage
 
@@ -101,6 +101,7 @@ short, int, long = int16, int32, int64
 newaxis = None
 globals().update(nn.functional._top_level_functions())
 Storage = FloatStorage
+_interrupts.protect_entry(_C.Switch, _C.device)
 
 # Loaded on first use, to keep the import fast.
 _LAZY_MODULES = {

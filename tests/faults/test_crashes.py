@@ -69,6 +69,7 @@ def test_iteration_gives_every_row_of_a_long_tensor():
         "rl.inference_mode()",
         "rl.set_grad_enabled(False)",
         "rl.autocast('cpu')",
+        "rl.device('meta')",
         "rl.autograd.detect_anomaly()",
         "rl.autograd.graph.saved_tensors_hooks(id, id)",
     ],
@@ -79,7 +80,7 @@ def test_ctrl_c_leaves_no_setting_switched(run_python, block):
 
         def state():
             modes = rl.is_grad_enabled(), rl.is_inference_mode_enabled(), rl.is_anomaly_enabled()
-            return *modes, rl.is_autocast_enabled("cpu"), rl._C.saved_hooks()
+            return *modes, rl.is_autocast_enabled("cpu"), rl._C.saved_hooks(), rl.get_default_device()
 
         def step():
             with {block}:

@@ -80,4 +80,5 @@ class set_grad_enabled(_C.GradModeCall, _Switch):
 
     def __call__(self, function: _Function) -> _Function:
         self._undo_call()
-        return super().__call__(function)
+        # Its own block is undone after Ctrl-C only if it is freed, and the wrapper would keep it alive.
+        return (enable_grad() if self.mode else no_grad())(function)

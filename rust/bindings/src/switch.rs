@@ -10,6 +10,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple};
 use pyo3::{IntoPyObjectExt, ffi, intern};
 use std::cell::{Cell, RefCell};
+use std::sync::OnceLock;
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -25,6 +26,10 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module: is_grad_enabled, is_inference_mode_enabled, set_grad_enabled, swap_grad_mode);
     module.add_class::<Switch>()?;
     module.add_class::<GradModeCall>()
+}
+
+fn take_latest_block(switch: usize) -> Option<Block> {
+    OPEN.with_borrow_mut(|open| Some(open.remove(open.iter().rposition(|block| block.0 == switch)?)))
 }
 
 /// A subclass defines `_change()`, which gives a native function, a setting, and what `as` receives. The function
@@ -50,9 +55,8 @@ impl Switch {
 
     #[pyo3(signature = (*_exception))]
     fn __exit__(this: &Bound<'_, Self>, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
-        let latest =
-            |open: &mut Vec<Block>| Some(open.remove(open.iter().rposition(|block| block.0 == this.as_ptr().addr())?));
-        OPEN.with_borrow_mut(latest).map_or(Ok(()), |(_, swap, before)| swap.call1(this.py(), (before,)).map(drop))
+        take_latest_block(this.as_ptr().addr())
+            .map_or(Ok(()), |(_, swap, before)| swap.call1(this.py(), (before,)).map(drop))
     }
 
     fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<Object<'py>> {
@@ -92,6 +96,8 @@ fn swap_grad_mode(setting: (bool, Option<bool>)) -> (bool, bool) {
 struct GradModeCall {
     /// The mode before the call, until a block or a decorator takes over.
     before: Mutex<Option<bool>>,
+    /// The Python object's address, once it has opened a block.
+    address: OnceLock<usize>,
 }
 
 #[pymethods]
@@ -99,7 +105,8 @@ impl GradModeCall {
     #[new]
     #[pyo3(signature = (*_args, **_kwargs))]
     fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> PyClassInitializer<GradModeCall> {
-        PyClassInitializer::from(Switch).add_subclass(GradModeCall { before: Mutex::new(None) })
+        PyClassInitializer::from(Switch)
+            .add_subclass(GradModeCall { before: Mutex::new(None), address: OnceLock::new() })
     }
 
     fn __init__(this: &Bound<'_, Self>, mode: bool) -> PyResult<()> {
@@ -118,19 +125,27 @@ impl GradModeCall {
         this.get()._undo_call();
         let swap = SWAP.import(py, "rushlight._C", "swap_grad_mode")?.clone().unbind();
         let before = swap_grad_mode((this.getattr(intern!(py, "mode"))?.extract()?, None)).into_py_any(py)?;
-        OPEN.with_borrow_mut(|open| open.push((this.as_ptr().addr(), swap, before)));
+        let address = *this.get().address.get_or_init(|| this.as_ptr().addr());
+        OPEN.with_borrow_mut(|open| open.push((address, swap, before)));
         Ok(())
     }
 }
 
 impl Drop for GradModeCall {
-    /// Ctrl-C came between the call and its `with` block.
+    /// Ctrl-C came between the call and its `with` block. On Python 3.14, that can be after `__enter__` too.
     fn drop(&mut self) {
-        // SAFETY: a Python object is dropped by an attached thread. The pending exception's class is borrowed or null.
-        let is_interrupted =
-            unsafe { ffi::PyErr_Occurred() == Python::assume_attached().get_type::<PyKeyboardInterrupt>().as_ptr() };
-        if is_interrupted {
-            self._undo_call();
+        // SAFETY: a Python object is dropped by an attached thread.
+        let py = unsafe { Python::assume_attached() };
+        // SAFETY: the thread is attached. The pending exception's class is borrowed or null, and is only compared.
+        if unsafe { ffi::PyErr_Occurred() } != py.get_type::<PyKeyboardInterrupt>().as_ptr() {
+            return;
+        }
+        self._undo_call();
+        // No Python function may be called while an exception is pending, so the mode is set directly.
+        if let Some((_, _, before)) = self.address.get().and_then(|&address| take_latest_block(address))
+            && let Ok((was_enabled, _)) = before.extract::<(bool, bool)>(py)
+        {
+            set_grad_enabled(was_enabled);
         }
     }
 }
