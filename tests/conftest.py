@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -51,6 +52,16 @@ def pytest_collection_modifyitems(config, items):
             (kept if follows_device(item) or CUDA_TESTS in item.path.parents else left).append(item)
         items[:] = kept
         config.hook.pytest_deselected(items=left)
+
+
+def pytest_collection_finish():
+    # Every `torch.manual_seed` formats the whole stack for each kind of GPU, which costs more than most tests do.
+    for name in ("torch.cuda", "torch.mtia", "torch.xpu"):
+        if hasattr(module := sys.modules.get(name), "_lazy_seed_tracker"):
+            module.traceback = SimpleNamespace(format_stack=list)
+    # The tests and the libraries are millions of objects, which every full collection would visit again.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
