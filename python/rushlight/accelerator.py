@@ -42,7 +42,7 @@ device_index = cuda.device
 
 
 def current_accelerator(check_available: bool = False) -> _C.device | None:
-    """`device("cuda")` if a GPU can be used, else `None`. It always checks, since one wheel serves every machine."""
+    """`device("cuda")` if a GPU is available, and otherwise `None`. Availability is always checked at run time."""
     return _C.device("cuda") if is_available() else None
 
 

@@ -21,7 +21,7 @@ _Model = TypeVar("_Model", bound=Callable[..., Any])
 
 
 def allow_in_graph(fn: _Model) -> _Model:
-    """The function as it is."""
+    """Returns the function unchanged."""
     return fn
 
 
@@ -33,9 +33,9 @@ def compile(model: _Model, **options: Any) -> _Model: ...
 @overload
 def compile(model: None = None, **options: Any) -> Callable[[_Model], _Model]: ...
 def compile(model: Any = None, **options: Any) -> Any:
-    """Returns the model or function unchanged, whatever the options. Without one, it returns such a decorator.
+    """Returns the model or function unchanged, whatever the options. Without a model, it returns a decorator.
 
-    It cannot see the Python state that a program may change, so it never traces. For faster inference, use
+    It does not trace, since a trace would miss changes to Python state. For faster inference, use
     `jit.optimize_for_inference(jit.trace(model, example))`.
     """
     if model is not None and not callable(model):
@@ -44,12 +44,12 @@ def compile(model: Any = None, **options: Any) -> Any:
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
-    """A decorator, with or without arguments, that changes nothing."""
+    """A decorator, with or without arguments, that has no effect."""
     return compile(fn)
 
 
 def is_compiling() -> bool:
-    """False."""
+    """Always False."""
     return False
 
 

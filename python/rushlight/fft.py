@@ -1,8 +1,8 @@
 """Discrete Fourier transforms.
 
-`n`, or `s` for several dimensions, is the length of the signal. The input is cut short or continued with zeros to fit
-it, and -1 in `s` means the default. `norm` says which way divides by the length: `"backward"` (the default) or
-`"forward"`. With `"ortho"`, both divide by its square root.
+`n`, or `s` for several dimensions, is the length of the signal. The input is truncated or zero-padded to fit it, and -1
+in `s` means the default. `norm` says which direction divides by the length: `"backward"` (the default) or `"forward"`.
+With `"ortho"`, both divide by its square root.
 """
 
 from collections.abc import Sequence
@@ -96,7 +96,7 @@ def _from_half(input: Tensor, s: Dims | None, dim: Dims | None, norm: str | None
 
 @operation(out=True)
 def fft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Tensor:
-    """The spectrum of a real or complex signal."""
+    """The discrete Fourier transform of a real or complex signal."""
     return _c2c(input, n, dim, norm, False)
 
 
@@ -233,7 +233,7 @@ def _shifted(input: Tensor, dim: Dims | None, direction: int) -> Tensor:
 
 @operation()
 def fftshift(input: Tensor, dim: Dims | None = None) -> Tensor:
-    """Puts a spectrum's bins in the order of their frequencies, along `dim` or all dimensions."""
+    """Shifts the zero frequency to the centre, along `dim` or all dimensions."""
     return _shifted(input, dim, 1)
 
 

@@ -48,7 +48,7 @@ def _without_frames(error: BaseException) -> BaseException:
 
 
 class Future(Generic[_T]):
-    """A value or an error that some thread sets once. Callbacks run on that thread, in the order given."""
+    """A result or an exception that is set once. Callbacks run in order, on the thread that sets it."""
 
     def __init__(self, *, devices: object = None) -> None:
         self._lock, self._finished = threading.Lock(), threading.Event()
@@ -57,7 +57,7 @@ class Future(Generic[_T]):
         self._callbacks: list[Callable[[Future[_T]], object]] = []
 
     def done(self) -> bool:
-        """Whether it has its value or error."""
+        """Whether the future has completed."""
         while _thread.deferred and not self._finished.is_set():
             _thread.deferred.popleft()()
         return self._finished.is_set()
@@ -92,11 +92,11 @@ class Future(Generic[_T]):
         return following
 
     def set_result(self, result: _T) -> None:
-        """Give it its value, and run the callbacks."""
+        """Complete the future with a value, and run the callbacks."""
         self._finish(result, None)
 
     def set_exception(self, result: BaseException) -> None:
-        """Give it an error for `wait` and `value` to raise, and run the callbacks."""
+        """Complete the future with an exception, which `wait` and `value` raise, and run the callbacks."""
         if not isinstance(result, BaseException):
             raise TypeError(f"set_exception takes an exception, not {type(result).__name__}")
         self._finish(None, _without_frames(result))

@@ -28,12 +28,12 @@ def _get_torch_home() -> str:
 
 
 def get_dir() -> str:
-    """What `set_dir` was given, or else `hub` in `$TORCH_HOME`, `$XDG_CACHE_HOME/torch` or `~/.cache/torch`."""
+    """The folder from `set_dir`, or else `hub` in `$TORCH_HOME`, `$XDG_CACHE_HOME/torch` or `~/.cache/torch`."""
     return os.path.expanduser(_chosen or os.path.join(_get_torch_home(), "hub"))
 
 
 def set_dir(d: str | os.PathLike[str]) -> None:
-    """Keep weights in this folder's `checkpoints`."""
+    """Set the folder whose `checkpoints` subfolder holds downloaded weights."""
     global _chosen
     _chosen = os.fspath(d)
 
@@ -41,9 +41,9 @@ def set_dir(d: str | os.PathLike[str]) -> None:
 def download_url_to_file(
     url: str, dst: str | os.PathLike[str], hash_prefix: str | None = None, progress: bool = True
 ) -> None:
-    """Save what is at `url` as `dst`, which changes only once all has come and its SHA-256 starts with `hash_prefix`.
+    """Download `url` to `dst`, which is replaced only if the download completes and matches `hash_prefix`.
 
-    It gives up on a server that is silent for a minute.
+    `hash_prefix` is the start of the file's SHA-256. The download times out if the server sends nothing for a minute.
     """
     from urllib.request import Request, urlopen
 
@@ -59,7 +59,7 @@ def download_url_to_file(
             if line is not None:
                 line.advance(len(piece))
         if total and size < total:
-            raise ConnectionError(f"the download of {url} broke off after {size} of {total} bytes")
+            raise ConnectionError(f"the download of {url} was interrupted after {size} of {total} bytes")
         if hash_prefix and not digest.hexdigest().startswith(hash_prefix.lower()):
             raise RuntimeError(f"invalid hash value for {url}: expected {hash_prefix}, got {digest.hexdigest()}")
 
@@ -79,7 +79,7 @@ def load_state_dict_from_url(
     """
     name = file_name or urlparse(url).path.rpartition("/")[2]
     if name in ("", ".", ".."):
-        raise ValueError(f"{url} does not end with a file's name: give a file_name")
+        raise ValueError(f"{url} does not end with a file name: pass file_name")
     path = Path(model_dir or Path(get_dir(), "checkpoints"), name).expanduser()
     prefix = named[1] if check_hash and (named := HASH_REGEX.search(path.name)) else ""
     if not path.is_file():
@@ -87,7 +87,7 @@ def load_state_dict_from_url(
         try:
             download_url_to_file(url, path, prefix, progress)
         except OSError as error:
-            error.add_note(f"To do without a download, save {url} as {path} and run this again.")
+            error.add_note(f"To work offline, save {url} as {path} and run this again.")
             raise
     elif len(prefix) >= 8:  # a shorter one may be a word, or a number of layers
         with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""Operators of your own, with a kernel for each device and a derivative. They appear under `ops`."""
+"""Custom operators, with a kernel for each device and a derivative. They appear under `ops`."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def _keys(devices: _Devices) -> list[str]:
 def _split(qualname: str) -> tuple[str, str]:
     namespace, _, name = qualname.partition("::")
     if not namespace or not name:
-        raise ValueError(f"an operator's name looks like 'namespace::name', not {qualname!r}")
+        raise ValueError(f"an operator's name must look like 'namespace::name', not {qualname!r}")
     return namespace, name
 
 
@@ -86,8 +86,8 @@ def _registering(function: Callback | None, register: Callable[[Callback], objec
 
 
 def fallthrough_kernel() -> NoReturn:
-    """Given to `Library.impl`, it leaves that dispatch key to the next kernel."""
-    raise NotImplementedError("fallthrough_kernel is only a mark, and is never called")
+    """Pass this to `Library.impl` to make a dispatch key fall through to the next kernel."""
+    raise NotImplementedError("fallthrough_kernel is only a marker, and must not be called")
 
 
 class Library:
@@ -95,7 +95,7 @@ class Library:
 
     def __init__(self, ns: str, kind: str, dispatch_key: str = "") -> None:
         if kind not in ("DEF", "FRAGMENT", "IMPL"):
-            raise ValueError(f"a library's kind is 'DEF', 'FRAGMENT' or 'IMPL', not {kind!r}")
+            raise ValueError(f"a library's kind must be 'DEF', 'FRAGMENT' or 'IMPL', not {kind!r}")
         self.ns, self.kind, self.dispatch_key = ns, kind, dispatch_key
         self._undo: list[Callable[[], object]] = []
 
@@ -111,7 +111,7 @@ class Library:
         return _split(made.name())[1]
 
     def impl(self, op_name: Any, fn: Callback, dispatch_key: str = "", *, allow_override: bool = True) -> None:
-        """Give an operator its kernel for a key such as `"CPU"`, `"Meta"`, `"Autograd"` or `"AutocastCUDA"`."""
+        """Register an operator's kernel for a key such as `"CPU"`, `"Meta"`, `"Autograd"` or `"AutocastCUDA"`."""
         if not callable(fn):
             raise TypeError(f"a kernel must be a function, not {type(fn).__name__}")
         name, key = _full_name(op_name), dispatch_key or self.dispatch_key or IMPLICIT
@@ -122,7 +122,7 @@ class Library:
             _defined(name)
         kernels = KERNELS[name]
         if (old := kernels.get(key)) is not None and not allow_override:
-            raise RuntimeError(f"{name} has a kernel for {key} already")
+            raise RuntimeError(f"{name} already has a kernel for {key}")
         self._undo.append(partial(_set_kernel, kernels, key, old))
         _set_kernel(kernels, key, None if fn is fallthrough_kernel else fn)
 
@@ -168,7 +168,7 @@ def define(qualname: str | Library, schema: str, *, lib: Library | None = None, 
 
 
 def impl(qualname: Any, types: Any, func: Any = None, *, lib: Library | None = None, dispatch_key: str = "") -> Any:
-    """Give an operator a kernel for device types, or for all with `"default"`. Without `func` it is a decorator.
+    """Register an operator's kernel for device types, or for all with `"default"`. Without `func` it is a decorator.
 
     The older form is the decorator `impl(library, name, dispatch_key)`.
     """
@@ -186,7 +186,7 @@ def impl(qualname: Any, types: Any, func: Any = None, *, lib: Library | None = N
 def register_kernel(
     op: Any, device_types: _Devices, func: Callback | None = None, /, *, lib: Library | None = None
 ) -> Any:
-    """Give a defined operator a kernel for device types, or for all with `None`. Without `func` it is a decorator."""
+    """Register an operator's kernel for device types, or for all with `None`. Without `func` it is a decorator."""
     return impl(_defined(op).name(), device_types, func, lib=lib)
 
 
@@ -199,7 +199,7 @@ def register_fake(
     _stacklevel: int = 1,
     allow_override: bool = True,
 ) -> Any:
-    """Give an operator the kernel that makes results of the right shapes for tensors on the meta device."""
+    """Register an operator's fake kernel, which computes the shapes of its outputs on the meta device."""
     operator = _defined(op)
     library = lib or Library(operator.namespace, "IMPL")
     return _registering(func, lambda kernel: library.impl(operator, kernel, "Meta", allow_override=allow_override))
@@ -209,7 +209,7 @@ impl_abstract = register_fake
 
 
 def register_vmap(op: Any, func: Callback | None = None, /, *, lib: Library | None = None) -> Any:
-    """Give an operator a rule for `vmap`, `func(info, in_dims, *args, **kwargs)`, which returns `(output, out_dims)`.
+    """Register a `vmap` rule, `func(info, in_dims, *args, **kwargs)`, which returns `(output, out_dims)`.
 
     Without one, the operator is called once for each sample.
     """
@@ -219,7 +219,7 @@ def register_vmap(op: Any, func: Callback | None = None, /, *, lib: Library | No
 def register_autograd(
     op: Any, backward: Callback, /, *, setup_context: Callback | None = None, lib: Library | None = None
 ) -> None:
-    """Give an operator its derivative, `backward(ctx, *grads)`, which returns a gradient or `None` for each input.
+    """Register an operator's derivative, `backward(ctx, *grads)`, which returns a gradient or `None` for each input.
 
     `setup_context(ctx, inputs, output)` saves what that needs. It also gets `keyword_only_inputs`, if there are any.
     """
@@ -227,7 +227,8 @@ def register_autograd(
     schema = operator._schema
     if any(own.alias for own in (*schema.arguments, *schema.returns)):
         raise RuntimeError(
-            f"only an operator that writes to no argument and returns no view takes a derivative: {schema}"
+            "a derivative can be registered only for an operator that writes to no argument and returns no view: "
+            f"{schema}"
         )
     if any(own.kwarg_only and own.base == "Tensor" for own in schema.arguments):
         raise NotImplementedError(f"a keyword-only tensor cannot get a gradient: {schema}")
@@ -237,7 +238,7 @@ def register_autograd(
 
 
 def register_autocast(op: Any, device_type: str, cast_inputs: _C.dtype, /, *, lib: Library | None = None) -> None:
-    """Under autocast, the operator gets its floating-point tensors as `cast_inputs`, and runs with autocast off."""
+    """Under autocast, cast the operator's floating-point tensors to `cast_inputs`, and run it with autocast off."""
     if device_type not in ("cpu", "cuda"):
         raise ValueError(f"the device type must be 'cpu' or 'cuda', not {device_type!r}")
     operator = _defined(op)
@@ -250,12 +251,14 @@ def register_autocast(op: Any, device_type: str, cast_inputs: _C.dtype, /, *, li
 
 
 def get_ctx() -> NoReturn:
-    """A fake kernel asks for this to name a size that depends on values. Meta tensors have none, so it raises."""
-    raise RuntimeError("the shape of this operator's result depends on values, which tensors on the meta device lack")
+    """Always raises an error. A fake kernel calls it for a data-dependent size, which meta tensors cannot have."""
+    raise RuntimeError(
+        "the shape of this operator's result depends on values, which tensors on the meta device do not have"
+    )
 
 
 class CustomOpDef:
-    """What `custom_op` makes. Call it as the function. Its methods are this module's functions, for this operator."""
+    """The callable that `custom_op` returns. Its methods are this module's `register_*` functions for this operator."""
 
     def __init__(self, operator: Operator, function: Callback) -> None:
         update_wrapper(self, function, updated=())
@@ -284,7 +287,7 @@ class CustomOpDef:
 
     @contextmanager
     def set_kernel_enabled(self, device_type: str, enabled: bool = True) -> Iterator[None]:
-        """Inside the block, the kernel for one device type gives way to the general one if not `enabled`."""
+        """A context manager that turns the kernel for one device type on or off. The default kernel is the fallback."""
         with _scoped_library(self._opoverload.namespace, "IMPL") as library:
             if not enabled:
                 library.impl(self, fallthrough_kernel, *_keys(device_type))
@@ -301,7 +304,7 @@ def custom_op(
     schema: str | None = None,
     tags: Any = None,
 ) -> Any:
-    """Make a function the operator `"namespace::name"`. Without `fn` it is a decorator.
+    """Define the operator `"namespace::name"` from a function. Without `fn` it is a decorator.
 
     The schema comes from its annotations, unless one is given. `mutates_args` names all the parameters that it writes
     to. Autograd does not look inside it, so it may use NumPy, and it needs `register_autograd` to be differentiated.
@@ -314,7 +317,7 @@ def custom_op(
         if schema and mutates_args != "unknown" and written != set(mutates_args):
             raise ValueError(f"mutates_args is {mutates_args}, but the schema {schema} writes to {sorted(written)}")
         if any(own.kwarg_only and own.base == "Tensor" and not own.is_write for own in parsed.arguments):
-            raise NotImplementedError(f"a custom operator cannot read keyword-only tensors: {parsed}")
+            raise NotImplementedError(f"a custom operator cannot take keyword-only tensors: {parsed}")
         made = CustomOpDef(_operators.define(parsed, tags, True, lambda: False), function)
         made.register_kernel(device_types, function)
         return made

@@ -26,7 +26,7 @@ def sum(
     dtype: _C.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The sum of the chosen elements."""
+    """The sum of the elements where `mask` is true."""
     return input.masked_fill(~_chosen(input, mask), 0).sum(dim, keepdim=keepdim, dtype=dtype)
 
 
@@ -39,7 +39,7 @@ def mean(
     dtype: _C.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The mean of the chosen elements, or NaN where there are none."""
+    """The mean of the elements where `mask` is true, or NaN where there are none."""
     require_float(input := input.to(dtype or input.dtype), ValueError)
     count = _chosen(input, mask).sum(dim, keepdim=keepdim)
     return (sum(widened(input), dim, keepdim=keepdim, mask=mask) / count).to(input.dtype)
@@ -56,9 +56,9 @@ def var(
     dtype: _C.dtype | None = None,
     mask: Tensor | None = None,
 ) -> Tensor:
-    """The variance of the chosen elements. Their count is lowered by `correction`, which is 1 unless not `unbiased`."""
+    """The variance of the elements where `mask` is true. `correction` is 1 by default, and 0 with `unbiased=False`."""
     if unbiased is not None and correction is not None:
-        raise ValueError("give either unbiased or correction")
+        raise ValueError("pass either unbiased or correction")
     correction = correction if correction is not None else 1 if unbiased is None else int(unbiased)
     result_type = dtype or (input.dtype if input.is_floating_point() else _C.float32)
     wide, chosen = widened(input.to(result_type)), _chosen(input, mask)

@@ -13,9 +13,9 @@ __all__ = ["load_library"]
 
 
 def load_library(path: str | _os.PathLike[str]) -> None:
-    """Loads nothing, since compiled operators are linked to PyTorch itself.
+    """Defines torchvision's operators if `path` is one of its libraries, and raises `OSError` for any other.
 
-    For torchvision's libraries it defines the same operators. For any other it raises `OSError`.
+    No compiled code is loaded, since such libraries link to PyTorch itself.
     """
     folder, file = _os.path.split(path)
     if _os.path.basename(folder) == "torchvision":

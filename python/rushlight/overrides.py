@@ -1,4 +1,4 @@
-"""Taking over calls of operations with `__torch_function__`, in the class of an argument or in a mode."""
+"""Overriding operations with `__torch_function__`, in an argument's class or in a mode."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ __all__ = [
 
 
 class TorchFunctionMode(_C.Switch):
-    """In this block, the method `__torch_function__` gets each operation that this thread calls, with the mode off."""
+    """A context manager whose `__torch_function__` gets each operation on this thread. The mode is off inside it."""
 
     def __torch_function__(
         self,
@@ -64,7 +64,7 @@ def _get_current_function_mode() -> TorchFunctionMode | None:
 
 
 def has_torch_function(relevant_args: Iterable[object]) -> bool:
-    """Whether a mode, or the class of one of these arguments, would take over a call."""
+    """Whether a mode, or the class of one of these arguments, would override a call."""
     return _C.has_torch_function(tuple(relevant_args))
 
 
@@ -88,7 +88,7 @@ def handle_torch_function(
 def wrap_torch_function(
     dispatcher: Callable[..., Iterable[object]],
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Decorator that lets a function of your own be taken over. `dispatcher` picks the arguments that are asked."""
+    """A decorator that makes a function overridable. `dispatcher` returns the arguments to check for overrides."""
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -127,7 +127,7 @@ def _namespaces() -> dict[str, Any]:
 
 
 def get_overridable_functions() -> dict[Any, list[Callable[..., Any]]]:
-    """For each module, and for `Tensor`, the operations that can be taken over."""
+    """For each module, and for `Tensor`, the operations that can be overridden."""
     namespaces = _namespaces().values()
     known = {id(record.function) for record in _C.operations()}
     return {owner: [member for member in vars(owner).values() if id(member) in known] for owner in namespaces}

@@ -1,4 +1,4 @@
-"""The default generators. After `manual_seed(n)` the CPU's numbers are PyTorch's."""
+"""The default random number generators. After `manual_seed(n)`, the CPU generates the same numbers as PyTorch."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,13 +11,13 @@ __all__ = ["default_generator", "fork_rng", "get_rng_state", "initial_seed", "ma
 
 
 def manual_seed(seed: SupportsInt) -> Generator:
-    """Make the random numbers that follow repeatable on every device, and return the CPU's generator."""
+    """Seed the default generators of all devices, and return the CPU's generator."""
     _C.cuda_seed_all(default_generator.manual_seed(int(seed)).initial_seed())
     return default_generator
 
 
 def seed() -> int:
-    """Start again from an unpredictable seed, and return it."""
+    """Seed the default generators with an unpredictable number, and return it."""
     return manual_seed(default_generator.seed()).initial_seed()
 
 
@@ -32,7 +32,7 @@ def get_rng_state() -> Tensor:
 
 
 def set_rng_state(new_state: Tensor) -> None:
-    """Go back to a state from `get_rng_state`."""
+    """Restore a state from `get_rng_state`."""
     default_generator.set_state(new_state)
 
 
@@ -53,7 +53,7 @@ def _restore(states: list[tuple[Generator, Tensor]]) -> None:
 def fork_rng(
     devices: Iterable[int | str | _C.device] | None = None, enabled: bool = True, device_type: str = "cuda"
 ) -> Iterator[None]:
-    """Put the default generators back when the block ends: the CPU's, and those of `devices` or of the GPUs in use."""
+    """A context manager that restores the generators on exit: the CPU's, and those of `devices` or the GPUs in use."""
     states = _states(devices)
     try:
         yield

@@ -1,4 +1,4 @@
-"""safetensors files, with the functions of `safetensors.torch`. The `safetensors` package does the format's work."""
+"""safetensors files, with the functions of `safetensors.torch`. It needs the `safetensors` package."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ try:
     from safetensors import TensorSpec as _TensorSpec
 except ImportError as error:
     raise ImportError(
-        "safetensors files need version 0.8 or later of their library: pip install -U safetensors"
+        "safetensors files need version 0.8 or later of the safetensors package: pip install -U safetensors"
     ) from error
 
 __all__ = ["load", "load_file", "load_model", "safe_open", "save", "save_file", "save_model"]
@@ -85,7 +85,7 @@ def save(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) 
 
 
 def save_file(tensors: Mapping[str, Tensor], filename: _Path, metadata: dict[str, str] | None = None) -> None:
-    """`save` to a path, which is replaced only once the new file is whole and on the disk."""
+    """`save` to a path, which is replaced atomically once the new file is on the disk."""
     host = _on_the_host(tensors)
     with replacing(filename) as draft:
         if os.path.isfile(draft):
@@ -104,10 +104,10 @@ def _explaining(head: bytes, length: int) -> Iterator[None]:
         if length < 9 or (head[8:9] == b"{" and header_end > length):
             raise truncated(f"its {length} bytes do not hold a safetensors header") from None
         if "not fully covered" in str(error):
-            raise truncated("its length is not that of its tensors") from None
+            raise truncated("its length does not match its tensors") from None
         if "unknown variant" in str(error):
             raise damaged(f"it has an unknown dtype, unless it is newer than the library ({error})") from None
-        raise damaged(f"it is no safetensors file ({error})") from None
+        raise damaged(f"it is not a safetensors file ({error})") from None
 
 
 def _empty(name: str, code: str, shape: list[int], device: str = "cpu") -> Tensor:
@@ -171,7 +171,7 @@ class safe_open:
         return sorted(self._entries)
 
     def metadata(self) -> dict[str, str] | None:
-        """The text that was saved with the tensors."""
+        """The metadata that was saved with the tensors."""
         return self._metadata
 
     def offset_keys(self) -> list[str]:
@@ -192,11 +192,11 @@ class safe_open:
         return self._read(name, *self._entries[name]).to(self._device)
 
     def get_tensors(self) -> dict[str, Tensor]:
-        """Read them all."""
+        """Read all the tensors."""
         return {name: self.get_tensor(name) for name in self.keys()}
 
     def get_slice(self, name: str) -> _Slice:
-        """A tensor that has not been read: it has `get_shape()` and `get_dtype()`, and indexing reads a part of it."""
+        """A lazy tensor: it has `get_shape()` and `get_dtype()`, and indexing reads only that part."""
         return _Slice(self, name, *self._entries[name])
 
 
@@ -208,7 +208,7 @@ class _Slice:
         return list(self._shape)
 
     def get_dtype(self) -> str:
-        """The format's name for it, such as "F32"."""
+        """The safetensors name of the dtype, such as "F32"."""
         return self._code
 
     def _rows(self, start: int, stop: int) -> Tensor:

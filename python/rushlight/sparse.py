@@ -1,4 +1,4 @@
-"""Products, sums and softmax of sparse tensors, with gradients only at their stored places."""
+"""Matrix multiplication, sums and softmax of sparse tensors, with gradients only at their stored positions."""
 
 from collections.abc import Sequence
 from contextlib import ContextDecorator
@@ -46,15 +46,15 @@ def _merged(input: Tensor) -> Tensor:
 def mm(sparse: Tensor, dense: Tensor, reduce: str | None = None) -> Tensor:
     """The product of two matrices, of which either or both may be sparse.
 
-    `reduce` is `"sum"`, `"mean"`, `"amax"` or `"amin"`, and says how to merge the terms of each row's stored values. A
-    row without any gives 0. Of equal extremes, the first gets the gradient.
+    `reduce` is `"sum"`, `"mean"`, `"amax"` or `"amin"`, and says how to reduce the terms of each row's stored values. A
+    row without any gives 0. In a tie, the first value gets the gradient.
     """
     if reduce is None:
         return sparse.mm(dense)
     if reduce not in ("sum", "mean", "amax", "amin", "max", "min"):
         raise RuntimeError(f'reduce must be "sum", "mean", "amax" or "amin", not {reduce!r}')
     if sparse.layout == _C.strided or dense.layout != _C.strided:
-        raise RuntimeError("reduce takes a sparse matrix and then a dense one")
+        raise RuntimeError("with reduce, the first matrix must be sparse and the second dense")
     if reduce == "sum":
         return sparse.mm(dense)
     if reduce != "mean":
@@ -68,7 +68,7 @@ def mm(sparse: Tensor, dense: Tensor, reduce: str | None = None) -> Tensor:
 
 @operation(autocast="off")
 def sampled_addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
-    """`beta * input + alpha * (mat1 @ mat2)`, computed only at the places of the sparse `input`.
+    """`beta * input + alpha * (mat1 @ mat2)`, computed only at the stored positions of the sparse `input`.
 
     One CSR matrix can serve a batch of products.
     """
@@ -167,12 +167,12 @@ class check_sparse_tensor_invariants(ContextDecorator):
 
     @staticmethod
     def enable() -> None:
-        """Check it from now on."""
+        """Enable the checks."""
         defaults["check_invariants"] = True
 
     @staticmethod
     def disable() -> None:
-        """Stop checking it."""
+        """Disable the checks."""
         defaults["check_invariants"] = False
 
 

@@ -106,7 +106,7 @@ def entr(input: Tensor) -> Tensor:
 
 @operation(out=True)
 def ndtr(input: Tensor) -> Tensor:
-    """The area under the standard normal density, up to `input`."""
+    """The cumulative distribution function of the standard normal distribution."""
     return in_floats(lambda x: (x * -math.sqrt(0.5)).erfc() / 2, input)
 
 

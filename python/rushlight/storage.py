@@ -1,4 +1,4 @@
-"""The memory under tensors."""
+"""The storages that hold tensors' memory."""
 
 from rushlight._tensor.storage import TypedStorage, UntypedStorage
 

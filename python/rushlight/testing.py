@@ -94,8 +94,8 @@ def _check_values(actual: Tensor, expected: Tensor, at: str, rtol: float, atol: 
         worst = int(gaps.argmax())
         place = tuple(places[worst].tolist())
         lines.append(
-            f"Largest {kind} difference: {gaps[worst].item():.6g} ({allowed} allowed) at {place}, "
-            f"where {actual[place].item()} stands for {expected[place].item()}."
+            f"Largest {kind} difference: {gaps[worst].item():.6g} ({allowed} allowed) at {place}, where the value is "
+            f"{actual[place].item()} instead of {expected[place].item()}."
         )
     raise AssertionError("\n".join(lines))
 

@@ -1,4 +1,4 @@
-"""What this build is made for."""
+"""Version information about this build."""
 
 from rushlight._C import __version__ as __version__
 from rushlight._support import missing as _missing

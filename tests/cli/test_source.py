@@ -133,5 +133,5 @@ def test_show_prints_the_code(capsys):
 @pytest.mark.parametrize("name", ["log_sofmax", "", "torch", "pi", "nn..Linear", "__class__"])
 def test_other_names_get_an_error(capsys, name):
     assert main(["source", name]) == 1
-    assert "is no function" in (error := capsys.readouterr().err)
+    assert "is not a function" in (error := capsys.readouterr().err)
     assert name != "log_sofmax" or "log_softmax" in error

@@ -253,7 +253,7 @@ def on_gpu(*values):
         (lambda x: F.gaussian_nll_loss(x, x, x), (1.0, 2.0), (1.0, -2.0), RuntimeError, "var cannot be negative"),
         (lambda x: rl.normal(x, x), (1.0, 2.0), (1.0, math.nan), RuntimeError, "std cannot be negative"),
         (rl.bernoulli, (0.0, 1.0), (0.5, 2.0), RuntimeError, "chance must lie"),
-        (lambda x: rl.multinomial(x, 1), (0.0, 1.0), (0.0, 0.0), RuntimeError, "needs a positive one"),
+        (lambda x: rl.multinomial(x, 1), (0.0, 1.0), (0.0, 0.0), RuntimeError, "at least one positive weight"),
         (lambda x: F.one_hot(x, 3), (0, 2), (0, 3), IndexError, "index 3"),
         (lambda x: F.one_hot(x, 3), (0, 2), (0, -1), IndexError, "index -1"),
         (lambda x: F.embedding_bag(x[None], x.new_ones(3, 2).float()), (0, 2), (0, 3), IndexError, "index 3"),

@@ -105,7 +105,7 @@ def test_a_row_of_a_block_mask_serves_decoding():
 
 def test_flex_attention_refuses_what_it_would_get_wrong():
     q, points = rl.randn(1, 1, 4, 4), rl.randn(4, 2)
-    with pytest.raises(NotImplementedError, match="element by element"):
+    with pytest.raises(NotImplementedError, match="element-wise"):
         flex.flex_attention(q, q, q, lambda score, b, h, q, k: score - (points[q] - points[k]).abs().sum())
     with pytest.raises(ValueError, match="does not fit"):
         flex.flex_attention(q, q, q, block_mask=flex.create_block_mask(causal, 1, 1, 3, 3, "cpu"))

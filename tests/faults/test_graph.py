@@ -110,7 +110,7 @@ def test_gradcheck_notices_a_backward_that_varies():
         backward = staticmethod(lambda ctx, g: g * (1 + 1e-6 * rl.rand_like(g)))
 
     x = rl.ones(2, dtype=rl.float64, requires_grad=True)
-    with pytest.raises(RuntimeError, match="not repeatable"):
+    with pytest.raises(RuntimeError, match="not deterministic"):
         rl.autograd.gradcheck(Noisy.apply, x)
     assert rl.autograd.gradcheck(Noisy.apply, x, nondet_tol=1e-5, check_forward_ad=False, masked=False)
 

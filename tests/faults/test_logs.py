@@ -112,5 +112,5 @@ def test_bad_input_is_named_and_leaves_nothing(tmp_path, writer, add, message):
 
 
 def test_an_address_is_not_taken_for_a_folder():
-    with pytest.raises(NotImplementedError, match="log to a folder"):
+    with pytest.raises(NotImplementedError, match="log to a local folder"):
         SummaryWriter("memory://logs")

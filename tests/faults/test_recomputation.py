@@ -54,7 +54,7 @@ def test_reentrant_checkpoint_reports_what_it_cannot_do():
     with pytest.raises(RuntimeError, match="use_reentrant=False"):
         rl.autograd.grad(checkpoint(layer, x, use_reentrant=True).sum(), x)
     assert layer.weight.grad is None
-    with pytest.warns(UserWarning, match="nothing in it gets a gradient"):
+    with pytest.warns(UserWarning, match="inside it get no gradient"):
         checkpoint(layer, x.detach(), use_reentrant=True)
     with pytest.raises(ValueError, match="keyword"):
         checkpoint(layer, input=x, use_reentrant=True)

@@ -64,13 +64,13 @@ def test_meta_tensors():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        ("vmap(rl.add)(x, x[:2])", ValueError, r"one size, not \[3, 2\]"),
+        ("vmap(rl.add)(x, x[:2])", ValueError, r"the same size, not \[3, 2\]"),
         ("vmap(rl.add)(x, 1)", ValueError, "only a tensor can be mapped"),
         ("vmap(rl.sin, 2)(x)", ValueError, "in_dims has 2"),
-        ("vmap(rl.sin, (0, 0))(x)", ValueError, "does not fit the arguments"),
+        ("vmap(rl.sin, (0, 0))(x)", ValueError, "does not match the arguments"),
         ("vmap(rl.sin, (None,))(x)", ValueError, "at least one"),
         ("vmap(rl.sin, 0, None)(x)", ValueError, "differs among the samples"),
-        ("vmap(rl.sin, 0, (0, 0))(x)", ValueError, "does not fit the result"),
+        ("vmap(rl.sin, 0, (0, 0))(x)", ValueError, "does not match the result"),
         ("vmap(rl.sin, 0, 2)(x)", IndexError, "dimension 2"),
         ("vmap(lambda v: 1)(x)", ValueError, "must return tensors"),
         ("vmap(rl.sin, chunk_size=0)", ValueError, "chunk_size"),
@@ -79,7 +79,7 @@ def test_meta_tensors():
         ("vmap(lambda v: v * v[0].item())(x)", RuntimeError, r"item\(\)"),
         ("vmap(lambda v: v.numpy())(x)", RuntimeError, "each sample has its own"),
         ("vmap(lambda v: v.add(v, alpha=v[0]))(x)", RuntimeError, "cannot be a number"),
-        ("vmap(lambda v: v[v > 0])(x)", RuntimeError, "must give one shape"),
+        ("vmap(lambda v: v[v > 0])(x)", RuntimeError, "must have the same shape"),
         ("vmap(rl.zeros(6).add_)(x)", RuntimeError, "all samples share"),
         ("vmap(nn.BatchNorm1d(2))(x.view(3, 3, 2))", RuntimeError, "replace_all_batch_norm_modules_"),
         ("vmap(lambda v: v.sum(1))(x)", IndexError, "dimension 1"),
@@ -91,9 +91,9 @@ def test_meta_tensors():
         ("grad(rl.sum)(x.long())", RuntimeError, "floating point"),
         ("grad(rl.sum, 1)(x)", RuntimeError, "argnums"),
         ("grad(rl.sum, has_aux=True)(x)", RuntimeError, "has_aux"),
-        ("func.vjp(rl.sin, x)[1](x[0])", RuntimeError, "a cotangent is"),
+        ("func.vjp(rl.sin, x)[1](x[0])", RuntimeError, "a cotangent has shape"),
         ("jacrev(rl.sin)(x.cfloat())", RuntimeError, "real"),
-        ("func.stack_module_state([nn.ReLU(), nn.Tanh()])", RuntimeError, "one class"),
+        ("func.stack_module_state([nn.ReLU(), nn.Tanh()])", RuntimeError, "the same class"),
     ],
 )
 def test_bad_input_is_explained_and_leaves_no_state(x, call, error, message):

@@ -225,10 +225,10 @@ def _is_written_by_a_thread(x):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x + in_a_thread(x.exp), "made on another thread"),
+        (lambda x: x + in_a_thread(x.exp), "created on another thread"),
         (_is_written_by_a_thread, "a write to add"),
         (lambda x: rl.autograd.grad(x.requires_grad_().exp().sum(), x), "a backward pass"),
-        (_steps_an_optimizer, "optimizer|no tensor operation"),
+        (_steps_an_optimizer, "optimizer|outside a tensor operation"),
         (_assigns_data, r"assignment to \.data"),
         (lambda x: x + rl.rand(2, generator=rl.Generator()), "Generator"),
         (lambda x: x.to_sparse(), "sparse output"),
@@ -267,7 +267,7 @@ def test_check_inputs_and_caught_errors():
         except RuntimeError:
             return x
 
-    with pytest.warns(jit.TracerWarning, match="the error of view .* was caught"):
+    with pytest.warns(jit.TracerWarning, match="an error from view .* was caught"):
         jit.trace(function, rl.ones(2))
 
 

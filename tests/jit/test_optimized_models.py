@@ -246,7 +246,7 @@ def test_a_model_whose_results_would_change_is_left_as_it_was():
         return layer(x) * 3.3 - F.linear(x + 0, layer.weight, layer.bias).flip(0).flip(0) * 3.3
 
     traced = torch.jit.trace(function, torch.randn(8, 64))
-    with pytest.warns(torch.jit.TracerWarning, match="left as it was"):
+    with pytest.warns(torch.jit.TracerWarning, match="left unoptimised"):
         assert torch.jit.optimize_for_inference(traced) is traced
 
 

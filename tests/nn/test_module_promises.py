@@ -110,7 +110,7 @@ def test_a_tensor_that_cannot_be_written_fails_the_load_before_it_changes_anythi
     if hooked:
         layer.register_load_state_dict_post_hook(lambda module, keys: None)
     before = values(layer)
-    with pytest.raises(RuntimeError, match="repeated: the model's is an expanded tensor"):
+    with pytest.raises(RuntimeError, match="repeated: the model's tensor is an expanded tensor"):
         layer.load_state_dict({name: tensor * 2 for name, tensor in layer.state_dict().items()})
     assert values(layer) == before
     assert layer.links.to_dense().tolist() == [[1, 0], [0, 1]]

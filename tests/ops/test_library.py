@@ -82,7 +82,7 @@ def test_bad_definitions_and_calls_are_refused(lib):
 
     with pytest.raises(RuntimeError, match="shares memory"):
         library.custom_op("demo::same", same, mutates_args=())(rl.ones(2))
-    with pytest.raises(ValueError, match="no tensor parameters"):
+    with pytest.raises(ValueError, match="not tensor parameters"):
         library.custom_op("demo::same", same, mutates_args=["y"])
     with pytest.raises(ValueError, match="needs a type annotation"):
         library.custom_op("demo::same", lambda x: x, mutates_args=())
@@ -90,13 +90,13 @@ def test_bad_definitions_and_calls_are_refused(lib):
         with pytest.raises(RuntimeError, match="cannot be read"):
             lib.define(schema)
     lib.define("f(Tensor x, int[2] k=1, str mode='a,b') -> (Tensor, Tensor)")
-    with pytest.raises(RuntimeError, match="defined already"):
+    with pytest.raises(RuntimeError, match="already defined"):
         lib.define("f() -> ()")
-    with pytest.raises(NotImplementedError, match="no kernel for CPU"):
+    with pytest.raises(NotImplementedError, match="no kernel is registered for CPU"):
         ops.demo.f(rl.ones(1))
     seen = []
     lib.impl("f", lambda x, *rest: seen.append(rest) or x, "CPU")
-    with pytest.raises(RuntimeError, match="does not fit the schema"):
+    with pytest.raises(RuntimeError, match="does not match the schema"):
         ops.demo.f(rl.ones(1))
     assert seen == [([1, 1], "a,b")]
     for args, message in (((), "'x' is missing"), ((1,), "must be Tensor"), ((rl.ones(1), [0.5]), r"must be int\[2\]")):

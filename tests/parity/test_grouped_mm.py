@@ -36,5 +36,5 @@ def test_the_rest_is_zero_and_bad_offsets_are_refused():
     for offs in ([2, 1], [1, 4], [-1, 2], [1], [1.0, 2.0]):
         with pytest.raises(RuntimeError, match="grouped_mm: offs"):
             F.grouped_mm(a, b, offs=rl.tensor(offs))
-    with pytest.raises(RuntimeError, match="offs is needed"):
+    with pytest.raises(RuntimeError, match="offs must be given"):
         F.grouped_mm(a, b)

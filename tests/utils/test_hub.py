@@ -48,7 +48,8 @@ def test_a_download_shows_progress_if_asked(server, tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    ("name", "prefix", "message"), [("cut", None, "broke off"), ("absent", None, "404"), ("file", "00", "invalid hash")]
+    ("name", "prefix", "message"),
+    [("cut", None, "was interrupted"), ("absent", None, "404"), ("file", "00", "invalid hash")],
 )
 def test_a_failed_download_leaves_the_old_file(server, tmp_path, name, prefix, message):
     (tmp_path / "old").write_text("old")

@@ -147,7 +147,7 @@ def test_an_interrupted_run_leaves_no_whole_set(tmp_path, monkeypatch, function)
     def interrupt_the_third(*arguments):
         calls.append(1)
         if len(calls) == 3:
-            with pytest.raises(FileNotFoundError, match="not a whole set"):  # as a kill would leave it
+            with pytest.raises(FileNotFoundError, match="not a complete set"):  # as a kill would leave it
                 RecordIO(tmp_path)
             signal.raise_signal(signal.SIGTERM)
         real(*arguments)

@@ -73,7 +73,7 @@ def test_mnist_is_downloaded_once_from_the_first_sound_mirror(tmp_path, server, 
     assert (image.mode, image.size, type(label)) == ("L", (28, 28), int) and "Split: Test" in repr(test)
 
 
-@pytest.mark.parametrize("manner, message", [("missing", "404"), ("wrong", "checksum"), ("short", "broke off")])
+@pytest.mark.parametrize("manner, message", [("missing", "404"), ("wrong", "checksum"), ("short", "was interrupted")])
 def test_a_failed_download_leaves_nothing(tmp_path, server, monkeypatch, manner, message):
     serve_digits(server, monkeypatch, datasets.MNIST, manner)
     with pytest.raises(RuntimeError, match=f"train-images-idx3-ubyte.gz: .*{message}"):

@@ -175,6 +175,6 @@ def install_as_torch(*, own_vision: bool = False) -> None:
                 "Restart Python or the notebook's kernel, and call it first"
             )
     if own_vision and answers_for("torch") and not answers_for("torchvision"):
-        raise RuntimeError("install_as_torch: own_vision must be asked for before torch is first imported")
+        raise RuntimeError("install_as_torch: own_vision=True must be passed before torch is first imported")
     alias_in_children(own_vision)
     answer_imports()

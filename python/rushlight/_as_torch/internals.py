@@ -89,14 +89,14 @@ def _assert(condition: object, message: str) -> None:
         raise AssertionError(message)
 
 
-def _assert_async(input: Tensor, assert_msg: str = "a tensor that was asserted to be nonzero is zero") -> None:
+def _assert_async(input: Tensor, assert_msg: str = "assertion failed: the tensor is zero") -> None:
     if not input.is_meta and not input:
         raise RuntimeError(assert_msg)
 
 
 def _check_with(error_type: type[Exception], cond: object, message: _Message = None) -> None:
     if not cond:
-        raise error_type("a condition that was checked does not hold" if message is None else str(message()))
+        raise error_type("check failed: the condition is false" if message is None else str(message()))
 
 
 def _check(cond: object, message: _Message = None) -> None:
@@ -164,7 +164,7 @@ def is_contiguous(a: Tensor) -> bool:
 
 def _get_activation_fn(activation: str) -> Any:
     if activation not in ("relu", "gelu"):
-        raise RuntimeError(f"the activation is 'relu' or 'gelu', not {activation!r}")
+        raise RuntimeError(f"activation must be 'relu' or 'gelu', not {activation!r}")
     return getattr(import_module("rushlight.nn.functional"), activation)
 
 

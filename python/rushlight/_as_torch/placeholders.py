@@ -25,7 +25,7 @@ _made: dict[tuple[str, ...], object] = {}
 
 
 def _complaint(name: str) -> str:
-    advice = ". Install torchvision to have it" if name.startswith("torchvision.") else ""
+    advice = ". Install torchvision to use it" if name.startswith("torchvision.") else ""
     return f"{name} is not implemented in rushlight: the name can only be imported{advice}"
 
 

@@ -11,7 +11,7 @@ _interop_threads: int | None = None
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Changes nothing: every operation always gives the same bits."""
+    """Has no effect, since every operation is already deterministic."""
     global _deterministic, _warn_only
     if not (isinstance(mode, bool) and isinstance(warn_only, bool)):
         raise TypeError(f"use_deterministic_algorithms takes True or False, not {mode!r} and {warn_only!r}")
@@ -19,12 +19,12 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
 
 
 def are_deterministic_algorithms_enabled() -> bool:
-    """What `use_deterministic_algorithms` was last given."""
+    """The last value passed to `use_deterministic_algorithms`."""
     return _deterministic
 
 
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
-    """The `warn_only` that `use_deterministic_algorithms` was last given."""
+    """The last `warn_only` passed to `use_deterministic_algorithms`."""
     return _warn_only
 
 
@@ -32,17 +32,17 @@ def set_deterministic_debug_mode(debug_mode: int | str) -> None:
     """`use_deterministic_algorithms` by a level: 0 or "default", 1 or "warn", 2 or "error"."""
     level = _DEBUG_MODES.index(debug_mode) if debug_mode in _DEBUG_MODES else debug_mode
     if level not in (0, 1, 2):
-        raise RuntimeError(f"the debug mode is 0, 1, 2 or one of {_DEBUG_MODES}, not {debug_mode!r}")
+        raise RuntimeError(f"the debug mode must be 0, 1, 2 or one of {_DEBUG_MODES}, not {debug_mode!r}")
     use_deterministic_algorithms(level != 0, warn_only=level == 1)
 
 
 def get_deterministic_debug_mode() -> int:
-    """The level that `set_deterministic_debug_mode` takes."""
+    """The current level of `set_deterministic_debug_mode`."""
     return _deterministic * (1 if _warn_only else 2)
 
 
 def set_num_interop_threads(num: int) -> None:
-    """Changes nothing: the one pool is sized by `set_num_threads`."""
+    """Has no effect: there is one thread pool, and `set_num_threads` sets its size."""
     global _interop_threads
     if operator.index(num) < 1:
         raise RuntimeError(f"set_num_interop_threads takes a positive number, not {num}")
@@ -50,7 +50,7 @@ def set_num_interop_threads(num: int) -> None:
 
 
 def get_num_interop_threads() -> int:
-    """What `set_num_interop_threads` was last given, or else `get_num_threads()`."""
+    """The last value passed to `set_num_interop_threads`, or else `get_num_threads()`."""
     return _interop_threads or _C.get_num_threads()
 
 
@@ -60,13 +60,13 @@ def set_flush_denormal(mode: bool) -> bool:
 
 
 def set_warn_always(b: bool, /) -> None:
-    """Changes nothing: Python's `warnings` filters decide."""
+    """Has no effect: Python's `warnings` filters decide which warnings repeat."""
     global _warn_always
     _warn_always = bool(b)
 
 
 def is_warn_always_enabled() -> bool:
-    """What `set_warn_always` was last given."""
+    """The last value passed to `set_warn_always`."""
     return _warn_always
 
 

@@ -44,7 +44,7 @@ def _default_text(value: Any) -> str:
 def infer_schema(
     prototype_function: Callable[..., Any], /, *, mutates_args: str | Iterable[str], op_name: str | None = None
 ) -> str:
-    """The schema of an annotated function that writes to the parameters `mutates_args`, or to any with `"unknown"`."""
+    """Infer the schema of an annotated function. `mutates_args` names the mutated arguments, or is "unknown"."""
     if isinstance(mutates_args, str) and mutates_args != "unknown":
         raise ValueError(f"mutates_args must be a list of names or 'unknown', not {mutates_args!r}")
     hints, title = typing.get_type_hints(prototype_function), prototype_function.__name__
@@ -63,9 +63,9 @@ def infer_schema(
         default = "" if parameter.default is parameter.empty else f"={_default_text(parameter.default)}"
         items.append(f"{kind} {name}{default}")
     if written:
-        raise ValueError(f"mutates_args names {sorted(written)}, which are no tensor parameters of {title}")
+        raise ValueError(f"mutates_args names {sorted(written)}, which are not tensor parameters of {title}")
     if "return" not in hints:
-        raise ValueError(f"{title} needs a return annotation, if only None")
+        raise ValueError(f"{title} needs a return annotation, even if it is None")
     if (result := hints["return"]) is NoneType or typing.get_origin(result) is tuple:
         results = f"({', '.join(map(_type_name, typing.get_args(result)))})"
     else:

@@ -26,7 +26,7 @@ OPERATORS: dict[str, dict[str, "Operator"]] = {}
 
 
 class Tag(enum.Enum):
-    """What a definition may say of an operator. `nondeterministic_seeded` declares that it draws random numbers."""
+    """Tags for an operator's definition. `nondeterministic_seeded` declares that it draws random numbers."""
 
     core = enum.auto()
     cudagraph_unsafe = enum.auto()
@@ -153,7 +153,7 @@ class Operator(OpOverload):
             chosen = None
         if chosen is None:
             remedy = "register_fake" if device == "meta" else "register_kernel"
-            raise NotImplementedError(f"it has no kernel for {key} tensors: give it one with library.{remedy}")
+            raise NotImplementedError(f"no kernel is registered for {key} tensors: register one with library.{remedy}")
 
         def run(values: list[Any]) -> Any:
             return self._run(self.kernels[chosen], values)
@@ -183,7 +183,7 @@ class Operator(OpOverload):
         if self._opaque and not any(own.alias for own in self._schema.returns):
             new = _blocks([result])
             if len(set(new)) < len(new) or not set(new).isdisjoint(_blocks(values)):
-                raise RuntimeError("a result shares memory with an input or another result: return a clone of it")
+                raise RuntimeError("an output shares memory with an input or another output: return a clone of it")
         return result
 
     def _checked(self, result: Any) -> Any:
@@ -196,10 +196,12 @@ class Operator(OpOverload):
                 return results[0] if len(returns) == 1 else tuple(results) or None
             except TypeError:
                 pass
-        raise RuntimeError(f"its kernel returned a {type(result).__name__} that does not fit the schema {self._schema}")
+        raise RuntimeError(
+            f"the kernel returned a {type(result).__name__} that does not match the schema {self._schema}"
+        )
 
     def _no_derivative(self, ctx: Any, *gradients: Tensor) -> tuple[None, ...]:
-        message = f"{self._name} has no derivative: give it one with library.register_autograd"
+        message = f"{self._name} has no derivative: register one with library.register_autograd"
         if self._opaque:
             raise RuntimeError(message)
         warnings.warn(f"{message}. No gradient passes through it", stacklevel=1)
@@ -216,7 +218,7 @@ def define(schema: Schema, tags: Any, opaque: bool, is_held: Callable[[], Any]) 
         raise NotImplementedError("adding operators to aten is not implemented in rushlight: use another namespace")
     if (old := find(schema.full_name)) is not None:
         if old.is_held():
-            raise RuntimeError(f"the operator {schema.full_name} is defined already, as {old._schema}")
+            raise RuntimeError(f"the operator {schema.full_name} is already defined, as {old._schema}")
         remove(old)
     made = Operator(schema, tags if isinstance(tags, Iterable) else [tags] * (tags is not None), opaque, is_held)
     OPERATORS.setdefault(schema.name, {})[made._overloadname] = made

@@ -72,7 +72,7 @@ def _default(text: str) -> Any:
     try:
         return float(text) if text.lstrip("-") in ("inf", "nan") else ast.literal_eval(text)
     except (ValueError, SyntaxError):
-        raise ValueError(f"{text!r} is no default value") from None
+        raise ValueError(f"{text!r} is not a valid default value") from None
 
 
 def _arguments(text: str) -> tuple[Argument, ...]:
@@ -107,7 +107,7 @@ class Schema:
             self.returns = _arguments(results[1:-1] if results.startswith("(") else results)
             names = [argument.name for argument in self.arguments]
             if not all(names) or len(set(names)) < len(names):
-                raise ValueError("each parameter needs a name of its own")
+                raise ValueError("parameter names must be unique")
         except ValueError as error:
             raise RuntimeError(f"the schema {text!r} cannot be read: {error}") from None
         self.name, self.overload_name = f"{namespace}::{match[2]}", match[3] or ""
@@ -128,7 +128,7 @@ class Schema:
         """A value for each parameter, in order."""
         try:
             if len(args) > self.positional:
-                raise TypeError(f"it takes {self.positional} arguments by position, and got {len(args)}")
+                raise TypeError(f"expected {self.positional} positional arguments, and got {len(args)}")
             values, unused = list(args), dict(kwargs)
             for argument in self.arguments[len(args) :]:
                 if not argument.has_default and argument.name not in unused:

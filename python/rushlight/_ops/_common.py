@@ -109,14 +109,14 @@ def require_real(*inputs: Operand) -> None:
     """Refuses complex numbers, in an operation that would otherwise answer something for them."""
     for input in inputs:
         if isinstance(input, complex) or (isinstance(input, Tensor) and input.dtype.is_complex):
-            raise NotImplementedError("it is not implemented for complex numbers: take real, imag or abs() first")
+            raise NotImplementedError("not implemented for complex numbers: take real, imag or abs() first")
 
 
 def require_same_dtype(first: Tensor, *others: Tensor) -> None:
     """Refuses tensors of different dtypes."""
     for other in others:
         if other.dtype != first.dtype:
-            raise RuntimeError(f"the tensors must have one dtype, not {first.dtype} and {other.dtype}")
+            raise RuntimeError(f"the tensors must have the same dtype, not {first.dtype} and {other.dtype}")
 
 
 def require_rank(name: str, input: Tensor, rank: int) -> None:

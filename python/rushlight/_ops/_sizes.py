@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 def is_symbol(number: object) -> bool:
-    """Whether a traced model computes the number anew in each call. Such a one only claims to be an int or a float."""
+    """Whether the number is a symbolic size or value in a trace. A symbol only pretends to be an int or a float."""
     return type(number) is not number.__class__
 
 
@@ -28,22 +28,22 @@ def _extreme(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
 
 
 def sym_max(a: N, b: N) -> N:
-    """The larger of two numbers. Unlike `max`, it leaves sizes free in a trace."""
+    """The larger of two numbers. Unlike `max`, it keeps shapes dynamic in a trace."""
     return (b if b > a else a) if type(a) is type(b) is int else _extreme(max, a, b)
 
 
 def sym_min(a: N, b: N) -> N:
-    """The smaller of two numbers. Unlike `min`, it leaves sizes free in a trace."""
+    """The smaller of two numbers. Unlike `min`, it keeps shapes dynamic in a trace."""
     return (b if b < a else a) if type(a) is type(b) is int else _extreme(min, a, b)
 
 
 def sym_int(a: Any) -> int:
-    """`int(a)`, except that it leaves sizes free in a trace."""
+    """`int(a)`, except that it keeps shapes dynamic in a trace."""
     return trunc(a) if is_symbol(a) else int(a)
 
 
 def sym_float(a: Any) -> float:
-    """`float(a)`, except that it leaves sizes free in a trace."""
+    """`float(a)`, except that it keeps shapes dynamic in a trace."""
     return a * 1.0 if is_symbol(a) else float(a)
 
 

@@ -142,7 +142,7 @@ def ldexp(input: Tensor, other: Tensor) -> Tensor:
 
 @operation(method=True, out="exact")
 def frexp(input: Tensor) -> NamedResult:
-    """The `mantissa`, whose size is from 0.5 to below 1, and the int32 `exponent` that `ldexp` puts together again."""
+    """Splits `input` into a `mantissa` of magnitude in [0.5, 1) and an int32 `exponent`. `ldexp` is the inverse."""
     require_float(input, RuntimeError)
     x = input.to(accumulation_type(input.dtype))
     if may_branch(x) and x.numel() and not is_recorded(x):
@@ -173,14 +173,14 @@ def frac(input: Tensor) -> Tensor:
 
 @elementwise
 def deg2rad(input: Tensor) -> Tensor:
-    """Degrees as radians."""
+    """Converts degrees to radians."""
     require_real(input)
     return input.mul(math.pi / 180)
 
 
 @elementwise
 def rad2deg(input: Tensor) -> Tensor:
-    """Radians as degrees."""
+    """Converts radians to degrees."""
     require_real(input)
     return input.mul(180 / math.pi)
 
@@ -211,13 +211,13 @@ def _unless_nan(choose: Callable[[Tensor, Tensor], Tensor], input: Tensor, other
 
 @operation(method=True, out=True)
 def fmax(input: Tensor, other: Tensor) -> Tensor:
-    """The larger of each pair, ignoring a NaN unless both are."""
+    """The element-wise maximum, which ignores a NaN unless both operands are NaN."""
     return _unless_nan(_C.maximum, input, other)
 
 
 @operation(method=True, out=True)
 def fmin(input: Tensor, other: Tensor) -> Tensor:
-    """The smaller of each pair, ignoring a NaN unless both are."""
+    """The element-wise minimum, which ignores a NaN unless both operands are NaN."""
     return _unless_nan(_C.minimum, input, other)
 
 
@@ -290,7 +290,7 @@ def addcdiv_(input: Tensor, tensor1: Operand, tensor2: Tensor, *last: Tensor, va
 
 @operation(method=True, in_place=True, out=True, node="LerpBackward0")
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
-    """`input + weight * (end - input)`, exact at both ends."""
+    """Linear interpolation: `input + weight * (end - input)`, exact at both ends."""
     require_same_dtype(input, end, *([weight] if isinstance(weight, Tensor) and weight.ndim else []))
     dtype = common_type(input, weight) if isinstance(weight, Tensor) else input.dtype
     if not dtype.is_floating_point:

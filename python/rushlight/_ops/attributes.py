@@ -51,7 +51,7 @@ def is_complex(input: Tensor) -> bool:
 
 @operation(method=True)
 def is_inference(input: Tensor) -> bool:
-    """False: a tensor made under `inference_mode` is an ordinary one, which has a version and can be saved."""
+    """Always False: a tensor created under `inference_mode` is an ordinary tensor, and can be saved for backward."""
     return False
 
 
@@ -69,7 +69,7 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
 
 @operation(method=True)
 def get_device(input: Tensor) -> int:
-    """The number of the tensor's GPU, or -1 if it is on none."""
+    """The index of the tensor's GPU, or -1 if it is not on a GPU."""
     return -1 if (index := input.device.index) is None else index
 
 
@@ -82,9 +82,10 @@ def is_set_to(input: Tensor, tensor: Tensor) -> bool:
 
 @operation(method=True)
 def dim_order(input: Tensor, *, ambiguity_check: bool | list[_C.memory_format] = False) -> tuple[int, ...]:
-    """The dimensions as they lie in memory, the outermost first. An expanded one keeps its place.
+    """The dimensions in memory order, outermost first. An expanded dimension keeps its position.
 
-    With `ambiguity_check`, it raises if the strides leave the order open. A list names formats that may settle it.
+    With `ambiguity_check`, it raises an error if the strides allow several orders. A list names the memory formats that
+    may resolve the ambiguity.
     """
     if not isinstance(ambiguity_check, bool | list):
         raise TypeError(f"ambiguity_check must be a bool or a list of memory formats, not {ambiguity_check!r}")
@@ -101,14 +102,14 @@ def dim_order(input: Tensor, *, ambiguity_check: bool | list[_C.memory_format] =
 
 @operation(method=True, aliases="input")
 def resize(input: Tensor, *sizes: Dims) -> Tensor:
-    """An older name of `reshape`."""
+    """A deprecated alias of `reshape`."""
     warn("resize and resize_as are deprecated: use reshape", UserWarning)
     return input.contiguous().view(unpacked(sizes))
 
 
 @operation(method=True, aliases="input")
 def resize_as(input: Tensor, tensor: Tensor) -> Tensor:
-    """An older name of `reshape_as`."""
+    """A deprecated alias of `reshape_as`."""
     return resize(input, tensor.shape)
 
 
@@ -126,7 +127,7 @@ def set_(
     size: Sequence[int] | None = None,
     stride: Sequence[int] | None = None,
 ) -> Tensor:
-    """Share the memory of a tensor or a storage, with its layout or the given one. Without one, become empty."""
+    """Makes this tensor share the memory of `source`, with its layout or the given one. No `source` empties it."""
     if source is None:
         source = input.new_empty(0)
     elif isinstance(source, UntypedStorage):
@@ -136,7 +137,7 @@ def set_(
     if (source.dtype, source.device) != (input.dtype, input.device):
         raise RuntimeError(f"the source must be {input.dtype} on {input.device}, not {source.dtype} on {source.device}")
     if _C.is_grad_enabled() and (input.requires_grad or source.requires_grad):
-        raise RuntimeError("it has no derivative, so call it under no_grad()")
+        raise RuntimeError("this operation has no derivative, so call it under no_grad()")
     if size is not None:
         steps = stride or [math.prod(size[dim + 1 :]) for dim in range(len(size))]
         offset, storage = source.storage_offset() + storage_offset, source.untyped_storage()
@@ -151,9 +152,9 @@ def set_(
 def _replace_each(function: Callable[..., Number], input: Tensor, *others: Tensor) -> Tensor:
     for tensor in (input, *others):
         if tensor.requires_grad:
-            raise RuntimeError("it has no derivative, so detach() the tensor first")
+            raise RuntimeError("this operation has no derivative, so detach() the tensor first")
         if tensor.dtype != input.dtype:
-            raise TypeError(f"the tensors must have one dtype, not {input.dtype} and {tensor.dtype}")
+            raise TypeError(f"the tensors must have the same dtype, not {input.dtype} and {tensor.dtype}")
     results = [*map(function, *(tensor.expand(input.shape).reshape(-1).tolist() for tensor in (input, *others)))]
     return input.copy_(_C.tensor(results, dtype=input.dtype, device="cpu").view(input.shape))
 
@@ -178,9 +179,11 @@ def map2_(input: Tensor, x: Tensor, y: Tensor, callable: Callable[[Any, Any, Any
 
 @in_place_method()
 def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
-    """Sets the elements whose indices are all equal. With `wrap`, a tall matrix's diagonal restarts after a gap."""
+    """Fills the main diagonal in place. With `wrap`, a tall matrix's diagonal restarts after a gap of one row."""
     if input.ndim < 2 or (input.ndim > 2 and any(size != input.shape[0] for size in input.shape)):
-        raise RuntimeError(f"expected a matrix, or more dimensions of one size, not shape {list(input.shape)}")
+        raise RuntimeError(
+            f"expected a matrix, or a tensor whose dimensions all have the same size, not shape {list(input.shape)}"
+        )
     if wrap and input.ndim == 2:
         rows = _C.arange(input.shape[0], device=input.device).unsqueeze(1) % (input.shape[1] + 1)
         return input.masked_fill_(rows == _C.arange(input.shape[1], device=input.device), fill_value)
@@ -195,7 +198,7 @@ def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Ten
 def __contains__(input: Tensor, element: Operand) -> bool:
     """Whether any element equals `element`."""
     if not isinstance(element, (Tensor, int, float)) and not hasattr(element, "__float__"):
-        raise RuntimeError(f"a tensor can only contain a tensor or a number, not {type(element).__name__}")
+        raise RuntimeError(f"the left operand of `in` must be a tensor or a number, not {type(element).__name__}")
     return answer(input.eq(element).any())
 
 
@@ -249,7 +252,7 @@ for _name, _getter in _PROPERTIES.items():
 
 @operation(method=True, aliases="input")
 def share_memory_(input: Tensor) -> Tensor:
-    """Moves the elements, and those of all views, to memory that other processes can share. Returns this tensor."""
+    """Moves the storage, which all views share, to shared memory. Returns this tensor."""
     from rushlight._tensor.sharing import share
 
     share([input])
@@ -258,23 +261,23 @@ def share_memory_(input: Tensor) -> Tensor:
 
 @operation(method=True)
 def is_shared(input: Tensor) -> bool:
-    """Whether the elements are in memory that other processes can share."""
+    """Whether the storage is in shared memory."""
     return _C.shared_mapping(input) is not None
 
 
 @operation(method=True)
 def is_pinned(input: Tensor) -> bool:
-    """Whether the memory is locked for fast copies to a GPU."""
+    """Whether the tensor is in pinned (page-locked) memory, which allows fast copies to a GPU."""
     return _C.is_pinned_tensor(input)
 
 
 @operation(method=True, aliases="input")
 def pin_memory(input: Tensor) -> Tensor:
-    """A copy in memory that is locked for fast copies to a GPU, unless the tensor is there already."""
+    """A copy in pinned (page-locked) memory, or the tensor itself if it is already pinned."""
     return _C.pinned_tensor(input)
 
 
 @operation(method=True)
 def record_stream(input: Tensor, stream: Any) -> None:
-    """Keep the memory from being reused, once freed, until `stream` has done the work that it has by then."""
+    """Marks the tensor as in use by `stream`, so that its memory is not reused until the stream's work is done."""
     _C.cuda_record_stream(input, stream._id)

@@ -43,8 +43,8 @@ def _chain_product(chain: list[Tensor], best: dict[tuple[int, int], tuple[int, i
 
 @operation(out="exact")
 def chain_matmul(*matrices: Tensor) -> Tensor:
-    """The older spelling of `linalg.multi_dot`, for one matrix or more."""
-    warnings.warn("chain_matmul is deprecated: give linalg.multi_dot a list of the matrices", stacklevel=2)
+    """A deprecated form of `linalg.multi_dot`, for one or more matrices."""
+    warnings.warn("chain_matmul is deprecated: use linalg.multi_dot with a list of the matrices", stacklevel=2)
     if not matrices:
         raise RuntimeError("expected at least one matrix")
     for matrix in matrices:

@@ -37,7 +37,9 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
     require_square(input2)
     require_same_dtype(input, input2)
     if input.shape[-2] != input2.shape[-1]:
-        raise RuntimeError(f"shapes {list(input2.shape)} and {list(input.shape)} do not make a system of equations")
+        raise RuntimeError(
+            f"shapes {list(input2.shape)} and {list(input.shape)} are not compatible as a system of equations"
+        )
     return with_gradients(_solution, _solution_gradients, input, input2.mH if upper else input2)[0]
 
 

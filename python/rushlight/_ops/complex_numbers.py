@@ -26,25 +26,25 @@ def imag(input: Tensor) -> Tensor:
 
 @operation(method=True, aliases="input")
 def conj(input: Tensor) -> Tensor:
-    """The complex conjugate, in new memory. A real tensor is returned as it is."""
+    """The complex conjugate, as a new tensor. A real tensor is returned unchanged."""
     return input.conj_physical() if input.dtype.is_complex else input
 
 
 @operation(method=True, aliases="input")
 def resolve_conj(input: Tensor) -> Tensor:
-    """The tensor itself, since a conjugate or a negation is never left pending."""
+    """Returns the tensor itself, since conjugation and negation are never lazy."""
     return input
 
 
 @operation(method=True)
 def is_conj(input: Tensor) -> bool:
-    """False, since `conj` does its work at once."""
+    """Always False, since `conj` is computed immediately."""
     return False
 
 
 @operation(method=True)
 def is_neg(input: Tensor) -> bool:
-    """False, since a negation is never left pending."""
+    """Always False, since negation is never lazy."""
     return False
 
 

@@ -19,10 +19,11 @@ _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 @operation(aliases="args")
 def einsum(*args: Any) -> Tensor:
-    """Sums products as an equation such as `"bij,bjk->bik"` says, taking the operands from left to right.
+    """Einstein summation by an equation such as `"bij,bjk->bik"`. Operands are contracted from left to right.
 
-    A letter that is missing after `->` is summed over; with no arrow, so is each that occurs twice. `...` stands for
-    the remaining dimensions, which broadcast. Each operand may instead be followed by a list of numbers as its labels.
+    A subscript that is missing after `->` is summed over. With no arrow, each subscript that occurs twice is summed
+    over. `...` stands for the remaining dimensions, which broadcast. Each operand may instead be followed by a list of
+    integers as its subscripts.
     """
     if len(args) < 2:
         raise ValueError("expected an equation and at least one operand")
@@ -35,13 +36,13 @@ def einsum(*args: Any) -> Tensor:
     for term, operand in zip(terms, operands, strict=True):
         labels.append(_labels(term, operand.dim() - len(term.replace("...", ""))))
         if len(labels[-1]) != operand.ndim:
-            raise RuntimeError(f"{term!r} does not label the dimensions of shape {list(operand.shape)}")
+            raise RuntimeError(f"the subscripts {term!r} do not match the dimensions of shape {list(operand.shape)}")
     used = [label for term in labels for label in term]
     if not arrow:
         output = "..." + "".join(letter for letter in _LETTERS if used.count(letter) == 1)
     result = _labels(output, len({label for label in used if isinstance(label, int)}))
     if len(set(result)) < len(result) or not set(result) <= set(used):
-        raise RuntimeError(f"each output label of {equation!r} must occur once there, and in some operand")
+        raise RuntimeError(f"each output subscript of {equation!r} must occur once in the output, and in some operand")
     return contract(operands, labels, result)
 
 
@@ -104,7 +105,9 @@ def _without_repeats(operand: Tensor, term: list[Hashable]) -> tuple[Tensor, lis
     for second, label in enumerate(term):
         if (first := term.index(label)) < second:
             if operand.shape[first] != operand.shape[second]:
-                raise RuntimeError(f"label {label!r} is repeated on unequal sizes of shape {list(operand.shape)}")
+                raise RuntimeError(
+                    f"subscript {label!r} is repeated for dimensions of different sizes in shape {list(operand.shape)}"
+                )
             others = [other for dim, other in enumerate(term) if dim not in (first, second)]
             return _without_repeats(operand.diagonal(0, first, second), [*others, label])
     return operand, term

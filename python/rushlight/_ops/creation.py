@@ -99,13 +99,13 @@ def logspace(start: Operand, end: Operand, steps: int, base: float = 10.0, **opt
 
 @operation(out="range")
 def range(start: Number, end: Number, step: Number = 1, *, requires_grad: bool = False, **options: Any) -> Tensor:
-    """The older form of `arange`, which includes `end`, and is of the default dtype unless another is given."""
+    """A deprecated form of `arange` that includes `end`. It has the default dtype unless another is given."""
     warn("range is deprecated: use arange, which leaves out the end", UserWarning)
     model = _C.empty(0, **options)
     bounds = [bound if is_symbol(bound) else float(bound) for bound in (start, end, step)]
     first, last, stride = bounds if is_inexact(model.dtype) else map(trunc, bounds)
     if stride == 0 or not 0 <= (last - first) / stride < inf:
-        raise RuntimeError(f"steps of {stride} do not lead from {first} to {last}")
+        raise RuntimeError(f"the step {stride} does not lead from {first} to {last}")
     result = _C.empty(floor((last - first) / stride) + 1, **options)
     return result.copy_(count_to(result.shape[0], result).to(_C.float64) * stride + first).requires_grad_(requires_grad)
 
@@ -114,7 +114,7 @@ def range(start: Number, end: Number, step: Number = 1, *, requires_grad: bool =
 def empty_permuted(size: Sequence[int], physical_layout: Sequence[int], **options: Any) -> Tensor:
     """`empty`, with the dimensions in memory in the order `physical_layout`, the outermost first."""
     if sorted(physical_layout) != [dim for dim, _ in enumerate(size)]:
-        raise RuntimeError(f"{list(physical_layout)} is no order of the dimensions of shape {list(size)}")
+        raise RuntimeError(f"{list(physical_layout)} is not a permutation of the dimensions of shape {list(size)}")
     strides, step = [0] * len(size), 1
     for dim in reversed(physical_layout):
         strides[dim], step = step, step * sym_max(size[dim], 1)
@@ -165,7 +165,7 @@ def asarray(
     copy: bool | None = None,
     requires_grad: bool | None = None,
 ) -> Tensor:
-    """`as_tensor`, where `copy` can demand a copy or forbid one. A buffer or a storage is read as `dtype`."""
+    """Like `as_tensor`, but `copy` can force or forbid a copy. A buffer or a storage is read as `dtype`."""
     source, shared = None, True
     if isinstance(obj, Tensor) or hasattr(obj, "__array_interface__"):
         source = _C.as_tensor(obj)
@@ -177,7 +177,7 @@ def asarray(
     result = _C.as_tensor(obj if source is None else source, dtype=dtype, device=device)
     shared = shared and source is not None and (source.dtype, source.device) == (result.dtype, result.device)
     if copy is False and not shared:
-        raise ValueError("copy is False, but the data cannot be used as it is")
+        raise ValueError("copy is False, but the data cannot be used without a copy")
     result = result.clone() if copy and shared else result
     if requires_grad is None or requires_grad == result.requires_grad:
         return result
@@ -208,7 +208,7 @@ def _over_buffer(buffer: Any, dtype: _C.dtype, count: int, offset: int, must_sha
 def frombuffer(
     buffer: Any, *, dtype: _C.dtype, count: int = -1, offset: int = 0, requires_grad: bool = False
 ) -> Tensor:
-    """A vector over the memory of a buffer: `count` elements, by default all, starting `offset` bytes in."""
+    """A 1-d tensor that shares a buffer's memory: `count` elements, by default all, from byte `offset` on."""
     return _over_buffer(buffer, dtype, count, offset, False)[0].requires_grad_(requires_grad)
 
 

@@ -109,7 +109,7 @@ def _require_fitting(A: Tensor, B: Tensor | None, X: Tensor | None, iK: Tensor |
         raise ValueError(f"X has shape {list(X.shape)}, which does not fit A's, {list(A.shape)}")
     operands = [A] if B is None else [A, B]
     if any(map(is_recorded, operands)) and any(operand.layout != _C.strided for operand in operands):
-        raise ValueError("there are gradients only if A and B are dense")
+        raise ValueError("gradients are supported only if A and B are dense")
 
 
 @operation(autocast="up", draws=True)

@@ -49,7 +49,7 @@ def _slopes(f: Tensor, spacing: Operand, dim: int, edge_order: int) -> Tensor:
 def gradient(
     input: Tensor, *, spacing: Operand | Sequence[Operand] | None = 1, dim: Dims | None = None, edge_order: int = 1
 ) -> tuple[Tensor, ...]:
-    """For each of `dim`, by default all, the slope of `input` by central differences, which are of second order.
+    """Estimates the gradient of `input` along each of `dim`, by default all, with second-order central differences.
 
     `spacing` is the distance between samples, or a list with a distance or a vector of coordinates for each dimension.
     At the two ends the differences are one-sided, and of `edge_order` 1 or 2.

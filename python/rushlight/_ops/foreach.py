@@ -115,7 +115,7 @@ def _for_each(name: str, single: Callable[..., Tensor], names: _Names) -> Callab
         return self if name.endswith("_") else tuple(results)
 
     function.__name__ = function.__qualname__ = f"_foreach_{name}"
-    function.__doc__ = f"`{name}` of each tensor of a list. Another list gives each tensor its own operand."
+    function.__doc__ = f"`{name}` of each tensor in a list. If an operand is a list too, the two are paired up."
     target = "self" if name.endswith("_") else ""
     return operation(writes=target, aliases=target, autocast=None if name == "mm" else "off")(function)
 

@@ -19,7 +19,7 @@ __all__ = ["histogram", "histogramdd"]
 def _edges(values: Tensor, bins: int | Tensor, limits: Sequence[float] | None) -> Tensor:
     if isinstance(bins, Tensor):
         if limits is not None:
-            raise TypeError("a range goes with a number of bins, and not with their edges")
+            raise TypeError("range can be given with a number of bins, but not with bin edges")
         require_same_dtype(values, bins)
         require_rank("the edges", bins, 1)
         if bins.shape[0] < 2:
@@ -74,8 +74,8 @@ def histogram(
 ) -> NamedResult:
     """The count `hist` of each bin, or the sum of its `weight`, and the `bin_edges`.
 
-    `bins` is a vector of rising edges, or a number of equal bins over `range`, which by default is that of the data.
-    With `density`, the counts are scaled so that their integral is 1.
+    `bins` is a vector of increasing edges, or a number of equal bins over `range`, which by default is that of the
+    data. With `density`, the counts are scaled so that their integral is 1.
     """
     _check(input, weight, input.shape)
     if range is not None and len(range) != 2:
@@ -103,7 +103,7 @@ def histogramdd(
     columns = input.detach().flatten(0, -2).unbind(1)
     listed: Sequence[int | Tensor] = bins if isinstance(bins, Sequence) else [bins] * len(columns)
     if len(listed) != len(columns) or (range is not None and len(range) != 2 * len(columns)):
-        raise RuntimeError(f"{len(columns)} coordinates need as many entries in bins, and twice as many in a range")
+        raise RuntimeError(f"for {len(columns)} coordinates, bins needs as many entries, and range twice as many")
     edges = tuple(
         _edges(values, own, None if range is None else range[2 * dim : 2 * dim + 2])
         for dim, (values, own) in enumerate(zip(columns, listed, strict=True))

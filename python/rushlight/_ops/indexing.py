@@ -84,7 +84,7 @@ def _for_scatter(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tens
 
 @in_place_method()
 def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
-    """Adds `alpha` times the entries of `source` along `dim` to those that `index` lists."""
+    """Adds `alpha * source` to the slices along `dim` that `index` lists, in place."""
     if isinstance(alpha, complex) and alpha.imag and not source.dtype.is_complex:
         raise RuntimeError(f"alpha must be real for {source.dtype}, not {alpha}")
     places = _for_scatter(input, dim, index, source)
@@ -93,20 +93,20 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
 
 @operation(method=True, out="exact", node="IndexAddBackward0")
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
-    """`index_add_` on a copy."""
+    """The out-of-place form of `index_add_`."""
     return index_add_(input.clone(), dim, index, source, alpha=alpha)
 
 
 @in_place_method()
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """Writes the entries of `source` along `dim` over those that `index` lists."""
+    """Copies the slices of `source` along `dim` to the positions that `index` lists, in place."""
     _require_long(index)
     return input.scatter_(dim, _for_scatter(input, dim, index, source), source)
 
 
 @operation(method=True, out="exact")
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """`index_copy_` on a copy."""
+    """The out-of-place form of `index_copy_`."""
     return index_copy_(input.clone(), dim, index, source)
 
 
@@ -118,7 +118,7 @@ def _require_index_vector(index: Tensor) -> None:
 
 @operation(method=True)
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
-    """A copy with `value` in the entries of `dim` that `index` lists."""
+    """A copy with `value` in the slices along `dim` that `index` lists."""
     _require_index_vector(index)
     dim = wrap_dim(dim, input.ndim)
     chosen = input.new_zeros(input.shape[dim] if input.ndim else 1, dtype=_C.bool)
@@ -144,9 +144,9 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tenso
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
-    """`scatter` that merges all that meets in one place, by `"sum"`, `"prod"`, `"mean"`, `"amax"` or `"amin"`.
+    """`scatter` that reduces values with the same index, by `"sum"`, `"prod"`, `"mean"`, `"amax"` or `"amin"`.
 
-    Without `include_self`, the old value at such a place takes no part.
+    Without `include_self`, the value that `input` has at such an index is left out of the reduction.
     """
     require_same_dtype(input, src)
     start, src = widened(input), widened(src)
@@ -193,7 +193,7 @@ def index_reduce_(
 def index_reduce(
     input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
-    """`scatter_reduce` of whole entries of `dim`, which the vector `index` lists."""
+    """`scatter_reduce` of whole slices along `dim`, at the positions that the 1-d `index` lists."""
     places = _for_scatter(input, dim, index, source)
     return scatter_reduce(input, dim, places, source, reduce, include_self=include_self)
 
@@ -228,7 +228,7 @@ def _masked_places(mask: Tensor, source: Tensor) -> Tensor:
         return count_to(min(mask.numel(), source.numel()), mask)
     (places,) = mask.reshape(-1).nonzero(as_tuple=True)
     if places.shape[0] > source.numel():
-        raise RuntimeError(f"the mask has {places.shape[0]} places to fill, but the source {source.numel()} elements")
+        raise RuntimeError(f"the mask selects {places.shape[0]} elements, but the source has only {source.numel()}")
     return places
 
 
@@ -243,7 +243,7 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 @operation(method=True)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """A copy in which the places where `mask` is true take the elements of `source` in turn."""
+    """A copy in which the positions where `mask` is true are filled from `source`, in order."""
     _require_mask(mask)
     require_same_dtype(input, source)
     input, mask = broadcast_tensors(input, mask)
@@ -252,14 +252,14 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 @operation(method=True, out="exact")
 def take(input: Tensor, index: Tensor) -> Tensor:
-    """The elements at these row-major positions, in the shape of `index`."""
+    """The elements at these indices into the flattened tensor, in the shape of `index`."""
     _require_long(index)
     return input.reshape(-1)[index.reshape(-1)].view(index.shape)
 
 
 @in_place_method()
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    """Writes `source`, or with `accumulate` adds it, at these row-major positions."""
+    """Writes `source` at these indices into the flattened tensor, or with `accumulate` adds it there."""
     _require_long(index)
     require_same_dtype(input, source)
     if index.numel() != source.numel():
@@ -269,7 +269,7 @@ def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False)
 
 @operation(method=True)
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    """`put_` on a copy."""
+    """The out-of-place form of `put_`."""
     return put_(input.reshape(-1).clone(), index, source, accumulate).view(input.shape)
 
 
@@ -357,7 +357,7 @@ def argwhere(input: Tensor) -> Tensor:
 
 @operation(method=True, out="exact")
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
-    """The first `size` rows of `nonzero`, with rows of `fill_value` for those that are lacking."""
+    """The first `size` rows of `nonzero`, padded with rows of `fill_value`."""
     if as_integer(size) < 0:
         raise RuntimeError(f"size cannot be negative, but is {size}")
     if not input.ndim:
@@ -373,7 +373,7 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
 
 @operation()
 def unravel_index(indices: Tensor, shape: Dims) -> tuple[Tensor, ...]:
-    """Row-major positions in `shape`, as one tensor of indices for each dimension."""
+    """Converts flat indices into a tuple with one tensor of indices for each dimension of `shape`."""
     sizes = [as_integer(size) for size in as_tuple(shape)]
     if is_inexact(indices.dtype) or indices.dtype == _C.bool:
         raise TypeError(f"the indices must be integers, not {indices.dtype}")
@@ -403,9 +403,9 @@ def _repeated_positions(counts: Tensor, output_size: int | None) -> Tensor:
 def repeat_interleave(
     input: Tensor, repeats: Tensor | int | None = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
-    """Repeats each entry of `dim`, or each element, `repeats` times: one number for all, or one for each.
+    """Repeats each slice along `dim`, or each element, `repeats` times. `repeats` is one number, or one for each.
 
-    Given only a vector of counts, it repeats 0, 1, 2... that often.
+    Given only a 1-d tensor of counts, it repeats the indices 0, 1, 2... that many times.
     """
     if dim is None:
         input, dim = input if repeats is None else input.reshape(-1), 0

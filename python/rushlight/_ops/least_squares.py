@@ -70,7 +70,7 @@ def _solved(A: Tensor, B: Tensor, rcond: float, driver: str) -> tuple[Tensor, ..
 
 @operation(out="exact", autocast="up", shape_from="input")
 def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None) -> NamedResult:
-    """The shortest `solution` that minimises the length of `input @ solution - b`, with three facts about it.
+    """The minimum-norm least-squares `solution` of `input @ X = b`, with `residuals`, `rank` and `singular_values`.
 
     Singular values up to `rcond` times the largest count as 0, except with the driver `"gels"`, which needs full rank
     and reports no `rank`. Only `"gelsd"` and `"gelss"` report `singular_values`. `residuals` has each column's squared
@@ -85,7 +85,9 @@ def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str |
         raise RuntimeError("rcond cannot be NaN")
     is_vector = b.ndim == input.ndim - 1
     if not (is_vector or b.ndim == input.ndim) or b.shape[-1 if is_vector else -2] != input.shape[-2]:
-        raise RuntimeError(f"shapes {list(input.shape)} and {list(b.shape)} do not make a system of equations")
+        raise RuntimeError(
+            f"shapes {list(input.shape)} and {list(b.shape)} are not compatible as a system of equations"
+        )
     sides = b.unsqueeze(-1) if is_vector else b
     broadcast_shapes(input.shape[:-2], sides.shape[:-2])
     if driver == "gels":

@@ -26,7 +26,7 @@ class _Limits:
 
 
 class finfo(_Limits):
-    """The range and precision of a floating-point dtype, by default of the default one."""
+    """The range and precision of a floating-point dtype. Without an argument, those of the default dtype."""
 
     _shown = ("resolution", "min", "max", "eps", "smallest_normal", "tiny")
 

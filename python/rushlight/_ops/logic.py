@@ -122,7 +122,7 @@ def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e
 
 @operation(method=True)
 def equal(input: Tensor, other: Tensor) -> bool:
-    """Whether the shapes and all values agree. NaN equals nothing."""
+    """Whether the shapes and all values are equal. NaN is not equal to itself."""
     if input.is_meta or other.is_meta:
         raise NotImplementedError("a tensor on the meta device has no values to compare")
     return input.size() == other.size() and answer(input.eq(other).all())

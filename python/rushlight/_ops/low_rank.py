@@ -46,9 +46,9 @@ def _decomposed(matrix: _Difference, q: int, niter: int) -> tuple[Tensor, Tensor
 def svd_lowrank(
     A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`U`, `S` and `V` of about the `q` largest singular values of `A`, or of `A - M`. `A` may be sparse.
+    """An approximate SVD, `(U, S, V)`, of rank `q` of `A` or of `A - M`. `A` may be sparse.
 
-    They come from a random subspace, which `niter` rounds of power iteration improve.
+    It projects onto a random subspace, which `niter` rounds of power iteration improve.
     """
     require_matrices(A)
     if M is None:
@@ -64,9 +64,9 @@ def svd_lowrank(
 
 @operation(autocast="up", draws=True)
 def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> tuple[Tensor, Tensor, Tensor]:
-    """`svd_lowrank` of samples in rows, less their mean if `center`. The columns of `V` are the principal directions.
+    """Approximate PCA of the samples in the rows of `A`, by `svd_lowrank`. With `center`, their mean is subtracted.
 
-    `q` defaults to 6, or the shorter side if that is less.
+    The columns of `V` are the principal directions. `q` defaults to 6, or to the shorter side of `A` if that is less.
     """
     require_matrices(A)
     most = sym_min(*A.shape[-2:])

@@ -48,7 +48,7 @@ def _squared(rest: Tensor, ones: Tensor, active: Tensor) -> tuple[Tensor, Tensor
 
 @operation(method=True, autocast="off", node="LinalgMatrixExpBackward0")
 def matrix_exp(input: Tensor) -> Tensor:
-    """The exponential of each square matrix: the sum of `input ** k / k!`. One that is not finite gives NaN."""
+    """The matrix exponential: the sum of `input ** k / k!`. A matrix with a non-finite element gives NaN."""
     require_square(input)
     A = widened(input)
     if A.dtype.to_real() not in _SERIES:

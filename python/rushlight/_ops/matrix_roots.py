@@ -38,7 +38,7 @@ def _root_gradients(_: tuple[bool, ...], grad: Tensor, root: Tensor, A: Tensor) 
 
 @operation(autocast="up", node="LinalgMatrixSqrthBackward0")
 def matrix_sqrth(input: Tensor) -> Tensor:
-    """The positive semi-definite square root of each Hermitian matrix, whose lower triangle alone is read.
+    """The positive semi-definite square root of each Hermitian matrix. Only the lower triangle is read.
 
     Negative eigenvalues count as 0.
     """

@@ -48,7 +48,10 @@ def _in_dtype(input: Tensor, dtype: _C.dtype | None) -> Tensor:
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Dims | None = None, keepdim: bool = False, *, dtype: _C.dtype | None = None
 ) -> Tensor:
-    """`sum(|x| ** ord) ** (1 / ord)` over `dim` or everything. Order 0 counts non-zeros, and ±inf takes an extreme."""
+    """`sum(|x| ** ord) ** (1 / ord)` over `dim`, or all elements.
+
+    Order 0 counts the non-zero elements, and inf and -inf give the largest and the smallest magnitude.
+    """
     x = _in_dtype(x, dtype)
     if x.dtype.is_complex:
         if ord == 2:
@@ -62,7 +65,7 @@ def vector_norm(
     if (ord < 0 or ord == math.inf) and not x.numel():
         dims = wrap_dims(() if dim is None else dim, x.ndim)
         if not dims or any(x.shape[axis] == 0 for axis in dims):
-            raise RuntimeError(f"a norm of order {ord} needs elements, but the shape is {list(x.shape)}")
+            raise RuntimeError(f"a norm of order {ord} is not defined for an empty tensor of shape {list(x.shape)}")
     magnitude = wide.abs()
     if ord in (0, 1):
         result = (magnitude if ord else magnitude.sign().masked_fill(x != x, 1)).sum(dim, keepdim)
@@ -84,13 +87,14 @@ def vector_norm(
 def matrix_norm(
     A: Tensor, ord: float | str = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: _C.dtype | None = None
 ) -> Tensor:
-    """A norm of the matrices over `dim`.
+    """A matrix norm over the two dimensions `dim`.
 
-    `"fro"` is the Euclidean length and `"nuc"` the sum of the singular values. The largest sum of magnitudes is 1 over
-    columns and inf over rows, and 2 is the largest singular value. Their negatives take the smallest.
+    `"fro"` is the Frobenius norm and `"nuc"` the sum of the singular values. Order 1 is the largest absolute column
+    sum, inf the largest absolute row sum, and 2 the largest singular value. The negative orders take the smallest
+    instead.
     """
     if A.ndim < 2 or len(as_tuple(dim)) != 2:
-        raise RuntimeError(f"expected two dimensions of a batch of matrices, not {dim} of shape {list(A.shape)}")
+        raise RuntimeError(f"dim must be two dimensions of a batch of matrices, not {dim} for shape {list(A.shape)}")
     if ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
         raise RuntimeError(f"there is no matrix norm of order {ord!r}")
     A, dims = _in_dtype(A, dtype), wrap_dims(dim, A.ndim)
@@ -134,9 +138,9 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 
 @operation(method=True, in_place=True, out="exact")
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
-    """Scales each entry of `dim` whose norm of order `p` exceeds `maxnorm` down to that."""
+    """Rescales each slice along `dim` whose `p`-norm exceeds `maxnorm`, so that its norm is `maxnorm`."""
     if input.ndim < 2 or p <= 0 or maxnorm < 0:
-        raise RuntimeError(f"shape {list(input.shape)} cannot be limited to {maxnorm} in the norm of order {p}")
+        raise RuntimeError(f"cannot renormalise shape {list(input.shape)} with maxnorm={maxnorm} and p={p}")
     wide, dim = widened(input), wrap_dim(dim, input.ndim)
     norms = vector_norm(wide, p, [axis for axis in range(input.ndim) if axis != dim], True)
     too_long = norms > maxnorm
@@ -168,15 +172,17 @@ def _by_product(left: Tensor, right: Tensor) -> Tensor:
 
 @operation(autocast="up")
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
-    """The distance of order `p` from each row of `x1` to each row of `x2`. Leading dimensions broadcast.
+    """The `p`-norm distance from each row of `x1` to each row of `x2`. Leading dimensions broadcast.
 
-    Euclidean distances between more than 25 rows come from a matrix product, which is faster but less exact for close
-    points, unless `compute_mode` says otherwise.
+    Euclidean distances between more than 25 rows come from a matrix multiplication, which is faster but less exact for
+    close points, unless `compute_mode` says otherwise.
     """
     if compute_mode not in _COMPUTE_MODES:
         raise ValueError(f"compute_mode must be one of {_COMPUTE_MODES}, not {compute_mode!r}")
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
-        raise RuntimeError(f"expected matrices of equal width, not shapes {list(x1.shape)} and {list(x2.shape)}")
+        raise RuntimeError(
+            f"expected matrices with the same number of columns, not shapes {list(x1.shape)} and {list(x2.shape)}"
+        )
     if not p >= 0:
         raise RuntimeError(f"p cannot be {p}")
     require_float(x1, RuntimeError)

@@ -103,7 +103,7 @@ def _overall_median(name: str, values: Tensor) -> Tensor:
 
 @operation(method=True, out="exact", node="MedianBackward0")
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The lower middle element; or along `dim`, those `values` with their `indices`. Any NaN makes it NaN."""
+    """The median, or along `dim` its `values` and `indices`. Of two middle values it is the lower. NaN propagates."""
     return _median("median", input, dim, keepdim)
 
 
@@ -115,7 +115,7 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
 
 @operation(method=True, out="exact")
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> NamedResult:
-    """The least of the most frequent `values` along `dim`, with the `indices` where they last occur."""
+    """The most frequent `values` along `dim`, the smallest in a tie, and the `indices` where they last occur."""
     length = _length_to_choose_from(input, dim)
     rows, order = movedim(vector_if_scalar(input.detach()), dim, -1).sort()
     run_lengths = (count_to(length, input) - _C.searchsorted(rows, rows)).masked_fill(rows != rows, 0)
@@ -153,7 +153,7 @@ def _quantile(input: Tensor, q: Operand, dim: int | None, keepdim: bool, interpo
 def quantile(
     input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:
-    """The value a share `q` of the way through the sorted elements. A vector `q` gives the first dimension.
+    """The `q`-th quantile, for `q` from 0 to 1. If `q` is 1-d, it becomes the first dimension of the result.
 
     Between two elements, `interpolation` is `"linear"`, `"lower"`, `"higher"`, `"nearest"` or `"midpoint"`.
     """
@@ -178,9 +178,9 @@ def searchsorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """Where each value would go in its sorted row: before equal entries, or with `right`, after them.
+    """The index at which to insert each value into its sorted row: before equal values, or with `right` after them.
 
-    `sorter` holds the indices that sort rows which are not in order.
+    If the rows are not sorted, `sorter` holds the indices that sort them.
     """
     if side not in ((None, "right") if right else (None, "left", "right")):
         raise RuntimeError(f"side cannot be {side!r} when right is {right}")
@@ -194,7 +194,7 @@ def searchsorted(
 
 @operation(out="exact")
 def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
-    """How many of the sorted `boundaries` lie below each value, or with `right`, not above it."""
+    """The bucket of each value: the number of sorted `boundaries` below it, or with `right`, not above it."""
     require_rank("boundaries", boundaries, 1)
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)
 
@@ -269,7 +269,7 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:
-    """The distinct elements, or entries of `dim`, always sorted. On request, also where each went and their counts."""
+    """The unique elements, or slices along `dim`, always sorted. It can also return inverse indices and counts."""
     require_values(input)
     # A trace must not depend on the range of its example's values.
     if dim is None and input.dtype in (_C.int32, _C.int64) and recorder() is None and input.numel() >= 1024:
@@ -283,5 +283,5 @@ def unique(
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
-    """`unique` that merges only equal neighbours, and keeps their order."""
+    """Like `unique`, but it merges only consecutive equal elements, and keeps their order."""
     return _distinct(input, dim, False, return_inverse, return_counts)

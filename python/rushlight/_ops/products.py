@@ -77,7 +77,7 @@ def _plus_input(product: Tensor, input: Tensor, beta: Number, alpha: Number, dty
         raise RuntimeError(f"beta must be real for {dtype}, not {beta}")
     may_differ = _C.recorder() is not None or input.shape != product.shape
     if may_differ and broadcast_shapes(input.shape, product.shape) != product.shape:
-        raise RuntimeError(f"shape {list(input.shape)} does not broadcast to the product's, {list(product.shape)}")
+        raise RuntimeError(f"shape {list(input.shape)} does not broadcast to the product's shape {list(product.shape)}")
     if not is_inexact(dtype):
         beta, alpha = (bool(beta), bool(alpha)) if dtype == _C.bool else (int(beta), int(alpha))
     input = input.to(product.dtype)
@@ -115,7 +115,9 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, 
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
     if not batch1.ndim == batch2.ndim == 3 or batch1.shape[::2] != batch2.shape[:2]:
-        raise RuntimeError(f"shapes {list(batch1.shape)} and {list(batch2.shape)} are not batches that multiply")
+        raise RuntimeError(
+            f"shapes {list(batch1.shape)} and {list(batch2.shape)} are not compatible for batched matrix multiplication"
+        )
     return addmm(input, batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1), beta=beta, alpha=alpha)
 
 
@@ -124,7 +126,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: 
     """`beta * input + alpha * outer(vec1, vec2)`."""
     dtype = common_type(input, vec1, vec2)
     if not is_inexact(dtype) and (isinstance(beta, float) or isinstance(alpha, float)):
-        raise RuntimeError(f"beta and alpha must be whole numbers for {dtype}, not {beta} and {alpha}")
+        raise RuntimeError(f"beta and alpha must be integers for {dtype}, not {beta} and {alpha}")
     wide = accumulation_type(dtype)
     product = outer(vec1.to(wide), vec2.to(wide))
     if beta == alpha == 1 and input.dtype == wide and _C.recorder() is None and input.shape == product.shape:
@@ -134,7 +136,7 @@ def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: 
 
 @operation(out="exact", autocast="down", shape_from="dims")
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] | Tensor = 2) -> Tensor:
-    """Sums products over the last `dims` dimensions of `a` and the first of `b`, or over two lists of dimensions."""
+    """Contracts the last `dims` dimensions of `a` with the first of `b`, or two given lists of dimensions."""
     listed = dims if not isinstance(dims, Tensor) else int(dims) if dims.numel() == 1 else dims.tolist()
     if not isinstance(listed, Sequence):
         if not 0 <= as_integer(listed) <= min(a.ndim, b.ndim):
@@ -151,11 +153,11 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] | Tensor
 
 @operation(method=True, out="exact")
 def inner(input: Tensor, other: Tensor) -> Tensor:
-    """Sums products over the last dimension of both. A 0-dim operand only scales the other."""
+    """The inner product over the last dimension of both. A 0-dim operand only scales the other."""
     if not input.ndim or not other.ndim:
         return input * other
     if input.shape[-1] != other.shape[-1]:
-        raise RuntimeError(f"shapes {list(input.shape)} and {list(other.shape)} differ in their last size")
+        raise RuntimeError(f"shapes {list(input.shape)} and {list(other.shape)} differ in their last dimension")
     return tensordot(input, other, ([-1], [-1]))
 
 
@@ -176,7 +178,9 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     if dim is None:
         dim = input.shape.index(3) if 3 in input.shape else -1
     if input.ndim != other.ndim or not input.size(dim) == other.size(dim) == 3:
-        raise RuntimeError(f"shapes {list(input.shape)} and {list(other.shape)} are not vectors of 3 along {dim}")
+        raise RuntimeError(
+            f"shapes {list(input.shape)} and {list(other.shape)} do not both have size 3 in dimension {dim}"
+        )
     a, b = (part.unbind(dim) for part in broadcast_tensors(widened(input), widened(other)))
     return _C.stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim).to(input.dtype)
 
@@ -190,7 +194,7 @@ def trace(input: Tensor) -> Tensor:
 
 @operation(method=True, out="exact")
 def matrix_power(input: Tensor, n: int) -> Tensor:
-    """Each square matrix multiplied by itself `n` times."""
+    """Each square matrix to the integer power `n`."""
     if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
         raise RuntimeError(f"expected square matrices, not shape {list(input.shape)}")
     if as_integer(n) < 0:

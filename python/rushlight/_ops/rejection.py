@@ -31,7 +31,7 @@ def in_rounds(step: Callable[..., tuple[Tensor, ...]], rounds: int, *state: Tens
 
 @operation(out="exact", draws=True)
 def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
-    """The number of successes in `count` trials that each have the chance `prob`."""
+    """Samples the number of successes in `count` trials, each with probability `prob`."""
     require_float(count, ValueError)
     require_float(prob, ValueError)
     require_same_dtype(count, prob)

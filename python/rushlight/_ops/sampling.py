@@ -43,7 +43,7 @@ def randint(
     dtype: _C.dtype | None = None,
     **options: Any,
 ) -> Tensor:
-    """Whole numbers drawn uniformly from `[low, high)`, in int64 by default. `low` may be left out, and is then 0."""
+    """Random integers, uniform in `[low, high)`, as int64 by default. `low` may be omitted, and is then 0."""
     if size is None and isinstance(high, Sequence):
         high, size = None, high
     if not isinstance(size, Sequence) or isinstance(high, Sequence):
@@ -73,7 +73,7 @@ def normal(
     generator: Generator | None = None,
     **options: Any,
 ) -> Tensor:
-    """Draws from normal distributions: one for each element of `mean` and `std`, or `size` draws for two numbers."""
+    """Samples normal distributions: one for each element of `mean` and `std`, or `size` samples for two numbers."""
     tensors = [parameter for parameter in (mean, std) if isinstance(parameter, Tensor)]
     if isinstance(size, Sequence):
         sample = _C.empty(size, **options)
@@ -106,13 +106,13 @@ def _coin_flips(like: Tensor, p: Operand, generator: Generator | None) -> Tensor
 
 @operation(method=True, out=True, draws=True)
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
-    """1 with the chance that `input` holds at each place, or with the chance `p`; else 0."""
+    """Samples 0 or 1 for each element, with the probabilities in `input`, or with the probability `p`."""
     return _with_zero_gradient(_coin_flips(input, input if p is None else p, generator).to(input.dtype), input)
 
 
 @in_place_method(draws=True)
 def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
-    """Sets each element to 1 with the chance `p`, else to 0."""
+    """Sets each element to 1 with probability `p`, and otherwise to 0."""
     return input.copy_(_coin_flips(input, p, generator))
 
 
@@ -142,9 +142,9 @@ def log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator
 
 @in_place_method(draws=True)
 def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
-    """Fills the tensor with the number of trials up to the first success, where each has the chance `p`."""
+    """Fills the tensor with the number of trials up to the first success, where each succeeds with probability `p`."""
     if not 0 < p < 1:
-        raise RuntimeError(f"p must lie between 0 and 1, not at {p}")
+        raise RuntimeError(f"p must be strictly between 0 and 1, not {p}")
     return input.copy_((_uniform_like(input, generator).clamp(min=2.0**-53).log() / math.log1p(-p)).ceil())
 
 
@@ -152,14 +152,16 @@ def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
-    """For each row of weights, `num_samples` indices drawn with chances in proportion to them."""
+    """Samples `num_samples` indices for each row, with probabilities proportional to the row's weights."""
     require_float(input, RuntimeError)
     if input.ndim not in (1, 2) or not 0 < input.shape[-1] <= _MOST_CATEGORIES:
-        raise RuntimeError(f"expected a vector or matrix with 1 to 2**24 weights a row, not shape {list(input.shape)}")
+        raise RuntimeError(
+            f"expected a vector or matrix with 1 to 2**24 weights per row, not shape {list(input.shape)}"
+        )
     if num_samples <= 0 or (num_samples > input.shape[-1] and not replacement):
         raise RuntimeError(f"cannot draw {num_samples} of {input.shape[-1]} indices with replacement={replacement}")
     weights = widened(input.detach())
-    rule = "the weights must be finite and not negative, and each row needs a positive one"
+    rule = "the weights must be finite and non-negative, and each row needs at least one positive weight"
     if found_now(~(((weights >= 0) & (weights < math.inf)).all() & (weights > 0).any(-1)), f"multinomial: {rule}"):
         raise RuntimeError(rule)
     if replacement and num_samples > 1:

@@ -45,9 +45,9 @@ def segment_reduce(
     unsafe: bool = False,
     initial: Number | None = None,
 ) -> Tensor:
-    """The `"sum"`, `"mean"`, `"prod"`, `"max"` or `"min"` of each run along `axis`, starting from `initial`.
+    """The `"sum"`, `"mean"`, `"prod"`, `"max"` or `"min"` of each segment along `axis`, starting from `initial`.
 
-    The runs have `lengths`, or lie between `offsets`. With `unsafe`, the lengths need not reach the end.
+    The segments have `lengths`, or lie between `offsets`. With `unsafe`, the lengths need not cover the whole axis.
     """
     if reduce not in _MERGES:
         raise RuntimeError(f'reduce must be "sum", "mean", "prod", "max" or "min", not {reduce!r}')

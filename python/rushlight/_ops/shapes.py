@@ -102,7 +102,7 @@ def ravel(input: Tensor) -> Tensor:
 
 @operation(method=True, aliases="input")
 def movedim(input: Tensor, source: Dims, destination: Dims) -> Tensor:
-    """A view with the dimensions `source` at the places `destination`, and the others in their old order."""
+    """A view with the dimensions `source` moved to `destination`. The other dimensions keep their order."""
     rank = input.ndim
     if type(source) is type(destination) is int and -rank <= source < rank and -rank <= destination < rank:
         order = [*range(rank)]
@@ -183,26 +183,26 @@ def _all_with_rank(tensors: Sequence[Tensor], rank: int) -> list[Tensor]:
 
 @operation(out=True)
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
-    """Joins vectors end to end, and larger tensors along dimension 1."""
+    """Concatenates along dimension 1, or along dimension 0 for 1-d tensors."""
     parts = _all_with_rank(tensors, 1)
     return _C.cat(parts, 0 if parts[0].ndim == 1 else 1)
 
 
 @operation(out=True)
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
-    """Joins along dimension 0, taking vectors as rows."""
+    """Concatenates along dimension 0, with 1-d tensors as rows."""
     return _C.cat(_all_with_rank(tensors, 2), 0)
 
 
 @operation(out=True)
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
-    """Joins along dimension 2, after `atleast_3d`."""
+    """Concatenates along dimension 2, after `atleast_3d`."""
     return _C.cat(_all_with_rank(tensors, 3), 2)
 
 
 @operation(out=True)
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
-    """Joins along dimension 1, taking vectors as columns."""
+    """Concatenates along dimension 1, with 1-d tensors as columns."""
     return _C.cat([part.unsqueeze(1) if part.ndim == 1 else part for part in _all_with_rank(tensors, 1)], 1)
 
 
@@ -216,10 +216,10 @@ def tensor_split(
     sections: int | None = None,
     tensor_indices_or_sections: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    """Views along `dim`: a number of nearly equal ones, or those between the given indices."""
+    """Splits along `dim` into views: a number of nearly equal sections, or the parts between the given indices."""
     given = [own for own in (indices_or_sections, indices, sections, tensor_indices_or_sections) if own is not None]
     if len(given) != 1:
-        raise TypeError("give either the indices or the number of sections")
+        raise TypeError("pass either the indices or the number of sections")
     if not input.ndim:
         raise RuntimeError("a 0-dim tensor cannot be split")
     dim, cuts = wrap_dim(dim, input.ndim), given[0]
@@ -288,7 +288,7 @@ def fliplr(input: Tensor) -> Tensor:
 
 @operation(method=True)
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
-    """A copy turned by `k` right angles, from the first of `dims` towards the second."""
+    """A copy rotated by `k` times 90 degrees, from the first of `dims` towards the second."""
     rank = input.ndim
     if len(dims) != 2 or not all(-rank <= dim < rank for dim in dims) or (dims[0] - dims[1]) % rank == 0:
         raise RuntimeError(f"dims must be two different dimensions of shape {list(input.shape)}, not {list(dims)}")
@@ -300,7 +300,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 
 @operation(method=True, node="RollBackward0")
 def roll(input: Tensor, shifts: Dims, dims: Dims = ()) -> Tensor:
-    """A copy shifted along `dims`, or in row-major order. What leaves at one end enters at the other."""
+    """A copy shifted circularly along `dims`. Without `dims`, the flattened tensor is shifted."""
     shifts, dims = as_tuple(shifts), as_tuple(dims)
     if len(shifts) == 1 and not dims:
         return roll(input.reshape(-1), shifts, 0).view(input.shape)
@@ -322,7 +322,7 @@ def tile(input: Tensor, *sizes: Dims, dims: Sequence[int] = ()) -> Tensor:
 
 @operation(aliases="tensors")
 def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> tuple[Tensor, ...]:
-    """For each vector, a view of its values over the grid that they span. `"xy"` swaps the first two dimensions."""
+    """Coordinate grids: each 1-d tensor, expanded over all of them. `indexing="xy"` swaps the first two dimensions."""
     vectors = _all_with_rank(unpacked(tensors), 1)
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f'indexing must be "ij" or "xy", not {indexing!r}')
@@ -337,7 +337,7 @@ def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -
 
 @operation(aliases="tensors")
 def cartesian_prod(*tensors: Tensor) -> Tensor:
-    """One row for each way to take an element from every vector."""
+    """The Cartesian product of 1-d tensors, with one row for each combination."""
     for tensor in tensors:
         require_rank("each tensor", tensor, 1)
     if len(tensors) == 1:

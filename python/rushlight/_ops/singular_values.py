@@ -81,11 +81,11 @@ def pinv(
     """The Moore-Penrose pseudo-inverse. Singular values up to `atol`, or to `rtol` times the largest, count as 0.
 
     `rcond` is the older name of `rtol`, and the defaults are those of `matrix_rank`. With `hermitian`, only the lower
-    triangle is read. The gradient is that among matrices of the same rank.
+    triangle is read. The gradient assumes that the rank stays the same.
     """
     require_matrices(input)
     if rcond is not None and (atol is not None or rtol is not None):
-        raise TypeError("give either rcond, or atol and rtol")
+        raise TypeError("pass either rcond, or atol and rtol")
 
     def formula(A: Tensor) -> tuple[Tensor]:
         if hermitian:
@@ -123,7 +123,7 @@ def matrix_rank(
     require_matrices(input)
     if tol is not None:
         if atol is not None or rtol is not None:
-            raise TypeError("give either tol, or atol and rtol")
+            raise TypeError("pass either tol, or atol and rtol")
         atol, rtol = tol, 0.0
     sizes = _C.linalg_eigvalsh(input.detach()).abs() if hermitian else _C.linalg_svdvals(input.detach())
     return significant(sizes, input, atol, rtol).sum(-1)

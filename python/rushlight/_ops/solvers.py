@@ -50,7 +50,7 @@ def det(input: Tensor) -> Tensor:
 
 @operation(method=True, out="exact", autocast="up")
 def slogdet(input: Tensor) -> NamedResult:
-    """The `sign` of each determinant and `logabsdet`, the logarithm of its size, which does not overflow."""
+    """The `sign` of each determinant, and `logabsdet`, the logarithm of its absolute value, which does not overflow."""
     return named_result("slogdet", ("sign", "logabsdet"), _C.linalg_slogdet(input))
 
 
@@ -63,7 +63,7 @@ def logdet(input: Tensor) -> Tensor:
 
 @operation(out="exact", autocast="up")
 def lu_factor(A: Tensor, *, pivot: bool = True) -> NamedResult:
-    """`LU`, which holds both triangular factors of each matrix, and the `pivots` that say which rows were exchanged."""
+    """The LU factorisation of each matrix: both triangular factors packed in `LU`, and the `pivots`."""
     factors = _C.linalg_lu_factor_ex(A, pivot=pivot, check_errors=True)
     return named_result("linalg_lu_factor", ("LU", "pivots"), factors[:2])
 

@@ -62,14 +62,14 @@ def sparse_coo_tensor(
     check_invariants: bool | None = None,
     is_coalesced: bool | None = None,
 ) -> Tensor:
-    """A sparse tensor with `values[i]` at the column `indices[:, i]`, by default just large enough to hold them.
+    """A sparse COO tensor with `values[i]` at `indices[:, i]`. By default it is just large enough to hold them.
 
-    Values at one place add up. Given only a `size`, it has none. The indices are always checked against the size, and
-    with `check_invariants`, so is a claim that they are coalesced.
+    Values with the same index are summed. Given only a `size`, it has no values. The indices are always checked against
+    the size. `check_invariants` also checks `is_coalesced=True`.
     """
     if values is None:
         if (size is None) == (indices is None):
-            raise TypeError("give indices and values, or only a size")
+            raise TypeError("pass indices and values, or only a size")
         size = _C.Size(indices if size is None else size)
         indices, values = _C.empty((len(size), 0), dtype=_C.int64, device="cpu"), []
     values = _C.as_tensor(values, dtype=dtype, device=device)
@@ -127,7 +127,7 @@ def sparse_compressed_tensor(
 
 def _with_layout(layout: _C.layout, options: dict[str, Any]) -> dict[str, Any]:
     if options.get("layout") not in (None, layout):
-        raise RuntimeError(f"it makes the layout {layout}, not {options['layout']}")
+        raise RuntimeError(f"this function creates the layout {layout}, not {options['layout']}")
     return options | {"layout": layout}
 
 
@@ -173,7 +173,7 @@ def to_sparse(
     if blocksize is not None:
         raise RuntimeError("only the layouts sparse_bsr and sparse_bsc have a blocksize")
     if sparse_dim is not None and (by_columns is not None or dense_dim is not None):
-        raise TypeError("sparse_dim goes with neither a compressed layout nor dense_dim")
+        raise TypeError("sparse_dim cannot be combined with a compressed layout or with dense_dim")
     if by_columns is None:
         return _C.to_sparse(input, sparse_dim if dense_dim is None else input.ndim - dense_dim)
     return _C.to_sparse_compressed(input, by_columns, dense_dim)

@@ -28,7 +28,7 @@ def _incomplete_gamma(input: Tensor, other: Tensor, is_upper: bool) -> Tensor:
 
 @operation(method=True, in_place=True, out=True, node="IgammaBackward0")
 def igamma(input: Tensor, other: Tensor) -> Tensor:
-    """The regularized lower incomplete gamma function: the share of `gamma(input)`'s integral below `other`."""
+    """The regularized lower incomplete gamma function, `P(input, other)`."""
     return _incomplete_gamma(input, other, False)
 
 

@@ -75,7 +75,7 @@ def stft(
     return_complex: bool | None = None,
     align_to_window: bool | None = None,
 ) -> Tensor:
-    """The spectra of the frames of `([batch,] time)` signals, as `([batch,] frequencies, frames)`.
+    """The short-time Fourier transform of `([batch,] time)` signals, as `([batch,] frequencies, frames)`.
 
     Frames have `n_fft` samples, and start `hop_length` apart, by default a quarter of that. Each is multiplied by the
     `window`, which has `win_length` points and lies in its middle. With `center`, the signal is first padded so that
@@ -133,14 +133,16 @@ def istft(
     length: int | None = None,
     return_complex: bool = False,
 ) -> Tensor:
-    """The signal whose `stft` with these settings is nearest to `input`. It is cut or padded to `length`, if given.
+    """The inverse short-time Fourier transform. The result is trimmed or padded to `length`, if that is given.
 
-    Every sample that is returned must lie under some window where that is not zero.
+    Every sample that is returned must be covered by a non-zero part of some window.
     """
     if not input.is_complex():
         raise TypeError(f"expected a complex tensor, as stft gives with return_complex=True, not {input.dtype}")
     if input.ndim not in (2, 3) or input.shape[-1] == 0:
-        raise RuntimeError(f"expected ([batch,] frequencies, frames) with some frames, not shape {list(input.shape)}")
+        raise RuntimeError(
+            f"expected ([batch,] frequencies, frames) with at least one frame, not shape {list(input.shape)}"
+        )
     n_fft, hop, width = _lengths(n_fft, hop_length, win_length)
     if hop > width:
         raise RuntimeError(f"a hop_length of {hop} leaves gaps between windows of {width} points")
@@ -167,6 +169,9 @@ def istft(
     if found_now(overlap.detach().abs() < _LEAST_OVERLAP, f"istft: {complaint}"):
         raise RuntimeError(complaint)
     if example_size(kept) < example_size(wanted):
-        warn(f"the frames cover only {example_size(kept)} samples, and zeros follow them up to length", UserWarning)
+        warn(
+            f"the frames cover only {example_size(kept)} samples, so the signal is padded with zeros up to length",
+            UserWarning,
+        )
     signal = _overlap_added(frames, hop).narrow(-1, start, kept) / overlap
     return signal if length is None else _C.constant_pad_nd(signal, (0, wanted - kept))

@@ -131,7 +131,7 @@ def std_mean(
 def cov(
     input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> Tensor:
-    """The covariances of the rows. Column `i` occurs `fweights[i]` times, and has the importance `aweights[i]`."""
+    """The covariance matrix of the rows. `fweights` are the columns' frequencies, and `aweights` their weights."""
     if input.ndim > 2 or input.dtype == _C.bool:
         raise RuntimeError(f"expected a matrix of numbers, not {input.dtype} of shape {list(input.shape)}")
     count = with_rank(input, 2).shape[1]
@@ -139,7 +139,9 @@ def cov(
         if given is not None and (
             given.ndim > 1 or given.numel() != count or given.is_floating_point() != fractional or found(given < 0)
         ):
-            raise RuntimeError(f"{name} must be {count} {'floats' if fractional else 'integers'}, none negative")
+            raise RuntimeError(
+                f"{name} must be {count} {'floats' if fractional else 'integers'}, none of them negative"
+            )
 
     def formula(rows: Tensor, importance: Tensor) -> Tensor:
         importance = importance.real
@@ -179,9 +181,9 @@ def _neighbours(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:
-    """`input[i + 1] - input[i]` along `dim`, `n` times over, after joining `prepend` and `append` to its ends."""
+    """The `n`-th order forward difference along `dim`, after concatenating `prepend` and `append` to the input."""
     if not input.ndim or n < 0:
-        raise RuntimeError(f"differences of order {n} cannot be taken of shape {list(input.shape)}")
+        raise RuntimeError(f"cannot take differences of order {n} of a tensor of shape {list(input.shape)}")
     dim = wrap_dim(dim, input.ndim)
     if n == 0:
         return input.clone()
@@ -253,7 +255,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
 
 @operation(method=True, out="exact")
 def histc(input: Tensor, bins: int = 100, min: Number = 0, max: Number = 0) -> Tensor:
-    """Counts in `bins` equal bins from `min` to `max`, or if those are equal, over the range of the data."""
+    """A histogram with `bins` equal bins from `min` to `max`. If those are equal, the range of the data is used."""
     require_float(input)
     if as_integer(bins) <= 0:
         raise RuntimeError(f"bins must be positive, not {bins}")

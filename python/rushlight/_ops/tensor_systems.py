@@ -21,7 +21,7 @@ def _as_square(input: Tensor, split: int) -> Tensor:
 
 @operation(out="exact", autocast="up")
 def tensorinv(input: Tensor, ind: int = 2) -> Tensor:
-    """The inverse under `tensordot`, where the first `ind` dimensions are the rows. In the result they come last."""
+    """The inverse under `tensordot`. The first `ind` dimensions act as rows, and come last in the result."""
     if not 0 < ind <= input.ndim:
         raise RuntimeError(f"ind must be from 1 to {input.ndim}, not {ind}")
     return _as_square(input, ind).inverse().reshape((*input.shape[ind:], *input.shape[:ind]))
@@ -35,5 +35,7 @@ def tensorsolve(input: Tensor, other: Tensor, dims: Sequence[int] | None = None)
         input = input.permute([*(dim for dim in range(input.ndim) if dim not in last), *last])
     matrix = _as_square(input, other.ndim)
     if other.numel() != matrix.shape[0]:
-        raise RuntimeError(f"shapes {list(input.shape)} and {list(other.shape)} do not make a system of equations")
+        raise RuntimeError(
+            f"shapes {list(input.shape)} and {list(other.shape)} are not compatible as a system of equations"
+        )
     return solve(matrix, other.flatten()).reshape(input.shape[other.ndim :])

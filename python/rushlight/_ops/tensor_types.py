@@ -27,7 +27,7 @@ def _construct(arguments: tuple[Any, ...], dtype: _C.dtype, device: Device | Non
     """Sizes give an uninitialised tensor, a sequence its values, and a tensor or a storage a view of itself."""
     if named:
         if arguments or len(named) > 1 or not named.keys() <= {"size", "data", "other"}:
-            raise TypeError(f"expected one of size, data and other alone, not {', '.join(named)}")
+            raise TypeError(f"pass only one of size, data and other, not {', '.join(named)}")
         arguments = (Size(named["size"]),) if "size" in named else tuple(named.values())
     first: Any = arguments[0] if arguments else 0
     if is_storage(first):
@@ -165,5 +165,5 @@ def cuda(
 
 @operation(method=True, aliases="args named")
 def new(input: Tensor, *args: Any, device: Device | None = None, **named: Any) -> Tensor:
-    """A tensor of this one's dtype and device: uninitialised for sizes, else holding the given values."""
+    """A new tensor with this one's dtype and device: uninitialised if given sizes, or else holding the given values."""
     return _construct(args, input.dtype, input.device if device is None else device, named)

@@ -163,7 +163,7 @@ def view_copy(input: Tensor, size: Sequence[int] | _C.dtype | None = None, *, dt
     if size is None and dtype is not None:
         size = dtype
     elif size is None or dtype is not None:
-        raise TypeError("give either a size or a dtype")
+        raise TypeError("pass either a size or a dtype")
     return _copy(input.view(size)) if isinstance(size, _C.dtype) else _copy(input).view(size)
 
 

@@ -28,7 +28,7 @@ def _window(length: int, periodic: bool, shape: Callable[[Tensor], Tensor], opti
 
 @operation()
 def hann_window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
-    """`0.5 - 0.5 cos(t)`. The options are those of `empty`."""
+    """The Hann window, `0.5 - 0.5 cos(t)`. The options are those of `empty`."""
     return _window(window_length, periodic, lambda t: 0.5 - 0.5 * t.cos(), options)
 
 
@@ -36,25 +36,25 @@ def hann_window(window_length: int, periodic: bool = True, **options: Any) -> Te
 def hamming_window(
     window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, **options: Any
 ) -> Tensor:
-    """`alpha - beta cos(t)`. The options are those of `empty`."""
+    """The Hamming window, `alpha - beta cos(t)`. The options are those of `empty`."""
     return _window(window_length, periodic, lambda t: alpha - beta * t.cos(), options)
 
 
 @operation()
 def blackman_window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
-    """`0.42 - 0.5 cos(t) + 0.08 cos(2 t)`. The options are those of `empty`."""
+    """The Blackman window, `0.42 - 0.5 cos(t) + 0.08 cos(2 t)`. The options are those of `empty`."""
     return _window(window_length, periodic, lambda t: 0.42 - 0.5 * t.cos() + 0.08 * (2 * t).cos(), options)
 
 
 @operation()
 def bartlett_window(window_length: int, periodic: bool = True, **options: Any) -> Tensor:
-    """A triangle. The options are those of `empty`."""
+    """The Bartlett (triangular) window. The options are those of `empty`."""
     return _window(window_length, periodic, lambda t: 1 - (t / math.pi - 1).abs(), options)
 
 
 @operation()
 def kaiser_window(window_length: int, periodic: bool = True, beta: float = 12.0, **options: Any) -> Tensor:
-    """`I0(beta * sqrt(1 - u²)) / I0(beta)` for `u` from -1 to 1. The options are those of `empty`."""
+    """Kaiser window: `I0(beta * sqrt(1 - u²)) / I0(beta)` for `u` from -1 to 1. The options are those of `empty`."""
     from ._special.bessel import i0e
 
     beta = abs(beta)

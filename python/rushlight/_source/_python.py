@@ -34,7 +34,7 @@ def resolve(name: str) -> Any:
     known = [own for space in spaces for own in dir(space) if not own.startswith("_")]
     nearest = get_close_matches(name.rpartition(".")[2], dict.fromkeys(known), 3)
     hint = f" The nearest names are: {', '.join(nearest)}." if nearest else ""
-    raise LookupError(f"{name!r} is no function, method or class of rushlight.{hint}")
+    raise LookupError(f"{name!r} is not a function, method or class of rushlight.{hint}")
 
 
 def is_native(value: Any) -> bool:

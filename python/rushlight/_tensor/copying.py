@@ -27,7 +27,7 @@ def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     from copy import deepcopy
 
     if not self.is_leaf:
-        raise RuntimeError("only leaf tensors can be deep-copied, not recorded results: use detach() or clone()")
+        raise RuntimeError("only leaf tensors can be deep-copied, and this one has a grad_fn: use detach() or clone()")
     with _C.DisableTorchFunction():
         copy = memo[id(self)] = Tensor._make_subclass(type(self), _copied_elements(self, memo), self.requires_grad)
     copy.grad = deepcopy(self.grad, memo)

@@ -53,7 +53,7 @@ def __dlpack__(
         self = self.clone()
     if self.is_cuda and stream != _NO_STREAM:
         if stream is not None and stream <= 0:
-            raise BufferError(f"{stream} names no CUDA stream in DLPack: the default stream is {_DEFAULT_STREAM}")
+            raise BufferError(f"{stream} is not a valid CUDA stream in DLPack: the default stream is {_DEFAULT_STREAM}")
         ours = _C.cuda_current_stream(self.get_device()) or _DEFAULT_STREAM
         if (theirs := stream or _DEFAULT_STREAM) != ours:
             _C.cuda_hand_over(self.get_device(), 0 if theirs == _DEFAULT_STREAM else theirs)

@@ -32,7 +32,7 @@ def set_printoptions(
 
     Floats get `precision` decimals. A tensor of more than `threshold` elements shows only `edgeitems` at each end of
     each dimension. `profile` is "default", "short" or "full", and the other arguments override it. `sci_mode` turns
-    exponents on or off; a call that leaves it out lets the values decide again.
+    scientific notation on or off. If it is omitted, the values decide.
     """
     if profile is not None and profile not in _PROFILES:
         raise ValueError(f"set_printoptions: profile must be one of {list(_PROFILES)}, not {profile!r}")
@@ -40,7 +40,7 @@ def set_printoptions(
     given = {name: value for name, value in given.items() if value is not None}
     for name in ("precision", "edgeitems"):
         if name in given and (not isinstance(given[name], int) or given[name] < 0):  # type: ignore[operator]
-            raise ValueError(f"set_printoptions: {name} must be a whole number of at least 0, not {given[name]!r}")
+            raise ValueError(f"set_printoptions: {name} must be a non-negative integer, not {given[name]!r}")
     _options.update(_PROFILES[profile] if profile else {})
     _options.update(given, sci_mode=sci_mode)
 

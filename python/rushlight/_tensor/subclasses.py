@@ -19,14 +19,14 @@ _METHODS = """__array__ __bool__ __deepcopy__ __float__ __format__ __index__ __i
 
 
 class DisableTorchFunctionSubclass(_C.Switch):
-    """In this block, no argument's `__torch_function__` is asked. Modes still are."""
+    """A context manager that disables the `__torch_function__` of subclasses. Modes stay active."""
 
     def _change(self) -> tuple[Any, Any, None]:
         return _C.swap_overrides, 1, None
 
 
 class DisableTorchFunction(_C.Switch):
-    """In this block, no `__torch_function__` is asked."""
+    """A context manager that disables all `__torch_function__` overrides and modes."""
 
     def _change(self) -> tuple[Any, Any, None]:
         return _C.swap_overrides, 2, None

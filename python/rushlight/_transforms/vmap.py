@@ -21,11 +21,12 @@ def vmap(
     *,
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
-    """A function that applies `func` to each sample of a batch, with one call of each operation for all of them.
+    """Vectorises `func`: the result maps it over a batch dimension, with one call of each operation for the batch.
 
-    `in_dims` says which dimension of each positional argument is the batch, or `None` for one that all samples share.
-    `out_dims` says where the batch goes in the results. Each is one value, or a pytree of them. Random numbers are an
-    `"error"`, `"different"` for each sample or the `"same"` for all. `chunk_size` bounds the samples in one call.
+    `in_dims` gives the batch dimension of each positional argument, or `None` for an argument that all samples share.
+    `out_dims` says where the batch dimension goes in the results. Each is one value, or a pytree of values.
+    `randomness` makes a random operation an `"error"`, `"different"` for each sample, or the `"same"` for all.
+    `chunk_size` limits the number of samples that are computed at once.
     """
     if randomness not in ("error", "different", "same"):
         raise RuntimeError(f"vmap: randomness must be 'error', 'different' or 'same', not {randomness!r}")
@@ -67,7 +68,7 @@ def _batches(leaves: Sequence[Any], spec: TreeSpec, in_dims: Any) -> dict[int, T
     if not isinstance(in_dims, int | tuple):
         raise ValueError(f"vmap: in_dims must be an int or a tuple with an entry for each argument, not {in_dims!r}")
     if (dims := for_each_leaf(in_dims, spec)) is None:
-        raise ValueError(f"vmap: in_dims {in_dims} does not fit the arguments, whose structure is {spec}")
+        raise ValueError(f"vmap: in_dims {in_dims} does not match the arguments, whose structure is {spec}")
     batches = {}
     for place, (leaf, dim) in enumerate(zip(leaves, dims, strict=True)):
         if dim is None:
@@ -75,9 +76,11 @@ def _batches(leaves: Sequence[Any], spec: TreeSpec, in_dims: Any) -> dict[int, T
         if not isinstance(dim, int):
             raise ValueError(f"vmap: each of in_dims must be an int or None, not {dim!r}")
         if not isinstance(leaf, Tensor):
-            raise ValueError(f"vmap: only a tensor can be mapped over, not {type(leaf).__name__}: give it in_dims None")
+            raise ValueError(
+                f"vmap: only a tensor can be mapped over, not {type(leaf).__name__}: set its entry of in_dims to None"
+            )
         if not -leaf.ndim <= dim < leaf.ndim:
-            raise ValueError(f"vmap: in_dims has {dim} for a tensor of shape {list(leaf.shape)}")
+            raise ValueError(f"vmap: in_dims has {dim}, which is out of range for a tensor of shape {list(leaf.shape)}")
         if leaf.layout != _C.strided:
             raise ValueError("vmap: a sparse tensor cannot be mapped over")
         batches[place] = leaf.movedim(dim, 0) if dim else leaf
@@ -85,7 +88,7 @@ def _batches(leaves: Sequence[Any], spec: TreeSpec, in_dims: Any) -> dict[int, T
     if not sizes:
         raise ValueError("vmap: at least one positional argument must be a tensor that is mapped over")
     if any(size != sizes[0] for size in sizes[1:]):
-        raise ValueError(f"vmap: the mapped dimensions must have one size, not {sizes}")
+        raise ValueError(f"vmap: the mapped dimensions must have the same size, not {sizes}")
     return batches
 
 
@@ -94,13 +97,15 @@ def _results(level: Level, result: Any, out_dims: Any) -> tuple[list[Any], list[
     if isinstance(result, Tensor) and isinstance(out_dims, tuple) and len(out_dims) == 1:
         out_dims = out_dims[0]
     if (dims := for_each_leaf(out_dims, spec)) is None:
-        raise ValueError(f"vmap: out_dims {out_dims} does not fit the result, whose structure is {spec}")
+        raise ValueError(f"vmap: out_dims {out_dims} does not match the result, whose structure is {spec}")
     for place, (leaf, dim) in enumerate(zip(leaves, dims, strict=True)):
         if dim is None:
             if level.has(leaf):
                 raise ValueError("vmap: out_dims is None for a result that differs among the samples")
         elif not isinstance(leaf, Tensor):
-            raise ValueError(f"vmap: the function must return tensors, not {type(leaf).__name__}, or out_dims be None")
+            raise ValueError(
+                f"vmap: the function must return tensors, not {type(leaf).__name__}, unless out_dims is None"
+            )
         else:
             leaves[place] = level.physical(leaf).movedim(0, dim) if dim else level.physical(leaf)
     return leaves, dims, spec

@@ -44,7 +44,7 @@ _thread = _ThreadState()
 
 
 def is_autocast_available(device_type: str) -> bool:
-    """Whether autocast knows this kind of device."""
+    """Whether autocast supports this device type."""
     return device_type in _DEFAULT_DTYPES
 
 
@@ -67,7 +67,7 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
 
 
 def get_autocast_dtype(device_type: str) -> _C.dtype:
-    """The dtype that autocast lowers to in this thread, or would if it were on."""
+    """The lower-precision dtype that autocast uses in this thread, or would use if it were enabled."""
     if device_type in _ABSENT_DEVICES:
         return _ABSENT_DEVICES[device_type]
     return _C.autocast_dtype(_checked(device_type)) or _DEFAULT_DTYPES[device_type]
@@ -84,17 +84,17 @@ def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -
 
 
 def set_autocast_dtype(device_type: str, dtype: _C.dtype) -> None:
-    """Choose the dtype that autocast lowers to in this thread."""
+    """Set the lower-precision dtype that autocast uses in this thread."""
     _C.swap_autocast((_checked(device_type), is_autocast_enabled(device_type), dtype))
 
 
 def is_autocast_cache_enabled() -> bool:
-    """What `set_autocast_cache_enabled` was last given in this thread."""
+    """The last value passed to `set_autocast_cache_enabled` in this thread."""
     return _thread.cache_enabled
 
 
 def set_autocast_cache_enabled(enabled: bool) -> None:
-    """Changes no result, since casts of weights are never cached."""
+    """Has no effect, since casts of weights are never cached."""
     _thread.cache_enabled = enabled
 
 
@@ -103,10 +103,11 @@ def clear_autocast_cache() -> None:
 
 
 class autocast(_C.Switch):
-    """A context manager and decorator, under which products and convolutions run in `dtype` and losses in float32.
+    """A context manager and decorator for mixed precision.
 
-    It acts on this thread and on `device_type` only. `dtype` defaults to the enclosing region's, or else to bfloat16 on
-    the CPU and float16 on CUDA. Run `backward` outside it. `cache_enabled` is accepted and changes nothing.
+    Matrix multiplications and convolutions run in `dtype`, and losses in float32. It affects only this thread and
+    `device_type`. `dtype` defaults to the enclosing region's, or else to bfloat16 on the CPU and float16 on CUDA. Run
+    `backward` outside it. `cache_enabled` is accepted and has no effect.
     """
 
     def __init__(
@@ -117,10 +118,12 @@ class autocast(_C.Switch):
         self.device = _checked(device_type)
         self.fast_dtype = get_autocast_dtype(device_type) if dtype is None else dtype
         if enabled and device_type == "cuda" and not _has_a_gpu():
-            warnings.warn("autocast stays off: there is no cuda device", stacklevel=2)
+            warnings.warn("autocast is disabled: there is no cuda device", stacklevel=2)
             enabled = False
         elif enabled and self.fast_dtype not in (_C.bfloat16, _C.float16):
-            warnings.warn(f"autocast stays off: it lowers to bfloat16 or float16, not {self.fast_dtype}", stacklevel=2)
+            warnings.warn(
+                f"autocast is disabled: dtype must be bfloat16 or float16, not {self.fast_dtype}", stacklevel=2
+            )
             enabled = False
         self._enabled = enabled
 
@@ -148,7 +151,7 @@ def _cast(value: Any, device_type: str, dtype: _C.dtype) -> Any:
 
 
 def custom_fwd(fwd: Callable[..., Any] | None = None, *, device_type: str, cast_inputs: _C.dtype | None = None) -> Any:
-    """Decorate an `autograd.Function`'s `forward`, so that `custom_bwd` can repeat its autocast state.
+    """Decorate an `autograd.Function`'s `forward`, so that `custom_bwd` can restore its autocast state.
 
     With `cast_inputs`, a call under autocast has its float tensors cast to that dtype, and runs with autocast off.
     """
@@ -169,7 +172,7 @@ def custom_fwd(fwd: Callable[..., Any] | None = None, *, device_type: str, cast_
 
 
 def custom_bwd(bwd: Callable[..., Any] | None = None, *, device_type: str) -> Any:
-    """Decorate an `autograd.Function`'s `backward`, to run in the autocast state that `custom_fwd` noted."""
+    """Decorate an `autograd.Function`'s `backward`, to run in the autocast state that `custom_fwd` recorded."""
     _checked(device_type)
     if bwd is None:
         return functools.partial(custom_bwd, device_type=device_type)

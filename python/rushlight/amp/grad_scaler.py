@@ -50,8 +50,9 @@ class GradScaler(HoldsState):
     """Multiplies the loss by a scale before `backward`, and divides the gradients by it before the update.
 
     An iteration is `scaler.scale(loss).backward()`, `scaler.step(optimizer)`, `scaler.update()`. When a gradient is not
-    finite, the step is skipped and the scale multiplied by `backoff_factor`. After `growth_interval` good iterations in
-    a row it is multiplied by `growth_factor`. With `enabled=False` the calls do plain training.
+    finite, the step is skipped and the scale multiplied by `backoff_factor`. After `growth_interval` consecutive
+    iterations with finite gradients, it is multiplied by `growth_factor`. With `enabled=False` the same calls train
+    without scaling.
     """
 
     def __init__(
@@ -64,7 +65,7 @@ class GradScaler(HoldsState):
         enabled: bool = True,
     ) -> None:
         if enabled and device == "cuda" and not _has_a_gpu():
-            warnings.warn("GradScaler stays off: there is no cuda device", stacklevel=2)
+            warnings.warn("GradScaler is disabled: there is no cuda device", stacklevel=2)
             enabled = False
         if enabled and not (growth_factor > 1 and backoff_factor < 1):
             raise AssertionError(
@@ -117,7 +118,7 @@ class GradScaler(HoldsState):
         return self._per_optimizer_states[id(optimizer)]["found_inf_per_device"]
 
     def scale(self, outputs: Any) -> Any:
-        """A tensor, or each in an iterable, times the scale."""
+        """Multiply a tensor, or each tensor in an iterable, by the scale."""
         if not self._enabled:
             return outputs
         if isinstance(outputs, Tensor):
@@ -169,11 +170,13 @@ class GradScaler(HoldsState):
         return None if any(optimizer_state["found_inf_per_device"].values()) else optimizer.step(*args, **kwargs)
 
     def step(self, optimizer: _Optimizer, *args: Any, **kwargs: Any) -> Any:
-        """Unscale the gradients unless that is done, then return `optimizer.step(...)` if they are all finite."""
+        """Unscale the gradients if that has not been done, and return `optimizer.step(...)` if they are all finite."""
         if not self._enabled:
             return optimizer.step(*args, **kwargs)
         if "closure" in kwargs:
-            raise RuntimeError("GradScaler cannot step with a closure, whose gradients it would not see")
+            raise RuntimeError(
+                "GradScaler.step does not support a closure, since it could not unscale the closure's gradients"
+            )
         state = self._per_optimizer_states[id(optimizer)]
         if state["stage"] is OptState.STEPPED:
             raise RuntimeError("GradScaler: this optimizer has already stepped since the last update()")
@@ -186,7 +189,7 @@ class GradScaler(HoldsState):
         return result
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
-        """End the iteration: adjust the scale to what its gradients showed, or set it to `new_scale`."""
+        """Update the scale at the end of an iteration, or set it to `new_scale`."""
         if not self._enabled:
             return
         if new_scale is not None:
@@ -212,7 +215,7 @@ class GradScaler(HoldsState):
             self._growth_tracker.fill_(good)
 
     def is_enabled(self) -> bool:
-        """Whether this scaler does anything."""
+        """Whether this scaler is enabled."""
         return self._enabled
 
     def get_scale(self) -> float:
@@ -220,7 +223,7 @@ class GradScaler(HoldsState):
         return self._scale_as_number() if self._enabled else 1.0
 
     def get_growth_factor(self) -> float:
-        """What the scale is multiplied by after a run of good iterations."""
+        """The factor by which the scale grows after `growth_interval` iterations without overflow."""
         return self._growth_factor
 
     def set_growth_factor(self, new_factor: float) -> None:
@@ -228,7 +231,7 @@ class GradScaler(HoldsState):
         self._growth_factor = new_factor
 
     def get_backoff_factor(self) -> float:
-        """What the scale is multiplied by after a skipped step."""
+        """The factor by which the scale shrinks after a skipped step."""
         return self._backoff_factor
 
     def set_backoff_factor(self, new_factor: float) -> None:
@@ -236,7 +239,7 @@ class GradScaler(HoldsState):
         self._backoff_factor = new_factor
 
     def get_growth_interval(self) -> int:
-        """How many good iterations in a row make the scale grow."""
+        """The number of consecutive iterations without overflow after which the scale grows."""
         return self._growth_interval
 
     def set_growth_interval(self, new_interval: int) -> None:
@@ -244,18 +247,18 @@ class GradScaler(HoldsState):
         self._growth_interval = new_interval
 
     def state_dict(self) -> dict[str, Any]:
-        """The scale, the settings and the count of good iterations; nothing when disabled."""
+        """The scale, the settings and the count of iterations without overflow. It is empty when disabled."""
         if not self._enabled:
             return {}
         settings = {name: getattr(self, f"_{name}") for name in _SETTINGS}
         return {"scale": self.get_scale(), **settings, "_growth_tracker": self._get_growth_tracker()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take over what `state_dict` gave. Does nothing when disabled."""
+        """Load the state that `state_dict` returned. Does nothing when disabled."""
         if not self._enabled:
             return
         if not state_dict:
-            raise RuntimeError("GradScaler: the state is empty, as a disabled scaler saves it")
+            raise RuntimeError("GradScaler: the state_dict is empty, so it was probably saved by a disabled scaler")
         settings = {f"_{name}": state_dict[name] for name in _SETTINGS}
         self._set_numbers(state_dict["scale"], state_dict["_growth_tracker"])
         vars(self).update(settings)

@@ -59,7 +59,10 @@ def backward(
     grad_variables: Gradients = None,
     inputs: Tensors | None = None,
 ) -> None:
-    """Add the gradients of `tensors`, weighted by `grad_tensors`, to the `.grad` of `inputs` or of every leaf."""
+    """Accumulate the gradients of `tensors` into the `.grad` of `inputs`, or by default of every leaf.
+
+    `grad_tensors` are the gradients with respect to `tensors`, and are needed for any that is not a scalar.
+    """
     outputs = _listed(tensors)
     weights = _one_for_each(grad_variables if grad_tensors is None else grad_tensors, outputs)
     _accumulate(outputs, weights, inputs, retain_graph, create_graph)
@@ -76,11 +79,11 @@ def grad(
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
-    """The gradient of `outputs`, weighted by `grad_outputs`, with respect to each input. No `.grad` is touched.
+    """Compute and return the gradients of `outputs` with respect to `inputs`, without changing any `.grad`.
 
-    An input that the outputs do not depend on is an error; it gives `None` with `allow_unused`, and zeros with
-    `materialize_grads`. With `is_grads_batched`, the first dimension of `grad_outputs` and of the results runs
-    over separate passes.
+    `grad_outputs` are the gradients with respect to `outputs`. An input that the outputs do not depend on raises an
+    error. It gives `None` instead with `allow_unused`, and zeros with `materialize_grads`. With `is_grads_batched`, the
+    first dimension of `grad_outputs` and of the results is a batch of separate backward passes.
     """
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True needs allow_unused to be True or unset")
@@ -103,7 +106,7 @@ def grad(
             found[place] = _C.zeros_like(inputs[place], requires_grad=create_graph)
         elif gradient is None and not allow_unused:
             raise RuntimeError(
-                f"grad: input {place} was not used in the graph; pass allow_unused=True if that is right"
+                f"grad: input {place} was not used in the graph; pass allow_unused=True if that is intended"
             )
     return tuple(found)
 
@@ -114,7 +117,7 @@ class _EveryTensor(type):
 
 
 class Variable(metaclass=_EveryTensor):
-    """The old way to make a leaf. `Variable(x, requires_grad)` is `x.detach().requires_grad_(requires_grad)`."""
+    """A deprecated way to create a leaf. It returns `data.detach().requires_grad_(requires_grad)`."""
 
     def __new__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
         if not isinstance(data, Tensor):

@@ -1,4 +1,4 @@
-"""Finding the forward line behind a bad gradient. It slows everything down, so use it only to debug."""
+"""Anomaly detection finds the forward operation behind a bad gradient. It is slow, so use it only to debug."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ def is_anomaly_check_nan_enabled() -> bool:
 
 
 class set_detect_anomaly:
-    """Turn anomaly detection on or off for all threads: for good when called alone, else for the block."""
+    """Turn anomaly detection on or off for all threads: permanently as a function, or for a `with` block."""
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
         self._before = _C.swap_anomaly((mode, check_nan))
@@ -31,7 +31,7 @@ class set_detect_anomaly:
 
 
 class detect_anomaly(_C.Switch):
-    """In this block a NaN gradient is an error, and errors in backward name the forward line that led to them."""
+    """A context manager in which a NaN gradient raises an error, and backward errors show the forward traceback."""
 
     def __init__(self, check_nan: bool = True) -> None:
         self.check_nan = check_nan

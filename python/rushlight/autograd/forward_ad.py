@@ -27,7 +27,7 @@ def _open_levels() -> list[Level]:
 def _level(name: str, number: int | None) -> Level:
     levels = _open_levels()
     if not levels:
-        raise RuntimeError(f"{name}: no level is open on this thread: call it inside `with dual_level():`")
+        raise RuntimeError(f"{name}: no dual level is open on this thread: call it inside `with dual_level():`")
     if number is not None and not 0 <= number < len(levels):
         raise RuntimeError(f"{name}: there is no level {number}, since only {len(levels)} are open")
     return levels[-1 if number is None else number]
@@ -49,7 +49,7 @@ def exit_dual_level(*, level: int | None = None) -> None:
 
 
 class dual_level:
-    """A `with` block in which tensors can have tangents. They lose them when it ends. `as` gives its number."""
+    """A context manager for forward-mode differentiation. Tangents are dropped when it exits. It yields the level."""
 
     def __enter__(self) -> int:
         return enter_dual_level()
@@ -70,7 +70,7 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
 
 
 def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTensor:
-    """An alias of `tensor` without its tangent, and the tangent, or `None`. Autograd goes through both."""
+    """The primal of a dual tensor, as an alias, and its tangent or `None`. Both are differentiable."""
     if level is None and not _open_levels():
         return UnpackedDualTensor(tensor, None)
     if not isinstance(tensor, Tensor):

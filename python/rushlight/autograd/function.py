@@ -1,4 +1,4 @@
-"""Operations with a derivative of the user's own."""
+"""Custom autograd functions."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class _SavedObject:
 
 
 class FunctionCtx:
-    """What one call of a `Function` carries from `forward` to `backward`. It takes any attribute."""
+    """The context that a `Function` passes from `forward` to `backward`. Any attribute can be set on it."""
 
     def __init__(self, function: type[Function], needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
@@ -57,22 +57,28 @@ class FunctionCtx:
         object.__setattr__(self, name, value)
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
-        """Keep tensors for `saved_tensors`. They are checked for in-place changes, and freed after backward."""
+        """Save tensors for `saved_tensors`. They are checked for in-place changes, and freed after backward."""
         for tensor in tensors:
             if tensor is not None and not isinstance(tensor, Tensor):
-                raise TypeError(f"save_for_backward takes tensors, not {type(tensor).__name__}: set an attribute")
+                raise TypeError(
+                    f"save_for_backward takes tensors, not {type(tensor).__name__}: store other values as attributes "
+                    "of ctx"
+                )
         self._to_save = tensors
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
-        """Keep tensors for `saved_tensors` in `jvp`."""
+        """Save tensors for `saved_tensors` in `jvp`."""
         for tensor in tensors:
             if tensor is not None and not isinstance(tensor, Tensor):
-                raise TypeError(f"save_for_forward takes tensors, not {type(tensor).__name__}: set an attribute")
+                raise TypeError(
+                    f"save_for_forward takes tensors, not {type(tensor).__name__}: store other values as attributes of "
+                    "ctx"
+                )
         self._for_forward = tensors
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        """What `save_for_backward` kept, or in `jvp` what `save_for_forward` did."""
+        """The tensors from `save_for_backward`, or in `jvp` those from `save_for_forward`."""
         return self._lent.get(threading.get_ident(), tuple(self._to_save))
 
     def mark_dirty(self, *tensors: Tensor) -> None:
@@ -80,7 +86,7 @@ class FunctionCtx:
         self._dirty = tensors
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
-        """Declare the outputs that take no gradient."""
+        """Mark outputs as not differentiable."""
         self._constant = tensors
 
     def set_materialize_grads(self, value: bool) -> None:
@@ -106,7 +112,7 @@ class FunctionCtx:
             if result is not None and not isinstance(result, Tensor):
                 raise TypeError(f"{name} must return tensors or None, not {type(result).__name__}")
             if result is not None and self._tensor_inputs[place : place + 1] == [False]:
-                raise RuntimeError(f"{name} returned a gradient for input {place}, which is no tensor")
+                raise RuntimeError(f"{name} returned a gradient for input {place}, which is not a tensor")
         return results
 
 
@@ -123,11 +129,12 @@ WATCHED: dict[int, list[Outcome]] = {}
 
 
 class Function:
-    """Subclass it with static `forward(ctx, *inputs)` and `backward(ctx, *grads)`, and call `apply(*inputs)`.
+    """The base class of custom autograd functions.
 
-    `backward` gets one gradient for each output, and returns one, or `None`, for each input. Instead of taking
-    `ctx`, `forward` may leave it to a static `setup_context(ctx, inputs, output)`. For forward mode, a static
-    `jvp(ctx, *tangents)` gets one tangent for each input, and returns one for each output.
+    Subclass it with static `forward(ctx, *inputs)` and `backward(ctx, *grads)`, and call `apply(*inputs)`. `backward`
+    gets one gradient for each output, and returns one, or `None`, for each input. Instead of taking `ctx`, `forward`
+    may leave it to a static `setup_context(ctx, inputs, output)`. For forward mode, a static `jvp(ctx, *tangents)` gets
+    one tangent for each input, and returns one for each output.
     """
 
     generate_vmap_rule = False
@@ -136,7 +143,7 @@ class Function:
     def vmap(info: Any, in_dims: Any, *args: Any) -> Any:
         """A rule for `vmap`, which returns `(output, out_dims)`. With `generate_vmap_rule`, the other methods run under
         `vmap` instead. With neither, the Function is applied to each sample in turn."""
-        raise NotImplementedError("this Function has no rule of its own for vmap")
+        raise NotImplementedError("this Function has no vmap rule")
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
@@ -144,7 +151,9 @@ class Function:
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        raise NotImplementedError("this Function's forward takes the context itself")
+        raise NotImplementedError(
+            "this Function has no setup_context method: its forward takes the context as an argument"
+        )
 
     @staticmethod
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
@@ -240,7 +249,7 @@ class _NoSecondDerivative(Function):
 
 
 def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
-    """Mark a `backward` that works outside the graph, so that a second derivative through it is an error."""
+    """Mark a `backward` that is not itself differentiable, so that a second derivative through it raises an error."""
 
     @functools.wraps(backward)
     def guarded(ctx: FunctionCtx, *grads: Tensor | None) -> Any:

@@ -74,7 +74,7 @@ class _Call:
 def _vectors(v: _Tensors | None, likes: Sequence[Tensor]) -> tuple[Tensor, ...]:
     if v is None:
         if len(likes) != 1 or likes[0].numel() != 1:
-            raise RuntimeError("v may be left out only where it would have one element")
+            raise RuntimeError("v can be omitted only if it would have exactly one element")
         return (_C.ones_like(likes[0]),)
     vectors = _several(v, "v")
     given, wanted = ([list(each.shape) for each in side] for side in (vectors, likes))
@@ -141,7 +141,7 @@ def _blocks(call: _Call, end: Tensor) -> list[Tensor]:
 def vjp(
     func: _Function, inputs: _Tensors, v: _Tensors | None = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """The function's value, and `v` times its Jacobian."""
+    """The function's output, and the vector-Jacobian product with `v`."""
     call = _Call(func, inputs, create_graph, strict)
     return call.value(), _like(inputs, call.pull_back(call.outputs, call.inputs, _vectors(v, call.outputs)))
 
@@ -150,7 +150,7 @@ def vjp(
 def jvp(
     func: _Function, inputs: _Tensors, v: _Tensors | None = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """The function's value, and its Jacobian times `v`."""
+    """The function's output, and the Jacobian-vector product with `v`."""
     call = _Call(func, inputs, create_graph, strict)
     return call.value(), _like(call.result, _push_forward(call, call.outputs, v))
 
@@ -164,7 +164,7 @@ def jacobian(
     vectorize: bool = False,
     strategy: str = "reverse-mode",
 ) -> Any:
-    """For each output and each input, a tensor of the output's shape followed by the input's."""
+    """The Jacobian: for each output and each input, a tensor with the output's shape followed by the input's."""
     if _is_forward(strategy, strict):
         return _forward_jacobian(func, inputs, create_graph)
     call = _Call(func, inputs, create_graph, strict, vectorize)
@@ -180,7 +180,7 @@ def hessian(
     vectorize: bool = False,
     outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
-    """The second derivatives of a scalar function, with a block for each pair of inputs."""
+    """The Hessian of a scalar function, with a block for each pair of inputs."""
     if _is_forward(outer_jacobian_strategy, strict):
 
         def gradient(*given: Tensor) -> Any:
@@ -199,7 +199,7 @@ def hessian(
 def vhp(
     func: _Function, inputs: _Tensors, v: _Tensors | None = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """A scalar function's value, and `v` times its Hessian."""
+    """A scalar function's output, and the vector-Hessian product with `v`."""
     call = _Call(func, inputs, create_graph, strict)
     return call.value(), _like(inputs, call.pull_back(_gradient(call), call.inputs, _vectors(v, call.inputs)))
 
@@ -207,5 +207,5 @@ def vhp(
 def hvp(
     func: _Function, inputs: _Tensors, v: _Tensors | None = None, create_graph: bool = False, strict: bool = False
 ) -> tuple[Any, Any]:
-    """A scalar function's value, and its Hessian times `v`. The Hessian is symmetric, so this is `vhp`."""
+    """A scalar function's output, and the Hessian-vector product with `v`. By symmetry it equals `vhp`."""
     return vhp(func, inputs, v, create_graph, strict)

@@ -1,4 +1,4 @@
-"""Switches for whether this thread records operations. Each is a context manager and a decorator."""
+"""Context managers and decorators that turn gradient computation on or off in this thread."""
 
 from __future__ import annotations
 
@@ -52,21 +52,21 @@ class _Switch(_C.Switch):
 
 
 class no_grad(_Switch):
-    """Stop recording, so that results need no gradient and save nothing for one."""
+    """Disable gradient computation, so that results do not require grad and nothing is saved for backward."""
 
     def _change(self) -> tuple[Any, Any, None]:
         return _C.swap_grad_mode, (False, None), None
 
 
 class enable_grad(_Switch):
-    """Record again inside `no_grad`."""
+    """Enable gradient computation, for example inside `no_grad`."""
 
     def _change(self) -> tuple[Any, Any, None]:
         return _C.swap_grad_mode, (True, None), None
 
 
 class inference_mode(_Switch):
-    """As `no_grad`, and `enable_grad` inside it has no effect."""
+    """Like `no_grad`, except that `enable_grad` has no effect inside it."""
 
     def __init__(self, mode: bool = True) -> None:
         self.mode = mode
@@ -76,7 +76,7 @@ class inference_mode(_Switch):
 
 
 class set_grad_enabled(_C.GradModeCall, _Switch):
-    """Turn recording on or off: at once when called alone, else for the block or the function."""
+    """Turn gradient computation on or off: immediately as a function, or for a `with` block or decorated function."""
 
     def __call__(self, function: _Function) -> _Function:
         self._undo_call()

@@ -124,7 +124,7 @@ def gradcheck(
             if not raise_exception:
                 return False
             raise GradcheckError(
-                f"backward is not repeatable: two passes differ by {change}, and nondet_tol is {nondet_tol}"
+                f"backward is not deterministic: two passes differ by {change}, and nondet_tol is {nondet_tol}"
             )
         jacobians["backward"] = first.split([_as_real(tensor).numel() for tensor in varied])
     if check_forward_ad:

@@ -1,4 +1,4 @@
-"""Control over what the graph keeps."""
+"""Control over the tensors that the autograd graph saves for backward."""
 
 from __future__ import annotations
 
@@ -12,15 +12,18 @@ __all__ = ["Node", "increment_version", "save_on_cpu", "saved_tensors_hooks"]
 
 
 def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
-    """Count a write that no operation made, as through NumPy, so that backward refuses a saved tensor that changed."""
+    """Record an in-place change made outside rushlight, such as through NumPy, so that backward can detect it."""
     for written in [tensor] if isinstance(tensor, Tensor) else tensor:
         # A view shares the counter, and an empty one has nothing to overwrite.
         (written._values() if written.layout != _C.strided else written).detach().as_strided((0,), (1,)).zero_()
 
 
 class saved_tensors_hooks(_C.Switch):
-    """In this block, the graph keeps `pack_hook(tensor)` for each tensor that it saves, and calls `unpack_hook` on
-    that when backward needs the tensor."""
+    """A context manager that sets hooks for saved tensors.
+
+    The graph stores `pack_hook(tensor)` for each tensor that it saves, and calls `unpack_hook` on that when backward
+    needs the tensor.
+    """
 
     def __init__(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
         self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
@@ -30,7 +33,7 @@ class saved_tensors_hooks(_C.Switch):
 
 
 class save_on_cpu(saved_tensors_hooks):
-    """In this block, the graph keeps its tensors on the CPU, and backward moves each back to its device."""
+    """A context manager that stores saved tensors on the CPU. Backward moves each back to its device."""
 
     def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
         def pack(tensor: Tensor) -> tuple[_C.device, Tensor]:

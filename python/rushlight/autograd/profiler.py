@@ -13,12 +13,12 @@ __all__ = ["emit_nvtx", "profile", "record_function"]
 def profile(
     enabled: bool = True, *, use_cuda: bool = False, use_device: str | None = None, **options: Any
 ) -> AbstractContextManager[Any]:
-    """`profiler.profile(**options)`, or if not `enabled` a block that gives `None`."""
+    """`profiler.profile(**options)`, or if not `enabled`, a context manager that yields `None`."""
     return profiler.profile(**options) if enabled else nullcontext()
 
 
 def emit_nvtx(enabled: bool = True, record_shapes: bool = False) -> AbstractContextManager[None]:
-    """A block that changes nothing: no marks are made for NVIDIA's profilers."""
+    """A context manager that has no effect: no NVTX ranges are emitted."""
     return nullcontext()
 
 

@@ -1,4 +1,4 @@
-"""Switches for the libraries under a device."""
+"""Settings of the device back ends."""
 
 from rushlight._support import missing as _missing
 from rushlight.backends import cuda, cudnn, mha, mps

@@ -24,12 +24,12 @@ def precision(name: str) -> property:
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """With "high" or "medium", a GPU may round the operands of float32 matrix products to TF32. The CPU never does."""
+    """With "high" or "medium", float32 matrix multiplications on a GPU may use TF32. The CPU is not affected."""
     if precision not in ("highest", "high", "medium"):
-        raise ValueError(f'the precision is "highest", "high" or "medium", not {precision!r}')
+        raise ValueError(f'the precision must be "highest", "high" or "medium", not {precision!r}')
     _C.cuda_switch("matmul_tf32", precision != "highest")
 
 
 def get_float32_matmul_precision() -> str:
-    """Whether float32 matrix products on a GPU are exact ("highest") or may use TF32 ("high")."""
+    """Whether float32 matrix multiplications on a GPU use full precision ("highest") or may use TF32 ("high")."""
     return "high" if _C.cuda_switch("matmul_tf32") else "highest"

@@ -1,4 +1,4 @@
-"""Settings of matrix products on a GPU."""
+"""Settings of matrix multiplication and attention on a GPU."""
 
 from contextlib import AbstractContextManager, nullcontext
 
@@ -27,12 +27,12 @@ matmul = _MatMul()
 
 
 def is_built() -> bool:
-    """Always true: the one wheel has the CUDA back end."""
+    """Always True: every build includes the CUDA back end."""
     return True
 
 
 def enable_flash_sdp(enabled: bool) -> None:
-    """Changes nothing: attention has one implementation on each device."""
+    """Has no effect: attention has one implementation on each device."""
 
 
 enable_cudnn_sdp = enable_math_sdp = enable_mem_efficient_sdp = enable_flash_sdp
@@ -41,5 +41,5 @@ enable_cudnn_sdp = enable_math_sdp = enable_mem_efficient_sdp = enable_flash_sdp
 def sdp_kernel(
     enable_flash: bool = True, enable_math: bool = True, enable_mem_efficient: bool = True, enable_cudnn: bool = True
 ) -> AbstractContextManager[None]:
-    """A block that changes nothing: attention has one implementation on each device."""
+    """A context manager that has no effect: attention has one implementation on each device."""
     return nullcontext()

@@ -1,8 +1,8 @@
 """Settings of convolutions on a GPU.
 
-`allow_tf32` (on by default) covers convolutions and recurrent layers. `opt_in` turns cuDNN on, unless `enabled` is
-false; scripts set `enabled` without meaning that. `benchmark` and `deterministic` are accepted and change nothing,
-since the method depends on the shapes alone.
+`allow_tf32` (on by default) covers convolutions and recurrent layers. cuDNN is used only if both `opt_in` and `enabled`
+are true, since many scripts set `enabled` out of habit. `benchmark` and `deterministic` are accepted and have no
+effect, since the algorithm depends only on the shapes.
 """
 
 import sys as _sys
@@ -57,7 +57,7 @@ def version() -> int | None:
 def flags(
     enabled: bool = False, benchmark: bool = False, deterministic: bool = False, allow_tf32: bool = True
 ) -> Iterator[None]:
-    """Change these settings for the length of a `with` block."""
+    """A context manager that changes these settings temporarily."""
     module = _sys.modules[__name__]
     inner = {"enabled": enabled, "benchmark": benchmark, "deterministic": deterministic, "allow_tf32": allow_tf32}
     outer = {name: getattr(module, name) for name in inner}

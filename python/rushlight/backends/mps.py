@@ -1,4 +1,4 @@
-"""Apple's GPUs, which scripts ask about and rushlight does not use."""
+"""Apple's GPU back end, which rushlight does not have. Scripts can still ask whether it is available."""
 
 __all__ = ["is_available", "is_built"]
 

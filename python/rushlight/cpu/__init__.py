@@ -1,4 +1,4 @@
-"""The CPU under the interface of a device module, for code that serves any device."""
+"""The CPU as a device module, for device-agnostic code."""
 
 import typing as _typing
 
@@ -8,7 +8,7 @@ __all__ = ["amp", "current_device", "device_count", "is_available", "is_initiali
 
 
 def is_available() -> bool:
-    """True."""
+    """Always True."""
     return True
 
 
@@ -16,7 +16,7 @@ is_initialized = is_available
 
 
 def device_count() -> int:
-    """1, however many cores there are."""
+    """Always 1, however many cores there are."""
     return 1
 
 
@@ -26,7 +26,7 @@ def current_device() -> str:
 
 
 def set_device(device: object) -> None:
-    """Does nothing, since there is one."""
+    """Does nothing, since there is only one CPU device."""
 
 
 def synchronize(device: object = None) -> None:

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs. Importing this loads nothing of CUDA's; the first question about a device does."""
+"""NVIDIA GPUs. The CUDA libraries are loaded when a device is first queried or used, not on import."""
 
 # ruff: noqa: F401, F403
 

@@ -24,7 +24,7 @@ def index_of(device: Device) -> int:
 
 @functools.cache
 def device_count() -> int:
-    """How many GPUs rushlight can use."""
+    """The number of available GPUs."""
     try:
         return _C.cuda_device_count()
     except RuntimeError as error:
@@ -35,12 +35,12 @@ def device_count() -> int:
 
 
 def is_available() -> bool:
-    """Whether rushlight can use a GPU. `rushlight doctor` says why not."""
+    """Whether a GPU is available. If it is not, `rushlight doctor` says why."""
     return device_count() > 0
 
 
 def init() -> None:
-    """Start the current GPU now, not at its first use."""
+    """Initialise the current GPU now instead of on first use."""
     _C.cuda_start(_C.cuda_current_device())
 
 
@@ -50,7 +50,7 @@ def is_initialized() -> bool:
 
 
 def current_device() -> int:
-    """The GPU that "cuda" means on this thread."""
+    """The index of this thread's current GPU."""
     _C.cuda_device_count()
     return _C.cuda_current_device()
 
@@ -60,13 +60,13 @@ def _is_no_device(device: Device) -> bool:
 
 
 def set_device(device: Device) -> None:
-    """Choose the GPU that "cuda" means on this thread. A negative number changes nothing."""
+    """Set this thread's current GPU. A negative index has no effect."""
     if not _is_no_device(device):
         _C.cuda_set_device(index_of(device))
 
 
 class device:
-    """`set_device` for the length of a `with` block. `None` or a negative number changes nothing."""
+    """A context manager that sets the current GPU. `None` or a negative index has no effect."""
 
     def __init__(self, device: Device) -> None:
         self.idx = -1 if device is None or _is_no_device(device) else index_of(device)
@@ -83,14 +83,14 @@ class device:
 
 
 class device_of(device):
-    """Make a tensor's GPU the current one, if it is on one."""
+    """A context manager that makes a tensor's GPU the current one. It has no effect for other devices."""
 
     def __init__(self, obj: Tensor) -> None:
         super().__init__(obj.device if obj.is_cuda else None)
 
 
 def synchronize(device: Device = None) -> None:
-    """Wait for all work on a GPU, and raise any error that it met."""
+    """Wait for all work on a GPU, and raise any error that occurred in it."""
     _C.cuda_synchronize(index_of(device))
 
 
@@ -121,7 +121,7 @@ def get_device_capability(device: Device = None) -> tuple[int, int]:
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
-    """Whether the current GPU multiplies bfloat16 matrices: every one does, and from capability 8.0 on tensor cores."""
+    """Whether the current GPU supports bfloat16. All do, and from compute capability 8.0 they use tensor cores."""
     return is_available() and (including_emulation or is_tf32_supported())
 
 

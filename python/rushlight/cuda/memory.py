@@ -1,4 +1,4 @@
-"""The figures of `rushlight.memory` for a GPU, under PyTorch's names. They are 0 for a GPU that has not been used."""
+"""GPU memory statistics from `rushlight.memory`, under PyTorch's names. They are 0 for an unused GPU."""
 
 from rushlight import _C
 from rushlight.cuda._devices import Device, get_device_properties, index_of
@@ -34,22 +34,22 @@ def memory_stats(device: Device = None) -> dict[str, int]:
 
 
 def memory_allocated(device: Device = None) -> int:
-    """The bytes that tensors hold, as asked for."""
+    """The bytes of GPU memory that tensors occupy, without the allocator's rounding."""
     return memory_stats(device)["allocated_bytes.all.current"]
 
 
 def max_memory_allocated(device: Device = None) -> int:
-    """The most that `memory_allocated` has been since the peak was reset, working space included."""
+    """The peak of `memory_allocated` since the last reset, including the workspace of operations."""
     return memory_stats(device)["allocated_bytes.all.peak"]
 
 
 def memory_reserved(device: Device = None) -> int:
-    """The bytes held from the driver, in use or cached."""
+    """The bytes that the caching allocator has reserved from the driver, in use or cached."""
     return memory_stats(device)["reserved_bytes.all.current"]
 
 
 def max_memory_reserved(device: Device = None) -> int:
-    """The most that `memory_reserved` has been since the peak was reset."""
+    """The peak of `memory_reserved` since the last reset."""
     return memory_stats(device)["reserved_bytes.all.peak"]
 
 
@@ -59,7 +59,7 @@ def memory_summary(device: Device = None, abbreviated: bool = False) -> str:
 
 
 def reset_peak_memory_stats(device: Device = None) -> None:
-    """Start both peaks again from the present figures."""
+    """Reset both peaks to the current values."""
     if (index := index_of(device)) in _C.cuda_started():
         _C.reset_peak(index)
 
@@ -72,7 +72,7 @@ def ipc_collect() -> None:
 
 
 def empty_cache() -> None:
-    """Hand the cached memory of every GPU, and cached pinned memory, back to the driver."""
+    """Release the cached memory of every GPU, and cached pinned memory, to the driver."""
     for index in _C.cuda_started():
         _C.empty_cache(index)
 
@@ -83,7 +83,7 @@ def mem_get_info(device: Device = None) -> tuple[int, int]:
 
 
 def set_per_process_memory_fraction(fraction: float, device: Device = None) -> None:
-    """`rushlight.memory.set_limit` to this share of a GPU's memory."""
+    """Limit this process to a fraction of a GPU's memory, with `rushlight.memory.set_limit`."""
     if not 0 <= fraction <= 1:
         raise ValueError(f"the fraction must be from 0 to 1, not {fraction}")
     _C.set_limit(int(fraction * get_device_properties(device).total_memory), index_of(device))

@@ -1,4 +1,4 @@
-"""Marks for NVIDIA's profilers. They are accepted, and none is made."""
+"""NVTX markers for NVIDIA's profilers. The calls are accepted, and have no effect."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,5 +20,5 @@ def range_pop() -> None:
 
 @contextmanager
 def range(msg: str, *args: Any, **kwargs: Any) -> Iterator[None]:
-    """A block or decorator that changes nothing."""
+    """A context manager or decorator that has no effect."""
     yield

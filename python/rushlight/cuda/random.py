@@ -1,4 +1,4 @@
-"""Each GPU's default generator. Its numbers repeat for a seed, but are not PyTorch's. Seeding needs no GPU."""
+"""The default generator of each GPU. A seed gives repeatable numbers, but not PyTorch's. Seeding needs no GPU."""
 
 from collections.abc import Iterable
 from typing import SupportsInt
@@ -55,7 +55,7 @@ def get_rng_state(device: Device = "cuda") -> Tensor:
 
 
 def set_rng_state(new_state: Tensor, device: Device = "cuda") -> None:
-    """Go back to a state from `get_rng_state`."""
+    """Restore a state from `get_rng_state`."""
     _generator(device).set_state(new_state)
 
 
@@ -65,6 +65,6 @@ def get_rng_state_all() -> list[Tensor]:
 
 
 def set_rng_state_all(new_states: Iterable[Tensor]) -> None:
-    """Go back to the states from `get_rng_state_all`."""
+    """Restore the states from `get_rng_state_all`."""
     for index, state in enumerate(new_states):
         set_rng_state(state, index)

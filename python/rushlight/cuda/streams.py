@@ -13,7 +13,7 @@ __all__ = ["Event", "Stream", "current_stream", "default_stream", "set_stream", 
 
 
 class Stream:
-    """A queue that runs beside the default one. A negative `priority` is high. `with` makes it the current one."""
+    """A CUDA stream. A lower `priority` number is a higher priority. In a `with` block it is the current stream."""
 
     def __init__(self, device: Device = None, priority: int = 0) -> None:
         index = index_of(device)
@@ -28,20 +28,20 @@ class Stream:
 
     @property
     def device(self) -> _C.device:
-        """The GPU that it is on."""
+        """The stream's device."""
         return _C.device("cuda", self._id[0])
 
     @property
     def cuda_stream(self) -> int:
-        """The driver's handle."""
+        """The raw CUDA handle."""
         return self._id[1]
 
     def synchronize(self) -> None:
-        """Wait for its work, and raise any error that the GPU met."""
+        """Wait for the stream's work, and raise any error that occurred on the GPU."""
         _C.cuda_wait_for_stream(self._id)
 
     def query(self) -> bool:
-        """Whether its work is done."""
+        """Whether all the stream's work has completed."""
         return _C.cuda_stream_is_done(self._id)
 
     def record_event(self, event: Event | None = None) -> Event:
@@ -51,11 +51,11 @@ class Stream:
         return event
 
     def wait_event(self, event: Event) -> None:
-        """Hold later work until `event` has happened. The host does not wait."""
+        """Make future work on this stream wait for `event`. The host does not wait."""
         event.wait(self)
 
     def wait_stream(self, stream: Stream) -> None:
-        """Hold later work until the work so far on `stream` is done. The host does not wait."""
+        """Make future work on this stream wait for the work submitted to `stream` so far. The host does not wait."""
         self.wait_event(stream.record_event())
 
     def __enter__(self) -> Self:
@@ -79,7 +79,7 @@ class Stream:
 
 
 class Event:
-    """A point in a stream. With `blocking`, a thread that waits for it sleeps instead of spinning."""
+    """A CUDA event. With `blocking`, a thread that waits for it sleeps instead of spinning."""
 
     def __init__(self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> None:
         if interprocess:
@@ -89,37 +89,37 @@ class Event:
         self.device: _C.device | None = None
 
     def record(self, stream: Stream | None = None) -> None:
-        """Place it after the work so far on `stream`, by default the current one."""
+        """Record the event in `stream`, by default the current one."""
         stream = current_stream() if stream is None else stream
         if self._event is None:
             self._event, self.device = _C.CudaEvent(stream._id[0], self._timing, self._blocking), stream.device
         self._event.record(stream._id)
 
     def wait(self, stream: Stream | None = None) -> None:
-        """Hold later work on `stream`, by default the current one, until it has happened."""
+        """Make future work on `stream`, by default the current one, wait for this event."""
         if self._event is not None:
             self._event.hold((current_stream() if stream is None else stream)._id)
 
     def query(self) -> bool:
-        """Whether it has happened, or was never recorded."""
+        """Whether the event has completed, or was never recorded."""
         return self._event is None or self._event.is_done()
 
     def synchronize(self) -> None:
-        """Wait until it has happened."""
+        """Wait until the event has completed."""
         if self._event is not None:
             self._event.synchronize()
 
     def elapsed_time(self, end_event: Event) -> float:
         """The milliseconds from this event to `end_event`."""
         if not (self._timing and end_event._timing):
-            raise ValueError("elapsed_time: both events must be made with enable_timing=True")
+            raise ValueError("elapsed_time: both events must be created with enable_timing=True")
         if self._event is None or end_event._event is None:
             raise ValueError("elapsed_time: both events must have been recorded")
         return self._event.milliseconds_until(end_event._event)
 
 
 def current_stream(device: Device = None) -> Stream:
-    """The stream that this thread's work on a GPU goes to."""
+    """This thread's current stream on a GPU."""
     index = index_of(device)
     return Stream._existing(index, _C.cuda_current_stream(index))
 
@@ -139,7 +139,7 @@ def set_stream(stream: Stream | None) -> None:
 
 @contextmanager
 def stream(stream: Stream | None) -> Iterator[None]:
-    """`set_stream` for the length of a `with` block."""
+    """A context manager that sets the current stream."""
     if stream is None:
         yield
     else:

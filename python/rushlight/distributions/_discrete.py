@@ -32,7 +32,7 @@ class Discrete(Distribution):
 
     @lazy_property
     def logits(self) -> Tensor:
-        """The log-odds of a yes-or-no outcome, or else the outcomes' log-probabilities."""
+        """The log-odds of a binary outcome, or else the outcomes' log-probabilities."""
         return probs_to_logits(self.probs, self._is_binary)
 
     @property

@@ -102,7 +102,7 @@ def _geometric(p: Geometric, q: Geometric) -> Tensor:
 def _exponential_family(p: ExponentialFamily, q: ExponentialFamily) -> Tensor:
     if type(p) is not type(q):
         names = f"{type(p).__name__} and {type(q).__name__}"
-        raise NotImplementedError(f"no divergence is registered for {names}: add one with register_kl")
+        raise NotImplementedError(f"no KL divergence is registered for {names}: add one with register_kl")
     point = q._natural_params
     return q._log_normalizer(*point) - p._tangent(point)
 
@@ -137,7 +137,9 @@ def _poisson(p: Poisson, q: Poisson) -> Tensor:
 @register_kl(Independent, Independent)
 def _independent(p: Independent, q: Independent) -> Tensor:
     if p.reinterpreted_batch_ndims != q.reinterpreted_batch_ndims:
-        raise NotImplementedError("kl_divergence: the two Independent distributions join different dimensions")
+        raise NotImplementedError(
+            "kl_divergence: the two Independent distributions have different reinterpreted_batch_ndims"
+        )
     return _sum_rightmost(kl_divergence(p.base_dist, q.base_dist), p.reinterpreted_batch_ndims)
 
 

@@ -19,7 +19,7 @@ __all__ = ["Binomial"]
 
 
 class Binomial(Binary):
-    """The number of successes in `total_count` trials, each with the chance `probs`, which is `sigmoid(logits)`."""
+    """The number of successes in `total_count` trials, each with probability `probs`, which is `sigmoid(logits)`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
         "total_count": constraints.nonnegative_integer,

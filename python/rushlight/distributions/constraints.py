@@ -84,7 +84,7 @@ class _DependentProperty(property, _Dependent):
 
 
 def is_dependent(constraint: Constraint) -> bool:
-    """Whether the constraint stands for one that only an instance knows."""
+    """Whether the constraint is a placeholder for one that depends on an instance's parameters."""
     return isinstance(constraint, _Dependent)
 
 

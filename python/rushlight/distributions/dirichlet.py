@@ -16,7 +16,7 @@ __all__ = ["Dirichlet"]
 
 
 class Dirichlet(ExponentialFamily):
-    """Shares that sum to 1 along the last dimension, with a density proportional to `prod(x ^ (concentration - 1))`."""
+    """Probability vectors along the last dimension, with a density proportional to `prod(x ^ (concentration - 1))`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
         "concentration": constraints.independent(constraints.positive, 1)

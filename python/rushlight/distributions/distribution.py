@@ -17,7 +17,7 @@ __all__ = ["Distribution"]
 
 
 class Distribution:
-    """A batch, of `batch_shape`, of distributions over tensors of `event_shape`.
+    """The base class of distributions. An instance is a batch, of `batch_shape`, over values of `event_shape`.
 
     Parameters and values are checked against `arg_constraints` and `support` unless `validate_args` is False.
     """
@@ -30,7 +30,7 @@ class Distribution:
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
-        """Say whether distributions check their parameters and values when `validate_args` is not given."""
+        """Set whether distributions validate their parameters and values when `validate_args` is not given."""
         if value not in (True, False):
             raise ValueError(f"set_default_validate_args takes True or False, not {value!r}")
         Distribution._validate_args = value
@@ -105,7 +105,7 @@ class Distribution:
 
     @property
     def event_shape(self) -> Size:
-        """The shape of one draw from one distribution."""
+        """The shape of one sample from one distribution."""
         return self._event_shape
 
     @property
@@ -133,16 +133,16 @@ class Distribution:
         raise self._lacks("expand")
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Draws of shape `sample_shape + batch_shape + event_shape`, outside the graph."""
+        """Samples of shape `sample_shape + batch_shape + event_shape`, without gradients."""
         with no_grad():
             return self.rsample(sample_shape)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Draws that can be differentiated with respect to the parameters."""
+        """Reparameterised samples, which can be differentiated with respect to the parameters."""
         raise self._lacks("rsample")
 
     def sample_n(self, n: int) -> Tensor:
-        """An older way to say `sample((n,))`."""
+        """A deprecated form of `sample((n,))`."""
         warnings.warn("sample_n(n) is deprecated: use sample((n,))", FutureWarning, stacklevel=2)
         return self.sample((n,))
 
@@ -151,11 +151,11 @@ class Distribution:
         raise self._lacks("log_prob")
 
     def cdf(self, value: Tensor) -> Tensor:
-        """The probability of a draw of at most `value`."""
+        """The cumulative distribution function at `value`."""
         raise self._lacks("cdf")
 
     def icdf(self, value: Tensor) -> Tensor:
-        """The point at which `cdf` reaches `value`."""
+        """The inverse of `cdf` at `value`."""
         raise self._lacks("icdf")
 
     def enumerate_support(self, expand: bool = True) -> Tensor:

@@ -28,7 +28,7 @@ def _bent(function: Callable[[Tensor], Tensor], curvature: int, shape: Tensor, z
 
 
 class GeneralizedPareto(Distribution):
-    """With `z = (x - loc) / scale` and `c` for `concentration`, the chance to exceed `x` is `(1 + c z)^(-1 / c)`.
+    """With `z = (x - loc) / scale` and `c` for `concentration`, the survival function is `(1 + c z)^(-1 / c)`.
 
     That is `exp(-z)` for `c = 0`. For a negative `c`, the values end at `loc - scale / c`.
     """

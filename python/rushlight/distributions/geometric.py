@@ -15,7 +15,7 @@ __all__ = ["Geometric"]
 
 
 class Geometric(Binary):
-    """The number of failures before the first success, where a trial succeeds with the chance `probs`."""
+    """The number of failures before the first success, where a trial succeeds with probability `probs`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
         "probs": constraints.unit_interval,

@@ -25,7 +25,7 @@ __all__ = ["Gumbel"]
 
 
 class Gumbel(TransformedDistribution):
-    """The distribution function is `exp(-exp(-(x - loc) / scale))`."""
+    """The cumulative distribution function is `exp(-exp(-(x - loc) / scale))`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
         "loc": constraints.real,

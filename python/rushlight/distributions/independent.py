@@ -15,7 +15,7 @@ __all__ = ["Independent"]
 
 
 class Independent(Distribution):
-    """The base with its last `reinterpreted_batch_ndims` batch dimensions as one event, whose `log_prob` is a sum."""
+    """Treats the last `reinterpreted_batch_ndims` batch dimensions of the base distribution as event dimensions."""
 
     def __init__(
         self, base_distribution: Distribution, reinterpreted_batch_ndims: int, validate_args: bool | None = None

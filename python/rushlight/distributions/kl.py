@@ -36,10 +36,14 @@ def _closest_rule(type_p: type, type_q: type) -> _Rule:
     fitting = [(p, q) for p in type_p.__mro__ for q in type_q.__mro__ if (p, q) in _rules]
     names = f"{type_p.__name__} and {type_q.__name__}"
     if not fitting:
-        raise NotImplementedError(f"no divergence is registered for {names}: add one with register_kl")
+        raise NotImplementedError(f"no KL divergence is registered for {names}: add one with register_kl")
     rule = _rules[fitting[0]]
     if rule is not _rules[min(fitting, key=lambda pair: type_q.__mro__.index(pair[1]))]:
-        warnings.warn(f"two divergences fit {names} equally well: register one for them", RuntimeWarning, stacklevel=3)
+        warnings.warn(
+            f"two registered KL divergences match {names} equally well: register one for this exact pair",
+            RuntimeWarning,
+            stacklevel=3,
+        )
     return rule
 
 

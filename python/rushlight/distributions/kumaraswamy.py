@@ -26,7 +26,7 @@ __all__ = ["Kumaraswamy"]
 
 
 class Kumaraswamy(TransformedDistribution):
-    """The distribution function is `1 - (1 - x^a)^b`, where `a` is `concentration1` and `b` the other."""
+    """The cumulative distribution function is `1 - (1 - x^a)^b`, where `a` is `concentration1`, `b` the other."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
         "concentration1": constraints.positive,

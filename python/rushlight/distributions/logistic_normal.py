@@ -18,7 +18,7 @@ __all__ = ["LogisticNormal"]
 
 
 class LogisticNormal(TransformedDistribution):
-    """`n + 1` shares, made by `StickBreakingTransform` from `n` numbers of `Normal(loc, scale)`."""
+    """Probability vectors of size `n + 1`: `StickBreakingTransform` of `n` samples of `Normal(loc, scale)`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = Normal.arg_constraints
     support = constraints.simplex

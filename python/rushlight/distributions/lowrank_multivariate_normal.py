@@ -1,4 +1,4 @@
-"""The multivariate normal distribution whose covariance is diagonal but for a part of low rank."""
+"""The multivariate normal distribution whose covariance is a diagonal plus a low-rank matrix."""
 
 from __future__ import annotations
 

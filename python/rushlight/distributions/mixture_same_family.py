@@ -16,7 +16,7 @@ __all__ = ["MixtureSameFamily"]
 
 
 class MixtureSameFamily(Distribution):
-    """A draw from the component that `mixture_distribution` picks. Components lie along the last batch dimension."""
+    """A mixture whose weights are `mixture_distribution`. The components lie along the last batch dimension."""
 
     def __init__(
         self, mixture_distribution: Categorical, component_distribution: Distribution, validate_args: bool | None = None

@@ -50,7 +50,7 @@ class Multinomial(_OverCategorical):
         if not isinstance(total_count, int):
             raise NotImplementedError(f"Multinomial: total_count must be one int, not {type(total_count).__name__}")
         if total_count < 0:
-            raise ValueError(f"Multinomial: total_count cannot be negative, as {total_count} is")
+            raise ValueError(f"Multinomial: total_count cannot be negative, but is {total_count}")
         self.total_count = total_count
         super().__init__(probs, logits, validate_args)
 

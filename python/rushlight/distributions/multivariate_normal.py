@@ -16,7 +16,7 @@ __all__ = ["MultivariateNormal"]
 
 
 class MultivariateNormal(ScaleMatrix):
-    """Normal vectors about `loc`, given one of their covariance, its inverse, and its lower Cholesky factor."""
+    """A multivariate normal with mean `loc`, and one of `covariance_matrix`, `precision_matrix` and `scale_tril`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
         "loc": constraints.real_vector,

@@ -18,7 +18,7 @@ __all__ = ["NegativeBinomial"]
 
 
 class NegativeBinomial(Binary):
-    """The number of successes before `total_count` failures, where a trial succeeds with the chance `probs`."""
+    """The number of successes before `total_count` failures, where a trial succeeds with probability `probs`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
         "total_count": constraints.greater_than_eq(0),

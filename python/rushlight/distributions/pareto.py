@@ -22,7 +22,7 @@ __all__ = ["Pareto"]
 
 
 class Pareto(TransformedDistribution):
-    """From `scale` on, the chance to exceed `x` is `(scale / x)^alpha`."""
+    """From `scale` on, the probability of exceeding `x` is `(scale / x)^alpha`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
         "alpha": constraints.positive,

@@ -1,4 +1,4 @@
-"""Differentiable stand-ins for a Bernoulli draw (Maddison, Mnih and Teh, 2017)."""
+"""Continuous relaxations of the Bernoulli distribution (Maddison, Mnih and Teh, 2017)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Differentiable stand-ins for a one-hot draw (Maddison, Mnih and Teh, 2017; Jang, Gu and Poole, 2017)."""
+"""Continuous relaxations of one-hot samples (Maddison, Mnih and Teh, 2017; Jang, Gu and Poole, 2017)."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class ExpRelaxedCategorical(_OverCategorical):
 
 
 class RelaxedOneHotCategorical(TransformedDistribution):
-    """Shares that sum to 1, and approach a `OneHotCategorical` draw as the `temperature` falls to 0."""
+    """The Gumbel-softmax distribution, which approaches `OneHotCategorical` as the `temperature` falls to 0."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = Categorical.arg_constraints
     support = constraints.simplex

@@ -1,4 +1,4 @@
-"""A distribution seen through transforms."""
+"""A base distribution followed by transforms."""
 
 from __future__ import annotations
 

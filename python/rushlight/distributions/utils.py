@@ -57,7 +57,7 @@ def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
 
 
 class lazy_property(Generic[_Value]):
-    """A property that is computed on first use and then kept. It records gradients even if that use does not."""
+    """A property that is computed on first use and then cached. It is computed with gradients enabled."""
 
     def __init__(self, wrapped: Callable[[Any], _Value]) -> None:
         self.wrapped, self.__doc__ = wrapped, wrapped.__doc__

@@ -25,7 +25,7 @@ __all__ = ["Weibull"]
 
 
 class Weibull(TransformedDistribution):
-    """The chance to exceed `x` is `exp(-(x / scale)^concentration)`."""
+    """The probability of exceeding `x` is `exp(-(x / scale)^concentration)`."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {
         "scale": constraints.positive,

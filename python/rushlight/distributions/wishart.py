@@ -26,9 +26,9 @@ _MOST_REDRAWS = 10
 
 
 class Wishart(ScaleMatrix, ExponentialFamily):
-    """The sum of `x xᵀ` over `df` normal vectors about 0, given one of their covariance, its inverse, and its factor.
+    """The Wishart distribution, given `df` and one of `covariance_matrix`, `precision_matrix` and `scale_tril`.
 
-    `df` may be any number above the size less 1.
+    A sample is the sum of `x xᵀ` over `df` zero-mean normal vectors. `df` may be any number above the size minus 1.
     """
 
     support = constraints.positive_definite
@@ -91,7 +91,7 @@ class Wishart(ScaleMatrix, ExponentialFamily):
         return factor @ factor.mT
 
     def rsample(self, sample_shape: Sequence[int] = (), max_try_correction: int | None = None) -> Tensor:
-        """Draws. Those that rounding makes singular are drawn again, up to `max_try_correction` times."""
+        """Samples. Any that is singular because of rounding is drawn again, up to `max_try_correction` times."""
         draws = self._draw(shape := self._extended_shape(sample_shape))
         tries = _MOST_REDRAWS if max_try_correction is None else max_try_correction
         for left in range(tries, -1, -1) if _C.recorder() is None else ():
@@ -100,7 +100,7 @@ class Wishart(ScaleMatrix, ExponentialFamily):
             if left:
                 draws = _C.where(singular[..., None, None], self._draw(shape), draws)
             else:
-                warnings.warn("Wishart: a draw is singular in this dtype, since df is so low", stacklevel=2)
+                warnings.warn("Wishart: a sample is singular in this dtype, because df is too low", stacklevel=2)
         return draws
 
     @property

@@ -1,4 +1,4 @@
-"""Transforms of functions, which can be nested freely: gradients, Jacobians and batching."""
+"""Composable function transforms: gradients, Jacobians and vectorisation."""
 
 from rushlight._support import missing as _missing
 from rushlight._transforms.vmap import vmap

@@ -23,7 +23,7 @@ class _Pass:
     ) -> None:
         leaves, spec = inexact_leaves(name, "the primals", primals)
         if not leaves:
-            raise RuntimeError(f"{name}: the primals hold no tensor")
+            raise RuntimeError(f"{name}: the primals contain no tensor")
         try:
             with level:
                 duals = list(map(level.make_dual, leaves, _tangent_leaves(name, tangents, leaves, spec)))
@@ -49,24 +49,26 @@ def _tangent_leaves(name: str, tangents: Any, primals: Sequence[Tensor], spec: T
         raise RuntimeError(f"{name}: the tangents have the structure {own_spec}, and the primals {spec}")
     for tangent, primal in zip(leaves, primals, strict=True):
         if tangent.shape != primal.shape:
-            raise RuntimeError(f"{name}: a tangent is {list(tangent.shape)}, and its primal {list(primal.shape)}")
+            raise RuntimeError(
+                f"{name}: a tangent has shape {list(tangent.shape)}, but its primal has shape {list(primal.shape)}"
+            )
     return leaves
 
 
 def _output_leaves(name: str, result: Any) -> tuple[list[Tensor], TreeSpec]:
     leaves, spec = tree_flatten(result)
     if not leaves:
-        raise RuntimeError(f"{name}: the function's output holds no tensor")
+        raise RuntimeError(f"{name}: the function's output contains no tensor")
     for leaf in leaves:
         if not isinstance(leaf, Tensor):
-            raise RuntimeError(f"{name}: the function's output must hold only tensors, not {type(leaf).__name__}")
+            raise RuntimeError(f"{name}: the function's output must contain only tensors, not {type(leaf).__name__}")
     return leaves, spec
 
 
 def jvp(
     func: Callable[..., Any], primals: Any, tangents: Any, *, strict: bool = False, has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """`func(*primals)`, and its Jacobian times `tangents`. Both are tuples of the same structure.
+    """`func(*primals)`, and the Jacobian-vector product with `tangents`. Both are tuples of the same structure.
 
     `strict` makes it an error that an output does not depend on the primals, where its tangent is otherwise zero.
     With `has_aux`, `func` returns `(output, aux)`, and `aux` is a third result.
@@ -87,7 +89,7 @@ def _refuse_complex(what: str, tensors: Sequence[Tensor]) -> None:
 def jacfwd(
     func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error"
 ) -> Callable[..., Any]:
-    """A function that gives the Jacobian of `func` for the arguments `argnums`, all its columns in one batched pass.
+    """A function that computes the Jacobian of `func` with respect to the arguments `argnums`, by forward mode.
 
     It has a block for each output and input, of the output's shape followed by the input's. It is quicker than
     `jacrev` where there are fewer inputs than outputs. `randomness` is that of `vmap`. With `has_aux`, `func` returns
@@ -100,7 +102,7 @@ def jacfwd(
         inputs, spec = inexact_leaves("jacfwd", "what is differentiated", primals)
         _refuse_complex("inputs", inputs)
         if not inputs:
-            raise RuntimeError("jacfwd: what is differentiated holds no tensor")
+            raise RuntimeError("jacfwd: the arguments to differentiate contain no tensor")
         sizes = [input.numel() for input in inputs]
         runs: list[_Pass] = []
 
@@ -143,14 +145,14 @@ def _standard_basis(inputs: Sequence[Tensor], sizes: Sequence[int]) -> list[Tens
 
 
 def hessian(func: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
-    """A function that gives the second derivatives of `func` for the arguments `argnums`: `jacfwd` of `jacrev`."""
+    """A function that computes the Hessian of `func` with respect to the arguments `argnums`: `jacfwd` of `jacrev`."""
     return jacfwd(jacrev(func, argnums), argnums)
 
 
 def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., Any]]:
-    """`func(*primals)`, and a function that takes tangents to those of that output without running `func` again.
+    """`func(*primals)`, and a function that computes Jacobian-vector products there without running `func` again.
 
-    It keeps what it needs of the intermediate values.
+    It keeps the intermediate values that it needs.
     """
     leaves, spec = inexact_leaves("linearize", "the primals", primals)
     since, is_nested = now(), keeps_graph(leaves)

@@ -17,10 +17,10 @@ def functional_call(
     tie_weights: bool = True,
     strict: bool = False,
 ) -> Any:
-    """`module(*args, **kwargs)` with these tensors in the places of the named parameters and buffers.
+    """Calls `module(*args, **kwargs)` with these tensors in place of the named parameters and buffers.
 
-    With `tie_weights`, a tensor stands in under all of a tied weight's names. With `strict`, the names must be exactly
-    the module's. The module is changed while it runs, so no other thread may use it.
+    With `tie_weights`, a tensor replaces a tied weight under all its names. With `strict`, the names must be exactly
+    the module's. The module is modified during the call, so no other thread may use it.
     """
     tables = parameter_and_buffer_dicts
     tables = [tables] if isinstance(tables, Mapping) else tables
@@ -32,7 +32,7 @@ def functional_call(
         stand_ins: dict[int, Tensor] = {}
         for name in given.keys() & own.keys():
             if stand_ins.setdefault(id(own[name]), given[name]) is not given[name]:
-                raise ValueError(f"functional_call: {name} is tied to a weight that was given another tensor")
+                raise ValueError(f"functional_call: {name} is tied to a weight that was given a different tensor")
         given |= {name: stand_ins[id(tensor)] for name, tensor in own.items() if id(tensor) in stand_ins}
     if strict and given.keys() != own.keys():
         missing, unexpected = sorted(own.keys() - given.keys()), sorted(given.keys() - own.keys())
@@ -53,11 +53,13 @@ def functional_call(
 
 
 def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    """The parameters and the buffers of like models, stacked by name into new leaves that `vmap` can map over."""
+    """The parameters and the buffers of models with the same structure, stacked by name for use with `vmap`."""
     if len(models) == 0:
         raise RuntimeError("stack_module_state: it needs at least one model")
     if any(type(model) is not type(models[0]) or model.training != models[0].training for model in models):
-        raise RuntimeError("stack_module_state: the models must be of one class, and in one mode, training or eval")
+        raise RuntimeError(
+            "stack_module_state: the models must have the same class and the same mode, training or eval"
+        )
     parameters = _stacked([dict(model.named_parameters()) for model in models])
     return parameters, _stacked([dict(model.named_buffers()) for model in models])
 
@@ -74,7 +76,7 @@ def _stacked(tables: list[Any]) -> dict[str, Tensor]:
 
 
 def replace_all_batch_norm_modules_(root: Module) -> Module:
-    """Takes out of each batch norm the running statistics, which `vmap` cannot update, and returns `root`."""
+    """Removes the running statistics, which `vmap` cannot update, from each batch norm. Returns `root`."""
     for module in root.modules():
         if isinstance(module, _BatchNorm) and module.track_running_stats:
             module.track_running_stats = False

@@ -41,7 +41,7 @@ def inexact_leaves(name: str, what: str, tree: Any) -> tuple[list[Tensor], TreeS
     leaves, spec = tree_flatten(tree)
     for leaf in leaves:
         if not isinstance(leaf, Tensor):
-            raise RuntimeError(f"{name}: {what} must hold only tensors, not {type(leaf).__name__}")
+            raise RuntimeError(f"{name}: {what} must contain only tensors, not {type(leaf).__name__}")
         if not (leaf.dtype.is_floating_point or leaf.dtype.is_complex):
             raise RuntimeError(f"{name}: {what} must be floating point or complex, not {leaf.dtype}")
     return leaves, spec
@@ -66,7 +66,7 @@ class _Pass:
             result, self.aux = result[0], (self.released(result[1]),)
         self.outputs, self.output_spec = inexact_leaves(name, "the function's output", result)
         if not self.outputs:
-            raise RuntimeError(f"{name}: the function's output holds no tensor")
+            raise RuntimeError(f"{name}: the function's output contains no tensor")
         self.result = result
         self.is_nested = _C.is_grad_enabled() and needs_graph(self.outputs, self.since)
 
@@ -80,7 +80,7 @@ class _Pass:
 
 
 def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`func(*primals)`, and a function that takes cotangents like that output to a tuple of gradients like `primals`.
+    """`func(*primals)`, and a function that maps cotangents of that output to a tuple of gradients for `primals`.
 
     With `has_aux`, `func` returns `(output, aux)`, and `aux` is a third result.
     """
@@ -92,7 +92,9 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
             raise RuntimeError(f"vjp: the cotangents have the structure {spec}, and the output {run.output_spec}")
         for cotangent, output in zip(leaves, run.outputs, strict=True):
             if cotangent.shape != output.shape:
-                raise RuntimeError(f"vjp: a cotangent is {list(cotangent.shape)}, and its output {list(output.shape)}")
+                raise RuntimeError(
+                    f"vjp: a cotangent has shape {list(cotangent.shape)}, but its output has shape {list(output.shape)}"
+                )
         recorded = _C.is_grad_enabled() if create_graph is None else create_graph
         return run.input_spec.unflatten(run.pull_back(leaves, recorded))
 
@@ -114,7 +116,7 @@ def _gradient(
 
 
 def grad(func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
-    """A function that gives the gradient of the scalar `func` for the arguments `argnums`, which may be pytrees.
+    """A function that computes the gradient of the scalar `func` with respect to the arguments `argnums`.
 
     With `has_aux`, `func` returns `(output, aux)`, and the new function `(gradient, aux)`.
     """
@@ -142,10 +144,10 @@ def grad_and_value(func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool
 def jacrev(
     func: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False, chunk_size: int | None = None
 ) -> Callable[..., Any]:
-    """A function that gives the Jacobian of `func` for the arguments `argnums`, by reverse mode.
+    """A function that computes the Jacobian of `func` with respect to the arguments `argnums`, by reverse mode.
 
-    Each tensor of the output becomes a tree like the inputs, of blocks with the output's shape and then the input's.
-    `has_aux` is as in `grad`. `chunk_size` bounds the rows that are computed together, and so the memory.
+    Each output tensor becomes a pytree like the inputs, whose blocks have the output's shape followed by the input's.
+    `has_aux` is as in `grad`. `chunk_size` limits the rows that are computed at once, and so the memory.
     """
     if chunk_size is not None and not (isinstance(chunk_size, int) and chunk_size > 0):
         raise ValueError(f"jacrev: chunk_size must be None or a positive int, not {chunk_size!r}")

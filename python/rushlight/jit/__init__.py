@@ -1,4 +1,4 @@
-"""Tracing a model into a file that runs without Python, to the same numbers."""
+"""Tracing a model into a file that runs without Python and gives the same results."""
 
 from __future__ import annotations
 
@@ -51,15 +51,15 @@ def is_tracing() -> bool:
 
 
 def is_scripting() -> bool:
-    """False: nothing is compiled from Python source."""
+    """Always False: nothing is compiled from Python source."""
     return False
 
 
 def script(obj: _T, optimize: bool | None = None, *, example_inputs: Sequence[Any] | None = None) -> _T | ScriptModule:
-    """The function, class or module as it is, so that it keeps its control flow and still runs in Python.
+    """Returns the function, class or module unchanged, so it keeps its control flow and still runs in Python.
 
-    With `example_inputs`, a list of tuples of arguments, it is traced on the first and checked on the rest. Only then
-    can it be saved.
+    With `example_inputs`, a list of tuples of arguments, it is traced on the first and checked on the rest. Only a
+    traced result can be saved.
     """
     if example_inputs:
         return trace(obj, example_inputs[0], check_inputs=example_inputs[1:])  # type: ignore[arg-type]
@@ -71,12 +71,12 @@ def script(obj: _T, optimize: bool | None = None, *, example_inputs: Sequence[An
 def trace_module(mod: _Module, inputs: Mapping[str, Any], **options: Any) -> ScriptModule:
     """`trace(mod, inputs["forward"])`. A file holds one graph, so trace any other method by itself."""
     if list(inputs) != ["forward"]:
-        raise ValueError(f"jit.trace_module: a model has one graph, not {list(inputs)}: use jit.trace(mod.method, x)")
+        raise ValueError(f"jit.trace_module can trace only 'forward', not {list(inputs)}: use jit.trace(mod.method, x)")
     return trace(mod, inputs["forward"], **options)
 
 
 def export(fn: _T) -> _T:
-    """A decorator for PyTorch's compiler, which here changes nothing."""
+    """A TorchScript decorator, which has no effect here."""
     return fn
 
 
@@ -84,12 +84,12 @@ unused = script_if_tracing = script_method = export
 
 
 def ignore(drop: Any = False, **options: Any) -> Callable[..., Any]:
-    """A decorator for PyTorch's compiler, with or without arguments, which here changes nothing."""
+    """A TorchScript decorator, with or without arguments, which has no effect here."""
     return drop if callable(drop) else export
 
 
 def annotate(the_type: Any, the_value: _T) -> _T:
-    """The value."""
+    """Returns `the_value` unchanged."""
     return the_value
 
 

@@ -13,7 +13,7 @@ _MIRRORED = {"==": "==", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 def require(a: Any, relation: str, b: Any, what: str) -> None:
-    """Raises RuntimeError unless two numbers are in the `relation`: "==", "<", "<=", ">" or ">=".
+    """Raises RuntimeError unless `a relation b` holds, where `relation` is "==", "<", "<=", ">" or ">=".
 
     A traced model checks it in each call, also without Python. `what` is a clause that says what must be true, such as
     "the tokens fit in the cache", and is part of the error.

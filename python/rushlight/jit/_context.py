@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 
 
 class Context:
-    """What `ScriptModule.context` gives. It is called like the model, and records no gradients.
+    """The result of `ScriptModule.context`. It is called like the model, and records no gradients.
 
-    It has its own copy of each buffer that the model writes to, and updates that in place. All other weights are the
-    model's. So one model can hold several conversations, each with its cache.
+    It has its own copy of each buffer that the model writes to, and updates that copy in place. All other weights are
+    shared with the model. One model can therefore serve several conversations, each with its own cache.
     """
 
     __module__ = "rushlight.jit"
@@ -25,10 +25,10 @@ class Context:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (recorder := _C.recorder()) is not None:
-            raise recorder.refusal("a context: call its model")
+            raise recorder.refusal("a call of a jit.Context: call its model instead")
         outputs = self._native.run(self._model._inputs(args, kwargs))
         return _trees.build(self._model._trace.notes["outputs"], iter(outputs))
 
     def reset(self) -> None:
-        """Gives the buffers the model's values again."""
+        """Resets the buffers to the model's values."""
         self._native.reset()

@@ -25,14 +25,14 @@ File = str | os.PathLike[str] | IO[bytes]
 
 
 class ModelFileError(RuntimeError, ValueError):
-    """A file is truncated, damaged, newer than this version, or no model at all."""
+    """A model file is truncated, damaged, written by a newer version, or not a model file."""
 
     __module__ = "rushlight.jit"
 
 
 @dataclass(frozen=True)
 class Verification:
-    """What a self-check found. It prints as a report."""
+    """The result of a self-check. It prints as a report."""
 
     __module__ = "rushlight.jit"
 
@@ -202,7 +202,7 @@ class ScriptModule(Module):
             return native.run(weights, inputs, device)
         with no_grad():
             outputs = native.run(weights, inputs, device)
-        reason = "a trace leaves out an autograd.Function's backward"
+        reason = "the trace does not include the backward of an autograd.Function"
         return list(_UntracedDerivative.apply(reason, len(outputs), *outputs, *inputs, *weights))
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -221,7 +221,7 @@ class ScriptModule(Module):
 
     @property
     def graph(self) -> str:
-        """The inputs, a line for each operation, and the outputs."""
+        """The graph as text: the inputs, a line for each operation, and the outputs."""
         return str(self._trace.native)
 
     def _to_bytes(self, self_check: bool, extra_files: Mapping[str, str | bytes] | None = None) -> bytes:
@@ -239,9 +239,9 @@ class ScriptModule(Module):
             return native.to_bytes(list(self._weights()), self._trace.examples if self_check else None)
 
     def save(self, f: File, _extra_files: Mapping[str, str | bytes] | None = None, *, self_check: bool = True) -> None:
-        """Writes the graph and the weights as they are now. A path is replaced whole, or not at all.
+        """Saves the graph and the current weights. A file at the path is replaced atomically.
 
-        The self-check holds the example input, so leave it out if that is private.
+        The self-check stores the example input in the file. Pass `self_check=False` if that input is private.
         """
         contents = self._to_bytes(self_check, _extra_files)
         if not isinstance(f, str | os.PathLike):
@@ -255,7 +255,7 @@ class ScriptModule(Module):
         return Context(self)
 
     def verify(self) -> Verification:
-        """Runs the self-check of the file that the model came from, on the CPU."""
+        """Runs the self-check on the CPU: it compares the outputs for the example input with the stored ones."""
         native, weights = self._trace.native, list(self._weights())
         is_outdated = native.is_optimized and bool(weights)  # its state may have moved on
         if (
@@ -274,7 +274,7 @@ def _put(module: Module, table: str, name: str, member: Any) -> None:
     """Adds a member, also under the name of a method, but never over what the module needs."""
     taken = any(name in names for names in (vars(module), module._parameters, module._buffers, module._modules))
     if not name or taken or name == "forward" or (name[0] == "_" and hasattr(type(module), name)):
-        raise ValueError(f"a weight's name cannot have the part {name!r}, which is empty or in use")
+        raise ValueError(f"a weight's name cannot contain {name!r}, which is empty or already in use")
     getattr(module, table)[name] = member
 
 
@@ -314,7 +314,7 @@ def _check_notes(trace: _Trace) -> None:
         leaves = repeat(_Placeholder(), len(names))
         _trees.build({"items": trees}, leaves, registered=False)
         if next(leaves, None) is not None:
-            raise ValueError("they leave out a tensor")
+            raise ValueError("the metadata leaves out a tensor")
     if not {"name", "random", "custom_backward"} <= notes.keys():
         raise ValueError("they lack a field")
 
@@ -332,7 +332,7 @@ def load(f: File, map_location: Any = None, _extra_files: MutableMapping[str, An
         _check_notes(model._trace)
         files = {name: base64.b64decode(data) for name, data in model._trace.notes.get("files", {}).items()}
     except (LookupError, TypeError, ValueError, AttributeError, StopIteration, RuntimeError) as error:
-        raise ModelFileError(f"the model file is damaged: its notes for Python do not fit ({error!r})") from None
+        raise ModelFileError(f"the model file is damaged: its Python metadata is invalid ({error!r})") from None
     for name in _extra_files or ():
         if _extra_files is not None and name in files:
             _extra_files[name] = files[name]

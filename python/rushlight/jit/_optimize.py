@@ -31,7 +31,7 @@ def _improved(mod: _T, packed: bool, kept: Sequence[str] | None) -> _T:
     except RuntimeError as error:
         if "self-check failed" not in str(error):
             raise
-        frames.warn(f"the model is left as it was, since {error}", TracerWarning)
+        frames.warn(f"the model is left unoptimised, since {error}", TracerWarning)
         return mod
     for name in kept or ():
         if name != "forward" and not hasattr(result, name):
@@ -40,17 +40,17 @@ def _improved(mod: _T, packed: bool, kept: Sequence[str] | None) -> _T:
 
 
 def freeze(mod: _T, preserved_attrs: Sequence[str] | None = None, optimize_numerics: bool = True) -> _T:
-    """A traced model with a copy of the weights as constants, batch norm folded, and norms and attention recognised.
+    """A copy of a traced model with constant weights, folded batch norms, and fused norms and attention.
 
-    It runs on any device, and gives gradients with respect to its inputs. Its results differ by rounding, so without
-    `optimize_numerics` the model is returned as it is, and so is anything that is not traced.
+    It runs on any device, and has gradients with respect to its inputs. Its results differ by rounding, so with
+    `optimize_numerics=False` the model is returned unchanged. A model that is not traced is returned unchanged too.
     """
     return _improved(mod, False, preserved_attrs) if optimize_numerics else mod
 
 
 def optimize_for_inference(mod: _T, other_methods: Sequence[str] | None = None) -> _T:
-    """`freeze`, and then on the CPU, fused layers on packed weights, with a plan for each set of sizes.
+    """Applies `freeze`, and on the CPU also fuses layers, prepacks weights and plans memory for each input shape.
 
-    The result has no gradients. It is compared with `mod` on the example that was traced.
+    The result has no gradients. It is checked against `mod` on the example input of the trace.
     """
     return _improved(mod, True, other_methods)

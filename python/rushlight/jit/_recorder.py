@@ -40,7 +40,7 @@ from rushlight.nn import Parameter as Trained
 _OPPOSITES = {"==": "!=", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _RECORDS = {operation.name: operation for operation in _C.stored_operations()}
 _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
-_GUARDED = "The traced model raises an error for an input with which"
+_GUARDED = "The traced model raises an error for any input for which"
 
 
 class Recorder(Mode):
@@ -146,12 +146,12 @@ class Recorder(Mode):
             if value.recorded_writes != value.memory.recorded_writes:
                 self._locate(value)
             elif _C.storage_state(value.tensor)[1] != value.version:
-                raise self.refusal(f"a write to {value.text} by another thread, or by what is no tensor operation")
+                raise self.refusal(f"a write to {value.text} by another thread, or outside a tensor operation")
             return value
         memory = self._memories.get(_C.storage_state(tensor)[0])
         is_computed = memory is not None and (not memory.weights or any(weight.written for weight in memory.weights))
         if is_computed or self._unrecorded.get(id(tensor)) is tensor:
-            raise self.refusal("a tensor that was made on another thread, or by what is no tensor operation")
+            raise self.refusal("a tensor that was created on another thread, or outside a tensor operation")
         return None
 
     def value_of(self, tensor: Tensor) -> Value:
@@ -214,7 +214,10 @@ class Recorder(Mode):
     def _check_finished(self) -> None:
         if (step := self._unfinished) is not None:
             self._unfinished = None
-            self.warn(f"the error of {step.op} at {step.line} was caught. The traced model always runs what came next")
+            self.warn(
+                f"an error from {step.op} at {step.line} was caught. The traced model always runs the code that "
+                "followed it"
+            )
 
     @staticmethod
     def _shape_follows_values(step: Step, operands: list[Value]) -> bool:
@@ -245,8 +248,8 @@ class Recorder(Mode):
                 weight.before = lasting_copy(weight.tensor).requires_grad_(weight.tensor.requires_grad)
                 if not weight.is_local and not weight.name.endswith(_STATISTICS):
                     self.warn(
-                        f"the model changes {weight.name}. The traced model does so too, in Python and in a context. "
-                        "Any other run of the runtime, or of ONNX, starts from the saved value"
+                        f"the model changes {weight.name} in place. The traced model does so too, in Python and in a "
+                        "jit.Context. Any other run, in the runtime or in ONNX, starts from the saved value"
                     )
 
     def undo_writes(self) -> None:
@@ -401,7 +404,7 @@ class Recorder(Mode):
             self.fixed_sizes.add(self._size_of[a._value])
         # The library branches on values only to refuse bad ones, and so does the guard.
         if warn and (_follows_inputs(a) or _follows_inputs(b)) and asked_by_the_user():
-            self.warn(f"a branch on a tensor's value is fixed in the trace. {_GUARDED} it goes the other way")
+            self.warn(f"a branch on a tensor's value is fixed in the trace. {_GUARDED} the other branch would be taken")
 
     def fix(self, number: Symbol) -> None:
         value = plain(number)
@@ -442,7 +445,7 @@ class Recorder(Mode):
     def read_address(self, tensor: Tensor) -> None:
         value = self._find(tensor)
         if value is not None and value.source == Source.INPUTS and asked_by_the_user():
-            self.warn("what is read or written through data_ptr() is not in the trace")
+            self.warn("reads and writes through data_ptr() are not recorded in the trace")
 
     def read(self, tensor: Tensor, how: str) -> None:
         """All of a tensor's values leave for Python."""

@@ -72,7 +72,7 @@ class Symbol:
     def __hash__(self) -> int:
         # einops keeps its plans by shape, and does without them for sizes that have no hash.
         if self._active() and sys._getframe(1).f_globals.get("__name__") == "einops.einops":
-            raise TypeError("a size has no hash in a trace")
+            raise TypeError("a traced size has no hash")
         return hash(self._fixed())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:

@@ -20,7 +20,7 @@ from rushlight.nn import Module
 
 
 class TracingCheckError(RuntimeError):
-    """The traced model does not give what the Python one gives."""
+    """The traced model's outputs differ from those of the Python model."""
 
     __module__ = "rushlight.jit"
 
@@ -98,7 +98,7 @@ def _record(
         name: _trees.flatten(value, name, leaves) for name, value in (*zip(names, args, strict=True), *kwargs.items())
     }
     if not all(isinstance(leaf, Tensor) and leaf.layout == _C.strided for leaf in leaves.values()):
-        raise TypeError("jit.trace: the example's tensors must be dense, and its numbers plain ones")
+        raise TypeError("jit.trace: the example inputs must be dense tensors and plain numbers")
     # The model may write to its inputs, and one tensor may stand for two of them.
     examples, inputs = _copies(leaves.values()), _copies(leaves.values())
     recorder.inputs = [
@@ -132,8 +132,8 @@ def _record(
     for _, module, name, tensor, weight in members:
         if weight.value in used and not weight.written and _tensors_of(module).get(name) is not tensor:
             recorder.warn(
-                f"the model changes {weight.name} by assigning another tensor, which a trace leaves out. Write to it "
-                "in place, or pass state in as an input and return the new state"
+                f"the model changes {weight.name} by assigning another tensor, which a trace does not record. Write to "
+                "it in place, or pass state in as an input and return the new state"
             )
     return ScriptModule._of(_C.Model(source), weights, examples), tensors
 
@@ -141,7 +141,7 @@ def _record(
 def _compare(found: list[Tensor], wanted: list[Tensor], tolerance: float, which: str) -> None:
     if len(found) != len(wanted):
         raise TracingCheckError(
-            f"jit.trace: for {which}, the model has {len(wanted)} outputs, and its trace {len(found)}"
+            f"jit.trace: for {which}, the model has {len(wanted)} outputs, but its trace has {len(found)}"
         )
     for place, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
         alike = ours.shape == theirs.shape and ours.dtype == theirs.dtype
@@ -173,11 +173,11 @@ def trace(
 ) -> ScriptModule:
     """Runs a module or function once, and returns a module that repeats its tensor operations without Python.
 
-    `example_inputs` is a tensor or a tuple of arguments. Sizes stay free unless the code makes plain numbers of them,
-    and then each call checks them. The result shares its parameters with `func`.
+    `example_inputs` is a tensor or a tuple of arguments. Shapes stay dynamic, unless the code converts a size to a
+    plain number, in which case each call checks that size. The result shares its parameters with `func`.
 
-    With `check_trace`, the trace must repeat the model's outputs for the example, and for each of `check_inputs`.
-    `optimize` and `strict` are accepted for PyTorch scripts, and change nothing.
+    With `check_trace`, the trace must reproduce the model's outputs for the example, and for each of `check_inputs`.
+    `optimize` and `strict` are accepted for PyTorch scripts, and have no effect.
     """
     if not callable(func):
         raise TypeError(f"jit.trace: expected a module or a function, not {type(func).__name__}")

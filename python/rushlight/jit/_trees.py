@@ -69,12 +69,12 @@ def flatten(value: Any, name: str, leaves: dict[str, Any], depth: int = 0) -> Tr
     if value is None or isinstance(value, int | float | str):
         return {"float": repr(float(value))} if isinstance(value, float) else {"value": value}
     if depth == _DEEPEST:
-        raise ValueError(f"jit.trace: the inputs and outputs may be nested {_DEEPEST} deep at most")
+        raise ValueError(f"jit.trace: the inputs and outputs may be nested at most {_DEEPEST} levels deep")
     node = _node_of(value)
     if node is None or (isinstance(value, Mapping) and not all(type(key) in (str, int) for key in value)):
         raise TypeError(
-            f"jit.trace: {name} is a {type(value).__name__}. Inputs and outputs are tensors, numbers, text and None, "
-            "in tuples, lists, dictionaries and the classes that utils._pytree knows"
+            f"jit.trace: {name} is a {type(value).__name__}. Inputs and outputs must be tensors, numbers, strings or "
+            "None, in tuples, lists, dictionaries or classes registered with utils._pytree"
         )
     tree, keys, items = _opened(value, node)
     parts = [flatten(item, f"{name}.{key}", leaves, depth + 1) for key, item in zip(keys, items, strict=True)]
@@ -121,7 +121,7 @@ def match(tree: Tree, value: Any, name: str, tensors: list[Tensor]) -> None:
         traced = build(tree, iter(()))
         if not isinstance(value, type(traced)) or (value != traced and repr(value) != repr(traced)):
             found = "a tensor" if isinstance(value, Tensor) else repr(value)
-            raise RuntimeError(f"the trace fixed the input '{name}' at {traced!r}, and it is {found}")
+            raise RuntimeError(f"the trace fixed the input '{name}' at {traced!r}, but it is now {found}")
     elif "fixed" in tree:
         node = _node_of(value)
         items, context = ([], None) if node is None else node.flatten_fn(value)

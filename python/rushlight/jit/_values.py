@@ -19,7 +19,7 @@ _NEEDS_ESCAPE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\\]")
 
 
 class TracerWarning(UserWarning):
-    """The traced model may not do what its author means."""
+    """A warning that the traced model may not behave like the original."""
 
     __module__ = "rushlight.jit"
 

@@ -1,4 +1,4 @@
-"""How much memory tensors hold, limits on it, and tools that name the line behind a leak."""
+"""Memory statistics, memory limits, and tools that find the line that causes a leak."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ _Device = _device | str | int | None
 
 
 class Stats(dict[str, int]):
-    """One device's figures at one moment, as attributes and as keys."""
+    """A snapshot of one device's memory statistics, available as attributes and as keys."""
 
     @property
     def live_bytes(self) -> int:
-        """The bytes that tensors and graphs hold: as asked for, once per storage, without NumPy's own memory."""
+        """The bytes that tensors and autograd graphs hold, once per storage, without rounding or NumPy's own memory."""
         return self["live_bytes"]
 
     @property
     def peak_bytes(self) -> int:
-        """The most bytes held since `reset_peak`, the working space of operations included."""
+        """The peak since `reset_peak`, including the workspace of operations."""
         return self["peak_bytes"]
 
     @property
@@ -39,22 +39,22 @@ class Stats(dict[str, int]):
 
 
 def stats(device: _Device = None) -> Stats:
-    """The exact figures of a device, by default the CPU."""
+    """The exact memory statistics of a device, by default the CPU."""
     return Stats(_C.memory_stats(device))
 
 
 def reset_peak(device: _Device = None) -> None:
-    """Start `peak_bytes` again from `live_bytes`."""
+    """Reset `peak_bytes` to `live_bytes`."""
     _C.reset_peak(device)
 
 
 def empty_cache(device: _Device = None) -> None:
-    """Hand the memory that is kept for reuse back to the system."""
+    """Release cached memory to the system."""
     _C.empty_cache(device)
 
 
 def set_limit(bytes: int | None, device: _Device = None) -> None:
-    """Make an allocation raise `OutOfMemoryError` if it would take `live_bytes` past `bytes`. `None` lifts it."""
+    """Make an allocation raise `OutOfMemoryError` if `live_bytes` would exceed `bytes`. `None` removes the limit."""
     if bytes is not None and not 0 <= operator.index(bytes) < 2**63:
-        raise ValueError(f"set_limit: {bytes} is no number of bytes; pass None for no limit")
+        raise ValueError(f"set_limit: {bytes} is not a valid number of bytes; pass None for no limit")
     _C.set_limit(bytes, device)

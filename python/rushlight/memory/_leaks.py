@@ -11,7 +11,7 @@ from rushlight.memory._lasting import lasting_tensors
 
 
 class LeakError(RuntimeError):
-    """Memory made inside `no_leaks` was still alive at its end."""
+    """Memory allocated inside `no_leaks` was still alive at its end."""
 
     __module__ = "rushlight.memory"
 
@@ -23,8 +23,11 @@ def _lasting_storages() -> set[int]:
 
 
 class no_leaks(ContextDecorator):
-    """A `with` block or decorator that raises `LeakError` if memory that this thread or task made in it is still
-    alive at its end, lasting state aside. The collector is not run, so a tensor caught in a cycle is a leak."""
+    """A context manager or decorator that raises `LeakError` if memory allocated in it is still alive at its end.
+
+    Only this thread's or task's allocations count, and long-lived state, as `scope` defines it, is ignored. The garbage
+    collector is not run, so a tensor in a reference cycle is a leak.
+    """
 
     def _recreate_cm(self) -> Self:
         return type(self)()
@@ -42,7 +45,7 @@ class no_leaks(ContextDecorator):
             if leaked:
                 total = _survey.size_text(sum(survivor.bytes for survivor in leaked))
                 raise LeakError(
-                    f"memory made inside no_leaks is still alive, {total} in all:{_survey.describe(leaked)}"
+                    f"memory allocated inside no_leaks is still alive, {total} in all:{_survey.describe(leaked)}"
                 )
         finally:
             _C.close_ledger()

@@ -13,7 +13,7 @@ from rushlight import memory
 
 @pytest.fixture
 def no_leaks() -> None:
-    """Fail the test if memory that its body makes is still alive when it returns, lasting state aside."""
+    """Fail the test if memory that it allocates is still alive when it returns, apart from long-lived state."""
 
 
 # Around the body alone, so that other fixtures' tensors are no leaks, and a leak is a failure of the test itself.

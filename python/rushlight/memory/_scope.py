@@ -66,7 +66,7 @@ class Scope:
         self._grad_owners: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
     def keep(self, value: _Value) -> _Value:
-        """Hand the tensors in `value` to the enclosing scope, if there is one, and return `value`."""
+        """Move the tensors in `value` to the enclosing scope, if there is one, and return `value`."""
         if self._caller is None:
             raise RuntimeError("keep() works inside the scope's with block only")
         outer, holders = _open_around(self._outer, self._caller), [self]
@@ -140,9 +140,9 @@ def scope() -> Scope: ...
 @overload
 def scope(function: _Function, /) -> _Function: ...
 def scope(function: Callable[..., Any] | None = None, /) -> Any:
-    """A `with` block or decorator that, on leaving, closes every tensor that this thread or task made in it.
+    """A context manager or decorator that, on exit, closes every tensor that this thread or task created in it.
 
-    What survives is what was passed to `keep`, a decorated function's result, and lasting state: the parameters,
-    buffers and tensor attributes of live modules, leaves' gradients, and the state of optimizers and schedulers.
+    Tensors passed to `keep` and a decorated function's result survive. So does long-lived state: the parameters,
+    buffers and tensor attributes of live modules, the gradients of leaves, and the state of optimizers and schedulers.
     """
     return Scope() if function is None else Scope()(function)

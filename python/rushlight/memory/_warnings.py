@@ -16,7 +16,7 @@ _CALM_STEPS = 50
 
 
 class LeakWarning(UserWarning):
-    """Memory grows with every step."""
+    """A warning that memory grows with every step."""
 
     __module__ = "rushlight.memory"
 
@@ -32,10 +32,10 @@ def warn_of_chain(steps: int) -> None:
 
 
 class watch:
-    """Call `step()` once in each turn of a loop. It warns, once, if live memory keeps rising, and names the line.
+    """Watches a loop for leaks: call `step()` in each iteration. If memory keeps rising, it warns once with the line.
 
-    Memory counts as rising when one line has left allocations alive from `patience` different steps, and the total
-    is at a new high. Allocations are recorded only while the total sets new highs.
+    Memory counts as rising when one line has left allocations alive from `patience` different steps, and the total is
+    at a new peak. Allocations are recorded only while the total keeps reaching new peaks.
     """
 
     def __init__(self, device: _C.device | str | int | None = None, patience: int = 8) -> None:
@@ -50,7 +50,7 @@ class watch:
         self._close_ledger: Callable[[], object] = lambda: None
 
     def step(self) -> None:
-        """Note that a turn of the loop has ended."""
+        """Mark the end of an iteration."""
         live = _C.memory_stats(self._device)["live_bytes"]
         rose = live > self._highest and not self._warned
         self._highest = max(live, self._highest)

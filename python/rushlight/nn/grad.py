@@ -1,6 +1,6 @@
-"""The gradients of a convolution by its input and by its weight, as functions of their own.
+"""The gradients of a convolution with respect to its input and its weight, as separate functions.
 
-Each takes the settings of the convolution and the gradient of its output, and is differentiable in turn.
+Each takes the convolution's settings and the gradient of its output, and is itself differentiable.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Ways to fill a weight in place. Each returns its tensor, records no gradient, and draws PyTorch's numbers."""
+"""In-place weight initialisers. Each returns its tensor, records no gradient, and matches PyTorch for a seed."""
 
 from __future__ import annotations
 
@@ -52,14 +52,14 @@ _MOST_TRIES = 100_000
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The factor that keeps the variance steady through `nonlinearity`. `param` is a leaky ReLU's slope."""
+    """The recommended gain for `nonlinearity`, which preserves the variance. `param` is a leaky ReLU's slope."""
     if nonlinearity == "leaky_relu":
         slope = 0.01 if param is None else param
         if isinstance(slope, bool) or not isinstance(slope, int | float):
             raise ValueError(f"calculate_gain: the slope must be a number, not {slope!r}")
         return math.sqrt(2 / (1 + slope**2))
     if nonlinearity not in _GAINS:
-        raise ValueError(f"calculate_gain: {nonlinearity!r} is none of {', '.join(_GAINS)}, leaky_relu")
+        raise ValueError(f"calculate_gain: {nonlinearity!r} is not one of {', '.join(_GAINS)}, leaky_relu")
     return _GAINS[nonlinearity]
 
 
@@ -71,7 +71,7 @@ def _require_dims(name: str, tensor: Tensor, least: int, most: float = math.inf)
 
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
     """How many inputs reach one output of a weight `(out, in, *kernel)`, and how many outputs one input reaches."""
-    _require_dims("an initialiser that counts inputs and outputs", tensor, 2)
+    _require_dims("an initialiser that uses fan_in and fan_out", tensor, 2)
     outputs, inputs, *kernel = tensor.shape
     return inputs * math.prod(kernel), outputs * math.prod(kernel)
 
@@ -125,7 +125,7 @@ def trunc_normal_(
     b: float = 2.0,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Draw from N(mean, std²) within [a, b], by rejection."""
+    """Draw from N(mean, std²) truncated to [a, b], by rejection sampling."""
     return _no_grad_trunc_normal_(tensor, mean, std, a, b, generator)
 
 
@@ -135,9 +135,11 @@ def _no_grad_trunc_normal_(
     if tensor.is_meta:
         return tensor
     if tensor.is_complex():
-        raise NotImplementedError("trunc_normal_: complex numbers have no order, so they cannot lie between bounds")
+        raise NotImplementedError("trunc_normal_ does not support complex numbers, which have no order")
     if not (a <= b and 0 < std < math.inf and math.isfinite(mean)):
-        raise RuntimeError(f"trunc_normal_ needs a <= b and a finite bell, not {a=}, {b=}, {mean=}, {std=}")
+        raise RuntimeError(
+            f"trunc_normal_ needs a <= b, a finite mean and 0 < std < inf, not {a=}, {b=}, {mean=}, {std=}"
+        )
     low, high = (a - mean) / std, (b - mean) / std
     mass = (math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2))) / 2
     peak = min(max(0.0, low), high)
@@ -192,7 +194,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     _require_dims("dirac_", tensor, 3, 5)
     outputs, _, *kernel = tensor.shape
     if groups < 1 or outputs % groups:
-        raise ValueError(f"dirac_: {outputs} output channels do not divide into {groups} groups")
+        raise ValueError(f"dirac_: {outputs} output channels are not divisible by {groups} groups")
     centre = _no_grad_zero_(tensor).detach()[(..., *(size // 2 for size in kernel))]
     centre.unflatten(0, (groups, outputs // groups)).diagonal(0, 1, 2).fill_(1)
     return tensor
@@ -268,7 +270,7 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Gener
 def _old_spelling(fill: Callable[_Arguments, Tensor]) -> Callable[_Arguments, Tensor]:
     @functools.wraps(fill)
     def warn_and_fill(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Tensor:
-        warnings.warn(f"nn.init.{fill.__name__[:-1]} is an old name of {fill.__name__}", FutureWarning, stacklevel=2)
+        warnings.warn(f"nn.init.{fill.__name__[:-1]} is deprecated: use {fill.__name__}", FutureWarning, stacklevel=2)
         return fill(*args, **kwargs)
 
     warn_and_fill.__name__ = warn_and_fill.__qualname__ = fill.__name__[:-1]

@@ -127,7 +127,7 @@ def export(
     try:
         import onnx
     except ImportError:
-        raise ImportError("onnx.export needs the onnx package: pip install 'rushlight[onnx]'") from None
+        raise ImportError("onnx.export needs the onnx package: run pip install onnx") from None
     from rushlight.onnx._convert import convert
 
     if unknown := options.keys() - _WITHOUT_EFFECT:
@@ -135,11 +135,11 @@ def export(
     opset = _USUAL_OPSET if opset_version is None else opset_version
     if opset > onnx.defs.onnx_opset_version():
         raise ValueError(
-            f"onnx.export: this onnx package knows opsets up to {onnx.defs.onnx_opset_version()}, not {opset}"
+            f"onnx.export: this onnx package supports opsets up to {onnx.defs.onnx_opset_version()}, not {opset}"
         )
     if opset < _OLDEST_OPSET:
         _frames.warn(
-            f"onnx.export writes opset {_OLDEST_OPSET}, the oldest that it knows, and not {opset}", UserWarning
+            f"onnx.export writes opset {_OLDEST_OPSET}, the oldest that it supports, instead of {opset}", UserWarning
         )
         opset = _OLDEST_OPSET
     args = args if isinstance(args, tuple) else (args,)
@@ -157,7 +157,7 @@ def export(
         raise ValueError(f"onnx.export: the inputs {inputs} and the outputs {outputs} must have different names")
     wanted = {**_axes_of_shapes(dynamic_shapes or (), own_inputs, inputs), **(dynamic_axes or {})}
     if unknown := wanted.keys() - {*inputs, *outputs}:
-        raise ValueError(f"onnx.export: {min(unknown)!r} is to have dynamic axes, but is not among {inputs + outputs}")
+        raise ValueError(f"onnx.export: {min(unknown)!r} is given dynamic axes, but is not among {inputs + outputs}")
     axes = {name: _labels(name, own) for name, own in wanted.items()}
     result = convert(traced, inputs, outputs, axes, opset, export_params, bool(keep_initializers_as_inputs))
     if verbose:

@@ -213,8 +213,9 @@ def _declared(name: str, port: Mapping[str, Any], dims: Sequence[Any], axes: Axe
         raise ValueError(f"onnx.export: '{name}' has {len(dims)} dimensions, so axis {wrong[0]} cannot be dynamic")
     if fixed := [axis for axis in named if axis in port.get("fixed", ())]:
         raise RuntimeError(
-            f"onnx.export: axis {fixed[0]} of '{name}' cannot be dynamic, since the model makes a plain number of its "
-            "size, as len(x), int() and range() do. The lines with graph.require in jit.trace(model, x).graph say where"
+            f"onnx.export: axis {fixed[0]} of '{name}' cannot be dynamic, since the model converts its size to a plain "
+            "number, as len(x), int() and range() do. The lines with graph.require in jit.trace(model, x).graph show "
+            "where"
         )
     return Term(name, port["dtype"], tuple(named.get(axis, size) for axis, size in enumerate(dims)))
 

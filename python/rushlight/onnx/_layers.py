@@ -262,7 +262,7 @@ def _adaptive_pool(
 ) -> Term:
     lengths = output_size * (rank // len(output_size))
     if return_indices or 0 in lengths:
-        raise Unsupported("pooling with return_indices, or to nothing")
+        raise Unsupported("pooling with return_indices, or to an output size of 0")
     if lengths == [1] * rank:
         return g(f"Global{op}", input)
     sizes = g.sizes(input)[2:]

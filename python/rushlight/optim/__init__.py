@@ -1,8 +1,8 @@
 """Optimizers, and in `lr_scheduler` the schedules for their learning rates.
 
-The options `foreach`, `fused` and `capturable` are accepted and change nothing: an update that has a native rule is
-always one fused call. A complex weight is optimized as two real ones, except by Adafactor, Muon and SparseAdam.
-`maximize=True` climbs the gradient, and `weight_decay` adds that multiple of the weights to it unless it is decoupled.
+The options `foreach`, `fused` and `capturable` are accepted and have no effect: an update that has a native kernel is
+always fused. A complex weight is optimized as two real ones, except by Adafactor, Muon and SparseAdam. `maximize=True`
+does gradient ascent. `weight_decay` adds that multiple of the weights to the gradient, unless it is decoupled.
 """
 
 from . import lr_scheduler, swa_utils

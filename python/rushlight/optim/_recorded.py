@@ -79,7 +79,7 @@ def check_recordable(owner: str, group: dict[str, Any]) -> None:
     for name, setting in group.items():
         values = setting if isinstance(setting, tuple) else [setting]
         if any(isinstance(value, Tensor) and value.requires_grad for value in values):
-            raise NotImplementedError(f"{owner}: differentiable=True gives no gradient to the setting {name}")
+            raise NotImplementedError(f"{owner}: differentiable=True cannot compute a gradient for the option {name}")
     for param in group["params"]:
         if param.grad is not None and param.grad.layout != _C.strided:
             raise NotImplementedError(f"{owner}: differentiable=True needs dense gradients")

@@ -14,7 +14,7 @@ __all__ = ["Adagrad"]
 
 
 class Adagrad(FusedOptimizer):
-    """Slows each weight by all the gradients that it has seen. Takes sparse gradients.
+    """Adagrad, which scales each weight's step by its accumulated squared gradients. It supports sparse gradients.
 
     s += g²
     p -= lr / (1 + (t - 1) * lr_decay) * g / (sqrt(s) + eps)

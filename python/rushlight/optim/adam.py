@@ -11,14 +11,14 @@ __all__ = ["Adam"]
 
 
 class Adam(FusedOptimizer):
-    """Steps along the gradient's running mean, scaled by its running root mean square.
+    """Adam, which steps along the gradient's moving average, divided by its moving root mean square.
 
         g = grad + weight_decay * p      (or, decoupled: p *= 1 - lr * weight_decay)
         m = beta1 * m + (1 - beta1) * g
         v = beta2 * v + (1 - beta2) * g²
         p -= lr * m / (1 - beta1^t) / (sqrt(v / (1 - beta2^t)) + eps)
 
-    With `amsgrad`, the largest `v` so far stands in the last line.
+    With `amsgrad`, the largest `v` so far is used in the last line.
     """
 
     _rule = "adam"

@@ -12,7 +12,7 @@ __all__ = ["AdamW"]
 
 
 class AdamW(Adam):
-    """Adam whose weight decay bypasses the running means: `p *= 1 - lr * weight_decay` before each update."""
+    """Adam with decoupled weight decay: `p *= 1 - lr * weight_decay` before each update."""
 
     def __init__(
         self,

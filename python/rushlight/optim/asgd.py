@@ -12,7 +12,7 @@ __all__ = ["ASGD"]
 
 
 class ASGD(ComposedOptimizer):
-    """Gradient descent with a falling rate, which keeps the mean of the weights since step `t0` in its state's "ax".
+    """Averaged SGD, with a decaying learning rate. The state "ax" is the mean of the weights since step `t0`.
 
     p -= eta * (grad + (weight_decay + lambd) * p)
     ax += mu * (p - ax)

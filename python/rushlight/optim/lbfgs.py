@@ -87,11 +87,11 @@ def _newton_direction(state: State, grad: Tensor, history_size: int) -> Tensor:
 
 
 class LBFGS(Optimizer):
-    """A quasi-Newton method that estimates the curvature from its last `history_size` moves.
+    """L-BFGS, a quasi-Newton method that estimates the curvature from its last `history_size` updates.
 
-    One `step` makes up to `max_iter` moves and about `max_eval` calls of the closure. It ends early when no gradient
-    exceeds `tolerance_grad`, or when the weights or the loss change by less than `tolerance_change`.
-    `line_search_fn` is None, for moves of length `lr`, or "strong_wolfe". All parameters form one group.
+    One `step` makes up to `max_iter` iterations and about `max_eval` calls of the closure. It ends early when no
+    gradient exceeds `tolerance_grad`, or when the weights or the loss change by less than `tolerance_change`.
+    `line_search_fn` is None, for a step size of `lr`, or "strong_wolfe". All parameters form one group.
     """
 
     def __init__(
@@ -123,15 +123,15 @@ class LBFGS(Optimizer):
         super().__init__(params, defaults)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Accept the first group only."""
+        """Add the parameter group. LBFGS supports only one."""
         if self.param_groups:
             raise ValueError("LBFGS takes a single parameter group")
         super().add_param_group(param_group)
 
     def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
-        """Minimize `closure`, which clears the gradients, computes them anew and returns the loss.
+        """Minimize `closure`, which clears the gradients, recomputes them and returns the loss.
 
-        Returns the closure's first result. If the closure raises, the weights and the state are put back.
+        Returns the closure's first result. If the closure raises, the weights and the state are restored.
         """
         (group,) = self.param_groups
         if group["line_search_fn"] not in (None, "strong_wolfe"):

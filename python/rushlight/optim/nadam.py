@@ -17,7 +17,7 @@ def _momentum_at(group: Group, step: float) -> float:
 
 
 class NAdam(FusedOptimizer):
-    """Adam that looks one step of momentum ahead. With Adam's `m` and `v`:
+    """Adam with Nesterov momentum. With Adam's `m` and `v`:
 
     mu(t) = beta1 * (1 - 0.96^(t * momentum_decay) / 2),  P(t) = mu(1) * ... * mu(t)
     d = mu(t + 1) * m / (1 - P(t + 1)) + (1 - mu(t)) * g / (1 - P(t))

@@ -45,7 +45,7 @@ def register_optimizer_step_pre_hook(hook: _Hook) -> RemovableHandle:
 
 
 def register_optimizer_step_post_hook(hook: _Hook) -> RemovableHandle:
-    """Call `hook(optimizer, args, kwargs)` after any optimizer's step, behind its own hooks."""
+    """Call `hook(optimizer, args, kwargs)` after any optimizer's step, after its own hooks."""
     return _register(_global_optimizer_post_hooks, hook)
 
 
@@ -54,7 +54,7 @@ def _step_between_hooks(optimizer: Optimizer, step: _Hook, args: tuple[Any, ...]
         changed = hook(optimizer, args, kwargs)
         if changed is not None:
             if not isinstance(changed, tuple) or len(changed) != 2:
-                raise RuntimeError(f"a hook before a step must return None or (args, kwargs), not {changed!r}")
+                raise RuntimeError(f"a step pre-hook must return None or (args, kwargs), not {changed!r}")
             args, kwargs = changed
     result = step(*args, **kwargs)
     for hook in [*optimizer._optimizer_step_post_hooks.values(), *_global_optimizer_post_hooks.values()]:
@@ -110,7 +110,7 @@ class Optimizer(HoldsState):
     """The base class of optimizers. A subclass passes its options' defaults here, and defines `step`.
 
     `params` holds tensors, (name, tensor) pairs, or dicts. A dict is a parameter group: its "params", and the options
-    in which it departs from `defaults`.
+    that differ from `defaults`.
     """
 
     _optimizer_step_pre_hooks = _hook_table()
@@ -154,11 +154,11 @@ class Optimizer(HoldsState):
         return "\n".join([*lines, ")"])
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update the parameters once. `closure` computes the loss and its gradients anew; its result is returned."""
+        """Update the parameters once. `closure` recomputes the loss and its gradients, and its result is returned."""
         raise NotImplementedError(f"{type(self).__name__} does not define step()")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drop the parameters' gradients, or with `set_to_none=False` fill them with zeros."""
+        """Set the parameters' gradients to None, or with `set_to_none=False` fill them with zeros."""
         for group in self.param_groups:
             for param in group["params"]:
                 if set_to_none:
@@ -169,7 +169,7 @@ class Optimizer(HoldsState):
                     grad.zero_()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Start to optimize `param_group["params"]`. Options that the dict leaves out take their defaults."""
+        """Add a parameter group. Options that the dict omits take their defaults."""
         if not isinstance(param_group, dict):
             raise TypeError(f"a parameter group must be a dict, not {type(param_group).__name__}")
         given = param_group["params"]
@@ -201,7 +201,9 @@ class Optimizer(HoldsState):
                 raise ValueError("only leaf tensors can be optimized, and this one is the result of an operation")
         distinct = set(params)
         if len(distinct) < len(params):
-            warnings.warn("a parameter group holds a duplicate parameter, which each step updates twice", stacklevel=4)
+            warnings.warn(
+                "a parameter group contains a duplicate parameter, which is updated twice in each step", stacklevel=4
+            )
         if any(not distinct.isdisjoint(group["params"]) for group in self.param_groups):
             raise ValueError("a parameter appears in more than one parameter group")
 
@@ -221,14 +223,16 @@ class Optimizer(HoldsState):
         return self._edited_by_hooks(self._optimizer_state_dict_post_hooks, {"state": state, "param_groups": groups})
 
     def load_state_dict(self, state_dict: StateDict) -> None:
-        """Take over a copy of the state and options that `state_dict()` gave. Parameters are matched by position."""
+        """Load a copy of the state and options that `state_dict()` returned. Parameters are matched by position."""
         import copy
 
         state_dict = self._edited_by_hooks(self._optimizer_load_state_dict_pre_hooks, dict(state_dict))
         groups = copy.deepcopy(state_dict["param_groups"])
         saved_sizes, sizes = ([len(group["params"]) for group in each] for each in (groups, self.param_groups))
         if saved_sizes != sizes:
-            raise ValueError(f"the saved parameter groups have the sizes {saved_sizes}, but this optimizer's {sizes}")
+            raise ValueError(
+                f"the saved parameter groups have the sizes {saved_sizes}, but this optimizer's have {sizes}"
+            )
         params: dict[int, Tensor] = {}
         for saved, group in zip(groups, self.param_groups, strict=True):
             params.update(zip(saved["params"], group["params"], strict=True))

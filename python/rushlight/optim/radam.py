@@ -11,7 +11,7 @@ __all__ = ["RAdam"]
 
 
 class RAdam(FusedOptimizer):
-    """Adam that holds back its scaling while `v` rests on few gradients. With Adam's `m` and `v`:
+    """Rectified Adam, which limits the adaptive scaling in early steps. With Adam's `m` and `v`:
 
     N = 2 / (1 - beta2) - 1,  n = N - 2 * t * beta2^t / (1 - beta2^t)
     r = sqrt((n - 4) * (n - 2) * N / ((N - 4) * (N - 2) * n))

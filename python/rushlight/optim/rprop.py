@@ -12,10 +12,10 @@ __all__ = ["Rprop"]
 
 
 class Rprop(ComposedOptimizer):
-    """Moves each weight against its gradient's sign, by a length of its own that starts at `lr`.
+    """Rprop, which uses only the gradient's sign, with a step size for each weight that starts at `lr`.
 
-    The length is multiplied by `etas[1]` while the sign holds, and stays within `step_sizes`. Where the sign turns, it
-    is multiplied by `etas[0]`, and the weight rests for a step.
+    The step size is multiplied by `etas[1]` while the sign stays the same, and is limited to `step_sizes`. When the
+    sign changes, it is multiplied by `etas[0]`, and that weight skips one update.
     """
 
     def __init__(
@@ -31,7 +31,7 @@ class Rprop(ComposedOptimizer):
         differentiable: bool = False,
     ) -> None:
         if not 0 < etas[0] < 1 < etas[1]:
-            raise ValueError(f"Rprop: etas must be a factor between 0 and 1 and one above 1, not {etas}")
+            raise ValueError(f"Rprop: etas must satisfy 0 < etas[0] < 1 < etas[1], not {etas}")
         super().__init__(
             params,
             lr=lr,

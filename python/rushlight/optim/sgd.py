@@ -16,7 +16,7 @@ __all__ = ["SGD"]
 
 
 class SGD(FusedOptimizer):
-    """Gradient descent, with optional momentum. Takes sparse gradients.
+    """Stochastic gradient descent, with optional momentum. It supports sparse gradients.
 
     g = grad + weight_decay * p
     b = momentum * b + (1 - dampening) * g      (b = g at first)

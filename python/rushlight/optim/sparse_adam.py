@@ -13,7 +13,7 @@ __all__ = ["SparseAdam"]
 
 
 class SparseAdam(FusedOptimizer):
-    """Adam that touches only the rows which a sparse gradient holds, in the weights and in `m` and `v` alike.
+    """Adam for sparse gradients, which updates only the rows that the gradient holds, in the weights, `m` and `v`.
 
     On those rows, `p -= lr * sqrt(1 - beta2^t) / (1 - beta1^t) * m / (sqrt(v) + eps)`.
     """

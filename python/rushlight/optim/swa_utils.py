@@ -48,7 +48,7 @@ def get_swa_avg_fn() -> _Average:
 
 
 def get_ema_avg_fn(decay: float = 0.999) -> _Average:
-    """An `avg_fn` that keeps the share `decay` of the average at each update."""
+    """An `avg_fn` for an exponential moving average with this `decay`."""
     if not 0 <= decay <= 1:
         raise ValueError(f"decay must be from 0 to 1, not {decay}")
     return partial(_moved, decay)
@@ -93,10 +93,12 @@ class AveragedModel(Module):
 
     @no_grad()
     def update_parameters(self, model: Module) -> None:
-        """Take the model's present weights into the average."""
+        """Add the model's current weights to the average."""
         ours, theirs = ([*each.parameters(), *each.buffers()] for each in (self.module, model))
         if [tensor.shape for tensor in ours] != [tensor.shape for tensor in theirs]:
-            raise ValueError("update_parameters: the model's weights have other shapes than the averaged model's")
+            raise ValueError(
+                "update_parameters: the model's weights do not have the same shapes as the averaged model's"
+            )
         theirs = [current.to(average.device) for average, current in zip(ours, theirs, strict=True)]
         averaged = len(ours) if self.use_buffers else len(list(model.parameters()))
         if self.n_averaged.is_meta or self.n_averaged == 0:
@@ -111,7 +113,7 @@ class AveragedModel(Module):
 
 @no_grad()
 def update_bn(loader: Iterable[Any], model: Module, device: _Device = None) -> None:
-    """Set the running statistics of each batch norm to their means over `loader`, whose batches start with inputs."""
+    """Recompute the running statistics of each batch norm over `loader`, whose batches are or start with inputs."""
     norms = {module: module.momentum for module in model.modules() if isinstance(module, _BatchNorm)}
     if not norms:
         return
@@ -131,7 +133,7 @@ def update_bn(loader: Iterable[Any], model: Module, device: _Device = None) -> N
 
 
 class SWALR(LRScheduler):
-    """Moves each rate to `swa_lr` over `anneal_epochs` steps, along a cosine or a line, and keeps it there."""
+    """Anneals each rate to `swa_lr` over `anneal_epochs` steps, by a cosine or linearly, and keeps it there."""
 
     def __init__(
         self,
@@ -143,7 +145,7 @@ class SWALR(LRScheduler):
     ) -> None:
         self._attach(optimizer)
         is_count = isinstance(anneal_epochs, int) and anneal_epochs >= 0
-        self._require(is_count, "anneal_epochs", "a whole number that is not negative", anneal_epochs)
+        self._require(is_count, "anneal_epochs", "a non-negative integer", anneal_epochs)
         self.anneal_epochs = anneal_epochs
         self._anneal_strategy = self._choice("anneal_strategy", anneal_strategy, "cos", "linear")
         for group, rate in zip(optimizer.param_groups, self._per_group("swa_lr", swa_lr), strict=True):

@@ -36,7 +36,7 @@ class Event:
 
     @property
     def cpu_memory_usage(self) -> int:
-        """By how much it changed the live bytes."""
+        """The change in live bytes during the event."""
         return self.end.live_bytes - self.start.live_bytes
 
 
@@ -56,7 +56,7 @@ def nest(events: list[Event]) -> None:
 
 @dataclass
 class Average:
-    """The sums for one name. Times are in microseconds, and memory is the change in live bytes."""
+    """The totals for one name. Times are in microseconds, and memory is the change in live bytes."""
 
     key: str
     input_shapes: list[list[int]]
@@ -87,10 +87,10 @@ def _aligned(rows: Sequence[Sequence[str]]) -> str:
 
 
 class Averages(list[Average]):
-    """What `key_averages` gives."""
+    """The result of `key_averages`."""
 
     def table(self, sort_by: str | None = None, row_limit: int = 100, **layout: object) -> str:
-        """The rows as text, by default the greatest own time first. A negative `row_limit` shows all."""
+        """The rows as text, by default sorted by self time. A negative `row_limit` shows all."""
         # One clock and one count of bytes serve all devices.
         field = (sort_by or "self_cpu_time_total").replace("cuda", "cpu").replace("device", "cpu")
         if not isinstance(getattr(Average("", [], 1), field, None), int | float):
@@ -128,7 +128,7 @@ def by_name(events: Iterable[Event], by_shape: bool) -> Averages:
 
 @dataclass
 class ModuleAverage:
-    """The sums for one module, with those inside it. Times are in microseconds."""
+    """The totals for one module, including its submodules. Times are in microseconds."""
 
     key: str
     count: int = 0
@@ -139,7 +139,7 @@ class ModuleAverage:
 
 
 class ModuleAverages(list[ModuleAverage]):
-    """What `module_averages` gives, in the order of the first calls."""
+    """The result of `module_averages`, in the order of the first calls."""
 
     def table(self) -> str:
         """The rows as text."""

@@ -71,7 +71,7 @@ class _Recording:
 
 @contextmanager
 def record_function(name: str, args: str | None = None) -> Iterator[None]:
-    """Gives a block, or as a decorator a function, a row of its own in any profile that is recording."""
+    """A context manager or decorator that labels a region, which then has its own row in the profile."""
     recording = _Recording.current
     if recording is None:
         yield
@@ -87,8 +87,8 @@ def record_function(name: str, args: str | None = None) -> Iterator[None]:
 class profile:
     """Records every operation, backward node and module call, on all threads. `print` it for both tables.
 
-    With a `schedule`, call `step` after each step; `on_trace_ready(profile)` then gets each finished recording.
-    Memory is always recorded, and the other settings are accepted. It waits for a GPU after each operation.
+    With a `schedule`, call `step` after each step; `on_trace_ready(profile)` then gets each finished recording. Memory
+    is always recorded, and the other settings are accepted. It synchronises the GPU after each operation.
     """
 
     def __init__(
@@ -148,11 +148,11 @@ class profile:
         return self._events
 
     def key_averages(self, group_by_input_shape: bool = False, group_by_stack_n: int = 0) -> Averages:
-        """The sums for each operation, backward node, module and label. Their `table()` is text."""
+        """The totals for each operation, backward node, module and label. `table()` formats them."""
         return by_name(self.events(), group_by_input_shape)
 
     def module_averages(self) -> ModuleAverages:
-        """The sums for each module, forward and backward. Their `table()` is text."""
+        """The totals for each module, forward and backward. `table()` formats them."""
         return by_module(self.events())
 
     def __str__(self) -> str:

@@ -17,7 +17,7 @@ class ProfilerActivity(Enum):
 
 
 class ProfilerAction(Enum):
-    """What a schedule asks of one step."""
+    """The action that a schedule chooses for one step."""
 
     NONE = 0
     WARMUP = 1
@@ -28,7 +28,10 @@ class ProfilerAction(Enum):
 def schedule(
     *, wait: int, warmup: int, active: int, repeat: int = 0, skip_first: int = 0
 ) -> Callable[[int], ProfilerAction]:
-    """After `skip_first` steps: `repeat` cycles, or endless ones, of idle, warm-up and recorded steps."""
+    """A schedule that skips `skip_first` steps, and then runs `repeat` cycles of wait, warm-up and active steps.
+
+    With `repeat=0` the cycles never end.
+    """
     if min(wait, warmup, repeat, skip_first) < 0 or active < 1:
         raise ValueError("a schedule needs at least one active step, and no negative count")
 

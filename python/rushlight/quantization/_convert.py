@@ -124,11 +124,12 @@ def quantize(
 ) -> Model:
     """A copy of `model` whose linear layers and embeddings have "int8" or "int4" weights. Embeddings keep 8 bits.
 
-    `examples` are typical inputs: each is a tensor, a tuple of arguments or a dictionary of them. With those,
-    convolutions become int8 too, and 4-bit weights are rounded with more care where their inputs are large.
-    Without them, a model that starts with an embedding is run once on random tokens to find those.
+    `examples` are typical inputs for calibration: each is a tensor, a tuple of arguments or a dictionary of them. With
+    examples, convolutions become int8 too, and 4-bit weights are rounded more accurately where their inputs are large.
+    Without examples, a model that starts with an embedding is calibrated once on random tokens.
 
-    `filter(name, layer)` says whether to quantise a layer. A tied weight stays float if any of its layers does.
+    `filter(name, layer)` says whether to quantise a layer. A tied weight stays in floating point if any of its layers
+    does.
     """
     check_model("quantize", model)
     if not isinstance(precision, str) or precision not in _BITS:
@@ -152,7 +153,9 @@ def quantize(
         if each.name not in checked:
             check_weight(each.name, each.tensor)
         if roles[each.name] == "convolution" and each.tensor.shape[1:].numel() > _LARGEST_FILTER:
-            raise refusal(each.name, f"it has over {_LARGEST_FILTER} weights for each output. Use the filter")
+            raise refusal(
+                each.name, f"it has over {_LARGEST_FILTER} weights for each output. Exclude it with the filter argument"
+            )
     statistics.check()
     if not chosen:
         frames.warn("quantize found no layer to quantise. Convolutions need examples", UserWarning)

@@ -56,13 +56,15 @@ def quantize_dynamic(
 ) -> Model:
     """The model in eval mode, with int8 weights in its linear and recurrent layers, or with `quint8` its embeddings.
 
-    `qconfig_spec` chooses others: it is a set of classes and names, or a dictionary from those to a configuration or
-    None. Any other kind of layer stays as it is. Recurrent layers and `EmbeddingBag` are only stored small, and compute
-    in floats.
+    `qconfig_spec` selects other layers: it is a set of classes and names, or a dictionary from those to a configuration
+    or None. Any other kind of layer is unchanged. Recurrent layers and `EmbeddingBag` store quantised weights, but
+    compute in floating point.
     """
     check_model("quantize_dynamic", model)
     if dtype is _C.float16 or mapping is not None:
-        raise NotImplementedError("quantize_dynamic takes neither float16 nor a mapping. For 16 bits, use model.half()")
+        raise NotImplementedError(
+            "quantize_dynamic supports neither float16 nor a mapping. For 16 bits, use model.half()"
+        )
     if dtype not in (qint8, quint8):
         raise ValueError(f"quantize_dynamic: the dtype must be qint8 or quint8, not {dtype!r}")
     if qconfig_spec is None:

@@ -15,7 +15,7 @@ from rushlight.quantization._weight import QuantizedWeight
 class QuantizedKernel(QuantizedWeight):
     """The int8 weight of a convolution in one or two dimensions, with a scale for each output channel.
 
-    The input is rounded to 256 steps from `low` to `high`, and clipped to those.
+    The input is quantised to 256 levels from `low` to `high`, and clipped to that range.
     """
 
     __module__ = "rushlight.quantization"

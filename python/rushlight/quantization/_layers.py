@@ -79,18 +79,18 @@ def check_layer(path: str, layer: Module, names: Iterable[str]) -> None:
         if layer._parameters.get(name) is None:
             raise refusal(
                 title,
-                f"its {name} is no parameter of its own. Remove any parametrization or pruning first, or leave the "
-                "layer out with the filter",
+                f"its {name} is not a plain parameter. Remove any parametrization or pruning first, or exclude the "
+                "layer with the filter argument",
             )
         if getattr(layer, "max_norm", None) is not None:
-            raise refusal(title, "with max_norm it writes to its table. Leave it out with the filter")
+            raise refusal(title, "with max_norm it writes to its weight. Exclude it with the filter argument")
 
 
 def check_weight(name: str, weight: Tensor) -> None:
     if is_lazy(weight):
         raise refusal(name, "it has no shape yet. Call the model on an input first")
     if weight.layout != _C.strided:
-        raise refusal(name, "it is sparse. Leave its layer out with the filter")
+        raise refusal(name, "it is sparse. Exclude its layer with the filter argument")
     if weight.dtype not in FLOAT_TYPES:
         raise refusal(name, f"it is {weight.dtype}, and must be float32, bfloat16 or float16")
     if weight.numel() and not weight.is_meta and not _C.stack([*weight.detach().aminmax()]).isfinite().all():

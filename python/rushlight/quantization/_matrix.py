@@ -83,7 +83,7 @@ class QuantizedMatrix(QuantizedWeight):
 
 
 class QuantizedLinear(Linear):
-    """What a `Linear` becomes. It goes straight to the kernel, where a subclass's call takes a little longer."""
+    """A `Linear` with a quantised weight. It calls the integer kernel directly, which saves a little time."""
 
     __module__ = "rushlight.quantization"
 

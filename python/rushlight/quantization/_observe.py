@@ -49,7 +49,10 @@ class _Observer(Mode):
             for tensor in target if isinstance(target, list | tuple) else (target,):
                 is_dense = isinstance(tensor, Tensor) and tensor.layout == _C.strided
                 if is_dense and (name := self._memories.get(_C.storage_state(tensor)[0])):
-                    raise ValueError(f"the model writes to {name}, so it cannot be quantised: use the filter")
+                    raise ValueError(
+                        f"the model writes to {name}, so it cannot be quantised: exclude its layer with the filter "
+                        "argument"
+                    )
         result = call.run()
         if operation.name in _OPERATIONS:
             kind, input, weight = _OPERATIONS[operation.name]
@@ -77,7 +80,9 @@ def observe(model: Module, weights: Mapping[str, Tensor], examples: Any, see: Ca
             with no_grad(), _Observer(shared, see):
                 twin(*args, **batch if isinstance(batch, Mapping) else {})
         except Exception as error:
-            error.add_note(f"This was in example {count}. Each holds the model's arguments, and no labels.")
+            error.add_note(
+                f"This happened in example {count}. Each example must hold the model's arguments, and no labels."
+            )
             raise
     if not count:
         raise ValueError("examples is empty")

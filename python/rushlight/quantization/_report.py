@@ -35,10 +35,10 @@ def _result(use: Use, weight: Any, transposed: bool) -> Tensor:
 
 
 def error_report(model: Module, quantized: Module, examples: Any) -> ErrorReport:
-    """For each quantised layer that the examples reach, the norm of its error over the norm of its float output.
+    """The relative error of each quantised layer that the examples reach: its error's norm over its output's norm.
 
-    Both get the inputs that the float `model` computes, so no layer is blamed for those before it. Biases are left
-    out. A layer that has several weights, or a weight that has several uses, is given its worst.
+    Each layer gets the inputs that the float `model` computes, so errors do not accumulate. Biases are left out. For a
+    layer with several weights, or a weight with several uses, the largest error is reported.
     """
     check_model("error_report", model)
     small = {name: each for name, each in quantized.named_modules() if isinstance(each, QuantizedWeight)}

@@ -16,10 +16,10 @@ _WRITING_OPERATORS = ("__setitem__", *(f"__i{name}__" for name in _OPERATORS))
 
 
 class QuantizedWeight(Module):
-    """A frozen weight in integers. It has the `shape`, `dtype` and `device` of the tensor that it stands for.
+    """A frozen, quantised weight. It has the `shape`, `dtype` and `device` of the tensor that it replaces.
 
-    A function with an integer kernel uses that. Any other gets `dequantize()`, and one that would write raises an
-    error. The integers and scales are its buffers, so they are saved, moved and traced with the model.
+    A function that has an integer kernel uses it. Any other function gets the result of `dequantize()`, and an in-place
+    one raises an error. The integers and scales are buffers, so they are saved, moved and traced with the model.
     """
 
     __module__ = "rushlight.quantization"
@@ -49,22 +49,22 @@ class QuantizedWeight(Module):
 
     @property
     def device(self) -> _C.device:
-        """Where the integers are."""
+        """The device of the quantised values."""
         return self.scales.device
 
     @property
     def is_cuda(self) -> bool:
-        """Whether they are on a GPU."""
+        """Whether the weight is on a GPU."""
         return self.scales.is_cuda
 
     @property
     def is_meta(self) -> bool:
-        """Whether they have no values."""
+        """Whether the weight is on the meta device."""
         return self.scales.is_meta
 
     @property
     def data(self) -> Self:
-        """The weight itself, so that a write through it is refused too."""
+        """The weight itself, so that a write through `.data` raises an error too."""
         return self
 
     def detach(self) -> Self:
@@ -157,8 +157,8 @@ class QuantizedWeight(Module):
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise RuntimeError(
-            "a quantised weight cannot be changed or trained. Change the float model and quantise it again, or leave "
-            "this layer out with the filter"
+            "a quantised weight cannot be changed or trained. Change the float model and quantise it again, or "
+            "exclude this layer with the filter argument"
         )
 
 

@@ -63,7 +63,7 @@ def exponential(M: int, *, center: float | None = None, tau: float = 1.0, sym: b
 
 @operation(shape_from="M")
 def gaussian(M: int, *, std: float = 1.0, sym: bool = True, **options: Any) -> Tensor:
-    """A bell around the middle, with a standard deviation of `std` points."""
+    """A Gaussian window, with a standard deviation of `std` points."""
     if std <= 0:
         raise ValueError(f"std must be positive, not {std}")
     return _window(M, sym, lambda n, last: (((n - last / 2) / std).square() / -2).exp(), options)
@@ -124,7 +124,7 @@ def blackman(M: int, *, sym: bool = True, **options: Any) -> Tensor:
 
 @operation(shape_from="M")
 def bartlett(M: int, *, sym: bool = True, **options: Any) -> Tensor:
-    """A triangle."""
+    """The Bartlett (triangular) window."""
     return bartlett_window(_checked(M, options), not sym, **options)
 
 

@@ -1,4 +1,4 @@
-"""Trading time for memory: computing a part of the forward pass again instead of keeping its values."""
+"""Activation checkpointing, which saves memory by recomputing part of the forward pass during backward."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _early_stop: ContextVar[bool | None] = ContextVar("early_stop", default=None)
 
 
 class CheckpointError(RuntimeError):
-    """A checkpointed function did something else the second time."""
+    """A checkpointed function behaved differently when it was recomputed."""
 
 
 def _autocast_state() -> dict[str, _C.dtype | None]:
@@ -80,19 +80,19 @@ def _tensors_in(value: Any) -> Iterator[Tensor]:
 
 
 def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
-    """The numbers of the GPUs that the tensors in `args` are on, and the states of their generators."""
+    """The indices of the GPUs that the tensors in `args` are on, and the states of their generators."""
     devices = [tensor.get_device() for tensor in _tensors_in(args) if tensor.is_cuda]
     return devices, [_C.cuda_generator(device).get_state() for device in devices]
 
 
 def set_device_states(devices: Iterable[int], states: Iterable[Tensor], *, device_type: str | None = None) -> None:
-    """Go back to the states from `get_device_states`."""
+    """Restore the states from `get_device_states`."""
     for device, state in zip(devices, states, strict=True):
         _C.cuda_generator(device).set_state(state)
 
 
 def detach_variable(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """`inputs`, with each tensor made a leaf that needs a gradient if the tensor does."""
+    """`inputs`, with each tensor detached into a leaf that keeps its `requires_grad`."""
     if not isinstance(inputs, tuple):
         raise RuntimeError(f"detach_variable takes a tuple, not a {type(inputs).__name__}")
     return tuple(x.detach().requires_grad_(x.requires_grad) if isinstance(x, Tensor) else x for x in inputs)
@@ -102,18 +102,18 @@ def check_backward_validity(inputs: Iterable[Any]) -> None:
     """Warn if no input needs a gradient, since a reentrant checkpoint then gives none to the weights inside it."""
     if not any(isinstance(each, Tensor) and each.requires_grad for each in inputs):
         warnings.warn(
-            "no input of a reentrant checkpoint requires grad, so nothing in it gets a gradient", stacklevel=2
+            "no input of a reentrant checkpoint requires grad, so the weights inside it get no gradient", stacklevel=2
         )
 
 
 def noop_context_fn() -> tuple[_Context, _Context]:
-    """The default `context_fn`: two blocks that do nothing."""
+    """The default `context_fn`: two context managers that do nothing."""
     return nullcontext(), nullcontext()
 
 
 @contextmanager
 def set_checkpoint_early_stop(enable: bool) -> Iterator[None]:
-    """Checkpoints that begin in this block take `enable` as their `early_stop`."""
+    """A context manager that sets `early_stop` for the checkpoints that begin in it."""
     before = _early_stop.set(enable)
     try:
         yield
@@ -198,12 +198,15 @@ class _Segment:
             self.call()
         # A function that differentiates inside itself asks before it has saved everything.
         if len(saved) < count or (self.finished and len(saved) > count):
-            raise CheckpointError(f"the function saved {count} tensors at first, and {len(saved)} when run again")
+            raise CheckpointError(
+                f"the checkpointed function saved {count} tensors in the forward pass, but {len(saved)} when it was "
+                "recomputed"
+            )
         for number, (first, (tensor, _)) in enumerate(zip(self.kinds, saved, strict=False)):
             if first is not None and first != _kind(tensor):
                 raise CheckpointError(
-                    f"saved tensor {number} had the shape, dtype and device {first} at first, "
-                    f"and {_kind(tensor)} when the function ran again"
+                    f"saved tensor {number} had the shape, dtype and device {first} in the forward pass, but "
+                    f"{_kind(tensor)} when the function was recomputed"
                 )
         if any(tensor._version != version for tensor, version in saved):
             raise RuntimeError("a checkpointed function saved a tensor and then modified it by an inplace operation")
@@ -238,14 +241,15 @@ def checkpoint(
     early_stop: bool = True,
     **kwargs: Any,
 ) -> Any:
-    """`function(*args, **kwargs)`, keeping only its arguments. Backward runs it again, with the same random numbers.
+    """Calls `function(*args, **kwargs)` and saves only its arguments. Backward recomputes it with the same RNG state.
 
-    With `use_reentrant=True` the first run has gradients off. Gradients then reach only tensors that are arguments
-    or results themselves, the weights get theirs only if an argument needs one, and `autograd.grad` is refused.
+    With `use_reentrant=True`, the first run has gradients off. Gradients then reach only tensors that are themselves
+    arguments or results, the weights get gradients only if an argument requires grad, and `autograd.grad` raises an
+    error.
 
-    Otherwise, which is the default, the two runs are inside the two blocks that `context_fn()` gives. With `early_stop`
-    the second ends once it has all that backward needs. If it saves a tensor of another shape, dtype or device, that
-    is a `CheckpointError`, unless `determinism_check` is "none". `debug` changes nothing.
+    Otherwise, which is the default, the two runs are inside the two context managers that `context_fn()` returns. With
+    `early_stop`, recomputation ends once it has all that backward needs. If it saves a tensor of another shape, dtype
+    or device, it raises `CheckpointError`, unless `determinism_check` is "none". `debug` has no effect.
 
     Without `function`, it returns a decorator.
     """

@@ -1,4 +1,4 @@
-"""Counts the floating-point operations of matrix products, convolutions, attention and recurrent layers."""
+"""Counts the floating-point operations of matrix multiplications, convolutions, attention and recurrent layers."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class FlopCounterMode(Mode):
 
     def __enter__(self) -> Self:
         if self._is_on:
-            raise RuntimeError("this FlopCounterMode is in use already")
+            raise RuntimeError("this FlopCounterMode is already in use")
         self.flop_counts.clear()
         self._thread, self._watch = threading.get_ident(), _C.Watch()
         # The modules that are being called. From each node number in `_starts` on, they were those in `_scopes`.

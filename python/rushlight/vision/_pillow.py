@@ -11,7 +11,7 @@ def require(module: str = "Image") -> Any:
     try:
         return import_module(f"PIL.{module}")
     except ImportError as error:
-        raise ImportError('this needs Pillow: run pip install ".[vision]" in a checkout of rushlight') from error
+        raise ImportError("this needs Pillow: run pip install pillow") from error
 
 
 @cache

@@ -32,7 +32,7 @@ _Path = str | os.PathLike[str]
 
 
 class ImageReadMode(Enum):
-    """The channels to give. `UNCHANGED` keeps the file's own: a palette's indices, and the four of CMYK."""
+    """Which channels to decode. `UNCHANGED` keeps the file's own, including palette indices and CMYK."""
 
     UNCHANGED = 0
     GRAY = 1
@@ -51,7 +51,7 @@ def _as_tensor(data: bytes) -> Tensor:
 
 def _as_bytes(data: Tensor) -> bytes:
     if not isinstance(data, Tensor) or data.dtype != _C.uint8 or data.ndim != 1:
-        raise TypeError("a file's content must be a uint8 tensor with one dimension, as read_file gives")
+        raise TypeError("a file's content must be a uint8 tensor with one dimension, as read_file returns")
     return data.numpy(force=True).tobytes()
 
 
@@ -74,7 +74,7 @@ def _decode(name: str, data: bytes, mode: _Mode, upright: bool) -> Tensor:
 def decode_image(
     input: Tensor | _Path, mode: _Mode = ImageReadMode.UNCHANGED, apply_exif_orientation: bool = False
 ) -> Tensor:
-    """Decodes a file, given by its path or its bytes. The format is told by the content. 16-bit samples are kept."""
+    """Decodes an image from a path or from bytes. The format is detected from the content. 16-bit samples are kept."""
     if isinstance(input, str | os.PathLike):
         return _decode(os.fspath(input), Path(input).read_bytes(), mode, apply_exif_orientation)
     return _decode("the data", _as_bytes(input), mode, apply_exif_orientation)

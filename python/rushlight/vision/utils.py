@@ -1,4 +1,4 @@
-"""Looking at batches of images."""
+"""Visualising batches of images."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def make_grid(
     scale_each: bool = False,
     pad_value: float = 0.0,
 ) -> Tensor:
-    """One (channels, height, width) image of a batch or list of them, `nrow` to a row. Grey becomes three channels.
+    """Arranges a batch or list of images in one `[C, H, W]` grid, `nrow` to a row. Grayscale becomes three channels.
 
     `normalize` maps `value_range` to [0, 1]. Its default is the range of the batch, or with `scale_each` of each image.
     """
@@ -87,7 +87,9 @@ def save_image(
     """
     grid = make_grid(tensor, **kwargs).cpu()
     if len(grid) not in _PNG_COLOUR_TYPES:
-        raise ValueError(f"save_image: an image has 1 to 4 channels, in the first of three dimensions, not {len(grid)}")
+        raise ValueError(
+            f"save_image: an image must have 1 to 4 channels, in the first of three dimensions, not {len(grid)}"
+        )
     if grid.dtype != _C.float64:
         grid = grid.float()
     pixels = (grid * 255 + 0.5).clamp(0, 255).nan_to_num(0).to(_C.uint8).permute(1, 2, 0).contiguous().numpy()

@@ -29,9 +29,13 @@ def _overlaps(first: Any, second: Any, threshold: float) -> Any:
 def nms(dets: Tensor, scores: Tensor, threshold: float) -> Tensor:
     corners = on_host("the boxes", dets, 4)
     if scores.shape != dets.shape[:1]:
-        raise RuntimeError(f"{len(corners)} boxes need as many scores in one dimension, not {list(scores.shape)}")
+        raise RuntimeError(
+            f"scores must be 1-d with one score for each of the {len(corners)} boxes, not of shape {list(scores.shape)}"
+        )
     if dets.dtype != scores.dtype or not dets.is_floating_point():
-        raise RuntimeError(f"boxes and scores must have one floating-point dtype, not {dets.dtype} and {scores.dtype}")
+        raise RuntimeError(
+            f"boxes and scores must have the same floating-point dtype, not {dets.dtype} and {scores.dtype}"
+        )
     order = scores.detach().sort(descending=True, stable=True)[1].numpy(force=True)
     kept = [order[:0]]
     with np.errstate(all="ignore"):

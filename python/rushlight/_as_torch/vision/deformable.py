@@ -13,13 +13,15 @@ def _check(input: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: Te
     *geometry, groups, offset_groups, use_mask = settings
     strides, pads, dilations = geometry[:2], geometry[2:4], geometry[4:]
     if not input.is_floating_point() or {own.dtype for own in (weight, offset, mask, bias)} != {input.dtype}:
-        raise RuntimeError("the input, weight, offset, mask and bias must have one floating-point dtype")
+        raise RuntimeError("the input, weight, offset, mask and bias must have the same floating-point dtype")
     if input.ndim != 4 or weight.ndim != 4 or min(*strides, *dilations, groups, offset_groups) < 1 or min(pads) < 0:
-        raise RuntimeError("it takes 4 dimensions, positive strides, dilations and groups, and no negative padding")
+        raise RuntimeError(
+            "expected a 4-d input and weight, positive strides, dilations and groups, and non-negative padding"
+        )
     channels = input.shape[1]
     if channels != weight.shape[1] * groups or len(weight) % groups or channels % offset_groups:
         raise RuntimeError(
-            f"{channels} channels and a weight of shape {list(weight.shape)} do not make {groups} groups, "
+            f"{channels} channels and a weight of shape {list(weight.shape)} cannot be split into {groups} groups, "
             f"with {offset_groups} groups of offsets"
         )
     axes = zip(input.shape[2:], weight.shape[2:], strides, pads, dilations, strict=True)

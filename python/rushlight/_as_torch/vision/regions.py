@@ -74,7 +74,9 @@ class _Regions:
         self, rule: _Rule, by_position: bool, rois: Tensor, scale: float, bins: Sequence[int], shape: Sequence[int]
     ) -> None:
         if len(shape) != 4 or min(*shape[2:], *bins) < 1:
-            raise RuntimeError(f"images of shape [N, C, H, W] are pooled into 1 bin or more, not {shape} into {bins}")
+            raise RuntimeError(
+                f"expected non-empty [N, C, H, W] images and an output size of at least 1, not {shape} and {bins}"
+            )
         self.bins, self.shape, self.device = bins, shape, rois.device
         self.planes = bins[0] * bins[1] if by_position else 1
         if shape[1] % self.planes:
@@ -108,7 +110,9 @@ class _Regions:
 
     def table(self, input: Tensor, rois: Tensor) -> Tensor:
         if input.dtype != rois.dtype or not input.is_floating_point():
-            raise RuntimeError(f"images and regions need one floating-point dtype, not {input.dtype} and {rois.dtype}")
+            raise RuntimeError(
+                f"images and regions must have the same floating-point dtype, not {input.dtype} and {rois.dtype}"
+            )
         count, _, height, width = self.shape
         pixels = input.reshape(count, self.channels, self.planes * height * width).transpose(1, 2)
         return widened(pixels).flatten(0, 1).contiguous()

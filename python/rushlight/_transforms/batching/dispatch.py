@@ -49,7 +49,8 @@ def _draws(level: Level, record: _C.Operation, arguments: dict[str, Any]) -> boo
     draws = record.draws(arguments)
     if draws and level.randomness == "error":
         raise BatchingError(
-            f"{record.name}: it draws random numbers, so vmap needs randomness='different' or randomness='same'"
+            f"{record.name}: this operation draws random numbers, so vmap needs randomness='different' or "
+            "randomness='same'"
         )
     return draws
 

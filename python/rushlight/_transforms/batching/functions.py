@@ -25,20 +25,22 @@ class VmapInfo(NamedTuple):
 def by_own_rule(level: Level, name: str, rule: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Calls `rule(info, in_dims, *args)`, which answers the output and the place of the batch in it."""
     if level.has_any(kwargs.values()):
-        raise BatchingError(f"{name}: a rule for vmap cannot take a batched tensor as a keyword-only argument")
+        raise BatchingError(f"{name}: a vmap rule cannot take a batched tensor as a keyword-only argument")
     in_dims = tree_map(lambda own: 0 if level.has(own) else None, tuple(args))
     info = VmapInfo(level.batch_size, level.randomness)
     answer = rule(info, in_dims, *tree_map(level.unwrap, tuple(args)), **kwargs)
     if not (isinstance(answer, tuple) and len(answer) == 2):
-        raise BatchingError(f"{name}: its rule for vmap must return a tuple (output, out_dims)")
+        raise BatchingError(f"{name}: its vmap rule must return a tuple (output, out_dims)")
     leaves, spec = tree_flatten(answer[0])
     if (out_dims := for_each_leaf(answer[1], spec)) is None:
-        raise BatchingError(f"{name}: its rule for vmap returned out_dims {answer[1]}, which do not fit the output")
+        raise BatchingError(f"{name}: its vmap rule returned out_dims {answer[1]}, which do not match the output")
     for place, (leaf, dim) in enumerate(zip(leaves, out_dims, strict=True)):
         if dim is not None and isinstance(leaf, Tensor):
             if leaf.size(dim) != level.batch_size:
                 shape = list(leaf.shape)
-                raise BatchingError(f"{name}: its rule for vmap gave shape {shape}, where {dim} is not the batch")
+                raise BatchingError(
+                    f"{name}: its vmap rule returned shape {shape}, in which dimension {dim} is not the batch"
+                )
             leaves[place] = level.stand_in(leaf.movedim(dim, 0) if dim else leaf)
     return spec.unflatten(leaves)
 

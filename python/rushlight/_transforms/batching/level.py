@@ -29,10 +29,16 @@ class UnbatchedWrite(BatchingError):
 
     @classmethod
     def of(cls, name: str) -> UnbatchedWrite:
-        advice = "Use the out-of-place form, or make the destination from a batched tensor, as new_zeros does"
+        advice = (
+            "Use the out-of-place operation, or create the destination from a batched tensor, for example with "
+            "new_zeros"
+        )
         if name.endswith("_norm"):
             advice = "Use eval mode, batched running statistics, or func.replace_all_batch_norm_modules_"
-        return cls(f"{name}: under vmap, a tensor that all samples share cannot be changed by each of them. {advice}")
+        return cls(
+            f"{name}: under vmap, a tensor that all samples share cannot be modified in place with batched values. "
+            f"{advice}"
+        )
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:

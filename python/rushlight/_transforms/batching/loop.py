@@ -64,8 +64,8 @@ def _joined(level: Level, name: str, results: Sequence[Any], originals: dict[int
             raise BatchingError(f"{name}: under vmap, a result cannot be sparse")
         if others := [own for own in results if own.shape != first.shape]:
             raise BatchingError(
-                f"{name}: under vmap all samples must give one shape, but their values give {list(first.shape)} "
-                f"and {list(others[0].shape)}"
+                f"{name}: under vmap the result must have the same shape for all samples, but the shapes "
+                f"{list(first.shape)} and {list(others[0].shape)} differ"
             )
         stacked = _C.stack(results)
         return level.stand_in(stacked if level.batch_size else stacked[:0])
@@ -73,5 +73,5 @@ def _joined(level: Level, name: str, results: Sequence[Any], originals: dict[int
         items = [_joined(level, name, column, originals) for column in zip(*results, strict=True)]
         return type(first)(items) if type(first) is list or isinstance(first, NamedResult) else tuple(items)
     if tensors_in(first) or any(own != first for own in results):
-        raise BatchingError(f"{name}: under vmap its answer must be a tensor, or be the same for all samples")
+        raise BatchingError(f"{name}: under vmap the result must be a tensor, or be the same for all samples")
     return first

@@ -26,7 +26,9 @@ def is_inexact(value: object) -> bool:
 
 def require_dense(tensors: Iterable[Tensor]) -> None:
     if any(tensor.layout != _C.strided for tensor in tensors):
-        raise NotImplementedError("a sparse tensor cannot be dual: use a dense one, or detach() what it is made from")
+        raise NotImplementedError(
+            "a sparse tensor cannot be a dual tensor: use a dense one, or detach() the tensors that it is built from"
+        )
 
 
 def results_of(result: Any) -> Sequence[Any]:

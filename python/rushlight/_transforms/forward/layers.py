@@ -83,7 +83,7 @@ def group_norm(call: DualCall) -> Tensor | None:
 
 def batch_norm(call: DualCall) -> Tensor | None:
     if "running_mean" in call.tangents or "running_var" in call.tangents:
-        raise RuntimeError("batch_norm: the running statistics take no tangent")
+        raise RuntimeError("batch_norm: the running statistics cannot have a tangent")
     x, tangent = widened(call["input"]), call.tangents.get("input")
     shape = _along_channels(x)
     if call["training"]:

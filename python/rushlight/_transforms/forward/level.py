@@ -102,7 +102,7 @@ class Level(Mode):
                 return batching.stand_in(self.make_dual(batching.physical(primal), batching.physical(tangent)))
         if tangent.shape != primal.shape or tangent.device != primal.device:
             got, wanted = (f"{list(own.shape)} on {own.device}" for own in (tangent, primal))
-            raise RuntimeError(f"make_dual: the tangent is {got}, and its primal {wanted}")
+            raise RuntimeError(f"make_dual: the tangent is {got}, but the primal is {wanted}")
         if tangent.is_complex() and not primal.is_complex():
             raise RuntimeError("make_dual: a real tensor cannot have a complex tangent")
         if self.tangents.has(tangent):
@@ -315,7 +315,7 @@ class Level(Mode):
         is_hidden = operation.name in ("set_", "apply_") or (defined is not None and not defined.is_composite())
         if is_hidden and self._has_duals(call):
             raise NotImplementedError(
-                f"{operation.name}: forward mode cannot see inside it, so it takes no dual tensor"
+                f"{operation.name}: forward mode does not support this operation, so it cannot take a dual tensor"
             )
         try:
             return call.open()

@@ -79,12 +79,12 @@ class Transform:
     def event_dim(self) -> int:
         """How many trailing dimensions the function treats as one value, if that is the same on both sides."""
         if self.domain.event_dim != self.codomain.event_dim:
-            raise ValueError(f"{type(self).__name__} changes event_dim: ask its domain or its codomain")
+            raise ValueError(f"{type(self).__name__} changes event_dim: use domain.event_dim or codomain.event_dim")
         return self.domain.event_dim
 
     @property
     def inv(self) -> Transform:
-        """The inverse. It refers to this transform, and is made anew each time so that the two form no cycle."""
+        """The inverse transform. It is created on each access, so that the two form no reference cycle."""
         return _InverseTransform(self)
 
     @property

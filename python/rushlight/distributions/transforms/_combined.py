@@ -148,7 +148,7 @@ class _SideBySide(Transform):
 
 
 class CatTransform(_SideBySide):
-    """One transform of `tseq` for each stretch along `dim`. The `lengths` are 1 by default."""
+    """Applies one transform of `tseq` to each segment along `dim`. The `lengths` are 1 by default."""
 
     def __init__(
         self, tseq: Iterable[Transform], dim: int = 0, lengths: Iterable[int] | None = None, cache_size: int = 0
@@ -193,7 +193,7 @@ class CatTransform(_SideBySide):
 
 
 class StackTransform(_SideBySide):
-    """One transform of `tseq` for each entry along `dim`."""
+    """Applies one transform of `tseq` to each slice along `dim`."""
 
     def __init__(self, tseq: Iterable[Transform], dim: int = 0, cache_size: int = 0) -> None:
         super().__init__(tseq, dim, cache_size)

@@ -46,7 +46,7 @@ class ExpTransform(_Increasing):
 
 
 class SigmoidTransform(_Increasing):
-    """`y = 1 / (1 + exp(-x))`, kept off 0 and 1."""
+    """`y = 1 / (1 + exp(-x))`, clamped away from 0 and 1."""
 
     codomain = constraints.unit_interval
 

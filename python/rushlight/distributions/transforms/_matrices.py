@@ -67,7 +67,7 @@ class CorrCholeskyTransform(Transform):
 
     def forward_shape(self, shape: Sequence[int]) -> Sequence[int]:
         if not shape:
-            raise ValueError("CorrCholeskyTransform takes vectors, not single numbers")
+            raise ValueError("CorrCholeskyTransform takes vectors, not scalars")
         return Size((*shape[:-1], *[_lower_side(shape[-1], -1)] * 2))
 
     def inverse_shape(self, shape: Sequence[int]) -> Sequence[int]:

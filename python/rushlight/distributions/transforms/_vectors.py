@@ -66,9 +66,9 @@ class SoftmaxTransform(Transform):
 
 
 class StickBreakingTransform(Transform):
-    """From `n` real numbers to `n + 1` shares: each number says, as log-odds, how much to take of what is left.
+    """Maps `n` real numbers to `n + 1` probabilities. Each number is the log-odds of taking the remaining mass.
 
-    The odds are offset so that zeros give equal shares.
+    The odds are offset so that zeros give equal probabilities.
     """
 
     bijective, domain, codomain, _settings = True, constraints.real_vector, constraints.simplex, ()

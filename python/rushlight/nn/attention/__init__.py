@@ -1,4 +1,4 @@
-"""Causal biases, flexible attention, and PyTorch's choice among kernels, which changes nothing here."""
+"""Causal biases, flex attention, and PyTorch's selection of attention kernels, which has no effect here."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ __all__ = ["SDPBackend", "bias", "flex_attention", "sdpa_kernel"]
 
 
 class SDPBackend(Enum):
-    """PyTorch's kernels."""
+    """PyTorch's attention kernels. The choice has no effect here."""
 
     ERROR = -1
     MATH = 0
@@ -23,7 +23,7 @@ class SDPBackend(Enum):
 
 @contextmanager
 def sdpa_kernel(backends: SDPBackend | Sequence[SDPBackend], set_priority: bool = False) -> Iterator[None]:
-    """A block that changes nothing."""
+    """A context manager that has no effect: attention has one implementation on each device."""
     yield
 
 

@@ -23,7 +23,7 @@ def noop_mask(batch: Tensor, head: Tensor, token_q: Tensor, token_kv: Tensor) ->
 
 
 def _lost_by_slicing(*indices: Tensor) -> Tensor:
-    raise RuntimeError("a slice of a BlockMask counts its queries from 0 again, so set its mask_mod anew")
+    raise RuntimeError("a slice of a BlockMask counts its queries from 0 again, so set its mask_mod again")
 
 
 def _pair(size: int | tuple[int, int]) -> tuple[int, int]:
@@ -37,7 +37,7 @@ def _listed_blocks(chosen: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class BlockMask:
-    """A `mask_mod`, and for each row of blocks the blocks that it allows in part (`kv_`) and in full (`full_kv_`).
+    """A block-sparse attention mask: a `mask_mod`, with each row's partial (`kv_`) and full (`full_kv_`) blocks.
 
     Row r has the blocks `kv_indices[..., r, :kv_num_blocks[..., r]]`. Make one with `create_block_mask`.
     """
@@ -66,7 +66,7 @@ class BlockMask:
         if kv_indices.dim() < 2:
             raise RuntimeError(f"BlockMask: kv_indices needs rows and columns, not shape {list(kv_indices.shape)}")
         if (full_kv_num_blocks is None) != (full_kv_indices is None):
-            raise AssertionError("BlockMask: full_kv_num_blocks and full_kv_indices go together")
+            raise AssertionError("BlockMask: full_kv_num_blocks and full_kv_indices must be given together")
         mask = cls()
         mask.kv_num_blocks, mask.kv_indices = kv_num_blocks, kv_indices
         mask.full_kv_num_blocks, mask.full_kv_indices = full_kv_num_blocks, full_kv_indices
@@ -161,7 +161,7 @@ def create_block_mask(
     _compile: bool = False,
     separate_full_blocks: bool = True,
 ) -> BlockMask:
-    """The `BlockMask` of `mask_mod(batch, head, query, key)`. A `B` or `H` of None serves every batch or head."""
+    """The `BlockMask` of `mask_mod(batch, head, query, key)`. A `B` or `H` of None broadcasts."""
     height, width = _pair(BLOCK_SIZE)
     if min(Q_LEN, KV_LEN, height, width) < 1:
         raise ValueError(f"create_block_mask needs positive sizes, not {Q_LEN=}, {KV_LEN=} and {BLOCK_SIZE=}")

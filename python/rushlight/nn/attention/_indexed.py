@@ -57,7 +57,7 @@ def over_indices(function: Callable[..., Any], spans: list[range], device: Any, 
     ]
     if not agrees(result := _C.stack(planes).view(shape)):
         raise NotImplementedError(
-            "a mask_mod or score_mod gets tensors of many indices here, so it must work element by element: "
-            "give each reduction a negative dim, and draw no random numbers"
+            "a mask_mod or score_mod is called with tensors of many indices, so it must work element-wise: give each "
+            "reduction a negative dim, and draw no random numbers"
         )
     return result

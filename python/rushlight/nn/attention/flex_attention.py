@@ -51,7 +51,7 @@ class AuxRequest(NamedTuple):
 
 
 class AuxOutput(NamedTuple):
-    """The log of the sum of exponentials of each query's scores, and their maximum. None where not asked for."""
+    """The log-sum-exp and the maximum of each query's scores. Each is None unless it was requested."""
 
     lse: Tensor | None = None
     max_scores: Tensor | None = None
@@ -99,11 +99,11 @@ def _check(query: Tensor, key: Tensor, value: Tensor, block_mask: BlockMask | No
     if not query.dim() == key.dim() == value.dim() == 4:
         raise NotImplementedError(f"flex_attention: {shapes} must be (batch, heads, length, features)")
     if not query.dtype == key.dtype == value.dtype:
-        raise ValueError(f"flex_attention: the dtypes {query.dtype}, {key.dtype} and {value.dtype} must be equal")
+        raise ValueError(f"flex_attention: the dtypes {query.dtype}, {key.dtype} and {value.dtype} must be the same")
     if query.shape[3] != key.shape[3] or key.shape[:3] != value.shape[:3] or key.shape[0] not in (1, query.shape[0]):
         raise ValueError(f"flex_attention: {shapes} do not fit together")
     if query.shape[1] % key.shape[1] if enable_gqa else query.shape[1] != key.shape[1]:
-        raise ValueError(f"flex_attention: the heads of {shapes} must be equal in number, or divide with enable_gqa")
+        raise ValueError(f"flex_attention: the heads of {shapes} must be equal in number, or divisible with enable_gqa")
     if block_mask is not None and tuple(block_mask.seq_lengths) != (query.shape[2], key.shape[2]):
         raise ValueError(f"flex_attention: a block_mask for lengths {block_mask.seq_lengths} does not fit {shapes}")
 
@@ -123,8 +123,8 @@ def flex_attention(
 ) -> Any:
     """softmax(score_mod(Q Kᵀ * scale, batch, head, query, key)) V over the keys that `block_mask` allows.
 
-    A query that may see no key gives zeros. `return_lse` or `return_aux` make the result a pair. `kernel_options`
-    change nothing.
+    A query that may see no key gives zeros. `return_lse` or `return_aux` make the result a pair. `kernel_options` have
+    no effect.
     """
     _check(query, key, value, block_mask, enable_gqa)
     if return_lse and return_aux is not None:

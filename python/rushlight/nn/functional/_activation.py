@@ -124,13 +124,13 @@ def _held(input: Tensor, min_val: float, max_val: float, inplace: bool) -> Tenso
     if input.is_floating_point():
         return _C.hardtanh_(input, min_val, max_val) if inplace else input.clamp(min_val, max_val)
     if input.dtype == _C.bool or (min_val <= -1 and not input.dtype.is_signed):
-        raise RuntimeError(f"{input.dtype} cannot be held between {min_val} and {max_val}")
+        raise RuntimeError(f"cannot clamp {input.dtype} between {min_val} and {max_val}")
     return (_C.clamp_ if inplace else _C.clamp)(input, int(min_val), int(max_val))
 
 
 @operation(writes="input", writes_when="inplace", aliases="input", node="HardtanhBackward0")
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
-    """`x`, held between `min_val` and `max_val`."""
+    """`x`, clamped between `min_val` and `max_val`."""
     if min_val > max_val:
         raise ValueError(f"min_val ({min_val}) cannot be above max_val ({max_val})")
     return _held(input, min_val, max_val, inplace)
@@ -239,14 +239,14 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """`a * sigmoid(b)`, where `a` and `b` are the two halves of dimension `dim`."""
     if input.ndim == 0 or input.shape[wrap_dim(dim, input.ndim)] % 2:
-        raise RuntimeError(f"dimension {dim} of shape {list(input.shape)} cannot be halved")
+        raise RuntimeError(f"dimension {dim} of shape {list(input.shape)} must have an even size")
     values, gates = wide_float(input).chunk(2, dim)
     return (values * gates.sigmoid()).to(input.dtype)
 
 
 def _implied_dim(input: Tensor) -> int:
     dim = 0 if input.ndim in (0, 1, 3) else 1
-    warn_caller(f"leaving out the dimension of a softmax is deprecated: pass dim={dim}")
+    warn_caller(f"calling softmax without dim is deprecated: pass dim={dim}")
     return dim
 
 

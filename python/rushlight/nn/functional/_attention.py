@@ -44,7 +44,7 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """softmax(Q Kᵀ * scale + mask) V over the last two dimensions, without storing the scores.
+    """Scaled dot-product attention, softmax(Q Kᵀ * scale + mask) V, computed without storing the scores.
 
     A bool mask is true where a key takes part. It may also come from `nn.attention.bias`. With `enable_gqa`, groups of
     the query's heads share a head of the keys and values.
@@ -72,7 +72,7 @@ def _check_inputs(query: Tensor, key: Tensor, value: Tensor, width: int, heads: 
     if query.shape[-1] != width:
         raise _refusal(f"expected a query with {width} features, not {query.shape[-1]}")
     if heads <= 0 or width % heads:
-        raise _refusal(f"{width} features do not divide into {heads} heads")
+        raise _refusal(f"{width} features are not divisible by {heads} heads")
     if query.shape[1:-1] != key.shape[1:-1]:
         raise RuntimeError(f"the query's batch size ({query.shape[1]}) differs from the key's ({key.shape[1]})")
 
@@ -183,12 +183,12 @@ def multi_head_attention_forward(
     """
     _check_inputs(query, key, value, embed_dim_to_check, num_heads)
     if is_causal and attn_mask is None:
-        raise RuntimeError("is_causal describes attn_mask, so that must be given too")
+        raise RuntimeError("is_causal is only a hint that attn_mask is causal, so attn_mask must be given too")
     weights = [q_proj_weight, k_proj_weight, v_proj_weight] if use_separate_proj_weight else in_proj_weight
     q, k, v = _projections((query, key, value), weights, in_proj_bias)
     if bias_k is not None or bias_v is not None:
         if bias_k is None or bias_v is None or static_k is not None or static_v is not None:
-            raise _refusal("bias_k and bias_v go together, and not with static_k or static_v")
+            raise _refusal("bias_k and bias_v must be given together, and cannot be combined with static_k or static_v")
         k, v = _with_row(k, bias_k), _with_row(v, bias_v)
     q, k, v = _heads(q, num_heads), _heads(k, num_heads, static_k), _heads(v, num_heads, static_v)
     if add_zero_attn:

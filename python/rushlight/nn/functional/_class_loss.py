@@ -32,7 +32,7 @@ def nll_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`-weight[target] * input[target]`, for log-probabilities whose classes lie along dimension 1.
+    """The negative log-likelihood loss, `-weight[target] * input[target]`, for log-probabilities along dimension 1.
 
     Targets equal to `ignore_index` are left out, and the mean is over the total weight of the others.
     """
@@ -54,7 +54,7 @@ def cross_entropy(
 ) -> Tensor:
     """`nll_loss` of `log_softmax(input)`. The target holds classes, or their probabilities in the input's shape.
 
-    `label_smoothing` is the share of the uniform distribution that is mixed into the target.
+    `label_smoothing` is the weight of the uniform distribution that is mixed into the target.
     """
     if size_average is not None or reduce is not None:
         reduction = older_reduction(size_average, reduce, reduction)
@@ -109,7 +109,7 @@ def binary_cross_entropy(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`-weight * (target * log(input) + (1 - target) * log(1 - input))`, with each logarithm held above -100."""
+    """`-weight * (target * log(input) + (1 - target) * log(1 - input))`, with each logarithm clamped at -100."""
     _require_same_shape(input, target)
     require_same_dtype(input, target)
     for name, chances in (("input", input.detach()), ("target", target.detach())):
@@ -189,7 +189,9 @@ def kl_div(
     require_float(target, RuntimeError)
     reduction = older_reduction(size_average, reduce, reduction)
     if reduction == "mean":
-        warn_caller('kl_div with reduction="mean" divides by the classes too: the divergence itself is "batchmean"')
+        warn_caller(
+            'kl_div with reduction="mean" also divides by the number of classes: use "batchmean" for the KL divergence'
+        )
     x, wanted = widened(input), widened(target)
     if log_target:
         losses = wanted.exp() * (wanted - x)

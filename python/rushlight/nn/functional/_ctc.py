@@ -136,7 +136,7 @@ def ctc_loss(
     reduction: str = "mean",
     zero_infinity: bool = False,
 ) -> Tensor:
-    """Minus the log-probability of the targets, over every alignment with frames shaped `(time, [batch,] classes)`.
+    """The CTC loss: the targets' negative log-probability over all alignments with `(time, [batch,] classes)` frames.
 
     The targets are padded rows, or joined into one vector. `"mean"` first divides each loss by its target's length.
     Targets that no alignment fits cost infinity, or 0 with `zero_infinity`. As in PyTorch, the gradient takes
@@ -149,12 +149,12 @@ def ctc_loss(
     if targets.ndim != 1 and targets.shape[:-1] != (batch,):
         raise RuntimeError(f"targets must be a vector or have {batch} rows, not shape {list(targets.shape)}")
     if not 0 <= blank < classes:
-        raise RuntimeError(f"blank {blank} is not among {classes} classes")
+        raise RuntimeError(f"blank {blank} is out of range for {classes} classes")
     frames = _lengths("input_lengths", input_lengths, batch, time, x)
     label_counts = _lengths("target_lengths", target_lengths, batch, targets.shape[-1], x)
     labels = _padded_labels(targets, label_counts, blank)
     if found(wrong := (labels < 0) | (labels >= classes)):
-        raise RuntimeError(f"target {labels[wrong][0].item()} is not among {classes} classes")
+        raise RuntimeError(f"target {labels[wrong][0].item()} is out of range for {classes} classes")
 
     alignments = _Alignments(labels, frames.clone(), label_counts.clone(), blank, zero_infinity)
     losses = _Losses.apply(x, alignments) if _C.recorder() is None else alignments.recorded_losses(x)

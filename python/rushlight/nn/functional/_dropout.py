@@ -20,7 +20,7 @@ def _bad_chance(name: str, p: float) -> ValueError:
 
 @_dropping
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """In training, zeroes each element with chance `p` and scales the rest by `1 / (1 - p)`."""
+    """In training, zeroes each element with probability `p` and scales the rest by `1 / (1 - p)`."""
     if not 0.0 <= p <= 1.0:
         raise _bad_chance("dropout", p)
     return _C.dropout_(input, p, training) if inplace else _C.dropout(input, p, training)

@@ -41,7 +41,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes == -1:
         num_classes = sym_max(int_item(tensor.max()), 0) + 1
     if (wrong := _outside(tensor, num_classes)) is not None:
-        raise RuntimeError(f"class {wrong} is not among {num_classes} classes")
+        raise RuntimeError(f"class {wrong} is out of range for {num_classes} classes")
     result = _C.zeros((*tensor.shape, num_classes), dtype=_C.int64, device=tensor.device)
     return result.scatter_(-1, tensor.unsqueeze(-1), 1)
 
@@ -65,13 +65,13 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """The rows of `weight` that `input` lists.
+    """Looks up the rows of `weight` at the indices in `input`.
 
     Row `padding_idx` gets no gradient. Rows whose norm is above `max_norm` are first shrunk to it, in `weight` itself.
     `scale_grad_by_freq` divides a row's gradient by its count in `input`; a `sparse` gradient holds only the rows used.
     """
     if padding_idx is not None and not -weight.size(0) <= padding_idx < weight.size(0):
-        raise AssertionError(f"embedding: padding_idx {padding_idx} is not among {weight.size(0)} rows")
+        raise AssertionError(f"embedding: padding_idx {padding_idx} is out of range for {weight.size(0)} rows")
     if max_norm is not None:
         _limit_norms(input, weight, max_norm, norm_type)
     return _C.embedding(input, weight, padding_idx, scale_grad_by_freq, sparse)
@@ -95,8 +95,10 @@ def _bag_edges(input: Tensor, offsets: Tensor | None, include_last_offset: bool)
         return count_to(1, input)
     edges = _C.constant_pad_nd(offsets.to(_C.int64), (0, 1), input.shape[0])
     wrong = (edges[:1] != 0) | (edges[1:] < edges[:-1])
-    if found_now(wrong, "embedding_bag: offsets must start at 0, never fall, and stay within the input"):
-        raise RuntimeError(f"offsets must start at 0, never fall, and stay within the input's length {input.shape[0]}")
+    if found_now(wrong, "embedding_bag: offsets must start at 0, never decrease, and stay within the input"):
+        raise RuntimeError(
+            f"offsets must start at 0, never decrease, and stay within the input's length {input.shape[0]}"
+        )
     return edges[:-1] if include_last_offset else edges
 
 
@@ -159,14 +161,14 @@ def embedding_bag(
             raise NotImplementedError(f'per_sample_weights need mode "sum", not {mode!r}')
         require_same_dtype(weight, per_sample_weights)
     if padding_idx is not None and not -weight.size(0) <= padding_idx < weight.size(0):
-        raise RuntimeError(f"padding_idx {padding_idx} is not among {weight.size(0)} rows")
+        raise RuntimeError(f"padding_idx {padding_idx} is out of range for {weight.size(0)} rows")
     edges = _bag_edges(input, offsets, include_last_offset)
     if max_norm is not None:
         _limit_norms(input, weight, max_norm, norm_type)
     # On a GPU, the kernel reports an index that is too large, with its value. It would wrap a negative one.
     wrong = input < 0 if input.is_cuda and weight.size(0) else (input < 0) | (input >= weight.size(0))
     if found_now(wrong, "embedding_bag: an index is out of range"):
-        raise RuntimeError(f"index {_outside(input.cpu(), weight.size(0))} is not among {weight.size(0)} rows")
+        raise RuntimeError(f"index {_outside(input.cpu(), weight.size(0))} is out of range for {weight.size(0)} rows")
 
     ids, factors = input.flatten(), None if per_sample_weights is None else per_sample_weights.flatten()
     # Which indices are left out changes no shape, so on the meta device all are used.

@@ -19,7 +19,7 @@ _PADDING_MODES = ("zeros", "border", "reflection")
 
 def _aligns_corners(align_corners: bool | None) -> bool:
     if align_corners is None:
-        warn_caller("align_corners was not given and is taken to be False; code from before 2019 expects True")
+        warn_caller("align_corners was not given, so it defaults to False; code from before 2019 expects True")
     return bool(align_corners)
 
 
@@ -31,7 +31,7 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> Tensor:
-    """Reads `input`, shaped `(batch, channels, [depth,] height, width)`, at the `(x, y[, z])` points of `grid`.
+    """Samples `input`, shaped `(batch, channels, [depth,] height, width)`, at the `(x, y[, z])` points of `grid`.
 
     Coordinates run from -1 to 1. `mode` is `"bilinear"`, `"nearest"` or `"bicubic"`, and `padding_mode`, which says
     what lies outside, is `"zeros"`, `"border"` or `"reflection"`.
@@ -73,7 +73,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
 def grid_sampler(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Tensor:
-    """`grid_sample`, with each of its two modes given by its place in the list there, from 0."""
+    """`grid_sample`, with `mode` and `padding_mode` given as integers, in the order in which it lists them."""
     if interpolation_mode not in range(len(_MODES)) or padding_mode not in range(len(_PADDING_MODES)):
         raise RuntimeError(f"the modes must be 0, 1 or 2, not {interpolation_mode} and {padding_mode}")
     return grid_sample(input, grid, _MODES[interpolation_mode], _PADDING_MODES[padding_mode], align_corners)

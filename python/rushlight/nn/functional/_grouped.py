@@ -46,7 +46,7 @@ def _grouped_products(a: Tensor, b: Tensor, bounds: list[int]) -> Tensor:
 def _bounds(offs: Tensor, length: int) -> list[int]:
     ends = offs.tolist() if _C.recorder() is None else [int_item(end) for end in offs.unbind()]
     if any(start > end for start, end in pairwise([0, *ends, length])):
-        raise RuntimeError(f"offs must rise from 0 to at most {length}, but is {ends}")
+        raise RuntimeError(f"offs must be non-decreasing, from 0 to at most {length}, but is {ends}")
     return [0, *ends]
 
 
@@ -59,10 +59,10 @@ def grouped_mm(
     bias: Tensor | None = None,
     out_dtype: _C.dtype | None = None,
 ) -> Tensor:
-    """A matrix product for each of `G` groups, where `offs` has the place at which each group ends.
+    """A matrix multiplication for each of `G` groups, where `offs` holds the offset at which each group ends.
 
-    `(M, K)` with `(G, K, N)` cuts the rows, and `(G, M, K)` with `(K, N)` the columns. Both give `(M, N)`, with zeros
-    after the last group. `(M, K)` with `(K, N)` cuts `K`, and gives `(G, M, N)`. Two stacks take no `offs`.
+    `(M, K)` with `(G, K, N)` splits the rows, and `(G, M, K)` with `(K, N)` the columns. Both give `(M, N)`, with zeros
+    after the last group. `(M, K)` with `(K, N)` splits `K`, and gives `(G, M, N)`. Two 3-d operands take no `offs`.
     """
 
     def shapes() -> str:
@@ -78,7 +78,7 @@ def grouped_mm(
             raise RuntimeError(f"out_dtype must be float32 or the operands' dtype, not {out_dtype}")
         mat_a, mat_b = mat_a.float(), mat_b.float()
     if (offs is None) != (mat_a.dim() == mat_b.dim() == 3):
-        raise RuntimeError(f"offs is needed exactly if an operand has 2 dimensions, and these have {shapes()}")
+        raise RuntimeError(f"offs must be given if and only if an operand has 2 dimensions, but got {shapes()}")
     if offs is None:
         return mat_a.bmm(mat_b)
     if offs.dim() != 1 or offs.dtype not in (_C.int32, _C.int64):

@@ -150,7 +150,7 @@ def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias:
     if antialias and (mode not in _FILTERS or rank != 2):
         raise ValueError(f"antialias needs a 4-d input and a mode of {list(_FILTERS)}, not {input.ndim}-d and {mode!r}")
     if mode == "lanczos" and (align_corners or not antialias):
-        raise ValueError("mode 'lanczos' needs antialias=True, and cannot align corners")
+        raise ValueError("mode 'lanczos' needs antialias=True, and does not support align_corners=True")
     if mode not in _ANY_RANK and mode not in _RANKS:
         raise NotImplementedError(f"mode must be one of {[*_ANY_RANK, *_RANKS]}, not {mode!r}")
     if rank not in (1, 2, 3) or _RANKS.get(mode, rank) != rank:

@@ -25,9 +25,9 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """`(input - mean) / sqrt(variance + eps) * weight + bias` for each index of dimension 1.
+    """Batch normalisation: `(input - mean) / sqrt(variance + eps) * weight + bias` for each channel of dimension 1.
 
-    In training the statistics are the batch's own, and the running ones move towards them by `momentum`.
+    In training it uses the batch's statistics, and updates the running statistics with `momentum`.
     """
     if eps <= 0 and (training or eps < 0):
         raise ValueError(f"batch_norm: eps must be positive (or 0 outside training), not {eps}")
@@ -62,7 +62,7 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """`batch_norm` with statistics of each sample's own. The running ones move towards their mean over the batch."""
+    """Instance normalisation: `batch_norm` with each sample's statistics. The running ones track their batch mean."""
     if not use_input_stats:
         return _C.batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
     _check_per_channel(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)

@@ -49,14 +49,17 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
         raise RuntimeError(f"{mode} padding takes no value, but got {value}")
     rank, odd = divmod(len(pad), 2)
     if odd or rank > input.ndim:
-        raise RuntimeError(f"{list(pad)} is not a pair for each of the last dimensions of {list(input.shape)}")
+        raise RuntimeError(
+            f"the padding {list(pad)} must have a pair of amounts for each of the last dimensions of "
+            f"{list(input.shape)}"
+        )
     if rank not in (1, 2, 3) or input.ndim - rank not in (1, 2):
         raise NotImplementedError(
             f"{mode} padding applies to the 1 to 3 dimensions after ([batch,] channels), "
             f"not to {rank} of shape {list(input.shape)}"
         )
     if mode != "circular" and 0 in input.shape[-rank - 1 :]:
-        raise RuntimeError(f"only the batch may be empty, not shape {list(input.shape)}")
+        raise RuntimeError(f"only the batch dimension may be empty, but the shape is {list(input.shape)}")
     if mode == "replicate" or (mode == "reflect" and rank < 3):
         input = autocast_up(input)
     # An edge's gradient is a sum over its copies.
@@ -100,7 +103,7 @@ def _require_images(input: Tensor, rank: int) -> None:
 
 @operation()
 def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Tensor:
-    """The sliding blocks of images, one to a column: the result is `([batch,] channels * taps, blocks)`."""
+    """Extracts sliding blocks from images as columns, of shape `([batch,] channels * kernel elements, blocks)`."""
     _require_images(input, 3)
     top, left = per_dimension("padding", padding, 2, 0)
     # A pixel's gradient is a sum over the blocks that hold it.
@@ -112,7 +115,7 @@ def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints =
 def fold(
     input: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
 ) -> Tensor:
-    """Adds the blocks that `unfold` gives back into images of `output_size`."""
+    """Sums sliding blocks, as `unfold` returns them, into images of `output_size`."""
     _require_images(input, 2)
     top, left = per_dimension("padding", padding, 2, 0)
     height, width = per_dimension("output_size", output_size, 2, 0)
@@ -183,7 +186,7 @@ def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     _check_shuffle(input, "groups", groups)
     _, channels, *plane = input.shape
     if channels % groups:
-        raise RuntimeError(f"{channels} channels do not divide into {groups} groups")
+        raise RuntimeError(f"{channels} channels are not divisible by {groups} groups")
     return _regrouped(input, (groups, channels // groups, prod(plane)), (1, 0, 2), (channels, *plane), (2, 2))
 
 

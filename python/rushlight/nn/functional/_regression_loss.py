@@ -55,7 +55,7 @@ def mse_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """`(input - target)²`. With a `weight` for each element, the mean is a weighted one."""
+    """The mean squared error, `(input - target)²`. With a `weight` for each element, the mean is a weighted one."""
     if size_average is not None or reduce is not None:
         reduction = older_reduction(size_average, reduce, reduction)
     if weight is not None:
@@ -75,7 +75,7 @@ def l1_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """`|input - target|`. With a `weight` for each element, the mean is a weighted one."""
+    """The mean absolute error, `|input - target|`. With a `weight` for each element, the mean is a weighted one."""
     losses, reduction = _errors(input, target).abs(), older_reduction(size_average, reduce, reduction)
     if weight is not None:
         return _weighted_loss("l1_loss", losses, input, target, weight, reduction)
@@ -138,8 +138,8 @@ def _variance_for(input: Tensor, var: Tensor) -> Tensor:
     shared = [own for own, size in zip(var.shape, input.shape, strict=False) if own != size]
     if var.ndim != input.ndim or shared not in ([], [1]):
         raise ValueError(
-            f"var must have the input's shape {list(input.shape)}, with at most one size being 1 or the last left out, "
-            f"not {list(var.shape)}"
+            f"var must have the input's shape {list(input.shape)}, except that one size may be 1 or the last may be "
+            f"omitted, not {list(var.shape)}"
         )
     return var
 

@@ -46,7 +46,7 @@ def per_dimension(name: str, setting: Ints, rank: int, least: int) -> tuple[int,
     """A setting given once or for each of `rank` dimensions, as one number for each."""
     values = tuple(map(as_integer, setting if isinstance(setting, Sequence) else (setting,)))
     if len(values) not in (1, rank):
-        raise RuntimeError(f"{name} must be one number or {rank}, not {list(values)}")
+        raise RuntimeError(f"{name} must be one number or {rank} numbers, not {list(values)}")
     if any(value < least for value in values):
         raise RuntimeError(f"{name} must be at least {least}, not {list(values)}")
     return values * (rank // len(values))

@@ -11,7 +11,7 @@ from rushlight.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 
 class MultiheadAttention(Layer):
-    """softmax(Q Kᵀ / sqrt(head_dim) + mask) V for each head, between learned projections.
+    """Multi-head attention: softmax(Q Kᵀ / sqrt(head_dim) + mask) V for each head, between learned projections.
 
     Inputs are `(length, batch, features)`, batch first with `batch_first`, or without a batch. In a boolean mask, True
     forbids attention. It returns the output and the attention weights; without `need_weights` those are None, and
@@ -34,7 +34,11 @@ class MultiheadAttention(Layer):
     ) -> None:
         super().__init__()
         self._require(embed_dim > 0 and num_heads > 0, f"{embed_dim=} and {num_heads=} must be positive")
-        self._require(embed_dim % num_heads == 0, f"{embed_dim=} does not divide into {num_heads=}", AssertionError)
+        self._require(
+            embed_dim % num_heads == 0,
+            f"embed_dim={embed_dim!r} is not divisible by num_heads={num_heads!r}",
+            AssertionError,
+        )
         self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
         self.kdim, self.vdim = embed_dim if kdim is None else kdim, embed_dim if vdim is None else vdim
         self.dropout, self.add_zero_attn, self.batch_first = dropout, add_zero_attn, batch_first

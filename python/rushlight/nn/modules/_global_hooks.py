@@ -25,7 +25,7 @@ _global_module_registration_hooks: HookTable = OrderedDict()
 def add_hook(hooks: HookTable, hook: Hook, prepend: bool = False, *options: tuple[HookTable, bool]) -> RemovableHandle:
     """Put `hook` in `hooks`, and its id in the table of each option that is on."""
     if not callable(hook):
-        raise TypeError(f"a hook must be callable, and a {type(hook).__name__} is not")
+        raise TypeError(f"a hook must be callable, not a {type(hook).__name__}")
     flags = [table for table, on in options if on]
     handle = RemovableHandle(hooks, extra_dict=flags)
     hooks[handle.id] = hook

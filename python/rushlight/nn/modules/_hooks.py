@@ -24,7 +24,7 @@ class _OwnMethod:
 
     def __call__(self, *args: Any) -> Any:
         if (method := self._method()) is None:
-            raise RuntimeError("a module was dropped before its hook, one of its own methods, could run")
+            raise RuntimeError("a module was freed before its hook, one of its own methods, could run")
         return method(*args)
 
     def __eq__(self, other: object) -> bool:
@@ -47,7 +47,7 @@ class _WrappedHook:
         if not self.with_module:
             return self.hook(*args)
         if (module := self.module()) is None:
-            raise RuntimeError("a module was dropped before its load_state_dict hook could run")
+            raise RuntimeError("a module was freed before its load_state_dict hook could run")
         return self.hook(module, *args)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -118,7 +118,7 @@ class Hookable:
         return add_hook(self._backward_hooks, self._without_cycle(hook), prepend)
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
-        """The older `register_full_backward_hook`. Of a dictionary or list as output, it watches the first tensor."""
+        """A deprecated form of `register_full_backward_hook`. For a dict or list output, it hooks the first tensor."""
         self._is_full_backward_hook = False
         return add_hook(self._backward_hooks, self._without_cycle(hook))
 
@@ -183,7 +183,7 @@ def call_with_hooks(module: Any, /, *args: Any, **kwargs: Any) -> Any:
                 try:
                     run_after(key, hook)
                 except Exception as second:
-                    error.add_note(f"Afterwards a forward hook with always_call raised {second!r}")
+                    error.add_note(f"While this error was handled, a forward hook with always_call raised {second!r}")
         raise
     return output if taps is None else taps.on_output(output, originals, args)
 
@@ -194,5 +194,5 @@ def _run_before(module: Any, key: object, hook: Hook, args: tuple[Any, ...], kwa
         return args if result is None else result if isinstance(result, tuple) else (result,), kwargs
     result = hook(module, args, kwargs)
     if result is not None and not (isinstance(result, tuple) and len(result) == 2):
-        raise RuntimeError(f"a forward pre-hook with kwargs returns None or (args, kwargs), not {result!r}")
+        raise RuntimeError(f"a forward pre-hook with kwargs must return None or (args, kwargs), not {result!r}")
     return result or (args, kwargs)

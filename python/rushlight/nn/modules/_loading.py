@@ -65,17 +65,22 @@ def load_tensor(module: Module, name: str, source: Any, metadata: Mapping[str, A
     if target.dim() == 0 and source.shape == (1,):  # old checkpoints had no 0-dim tensors
         source = source[0]
     if source.shape != target.shape:
-        return f"size mismatch: it has shape {list(source.shape)}, and the model's has {list(target.shape)}"
+        return (
+            f"size mismatch: the state_dict has shape {list(source.shape)}, but the model has shape "
+            f"{list(target.shape)}"
+        )
     if not metadata.get(ASSIGN):
         if source.layout != target.layout:
-            return f"its layout is {source.layout}, and the model's is {target.layout}"
+            return f"the state_dict has layout {source.layout}, but the model has layout {target.layout}"
         if source.is_meta and not target.is_meta:
             return "it is on the meta device, so it has no values to copy"
         if _is_expanded(target):
-            return "the model's is an expanded tensor, whose elements share memory"
+            return "the model's tensor is an expanded tensor, whose elements share memory"
         if not metadata.get(CHECK_ONLY):
             if target.is_meta and not source.is_meta:
-                warnings.warn(f"{name} is on the meta device, so it takes no values: pass assign=True", stacklevel=2)
+                warnings.warn(
+                    f"{name} is on the meta device, so copying into it has no effect: pass assign=True", stacklevel=2
+                )
             _overwrite(target, source)
     elif target.requires_grad and not (source.is_floating_point() or source.is_complex()):
         return f"a tensor of {source.dtype} cannot replace one that requires a gradient"

@@ -57,7 +57,7 @@ class _MaybeInPlace(Layer):
 
 
 class ReLU(_MaybeInPlace):
-    """max(x, 0)."""
+    """The rectified linear unit, max(x, 0)."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.relu(input, self.inplace)
@@ -71,7 +71,7 @@ class SELU(_MaybeInPlace):
 
 
 class SiLU(_MaybeInPlace):
-    """x * sigmoid(x)."""
+    """The sigmoid linear unit, or swish: x * sigmoid(x)."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.silu(input, self.inplace)
@@ -230,7 +230,7 @@ class Tanhshrink(Module):
 
 
 class GELU(Layer):
-    """x * Φ(x), with the normal distribution function Φ, or with `"tanh"` its usual approximation."""
+    """The Gaussian error linear unit: x * Φ(x), where Φ is the normal CDF, or with `"tanh"` an approximation of it."""
 
     _shown = "approximate={approximate!r}"
 
@@ -243,7 +243,7 @@ class GELU(Layer):
 
 
 class GLU(Layer):
-    """a * sigmoid(b), where a and b are the input's halves along `dim`."""
+    """The gated linear unit: a * sigmoid(b), where a and b are the input's halves along `dim`."""
 
     _shown = "dim={dim}"
 

@@ -43,7 +43,9 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         super().__init__()
         self.cutoffs = [*cutoffs, n_classes]
         rising = len(cutoffs) > 0 and all(low < high == int(high) for low, high in pairwise([0, *self.cutoffs]))
-        self._require(rising, f"cutoffs must be rising integers between 0 and {n_classes=}, not {list(cutoffs)}")
+        self._require(
+            rising, f"cutoffs must be increasing integers between 0 and n_classes={n_classes!r}, not {list(cutoffs)}"
+        )
         self.in_features, self.n_classes, self.div_value, self.head_bias = in_features, n_classes, div_value, head_bias
         self.shortlist_size, self.n_clusters = self.cutoffs[0], len(cutoffs)
         self.head_size = self.shortlist_size + self.n_clusters
@@ -54,7 +56,7 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
             self.tail.append(Sequential(*(Linear(*pair, False, device, dtype) for pair in pairwise(widths))))
 
     def reset_parameters(self) -> None:
-        """Draw the weights anew."""
+        """Reinitialise the weights."""
         for linear in (self.head, *(linear for cluster in self.tail for linear in cluster)):
             linear.reset_parameters()
 
@@ -87,7 +89,7 @@ class AdaptiveLogSoftmaxWithLoss(Layer):
         return _C.cat([shortlist, *tails], 1)
 
     def predict(self, input: Tensor) -> Tensor:
-        """The likeliest class of each sample. The clusters run only where one of them wins in the head."""
+        """The most likely class of each sample. The clusters are evaluated only where one of them wins in the head."""
         best = self.head(input).argmax(1)
         if not best.is_meta and (rare := best >= self.shortlist_size).any():
             best[rare] = self.log_prob(input[rare]).argmax(1)

@@ -97,10 +97,10 @@ class _BatchNorm(_NormBase):
 
 
 class BatchNorm1d(_BatchNorm):
-    """(x - mean) / sqrt(var + eps) * weight + bias, for each channel of `(batch, channels[, length])`.
+    """Batch normalisation of `(batch, channels[, length])`: (x - mean) / sqrt(var + eps) * weight + bias per channel.
 
-    Training uses the batch's statistics, and moves the running ones towards them by `momentum` (None keeps their plain
-    average). Eval mode uses the running ones.
+    Training uses the batch's statistics, and updates the running statistics with `momentum`, or as a cumulative average
+    if that is None. Eval mode uses the running statistics.
     """
 
     _input_dims = (2, 3)
@@ -119,9 +119,9 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Batch norm that trains with the statistics of all ranks' samples together, on the CPU or a GPU.
+    """Batch norm that computes its training statistics over all ranks, on the CPU or a GPU.
 
-    In eval mode, or outside a job, it is plain batch norm.
+    In eval mode, or outside a distributed job, it is plain batch norm.
     """
 
     def __init__(
@@ -155,7 +155,7 @@ class SyncBatchNorm(_BatchNorm):
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: ProcessGroup | None = None) -> Module:
-        """`module` with a `SyncBatchNorm` in the place of each batch norm. They keep their parameters and buffers."""
+        """Replaces each batch norm in `module` with a `SyncBatchNorm` that has the same parameters and buffers."""
         converted = module
         if isinstance(module, _BatchNorm):
             settings = module.num_features, module.eps, module.momentum, module.affine, module.track_running_stats

@@ -115,7 +115,7 @@ class _ModuleSequence(Module):
 
 
 class Sequential(_ModuleSequence):
-    """Calls its children in turn, each on the result of the one before. Takes modules, or one `OrderedDict` of them."""
+    """Calls its modules in order, each on the previous one's output. Takes modules, or one `OrderedDict` of them."""
 
     def __init__(self, *args: Module | OrderedDict[str, Module]) -> None:
         super().__init__()
@@ -141,7 +141,7 @@ class Sequential(_ModuleSequence):
 
     def __mul__(self, times: int) -> Sequential:
         if operator.index(times) < 1:
-            raise ValueError(f"a Sequential is repeated at least once, not {times} times")
+            raise ValueError(f"a Sequential must be repeated at least once, not {times} times")
         return Sequential(*list(self) * times)
 
     __rmul__ = __mul__
@@ -151,7 +151,7 @@ class Sequential(_ModuleSequence):
 
 
 class ModuleList(_ModuleSequence):
-    """A list whose modules are registered as children."""
+    """A list whose modules are registered as submodules."""
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
@@ -205,7 +205,7 @@ class _Keyed(Module):
 
 
 class ModuleDict(_Keyed):
-    """A dictionary whose modules are registered as children."""
+    """A dictionary whose modules are registered as submodules."""
 
     def __init__(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None) -> None:
         super().__init__()
@@ -310,7 +310,7 @@ class ParameterDict(_Keyed):
 
     def __setitem__(self, key: str, value: Any) -> None:
         if not isinstance(key, str):
-            raise TypeError(f"the keys of a ParameterDict are strings, not {key!r}")
+            raise TypeError(f"the keys of a ParameterDict must be strings, not {key!r}")
         if key not in self._keys and hasattr(self, key):
             raise KeyError(f"ParameterDict already has an attribute {key!r}")
         setattr(self, key, _as_parameter(value))
@@ -381,7 +381,7 @@ class ParameterDict(_Keyed):
 
 
 class Container(Module):
-    """An old way to make a module from named children. Subclass `Module` instead."""
+    """A deprecated way to build a module from named submodules. Subclass `Module` instead."""
 
     def __init__(self, **kwargs: Module) -> None:
         super().__init__()

@@ -50,7 +50,7 @@ class _ConvNd(Layer):
         super().__init__()
         self._require(groups > 0, f"groups must be positive, not {groups}")
         for name, channels in (("in_channels", in_channels), ("out_channels", out_channels)):
-            self._require(channels % groups == 0, f"{name}={channels} does not divide into groups={groups}")
+            self._require(channels % groups == 0, f"{name}={channels} is not divisible by groups={groups}")
         modes = _PADDING_MODES[:1] if transposed else _PADDING_MODES
         self._require(padding_mode in modes, f"padding_mode must be one of {modes}, not {padding_mode!r}")
         if isinstance(padding, str):
@@ -117,19 +117,19 @@ class _Conv(_ConvNd):
 
 
 class Conv1d(_Conv):
-    """Cross-correlation of `(batch, in_channels, length)` with learned kernels. The batch is optional."""
+    """A 1-d convolution of `(batch, in_channels, length)` inputs. The batch dimension is optional."""
 
     _rank, _function = 1, functional("conv1d")
 
 
 class Conv2d(_Conv):
-    """Cross-correlation of `(batch, in_channels, height, width)` with learned kernels. The batch is optional."""
+    """A 2-d convolution of `(batch, in_channels, height, width)` inputs. The batch dimension is optional."""
 
     _rank, _function = 2, functional("conv2d")
 
 
 class Conv3d(_Conv):
-    """Cross-correlation of `(batch, in_channels, depth, height, width)` with learned kernels. The batch is optional."""
+    """A 3-d convolution of `(batch, in_channels, depth, height, width)` inputs. The batch dimension is optional."""
 
     _rank, _function = 3, functional("conv3d")
 
@@ -205,18 +205,18 @@ class _ConvTransposeNd(_ConvNd):
 
 
 class ConvTranspose1d(_ConvTransposeNd):
-    """The input gradient of `Conv1d` as a layer: a stride makes the output longer."""
+    """A transposed 1-d convolution: the gradient of `Conv1d` with respect to its input. A stride upsamples."""
 
     _rank, _function = 1, functional("conv_transpose1d")
 
 
 class ConvTranspose2d(_ConvTransposeNd):
-    """The input gradient of `Conv2d` as a layer: a stride makes the image larger."""
+    """A transposed 2-d convolution: the gradient of `Conv2d` with respect to its input. A stride upsamples."""
 
     _rank, _function = 2, functional("conv_transpose2d")
 
 
 class ConvTranspose3d(_ConvTransposeNd):
-    """The input gradient of `Conv3d` as a layer: a stride makes the volume larger."""
+    """A transposed 3-d convolution: the gradient of `Conv3d` with respect to its input. A stride upsamples."""
 
     _rank, _function = 3, functional("conv_transpose3d")

@@ -17,7 +17,7 @@ class _DropoutNd(Layer):
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
-        self._require(0 <= p <= 1, f"p must lie between 0 and 1, not at {p}")
+        self._require(0 <= p <= 1, f"p must be between 0 and 1, not {p}")
         self.p, self.inplace = p, inplace
 
     def forward(self, input: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ class Unflatten(Layer):
         super().__init__()
         whole = isinstance(unflattened_size, tuple | list) and all(isinstance(n, int) for n in (dim, *unflattened_size))
         self._require(
-            whole, f"it takes a dimension and a tuple of sizes, not {dim!r} and {unflattened_size!r}", TypeError
+            whole, f"expected a dimension and a tuple of sizes, not {dim!r} and {unflattened_size!r}", TypeError
         )
         self.dim, self.unflattened_size = dim, unflattened_size
 

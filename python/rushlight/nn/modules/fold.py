@@ -1,4 +1,4 @@
-"""Layers between an image and its sliding windows."""
+"""Layers that convert between an image and its sliding windows."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ class _Windows(Layer):
 
 
 class Unfold(_Windows):
-    """Lays each window of an image out as a column."""
+    """Extracts each sliding window of an image as a column."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
 
 
 class Fold(_Windows):
-    """Adds columns back into the windows of an image of `output_size`."""
+    """Sums columns into the sliding windows of an image of `output_size`."""
 
     _shown = "output_size={output_size}, " + _Windows._shown
 

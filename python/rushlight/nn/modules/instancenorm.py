@@ -33,7 +33,7 @@ class _InstanceNorm(_NormBase):
         batched = input.dim() == self._input_dims[1]
         batch = input if batched else input.unsqueeze(0)
         if example_size(batch.shape[1]) != self.num_features:
-            problem = f"the input has {batch.shape[1]} channels, and num_features is {self.num_features}"
+            problem = f"the input has {batch.shape[1]} channels, but num_features is {self.num_features}"
             if self.affine:
                 raise ValueError(problem)
             warnings.warn(f"{type(self).__name__}: {problem}", stacklevel=3)

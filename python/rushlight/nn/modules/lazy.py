@@ -1,4 +1,4 @@
-"""Layers that take the size of their input from the first one that they see."""
+"""Layers that infer their input size from their first input."""
 
 from __future__ import annotations
 
@@ -88,15 +88,15 @@ class _LazyLayer(LazyModuleMixin):
         """Give the weights their shapes and first values, unless a `state_dict` has."""
         if not (isinstance(input, Tensor) and -input.dim() <= self._size_dim < input.dim()):
             given = f"shape {list(input.shape)}" if isinstance(input, Tensor) else f"a {type(input).__name__}"
-            raise RuntimeError(f"{type(self).__name__}: {self._size_name} cannot be read from {given}")
+            raise RuntimeError(f"{type(self).__name__}: {self._size_name} cannot be inferred from {given}")
         size = int(input.shape[self._size_dim])
         shapes = {name: shape for name, shape in self._shapes(size).items() if getattr(self, name) is not None}
         loaded = {name: getattr(self, name).detach().clone() for name in shapes if not is_lazy(getattr(self, name))}
         for name, values in loaded.items():
             if values.shape != shapes[name]:
                 raise RuntimeError(
-                    f"{type(self).__name__}: the loaded {name} has shape {list(values.shape)}, "
-                    f"and an input of shape {list(input.shape)} needs {list(shapes[name])}"
+                    f"{type(self).__name__}: the loaded {name} has shape {list(values.shape)}, but an input of shape "
+                    f"{list(input.shape)} needs {list(shapes[name])}"
                 )
         setattr(self, self._size_name, size)
         if len(loaded) < len(shapes):
@@ -121,7 +121,7 @@ class _LazyConv(_LazyLayer):
 
     def _shapes(self, size: int) -> dict[str, tuple[int, ...]]:
         if size % self.groups:
-            raise ValueError(f"{type(self).__name__}: {size} channels do not divide into groups={self.groups}")
+            raise ValueError(f"{type(self).__name__}: {size} channels are not divisible by groups={self.groups}")
         first, second = (size, self.out_channels) if self.transposed else (self.out_channels, size)
         return {"weight": (first, second // self.groups, *self.kernel_size), "bias": (self.out_channels,)}
 

@@ -14,7 +14,7 @@ __all__ = ["Bilinear", "Identity", "Linear", "NonDynamicallyQuantizableLinear"]
 
 
 class Identity(Module):
-    """Returns its input, and ignores its own arguments: a stand-in for any layer."""
+    """Returns its input, and ignores its constructor's arguments. It is a placeholder for any layer."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -24,7 +24,7 @@ class Identity(Module):
 
 
 class Linear(Layer):
-    """y = x Wᵀ + b, over the last dimension."""
+    """A fully connected layer: y = x Wᵀ + b, over the last dimension."""
 
     _shown = "in_features={in_features}, out_features={out_features}, bias={bias}"
 
@@ -37,7 +37,7 @@ class Linear(Layer):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw the weights anew."""
+        """Reinitialise the weights."""
         reset_linear_map(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -71,7 +71,7 @@ class Bilinear(Layer):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw the weights anew."""
+        """Reinitialise the weights."""
         fill_within_fan(self.weight.shape[1], self.weight, self.bias)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:

@@ -14,13 +14,14 @@ __all__ = ["LinearCrossEntropyOptions"]
 
 @dataclass(frozen=True, slots=True)
 class LinearCrossEntropyOptions:
-    """How `linear_cross_entropy` cuts its batch into chunks, and in which dtype it works.
+    """How `linear_cross_entropy` splits its batch into chunks, and in which dtype it works.
 
     A chunk has `batch_chunk_size` rows. Without that, the `chunking_method` "auto" gives it about as many logits as
     the weight has elements, "aspect_ratio" as many as the input has, "aspect_ratio:N" an Nth of that, and None all.
 
     The loss is computed in `acc_dtype`, which is at least float32 by default. The `acc_policy` "accurate" does the
-    products in it too, and "compact" leaves them in the input's dtype. "auto" is "accurate" on the CPU only.
+    matrix multiplications in it too, and "compact" leaves them in the input's dtype. "auto" is "accurate" on the CPU
+    only.
 
     `allow_retain_graph` has no effect, since a graph can always be retained.
     """

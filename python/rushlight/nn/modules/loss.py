@@ -1,4 +1,4 @@
-"""Losses. `reduction` is "mean", "sum" or "none"; `size_average` and `reduce` are an older way to say it."""
+"""Losses. `reduction` is "mean", "sum" or "none"; `size_average` and `reduce` are its deprecated forms."""
 
 from __future__ import annotations
 
@@ -71,14 +71,14 @@ class _MarginLoss(_Loss):
 
 
 class L1Loss(_Loss):
-    """|x - y|."""
+    """The mean absolute error, |x - y|."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.l1_loss(input, target, reduction=self.reduction)
 
 
 class MSELoss(_Loss):
-    """(x - y)²."""
+    """The mean squared error, (x - y)²."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.mse_loss(input, target, reduction=self.reduction)
@@ -109,7 +109,7 @@ class HuberLoss(_Loss):
 
 
 class NLLLoss(_WeightedLoss):
-    """-weight[y] * x[y], for log-probabilities x and class indices y."""
+    """The negative log-likelihood loss: -weight[y] * x[y], for log-probabilities x and class indices y."""
 
     def __init__(
         self,
@@ -131,7 +131,7 @@ class NLLLoss2d(NLLLoss):
 
 
 class CrossEntropyLoss(_WeightedLoss):
-    """-weight[y] * log_softmax(x)[y], for logits x. The target holds class indices or probabilities."""
+    """The cross-entropy loss: -weight[y] * log_softmax(x)[y], for logits x and class indices or probabilities y."""
 
     def __init__(
         self,
@@ -211,7 +211,7 @@ class LinearCrossEntropyLoss(_WeightedLoss):
 
 
 class BCELoss(_WeightedLoss):
-    """-weight * (y log(x) + (1 - y) log(1 - x)), for probabilities x."""
+    """Binary cross-entropy: -weight * (y log(x) + (1 - y) log(1 - x)), for probabilities x."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
@@ -238,7 +238,7 @@ class BCEWithLogitsLoss(_WeightedLoss):
 
 
 class KLDivLoss(_Loss):
-    """y * (log(y) - x), for log-probabilities x. The reduction "batchmean" gives the divergence of a sample."""
+    """The KL divergence: y * (log(y) - x), for log-probabilities x. Use `reduction="batchmean"` for the true value."""
 
     def __init__(
         self,

@@ -55,7 +55,10 @@ _EXTRA_STATE_KEY_SUFFIX = _loading.EXTRA_STATE
 
 
 class Module(Hookable, HoldsState):
-    """A layer or model. A subclass assigns its parameters, buffers and children in `__init__` and defines `forward`."""
+    """The base class of layers and models.
+
+    A subclass assigns its parameters, buffers and submodules in `__init__`, and defines `forward`.
+    """
 
     training: bool
     _parameters: dict[str, Parameter | None]
@@ -190,9 +193,14 @@ class Module(Hookable, HoldsState):
 
     def _check_new_member(self, table: str, name: str, value: Any, kind: builtins.type) -> None:
         if not isinstance(name, str):
-            raise TypeError(f"{type(self).__name__}: a member's name must be a str, not {name!r}")
+            raise TypeError(
+                f"{type(self).__name__}: the name of a parameter, buffer or submodule must be a str, not {name!r}"
+            )
         if not name or "." in name:
-            raise KeyError(f"{type(self).__name__}: a member's name must not be empty or hold a dot, as {name!r} does")
+            raise KeyError(
+                f"{type(self).__name__}: the name of a parameter, buffer or submodule must not be empty or contain a "
+                f"dot, but is {name!r}"
+            )
         if name not in getattr(self, table) and hasattr(self, name):
             raise KeyError(f"{type(self).__name__} already has an attribute {name!r}")
         self._require_kind(name, value, kind)
@@ -221,7 +229,7 @@ class Module(Hookable, HoldsState):
         self._set_persistent(name, persistent)
 
     def add_module(self, name: str, module: Module | None) -> None:
-        """Add a child."""
+        """Add a submodule."""
         self._check_new_member("_modules", name, module, Module)
         self._modules[name] = replaced_by_hooks(_global_module_registration_hooks, self, name, module)
 
@@ -237,7 +245,7 @@ class Module(Hookable, HoldsState):
         return module
 
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
-        """Put `module` at a dotted path. With `strict` it must replace one."""
+        """Put `module` at a dotted path. With `strict`, a module must already exist there."""
         if not target or not isinstance(module, Module):
             raise ValueError(f"set_submodule takes a path and a Module, not {target!r} and a {type(module).__name__}")
         parent, name = self._owner_and_name(target)
@@ -271,7 +279,7 @@ class Module(Hookable, HoldsState):
     def named_modules(
         self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
-        """This module and all below it, parents first, with their dotted paths. Those in `memo` are left out."""
+        """This module and all its descendants, parents first, with their dotted paths. Those in `memo` are skipped."""
         memo = set() if memo is None else memo
         if self in memo:
             return
@@ -283,7 +291,7 @@ class Module(Hookable, HoldsState):
                 yield from child.named_modules(memo, f"{prefix}.{name}" if prefix else name, remove_duplicate)
 
     def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
-        """This module and all below it, parents first."""
+        """This module and all its descendants, parents first."""
         return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def _named_members(
@@ -312,7 +320,7 @@ class Module(Hookable, HoldsState):
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        """The parameters with their dotted paths. A tied one comes once, unless `remove_duplicate` is off."""
+        """The parameters with their dotted paths. A tied parameter appears once, unless `remove_duplicate` is False."""
         return self._named_members(lambda module: module._parameters.items(), prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
@@ -337,7 +345,7 @@ class Module(Hookable, HoldsState):
         return self
 
     def train(self, mode: bool = True) -> Self:
-        """Set `training`, which dropout and batch norm obey, throughout the tree."""
+        """Set training mode, which affects layers such as dropout and batch norm, on this module and all below it."""
         if not isinstance(mode, bool):
             raise ValueError(f"{type(self).__name__}.train takes True or False, not {mode!r}")
         self.training = mode
@@ -346,17 +354,17 @@ class Module(Hookable, HoldsState):
         return self
 
     def eval(self) -> Self:
-        """The same as `train(False)`."""
+        """Set evaluation mode. It is the same as `train(False)`."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Freeze or thaw all parameters."""
+        """Set `requires_grad` on all parameters, to freeze or unfreeze them."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drop the parameters' gradients, or fill them with zeros."""
+        """Set the parameters' gradients to None, or with `set_to_none=False` fill them with zeros."""
         for parameter in self.parameters():
             if set_to_none:
                 parameter.grad = None
@@ -364,7 +372,7 @@ class Module(Hookable, HoldsState):
                 grad.detach_().zero_()
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """Accepted for PyTorch scripts. Modules always run eagerly, so it changes nothing."""
+        """Accepted for PyTorch scripts. Modules always run eagerly, so it has no effect."""
 
     # Devices and dtypes
 
@@ -410,7 +418,7 @@ class Module(Hookable, HoldsState):
         return self._apply(lambda tensor: _C.empty_like(tensor, device=device), recurse)
 
     def share_memory(self) -> Self:
-        """Move the parameters, their present gradients and the buffers to memory that other processes can share."""
+        """Move the parameters, their existing gradients and the buffers to shared memory."""
         from rushlight._tensor.sharing import share
 
         grads = [grad for each in self.parameters() if (grad := each.grad) is not None and grad.layout == _C.strided]
@@ -452,7 +460,7 @@ class Module(Hookable, HoldsState):
         raise RuntimeError(f"{type(self).__name__} defines no get_extra_state()")
 
     def set_extra_state(self, state: Any) -> None:
-        """Override this to take back what `get_extra_state` returned."""
+        """Override this to restore what `get_extra_state` returned."""
         raise RuntimeError(f"{type(self).__name__} defines no set_extra_state()")
 
     def _class_overrides(self, method: str) -> bool:
@@ -523,10 +531,10 @@ class Module(Hookable, HoldsState):
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> _IncompatibleKeys:
-        """Copy in the tensors of `state_dict`, or with `assign` adopt them. If it raises, the weights are as they were.
+        """Copy the tensors of `state_dict` into the module, or with `assign` use those tensors themselves.
 
-        Without `strict`, missing and unexpected keys are only reported in the result. The `_orig_mod.` that
-        PyTorch's `compile` puts in keys is passed over.
+        If it raises an error, the weights are unchanged. Without `strict`, missing and unexpected keys are only
+        reported in the result. The `_orig_mod.` that PyTorch's `compile` adds to keys is ignored.
         """
         if not isinstance(state_dict, Mapping) or not all(isinstance(key, str) for key in state_dict):
             raise TypeError(
@@ -547,7 +555,7 @@ class Module(Hookable, HoldsState):
         return type(self).__name__
 
     def extra_repr(self) -> str:
-        """Override this to show settings in the printed form."""
+        """Override this to show settings in the module's `repr`."""
         return ""
 
     def _printed_children(self) -> list[str]:

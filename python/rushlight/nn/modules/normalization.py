@@ -1,4 +1,4 @@
-"""Norms whose statistics come from one sample."""
+"""Normalisation layers whose statistics come from a single sample."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class LayerNorm(_Affine):
 
 
 class RMSNorm(_Affine):
-    """x / sqrt(mean(x²) + eps) * weight, over the last dimensions. `eps` is the dtype's resolution by default."""
+    """x / sqrt(mean(x²) + eps) * weight, over the last dimensions. `eps` is the dtype's machine epsilon by default."""
 
     _shown = "{normalized_shape}, eps={eps}, elementwise_affine={elementwise_affine}"
 
@@ -82,7 +82,7 @@ class GroupNorm(_Affine):
     ) -> None:
         super().__init__()
         divides = num_groups > 0 and num_channels % num_groups == 0
-        self._require(divides, f"num_channels={num_channels} does not divide into num_groups={num_groups}")
+        self._require(divides, f"num_channels={num_channels} is not divisible by num_groups={num_groups}")
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
         shape = (num_channels,) if affine else None
         self._add_parameters(device, dtype, weight=shape, bias=shape if bias else None)

@@ -100,19 +100,19 @@ class _MaxUnpoolNd(_Pool):
 
 
 class MaxUnpool1d(_MaxUnpoolNd):
-    """Puts the maxima back among zeros, where max pooling over the last dimension found them."""
+    """A partial inverse of `MaxPool1d`: puts the maxima back at their indices, with zeros elsewhere."""
 
     _rank, _function = 1, functional("max_unpool1d")
 
 
 class MaxUnpool2d(_MaxUnpoolNd):
-    """Puts the maxima back among zeros, where max pooling over the last two dimensions found them."""
+    """A partial inverse of `MaxPool2d`: puts the maxima back at their indices, with zeros elsewhere."""
 
     _rank, _function = 2, functional("max_unpool2d")
 
 
 class MaxUnpool3d(_MaxUnpoolNd):
-    """Puts the maxima back among zeros, where max pooling over the last three dimensions found them."""
+    """A partial inverse of `MaxPool3d`: puts the maxima back at their indices, with zeros elsewhere."""
 
     _rank, _function = 3, functional("max_unpool3d")
 
@@ -215,9 +215,9 @@ class _FractionalMaxPoolNd(Layer):
         self.output_size = None if output_size is None else _repeated(output_size, self._rank)
         self.output_ratio = None if output_ratio is None else _repeated(output_ratio, self._rank)
         self._require(all(size > 0 for size in self.kernel_size), f"kernel_size must be positive, not {kernel_size}")
-        self._require((output_size is None) != (output_ratio is None), "give either output_size or output_ratio")
+        self._require((output_size is None) != (output_ratio is None), "pass either output_size or output_ratio")
         shrinks = all(0 < ratio < 1 for ratio in self.output_ratio or ())
-        self._require(shrinks, f"output_ratio must lie between 0 and 1, not at {output_ratio}")
+        self._require(shrinks, f"output_ratio must be between 0 and 1, not {output_ratio}")
 
     def forward(self, input: Tensor) -> Any:
         settings = self.kernel_size, self.output_size, self.output_ratio, self.return_indices
@@ -225,14 +225,14 @@ class _FractionalMaxPoolNd(Layer):
 
 
 class FractionalMaxPool2d(_FractionalMaxPoolNd):
-    """The largest values of windows at random steps over the last two dimensions, which shrink by any ratio."""
+    """Fractional max pooling over the last two dimensions: random strides shrink them by any ratio."""
 
     _function = functional("fractional_max_pool2d")
     _rank = 2
 
 
 class FractionalMaxPool3d(_FractionalMaxPoolNd):
-    """The largest values of windows at random steps over the last three dimensions, which shrink by any ratio."""
+    """Fractional max pooling over the last three dimensions: random strides shrink them by any ratio."""
 
     _function = functional("fractional_max_pool3d")
     _rank = 3

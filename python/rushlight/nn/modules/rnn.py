@@ -51,15 +51,15 @@ class _Recurrent(Layer):
 
     def _check_features(self, input: Tensor) -> None:
         if input.shape[-1] != self.input_size:
-            raise RuntimeError(f"the input has {input.shape[-1]} features, and input_size is {self.input_size}")
+            raise RuntimeError(f"the input has {input.shape[-1]} features, but input_size is {self.input_size}")
 
 
 class RNNBase(_Recurrent):
     """A stack of recurrent layers of one `mode`: "RNN_TANH", "RNN_RELU", "GRU" or "LSTM".
 
-    It takes `(steps, batch, input_size)`, `(steps, input_size)` or a `PackedSequence`, and optionally the first state,
-    `(num_layers * directions, batch, hidden_size)`. It returns the last layer's output at each step and the last
-    state.
+    It takes `(steps, batch, input_size)`, `(steps, input_size)` or a `PackedSequence`, and optionally the initial
+    state, `(num_layers * directions, batch, hidden_size)`. It returns the last layer's output at each step and the
+    final state.
     """
 
     _shown = "{input_size}, {hidden_size}"
@@ -94,11 +94,17 @@ class RNNBase(_Recurrent):
         for name, flag in (("bias", bias), ("batch_first", batch_first)):
             self._require(isinstance(flag, bool), f"{name} must be True or False, not {flag!r}", TypeError)
         is_chance = not isinstance(dropout, bool) and 0 <= dropout <= 1
-        self._require(is_chance, f"dropout must lie between 0 and 1, not at {dropout}")
-        self._require(0 <= proj_size < hidden_size, f"proj_size={proj_size} must be from 0 to under {hidden_size=}")
-        self._require(mode == "LSTM" or not proj_size, f"only an LSTM takes a proj_size, here {proj_size}")
+        self._require(is_chance, f"dropout must be between 0 and 1, not {dropout}")
+        self._require(
+            0 <= proj_size < hidden_size,
+            f"proj_size={proj_size} must be at least 0 and less than hidden_size={hidden_size!r}",
+        )
+        self._require(mode == "LSTM" or not proj_size, f"only an LSTM takes a proj_size, but it is {proj_size}")
         if dropout and num_layers == 1:
-            warnings.warn(f"{type(self).__name__}: dropout acts between layers, and there is only one", stacklevel=3)
+            warnings.warn(
+                f"{type(self).__name__}: dropout has no effect, since it acts between layers and num_layers is 1",
+                stacklevel=3,
+            )
         self.mode, self.num_layers, self.batch_first = mode, num_layers, batch_first
         self.dropout, self.bidirectional, self.proj_size = float(dropout), bidirectional, proj_size
 
@@ -165,7 +171,7 @@ class RNNBase(_Recurrent):
         super().__setstate__({name: value for name, value in state.items() if name not in derived})
 
     def flatten_parameters(self) -> None:
-        """Accepted for PyTorch scripts. The kernels read the weights wherever they lie, so it changes nothing."""
+        """Accepted for PyTorch scripts. The kernels do not need the weights in one block, so it has no effect."""
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         output: Tensor | PackedSequence
@@ -196,7 +202,7 @@ class RNNBase(_Recurrent):
     def _run(self, x: Tensor, batch_sizes: list[int] | None, states: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
         cell, directions, weights = _CELLS[self.mode], 1 + bool(self.bidirectional), self._weights_in_use()
         if x.dtype != weights[0][0].dtype and get_autocast(x.device.type) is None:
-            raise ValueError(f"the input is {x.dtype}, and the weights are {weights[0][0].dtype}")
+            raise ValueError(f"the input is {x.dtype}, but the weights are {weights[0][0].dtype}")
         hidden, memory = states[0].unbind(), states[1].unbind() if cell == "lstm" else [None] * len(weights)
         outputs, last_states = [], []
         for place, own in enumerate(weights):

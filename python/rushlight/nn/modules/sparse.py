@@ -1,4 +1,4 @@
-"""Tables of vectors, looked up by index."""
+"""Embedding layers."""
 
 from __future__ import annotations
 
@@ -36,7 +36,9 @@ class _Table(Layer):
         super().__init__()
         if padding_idx is not None:
             inside = -num_embeddings <= padding_idx < num_embeddings
-            self._require(inside, f"padding_idx={padding_idx} is outside a table of {num_embeddings}", AssertionError)
+            self._require(
+                inside, f"padding_idx={padding_idx} is out of range for num_embeddings={num_embeddings}", AssertionError
+            )
             padding_idx %= num_embeddings
         self.num_embeddings, self.embedding_dim, self.padding_idx = num_embeddings, embedding_dim, padding_idx
         self.max_norm, self.norm_type = max_norm, norm_type
@@ -49,7 +51,7 @@ class _Table(Layer):
             self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw the table from N(0, 1), and zero the padding's row."""
+        """Draw the weight from N(0, 1), and zero the row at `padding_idx`."""
         init.normal_(self.weight)
         self._fill_padding_idx_with_zero()
 
@@ -60,7 +62,7 @@ class _Table(Layer):
     @classmethod
     def _around(cls, embeddings: Tensor, freeze: bool, **settings: Any) -> Self:
         if embeddings.dim() != 2:
-            raise AssertionError(f"{cls.__name__}: the table must have 2 dimensions, not {embeddings.dim()}")
+            raise AssertionError(f"{cls.__name__}: the embeddings must have 2 dimensions, not {embeddings.dim()}")
         return cls(*embeddings.shape, _weight=embeddings, **settings).requires_grad_(not freeze)  # type: ignore[misc]
 
 
@@ -80,7 +82,7 @@ class Embedding(_Table):
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
     ) -> Self:
-        """A layer whose table shares memory with `embeddings`."""
+        """A layer whose weight shares memory with `embeddings`."""
         lookup = {"max_norm": max_norm, "norm_type": norm_type, "scale_grad_by_freq": scale_grad_by_freq}
         return cls._around(embeddings, freeze, _freeze=freeze, padding_idx=padding_idx, sparse=sparse, **lookup)
 
@@ -91,7 +93,7 @@ class Embedding(_Table):
 
 
 class EmbeddingBag(_Table):
-    """The sum, mean or maximum of the vectors of each bag: a row of a matrix of indices, or a run from an offset on."""
+    """The sum, mean or maximum of each bag of embeddings. A bag is a row of indices, or starts at an offset."""
 
     _shown_unless = _LOOKUP_OPTIONS
 
@@ -127,7 +129,7 @@ class EmbeddingBag(_Table):
         include_last_offset: bool = False,
         padding_idx: int | None = None,
     ) -> Self:
-        """A layer whose table shares memory with `embeddings`."""
+        """A layer whose weight shares memory with `embeddings`."""
         lookup = {"max_norm": max_norm, "norm_type": norm_type, "scale_grad_by_freq": scale_grad_by_freq}
         bags = {"mode": mode, "include_last_offset": include_last_offset}
         return cls._around(embeddings, freeze, padding_idx=padding_idx, sparse=sparse, **lookup, **bags)

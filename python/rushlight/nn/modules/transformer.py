@@ -332,10 +332,12 @@ class Transformer(Module):
     ) -> Tensor:
         batch_dim = 0 if self.batch_first else 1
         if src.dim() == 3 and src.shape[batch_dim] != tgt.shape[batch_dim]:
-            raise RuntimeError(f"src is a batch of {src.shape[batch_dim]}, and tgt one of {tgt.shape[batch_dim]}")
+            raise RuntimeError(
+                f"src has batch size {src.shape[batch_dim]}, but tgt has batch size {tgt.shape[batch_dim]}"
+            )
         if not src.shape[-1] == tgt.shape[-1] == self.d_model:
             raise RuntimeError(
-                f"src has {src.shape[-1]} features and tgt {tgt.shape[-1]}, and d_model is {self.d_model}"
+                f"src has {src.shape[-1]} features and tgt has {tgt.shape[-1]}, but d_model is {self.d_model}"
             )
         memory = self.encoder(src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal)
         masks = {"tgt_mask": tgt_mask, "memory_mask": memory_mask}

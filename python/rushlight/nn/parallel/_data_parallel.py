@@ -34,7 +34,7 @@ def _copy_to(network: Module, device: _C.device, detach: bool, shares_buffers: b
 
 
 def replicate(network: Module, devices: Sequence[Device], detach: bool = False) -> list[Module]:
-    """A copy for each device, whose gradients flow back to `network`. Only the first one's buffers are its own."""
+    """A replica of `network` for each device. Gradients flow back to it, and the first replica shares its buffers."""
     return [_copy_to(network, as_device(device), detach, place == 0) for place, device in enumerate(devices)]
 
 
@@ -81,7 +81,7 @@ def data_parallel(
         return module(*args, **kwargs)
     for name, tensor in (*module.named_parameters(), *module.named_buffers()):
         if tensor.device != devices[0]:
-            raise RuntimeError(f"DataParallel: the module must be on {devices[0]}, and {name} is on {tensor.device}")
+            raise RuntimeError(f"DataParallel: the module must be on {devices[0]}, but {name} is on {tensor.device}")
     target = devices[0] if output_device is None else as_device(output_device)
     if len(devices) == 1:
         args, kwargs = moved((args, kwargs), devices[0])

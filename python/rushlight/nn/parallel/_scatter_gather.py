@@ -33,7 +33,9 @@ def map_tensors(function: Callable[..., Any], *values: Any) -> Any:
     is_record = dataclasses.is_dataclass(first) and not isinstance(first, type | dict)
     if not is_record and not isinstance(first, tuple | list | dict):
         if not all(value is first or (value == first) is True for value in values):
-            raise TypeError(f"gather: the devices returned different {type(first).__name__}s: only tensors are joined")
+            raise TypeError(
+                f"gather: the devices returned different {type(first).__name__}s: only tensors can be gathered"
+            )
         return first
     tables: list[dict[Any, Any]] = [
         {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -63,7 +65,7 @@ def moved(value: Any, device: _C.device) -> Any:
 
 
 def scatter(inputs: Any, target_gpus: Sequence[Device], dim: int = 0) -> list[Any]:
-    """One copy of `inputs` for each device, with its chunk of every tensor. A small batch leaves devices out."""
+    """Splits every tensor in `inputs` into one chunk for each device. A small batch uses fewer devices."""
     devices, chunks = [as_device(device) for device in target_gpus], {}
 
     def split(tensor: Tensor) -> Tensor:
@@ -84,7 +86,7 @@ def scatter(inputs: Any, target_gpus: Sequence[Device], dim: int = 0) -> list[An
 
 
 def gather(outputs: Sequence[Any], target_device: Device, dim: int = 0) -> Any:
-    """The devices' outputs as one, with each tensor joined along `dim`. Single numbers become a vector."""
+    """Concatenates the devices' outputs along `dim` on one device. Scalars are stacked into a vector."""
     device = as_device(target_device)
 
     def join(*parts: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""One copy of a model in each rank, kept equal by averaging the gradients."""
+"""Distributed data parallelism: one replica of a model in each rank, kept equal by averaging the gradients."""
 
 from __future__ import annotations
 
@@ -63,12 +63,12 @@ def _after_backward(wrapper: weakref.ref[DistributedDataParallel]) -> None:
 
 
 class DistributedDataParallel(Module, Joinable):
-    """Gives every rank the first rank's weights, and makes `backward` leave the average of the ranks' gradients.
+    """Broadcasts the first rank's weights to every rank, and makes `backward` average the ranks' gradients.
 
     Parameters may be tied, sparse, on the CPU beside others on a GPU, or unused on some ranks, so
-    `find_unused_parameters`, `static_graph` and `gradient_as_bucket_view` change nothing, and nor do the later
-    settings for when gradients travel. With `device_ids`, inputs are moved to that GPU.
-    With `broadcast_buffers`, each training step starts from the first rank's buffers.
+    `find_unused_parameters`, `static_graph` and `gradient_as_bucket_view` have no effect. Nor do the later arguments
+    that tune when gradients are communicated. With `device_ids`, inputs are moved to that GPU. With
+    `broadcast_buffers`, each training step starts from the first rank's buffers.
     """
 
     # For those that were saved before they had these.
@@ -102,7 +102,7 @@ class DistributedDataParallel(Module, Joinable):
     ) -> None:
         super().__init__()
         if mixed_precision is not None or device_mesh is not None:
-            raise NotImplementedError("DistributedDataParallel takes no mixed_precision or device_mesh")
+            raise NotImplementedError("DistributedDataParallel does not support mixed_precision or device_mesh")
         if not isinstance(module, Module):
             raise TypeError(f"DistributedDataParallel wraps a Module, not a {type(module).__name__}")
         self.module, self.dim = module, dim
@@ -182,12 +182,12 @@ class DistributedDataParallel(Module, Joinable):
 
     @property
     def modules_buffers(self) -> list[Tensor]:
-        """The buffers that follow the first rank's."""
+        """The buffers that are broadcast from the first rank."""
         return [buffer for _, buffer in self._shared(self.module.named_buffers) if buffer.layout == _C.strided]
 
     @property
     def reducer(self) -> Reducer:
-        """What averages the gradients. Every rank must ask for it at the same point."""
+        """The object that averages the gradients. Every rank must access it at the same point."""
         group = self.process_group = _world.required(self.process_group)
         parameters = self._module_parameters
         if self._reducer is None or not self._reducer.serves(parameters):
@@ -219,7 +219,7 @@ class DistributedDataParallel(Module, Joinable):
         return self._module_parameters[0].device
 
     def register_comm_hook(self, state: object, hook: Callable[[Any, GradBucket], Future[Any]]) -> None:
-        """Combine dense gradients by `hook(state, bucket)`, which returns a future for the bucket's new values."""
+        """Reduce dense gradients with `hook(state, bucket)`, which returns a future for the bucket's new values."""
         if not callable(hook):
             raise TypeError(f"a communication hook must be callable, not {type(hook).__name__}")
         if self._comm_hook is not None:
@@ -229,32 +229,36 @@ class DistributedDataParallel(Module, Joinable):
     def join(
         self, divide_by_initial_world_size: bool = True, enable: bool = True, throw_on_early_termination: bool = False
     ) -> Join:
-        """A block in which the ranks may take different numbers of steps. All end with the model that took most.
+        """A context manager for uneven inputs, in which the ranks may take different numbers of steps.
 
-        Gradients are divided by the number of all ranks, or else by the number of those that have not finished.
+        All ranks end with the model of one that took the most steps. Gradients are divided by the world size, or
+        without `divide_by_initial_world_size` by the number of ranks that have not finished.
         """
         return Join(
             [self], enable, throw_on_early_termination, divide_by_initial_world_size=divide_by_initial_world_size
         )
 
     def join_hook(self, **kwargs: Any) -> JoinHook:
-        """What a finished rank does within `Join`. It reads `divide_by_initial_world_size`."""
+        """The hook that a finished rank runs within `Join`. It accepts `divide_by_initial_world_size`."""
         self._divide_by_initial_world_size = kwargs.get("divide_by_initial_world_size", True)
         return _uneven.StandIn(self)
 
     @property
     def join_device(self) -> _C.device:
-        """Where the first parameter is now."""
+        """The device of the first parameter."""
         return self._module_parameters[0].device
 
     @property
     def join_process_group(self) -> ProcessGroup:
-        """The group that shares the model."""
+        """The process group that shares the model."""
         return _world.required(self.process_group)
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
-        """Steps whose forward pass is in this block only add up local gradients. The next one averages them all."""
+        """A context manager in which gradients only accumulate locally. The next step outside it averages them all.
+
+        The forward pass must be inside the block.
+        """
         before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
         try:
             yield

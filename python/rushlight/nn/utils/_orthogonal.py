@@ -81,6 +81,6 @@ class _Orthogonal(Module):
             return (-_identity(Q)).expand_as(Q).clone()
         if self.orthogonal_map != "householder":
             raise NotImplementedError(
-                f"with {self.orthogonal_map}, a matrix can be assigned only if use_trivialization"
+                f"with {self.orthogonal_map}, a matrix can be assigned only with use_trivialization=True"
             )
         return self._turned(_as_reflections(tall)).to(Q.dtype)

@@ -1,4 +1,4 @@
-"""Limiting the size of gradients. `foreach` is accepted for PyTorch scripts, and has no effect."""
+"""Gradient clipping. `foreach` is accepted for PyTorch scripts, and has no effect."""
 
 from __future__ import annotations
 
@@ -61,10 +61,12 @@ def clip_grad_norm_(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """Scale the gradients down together so that their norm is at most `max_norm`, and return the norm that they had."""
+    """Clip the gradients so that their total norm is at most `max_norm`, and return the norm before clipping."""
     listed = _listed(parameters)
     if not listed and iter(parameters) is parameters:
-        warnings.warn("clip_grad_norm_ got a generator that is empty or used up, and clips nothing", stacklevel=2)
+        warnings.warn(
+            "clip_grad_norm_ got a generator that is empty or used up, so no gradient is clipped", stacklevel=2
+        )
     total = get_total_norm(_gradients(listed), norm_type, error_if_nonfinite)
     clip_grads_with_norm_(listed, max_norm, total)
     return total
@@ -78,7 +80,7 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float, f
     """Clamp every element of the gradients to [-clip_value, clip_value]."""
     grads = _gradients(parameters)
     if any(grad.dtype.is_complex for grad in grads):
-        raise NotImplementedError("clip_grad_value_: complex gradients have no order, so use clip_grad_norm_")
+        raise NotImplementedError("clip_grad_value_ does not support complex gradients: use clip_grad_norm_")
     with no_grad():
         # Two launches on a GPU, but two passes over the memory.
         on_gpu = [grad for grad in grads if grad.is_cuda]

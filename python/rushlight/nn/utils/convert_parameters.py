@@ -13,7 +13,7 @@ __all__ = ["parameters_to_vector", "vector_to_parameters"]
 def _on_one_device(parameters: Iterable[Tensor]) -> list[Tensor]:
     parameters = list(parameters)
     if len(devices := {str(parameter.device) for parameter in parameters}) > 1:
-        raise TypeError(f"one vector cannot stand for parameters on {' and '.join(sorted(devices))}")
+        raise TypeError(f"the parameters must be on one device, not on {' and '.join(sorted(devices))}")
     return parameters
 
 
@@ -29,6 +29,6 @@ def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
     parameters = _on_one_device(parameters)
     sizes = [parameter.numel() for parameter in parameters]
     if vec.dim() != 1 or len(vec) < sum(sizes):
-        raise RuntimeError(f"the parameters have {sum(sizes)} elements, and the vector has shape {list(vec.shape)}")
+        raise RuntimeError(f"the parameters have {sum(sizes)} elements, but the vector has shape {list(vec.shape)}")
     for parameter, part in zip(parameters, vec.detach()[: sum(sizes)].split(sizes), strict=True):
         parameter.data = part.view(parameter.shape)

@@ -1,4 +1,4 @@
-"""Making a layer whose weights are about to be loaded."""
+"""Creating a layer without initialising its weights."""
 
 import inspect
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _Layer = TypeVar("_Layer", bound=Module)
 
 
 def skip_init(module_cls: Callable[..., _Layer], *args: Any, **kwargs: Any) -> _Layer:
-    """`module_cls(*args, **kwargs)` without the time to draw its weights, which hold anything until they are set.
+    """Creates `module_cls(*args, **kwargs)` with uninitialised weights, which saves time if they will be loaded.
 
     The class must take a `device` argument, since the layer is first made on the meta device.
     """

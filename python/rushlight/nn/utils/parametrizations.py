@@ -42,7 +42,7 @@ class _RenameHookKeys:
 
 
 def weight_norm(module: _M, name: str = "weight", dim: int | None = 0) -> _M:
-    """Train the length and direction of a weight apart: w = g * v / |v| for each slice along `dim`, or None for all."""
+    """Weight normalisation: w = g * v / |v| for each slice along `dim`, or for the whole weight if `dim` is None."""
     register_parametrization(module, name, _WeightNorm(dim), unsafe=True)
     module.register_load_state_dict_pre_hook(_RenameHookKeys(name))
     return module
@@ -73,7 +73,7 @@ class _SpectralNorm(Module):
 def spectral_norm(
     module: _M, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
 ) -> _M:
-    """Divide a weight by its largest singular value, whose estimate improves each time it is read in training."""
+    """Spectral normalisation: divide a weight by its largest singular value, which training keeps estimating."""
     weight = getattr(module, name, None)
     if not isinstance(weight, Tensor):
         raise ValueError(f"{type(module).__name__} has no parameter or buffer {name!r}")
@@ -97,7 +97,7 @@ def orthogonal(
     is_square = weight.shape[-2] == weight.shape[-1]
     chosen = orthogonal_map or ("matrix_exp" if is_square or weight.is_complex() else "householder")
     if chosen == "householder" and weight.is_complex():
-        raise ValueError("the householder map cannot reach every complex matrix: use matrix_exp or cayley")
+        raise ValueError("the householder map cannot represent every complex matrix: use matrix_exp or cayley")
     if chosen not in MAPS:
         raise ValueError(f"orthogonal_map must be one of {list(MAPS)}, not {chosen!r}")
     return register_parametrization(module, name, _Orthogonal(weight, chosen, use_trivialization), unsafe=True)

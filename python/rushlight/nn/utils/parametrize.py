@@ -63,7 +63,7 @@ class ParametrizationList(ModuleList):
             raise ValueError(f"right_inverse must return a tensor or a sequence of tensors, not {sources!r}")
         self.ntensors = len(parts)
         if self.is_tensor and parts[0].dtype != like.dtype:
-            raise ValueError(f"right_inverse must keep the dtype {like.dtype}, and gave {parts[0].dtype}")
+            raise ValueError(f"right_inverse must keep the dtype {like.dtype}, but returned {parts[0].dtype}")
         trained = isinstance(original, Parameter)
         for name, part in zip(self._names(), parts, strict=True):
             if not self.is_tensor:
@@ -182,7 +182,7 @@ def register_parametrization(module: _M, tensor_name: str, parametrization: Modu
 
 
 def remove_parametrizations(module: _M, tensor_name: str, leave_parametrized: bool = True) -> _M:
-    """Make `tensor_name` a plain tensor again, with its computed value or, if not to leave that, the original."""
+    """Make `tensor_name` a plain tensor again: its computed value, or with `leave_parametrized=False` the original."""
     if not is_parametrized(module, tensor_name):
         raise ValueError(f"{type(module).__name__} has no parametrization of {tensor_name!r}")
     chain = module.parametrizations[tensor_name]

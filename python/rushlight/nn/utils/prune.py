@@ -48,7 +48,7 @@ def _validate_pruning_amount_init(amount: Any) -> None:
 
 def _validate_pruning_amount(amount: float, tensor_size: int) -> None:
     if isinstance(amount, numbers.Integral) and amount > tensor_size:
-        raise ValueError(f"prune: amount={amount} is more than the {tensor_size} units that there are")
+        raise ValueError(f"prune: amount={amount} is more than the {tensor_size} units that can be pruned")
 
 
 def _compute_nparams_toprune(amount: float, tensor_size: int) -> int:
@@ -132,7 +132,7 @@ class BasePruningMethod(ABC):
         return t * self.compute_mask(_scores_for(t, importance_scores), default_mask=default_mask)
 
     def remove(self, module: Module) -> None:
-        """Make the pruned values those of the parameter, under its first name."""
+        """Make the pruning permanent, and restore the parameter's original name."""
         name, pruned = self._tensor_name, self.apply_mask(module)
         parameter = module._parameters.pop(f"{name}_orig")
         assert parameter is not None

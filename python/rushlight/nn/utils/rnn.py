@@ -33,7 +33,7 @@ class _PackedFields(NamedTuple):
 class PackedSequence(_PackedFields):
     """The steps of a batch, longest sequence first: `data` holds `batch_sizes[t]` rows for each step t.
 
-    `sorted_indices` says which of the original sequences stands at each place, and `unsorted_indices` is its inverse.
+    `sorted_indices` says which of the original sequences is at each position, and `unsorted_indices` is its inverse.
     """
 
     __slots__ = ()
@@ -105,7 +105,7 @@ def pack_padded_sequence(
     """Pack the first `lengths` steps of each sequence in `(steps, batch, ...)`."""
     counts = _C.as_tensor(lengths, dtype=int64, device="cpu")
     if input.dim() < 2 or not input.numel():
-        raise RuntimeError(f"pack_padded_sequence: an input of shape {list(input.shape)} holds no sequences")
+        raise RuntimeError(f"pack_padded_sequence: an input of shape {list(input.shape)} contains no sequences")
     steps, batch = input.shape[int(batch_first)], input.shape[int(not batch_first)]
     if counts.shape != (batch,):
         raise RuntimeError(f"pack_padded_sequence: {batch} sequences cannot have lengths of shape {list(counts.shape)}")
@@ -114,7 +114,9 @@ def pack_padded_sequence(
         wrong = shortest if shortest < 1 else longest
         raise RuntimeError(f"pack_padded_sequence: a length must be from 1 to the input's {steps} steps, not {wrong}")
     if enforce_sorted and (counts[:-1] < counts[1:]).any():
-        raise RuntimeError("pack_padded_sequence: the lengths must not rise, unless you pass enforce_sorted=False")
+        raise RuntimeError(
+            "pack_padded_sequence: the lengths must be in decreasing order, unless you pass enforce_sorted=False"
+        )
     order = counts.argsort(descending=True, stable=True).to(input.device)
     batch_sizes = (_C.arange(longest, device="cpu").unsqueeze(1) < counts).sum(1)
     data = input[_filled_places(batch_sizes, order, batch_first)]
@@ -129,7 +131,9 @@ def pad_packed_sequence(
     steps, batch = batch_sizes.shape[0], int_item(batch_sizes[0])
     if total_length is not None:
         if total_length < steps:
-            raise ValueError(f"pad_packed_sequence: total_length={total_length} is less than the longest, {steps}")
+            raise ValueError(
+                f"pad_packed_sequence: total_length={total_length} is less than the longest length, {steps}"
+            )
         steps = total_length
     shape = (*((batch, steps) if batch_first else (steps, batch)), *data.shape[1:])
     padded = _C.full(shape, padding_value, dtype=data.dtype, device=data.device)
@@ -143,7 +147,7 @@ def pad_packed_sequence(
 def pad_sequence(
     sequences: Iterable[Tensor], batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
 ) -> Tensor:
-    """Stack tensors `(length, ...)` into `(longest, batch, ...)`, filling up on the "right" or the "left"."""
+    """Stack tensors `(length, ...)` into `(longest, batch, ...)`, padded on the "right" or the "left"."""
     if padding_side not in ("left", "right"):
         raise RuntimeError(f"pad_sequence: padding_side must be 'left' or 'right', not {padding_side!r}")
     if not isinstance(sequences, Iterable) or not (sequences := list(sequences)):
@@ -152,7 +156,9 @@ def pad_sequence(
     for sequence in sequences:
         if sequence.dim() == 0 or sequence.shape[1:] != first.shape[1:]:
             shapes = f"{list(first.shape)} and {list(sequence.shape)}"
-            raise RuntimeError(f"pad_sequence: sequences may differ only in their first size, unlike {shapes}")
+            raise RuntimeError(
+                f"pad_sequence: sequences may differ only in their first dimension, but the shapes are {shapes}"
+            )
     longest = reduce(sym_max, (sequence.shape[0] for sequence in sequences))
     filler = _C.full((longest, *first.shape[1:]), padding_value, dtype=first.dtype, device=first.device)
     parts = [(sequence.to(first), filler[sequence.shape[0] :]) for sequence in sequences]

@@ -47,7 +47,7 @@ class SpectralNormStateDictHook:
 def spectral_norm(
     module: _M, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12, dim: int | None = None
 ) -> _M:
-    """Divide a weight, kept as `<name>_orig`, by its largest singular value. Each call in training refines that."""
+    """Divide a weight, kept as `<name>_orig`, by its largest singular value. Training calls refine the estimate."""
     weight, dim = SpectralNorm.weight_of(module, name), _norms.output_dim(module, dim)
     _norms.check_spectral_settings(weight, n_power_iterations, dim)
     hook = SpectralNorm(name, n_power_iterations, dim, eps)

@@ -37,7 +37,7 @@ def restore_attributes(function: Any, attributes: dict[str, Any] | None) -> None
 class LRScheduler(HoldsState):
     """The base class of schedulers. A subclass defines `get_lr`, from `last_epoch` and `base_lrs`.
 
-    Making a scheduler sets the rates for the step after `last_epoch`.
+    Creating a scheduler sets the learning rates for the step after `last_epoch`.
     """
 
     _get_lr_called_within_step = False
@@ -94,27 +94,32 @@ class LRScheduler(HoldsState):
         return {name: value for name, value in vars(self).items() if name != "optimizer"}
 
     def load_state_dict(self, state_dict: StateDict) -> None:
-        """Take over what `state_dict` gave. The current rates are part of the optimizer's state, not of this."""
+        """Load the state that `state_dict` returned. The current learning rates are in the optimizer's state."""
         vars(self).update(state_dict)
 
     def get_last_lr(self) -> list[Any]:
-        """The rates that this scheduler set last, one for each parameter group."""
+        """The learning rates that this scheduler last set, one for each parameter group."""
         return self._last_lr
 
     def get_lr(self) -> list[Any]:
-        """Work out the rates for `last_epoch`. This is for `step` to call: read rates with `get_last_lr`."""
+        """Compute the learning rates for `last_epoch`. Only `step` should call it: use `get_last_lr` to read them."""
         raise NotImplementedError(f"{type(self).__name__} does not define get_lr()")
 
     def _current_rates(self) -> list[Any]:
         """The rates for a `get_lr` that builds on them, and so misleads when it is called a second time."""
         if not self._get_lr_called_within_step:
-            warnings.warn("get_lr() works out another step: use get_last_lr() for the rates in force", stacklevel=3)
+            warnings.warn(
+                "get_lr() computes the rates for another step: use get_last_lr() to read the current rates",
+                stacklevel=3,
+            )
         return self._rates()
 
     def step(self, epoch: int | None = None) -> None:
-        """Set the next rates. `epoch`, which is deprecated, jumps to that step."""
+        """Update the learning rates. `epoch`, which is deprecated, jumps to that step."""
         if self._step_count == 1 and not self.optimizer._opt_called:
-            warnings.warn("the scheduler stepped before its optimizer, which skips the first rate", stacklevel=2)
+            warnings.warn(
+                "the scheduler stepped before its optimizer, so the first learning rate is skipped", stacklevel=2
+            )
         if epoch is not None:
             warnings.warn("the epoch argument of a scheduler's step() is deprecated", stacklevel=2)
         self._step_count += 1

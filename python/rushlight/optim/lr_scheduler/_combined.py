@@ -21,7 +21,7 @@ class _Combined(LRScheduler):
                 raise TypeError(f"{type(self).__name__} combines schedulers, not {type(scheduler).__name__}")
             optimizer = optimizer or scheduler.optimizer
             usable = scheduler.optimizer is optimizer and not isinstance(scheduler, ReduceLROnPlateau)
-            self._require(usable, "each scheduler", "on the same optimizer and need no metric", scheduler)
+            self._require(usable, "each scheduler", "on the same optimizer, and not need a metric", scheduler)
         self.optimizer, self._schedulers = schedulers[0].optimizer, list(schedulers)
         self._last_lr = self._rates()
 
@@ -78,7 +78,7 @@ class SequentialLR(_Combined):
         self._update_lr()
 
     def step(self) -> None:  # type: ignore[override]
-        """Step the scheduler whose turn it is."""
+        """Step the active scheduler."""
         self.last_epoch += 1
         scheduler = self._schedulers[bisect_right(self._milestones, self.last_epoch)]
         if self.last_epoch in self._milestones:

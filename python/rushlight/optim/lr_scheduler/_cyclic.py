@@ -47,13 +47,13 @@ class CosineAnnealingLR(LRScheduler):
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
-    """Half a cosine from `base` down to `eta_min`, again and again: over `T_0` steps, then `T_mult` times as many."""
+    """Cosine annealing from `base` to `eta_min`, with restarts. The period starts at `T_0` and grows by `T_mult`."""
 
     def __init__(
         self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0, last_epoch: int = -1
     ) -> None:
         for name, value in (("T_0", T_0), ("T_mult", T_mult)):
-            self._require(isinstance(value, int) and value > 0, name, "a whole number above 0", value)
+            self._require(isinstance(value, int) and value > 0, name, "a positive integer", value)
         self._require(isinstance(eta_min, int | float), "eta_min", "a number", eta_min)
         self.T_0, self.T_i, self.T_mult, self.eta_min = T_0, T_0, T_mult, eta_min
         self.T_cur: float = last_epoch
@@ -63,7 +63,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         return [_half_cosine(base, self.eta_min, self.T_cur / self.T_i) for base in self.base_lrs]
 
     def step(self, epoch: float | None = None) -> None:
-        """Set the next rates, or those at `epoch`, which may have a fraction."""
+        """Update the learning rates, or set those for `epoch`, which may be fractional."""
         if epoch is None and self.last_epoch >= 0:
             epoch, self.T_cur = self.last_epoch + 1, self.T_cur + 1
         else:
@@ -97,10 +97,10 @@ class _Cycling(LRScheduler):
 
 
 class CyclicLR(_Cycling):
-    """Goes up from `base_lr` to `max_lr` and down again in straight lines, over and over.
+    """Cycles the learning rate linearly between `base_lr` and `max_lr`.
 
-    `mode` scales the height: "triangular" keeps it, "triangular2" halves it each cycle, and "exp_range" multiplies it
-    by `gamma^t`. A `scale_fn` takes its place, and gets the cycle's number or, with `scale_mode="iterations"`, `t`.
+    `mode` scales the amplitude: "triangular" keeps it, "triangular2" halves it each cycle, and "exp_range" multiplies
+    it by `gamma^t`. A `scale_fn` overrides `mode`, and gets the cycle's number or, with `scale_mode="iterations"`, `t`.
     """
 
     def __init__(
@@ -137,7 +137,7 @@ class CyclicLR(_Cycling):
         self.base_lrs = base_lrs
 
     def scale_fn(self, x: float) -> float:
-        """The height of cycle `x`, or at step `x`, as a part of the full height."""
+        """The amplitude of cycle `x`, or at step `x`, as a fraction of the full amplitude."""
         if self._scale_fn_custom is not None:
             return self._scale_fn_custom(x)
         return self.gamma**x if self.mode == "exp_range" else 0.5 ** (x - 1) if self.mode == "triangular2" else 1.0
@@ -165,8 +165,8 @@ class CyclicLR(_Cycling):
 class OneCycleLR(_Cycling):
     """Rises from `max_lr / div_factor` to `max_lr`, then falls to `final_div_factor` times below where it began.
 
-    The rise takes the part `pct_start` of `total_steps`, or of `epochs * steps_per_epoch`. With `three_phase`, the fall
-    first mirrors the rise. `anneal_strategy` is "cos" or "linear".
+    The rise takes the fraction `pct_start` of `total_steps`, or of `epochs * steps_per_epoch`. With `three_phase`, the
+    fall first mirrors the rise. `anneal_strategy` is "cos" or "linear".
     """
 
     def __init__(

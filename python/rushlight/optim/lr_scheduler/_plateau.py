@@ -12,10 +12,11 @@ from ._base import LRScheduler, set_rate
 
 
 class ReduceLROnPlateau(LRScheduler):
-    """Multiplies the rates by `factor` when a metric has not improved for more than `patience` steps.
+    """Multiplies the learning rates by `factor` when a metric has not improved for more than `patience` steps.
 
-    `mode` is "min" or "max". An improvement has to pass `threshold`, as a part of the best value ("rel") or as it is
-    ("abs"). After a cut, `cooldown` steps do not count. No rate goes below `min_lr`, or changes by less than `eps`.
+    `mode` is "min" or "max". An improvement must exceed `threshold`, relative to the best value ("rel") or absolute
+    ("abs"). After a reduction, `cooldown` steps are ignored. No rate goes below `min_lr`, or changes by less than
+    `eps`.
     """
 
     def __init__(
@@ -56,11 +57,11 @@ class ReduceLROnPlateau(LRScheduler):
 
     @property
     def in_cooldown(self) -> bool:
-        """Whether the steps that do not count after a cut are still running."""
+        """Whether the cooldown after a reduction is still running."""
         return self.cooldown_counter > 0
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
-        """Note the metric's latest value, and cut the rates if it is time."""
+        """Record the metric's latest value, and reduce the learning rates if it has stopped improving."""
         value = float(metrics.detach() if isinstance(metrics, Tensor) else metrics)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         if self._is_better(value, self.best):

@@ -76,7 +76,7 @@ class ConstantLR(_Scaling):
 
 
 class LinearLR(_Scaling):
-    """Moves in a straight line from `base * start_factor` to `base * end_factor` over `total_iters` steps."""
+    """Changes linearly from `base * start_factor` to `base * end_factor` over `total_iters` steps."""
 
     def __init__(
         self,

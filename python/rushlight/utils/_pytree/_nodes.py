@@ -134,7 +134,7 @@ def register_dataclass(
     dropped = list(drop_field_names or ())
     if field_names is None:
         if not dataclasses.is_dataclass(cls):
-            raise ValueError(f"{cls} is no dataclass, so it needs field_names")
+            raise ValueError(f"{cls} is not a dataclass, so it needs field_names")
         field_names = [field.name for field in dataclasses.fields(cls) if field.init and field.name not in dropped]
     names = list(field_names)
 

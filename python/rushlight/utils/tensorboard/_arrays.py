@@ -45,8 +45,8 @@ def as_batch(images: Any, dataformats: str) -> Any:
     pixels = pixels[(None,) * len(absent)].transpose([(absent + names).index(name) for name in "NHWC"])
     if pixels.size == 0 or pixels.shape[3] > 4:
         raise ValueError(
-            f"an image has pixels with 1 to 4 channels, but as {dataformats} this has shape"
-            f" {list(as_array(images).shape)}: check dataformats"
+            f"an image must have 1 to 4 channels and at least one pixel, but as {dataformats} this has shape "
+            f"{list(as_array(images).shape)}: check dataformats"
         )
     return pixels.repeat(3, axis=3) if pixels.shape[3] == 1 else pixels
 

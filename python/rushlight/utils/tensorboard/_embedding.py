@@ -43,7 +43,7 @@ def write(
 ) -> None:
     points, step = _arrays.as_array(mat), f"{int(0 if step is None else step):05}"
     if points.ndim != 2:
-        raise ValueError(f"an embedding has a row for each point, not shape {list(points.shape)}")
+        raise ValueError(f"an embedding must have a row for each point, not shape {list(points.shape)}")
     for name, given in ("metadata", metadata), ("label_img", label_img):
         if given is not None and len(given) != len(points):
             raise ValueError(f"{name} has {len(given)} entries, but there are {len(points)} points")

@@ -19,14 +19,14 @@ def _checked(data: bytes) -> bytes:
 
 
 class FileWriter:
-    """A new event file in `log_dir`. Each event is written at once, so `max_queue` and `flush_secs` change nothing."""
+    """A new event file in `log_dir`. Each event is written at once, so `max_queue` and `flush_secs` have no effect."""
 
     def __init__(
         self, log_dir: str | os.PathLike[str], max_queue: int = 10, flush_secs: float = 120, filename_suffix: str = ""
     ) -> None:
         self._folder, self._suffix = os.fspath(log_dir), filename_suffix
         if "://" in self._folder:
-            raise NotImplementedError(f"cannot log to the address {log_dir}: log to a folder, and copy that")
+            raise NotImplementedError(f"cannot log to the URL {log_dir}: log to a local folder, and copy that")
         self._open()
 
     def _open(self) -> None:
@@ -61,13 +61,13 @@ class FileWriter:
         self.add_event(event, global_step, walltime)
 
     def flush(self) -> None:
-        """Has nothing to do."""
+        """Does nothing, since each event is written immediately."""
 
     def close(self) -> None:
         """Closes the file."""
         self._file.close()
 
     def reopen(self) -> None:
-        """After `close`, goes on in a new file."""
+        """Opens a new file after `close`."""
         if self._file.closed:
             self._open()

@@ -10,7 +10,7 @@ def require(module: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        advice = 'run pip install ".[tensorboard]" in a checkout of rushlight'
+        advice = "run pip install tensorboardX pillow"
         raise ImportError(f"utils.tensorboard needs {module}: {advice}") from error
 
 

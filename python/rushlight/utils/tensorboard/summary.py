@@ -101,7 +101,7 @@ def text(tag: str, text: str) -> Any:
 def histogram_raw(
     name: str, min: Any, max: Any, num: Any, sum: Any, sum_squares: Any, bucket_limits: Any, bucket_counts: Any
 ) -> Any:
-    """A histogram that is already counted. Each bucket has its upper limit."""
+    """A precomputed histogram. Each bucket is given by its upper limit."""
     if len(bucket_limits) != len(bucket_counts):
         raise ValueError(f"{name!r} has {len(bucket_limits)} bucket limits, but {len(bucket_counts)} counts")
     totals = {"min": min, "max": max, "num": num, "sum": sum, "sum_squares": sum_squares}
@@ -132,7 +132,7 @@ def _image(tag: str, picture: Any, data: bytes) -> Any:
 
 
 def image(tag: str, tensor: Any, rescale: float = 1, dataformats: str = "NCHW") -> Any:
-    """An image, or a batch as a grid. Anything but uint8 runs from 0 to 1, and is clipped to that."""
+    """An image, or a batch as a grid. Values of any dtype but uint8 are clipped to the range from 0 to 1."""
     return image_boxes(tag, tensor, [], rescale, dataformats)
 
 
@@ -144,7 +144,7 @@ def image_boxes(
     dataformats: str = "CHW",
     labels: Sequence[str] | str | None = None,
 ) -> Any:
-    """An image with a red frame for each row `(left, top, right, bottom)`, and its label."""
+    """An image with a red box for each row `(left, top, right, bottom)`, and its label."""
     picture, boxes = _arrays.as_picture(tensor_image, dataformats), as_array(tensor_boxes).tolist()
     names = [""] * len(boxes) if labels is None else [labels] if isinstance(labels, str) else labels
     if len(names) != len(boxes):
@@ -174,13 +174,13 @@ def video(tag: str, tensor: Any, fps: float = 4) -> Any:
 
 
 def audio(tag: str, tensor: Any, sample_rate: int = 44100) -> Any:
-    """One channel of sound from -1 to 1, as a 16-bit WAV file."""
+    """One channel of audio from -1 to 1, as a 16-bit WAV file."""
     samples = np.atleast_1d(as_array(tensor).squeeze())
     if samples.ndim != 1:
-        raise ValueError(f"the sound {tag!r} must have one channel, but it has shape {list(samples.shape)}")
+        raise ValueError(f"the audio {tag!r} must have one channel, but it has shape {list(samples.shape)}")
     samples = np.nan_to_num(samples if samples.dtype == np.float64 else samples.astype(np.float32))
     if (abs(samples) > 1).any():
-        warnings.warn(f"the sound {tag!r} is clipped to the range from -1 to 1", stacklevel=3)
+        warnings.warn(f"the audio {tag!r} is clipped to the range from -1 to 1", stacklevel=3)
     with wave.open(file := io.BytesIO(), "wb") as sound:
         sound.setparams((1, 2, sample_rate, len(samples), "NONE", ""))
         sound.writeframes((samples.clip(-1, 1) * 32767).astype(np.int16).tobytes())
@@ -199,7 +199,7 @@ def pr_curve_raw(
     num_thresholds: int = 127,
     weights: object = None,
 ) -> Any:
-    """A precision-recall curve that is already counted, with a value for each threshold."""
+    """A precomputed precision-recall curve, with a value for each threshold."""
     table = as_array([tp, fp, tn, fn, precision, recall]).astype(np.float32)
     content = _protos.PrCurvePluginData(num_thresholds=min(num_thresholds, _MOST_THRESHOLDS)).SerializeToString()
     return _summary(tag, tensor=_tensor(table), metadata=_for_plugin("pr_curves", content))
@@ -239,7 +239,7 @@ def custom_scalars(layout: Mapping[str, Mapping[str, Sequence[Any]]]) -> Any:
 
 
 def mesh(tag: str, vertices: Any, colors: Any, faces: Any, config_dict: Mapping[str, Any] | None) -> Any:
-    """Points in space, perhaps with colours and triangles, each of shape `[B, N, 3]`."""
+    """A 3-d point cloud or mesh: vertices, and optionally colours and faces, each of shape `[B, N, 3]`."""
     given = {"VERTEX": vertices, "FACE": faces, "COLOR": colors}
     parts = {kind: as_array(part).astype(np.float32) for kind, part in given.items() if part is not None}
     # Field 7, which tensorboardX's class lacks, has a bit for each part that the viewer must wait for.
@@ -259,7 +259,9 @@ def _setting(name: str, value: Any) -> dict[str, Any]:
         return {"string_value": value}
     if isinstance(value, int | float | np.number | np.bool_ | Tensor):
         return {"number_value": _number(name, value)}
-    raise ValueError(f"the setting {name!r} must be a number, a string, a bool or a tensor, not {type(value).__name__}")
+    raise ValueError(
+        f"the hyperparameter {name!r} must be a number, a string, a bool or a tensor, not {type(value).__name__}"
+    )
 
 
 def hparams(
@@ -267,12 +269,12 @@ def hparams(
     metric_dict: Mapping[str, Any],
     hparam_domain_discrete: Mapping[str, Sequence[Any]] | None = None,
 ) -> tuple[Any, ...]:
-    """Three summaries: the names of a run's settings and metrics, the settings' values, and the run's end."""
+    """Three summaries: the names of a run's hyperparameters and metrics, the hyperparameters' values, and its end."""
     domains = hparam_domain_discrete or {}
     if not all(isinstance(table, Mapping) for table in (hparam_dict, metric_dict, domains)):
-        raise TypeError("the settings, the metrics and the domains must each be a dict")
+        raise TypeError("hparam_dict, metric_dict and hparam_domain_discrete must each be a dict")
     if unknown := [name for name in domains if name not in hparam_dict]:
-        raise TypeError(f"{unknown[0]!r} has a domain, but is not one of the settings")
+        raise TypeError(f"{unknown[0]!r} has a domain, but is not one of the hyperparameters")
     names, start, end = (_protos.HParamsPluginData() for _ in range(3))
     names.experiment.SetInParent()
     start.session_start_info.SetInParent()

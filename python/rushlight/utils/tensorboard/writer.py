@@ -22,7 +22,7 @@ _EDGES = list(takewhile(lambda edge: edge < 1e20, accumulate(repeat(1.1), mul, i
 class SummaryWriter:
     """Writes scalars, images and more to event files in `log_dir`, which by default is a new folder in `runs/`.
 
-    Each event is in its file when the call returns, so `max_queue` and `flush_secs` change nothing. With `purge_step`,
+    Each event is in its file when the call returns, so `max_queue` and `flush_secs` have no effect. With `purge_step`,
     TensorBoard hides what earlier runs in the folder logged from that step on.
     """
 
@@ -119,14 +119,14 @@ class SummaryWriter:
         global_step: Any = None,
         walltime: _Time = None,
     ) -> None:
-        """Add a histogram that is already counted. Each bucket has its upper limit."""
+        """Add a precomputed histogram. Each bucket is given by its upper limit."""
         message = summary.histogram_raw(tag, min, max, num, sum, sum_squares, bucket_limits, bucket_counts)
         self._add(message, global_step, walltime)
 
     def add_image(
         self, tag: str, img_tensor: Any, global_step: Any = None, walltime: _Time = None, dataformats: str = "CHW"
     ) -> None:
-        """Add an image. Anything but uint8 runs from 0 to 1, and is clipped to that."""
+        """Add an image. Values of any dtype but uint8 are clipped to the range from 0 to 1."""
         self._add(summary.image(tag, img_tensor, dataformats=dataformats), global_step, walltime)
 
     def add_images(
@@ -148,7 +148,7 @@ class SummaryWriter:
         dataformats: str = "CHW",
         labels: Sequence[str] | str | None = None,
     ) -> None:
-        """Add an image with a frame for each row `(left, top, right, bottom)`, and its label."""
+        """Add an image with a box for each row `(left, top, right, bottom)`, and its label."""
         self._add(summary.image_boxes(tag, img_tensor, box_tensor, rescale, dataformats, labels), global_step, walltime)
 
     def add_figure(
@@ -167,7 +167,7 @@ class SummaryWriter:
     def add_audio(
         self, tag: str, snd_tensor: Any, global_step: Any = None, sample_rate: int = 44100, walltime: _Time = None
     ) -> None:
-        """Add one channel of sound, from -1 to 1."""
+        """Add one channel of audio, from -1 to 1."""
         self._add(summary.audio(tag, snd_tensor, sample_rate), global_step, walltime)
 
     def add_pr_curve(
@@ -197,7 +197,7 @@ class SummaryWriter:
         weights: Any = None,
         walltime: _Time = None,
     ) -> None:
-        """Add a precision-recall curve that is already counted."""
+        """Add a precomputed precision-recall curve."""
         counts = true_positive_counts, false_positive_counts, true_negative_counts, false_negative_counts
         self._add(summary.pr_curve_raw(tag, *counts, precision, recall, num_thresholds), global_step, walltime)
 
@@ -211,7 +211,7 @@ class SummaryWriter:
         global_step: Any = None,
         walltime: _Time = None,
     ) -> None:
-        """Add points in space, perhaps with colours and triangles, each of shape `[B, N, 3]`."""
+        """Add a 3-d point cloud or mesh: vertices, and optionally colours and faces, each of shape `[B, N, 3]`."""
         self._add(summary.mesh(tag, vertices, colors, faces, config_dict), global_step, walltime)
 
     def add_custom_scalars(self, layout: Mapping[str, Mapping[str, Sequence[Any]]]) -> None:
@@ -238,7 +238,7 @@ class SummaryWriter:
         run_name: str | None = None,
         global_step: Any = None,
     ) -> None:
-        """Add a run's settings with its results, in the folder `run_name`, which by default is the time."""
+        """Add a run's hyperparameters and metrics, in the subfolder `run_name`, by default the current time."""
         settings = summary.hparams(hparam_dict, metric_dict, hparam_domain_discrete)
         results = [summary.scalar(name, value) for name, value in metric_dict.items()]
         with SummaryWriter(os.path.join(self.log_dir, run_name or str(time.time()))) as run:
@@ -254,7 +254,7 @@ class SummaryWriter:
         tag: str = "default",
         metadata_header: Sequence[str] | None = None,
     ) -> None:
-        """Add a point for each row of `mat` to the projector, perhaps with a label and an image for each."""
+        """Add a point for each row of `mat` to the projector, optionally with a label and an image for each."""
         _embedding.write(self.log_dir, mat, metadata, label_img, global_step, tag, metadata_header)
 
     def add_graph(
@@ -268,7 +268,7 @@ class SummaryWriter:
         self._get_file_writer().add_event(Event(graph_def=_graph.of_onnx_file(prototxt).SerializeToString()))
 
     def flush(self) -> None:
-        """Has nothing to do, since each event is written at once."""
+        """Does nothing, since each event is written immediately."""
 
     def close(self) -> None:
         """Close the files. Anything added later goes to new ones."""

@@ -1,4 +1,4 @@
-"""Datasets of `(image, label)`. A transform is handed a Pillow image, unless it is one that runs natively."""
+"""Datasets of `(image, label)` pairs. A transform gets a Pillow image, unless it has a native implementation."""
 
 from rushlight._support import missing as _missing
 from rushlight.vision.datasets import folder

@@ -29,7 +29,7 @@ class VisionDataset(Dataset[Any]):
         target_transform: Function = None,
     ) -> None:
         if transforms is not None and (transform is not None or target_transform is not None):
-            raise ValueError("pass transforms, or else transform and target_transform, but not both kinds")
+            raise ValueError("pass either transforms, or transform and target_transform, but not both")
         self.root: Any = os.path.expanduser(root) if isinstance(root, str) else root
         self.transform, self.target_transform = transform, target_transform
         is_split = transform is not None or target_transform is not None

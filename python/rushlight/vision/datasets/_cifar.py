@@ -15,7 +15,7 @@ from rushlight.vision.datasets._download import download_file, has_checksum, md5
 class CIFAR10(ImagesInMemory):
     """Colour photographs of 32 by 32 pixels in ten classes, by Krizhevsky, Nair and Hinton.
 
-    The files lie in `root/cifar-10-batches-py`. `download=True` fetches the archive unless `root` has it.
+    The files are in `root/cifar-10-batches-py`. `download=True` fetches the archive unless `root` has it.
     """
 
     base_folder = "cifar-10-batches-py"
@@ -80,7 +80,7 @@ class CIFAR10(ImagesInMemory):
 
 
 class CIFAR100(CIFAR10):
-    """CIFAR-10's sibling with a hundred classes, in `root/cifar-100-python`."""
+    """The 100-class version of CIFAR-10, in `root/cifar-100-python`."""
 
     base_folder = "cifar-100-python"
     url = "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz"

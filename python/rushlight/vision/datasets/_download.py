@@ -47,7 +47,7 @@ def download_file(urls: Sequence[str], path: Path, md5: str) -> None:
                         digest.update(piece)
                         progress.advance(len(piece))
                 if total and file.tell() < total:
-                    raise OSError(f"it broke off after {file.tell()} of {total} bytes")
+                    raise OSError(f"it was interrupted after {file.tell()} of {total} bytes")
                 if digest.hexdigest() != md5:
                     raise OSError(f"its MD5 checksum is {digest.hexdigest()}, not {md5}")
             return

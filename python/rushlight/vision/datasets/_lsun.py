@@ -82,7 +82,8 @@ class LSUNClass(_Databases):
 class LSUN(_Databases):
     """Scenes from the databases `root/bedroom_train_lmdb` and so on. It needs the package `lmdb`.
 
-    `classes` is `"train"`, `"val"`, `"test"`, or a list such as `["bedroom_train"]`. A label is a position in it.
+    `classes` is `"train"`, `"val"`, `"test"`, or a list such as `["bedroom_train"]`. A label is an index into that
+    list.
     """
 
     def __init__(

@@ -21,7 +21,7 @@ def _resources(*checksums: str) -> list[tuple[str, str]]:
 class MNIST(ImagesInMemory):
     """Handwritten digits of 28 by 28 grey pixels, by LeCun, Cortes and Burges.
 
-    The IDX files, gzipped or not, lie in `root/MNIST/raw`, where `download=True` puts them, or else in `root` itself.
+    The IDX files, gzipped or not, are in `root/MNIST/raw`, where `download=True` puts them, or else in `root` itself.
     """
 
     mirrors: ClassVar[list[str]] = ["https://ossci-datasets.s3.amazonaws.com/mnist/"]
@@ -80,7 +80,7 @@ class MNIST(ImagesInMemory):
 
 
 class FashionMNIST(MNIST):
-    """Zalando's pictures of clothes, in MNIST's form."""
+    """Zalando's images of clothes, in the same format as MNIST."""
 
     mirrors: ClassVar[list[str]] = ["http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/"]
     resources = _resources(

@@ -46,7 +46,7 @@ def _scan_set(folder: Location) -> dict[str, list[tuple[int, int]]]:
     present, counts, shards = shards_in(folder), _read_counts(folder), {}
     names = [shard_name(number) for number in range(len(counts) if counts else max(len(present), 1))]
     if missing := [name for name in names if name not in present]:
-        raise FileNotFoundError(f"{folder} is not a whole set of RecordIO shards: it has no {missing[0]}")
+        raise FileNotFoundError(f"{folder} is not a complete set of RecordIO shards: it has no {missing[0]}")
     if extra := present.difference(names):
         raise OSError(f"{folder} has {min(extra)}, but its {COUNTS_FILE} says that the set ends with {names[-1]}")
     for number, name in enumerate(names):
@@ -64,8 +64,8 @@ def _scan_set(folder: Location) -> dict[str, list[tuple[int, int]]]:
 class RecordIO(ImageStream):
     """The `(image, label)` pairs in the shards `data-00000`, `data-00001`, ... that `rushlight recordio` writes.
 
-    Each rank and worker reads a run of records of its own. With `shuffle`, it takes its chunks in random order, and
-    mixes them in a buffer of `buffer_size` files. `rank` and `world_size` are by default the process group's.
+    Each rank and worker reads its own range of records. With `shuffle`, it takes its chunks in random order, and
+    shuffles them in a buffer of `buffer_size` files. `rank` and `world_size` are by default the process group's.
     `drop_last` gives all ranks equally many samples, by leaving out fewer than `world_size`.
     """
 

@@ -56,7 +56,7 @@ class ImageStream(IterableDataset[Any], VisionDataset):
             raise ValueError(f"buffer_size must be positive, not {buffer_size}")
         if (rank is None) != (world_size is None) or not 0 <= (rank or 0) < (1 if world_size is None else world_size):
             raise ValueError(
-                f"rank and world_size go together, with 0 <= rank < world_size, not {rank} and {world_size}"
+                f"rank and world_size must be given together, with 0 <= rank < world_size, not {rank} and {world_size}"
             )
         self.shuffle, self.buffer_size, self.drop_last = shuffle, buffer_size, drop_last
         self._follows_group, self._place = rank is None, (rank or 0, world_size or 1)

@@ -74,12 +74,12 @@ def _forwards_between(bookmarks: list[int], members: list[Any]) -> list[Any]:
 class TarImages(ImageStream):
     """The `(image, label)` pairs in a `.tar` or `.tar.gz` of class folders or WebDataset samples. It is never unpacked.
 
-    A folder's label follows `classes`, by default the sorted folder names. A WebDataset sample's is in its `.cls` file.
-    With `shuffle`, a plain archive is read in a wholly random order. A gzipped one is read at hundreds of places in
-    random turns, and then mixed in a buffer of `buffer_size` files.
+    A folder's label is its index in `classes`, by default the sorted folder names. A WebDataset sample's label is in
+    its `.cls` file. With `shuffle`, a plain archive is read in a fully random order. A gzipped one is read from
+    hundreds of positions in random order, and then shuffled in a buffer of `buffer_size` files.
 
-    Each rank and worker reads images of its own. `rank` and `world_size` are by default the process group's.
-    `drop_last` gives all ranks equally many samples, by leaving out fewer than `world_size`.
+    Each rank and worker reads its own images. `rank` and `world_size` are by default the process group's. `drop_last`
+    gives all ranks equally many samples, by leaving out fewer than `world_size`.
     """
 
     _archive: TarFile | None = None

@@ -54,7 +54,7 @@ def _parse(name: str, data: bytes, numbers: dict[str, int] | None) -> int:
             raise OSError(f"{name}: it holds the label {text}, but there are {len(numbers)} classes")
         return int(text)
     if numbers is None or text not in numbers:
-        raise OSError(f"{name}: it holds {text[:40]!r}, which is neither a whole number nor one of `classes`")
+        raise OSError(f"{name}: it holds {text[:40]!r}, which is neither an integer nor one of `classes`")
     return numbers[text]
 
 

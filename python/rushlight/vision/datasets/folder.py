@@ -51,7 +51,7 @@ def find_classes(directory: Location) -> tuple[list[str], dict[str, int]]:
     with os.scandir(directory) as entries:
         classes = sorted(entry.name for entry in entries if entry.is_dir() and not is_stray(entry.name))
     if not classes:
-        raise FileNotFoundError(f"{directory} has no folders, but the images must lie in one folder for each class")
+        raise FileNotFoundError(f"{directory} has no folders, but the images must be in one folder for each class")
     return classes, {name: label for label, name in enumerate(classes)}
 
 
@@ -91,7 +91,7 @@ def make_dataset(
 
 
 class DatasetFolder(IndexedImages):
-    """The files `root/class/**/name`, each read by `loader`. What tools leave, such as `.git`, is skipped."""
+    """The files `root/class/**/name`, each read by `loader`. Tool and system files, such as `.git`, are skipped."""
 
     def __init__(
         self,
@@ -114,7 +114,7 @@ class DatasetFolder(IndexedImages):
     make_dataset = staticmethod(make_dataset)
 
     def find_classes(self, directory: Location) -> tuple[list[str], dict[str, int]]:
-        """The classes, and the label of each. A subclass may choose otherwise."""
+        """The classes, and the label of each. A subclass may override this."""
         return find_classes(directory)
 
     def __len__(self) -> int:

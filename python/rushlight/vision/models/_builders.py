@@ -35,7 +35,7 @@ class WeightsEnum(enum.Enum):
         return hub.load_state_dict_from_url(self.url, progress=progress, check_hash=check_hash)
 
     def transforms(self) -> Callable[[Any], Tensor]:
-        """What prepares a Pillow image for these weights."""
+        """The preprocessing that these weights expect for a Pillow image."""
         steps = import_module("rushlight.vision.transforms")
         return steps.Compose(
             [
@@ -110,7 +110,7 @@ def get_model(name: str, **config: Any) -> nn.Module:
 
 
 def get_model_weights(name: str) -> type[WeightsEnum]:
-    """The pretrained weights that there are for a model."""
+    """The pretrained weights that are available for a model."""
     return _entry(name)[1]
 
 

@@ -28,12 +28,12 @@ def _rounded(channels: float, step: int) -> int:
 
 
 class InvertedResidual(nn.Module):
-    """Widens, filters each channel, and narrows again. The input is added if it has the same shape."""
+    """An inverted residual block: expansion, depthwise convolution and projection, plus the input if shapes match."""
 
     def __init__(self, inp: int, oup: int, stride: int, expand_ratio: float, norm_layer: _Norm | None = None) -> None:
         super().__init__()
         if stride not in (1, 2):
-            raise ValueError(f"the stride of an InvertedResidual is 1 or 2, not {stride}")
+            raise ValueError(f"the stride of an InvertedResidual must be 1 or 2, not {stride}")
         norm, wide = norm_layer or nn.BatchNorm2d, round(inp * expand_ratio)
         self.stride, self.out_channels, self.use_res_connect = stride, oup, (stride, inp) == (1, oup)
         self.conv = nn.Sequential(

@@ -39,12 +39,12 @@ _Norm = Callable[[int], nn.Module]
 
 
 def conv3x3(in_planes: int, out_planes: int, stride: int = 1, groups: int = 1, dilation: int = 1) -> nn.Conv2d:
-    """It has no bias, and keeps the size at stride 1."""
+    """A 3x3 convolution without bias, padded to keep the size at stride 1."""
     return nn.Conv2d(in_planes, out_planes, 3, stride, dilation, dilation, groups, bias=False)
 
 
 def conv1x1(in_planes: int, out_planes: int, stride: int = 1) -> nn.Conv2d:
-    """It has no bias."""
+    """A 1x1 convolution without bias."""
     return nn.Conv2d(in_planes, out_planes, 1, stride, bias=False)
 
 
@@ -80,7 +80,7 @@ class BasicBlock(_Block):
 
     def _add_branch(self, inputs: int, planes: int, groups: int, base_width: int, dilation: int, norm: _Norm) -> None:
         if (groups, base_width) != (1, 64):
-            raise ValueError("a BasicBlock has no groups and no width of its own: use Bottleneck")
+            raise ValueError("a BasicBlock supports only groups=1 and base_width=64: use Bottleneck")
         if dilation != 1:
             raise NotImplementedError("a BasicBlock cannot be dilated: use Bottleneck")
         self.conv1, self.bn1 = conv3x3(inputs, planes, self.stride), norm(planes)
@@ -92,7 +92,7 @@ class BasicBlock(_Block):
 
 
 class Bottleneck(_Block):
-    """A 3x3 convolution between a narrowing and a widening one, added to their input."""
+    """A bottleneck block: a 3x3 convolution between two 1x1 convolutions, added to their input."""
 
     expansion = 4
 

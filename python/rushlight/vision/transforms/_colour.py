@@ -25,7 +25,10 @@ def _around(name: str, spread: Range, neutral: float, least: float, most: float)
 
 
 class ColorJitter(Transform):
-    """Changes four qualities in random order. Each setting is a range of factors, or how far they may stray."""
+    """Randomly changes brightness, contrast, saturation and hue, in random order.
+
+    Each argument is a range of factors, or the largest change in either direction.
+    """
 
     _shown = "brightness contrast saturation hue"
 
@@ -55,7 +58,7 @@ class ColorJitter(Transform):
 
 
 class Grayscale(Transform):
-    """The brightness alone, in one channel or in three equal ones."""
+    """Converts to grayscale, in one channel or in three equal ones."""
 
     _shown = "num_output_channels"
 
@@ -71,7 +74,7 @@ class Grayscale(Transform):
 
 
 class RandomGrayscale(Sometimes):
-    """Takes the colour out with chance `p`, and keeps the number of channels."""
+    """Converts to grayscale with probability `p`, and keeps the number of channels."""
 
     def __init__(self, p: float = 0.1) -> None:
         super().__init__(p)
@@ -81,7 +84,7 @@ class RandomGrayscale(Sometimes):
 
 
 class GaussianBlur(Transform):
-    """Blurs with a bell curve whose width is `sigma`, or is drawn from that range."""
+    """A Gaussian blur whose standard deviation is `sigma`, or is drawn from that range."""
 
     _shown = "kernel_size sigma"
 
@@ -92,7 +95,7 @@ class GaussianBlur(Transform):
 
     @staticmethod
     def get_params(sigma_min: float, sigma_max: float) -> float:
-        """Draws a width."""
+        """Draws a standard deviation."""
         return uniform(sigma_min, sigma_max)
 
     def forward(self, img: Picture) -> Picture:
@@ -100,7 +103,7 @@ class GaussianBlur(Transform):
 
 
 class RandomErasing(Sometimes):
-    """With chance `p`, fills a random rectangle of a tensor with `value`, or with normal noise if it is `"random"`."""
+    """With probability `p`, fills a random rectangle of a tensor with `value`, or with noise if that is `"random"`."""
 
     _shown = "p scale ratio value inplace"
 
@@ -120,7 +123,7 @@ class RandomErasing(Sometimes):
 
     def forward(self, img: Tensor) -> Tensor:
         if not isinstance(img, Tensor):
-            raise TypeError(f"RandomErasing takes a tensor, as ToTensor makes, not {type(img).__name__}")
+            raise TypeError(f"RandomErasing takes a tensor, as ToTensor returns, not {type(img).__name__}")
         channels, rows, columns = F.get_dimensions(img)
         for _ in range(10 if happens(self.p) else 0):
             height, width = random_sides(rows * columns, self.scale, self.ratio)

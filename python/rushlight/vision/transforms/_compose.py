@@ -48,7 +48,7 @@ class RandomChoice(_Several):
 
 
 class RandomApply(_Several, Module):
-    """Applies all the transforms with chance `p`, and otherwise none."""
+    """Applies all the transforms with probability `p`, and otherwise none."""
 
     def __init__(self, transforms: Sequence[_Function], p: float = 0.5) -> None:
         Module.__init__(self)

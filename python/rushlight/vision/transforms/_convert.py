@@ -9,14 +9,14 @@ from rushlight.vision.transforms._settings import Picture, Range
 
 
 class ToTensor(Transform):
-    """A Pillow image, or an array with channels last, as a tensor with channels first. Bytes go to [0, 1]."""
+    """Converts a Pillow image or an `[H, W, C]` array to a `[C, H, W]` tensor. uint8 values are scaled to [0, 1]."""
 
     def forward(self, pic: Picture) -> Tensor:
         return F.to_tensor(pic)
 
 
 class PILToTensor(Transform):
-    """A Pillow image's values as they are, with channels first."""
+    """Converts a Pillow image to a `[C, H, W]` tensor without scaling its values."""
 
     def forward(self, pic: Picture) -> Tensor:
         return F.pil_to_tensor(pic)

@@ -19,7 +19,7 @@ PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
 
 class InterpolationMode(Enum):
-    """How pixels are resampled. Tensors take the first four."""
+    """How pixels are resampled. Tensors support the first four."""
 
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"
@@ -76,7 +76,9 @@ def resize_target(size: Sizes, max_size: int | None) -> list[int]:
     listed = whole_numbers("size", size, (1, 2))
     height_and_width(listed)
     if max_size is not None and len(listed) == 2:
-        raise ValueError("max_size goes with one size, for the shorter side, not with a height and a width")
+        raise ValueError(
+            "max_size can be given only with a single size for the shorter side, not with a height and a width"
+        )
     if max_size is not None and max_size <= listed[0]:
         raise ValueError(f"max_size ({max_size}) must be greater than size ({size})")
     return listed

@@ -11,7 +11,7 @@ from rushlight.vision.transforms.functional._spatial import spare_room
 
 
 class Resize(Transform):
-    """To a height and a width, or with one number so that the shorter side has it and the longer at most `max_size`."""
+    """Resizes to `(height, width)`. One number sets the shorter side, and `max_size` then limits the longer side."""
 
     _shown = "size interpolation max_size antialias"
 
@@ -44,7 +44,7 @@ class _Sized(Transform):
 
 
 class CenterCrop(_Sized):
-    """The middle of the image, with zeros around it if it is too small."""
+    """Crops the centre of the image, padded with zeros if it is too small."""
 
     def forward(self, img: Picture) -> Picture:
         return F.center_crop(img, self.size)
@@ -54,14 +54,14 @@ class CenterCrop(_Sized):
 
 
 class FiveCrop(_Sized):
-    """The four corners and the middle, as a tuple."""
+    """Crops the four corners and the centre, as a tuple."""
 
     def forward(self, img: Picture) -> tuple[Picture, ...]:
         return F.five_crop(img, self.size)
 
 
 class TenCrop(_Sized):
-    """The four corners and the middle of the image and of its mirror image, as a tuple."""
+    """Crops the four corners and the centre of the image and of its flipped copy, as a tuple."""
 
     _shown = "size vertical_flip"
 
@@ -130,7 +130,7 @@ class RandomCrop(_Sized):
 
 
 class RandomResizedCrop(_Sized):
-    """A crop whose share of the area is drawn from `scale` and whose width over height from `ratio`, resized."""
+    """A random crop, resized. Its fraction of the area is drawn from `scale`, and its aspect ratio from `ratio`."""
 
     _shown = "size scale ratio interpolation antialias"
 
@@ -148,7 +148,7 @@ class RandomResizedCrop(_Sized):
 
     @staticmethod
     def get_params(img: Picture, scale: Sequence[float], ratio: Sequence[float]) -> tuple[int, int, int, int]:
-        """Draws a crop's top, left, height and width. If ten draws do not fit, it is the largest middle that does."""
+        """Draws a crop's top, left, height and width. If ten draws do not fit, it falls back to a centre crop."""
         _, rows, columns = F.get_dimensions(img)
         for _ in range(10):
             width, height = random_sides(rows * columns, scale, ratio)
@@ -172,12 +172,12 @@ class Sometimes(Transform):
     def __init__(self, p: float = 0.5) -> None:
         super().__init__()
         if math.isnan(p):
-            raise ValueError("p must be a chance, not NaN")
+            raise ValueError("p must be a probability, not NaN")
         self.p = p
 
 
 class RandomHorizontalFlip(Sometimes):
-    """Swaps left and right with chance `p`."""
+    """Flips horizontally with probability `p`."""
 
     def forward(self, img: Picture) -> Picture:
         return F.hflip(img) if happens(self.p) else img
@@ -187,7 +187,7 @@ class RandomHorizontalFlip(Sometimes):
 
 
 class RandomVerticalFlip(Sometimes):
-    """Swaps top and bottom with chance `p`."""
+    """Flips vertically with probability `p`."""
 
     def forward(self, img: Picture) -> Picture:
         return F.vflip(img) if happens(self.p) else img
@@ -197,7 +197,7 @@ class RandomVerticalFlip(Sometimes):
 
 
 class RandomRotation(Transform):
-    """Turns by an angle drawn from `degrees`: a range, or one number for as much either way."""
+    """Rotates by an angle drawn from `degrees`: a range, or one number `d` for the range from `-d` to `d`."""
 
     _shown = "degrees interpolation expand fill"
 
@@ -229,7 +229,7 @@ class RandomRotation(Transform):
 
 
 class RandomAffine(Transform):
-    """A random turn, shift (as fractions of the width and the height), scaling and shear (in x, or in x and y)."""
+    """A random rotation, translation (as fractions of the width and height), scaling and shear (in x, or x and y)."""
 
     _shown = "degrees translate scale shear"
 

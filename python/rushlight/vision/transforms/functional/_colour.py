@@ -24,7 +24,7 @@ def _is_grey(img: Tensor) -> bool:
 
 
 def rgb_to_grayscale(img: Picture, num_output_channels: int = 1) -> Picture:
-    """The brightness alone, in one channel or in three equal ones."""
+    """Converts to grayscale, in one channel or in three equal ones."""
     if num_output_channels not in (1, 3):
         raise ValueError(f"num_output_channels must be 1 or 3, not {num_output_channels}")
     if not is_tensor(img):
@@ -62,12 +62,12 @@ def adjust_brightness(img: Picture, brightness_factor: float) -> Picture:
 
 
 def adjust_contrast(img: Picture, contrast_factor: float) -> Picture:
-    """0 gives an even grey, and 1 changes nothing."""
+    """0 gives a uniform grey, and 1 changes nothing."""
     return _enhanced(img, "Contrast", contrast_factor)
 
 
 def adjust_saturation(img: Picture, saturation_factor: float) -> Picture:
-    """0 takes the colour out, and 1 changes nothing."""
+    """0 gives grayscale, and 1 changes nothing."""
     return _enhanced(img, "Color", saturation_factor)
 
 
@@ -84,7 +84,7 @@ def _with_hue_turned(rgb: Tensor, turns: float) -> Tensor:
 
 
 def adjust_hue(img: Picture, hue_factor: float) -> Picture:
-    """Turns the colour wheel by a fraction, from -0.5 to 0.5."""
+    """Shifts the hue by a fraction of a full turn, from -0.5 to 0.5."""
     if not -0.5 <= hue_factor <= 0.5:
         raise ValueError(f"hue_factor must be from -0.5 to 0.5, not {hue_factor}")
     if is_tensor(img):
@@ -109,12 +109,12 @@ def adjust_gamma(img: Picture, gamma: float, gain: float = 1) -> Picture:
 
 
 def invert(img: Picture) -> Picture:
-    """The negative."""
+    """Inverts the colours."""
     return brightest(img.dtype) - img if is_tensor(img) else _pillow.require("ImageOps").invert(img)
 
 
 def gaussian_blur(img: Picture, kernel_size: Sizes, sigma: Range | None = None) -> Picture:
-    """Blurs with a bell curve. Pairs are (x, y), sizes are odd, and `sigma` by default follows the size."""
+    """A Gaussian blur. Pairs are (x, y), kernel sizes must be odd, and `sigma` by default follows from the size."""
     sizes = _settings.height_and_width(kernel_size)
     sigmas = [0.15 * size + 0.35 for size in sizes] if sigma is None else _settings.per_channel("sigma", sigma, 2)
     if sizes[0] % 2 == 0 or sizes[1] % 2 == 0 or min(sigmas) <= 0:

@@ -46,7 +46,7 @@ def get_image_num_channels(img: Picture) -> int:
 
 
 def pil_to_tensor(pic: Picture) -> Tensor:
-    """A Pillow image's values as they are, by channel, row and column."""
+    """Converts a Pillow image to a `[C, H, W]` tensor without scaling its values."""
     if not _pillow.is_image(pic):
         raise TypeError(f"expected a Pillow image, not {type(pic).__name__}")
     array = np.asarray(pic)
@@ -57,10 +57,10 @@ def pil_to_tensor(pic: Picture) -> Tensor:
 
 
 def to_tensor(pic: Picture) -> Tensor:
-    """A Pillow image, or an array by row, column and channel, as a tensor with channels first. Bytes go to [0, 1]."""
+    """Converts a Pillow image or an `[H, W, C]` array to a `[C, H, W]` tensor. uint8 values are scaled to [0, 1]."""
     if isinstance(pic, np.ndarray):
         if pic.ndim not in (2, 3):
-            raise ValueError(f"an image has 2 or 3 dimensions, not shape {list(pic.shape)}")
+            raise ValueError(f"an image must have 2 or 3 dimensions, not shape {list(pic.shape)}")
         planes = _pixels.planes(pic)
     elif _pillow.is_image(pic):
         planes = pil_to_tensor(pic.convert("L") if pic.mode == "1" else pic)
@@ -74,14 +74,14 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Picture:
     if not isinstance(pic, Tensor | np.ndarray):
         raise TypeError(f"expected a tensor or a NumPy array, not {type(pic).__name__}")
     if pic.ndim not in (2, 3):
-        raise ValueError(f"an image has 2 or 3 dimensions, not shape {list(pic.shape)}")
+        raise ValueError(f"an image must have 2 or 3 dimensions, not shape {list(pic.shape)}")
     if isinstance(pic, Tensor):
         pic = pic.detach().float() if pic.dtype in (_C.bfloat16, *FLOAT8_TYPES) else pic
         pic = (pic.permute(1, 2, 0) if pic.ndim == 3 else pic).numpy(force=True)
     array = np.atleast_3d(pic)
     height, width, channels = array.shape
     if channels not in _MODES_BY_CHANNELS:
-        raise ValueError(f"an image has 1 to 4 channels, not {channels}")
+        raise ValueError(f"an image must have 1 to 4 channels, not {channels}")
     if array.dtype.kind == "f" and mode != "F":
         array = (array * 255).astype(np.uint8)
     if array.dtype == np.uint8:
@@ -126,7 +126,7 @@ def normalize(tensor: Tensor, mean: Range, std: Range, inplace: bool = False) ->
     """`(tensor - mean) / std`, by channel."""
     if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
         given = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
-        raise TypeError(f"normalize takes a floating-point tensor, as ToTensor makes, not {given}")
+        raise TypeError(f"normalize takes a floating-point tensor, as ToTensor returns, not {given}")
     if tensor.ndim < 3:
         raise ValueError(f"expected a tensor of shape [..., channels, height, width], not {list(tensor.shape)}")
     settings = (_C.as_tensor(values, dtype=tensor.dtype, device=tensor.device) for values in (mean, std))

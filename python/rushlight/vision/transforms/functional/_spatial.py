@@ -38,7 +38,7 @@ def resize(
     max_size: int | None = None,
     antialias: bool | None = True,
 ) -> Picture:
-    """To a height and a width, or with one number so that the shorter side has it and the longer at most `max_size`."""
+    """Resizes to `(height, width)`. One number sets the shorter side, and `max_size` then limits the longer side."""
     mode, target = _settings.interpolation_mode(interpolation), _settings.resize_target(size, max_size)
     _, height, width = get_dimensions(img)
     if len(target) == 1:
@@ -115,7 +115,7 @@ def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "const
 
 
 def center_crop(img: Picture, output_size: Sizes) -> Picture:
-    """The middle of the image, with zeros around it if it is too small."""
+    """Crops the centre of the image, padded with zeros if it is too small."""
     height, width = _settings.height_and_width(output_size)
     spares = (have - want for have, want in zip(get_dimensions(img)[1:], (height, width), strict=True))
     top, left = (round(sym_max(spare, 0) / 2) - sym_max(-spare, 0) // 2 for spare in spares)
@@ -137,12 +137,12 @@ def resized_crop(
 
 
 def hflip(img: Picture) -> Picture:
-    """Swaps left and right."""
+    """Flips horizontally."""
     return img.flip(-1) if is_tensor(img) else img.transpose(_pillow.require().Transpose.FLIP_LEFT_RIGHT)
 
 
 def vflip(img: Picture) -> Picture:
-    """Swaps top and bottom."""
+    """Flips vertically."""
     return img.flip(-2) if is_tensor(img) else img.transpose(_pillow.require().Transpose.FLIP_TOP_BOTTOM)
 
 
@@ -168,7 +168,7 @@ def ten_crop(img: Picture, size: Sizes, vertical_flip: bool = False) -> tuple[Pi
 def erase(img: Tensor, i: int, j: int, h: int, w: int, v: Tensor | float, inplace: bool = False) -> Tensor:
     """Sets `h` rows from `i` and `w` columns from `j` of a tensor to `v`."""
     if not is_tensor(img):
-        raise TypeError("erase takes a tensor, as ToTensor makes, not a Pillow image")
+        raise TypeError("erase takes a tensor, as ToTensor returns, not a Pillow image")
     result = img if inplace else img.clone()
     result[..., i : i + h, j : j + w] = v
     return result

@@ -57,7 +57,7 @@ def rotate(
     center: Sequence[float] | None = None,
     fill: Fill = None,
 ) -> Picture:
-    """Turns anticlockwise by `angle` degrees about `center`, an (x, y). With `expand`, the result holds all of it."""
+    """Rotates anticlockwise by `angle` degrees about `center`, an (x, y) pair. `expand` enlarges the result to fit."""
     mode = _settings.interpolation_mode(interpolation)
     if not is_tensor(img):
         return img.rotate(angle, _settings.pillow_filter(mode), expand, center, fillcolor=pillow_colour(img, fill))
@@ -80,7 +80,7 @@ def affine(
     fill: Fill = None,
     center: Sequence[float] | None = None,
 ) -> Picture:
-    """Shears, turns clockwise and scales about `center`, then shifts. Angles are in degrees, and pairs are (x, y)."""
+    """Shears, rotates clockwise and scales about `center`, then translates. Angles are in degrees, pairs are (x, y)."""
     mode, shears = _settings.interpolation_mode(interpolation), _settings.as_list(shear)
     if not scale > 0:
         raise ValueError(f"scale must be positive, not {scale}")
