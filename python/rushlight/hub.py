@@ -3,21 +3,20 @@
 import hashlib
 import os
 import re
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
 from rushlight._support import missing as _missing
 from rushlight._support.atomic import replacing
-from rushlight._support.progress import Progress
+from rushlight._support.download import receive
 from rushlight.serialization import load
 
 __all__ = ["HASH_REGEX", "download_url_to_file", "get_dir", "load_state_dict_from_url", "set_dir"]
 
 # The start of a file's SHA-256 in its name, as in `resnet18-f37072fd.pth`.
 HASH_REGEX = re.compile(r"-([a-f0-9]*)\.")
-_SILENT_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 _chosen: str | None = None
 
@@ -47,19 +46,10 @@ def download_url_to_file(
     """
     from urllib.request import Request, urlopen
 
-    path, digest, size = Path(dst).expanduser(), hashlib.sha256(), 0
-    with ExitStack() as stack:
-        reply = stack.enter_context(urlopen(Request(url, headers={"User-Agent": "rushlight"}), timeout=_SILENT_SECONDS))
-        total = getattr(reply, "length", None)
-        file = stack.enter_context(open(stack.enter_context(replacing(path)), "wb"))
-        line = stack.enter_context(Progress(f"Downloading {path.name}", total, "bytes")) if progress else None
-        while piece := reply.read(1 << 17):
-            size += file.write(piece)
-            digest.update(piece)
-            if line is not None:
-                line.advance(len(piece))
-        if total and size < total:
-            raise ConnectionError(f"the download of {url} was interrupted after {size} of {total} bytes")
+    path, digest = Path(dst).expanduser(), hashlib.sha256()
+    request = Request(url, headers={"User-Agent": "rushlight"})
+    with urlopen(request, timeout=_TIMEOUT_SECONDS) as response, replacing(path) as draft, open(draft, "wb") as file:
+        receive(response, file, digest, path.name, progress=progress)
         if hash_prefix and not digest.hexdigest().startswith(hash_prefix.lower()):
             raise RuntimeError(f"invalid hash value for {url}: expected {hash_prefix}, got {digest.hexdigest()}")
 

@@ -8,6 +8,7 @@ from types import ModuleType, SimpleNamespace, UnionType
 from typing import Any, Dict, List, NamedTuple, Optional, Tuple, TypeVar, Union, get_args, get_origin  # noqa: F401, UP035
 
 from rushlight import _C
+from rushlight._as_torch import settings
 from rushlight._C import Tensor
 
 _T = TypeVar("_T")
@@ -144,7 +145,7 @@ def _sample_dirichlet(input: Tensor) -> Tensor:
 
 def alert_not_deterministic(caller: str) -> None:
     """Raises or warns, if only deterministic algorithms are asked for."""
-    settings, message = import_module("rushlight"), f"{caller} has no deterministic implementation"
+    message = f"{caller} has no deterministic implementation"
     if settings.are_deterministic_algorithms_enabled():
         _check(settings.is_deterministic_algorithms_warn_only_enabled(), lambda: message)
         warnings.warn(message, stacklevel=2)
@@ -152,10 +153,6 @@ def alert_not_deterministic(caller: str) -> None:
 
 def _element_size(dtype: _C.dtype) -> int:
     return dtype.itemsize
-
-
-def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: _C.dtype) -> Tensor:
-    return (output * (grad_output - (grad_output * output).sum(dim, keepdim=True))).to(input_dtype)
 
 
 def is_contiguous(a: Tensor) -> bool:

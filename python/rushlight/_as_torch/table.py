@@ -113,7 +113,7 @@ WORKING = {
         _assert _assert_async _check _check_is_size _check_tensor_all _check_tensor_all_with _check_value _check_with
         _convert_indices_from_coo_to_csr _convert_indices_from_csr_to_coo _segment_reduce=_ops:segment_reduce
         _shape_as_tensor legacy_contiguous_format=_C:contiguous_format
-        _sample_dirichlet _softmax_backward_data Future=futures: torch""",
+        _sample_dirichlet Future=futures: torch""",
     "torch.__config__": "parallel_info show",
     "torch._C": """DispatchKey=_as_torch.vision.dispatch: DispatchKeySet=_as_torch.vision.dispatch:DispatchKey
         _ExcludeDispatchKeyGuard=_as_torch.vision.dispatch:excluded _TensorMeta _get_accelerator _get_default_device

@@ -1,23 +1,15 @@
 """Records a call of an operator as one node, whose derivative is a registered function."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from rushlight._C import Tensor
 from rushlight._library.schema import Schema
+from rushlight._ops._nested import tensors_in
 from rushlight.autograd import Function
 
 Callback = Callable[..., Any]
 # For each value its length if it is a list with tensors, which a `Function` must get one by one.
 Lengths = list[int | None]
-
-
-def tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from tensors_in(value)
 
 
 def _flattened(values: Sequence[Any]) -> tuple[list[Any], Lengths]:

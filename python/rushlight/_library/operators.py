@@ -11,8 +11,9 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._library.derivative import Callback, recording, tensors_in
+from rushlight._library.derivative import Callback, recording
 from rushlight._library.schema import Schema
+from rushlight._ops._nested import tensors_in
 from rushlight.autograd.graph import increment_version
 from rushlight.overrides import handle_torch_function, has_torch_function
 

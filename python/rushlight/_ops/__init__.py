@@ -6,6 +6,7 @@ What a family lists in its `__all__` becomes a name of the top-level module.
 # ruff: noqa: F403
 import typing as _typing
 
+from . import in_place_methods, storage_methods  # noqa: F401
 from ._sizes import *
 from .aliases import *
 from .arithmetic import *

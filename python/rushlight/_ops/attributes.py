@@ -1,15 +1,13 @@
 """Questions about a tensor, its derived properties, and Python's protocols."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeGuard
 
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._support.frames import warn
-from rushlight._tensor.storage import TypedStorage, UntypedStorage
 
-from ._common import Dims, Number, Operand, answer, unpacked
+from ._common import Dims, Operand, answer, unpacked
 from ._define import in_place_method, operation, view_property
 from .shapes import adjoint, transposed_matrices
 
@@ -119,81 +117,6 @@ def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: _C.memory_
     return input.resize_(the_template.shape, memory_format=memory_format)
 
 
-@operation(method=True, writes="input", aliases="input source")
-def set_(
-    input: Tensor,
-    source: Tensor | UntypedStorage | TypedStorage | None = None,
-    storage_offset: int = 0,
-    size: Sequence[int] | None = None,
-    stride: Sequence[int] | None = None,
-) -> Tensor:
-    """Makes this tensor share the memory of `source`, with its layout or the given one. No `source` empties it."""
-    if source is None:
-        source = input.new_empty(0)
-    elif isinstance(source, UntypedStorage):
-        source = TypedStorage(wrap_storage=source, dtype=input.dtype)
-    if isinstance(source, TypedStorage):
-        source = source._vector()
-    if (source.dtype, source.device) != (input.dtype, input.device):
-        raise RuntimeError(f"the source must be {input.dtype} on {input.device}, not {source.dtype} on {source.device}")
-    if _C.is_grad_enabled() and (input.requires_grad or source.requires_grad):
-        raise RuntimeError("this operation has no derivative, so call it under no_grad()")
-    if size is not None:
-        steps = stride or [math.prod(size[dim + 1 :]) for dim in range(len(size))]
-        offset, storage = source.storage_offset() + storage_offset, source.untyped_storage()
-        end = offset + 1 + sum((count - 1) * step for count, step in zip(size, steps, strict=False))
-        if 0 not in size and end * input.itemsize > storage.nbytes() and storage.resizable():
-            storage.resize_(end * input.itemsize)
-        source = source.as_strided(size, steps, offset)
-    input.data = source
-    return input
-
-
-def _replace_each(function: Callable[..., Number], input: Tensor, *others: Tensor) -> Tensor:
-    for tensor in (input, *others):
-        if tensor.requires_grad:
-            raise RuntimeError("this operation has no derivative, so detach() the tensor first")
-        if tensor.dtype != input.dtype:
-            raise TypeError(f"the tensors must have the same dtype, not {input.dtype} and {tensor.dtype}")
-    results = [*map(function, *(tensor.expand(input.shape).reshape(-1).tolist() for tensor in (input, *others)))]
-    return input.copy_(_C.tensor(results, dtype=input.dtype, device="cpu").view(input.shape))
-
-
-@in_place_method()
-def apply_(input: Tensor, callable: Callable[[Any], Number]) -> Tensor:
-    """Replace each element by the result of a Python function, which is slow."""
-    return _replace_each(callable, input)
-
-
-@in_place_method()
-def map_(input: Tensor, other: Tensor, callable: Callable[[Any, Any], Number]) -> Tensor:
-    """`apply_`, with the matching element of `other` as the second argument."""
-    return _replace_each(callable, input, other)
-
-
-@in_place_method()
-def map2_(input: Tensor, x: Tensor, y: Tensor, callable: Callable[[Any, Any, Any], Number]) -> Tensor:
-    """`apply_`, with the matching elements of `x` and `y` as further arguments."""
-    return _replace_each(callable, input, x, y)
-
-
-@in_place_method()
-def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
-    """Fills the main diagonal in place. With `wrap`, a tall matrix's diagonal restarts after a gap of one row."""
-    if input.ndim < 2 or (input.ndim > 2 and any(size != input.shape[0] for size in input.shape)):
-        raise RuntimeError(
-            f"expected a matrix, or a tensor whose dimensions all have the same size, not shape {list(input.shape)}"
-        )
-    if wrap and input.ndim == 2:
-        rows = _C.arange(input.shape[0], device=input.device).unsqueeze(1) % (input.shape[1] + 1)
-        return input.masked_fill_(rows == _C.arange(input.shape[1], device=input.device), fill_value)
-    diagonal = input
-    while diagonal.ndim > 1:
-        diagonal = diagonal.diagonal()
-    diagonal.fill_(fill_value)
-    return input
-
-
 @operation(method=True)
 def __contains__(input: Tensor, element: Operand) -> bool:
     """Whether any element equals `element`."""
@@ -248,36 +171,3 @@ _PROPERTIES: dict[str, Callable[[Tensor], Any]] = {
 }
 for _name, _getter in _PROPERTIES.items():
     setattr(Tensor, _name, property(_getter))
-
-
-@operation(method=True, aliases="input")
-def share_memory_(input: Tensor) -> Tensor:
-    """Moves the storage, which all views share, to shared memory. Returns this tensor."""
-    from rushlight._tensor.sharing import share
-
-    share([input])
-    return input
-
-
-@operation(method=True)
-def is_shared(input: Tensor) -> bool:
-    """Whether the storage is in shared memory."""
-    return _C.shared_mapping(input) is not None
-
-
-@operation(method=True)
-def is_pinned(input: Tensor) -> bool:
-    """Whether the tensor is in pinned (page-locked) memory, which allows fast copies to a GPU."""
-    return _C.is_pinned_tensor(input)
-
-
-@operation(method=True, aliases="input")
-def pin_memory(input: Tensor) -> Tensor:
-    """A copy in pinned (page-locked) memory, or the tensor itself if it is already pinned."""
-    return _C.pinned_tensor(input)
-
-
-@operation(method=True)
-def record_stream(input: Tensor, stream: Any) -> None:
-    """Marks the tensor as in use by `stream`, so that its memory is not reused until the stream's work is done."""
-    _C.cuda_record_stream(input, stream._id)

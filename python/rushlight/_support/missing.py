@@ -17,6 +17,8 @@ def reason(owner: str, name: str) -> str | None:
     """Why the name is missing, if there is more to say than that it is."""
     if owner == "rushlight" and name in _REMOVED:
         return f"PyTorch has removed it, in favour of linalg.{_REMOVED[name]}"
+    if (owner, name) == ("rushlight.func", "functionalize"):
+        return "it is not implemented in rushlight. The other transforms support in-place operations without it"
     return None
 
 

@@ -1,4 +1,4 @@
-"""Tensors among other Python objects: NumPy, DLPack and text."""
+"""Exchanging tensors with other libraries: NumPy, DLPack and CUDA's array interface."""
 
 from __future__ import annotations
 
@@ -99,24 +99,3 @@ def from_dlpack(ext_tensor: Any, *, device: _C.device | str | None = None, copy:
         except TypeError:  # a producer from before version 1.0
             capsule = ext_tensor.__dlpack__(**ordering)
     return _C.from_dlpack_capsule(capsule).to(device, copy=bool(copy))
-
-
-@method
-def __repr__(self: Tensor) -> str:
-    from rushlight._tensor.printing import format_tensor
-
-    was_paused = _C.pause_recorder(True)  # printing a tensor must not fix it in a trace
-    try:
-        with _C.DisableTorchFunction():
-            return format_tensor(self)
-    except _C.ClosedTensorError as error:
-        return f"<closed tensor: {str(error).partition(': ')[2]}>"
-    finally:
-        _C.pause_recorder(was_paused)
-
-
-@method
-def __format__(self: Tensor, format_spec: str) -> str:
-    if not self.closed and self.dim() == 0 and type(self) is Tensor and not self.is_meta:
-        return format(self.item(), format_spec)
-    return object.__format__(self, format_spec)

@@ -1,4 +1,4 @@
-"""A tensor in `with` and `for` statements, and as a complex number."""
+"""Python's protocols on a tensor: `with`, iteration, `complex`, `repr` and `format`."""
 
 from __future__ import annotations
 
@@ -63,3 +63,24 @@ def __iter__(self: Tensor) -> Iterator[Tensor]:
 @method
 def __complex__(self: Tensor) -> complex:
     return complex(self.item())
+
+
+@method
+def __repr__(self: Tensor) -> str:
+    from rushlight._tensor.printing import format_tensor
+
+    was_paused = _C.pause_recorder(True)  # printing a tensor must not fix it in a trace
+    try:
+        with _C.DisableTorchFunction():
+            return format_tensor(self)
+    except _C.ClosedTensorError as error:
+        return f"<closed tensor: {str(error).partition(': ')[2]}>"
+    finally:
+        _C.pause_recorder(was_paused)
+
+
+@method
+def __format__(self: Tensor, format_spec: str) -> str:
+    if not self.closed and self.dim() == 0 and type(self) is Tensor and not self.is_meta:
+        return format(self.item(), format_spec)
+    return object.__format__(self, format_spec)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._ops._modes import Mode
-from rushlight._transforms.batching.level import map_tensors, tensors_in
+from rushlight._ops._nested import map_tensors, tensors_in
 from rushlight._transforms.batching.rules import signature_of
 from rushlight._transforms.reverse import now, track
 from rushlight.autograd import set_grad_enabled

@@ -36,12 +36,12 @@ def forward_level() -> Any:
 def _accumulate(outputs: list[Tensor], weights: list[Any], inputs: Any, retain_graph: Any, create_graph: bool) -> None:
     if (level := forward_level()) is None:
         return _C.backward(outputs, weights, inputs, retain_graph, create_graph)
-    inputs = None if inputs is None else _listed(inputs)
+    inputs = None if inputs is None else tensor_list(inputs)
     run = partial(_accumulate, outputs, weights, inputs, retain_graph, create_graph)
     level.backward(run, outputs, weights, inputs, create_graph)
 
 
-def _listed(tensors: Tensors) -> list[Tensor]:
+def tensor_list(tensors: Tensors) -> list[Tensor]:
     return [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
 
@@ -63,7 +63,7 @@ def backward(
 
     `grad_tensors` are the gradients with respect to `tensors`, and are needed for any that is not a scalar.
     """
-    outputs = _listed(tensors)
+    outputs = tensor_list(tensors)
     weights = _one_for_each(grad_variables if grad_tensors is None else grad_tensors, outputs)
     _accumulate(outputs, weights, inputs, retain_graph, create_graph)
 
@@ -87,7 +87,7 @@ def grad(
     """
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True needs allow_unused to be True or unset")
-    outputs, inputs = _listed(outputs), _listed(inputs)
+    outputs, inputs = tensor_list(outputs), tensor_list(inputs)
     weights = _one_for_each(grad_outputs, outputs)
     if not inputs:
         raise RuntimeError("grad: inputs cannot be empty")

@@ -9,7 +9,8 @@ from rushlight import _C
 from rushlight._support import missing as _missing
 from rushlight.jit._conditions import require
 from rushlight.jit._context import Context
-from rushlight.jit._module import ModelFileError, ScriptModule, Verification, load, save
+from rushlight.jit._loading import ModelFileError, load
+from rushlight.jit._module import ScriptModule, Verification, save
 from rushlight.jit._module import refuse_to_save as _refuse_to_save
 from rushlight.jit._optimize import freeze, optimize_for_inference
 from rushlight.jit._tracing import TracingCheckError, trace

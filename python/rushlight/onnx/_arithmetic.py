@@ -1,57 +1,13 @@
-"""Rules for numbers, element-wise operations, reductions and new tensors."""
+"""Rules for element-wise operations."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from rushlight import _C
-from rushlight.onnx._builder import RULES, TYPES, Builder, Term, Unsupported, dtype_of, known, rule, with_sizes
-
-# Numbers
-
-
-@rule("graph.size")
-def _size(g: Builder, input: Term, dim: int) -> Any:
-    return g.size(input, dim)
-
-
-@rule("graph.item")
-def _item(g: Builder, input: Term) -> Term:
-    dtype = "float64" if input.is_float else "bool" if input.dtype == "bool" else "int64"
-    return replace(g.cast(g.reshape(input, []), dtype), is_number=True)
-
-
-@rule("graph.unary")
-def _unary_number(g: Builder, operator: str, a: Any) -> Any:
-    if not isinstance(a, Term):
-        return {"neg": lambda x: -x, "abs": abs, "round": round}.get(operator, getattr(math, operator, None))(a)  # type: ignore[misc, operator]
-    if operator in ("neg", "abs"):
-        return replace(g(operator.title(), a if a.is_float else g.cast(a, "int64")), is_number=True)
-    return replace(g.cast(g(operator.title(), a) if a.is_float and operator != "trunc" else a, "int64"), is_number=True)
-
-
-@rule("graph.require")
-def _require(g: Builder, a: Any, relation: str, b: Any, holds: bool, what: str) -> None:
-    found = g.number(relation, a, b)
-    g.require(found if holds else g("Not", found) if isinstance(found, Term) else not found, what)
-
-
-@rule("graph.require_values")
-def _require_values(g: Builder, input: Term, expected: Term, what: str) -> None:
-    for size, traced in zip(g.sizes(input), expected.shape, strict=True):
-        g.require(g.number("==", size, traced), f"{what} has the shape that Python read")
-    same = g("Equal", input, expected)
-    if input.is_float:
-        same = g("Or", same, g("And", g("IsNaN", input), g("IsNaN", expected)))
-    g.require(_all(g, same, None, False), f"{what} has the values that Python read")
-
-
-RULES["graph.binary"] = lambda g, operator, a, b: g.number(operator, a, b)
-RULES["graph.dim"] = lambda g, input: input.rank
-RULES["graph.numel"] = lambda g, input: g.product(g.sizes(input))
+from rushlight.onnx._builder import RULES, Builder, Term, dtype_of, known, rule
 
 # One operand
 
@@ -247,7 +203,7 @@ def _div(g: Builder, input: Any, other: Any, rounding_mode: str | None = None) -
     return _rounding("Trunc", g, quotient) if rounding_mode == "trunc" else quotient
 
 
-def _compare(op: str, g: Builder, input: Term, other: Any) -> Term:
+def compare(op: str, g: Builder, input: Term, other: Any) -> Term:
     dtype = _common_type(input, other)
     a, b = (g.cast(side, "int32" if dtype in ("bool", "uint8", "int8", "int16") else dtype) for side in (input, other))
     return g("Not", g("Equal", a, b)) if op == "Differs" else g(op, a, b)
@@ -261,7 +217,7 @@ _RELATIONS = {
     "gt": "Greater",
     "ge": "GreaterOrEqual",
 }
-RULES.update({name: partial(_compare, op) for name, op in _RELATIONS.items()})
+RULES.update({name: partial(compare, op) for name, op in _RELATIONS.items()})
 
 
 @rule("masked_fill")
@@ -284,128 +240,3 @@ def _clamp(g: Builder, input: Term, min: Any, max: Any) -> Term:
     for op, bound in (("Max", min), ("Min", max)):
         result = result if bound is None else g(op, result, g.cast(bound, g.dtype))
     return result
-
-
-# Reductions
-
-
-def _reduction(op: str, g: Builder, input: Term, dim: Any, keepdim: bool, dtype: str | None = None) -> Term:
-    dims = known([] if dim is None else dim if isinstance(dim, list) else [dim], "dimension")
-    return g.reduce(op, g.cast(input, "int32" if g.dtype == "bool" else g.dtype), dims, keepdim)
-
-
-_REDUCTIONS = {"sum": "Sum", "mean": "Mean", "prod": "Prod", "amax": "Max", "amin": "Min"}
-RULES.update({name: partial(_reduction, "Reduce" + op) for name, op in _REDUCTIONS.items()})
-RULES["sum_of_squares"] = partial(_reduction, "ReduceSumSquare")
-RULES["nansum"] = lambda g, input, **where: _reduction("ReduceSum", g, g("Where", g("IsNaN", input), 0, input), **where)
-
-
-@rule("any")
-def _any(g: Builder, input: Term, dim: list[int] | None, keepdim: bool) -> Term:
-    truths = g.cast(input, "bool")
-    return truths if dim == [] else g("Greater", g.reduce("ReduceSum", g.cast(truths, "int64"), dim or [], keepdim), 0)
-
-
-@rule("all")
-def _all(g: Builder, input: Term, dim: list[int] | None, keepdim: bool) -> Term:
-    return g("Not", _any(g, g("Not", g.cast(input, "bool")), dim, keepdim))
-
-
-def _position(op: str, g: Builder, input: Term, dim: int | None, keepdim: bool) -> Term:
-    x = g.cast(input, "int32") if input.dtype == "bool" else input
-    if dim is not None and x.rank:
-        return g(op, x, axis=known(dim, "dimension"), keepdims=int(keepdim))
-    return g.reshape(g(op, g.reshape(x, [-1]), axis=0), [1] * x.rank if keepdim else [])
-
-
-def _extreme(op: str, g: Builder, input: Term, other: Any = None, dim: Any = None, keepdim: bool = False) -> Any:
-    if other is not None:
-        return RULES[op.lower() + "imum"](g, input, other)
-    values = _reduction("Reduce" + op, g, input, dim, keepdim)
-    return values if dim is None else [values, _position("Arg" + op, g, input, dim, keepdim)]
-
-
-for _op in ("Max", "Min"):
-    RULES[_op.lower()], RULES["arg" + _op.lower()] = partial(_extreme, _op), partial(_position, "Arg" + _op)
-
-
-@rule("var")
-def variance(
-    g: Builder, input: Term, dim: Any = None, keepdim: bool = False, correction: Any = None, unbiased: bool = True
-) -> Term:
-    dims = dim or list(range(input.rank))
-    centred = g("Sub", input, g.reduce("ReduceMean", input, dims, True))
-    count = g.number(
-        "-", g.product(g.size(input, own) for own in dims), int(unbiased) if correction is None else correction
-    )
-    return g("Div", g.reduce("ReduceSum", g("Mul", centred, centred), dims, keepdim), g.cast(count, input.dtype))
-
-
-RULES["std"] = lambda g, **arguments: g("Sqrt", variance(g, **arguments))
-RULES["cumsum"] = lambda g, input, dim, dtype: g("CumSum", g.cast(input, g.dtype), g.cast(dim, "int64"))
-RULES["softmax"] = lambda g, input, dim, dtype: g("Softmax", g.cast(input, g.dtype), axis=known(dim, "dimension"))
-RULES["log_softmax"] = lambda g, input, dim, dtype: g(
-    "LogSoftmax", g.cast(input, g.dtype), axis=known(dim, "dimension")
-)
-
-
-@rule("topk")
-def _topk(g: Builder, input: Term, k: Any, dim: int, largest: bool, sorted: bool = True) -> list[Term]:
-    return g.many("TopK", 2, input, [k], axis=known(dim, "dimension"), largest=int(largest))
-
-
-@rule("sort")
-def _sort(g: Builder, input: Term, dim: int, descending: bool, stable: Any) -> list[Term]:
-    return _topk(g, input, g.size(input, dim), dim, descending)
-
-
-RULES["argsort"] = lambda g, **arguments: _sort(g, **arguments)[1]
-
-
-@rule("searchsorted")
-def _searchsorted(g: Builder, rows: Term, values: Term, right: bool) -> Term:
-    edges = rows if rows.rank == 1 else g("Unsqueeze", rows, [-2])
-    before = _compare("LessOrEqual" if right else "Less", g, edges, g("Unsqueeze", values, [-1]))
-    return g.reduce("ReduceSum", g.cast(before, "int64"), [-1], False)
-
-
-# New tensors
-
-
-def _filled(value: Any, g: Builder, size: Any = None, input: Any = None, fill_value: Any = None, **_: Any) -> Term:
-    return g.expand(
-        g.cast(value if fill_value is None else fill_value, g.dtype), g.sizes(input) if size is None else size
-    )
-
-
-for _name, _value in {"empty": 0, "zeros": 0, "ones": 1, "full": None}.items():
-    RULES[_name] = RULES[_name + "_like"] = partial(_filled, _value)
-RULES["zero"] = partial(_filled, 0)
-RULES["fill"] = lambda g, input, value: _filled(value, g, input=input)
-RULES["copy"] = lambda g, input, other, non_blocking: _filled(other, g, input=input)
-RULES["write_back"] = lambda g, input, result: result
-
-
-@rule("arange")
-def _arange(g: Builder, end: Any, step: Any, start: Any = 0, **_: Any) -> Term:
-    if "float64" not in map(dtype_of, (start, end, step)):
-        return g("Range", *(g.cast(number, "int64") for number in (start, end, step)))
-    # Adding up the step would gather rounding errors.
-    count = _unary_number(g, "ceil", g.number("/", g.number("-", end, start), step))
-    return g("Add", g("Mul", g.cast(g.count_to(count), "float64"), g.cast(step, "float64")), g.cast(start, "float64"))
-
-
-def _drawn(op: str, g: Builder, size: Any = None, input: Any = None, **_: Any) -> Term:
-    blank = _filled(0, g, size, input)
-    return with_sizes(g(op, blank, dtype=TYPES[g.dtype]), blank.shape)
-
-
-for _name, _op in {"rand": "RandomUniformLike", "randn": "RandomNormalLike"}.items():
-    RULES[_name] = RULES[_name + "_like"] = partial(_drawn, _op)
-
-
-@rule("dropout", "feature_dropout")
-def _dropout(g: Builder, input: Term, p: float, train: bool) -> Term:
-    if train and p:
-        raise Unsupported("dropout in training mode")
-    return input

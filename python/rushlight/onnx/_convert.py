@@ -19,7 +19,16 @@ from rushlight.jit import ScriptModule
 from rushlight.jit._arguments import values_in
 from rushlight.jit._graph import Step, steps_of
 from rushlight.jit._values import Source, Value
-from rushlight.onnx import _arithmetic, _layers, _shapes  # noqa: F401  # they fill RULES
+from rushlight.onnx import (  # noqa: F401  # they fill RULES
+    _arithmetic,
+    _convolution,
+    _creation,
+    _layers,
+    _numbers,
+    _reductions,
+    _resampling,
+    _shapes,
+)
 from rushlight.onnx._builder import RULES, TYPES, Builder, Term, Unsupported
 from rushlight.onnx._complex import PARTS, Pair, pair, rule_for
 
@@ -42,18 +51,18 @@ Axes = Mapping[str, Mapping[int, str]]
 
 
 @dataclass(eq=False)
-class _Held:
+class _TracedTensor:
     """A tensor of the traced graph, and the ONNX value that holds its elements now."""
 
     term: Term
     traced_shape: list[int]
     # For a view: what it was taken from, by which step, with which arguments, and which result it is.
-    origin: tuple[_Held, Step, dict[str, Any], int] | None = None
+    origin: tuple[_TracedTensor, Step, dict[str, Any], int] | None = None
     # The writes to its root that `term` shows.
     writes: int = 0
 
     @property
-    def root(self) -> _Held:
+    def root(self) -> _TracedTensor:
         held = self
         while held.origin is not None:
             held = held.origin[0]
@@ -67,14 +76,14 @@ class _Converter:
     def read(self, item: Any) -> Any:
         if isinstance(item, list):
             return [self.read(entry) for entry in item]
-        if not isinstance(item, _Held):
+        if not isinstance(item, _TracedTensor):
             return float(item) if item in ("inf", "-inf", "nan") else item
         if item.writes != item.root.writes:
             item.term, item.writes = self._seen_through(item, item.root.term), item.root.writes
         self.g.example_shapes[item.term.name] = item.traced_shape
         return item.term
 
-    def _seen_through(self, held: _Held, root: Term) -> Term:
+    def _seen_through(self, held: _TracedTensor, root: Term) -> Term:
         """What the view would be if `root` were its root."""
         if held.origin is None:
             return root
@@ -84,7 +93,7 @@ class _Converter:
         results = self._apply(step, {**arguments, next(iter(arguments)): source}, step.results)
         return _with_rank(results[place], len(held.traced_shape))
 
-    def write(self, target: _Held, term: Term) -> None:
+    def write(self, target: _TracedTensor, term: Term) -> None:
         g, root, old = self.g, target.root, self.read(target)
         term = replace(g.cast(term, old.dtype), dims=old.dims, is_number=False)
         if root is not target:
@@ -122,19 +131,19 @@ class _Converter:
             [g.reshape(term, shape) for term, (_, shape) in zip(results, traced, strict=True)] if is_lifted else results
         )
 
-    def reshaped(self, step: Step) -> _Held:
+    def reshaped(self, step: Step) -> _TracedTensor:
         """What takes the place of a tensor whose shape a step changes."""
         target, *settings = step.args.values()
         blank = _C.empty((), device="cpu").expand(target.traced_shape)
         shape = list(getattr(blank, step.op)(*settings).shape)
         as_view = replace(step, op=step.op[:-1], results=[[target.term.dtype, shape]], is_view=True)
-        view: _Held = self.convert(as_view)[0]
+        view: _TracedTensor = self.convert(as_view)[0]
         return view
 
     def convert(self, step: Step) -> list[Any]:
         """The step's results."""
         arguments = {key: item if key in _TEXT else self.read(item) for key, item in step.args.items()}
-        if any(isinstance(step.args.get(key), _Held) for key in ("size", "shape")):
+        if any(isinstance(step.args.get(key), _TracedTensor) for key in ("size", "shape")):
             raise Unsupported("sizes that are a tensor's values")
         # What an operation writes beside its result, as batch norm does, is state, which ONNX does not keep.
         targets = [] if step.results else step.written
@@ -144,17 +153,17 @@ class _Converter:
         results = self._apply(step, arguments, step.results)
         first: Any = next(iter(step.args.values()))
         if step.is_view and step.has("PASSES_THROUGH"):
-            return [_Held(first.term, first.traced_shape, (first, step, arguments, 0), first.writes)]
+            return [_TracedTensor(first.term, first.traced_shape, (first, step, arguments, 0), first.writes)]
         made = []
         for place, (result, traced) in enumerate(zip(results, step.results, strict=True)):
             if traced is not None:
-                result = _Held(_with_rank(self.g.cast(result, traced[0]), len(traced[1])), traced[1])
+                result = _TracedTensor(_with_rank(self.g.cast(result, traced[0]), len(traced[1])), traced[1])
                 if step.is_view:
                     result.origin, result.writes = (first, step, arguments, place), first.writes
             made.append(result)
         return made
 
-    def _convert_write(self, step: Step, arguments: dict[str, Any], targets: list[_Held]) -> None:
+    def _convert_write(self, step: Step, arguments: dict[str, Any], targets: list[_TracedTensor]) -> None:
         if step.has("CHANGES_LAYOUT") or step.out or step.op == "write_out":
             raise Unsupported("out=, or resizing a tensor")
         target = targets[0]
@@ -256,7 +265,7 @@ def convert(
         for place, (port, tensor) in enumerate(zip(graph["weights"], traced._weights(), strict=True))
     ]
     ports = graph["inputs"] + graph["weights"]
-    values: list[Any] = [_Held(term, port["shape"]) for term, port in zip(inputs + weights, ports, strict=True)]
+    values: list[Any] = [_TracedTensor(term, port["shape"]) for term, port in zip(inputs + weights, ports, strict=True)]
     for step in steps_of(traced._trace.native, graph, values):
         try:
             if step.has("CHANGES_LAYOUT") and step.has("VIEW") and step.op[:-1] in RULES:

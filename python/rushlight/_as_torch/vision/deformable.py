@@ -3,8 +3,9 @@
 from typing import Any
 
 from rushlight import _C, autograd
-from rushlight._as_torch.vision.regions import weighted_rows, widened
+from rushlight._as_torch.vision.regions import weighted_rows
 from rushlight._C import Tensor
+from rushlight._ops._common import widened
 
 _VALUES_AT_ONCE = 1 << 22
 

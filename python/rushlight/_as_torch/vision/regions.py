@@ -13,6 +13,7 @@ import numpy as np
 from rushlight import _C
 from rushlight._as_torch.vision.boxes import on_host
 from rushlight._C import Tensor
+from rushlight._ops._common import widened
 
 _VALUES_AT_ONCE = 1 << 21
 # A region may have this many taps, or else 64 for each pixel of the image.
@@ -138,10 +139,6 @@ class _Regions:
             table.index_add_(0, touched, sums)
         pixels = table.view(count, self.planes * height * width, self.channels).transpose(1, 2)
         return pixels.contiguous().view(self.shape).to(grad.dtype)
-
-
-def widened(tensor: Tensor) -> Tensor:
-    return tensor if tensor.dtype == _C.float64 else tensor.float()
 
 
 def weighted_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:

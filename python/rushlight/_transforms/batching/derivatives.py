@@ -5,12 +5,13 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._ops._nested import map_tensors
 from rushlight._transforms.reverse import needs_graph, pull_back, track, untrack
 from rushlight.autograd import set_grad_enabled
 from rushlight.autograd._passes import gradients
 
 from . import loop as looping
-from .level import Level, map_tensors
+from .level import Level
 from .rules import composed_rule
 
 

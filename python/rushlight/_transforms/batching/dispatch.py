@@ -5,10 +5,11 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._ops._nested import map_tensors, tensor_leaves
 
 from . import loop as looping
 from .functions import by_own_rule
-from .level import BatchingError, Level, NeedsValues, UnbatchedWrite, map_tensors, tensors_in
+from .level import BatchingError, Level, NeedsValues, UnbatchedWrite
 from .randomness import drawing_rule
 from .rules import COMPOSED, Call, Logical, Signature, signature_of
 
@@ -32,7 +33,7 @@ def handle(level: Level, call: _C.Call) -> Any:
     result = _native(Call(level, signature, arguments), draws)
     if out is not None:
         with level.active():
-            _C.write_out(tensors_in(result), tensors_in(out))
+            _C.write_out(tensor_leaves(result), tensor_leaves(out))
         return out
     return result.requires_grad_() if call.kwargs.get("requires_grad") else result
 
@@ -56,7 +57,7 @@ def _draws(level: Level, record: _C.Operation, arguments: dict[str, Any]) -> boo
 
 
 def _require_batched(level: Level, name: str, written: Iterable[Any]) -> None:
-    if not all(map(level.has, tensors_in(list(written)))):
+    if not all(map(level.has, tensor_leaves(list(written)))):
         raise UnbatchedWrite.of(name)
 
 
@@ -105,12 +106,12 @@ def _composed(level: Level, call: _C.Call, record: _C.Operation) -> Any:
 def _written(call: _C.Call) -> list[Tensor]:
     record = call.operation
     names = record.writes(call.arguments) if record.writes() else ()
-    return tensors_in([*(call.arguments[name] for name in names), call.kwargs.get("out")])
+    return tensor_leaves([*(call.arguments[name] for name in names), call.kwargs.get("out")])
 
 
 def _in_parts(level: Level, call: _C.Call, draws: bool) -> Any:
     """Opens the call. If a part writes to something unbatched, it starts again and batches what the parts make."""
-    targets = tensors_in((call.args, call.kwargs)) if call.operation.writes() or "out" in call.kwargs else []
+    targets = tensor_leaves((call.args, call.kwargs)) if call.operation.writes() or "out" in call.kwargs else []
     versions = [tensor._version for tensor in targets]
     for is_second in (False, True):
         try:
@@ -133,7 +134,7 @@ def _in_parts(level: Level, call: _C.Call, draws: bool) -> Any:
 
 def _is_meta_expected(call: _C.Call) -> bool:
     values = (*call.args, *call.kwargs.values())
-    return any(own.is_meta for own in tensors_in(values)) or any(
+    return any(own.is_meta for own in tensor_leaves(values)) or any(
         isinstance(own, str | _C.device) and str(own) == "meta" for own in values
     )
 

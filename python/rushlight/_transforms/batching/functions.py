@@ -6,12 +6,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rushlight._C import Tensor
+from rushlight._ops._nested import map_tensors
 from rushlight._transforms.trees import for_each_leaf
 from rushlight.autograd.function import Function, apply_function
 from rushlight.utils._pytree import tree_flatten, tree_map
 
 from . import loop as looping
-from .level import BatchingError, Level, NeedsValues, UnbatchedWrite, map_tensors
+from .level import BatchingError, Level, NeedsValues, UnbatchedWrite
 from .rules import composed_rule
 
 

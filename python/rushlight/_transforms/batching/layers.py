@@ -5,8 +5,9 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._ops._common import as_tuple
+from rushlight._ops._nested import map_tensors
 
-from .level import UnbatchedWrite, map_tensors, padded
+from .level import UnbatchedWrite, padded
 from .pointwise import pointwise
 from .rules import Call, decomposition, require, rows, rule, shifted
 

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._ops._modes import Mode
-from rushlight._support.tuples import NamedResult
+from rushlight._ops._nested import map_tensors, tensor_leaves
 
 
 class BatchingError(RuntimeError):
@@ -39,26 +39,6 @@ class UnbatchedWrite(BatchingError):
             f"{name}: under vmap, a tensor that all samples share cannot be modified in place with batched values. "
             f"{advice}"
         )
-
-
-def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
-    """An argument or a result, with `function` applied to the tensors in it."""
-    if isinstance(value, Tensor):
-        return function(value)
-    kind = type(value)
-    if kind is dict:
-        return {key: map_tensors(function, item) for key, item in value.items()}
-    if kind is tuple or kind is list or isinstance(value, NamedResult):
-        return kind([map_tensors(function, item) for item in value])
-    if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make([map_tensors(function, item) for item in value])
-    return value
-
-
-def tensors_in(value: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    map_tensors(found.append, value)
-    return found
 
 
 class Level:
@@ -280,7 +260,7 @@ class _Escaped(Batched):
         cls, func: Callable[..., Any], types: Sequence[type], args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         is_attribute = getattr(func, "__name__", "") in ("__get__", "dim", "is_floating_point", "element_size")
-        for tensor in () if is_attribute else tensors_in((tuple(args), kwargs)):
+        for tensor in () if is_attribute else tensor_leaves((tuple(args), kwargs)):
             if isinstance(tensor, _Escaped) and not tensor._level.is_active():
                 raise BatchingError(
                     f"a tensor of shape {list(tensor.shape)} has escaped from a function under vmap, where it stood "

@@ -6,17 +6,18 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._ops._nested import map_tensors, tensor_leaves
 from rushlight._support.tuples import NamedResult
 from rushlight.utils._pytree import tree_leaves
 
-from .level import BatchingError, Level, map_tensors, tensors_in
+from .level import BatchingError, Level
 
 
 def loop(
     level: Level, name: str, function: Callable[[Any], Any], arguments: Any, writes: bool = False, draws: bool = False
 ) -> Any:
     """`function(arguments)` for each sample, with the results stacked. One that is an argument stays that argument."""
-    batched = {id(tensor): tensor for tensor in tensors_in(arguments) if level.has(tensor)}
+    batched = {id(tensor): tensor for tensor in tensor_leaves(arguments) if level.has(tensor)}
     rewind = rewinder(arguments) if draws and level.randomness == "same" else None
     results, first = [], None
     for samples in _samples(level, batched, writes):
@@ -69,9 +70,9 @@ def _joined(level: Level, name: str, results: Sequence[Any], originals: dict[int
             )
         stacked = _C.stack(results)
         return level.stand_in(stacked if level.batch_size else stacked[:0])
-    if isinstance(first, (tuple, list)) and tensors_in(first) and all(len(own) == len(first) for own in results):
+    if isinstance(first, (tuple, list)) and tensor_leaves(first) and all(len(own) == len(first) for own in results):
         items = [_joined(level, name, column, originals) for column in zip(*results, strict=True)]
         return type(first)(items) if type(first) is list or isinstance(first, NamedResult) else tuple(items)
-    if tensors_in(first) or any(own != first for own in results):
+    if tensor_leaves(first) or any(own != first for own in results):
         raise BatchingError(f"{name}: under vmap the result must be a tensor, or be the same for all samples")
     return first

@@ -4,8 +4,9 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._ops._nested import map_tensors
 
-from .level import map_tensors, padded
+from .level import padded
 from .rules import Call, decomposition, require, rule
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._ops._nested import map_tensors
 
-from .level import map_tensors
 from .pointwise import pointwise
 from .rules import Call, require, rows, rule, shifted
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._transforms.batching.level import map_tensors
-from rushlight._transforms.forward.calls import DualCall, is_inexact, require_dense, results_of, tensors_in, total
+from rushlight._ops._nested import map_tensors, tensors_in
+from rushlight._transforms.forward.calls import DualCall, is_inexact, require_dense, results_of, total
 from rushlight._transforms.reverse import needs_graph, now, pull_back, track, untrack
 from rushlight.autograd.grad_mode import inference_mode, set_grad_enabled
 

@@ -5,7 +5,6 @@ Results and tangents come from ordinary calls, so autograd and the modes below s
 
 from __future__ import annotations
 
-import enum
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._ops._modes import Mode
+from rushlight._ops._nested import tensors_in
 from rushlight._transforms import reverse
 from rushlight._transforms.batching.level import Level as Batching
 from rushlight._transforms.batching.level import NeedsValues, UnbatchedWrite
@@ -25,46 +25,13 @@ from rushlight._transforms.forward.calls import (
     require_dense,
     results_of,
     shares_memory,
-    tensors_in,
 )
 from rushlight._transforms.forward.from_backward import recording, run_tracked, through_backward
-from rushlight._transforms.forward.rules import RULES, apply_to_tangents, constant, linear_parameters
+from rushlight._transforms.forward.kinds import Kind, base_name, kind_of, non_tensor_parameters
+from rushlight._transforms.forward.rules import RULES, apply_to_tangents, linear_parameters
 from rushlight._transforms.forward.tangents import Step, Tangents
 from rushlight.autograd._passes import gradients
 from rushlight.autograd.function import apply_function
-
-
-class _Kind(enum.Enum):
-    NEW = enum.auto()  # Its results are new tensors.
-    CONSTANT = enum.auto()  # They have no tangent.
-    VIEW = enum.auto()  # They may share the first argument's memory.
-    LAYOUT = enum.auto()  # It gives the first argument other sizes or strides.
-    WRITE = enum.auto()  # It writes to the first argument.
-
-
-_KINDS: dict[tuple[str, int, bool], _Kind] = {}
-_TENSOR_KINDS = ("Tensor", "TensorOrNumber", "Tensors")
-
-
-def _kind_of(operation: _C.Operation) -> _Kind:
-    key = operation.name, operation.flag_bits, operation.copies_back
-    if key not in _KINDS:
-        flags, written = set(operation.flags), operation.writes()
-        if "CHANGES_LAYOUT" in flags:
-            _KINDS[key] = _Kind.LAYOUT
-        elif written and written == [operation.parameters[0][0]]:
-            _KINDS[key] = _Kind.WRITE
-        elif flags & {"NO_DERIVATIVE", "QUERY"} or RULES.get(operation.name) is constant:
-            _KINDS[key] = _Kind.CONSTANT
-        else:
-            _KINDS[key] = _Kind.VIEW if flags & {"VIEW", "PASSES_THROUGH"} else _Kind.NEW
-    return _KINDS[key]
-
-
-def _plain_name(operation: _C.Operation) -> str:
-    """Without the mark of the in-place form."""
-    name: str = operation.name
-    return name if name.startswith("__") else name.removesuffix("_")
 
 
 class Level(Mode):
@@ -141,18 +108,18 @@ class Level(Mode):
         operation = call.operation
         if operation.body is not None:
             return _COMPOSED.get(operation.function, Level._open)(self, call)
-        kind = _kind_of(operation)
-        if kind is _Kind.VIEW and not operation.draws(call.arguments) and "out" not in call.kwargs:
+        kind = kind_of(operation)
+        if kind is Kind.VIEW and not operation.draws(call.arguments) and "out" not in call.kwargs:
             return self._view(call)
-        if kind is _Kind.LAYOUT:
+        if kind is Kind.LAYOUT:
             return self._change_layout(call)
         if not self._has_duals(call):
             return call.run()
         if (out := call.kwargs.get("out")) is not None:
             return self._write_out(call, kind, results_of(out))
-        if kind is _Kind.WRITE:
+        if kind is Kind.WRITE:
             return self._write(call)
-        if kind is _Kind.CONSTANT:
+        if kind is Kind.CONSTANT:
             return call.run()
         if call.operation.name == "write_out":
             found = [self.tangents.get(result) for result in call.arguments["results"]]
@@ -177,14 +144,14 @@ class Level(Mode):
 
     def _tangents_of(self, operation: _C.Operation, arguments: dict[str, Any]) -> dict[str, Any]:
         found = {name: own for name, value in arguments.items() if (own := self._tangents_in(value)) is not None}
-        for name in found.keys() & _plain_parameters(operation):
+        for name in found.keys() & non_tensor_parameters(operation):
             raise NotImplementedError(f"{operation.name}: {name} is read as plain numbers, and would lose its tangent")
         return found
 
     def _dual_call(self, call: _C.Call, overwritten: Sequence[Tensor] = ()) -> DualCall:
         operation, arguments = call.operation, call.arguments
         tangents = self._tangents_of(operation, arguments)
-        name = _plain_name(operation)
+        name = base_name(operation)
         if overwritten and RULES.get(name) is not apply_to_tangents and name not in ("add", "sub"):
             arguments = {key: _copied_if_among(value, overwritten) for key, value in arguments.items()}
         return DualCall(name, arguments, tangents, operation.draws(arguments))
@@ -250,7 +217,7 @@ class Level(Mode):
 
     def _write(self, call: _C.Call) -> Any:
         operation, arguments = call.operation, call.arguments
-        name, (first, target) = _plain_name(operation), next(iter(arguments.items()))
+        name, (first, target) = base_name(operation), next(iter(arguments.items()))
         if not is_inexact(target):
             return call.run()
         if name == "detach":
@@ -277,7 +244,7 @@ class Level(Mode):
     def _write_part(self, call: _C.Call, first: str, target: Tensor) -> Any:
         """A linear write, which is repeated on the tangent at a cost that does not grow with the target."""
         operation, others = call.operation, {name: own for name, own in call.arguments.items() if name != first}
-        dual = DualCall(_plain_name(operation), others, self._tangents_of(operation, others), False)
+        dual = DualCall(base_name(operation), others, self._tangents_of(operation, others), False)
         result = call.run()
         changes = {name: dual.tangent_or_zeros(name) for name in linear_parameters(dual.name, others)}
         self.tangents.update(
@@ -287,11 +254,11 @@ class Level(Mode):
         )
         return result
 
-    def _write_out(self, call: _C.Call, kind: _Kind, outs: Sequence[Tensor]) -> Any:
+    def _write_out(self, call: _C.Call, kind: Kind, outs: Sequence[Tensor]) -> Any:
         dual = self._dual_call(call, outs)
 
         def tangents() -> Sequence[Tensor | None]:
-            if kind is _Kind.CONSTANT or not dual.tangents:
+            if kind is Kind.CONSTANT or not dual.tangents:
                 return [None] * len(outs)
             dual.result = dual.again()
             return self._apply_rule(dual)
@@ -424,18 +391,6 @@ def _bound(call: _C.Call, *names: str) -> list[Any]:
     return [*call.args, *(call.kwargs[name] for name in names[len(call.args) :])]
 
 
-_PLAIN_PARAMETERS: dict[tuple[str, int], set[str]] = {}
-
-
-def _plain_parameters(operation: _C.Operation) -> set[str]:
-    """The parameters of an operation that are no tensors in any overload."""
-    key = operation.name, operation.flag_bits
-    if key not in _PLAIN_PARAMETERS:
-        rows = [row for own in _C.stored_operations() if own.name == operation.name for row in own.parameters]
-        _PLAIN_PARAMETERS[key] = {row[0] for row in rows} - {row[0] for row in rows if row[1] in _TENSOR_KINDS}
-    return _PLAIN_PARAMETERS[key]
-
-
 def _copied_if_among(value: Any, overwritten: Sequence[Tensor]) -> Any:
     is_among = isinstance(value, Tensor) and any(shares_memory(value, own) for own in overwritten)
     return value.clone() if is_among else value
@@ -447,7 +402,7 @@ def _unchanged(tangent: Tensor) -> Tensor:
 
 def _step(call: _C.Call, result: Any) -> Step:
     """What does to a tangent what the call did to its first argument. It keeps no tensor alive but indices."""
-    name, (first, *_) = _plain_name(call.operation), call.arguments
+    name, (first, *_) = base_name(call.operation), call.arguments
     if "PASSES_THROUGH" in call.operation.flags:
         return _unchanged
     # The tangent's strides may not allow a view.

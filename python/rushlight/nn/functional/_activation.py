@@ -6,8 +6,9 @@ from rushlight import _C
 from rushlight._C import Tensor, gelu, leaky_relu_, relu_, sigmoid, tanh
 from rushlight._ops._common import require_float, require_inexact, require_same_dtype, widened, wrap_dim
 from rushlight._ops._define import in_place_form, operation
+from rushlight._support.frames import warn
 
-from ._shared import along, rounded_like, warn_caller, wide_float
+from ._shared import along, rounded_like, wide_float
 
 __all__ = [
     "celu",
@@ -246,7 +247,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 
 def _implied_dim(input: Tensor) -> int:
     dim = 0 if input.ndim in (0, 1, 3) else 1
-    warn_caller(f"calling softmax without dim is deprecated: pass dim={dim}")
+    warn(f"calling softmax without dim is deprecated: pass dim={dim}")
     return dim
 
 
@@ -286,7 +287,7 @@ def _log_softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, in
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
     """`softmax((logits + Gumbel noise) / tau)`. A `hard` sample is one-hot, with the gradient of the soft one."""
     if eps != 1e-10:
-        warn_caller("gumbel_softmax ignores eps")
+        warn("gumbel_softmax ignores eps")
     x = wide_float(logits)
     waits = _C.empty(x.shape, dtype=x.dtype, device=x.device).exponential_()
     # A draw of exactly 0 would give an infinite score.

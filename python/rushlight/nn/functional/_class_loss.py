@@ -6,10 +6,11 @@ from rushlight import _C
 from rushlight._C import Tensor, where
 from rushlight._ops._common import found_now, is_recorded, require_float, require_same_dtype, widened
 from rushlight._ops._define import operation
+from rushlight._support.frames import warn
 from rushlight.autograd import Function
 
 from ._activation import log_one_plus_exp
-from ._shared import older_reduction, reduced, rounded_like, warn_caller, wide_float
+from ._shared import older_reduction, reduced, rounded_like, wide_float
 
 __all__ = [
     "binary_cross_entropy",
@@ -189,7 +190,7 @@ def kl_div(
     require_float(target, RuntimeError)
     reduction = older_reduction(size_average, reduce, reduction)
     if reduction == "mean":
-        warn_caller(
+        warn(
             'kl_div with reduction="mean" also divides by the number of classes: use "batchmean" for the KL divergence'
         )
     x, wanted = widened(input), widened(target)

@@ -4,9 +4,9 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._ops._common import require_float, widened
 from rushlight._ops._define import in_place_form, operation
+from rushlight._support.frames import warn
 
 from ._activation import SELU_ALPHA, SELU_SCALE
-from ._shared import warn_caller
 
 __all__ = ["alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout"]
 TOP_LEVEL = ["alpha_dropout"]
@@ -49,11 +49,9 @@ def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
 def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of an input shaped `(batch, channels, ...)`. On a matrix it is plain `dropout`."""
     if input.ndim not in (3, 4):
-        warn_caller(
-            f"dropout2d expects 3 or 4 dimensions, and reads shape {list(input.shape)} as (batch, channels, ...)"
-        )
+        warn(f"dropout2d expects 3 or 4 dimensions, and reads shape {list(input.shape)} as (batch, channels, ...)")
     if input.ndim == 3:
-        warn_caller("dropout2d reads a 3-d input as (batch, channels, length): use dropout1d, or add a batch dimension")
+        warn("dropout2d reads a 3-d input as (batch, channels, length): use dropout1d, or add a batch dimension")
     return _drop_channels("dropout2d", input, True, p, training, inplace)
 
 
@@ -61,7 +59,7 @@ def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
 def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of an input shaped `([batch,] channels, depth, height, width)`."""
     if input.ndim not in (4, 5):
-        warn_caller(f"dropout3d expects 4 or 5 dimensions, and reads shape {list(input.shape)} as (channels, ...)")
+        warn(f"dropout3d expects 4 or 5 dimensions, and reads shape {list(input.shape)} as (channels, ...)")
     return _drop_channels("dropout3d", input, input.ndim == 5, p, training, inplace)
 
 

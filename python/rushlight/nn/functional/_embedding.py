@@ -16,8 +16,7 @@ from rushlight._ops._common import (
 )
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import sym_max, sym_min
-
-from ._shared import warn_caller
+from rushlight._support.frames import warn
 
 __all__ = ["embedding", "embedding_bag", "one_hot"]
 
@@ -143,7 +142,7 @@ def embedding_bag(
     The other settings are those of `embedding`.
     """
     if weight.dtype == _C.int64 and input.is_floating_point():
-        warn_caller("passing the weight to embedding_bag before the indices is deprecated")
+        warn("passing the weight to embedding_bag before the indices is deprecated")
         input, weight = weight, input
     if mode not in ("sum", "mean", "max"):
         raise ValueError(f'mode must be "sum", "mean" or "max", not {mode!r}')

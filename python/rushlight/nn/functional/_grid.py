@@ -7,8 +7,9 @@ from rushlight._C import Tensor
 from rushlight._ops._common import accumulation_type, require_float, require_rank, require_same_dtype, widened
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import sym_max
+from rushlight._support.frames import warn
 
-from ._shared import along, warn_caller, wide_float
+from ._shared import along, wide_float
 
 __all__ = ["affine_grid", "grid_sample"]
 TOP_LEVEL = ["grid_sampler", "grid_sampler_2d", "grid_sampler_3d"]
@@ -19,7 +20,7 @@ _PADDING_MODES = ("zeros", "border", "reflection")
 
 def _aligns_corners(align_corners: bool | None) -> bool:
     if align_corners is None:
-        warn_caller("align_corners was not given, so it defaults to False; code from before 2019 expects True")
+        warn("align_corners was not given, so it defaults to False; code from before 2019 expects True")
     return bool(align_corners)
 
 

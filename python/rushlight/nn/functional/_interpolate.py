@@ -18,9 +18,10 @@ from rushlight._ops._sizes import (
     sym_max,
     sym_min,
 )
+from rushlight._support.frames import warn
 from rushlight._support.tuples import as_integer
 
-from ._shared import Ints, has_channels_last, warn_caller
+from ._shared import Ints, has_channels_last
 
 __all__ = ["interpolate", "upsample", "upsample_bilinear", "upsample_nearest"]
 
@@ -221,7 +222,7 @@ def upsample(
     align_corners: bool | None = None,
 ) -> Tensor:
     """A deprecated name for `interpolate`."""
-    warn_caller("the upsample functions are deprecated: use interpolate")
+    warn("the upsample functions are deprecated: use interpolate")
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 

@@ -7,14 +7,15 @@ from rushlight._C import Tensor, where
 from rushlight._ops._common import floating, found_now, widened
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import shapes_differ
+from rushlight._support.frames import warn
 
-from ._shared import older_reduction, reduced, rounded_like, warn_caller, wide_float
+from ._shared import older_reduction, reduced, rounded_like, wide_float
 
 __all__ = ["gaussian_nll_loss", "huber_loss", "l1_loss", "mse_loss", "poisson_nll_loss", "smooth_l1_loss"]
 
 
 def _warn_of_broadcast(input: Tensor, target: Tensor) -> None:
-    warn_caller(
+    warn(
         f"the input's shape {list(input.shape)} differs from the target's {list(target.shape)}: "
         "they are broadcast, which is rarely what is meant"
     )

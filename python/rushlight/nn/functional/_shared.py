@@ -1,14 +1,12 @@
 """Checks and small steps that several families use."""
 
-import sys
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import TypeVar
-from warnings import warn
 
 from rushlight._C import Tensor, channels_last, channels_last_3d
 from rushlight._ops._common import common_type, floating, require_float, widened
 from rushlight._ops._define import AutocastRule, operation
+from rushlight._support.frames import warn
 from rushlight._support.tuples import as_integer
 
 R = TypeVar("R")
@@ -57,15 +55,6 @@ def along(values: Tensor, dim: int, rank: int) -> Tensor:
     return values.reshape([values.numel()] + [1] * (rank - dim - 1))
 
 
-def warn_caller(message: str) -> None:
-    """Warns at the first line outside this library."""
-    level = 1
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("rushlight."):
-        level, frame = level + 1, frame.f_back
-    warn(message, stacklevel=level)
-
-
 def older_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     """The reduction that a loss's arguments ask for. The two deprecated flags win when either is given."""
     if size_average is None and reduce is None:
@@ -74,7 +63,7 @@ def older_reduction(size_average: bool | None, reduce: bool | None, reduction: s
         reduction = "none"
     else:
         reduction = "mean" if size_average is None or size_average else "sum"
-    warn_caller(f"size_average and reduce are deprecated: pass reduction={reduction!r}")
+    warn(f"size_average and reduce are deprecated: pass reduction={reduction!r}")
     return reduction
 
 

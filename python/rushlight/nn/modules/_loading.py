@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support.frames import warn
 from rushlight.autograd import no_grad
 from rushlight.nn.parameter import Parameter, is_lazy
 
@@ -78,9 +78,7 @@ def load_tensor(module: Module, name: str, source: Any, metadata: Mapping[str, A
             return "the model's tensor is an expanded tensor, whose elements share memory"
         if not metadata.get(CHECK_ONLY):
             if target.is_meta and not source.is_meta:
-                warnings.warn(
-                    f"{name} is on the meta device, so copying into it has no effect: pass assign=True", stacklevel=2
-                )
+                warn(f"{name} is on the meta device, so copying into it has no effect: pass assign=True")
             _overwrite(target, source)
     elif target.requires_grad and not (source.is_floating_point() or source.is_complex()):
         return f"a tensor of {source.dtype} cannot replace one that requires a gradient"

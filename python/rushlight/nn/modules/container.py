@@ -17,7 +17,7 @@ from rushlight.nn.parameter import Parameter
 __all__ = ["Container", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
 
 
-def _place(container: Any, index: int, room: int = 0) -> int:
+def _wrap_index(container: Any, index: int, room: int = 0) -> int:
     """`index` counted from the front. `room` allows places past the end."""
     index, length = operator.index(index), len(container)
     if not -length <= index < length + room:
@@ -60,10 +60,10 @@ class _ModuleSequence(Module):
         raise NotImplementedError
 
     def _get_item_by_idx(self, iterator: Iterable[Any], idx: int) -> Any:
-        return next(islice(iterator, _place(self, idx), None))
+        return next(islice(iterator, _wrap_index(self, idx), None))
 
     def _get_abs_string_index(self, idx: int) -> str:
-        return str(_place(self, idx))
+        return str(_wrap_index(self, idx))
 
     def _name_at(self, index: int) -> str:
         return self._get_item_by_idx(self._modules, index)
@@ -77,7 +77,7 @@ class _ModuleSequence(Module):
 
     def __delitem__(self, idx: int | slice) -> None:
         modules = list(self)
-        del modules[idx if isinstance(idx, slice) else _place(self, idx)]
+        del modules[idx if isinstance(idx, slice) else _wrap_index(self, idx)]
         self._renumber(modules)
 
     def append(self, module: Module) -> Self:
@@ -100,7 +100,7 @@ class _ModuleSequence(Module):
         """Add `module` before the one at `index`."""
         _require_modules(self, [module])
         modules = list(self)
-        modules.insert(_place(self, index, room=1), module)
+        modules.insert(_wrap_index(self, index, room=1), module)
         self._renumber(modules)
         return self
 
@@ -273,10 +273,10 @@ class ParameterList(Module):
         return (getattr(self, str(place)) for place in range(self._size))
 
     def __getitem__(self, idx: int | slice) -> Any:
-        return type(self)(list(self)[idx]) if isinstance(idx, slice) else getattr(self, str(_place(self, idx)))
+        return type(self)(list(self)[idx]) if isinstance(idx, slice) else getattr(self, str(_wrap_index(self, idx)))
 
     def __setitem__(self, idx: int, param: Any) -> None:
-        setattr(self, str(_place(self, idx)), _as_parameter(param))
+        setattr(self, str(_wrap_index(self, idx)), _as_parameter(param))
 
     def append(self, value: Any) -> Self:
         """Add `value` at the end."""

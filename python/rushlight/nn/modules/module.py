@@ -10,10 +10,10 @@ from typing import Any, ClassVar, Self
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight.autograd import no_grad
 from rushlight.memory._lasting import HoldsState, tensors_in
 from rushlight.nn.common_types import _Device
 from rushlight.nn.modules import _loading, _tables
+from rushlight.nn.modules._conversion import Conversion, float_cast, with_data
 from rushlight.nn.modules._global_hooks import (
     _global_backward_hooks,
     _global_backward_pre_hooks,
@@ -105,7 +105,7 @@ class Module(Hookable, HoldsState):
                 return self.forward(*args, **kwargs)
             return self.forward(args[0])  # the interpreter inlines a plain call
         except Exception as error:
-            _name_the_layer(self, error)
+            _add_layer_to_error(self, error)
             raise
 
     _wrapped_call_impl = __call__
@@ -378,7 +378,7 @@ class Module(Hookable, HoldsState):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert every tensor. Parameters keep their identity, except on the way to or from the meta device."""
-        fn = fn if isinstance(fn, _Conversion) else _Conversion(fn)
+        fn = fn if isinstance(fn, Conversion) else Conversion(fn)
         for child in self.children() if recurse else ():
             child._apply(fn)
         for name, parameter in list(self._parameters.items()):
@@ -388,7 +388,7 @@ class Module(Hookable, HoldsState):
             if buffer is None:
                 continue
             if (converted := fn(buffer)) is not buffer:
-                self._buffers[name] = _with_data(buffer, converted) if is_lazy(buffer) else converted
+                self._buffers[name] = with_data(buffer, converted) if is_lazy(buffer) else converted
         return self
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
@@ -439,19 +439,19 @@ class Module(Hookable, HoldsState):
 
     def double(self) -> Self:
         """Cast the floating-point tensors to float64."""
-        return self._apply(_float_cast(_C.float64))
+        return self._apply(float_cast(_C.float64))
 
     def float(self) -> Self:
         """Cast the floating-point tensors to float32."""
-        return self._apply(_float_cast(_C.float32))
+        return self._apply(float_cast(_C.float32))
 
     def half(self) -> Self:
         """Cast the floating-point tensors to float16."""
-        return self._apply(_float_cast(_C.float16))
+        return self._apply(float_cast(_C.float16))
 
     def bfloat16(self) -> Self:
         """Cast the floating-point tensors to bfloat16."""
-        return self._apply(_float_cast(_C.bfloat16))
+        return self._apply(float_cast(_C.bfloat16))
 
     # Saving and loading
 
@@ -587,44 +587,6 @@ def _empty_state() -> dict[str, Any]:
     }
 
 
-def _float_cast(dtype: _C.dtype) -> Callable[[Tensor], Tensor]:
-    return lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor
-
-
-def _with_data(tensor: Any, data: Tensor) -> Any:
-    """`tensor` with the elements of `data`. A change to or from the meta device needs a new tensor."""
-    if tensor.is_meta == data.is_meta:
-        if data is not tensor:
-            tensor.data = data
-        return tensor
-    copied = Tensor._make_subclass(type(tensor), data, tensor.requires_grad)
-    vars(copied).update(vars(tensor))
-    return copied
-
-
-class _Conversion:
-    """The function of one `_apply`. It remembers the parameters that it replaced, so that tied ones stay tied."""
-
-    def __init__(self, fn: Callable[[Tensor], Tensor]) -> None:
-        self._fn = fn
-        self._replaced: dict[Parameter, Parameter] = {}
-
-    def __call__(self, tensor: Tensor) -> Tensor:
-        return self._fn(tensor)
-
-    def parameter(self, parameter: Parameter) -> Parameter:
-        if parameter in self._replaced:
-            return self._replaced[parameter]
-        with no_grad():
-            grad = parameter.grad if parameter.is_leaf else None
-            result: Parameter = _with_data(parameter, self._fn(parameter))
-            if grad is not None:
-                grad = _with_data(grad, self._fn(grad))
-        if result is not parameter:
-            result.grad, self._replaced[parameter] = grad, result
-        return result
-
-
 _getattribute, _calls_forward = _C.module_shortcuts(
     Module,
     _MEMBER_TABLES,
@@ -634,7 +596,7 @@ _getattribute, _calls_forward = _C.module_shortcuts(
 Module.__getattribute__ = _getattribute  # type: ignore[method-assign]
 
 
-def _name_the_layer(module: Module, error: Exception) -> None:
+def _add_layer_to_error(module: Module, error: Exception) -> None:
     """Put the layer and its settings before the message, if this library raised the error in the layer's own code."""
     trace = error.__traceback__ and error.__traceback__.tb_next
     if trace is None or len(error.args) != 1 or not isinstance(error.args[0], str):

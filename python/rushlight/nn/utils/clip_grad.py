@@ -9,16 +9,13 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._ops.foreach import scale_, total_norm
 from rushlight.autograd import no_grad
+from rushlight.autograd._passes import tensor_list
 
 __all__ = ["clip_grad_norm", "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
 
 
-def _listed(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
-
-
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    return [grad for parameter in _listed(parameters) if (grad := parameter.grad) is not None]
+    return [grad for parameter in tensor_list(parameters) if (grad := parameter.grad) is not None]
 
 
 def get_total_norm(
@@ -28,7 +25,7 @@ def get_total_norm(
     foreach: bool | None = None,
 ) -> Tensor:
     """The norm of all the tensors' elements, as if they were one vector."""
-    tensors, order = _listed(tensors), float(norm_type)
+    tensors, order = tensor_list(tensors), float(norm_type)
     if not tensors:
         return _C.zeros(())
     with no_grad():
@@ -62,7 +59,7 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> Tensor:
     """Clip the gradients so that their total norm is at most `max_norm`, and return the norm before clipping."""
-    listed = _listed(parameters)
+    listed = tensor_list(parameters)
     if not listed and iter(parameters) is parameters:
         warnings.warn(
             "clip_grad_norm_ got a generator that is empty or used up, so no gradient is clipped", stacklevel=2

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from rushlight.vision.datasets._base import Function, ImagesInMemory, Location
-from rushlight.vision.datasets._download import download_file, has_checksum, md5_of, written_whole
+from rushlight.vision.datasets._download import download_file, has_checksum, md5_of, open_atomically
 
 
 class CIFAR10(ImagesInMemory):
@@ -75,7 +75,7 @@ class CIFAR10(ImagesInMemory):
         with tarfile.open(packed, "r|gz") as archive:
             for member in archive:
                 if member.name in lacking and (content := archive.extractfile(member)):
-                    with written_whole(Path(self.root, member.name)) as file:
+                    with open_atomically(Path(self.root, member.name)) as file:
                         shutil.copyfileobj(content, file)
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rushlight._support.atomic import replacing
-from rushlight._support.progress import Progress
+from rushlight._support.download import receive
 
 MAX_BYTES = 1 << 30
-SILENT_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 
 def md5_of(data: bytes) -> str:
@@ -22,7 +22,7 @@ def has_checksum(path: Path, md5: str) -> bool:
 
 
 @contextmanager
-def written_whole(path: Path) -> Iterator[BinaryIO]:
+def open_atomically(path: Path) -> Iterator[BinaryIO]:
     """Several processes may do this at once, as the ranks of a job do."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft, open(draft, "wb") as file:
@@ -37,17 +37,9 @@ def download_file(urls: Sequence[str], path: Path, md5: str) -> None:
     failures = []
     for url in urls:
         try:
-            with urlopen(url, timeout=SILENT_SECONDS) as reply, written_whole(path) as file:
-                digest, total = hashlib.md5(usedforsecurity=False), getattr(reply, "length", None)
-                with Progress(f"Downloading {path.name}", total, "bytes") as progress:
-                    while piece := reply.read(1 << 16):
-                        if file.tell() + len(piece) > MAX_BYTES:
-                            raise OSError(f"it has more than {MAX_BYTES} bytes")
-                        file.write(piece)
-                        digest.update(piece)
-                        progress.advance(len(piece))
-                if total and file.tell() < total:
-                    raise OSError(f"it was interrupted after {file.tell()} of {total} bytes")
+            with urlopen(url, timeout=TIMEOUT_SECONDS) as reply, open_atomically(path) as file:
+                digest = hashlib.md5(usedforsecurity=False)
+                receive(reply, file, digest, path.name, progress=True, limit=MAX_BYTES)
                 if digest.hexdigest() != md5:
                     raise OSError(f"its MD5 checksum is {digest.hexdigest()}, not {md5}")
             return
