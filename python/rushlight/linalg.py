@@ -26,8 +26,8 @@ from rushlight._ops._common import (
     as_tuple,
     require_inexact,
     require_same_dtype,
+    upcast,
     vector_if_scalar,
-    widened,
 )
 from rushlight._ops._define import operation
 from rushlight._ops.chains import multi_dot
@@ -126,7 +126,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """`sum(conj(x) * y)` along `dim`."""
     require_inexact(x, RuntimeError)
     require_same_dtype(x, y)
-    return (widened(x).conj() * widened(y)).sum(dim).to(x.dtype)
+    return (upcast(x).conj() * upcast(y)).sum(dim).to(x.dtype)
 
 
 @operation()

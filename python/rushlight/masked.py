@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._ops._common import require_float, widened
+from rushlight._ops._common import require_float, upcast
 from rushlight._ops._define import operation
 from rushlight._support import missing as _missing
 
@@ -42,7 +42,7 @@ def mean(
     """The mean of the elements where `mask` is true, or NaN where there are none."""
     require_float(input := input.to(dtype or input.dtype), ValueError)
     count = _chosen(input, mask).sum(dim, keepdim=keepdim)
-    return (sum(widened(input), dim, keepdim=keepdim, mask=mask) / count).to(input.dtype)
+    return (sum(upcast(input), dim, keepdim=keepdim, mask=mask) / count).to(input.dtype)
 
 
 @operation(autocast="off")
@@ -61,7 +61,7 @@ def var(
         raise ValueError("pass either unbiased or correction")
     correction = correction if correction is not None else 1 if unbiased is None else int(unbiased)
     result_type = dtype or (input.dtype if input.is_floating_point() else _C.float32)
-    wide, chosen = widened(input.to(result_type)), _chosen(input, mask)
+    wide, chosen = upcast(input.to(result_type)), _chosen(input, mask)
     # Elements that are left out may be NaN, and must not reach the gradient.
     deviations = (wide - mean(wide, dim, keepdim=True, mask=chosen)).masked_fill(~chosen, 0)
     count = (chosen.sum(dim, keepdim=keepdim).to(wide.dtype) - correction).clamp(min=0)

@@ -9,12 +9,12 @@ from rushlight._C import Tensor
 from rushlight._ops._common import (
     Dims,
     Number,
-    count_to,
-    found,
+    any_invalid,
+    arange_like,
     require_float,
     require_rank,
     require_same_dtype,
-    widened,
+    upcast,
     wrap_dim,
 )
 from rushlight._ops._define import operation
@@ -62,7 +62,7 @@ def mm(sparse: Tensor, dense: Tensor, reduce: str | None = None) -> Tensor:
     require_float(dense)
     require_same_dtype(sparse, dense)
     rows = sparse.to_sparse_csr()
-    sums = widened(rows).mm(widened(dense))
+    sums = upcast(rows).mm(upcast(dense))
     return sums.div_(rows.crow_indices().diff().clamp(min=1).unsqueeze(1)).to(dense.dtype)
 
 
@@ -102,7 +102,7 @@ def _softmax(input: Tensor, dim: int, dtype: _C.dtype | None, log: bool) -> Tens
     if rank <= dim < input.ndim:
         return _C.sparse_with_values(input, (stored.log_softmax if log else stored.softmax)(dim - input.ndim))
     listed = input.to_sparse_coo()
-    values = widened(stored).reshape(listed._values().shape)
+    values = upcast(stored).reshape(listed._values().shape)
     groups = _groups(row_major_positions(listed._indices(), input.shape, [own for own in range(rank) if own != dim]))
     zeros = values.new_zeros((values.shape[0] + 1, *values.shape[1:]))
     each = groups.view(-1, *[1] * (values.ndim - 1)).expand(values.shape)
@@ -135,9 +135,9 @@ def spdiags(diagonals: Tensor, offsets: Tensor, shape: Sequence[int], layout: _C
         raise RuntimeError(f"expected an int64 offset for each of the {diagonals.shape[0]} diagonals")
     if len(shape) != 2 or layout == _C.strided:
         raise RuntimeError(f"expected the shape of a matrix and a sparse layout, not {list(shape)} and {layout}")
-    if found(offsets.sort().values.diff() == 0):
+    if any_invalid(offsets.sort().values.diff() == 0):
         raise RuntimeError("an offset is repeated")
-    columns = count_to(diagonals.shape[1], diagonals).expand(diagonals.shape)
+    columns = arange_like(diagonals.shape[1], diagonals).expand(diagonals.shape)
     rows = columns - offsets.unsqueeze(1)
     inside = (rows >= 0) & (rows < shape[0]) & (columns < shape[1])
     matrix = _C.sparse_from_parts(_C.stack([rows[inside], columns[inside]]), diagonals[inside], shape)

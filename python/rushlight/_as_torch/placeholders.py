@@ -24,7 +24,7 @@ _PACKAGES = {name.rpartition(".")[0] for name in MODULES}
 _made: dict[tuple[str, ...], object] = {}
 
 
-def _complaint(name: str) -> str:
+def _error_message(name: str) -> str:
     advice = ". Install torchvision to use it" if name.startswith("torchvision.") else ""
     return f"{name} is not implemented in rushlight: the name can only be imported{advice}"
 
@@ -35,14 +35,14 @@ class _ClassType(ABCMeta):
     def __getattr__(cls, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
-        raise NotImplementedYet(_complaint(cls._only_importable))
+        raise NotImplementedYet(_error_message(cls._only_importable))
 
 
 class _Class(metaclass=_ClassType):
     _only_importable = ""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "_Class":
-        raise NotImplementedError(_complaint(cls._only_importable))
+        raise NotImplementedError(_error_message(cls._only_importable))
 
     def __class_getitem__(cls, item: object) -> type:
         return cls
@@ -70,12 +70,12 @@ class _Value:
         return self._only_importable
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise NotImplementedYet(_complaint(self._only_importable))
+        raise NotImplementedYet(_error_message(self._only_importable))
 
 
 def _placeholder(module: str, name: str, form: str) -> object:
     full_name = f"{module}.{name}"
-    members = {"__module__": module, "__doc__": _complaint(full_name), "_only_importable": full_name}
+    members = {"__module__": module, "__doc__": _error_message(full_name), "_only_importable": full_name}
     parts = re.findall(r"\w+", form)
     if form == ".":
         return type(f"{full_name} (not implemented in rushlight)", (_Value,), members)()
@@ -91,7 +91,7 @@ def _placeholder(module: str, name: str, form: str) -> object:
         return _ClassType(name, (_Class,), members)
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise NotImplementedError(_complaint(full_name))
+        raise NotImplementedError(_error_message(full_name))
 
     for key, value in {**members, "__name__": name, "__qualname__": name}.items():
         setattr(refuse, key, value)

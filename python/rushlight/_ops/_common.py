@@ -25,31 +25,31 @@ def accumulation_type(dtype: _C.dtype) -> _C.dtype:
     return _C.float32 if dtype in HALF_TYPES else dtype
 
 
-def widened(input: Tensor) -> Tensor:
+def upcast(input: Tensor) -> Tensor:
     """The tensor in its accumulation type."""
     return input.to(_C.float32) if input.dtype in HALF_TYPES else input
 
 
-def of_all_samples(input: Tensor) -> Tensor:
+def whole_batch(input: Tensor) -> Tensor:
     """For a check of values: under `vmap` the whole batch, since a sample has no values. Otherwise the tensor."""
     return input if type(input) is Tensor or not hasattr(input, "_whole_batch") else input._whole_batch()
 
 
-def may_branch(x: Tensor) -> bool:
-    """Whether values may choose the steps. On a GPU that would mean waiting, in a trace a guard, under vmap a loop."""
-    return x.is_cpu and _C.recorder() is None and of_all_samples(x) is x
+def can_branch_on_values(x: Tensor) -> bool:
+    """Whether Python may branch on the values. It costs a wait on a GPU, a guard in a trace and a loop under vmap."""
+    return x.is_cpu and _C.recorder() is None and whole_batch(x) is x
 
 
-def found(wrong: Tensor) -> bool:
-    """Whether any flag of a check is set. On the meta device there are no values to object to."""
-    return not wrong.is_meta and bool(of_all_samples(wrong).any())
+def any_invalid(wrong: Tensor) -> bool:
+    """Whether any element of the mask is true, for validating values. A meta tensor has none, and passes."""
+    return not wrong.is_meta and bool(whole_batch(wrong).any())
 
 
-def found_now(wrong: Tensor, later: str) -> bool:
-    """As `found`, but for a GPU it says no at once, and the next wait raises the fixed text `later`."""
+def any_invalid_async(wrong: Tensor, later: str) -> bool:
+    """As `any_invalid`, but on a GPU it returns False at once, and the next synchronisation raises `later`."""
     if not wrong.is_cuda or _C.recorder() is not None:  # a trace keeps the check, for any device
-        return found(wrong)
-    _C.cuda_forbid(of_all_samples(wrong).any(), later)
+        return any_invalid(wrong)
+    _C.cuda_forbid(whole_batch(wrong).any(), later)
     return False
 
 
@@ -74,7 +74,7 @@ def common_type(first: Operand, *others: Operand) -> _C.dtype:
     return dtype
 
 
-def tensors_in(dtype: _C.dtype, *operands: Operand) -> list[Tensor]:
+def as_tensors(dtype: _C.dtype, *operands: Operand) -> list[Tensor]:
     """The operands as tensors of `dtype`. Numbers go to the device of the first tensor."""
     model = next((value for value in operands if isinstance(value, Tensor)), None)
     if model is None:
@@ -86,7 +86,7 @@ def tensors_in(dtype: _C.dtype, *operands: Operand) -> list[Tensor]:
 
 
 def require_values(input: Tensor) -> None:
-    """Refuses a meta tensor, in an operation whose result's shape depends on its values."""
+    """Raises an error for a meta tensor, in an operation whose result's shape depends on its values."""
     if input.is_meta:
         raise NotImplementedError(
             "the result's shape depends on values, which a tensor on the meta device does not have"
@@ -94,33 +94,33 @@ def require_values(input: Tensor) -> None:
 
 
 def require_float(input: Tensor, error: type[Exception] = NotImplementedError) -> None:
-    """Refuses integers, bool and complex numbers."""
+    """Raises an error for integers, bool and complex numbers."""
     if not input.is_floating_point():
         raise error(f"expected a {'real ' * input.dtype.is_complex}floating-point tensor, not {input.dtype}")
 
 
 def require_inexact(input: Tensor, error: type[Exception] = NotImplementedError) -> None:
-    """Refuses integers and bool."""
+    """Raises an error for integers and bool."""
     if not (input.is_floating_point() or input.dtype.is_complex):
         raise error(f"expected a floating-point or complex tensor, not {input.dtype}")
 
 
 def require_real(*inputs: Operand) -> None:
-    """Refuses complex numbers, in an operation that would otherwise answer something for them."""
+    """Raises an error for complex numbers, in an operation that would otherwise answer something for them."""
     for input in inputs:
         if isinstance(input, complex) or (isinstance(input, Tensor) and input.dtype.is_complex):
             raise NotImplementedError("not implemented for complex numbers: take real, imag or abs() first")
 
 
 def require_same_dtype(first: Tensor, *others: Tensor) -> None:
-    """Refuses tensors of different dtypes."""
+    """Raises an error for tensors of different dtypes."""
     for other in others:
         if other.dtype != first.dtype:
             raise RuntimeError(f"the tensors must have the same dtype, not {first.dtype} and {other.dtype}")
 
 
 def require_rank(name: str, input: Tensor, rank: int) -> None:
-    """Refuses a tensor with another number of dimensions."""
+    """Raises an error for a tensor with another number of dimensions."""
     if input.ndim != rank:
         raise RuntimeError(f"{name} must be {rank}-d, not of shape {list(input.shape)}")
 
@@ -134,12 +134,12 @@ def wrap_dim(dim: int, rank: int) -> int:
 
 
 def int_item(input: Tensor) -> int:
-    """The one value of an integer tensor. Unlike `int(input)`, it stays free in a trace."""
+    """The one value of an integer tensor. Unlike `int(input)`, it stays dynamic in a trace."""
     return trunc(input.item())
 
 
-def answer(flag: Tensor) -> bool:
-    """A flag that an operation returns to its caller. Unlike a check, it makes a trace warn that it is fixed."""
+def returned_bool(flag: Tensor) -> bool:
+    """The bool that an operation returns to its caller. Unlike a check, it makes a trace warn that it is fixed."""
     return int(flag) != 0
 
 
@@ -156,12 +156,12 @@ def wrap_dims(dims: Dims, rank: int) -> list[int]:
     return wrapped
 
 
-def unpacked(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+def unpack_varargs(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     """The items of `f(a, b)` or of `f([a, b])`."""
     return tuple(arguments[0]) if len(arguments) == 1 and isinstance(arguments[0], (tuple, list)) else arguments
 
 
-def count_to(end: int, like: Tensor) -> Tensor:
+def arange_like(end: int, like: Tensor) -> Tensor:
     """0, 1, ..., `end - 1` on the device of `like`."""
     return _C.arange(end, device=like.device)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from rushlight._C import Tensor, where
 
-from ._common import of_all_samples
+from ._common import whole_batch
 
 R = TypeVar("R")
 
@@ -19,7 +19,7 @@ def cond(
         raise RuntimeError(f"cond: pred must be a bool, a number or a tensor of one element, not {pred!r}")
     if not (callable(true_fn) and callable(false_fn) and isinstance(operands, tuple | list)):
         raise RuntimeError("cond: expected two functions, and a tuple or list of their operands")
-    if isinstance(pred, Tensor) and of_all_samples(pred) is not pred:
+    if isinstance(pred, Tensor) and whole_batch(pred) is not pred:
         from rushlight.utils._pytree import tree_map
 
         # Under `vmap` the samples may disagree, so both branches run.

@@ -14,16 +14,16 @@ from ._common import (
     Number,
     Operand,
     accumulation_type,
+    as_tensors,
+    can_branch_on_values,
     common_type,
     floating,
     is_inexact,
     is_recorded,
-    may_branch,
     require_float,
     require_inexact,
     require_real,
     require_same_dtype,
-    tensors_in,
 )
 from ._define import in_place_form, in_place_method, operation
 from ._derivatives import with_derivatives
@@ -79,7 +79,7 @@ elementwise = operation(method=True, in_place=True, out=True)
 def in_floats(formula: Callable[..., Tensor], *operands: Operand) -> Tensor:
     """Evaluates a formula whose result is floating-point, rounding to a 16-bit type only at the end."""
     dtype = floating(common_type(*operands))
-    return formula(*tensors_in(accumulation_type(dtype), *operands)).to(dtype)
+    return formula(*as_tensors(accumulation_type(dtype), *operands)).to(dtype)
 
 
 @operation(method=True, aliases="input")
@@ -120,7 +120,7 @@ def _widest(*operands: Operand) -> _C.dtype:
 @operation(method=True, out="exact")
 def float_power(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`, in float64 or complex128."""
-    return _C.pow(*tensors_in(_widest(input, exponent), input, exponent))
+    return _C.pow(*as_tensors(_widest(input, exponent), input, exponent))
 
 
 @in_place_method()
@@ -145,7 +145,7 @@ def frexp(input: Tensor) -> NamedResult:
     """Splits `input` into a `mantissa` of magnitude in [0.5, 1) and an int32 `exponent`. `ldexp` is the inverse."""
     require_float(input, RuntimeError)
     x = input.to(accumulation_type(input.dtype))
-    if may_branch(x) and x.numel() and not is_recorded(x):
+    if can_branch_on_values(x) and x.numel() and not is_recorded(x):
         integer, shift, bias = (_C.int32, 23, 126) if x.dtype == _C.float32 else (_C.int64, 52, 1022)
         bits = x.detach().view(integer)
         exponent = (bits >> shift).bitwise_and_(2 * bias + 3).sub_(bias).masked_fill_(x == 0, 0)
@@ -297,7 +297,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
         require_inexact(input)
     if dtype.is_floating_point and isinstance(weight, (int, float)):
         return _C.lerp(input, end, weight)
-    start, end = tensors_in(accumulation_type(dtype), input, end)
+    start, end = as_tensors(accumulation_type(dtype), input, end)
     span = end - start
     if not isinstance(weight, Tensor):
         result = start.add(span, alpha=weight) if abs(weight) < 0.5 else end.add(span, alpha=weight - 1)

@@ -7,7 +7,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._support.frames import warn
 
-from ._common import Dims, Operand, answer, unpacked
+from ._common import Dims, Operand, returned_bool, unpack_varargs
 from ._define import in_place_method, operation, view_property
 from .shapes import adjoint, transposed_matrices
 
@@ -102,7 +102,7 @@ def dim_order(input: Tensor, *, ambiguity_check: bool | list[_C.memory_format] =
 def resize(input: Tensor, *sizes: Dims) -> Tensor:
     """A deprecated alias of `reshape`."""
     warn("resize and resize_as are deprecated: use reshape", UserWarning)
-    return input.contiguous().view(unpacked(sizes))
+    return input.contiguous().view(unpack_varargs(sizes))
 
 
 @operation(method=True, aliases="input")
@@ -122,7 +122,7 @@ def __contains__(input: Tensor, element: Operand) -> bool:
     """Whether any element equals `element`."""
     if not isinstance(element, (Tensor, int, float)) and not hasattr(element, "__float__"):
         raise RuntimeError(f"the left operand of `in` must be a tensor or a number, not {type(element).__name__}")
-    return answer(input.eq(element).any())
+    return returned_bool(input.eq(element).any())
 
 
 @operation(method=True)

@@ -6,7 +6,7 @@ As in PyTorch, only one triangle of the factor is read, but its gradient is that
 from rushlight import _C
 from rushlight._C import LinAlgError, Tensor
 
-from ._common import found, require_same_dtype
+from ._common import any_invalid, require_same_dtype
 from ._define import operation
 from ._derivatives import with_gradients
 from ._matrices import hermitian_part, identity, require_matrices, require_square
@@ -57,6 +57,6 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of the matrix whose lower, or `upper`, Cholesky factor is `input`."""
     require_matrices(input)
     require_square(input)
-    if found(input.diagonal(0, -2, -1) == 0):
+    if any_invalid(input.diagonal(0, -2, -1) == 0):
         raise LinAlgError("the matrix is singular, since its factor has a 0 on the diagonal")
     return with_gradients(_inverse, _inverse_gradients, input.mH if upper else input)[0]

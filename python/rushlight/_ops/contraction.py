@@ -6,7 +6,7 @@ from typing import Any
 
 from rushlight._C import Tensor
 
-from ._common import unpacked
+from ._common import unpack_varargs
 from ._define import operation
 from ._sizes import always_equal, sym_max, sym_min
 
@@ -27,7 +27,7 @@ def einsum(*args: Any) -> Tensor:
     """
     if len(args) < 2:
         raise ValueError("expected an equation and at least one operand")
-    equation, operands = (args[0], unpacked(args[1:])) if isinstance(args[0], str) else _from_sublists(args)
+    equation, operands = (args[0], unpack_varargs(args[1:])) if isinstance(args[0], str) else _from_sublists(args)
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     terms = inputs.split(",")
     if len(terms) != len(operands):

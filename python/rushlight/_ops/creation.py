@@ -10,7 +10,7 @@ from rushlight._support.frames import warn
 from rushlight._support.tuples import as_integer
 from rushlight._tensor.storage import TypedStorage, UntypedStorage
 
-from ._common import Device, Dims, Number, Operand, count_to, is_inexact
+from ._common import Device, Dims, Number, Operand, arange_like, is_inexact
 from ._define import operation, reading_data
 from ._sizes import is_symbol, one_if_positive, sym_max, sym_min
 
@@ -107,7 +107,9 @@ def range(start: Number, end: Number, step: Number = 1, *, requires_grad: bool =
     if stride == 0 or not 0 <= (last - first) / stride < inf:
         raise RuntimeError(f"the step {stride} does not lead from {first} to {last}")
     result = _C.empty(floor((last - first) / stride) + 1, **options)
-    return result.copy_(count_to(result.shape[0], result).to(_C.float64) * stride + first).requires_grad_(requires_grad)
+    return result.copy_(arange_like(result.shape[0], result).to(_C.float64) * stride + first).requires_grad_(
+        requires_grad
+    )
 
 
 @operation()
@@ -136,7 +138,7 @@ def _triangle(upper: bool, row: int, col: int, offset: int, dtype: _C.dtype | No
     # The indices are the running sums of their steps, which differ from (0, 1) only where a row begins.
     steps = _C.zeros((2, total), dtype=_C.int64, **options)
     steps[1].fill_(1)
-    rows = count_to((sym_min(row, col - offset) if upper else row) * one_if_positive(total), steps)
+    rows = arange_like((sym_min(row, col - offset) if upper else row) * one_if_positive(total), steps)
     edges = (rows + (offset + 1 - upper)).clamp(0, col)
     firsts, ends = (edges, _C.full_like(edges, col)) if upper else (_C.zeros_like(edges), edges)
     starts = (ends - firsts).cumsum(0) - (ends - firsts)

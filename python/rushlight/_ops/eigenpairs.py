@@ -10,7 +10,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import found, int_item, is_recorded, require_same_dtype
+from ._common import any_invalid, int_item, is_recorded, require_same_dtype
 from ._define import operation
 from ._derivatives import with_gradients
 from ._matrices import epsilon, hermitian_part, identity, require_matrices, require_square
@@ -78,7 +78,7 @@ class Iteration:
                 self.ivars["converged_count"] = int_item((open_pairs.cumsum(0) == 0).sum())
                 tracker(self)
             is_stopped = self.ivars["istep"] == self.iparams["niter"] or self.bvars.get("force_stop")
-            if is_stopped or not found(open_pairs[:k]):
+            if is_stopped or not any_invalid(open_pairs[:k]):
                 return _C.cat([self.E[None, :k].to(self.X.dtype), self.X[:, :k]])
             directions = [_times(self.iK, self.R), *([moved] if directions else [])]
 
@@ -88,7 +88,7 @@ def _gradients(grad: Tensor, pairs: Tensor, A: Tensor, B: Tensor | None, largest
     # Column j is the direction in which a change of `(A - λ B) x` matters to pair j.
     pull = X * grad[..., :1, :].real
     # Only the eigenvectors' gradient needs the rest of the spectrum.
-    if of_X.requires_grad or found(of_X != 0):
+    if of_X.requires_grad or any_invalid(of_X != 0):
         values, vectors = _eigenpairs(A, B, largest)
         values, vectors = _C.cat([E.squeeze(-2), values[..., k:]], -1), _C.cat([X, vectors[..., k:]], -1)
         gaps = (E - values.unsqueeze(-1)).masked_fill(identity(A.shape[-1], k, E) == 1, math.inf)

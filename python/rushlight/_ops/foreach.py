@@ -9,7 +9,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import Operand, widened
+from ._common import Operand, upcast
 from ._define import operation
 from .arithmetic import addcdiv, addcdiv_, addcmul, addcmul_
 from .norms import vector_norm
@@ -33,7 +33,7 @@ def _with_value(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def _sum_of_powers(input: Tensor, ord: float = 2, dtype: _C.dtype | None = None) -> Tensor:
     input = input.to(dtype or input.dtype)
-    return widened(input).abs().pow(ord).sum().to(input.dtype)
+    return upcast(input).abs().pow(ord).sum().to(input.dtype)
 
 
 def _norm(input: Tensor, ord: float = 2, dtype: _C.dtype | None = None) -> Tensor:

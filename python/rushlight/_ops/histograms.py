@@ -8,7 +8,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._support.tuples import NamedResult, as_integer, named_result
 
-from ._common import found, require_float, require_rank, require_same_dtype, widened
+from ._common import any_invalid, require_float, require_rank, require_same_dtype, upcast
 from ._define import operation
 from ._sizes import needs_empty_case
 from .creation import linspace
@@ -32,7 +32,7 @@ def _edges(values: Tensor, bins: int | Tensor, limits: Sequence[float] | None) -
         low, high = (_C.full((), limit, dtype=_C.float64, device="cpu") for limit in limits or (0, 1))
     else:
         low, high = values.min().to(_C.float64), values.max().to(_C.float64)
-    if found(~((low > -math.inf) & (low <= high) & (high < math.inf))):
+    if any_invalid(~((low > -math.inf) & (low <= high) & (high < math.inf))):
         raise RuntimeError(f"[{low.item()}, {high.item()}] is not a finite range")
     margin = (low == high) / 2
     return linspace(low - margin, high + margin, count + 1, dtype=values.dtype, device=values.device)
@@ -43,7 +43,7 @@ def _counts(columns: Sequence[Tensor], edges: Sequence[Tensor], weight: Tensor |
     places = columns[0].new_zeros((), dtype=_C.int64)
     is_inside = places == 0
     for values, own, count in zip(columns, edges, shape, strict=True):
-        places = places * count + _C.searchsorted(widened(own[1:-1]), widened(values), True)
+        places = places * count + _C.searchsorted(upcast(own[1:-1]), upcast(values), True)
         is_inside = is_inside & (values >= own[0]) & (values <= own[-1])
     # In float32, a count would stop growing at 2 ** 24.
     amounts = is_inside.to(_C.float64) if weight is None else _C.where(is_inside, weight.reshape(-1).to(_C.float64), 0)

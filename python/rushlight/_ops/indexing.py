@@ -11,18 +11,18 @@ from ._common import (
     Dims,
     Number,
     Operand,
+    any_invalid,
+    arange_like,
     as_tuple,
-    count_to,
-    found,
+    can_branch_on_values,
     int_item,
     is_inexact,
     is_recorded,
-    may_branch,
     require_real,
     require_same_dtype,
+    upcast,
     value_range,
     vector_if_scalar,
-    widened,
     wrap_dim,
 )
 from ._define import in_place_form, in_place_method, operation
@@ -149,7 +149,7 @@ def scatter_reduce(
     Without `include_self`, the value that `input` has at such an index is left out of the reduction.
     """
     require_same_dtype(input, src)
-    start, src = widened(input), widened(src)
+    start, src = upcast(input), upcast(src)
     if not include_self:
         least, greatest = value_range(input.dtype)
         start = start.scatter(dim, index, {"prod": 1, "amax": least, "amin": greatest}.get(reduce, 0))
@@ -225,7 +225,7 @@ def _write_flat(input: Tensor, places: Tensor, values: Tensor, accumulate: bool)
 
 def _masked_places(mask: Tensor, source: Tensor) -> Tensor:
     if mask.is_meta:  # their number changes no shape
-        return count_to(min(mask.numel(), source.numel()), mask)
+        return arange_like(min(mask.numel(), source.numel()), mask)
     (places,) = mask.reshape(-1).nonzero(as_tuple=True)
     if places.shape[0] > source.numel():
         raise RuntimeError(f"the mask selects {places.shape[0]} elements, but the source has only {source.numel()}")
@@ -362,11 +362,11 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
         raise RuntimeError(f"size cannot be negative, but is {size}")
     if not input.ndim:
         return input.new_empty((size, 0), dtype=_C.int64)
-    if may_branch(input):
+    if can_branch_on_values(input):
         rows = input.nonzero()[:size]
         return _C.constant_pad_nd(rows, (0, 0, 0, size - rows.shape[0]), as_integer(fill_value))
     # Searching the running count reads no value on the host.
-    places = _C.searchsorted((input != 0).reshape(-1).cumsum(0), count_to(size, input), True)
+    places = _C.searchsorted((input != 0).reshape(-1).cumsum(0), arange_like(size, input), True)
     rows = _C.stack(unravel_index(places, [sym_max(length, 1) for length in input.shape]), 1)
     return rows.masked_fill((places == input.numel()).unsqueeze(1), as_integer(fill_value))
 
@@ -387,7 +387,7 @@ def _repeated_positions(counts: Tensor, output_size: int | None) -> Tensor:
         raise RuntimeError(f"repeats must be a vector, not of shape {list(counts.shape)}")
     if counts.dtype not in _INDEX_TYPES:
         raise NotImplementedError(f"repeats must be int64 or int32, not {counts.dtype}")
-    if found(counts < 0):
+    if any_invalid(counts < 0):
         raise RuntimeError("repeats cannot be negative")
     if counts.is_meta:
         if output_size is None:

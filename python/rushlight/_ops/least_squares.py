@@ -4,7 +4,7 @@ from rushlight import _C
 from rushlight._C import LinAlgError, Tensor
 from rushlight._support.tuples import NamedResult, named_result
 
-from ._common import found, require_same_dtype
+from ._common import any_invalid, require_same_dtype
 from ._define import operation
 from ._derivatives import with_gradients
 from ._matrices import epsilon, identity, require_matrices, squared_magnitudes
@@ -42,7 +42,7 @@ class _Triangulated:
         """Frobenius norms bound the condition number from above."""
         side = self.A.shape[-1]
         bound = matrix_norm(self.A) * matrix_norm(self.solve(identity(side, side, self.A)))
-        return found(~(bound * rcond < 1))
+        return any_invalid(~(bound * rcond < 1))
 
     def restored(self, X: Tensor) -> Tensor:
         """The solution of the whole system, from that of the triangle."""
@@ -59,7 +59,7 @@ def _solved(A: Tensor, B: Tensor, rcond: float, driver: str) -> tuple[Tensor, ..
         return _by_singular_values(A, B, rcond)
     system = _Triangulated(A, B)
     if driver == "gels":
-        if found(system.A.diagonal(0, -2, -1) == 0):
+        if any_invalid(system.A.diagonal(0, -2, -1) == 0):
             raise LinAlgError("the driver 'gels' needs matrices of full rank: use 'gelsy' or 'gelsd'")
     elif driver != "gelsy" or system.may_lack_rank(rcond):
         X, rank, sizes = _by_singular_values(system.A, system.B, rcond)
@@ -106,7 +106,7 @@ def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str |
 
     solution, rank, sizes = with_gradients(lambda A, B: _solved(A, B, rcond, driver), gradients, input, sides)
     rows, columns = input.shape[-2:]
-    if driver != "gelsy" and rows > columns and (driver == "gels" or not found(rank < columns)):
+    if driver != "gelsy" and rows > columns and (driver == "gels" or not any_invalid(rank < columns)):
         residuals = squared_magnitudes(input @ solution - sides).sum(-2)
     else:
         residuals = solution.real.reshape(-1)[:0].clone()  # empty, and in the graph as PyTorch's is

@@ -5,7 +5,7 @@ import math
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import FLOAT8_TYPES, answer, floating, require_real, require_same_dtype, widened
+from ._common import FLOAT8_TYPES, floating, require_real, require_same_dtype, returned_bool, upcast
 from ._define import operation
 
 __all__ = [
@@ -108,7 +108,7 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-
     if equal_nan:
         close |= isnan(input) & isnan(other)
     if rtol or atol:
-        actual, wanted = (widened(side.detach().to(floating(side.dtype))) for side in (input, other))
+        actual, wanted = (upcast(side.detach().to(floating(side.dtype))) for side in (input, other))
         error = (actual - wanted).abs()
         close |= (error < math.inf) & (error <= wanted.abs() * rtol + atol)
     return close
@@ -117,7 +117,7 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-
 @operation(method=True)
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
     """Whether `isclose` holds everywhere."""
-    return answer(isclose(input, other, rtol, atol, equal_nan).all())
+    return returned_bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
 @operation(method=True)
@@ -125,10 +125,10 @@ def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the shapes and all values are equal. NaN is not equal to itself."""
     if input.is_meta or other.is_meta:
         raise NotImplementedError("a tensor on the meta device has no values to compare")
-    return input.size() == other.size() and answer(input.eq(other).all())
+    return input.size() == other.size() and returned_bool(input.eq(other).all())
 
 
 @operation(method=True)
 def is_nonzero(input: Tensor) -> bool:
     """Whether the only element is not 0."""
-    return answer(input.detach() != 0) if input.numel() == 1 else bool(input.detach())
+    return returned_bool(input.detach() != 0) if input.numel() == 1 else bool(input.detach())

@@ -9,7 +9,7 @@ import math
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import found, widened
+from ._common import any_invalid, upcast
 from ._define import operation
 from ._matrices import require_square
 from ._sizes import always_equal, needs_empty_case
@@ -50,7 +50,7 @@ def _squared(rest: Tensor, ones: Tensor, active: Tensor) -> tuple[Tensor, Tensor
 def matrix_exp(input: Tensor) -> Tensor:
     """The matrix exponential: the sum of `input ** k / k!`. A matrix with a non-finite element gives NaN."""
     require_square(input)
-    A = widened(input)
+    A = upcast(input)
     if A.dtype.to_real() not in _SERIES:
         raise RuntimeError(f"expected floats of 16 bits or more, complex64 or complex128, not {input.dtype}")
     if needs_empty_case(input.shape[-1]) or always_equal(input.shape[-1], 1):
@@ -61,7 +61,7 @@ def matrix_exp(input: Tensor) -> Tensor:
     rest = _series_less_identity(A * (-squarings).exp2(), degree)
     squarings, ones = squarings.nan_to_num(0, 0), norms.new_ones(A.shape[:-1])
     is_traced, step = _C.recorder() is not None, 0
-    while (is_traced and step < _TRACED_SQUARINGS) or found(squarings > step):
+    while (is_traced and step < _TRACED_SQUARINGS) or any_invalid(squarings > step):
         rest, ones = _squared(rest, ones, squarings > step)
         step += 1
     return (rest + ones.diag_embed()).to(input.dtype)

@@ -12,7 +12,7 @@ from ._common import (
     require_float,
     require_inexact,
     require_same_dtype,
-    widened,
+    upcast,
     wrap_dim,
     wrap_dims,
 )
@@ -56,10 +56,10 @@ def vector_norm(
     if x.dtype.is_complex:
         if ord == 2:
             parts = _C.view_as_real(x)
-            squares = widened(parts).square().sum(-1)
+            squares = upcast(parts).square().sum(-1)
             return _root(squares.sum(dim, keepdim), 2).to(parts.dtype)
         x = x.abs()
-    wide = widened(x)
+    wide = upcast(x)
     if ord == 2:
         return _root(_C.sum_of_squares(wide, dim, keepdim), 2).to(x.dtype)
     if (ord < 0 or ord == math.inf) and not x.numel():
@@ -100,7 +100,7 @@ def matrix_norm(
     A, dims = _in_dtype(A, dtype), wrap_dims(dim, A.ndim)
     if ord == "fro":
         return vector_norm(A, 2, dims, keepdim)
-    matrices = movedim(widened(A), dims, (-2, -1))
+    matrices = movedim(upcast(A), dims, (-2, -1))
     sizes = _C.linalg_svdvals(matrices) if ord in ("nuc", 2, -2) else matrices.abs().sum(-2 if ord in (1, -1) else -1)
     if isinstance(ord, str) or (ord > 0 and not sizes.shape[-1]):
         result = sizes.sum(-1)
@@ -141,7 +141,7 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Rescales each slice along `dim` whose `p`-norm exceeds `maxnorm`, so that its norm is `maxnorm`."""
     if input.ndim < 2 or p <= 0 or maxnorm < 0:
         raise RuntimeError(f"cannot renormalise shape {list(input.shape)} with maxnorm={maxnorm} and p={p}")
-    wide, dim = widened(input), wrap_dim(dim, input.ndim)
+    wide, dim = upcast(input), wrap_dim(dim, input.ndim)
     norms = vector_norm(wide, p, [axis for axis in range(input.ndim) if axis != dim], True)
     too_long = norms > maxnorm
     return (wide * _C.where(too_long, maxnorm / (_C.where(too_long, norms, 1) + 1e-7), 1)).to(input.dtype)
@@ -187,7 +187,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
         raise RuntimeError(f"p cannot be {p}")
     require_float(x1, RuntimeError)
     require_same_dtype(x1, x2)
-    left, right = widened(x1), widened(x2)
+    left, right = upcast(x1), upcast(x2)
     batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
     if needs_empty_case(left.shape[-1]) or (p == 2 and compute_mode == "use_mm_for_euclid_dist"):
         return _by_product(left, right).to(x1.dtype)

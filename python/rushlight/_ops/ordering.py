@@ -10,14 +10,14 @@ from rushlight._support.tuples import NamedResult, as_integer, named_result
 
 from ._common import (
     Operand,
+    any_invalid,
+    arange_like,
+    as_tensors,
     common_type,
-    count_to,
-    found,
     is_recorded,
     require_rank,
     require_same_dtype,
     require_values,
-    tensors_in,
     value_range,
     vector_if_scalar,
     wrap_dim,
@@ -118,7 +118,7 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> NamedResult:
     """The most frequent `values` along `dim`, the smallest in a tie, and the `indices` where they last occur."""
     length = _length_to_choose_from(input, dim)
     rows, order = movedim(vector_if_scalar(input.detach()), dim, -1).sort()
-    run_lengths = (count_to(length, input) - _C.searchsorted(rows, rows)).masked_fill(rows != rows, 0)
+    run_lengths = (arange_like(length, input) - _C.searchsorted(rows, rows)).masked_fill(rows != rows, 0)
     return _chosen("mode", input, dim, keepdim, movedim(order.gather(-1, run_lengths.argmax(-1, True)), -1, dim))
 
 
@@ -129,7 +129,7 @@ def _quantile(input: Tensor, q: Operand, dim: int | None, keepdim: bool, interpo
         raise RuntimeError(f"interpolation must be one of {_INTERPOLATIONS}, not {interpolation!r}")
     levels = q if isinstance(q, Tensor) else input.new_full((), q)
     require_same_dtype(input, levels)
-    if levels.ndim > 1 or found(~((levels >= 0) & (levels <= 1))):
+    if levels.ndim > 1 or any_invalid(~((levels >= 0) & (levels <= 1))):
         raise RuntimeError("q must be a number or a vector, with values from 0 to 1")
 
     rows = (input.reshape(-1) if dim is None else movedim(vector_if_scalar(input), dim, -1)).sort()[0]
@@ -188,7 +188,7 @@ def searchsorted(
         if sorter.shape != sorted_sequence.shape or sorter.dtype != _C.int64:
             raise RuntimeError(f"the sorter must be int64 of shape {list(sorted_sequence.shape)}")
         sorted_sequence = sorted_sequence.gather(-1, sorter)
-    rows, values = tensors_in(common_type(sorted_sequence, input), sorted_sequence, input)
+    rows, values = as_tensors(common_type(sorted_sequence, input), sorted_sequence, input)
     return _C.searchsorted(rows, values, right or side == "right").to(_C.int32 if out_int32 else _C.int64)
 
 
@@ -202,7 +202,7 @@ def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, ri
 @operation(out="exact")
 def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
     """True at each element that occurs in `test_elements`, or with `invert`, that does not."""
-    values, known = tensors_in(common_type(elements, test_elements), elements, test_elements)
+    values, known = as_tensors(common_type(elements, test_elements), elements, test_elements)
     known = known.detach().reshape(-1)
     # Comparing with a few values is quicker than a search. A trace takes the way that suits any number of them.
     if _C.recorder() is None and 0 < known.shape[0] <= 8:

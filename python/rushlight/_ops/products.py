@@ -14,7 +14,7 @@ from ._common import (
     is_inexact,
     require_rank,
     require_same_dtype,
-    widened,
+    upcast,
     wrap_dim,
 )
 from ._define import in_place_form, operation
@@ -94,21 +94,21 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha:
     require_same_dtype(input, mat1, mat2)
     if beta == alpha == 1 and mat1.ndim == mat2.ndim == 2 and input.shape == mat2.shape[1:]:
         return _C.linear(mat1, mat2.t(), input)
-    return _plus_input(widened(mat1).mm(widened(mat2)), input, beta, alpha, input.dtype)
+    return _plus_input(upcast(mat1).mm(upcast(mat2)), input, beta, alpha, input.dtype)
 
 
 @operation(method=True, in_place=True, out="exact")
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * (mat @ vec)`."""
     require_same_dtype(input, mat, vec)
-    return _plus_input(mv(widened(mat), widened(vec)), input, beta, alpha, input.dtype)
+    return _plus_input(mv(upcast(mat), upcast(vec)), input, beta, alpha, input.dtype)
 
 
 @operation(method=True, in_place=True, out="exact", autocast="down", node="BaddbmmBackward0")
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
     require_same_dtype(input, batch1, batch2)
-    return _plus_input(widened(batch1).bmm(widened(batch2)), input, beta, alpha, input.dtype)
+    return _plus_input(upcast(batch1).bmm(upcast(batch2)), input, beta, alpha, input.dtype)
 
 
 @operation(method=True, in_place=True, out="exact", autocast="down")
@@ -181,7 +181,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
         raise RuntimeError(
             f"shapes {list(input.shape)} and {list(other.shape)} do not both have size 3 in dimension {dim}"
         )
-    a, b = (part.unbind(dim) for part in broadcast_tensors(widened(input), widened(other)))
+    a, b = (part.unbind(dim) for part in broadcast_tensors(upcast(input), upcast(other)))
     return _C.stack([a[i - 2] * b[i - 1] - a[i - 1] * b[i - 2] for i in range(3)], dim).to(input.dtype)
 
 

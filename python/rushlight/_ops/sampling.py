@@ -7,7 +7,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Generator, Tensor
 
-from ._common import Operand, found, found_now, is_recorded, require_float, widened
+from ._common import Operand, any_invalid, any_invalid_async, is_recorded, require_float, upcast
 from ._define import in_place_method, operation
 from .shapes import broadcast_shapes
 
@@ -84,7 +84,7 @@ def normal(
     sample = tensors[0].new_empty(broadcast_shapes(*(tensor.shape for tensor in tensors)))
     if not isinstance(std, Tensor):
         sample.normal_(0, std, generator=generator)
-    elif not found_now(~(std >= 0), "normal: std cannot be negative or NaN"):
+    elif not any_invalid_async(~(std >= 0), "normal: std cannot be negative or NaN"):
         sample.normal_(generator=generator).mul_(std.detach())
     else:
         raise RuntimeError("std cannot be negative or NaN")
@@ -95,8 +95,8 @@ def _coin_flips(like: Tensor, p: Operand, generator: Generator | None) -> Tensor
     if isinstance(p, Tensor):
         require_float(p)
         # On a GPU, the kernel reports a bad chance.
-        chances = widened(p.detach()).to(like.device)
-        valid = like.is_cuda or not found(~((p >= 0) & (p <= 1)))
+        chances = upcast(p.detach()).to(like.device)
+        valid = like.is_cuda or not any_invalid(~((p >= 0) & (p <= 1)))
     else:
         chances, valid = like.new_full((), p, dtype=_C.float64), 0 <= p <= 1
     if not valid:
@@ -160,9 +160,11 @@ def multinomial(
         )
     if num_samples <= 0 or (num_samples > input.shape[-1] and not replacement):
         raise RuntimeError(f"cannot draw {num_samples} of {input.shape[-1]} indices with replacement={replacement}")
-    weights = widened(input.detach())
+    weights = upcast(input.detach())
     rule = "the weights must be finite and non-negative, and each row needs at least one positive weight"
-    if found_now(~(((weights >= 0) & (weights < math.inf)).all() & (weights > 0).any(-1)), f"multinomial: {rule}"):
+    if any_invalid_async(
+        ~(((weights >= 0) & (weights < math.inf)).all() & (weights > 0).any(-1)), f"multinomial: {rule}"
+    ):
         raise RuntimeError(rule)
     if replacement and num_samples > 1:
         bounds = weights.to(_C.float64).cumsum(-1)

@@ -5,7 +5,7 @@ from math import inf
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import Number, count_to, found, require_float, widened, wrap_dim
+from ._common import Number, any_invalid, arange_like, require_float, upcast, wrap_dim
 from ._define import operation
 
 __all__ = ["segment_reduce"]
@@ -27,9 +27,9 @@ def _bounds(data: Tensor, lengths: Tensor | None, offsets: Tensor | None, axis: 
     if given.dtype not in (_C.int32, _C.int64) or given.ndim != axis + 1 or given.shape[:-1] != data.shape[:axis]:
         raise RuntimeError(f"the lengths or offsets must be integers of shape {[*data.shape[:axis], 'segments']}")
     bounds = given if offsets is not None else _C.cat([given.new_zeros((*given.shape[:-1], 1)), given.cumsum(-1)], -1)
-    if found(bounds.diff() < 0) or found((bounds < 0) | (bounds > data.shape[axis])):
+    if any_invalid(bounds.diff() < 0) or any_invalid((bounds < 0) | (bounds > data.shape[axis])):
         raise RuntimeError(f"each segment must have a length of 0 or more, and lie within dimension {axis}")
-    if offsets is None and not unsafe and found(bounds[..., -1] != data.shape[axis]):
+    if offsets is None and not unsafe and any_invalid(bounds[..., -1] != data.shape[axis]):
         raise RuntimeError(f"the lengths must add up to the size of dimension {axis}")
     return bounds
 
@@ -57,8 +57,8 @@ def segment_reduce(
     axis, (merge, neutral) = wrap_dim(axis, data.ndim), _MERGES[reduce]
     bounds, spread = _bounds(data, lengths, offsets, axis, unsafe), (..., *[None] * (data.ndim - axis - 1))
     # What lies before the first run or after the last goes to a slot at either end.
-    slots = _C.searchsorted(bounds, count_to(data.shape[axis], data).expand(data.shape[: axis + 1]), right=True)
-    values, count = widened(data), bounds.shape[-1] - 1
+    slots = _C.searchsorted(bounds, arange_like(data.shape[axis], data).expand(data.shape[: axis + 1]), right=True)
+    values, count = upcast(data), bounds.shape[-1] - 1
     blank = values.new_full((*data.shape[:axis], count + 2, *data.shape[axis + 1 :]), neutral)
     result = _C.scatter_combine(blank, axis, slots[spread].expand(data.shape), values, merge).narrow(axis, 1, count)
     if initial is not None and merge in ("sum", "prod"):

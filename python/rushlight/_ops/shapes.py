@@ -11,13 +11,13 @@ from rushlight._support.tuples import as_integer
 
 from ._common import (
     Dims,
+    arange_like,
+    as_tensors,
     as_tuple,
     common_type,
-    count_to,
     require_rank,
     require_same_dtype,
-    tensors_in,
-    unpacked,
+    unpack_varargs,
     wrap_dim,
     wrap_dims,
 )
@@ -81,7 +81,7 @@ def broadcast_shapes(*shapes: Dims) -> Size:
 @operation(aliases="tensors")
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Views of the tensors, all in the shape that they broadcast to."""
-    tensors = unpacked(tensors)
+    tensors = unpack_varargs(tensors)
     shape = broadcast_shapes(*(tensor.size() for tensor in tensors))
     if _C.recorder() is not None:
         return tuple(tensor.expand(shape) for tensor in tensors)
@@ -152,7 +152,7 @@ def with_rank(input: Tensor, rank: int) -> Tensor:
 def _at_least(rank: int, tensors: tuple[Any, ...]) -> Any:
     if len(tensors) == 1 and isinstance(tensors[0], Tensor):
         return with_rank(tensors[0], rank)
-    return tuple(with_rank(tensor, rank) for tensor in unpacked(tensors))
+    return tuple(with_rank(tensor, rank) for tensor in unpack_varargs(tensors))
 
 
 @operation(aliases="tensors")
@@ -316,14 +316,14 @@ def roll(input: Tensor, shifts: Dims, dims: Dims = ()) -> Tensor:
 @operation(method=True)
 def tile(input: Tensor, *sizes: Dims, dims: Sequence[int] = ()) -> Tensor:
     """`repeat`, where missing leading counts are 1."""
-    counts = unpacked(sizes) or tuple(dims)
+    counts = unpack_varargs(sizes) or tuple(dims)
     return input.repeat((1,) * (input.ndim - len(counts)) + counts)
 
 
 @operation(aliases="tensors")
 def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> tuple[Tensor, ...]:
     """Coordinate grids: each 1-d tensor, expanded over all of them. `indexing="xy"` swaps the first two dimensions."""
-    vectors = _all_with_rank(unpacked(tensors), 1)
+    vectors = _all_with_rank(unpack_varargs(tensors), 1)
     if indexing not in (None, "ij", "xy"):
         raise RuntimeError(f'indexing must be "ij" or "xy", not {indexing!r}')
     require_same_dtype(*vectors)
@@ -356,7 +356,7 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
     if input.is_meta:
         count = math.comb(input.shape[0] + (r - 1) * with_replacement, r)
         return input[input.new_empty((count, r), dtype=_C.int64)]
-    positions = count_to(input.shape[0], input)
+    positions = arange_like(input.shape[0], input)
     chosen = positions.unsqueeze(1)
     for _ in range(r - 1):
         rows, following = (chosen[:, -1:] + (not with_replacement) <= positions).nonzero(as_tuple=True)
@@ -394,7 +394,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
     """The matrix with these blocks along its diagonal. A vector counts as a row."""
     if not tensors:
         return _C.empty(1, 0)
-    blocks = _all_with_rank(tensors_in(common_type(*tensors), *tensors), 2)
+    blocks = _all_with_rank(as_tensors(common_type(*tensors), *tensors), 2)
     for block in blocks:
         require_rank("each block", block, 2)
     edges = [0, *accumulate(block.shape[1] for block in blocks)]

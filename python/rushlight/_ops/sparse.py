@@ -6,7 +6,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 
-from ._common import Device, Number, count_to, found, require_rank
+from ._common import Device, Number, any_invalid, arange_like, require_rank
 from ._define import operation
 
 __all__ = [
@@ -81,7 +81,7 @@ def sparse_coo_tensor(
         size = [*((indices.amax(1) + 1).tolist() if indices.numel() else [0] * len(indices)), *values.shape[1:]]
     result = _C.sparse_from_parts(indices, values, size, bool(is_coalesced))
     checks = is_coalesced and _checks_order(check_invariants)
-    if checks and found(row_major_positions(indices, size, range(len(indices))).diff() <= 0):
+    if checks and any_invalid(row_major_positions(indices, size, range(len(indices))).diff() <= 0):
         raise RuntimeError("is_coalesced is set, but the indices are not sorted and distinct")
     return result.requires_grad_() if requires_grad else result
 
@@ -223,7 +223,7 @@ def hspmm(mat1: Tensor, mat2: Tensor) -> Tensor:
 def smm(input: Tensor, mat2: Tensor) -> Tensor:
     """`hspmm`, with two sparse dimensions."""
     product = hspmm(input, mat2)
-    values, rows, columns = product.values(), product.indices().t(), count_to(mat2.shape[1], mat2)
+    values, rows, columns = product.values(), product.indices().t(), arange_like(mat2.shape[1], mat2)
     places = _C.stack([rows.expand(values.shape), columns.expand(values.shape)])
     return _C.sparse_from_parts(places.flatten(1), values.flatten(), product.shape, True)
 

@@ -5,7 +5,7 @@ from rushlight._C import Tensor
 from rushlight._support.frames import warn
 from rushlight._support.tuples import as_integer
 
-from ._common import count_to, found_now
+from ._common import any_invalid_async, arange_like
 from ._define import operation
 from ._sizes import always_equal, example_size, sym_min
 
@@ -115,7 +115,7 @@ def _overlap_added(frames: Tensor, hop: int) -> Tensor:
     rows = (width + hop - 1) // hop
     if not always_equal(rows * hop, width):
         frames = _C.constant_pad_nd(frames, (0, rows * hop - width))
-    places = count_to(count + rows - 1, frames).unfold(0, rows, 1).flatten()
+    places = arange_like(count + rows - 1, frames).unfold(0, rows, 1).flatten()
     sums = _C.zeros((*batch, count + rows - 1, hop), dtype=frames.dtype, device=frames.device)
     return sums.index_add_(-2, places, frames.reshape(*batch, count * rows, hop)).flatten(-2)
 
@@ -166,7 +166,7 @@ def istft(
     kept = sym_min(wanted, total - start)
     overlap = _overlap_added((weights * weights).to(frames.dtype).expand(count, n_fft), hop).narrow(-1, start, kept)
     complaint = "the windows' overlap is zero at some samples, which cannot be restored (the NOLA condition)"
-    if found_now(overlap.detach().abs() < _LEAST_OVERLAP, f"istft: {complaint}"):
+    if any_invalid_async(overlap.detach().abs() < _LEAST_OVERLAP, f"istft: {complaint}"):
         raise RuntimeError(complaint)
     if example_size(kept) < example_size(wanted):
         warn(

@@ -9,14 +9,14 @@ from rushlight._support.tuples import NamedResult, as_integer, named_result
 from ._common import (
     Dims,
     Number,
-    found,
+    any_invalid,
     int_item,
     is_inexact,
     require_float,
     require_inexact,
     require_real,
     require_values,
-    widened,
+    upcast,
     wrap_dim,
 )
 from ._define import operation
@@ -65,7 +65,7 @@ def nanmean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dt
     dtype = dtype or input.dtype
     if not is_inexact(dtype):
         raise RuntimeError(f"dtype must be a floating-point type, not {dtype}")
-    return (nansum(widened(input.to(dtype)), dim, keepdim) / (input == input).sum(dim, keepdim)).to(dtype)
+    return (nansum(upcast(input.to(dtype)), dim, keepdim) / (input == input).sum(dim, keepdim)).to(dtype)
 
 
 @operation(method=True, out=True, node="LogsumexpBackward0")
@@ -137,7 +137,10 @@ def cov(
     count = with_rank(input, 2).shape[1]
     for name, given, fractional in (("fweights", fweights, False), ("aweights", aweights, True)):
         if given is not None and (
-            given.ndim > 1 or given.numel() != count or given.is_floating_point() != fractional or found(given < 0)
+            given.ndim > 1
+            or given.numel() != count
+            or given.is_floating_point() != fractional
+            or any_invalid(given < 0)
         ):
             raise RuntimeError(
                 f"{name} must be {count} {'floats' if fractional else 'integers'}, none of them negative"
@@ -147,7 +150,7 @@ def cov(
         importance = importance.real
         weights = importance if fweights is None else importance * fweights
         total = weights.sum()
-        if count and found(total == 0):
+        if count and any_invalid(total == 0):
             raise RuntimeError("the weights add up to 0")
         deviations = rows - (rows * weights).sum(1, True) / total
         freedom = total - correction * (1 if aweights is None else (weights * importance).sum() / total)
@@ -218,7 +221,7 @@ def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, d
     if x is not None or not y.is_floating_point() or not y.ndim:
         return _trapezoids(y, x, dx, dim).sum(dim)
     # With equal steps each value counts once, and the two at the ends half.
-    size, wide = y.shape[dim], widened(y)
+    size, wide = y.shape[dim], upcast(y)
     ends = one_if_positive(size - 1)
     total = wide.narrow(dim, ends, sym_max(size - 2, 0)).sum(dim)
     total = total.add((wide.narrow(dim, 0, ends) + wide.narrow(dim, size - ends, ends)).sum(dim), alpha=0.5)
@@ -261,7 +264,7 @@ def histc(input: Tensor, bins: int = 100, min: Number = 0, max: Number = 0) -> T
         raise RuntimeError(f"bins must be positive, not {bins}")
     if input.is_meta:
         return input.new_empty(bins)
-    values, low, high = widened(input.detach()).reshape(-1), float(min), float(max)
+    values, low, high = upcast(input.detach()).reshape(-1), float(min), float(max)
     if low == high and values.shape[0]:
         low, high = values.min().item(), values.max().item()
     if low == high:

@@ -39,14 +39,14 @@ def pull_back(
     return [_C.zeros_like(input) if own is None else own for own, input in zip(found, inputs, strict=True)]
 
 
-def now() -> int:
-    """A moment, for `needs_graph` and `untrack`."""
+def graph_position() -> int:
+    """The current position in the autograd graph, for `needs_graph` and `untrack`."""
     return _C.Watch.next_node()
 
 
 @operation()
 def needs_graph(tensors: Sequence[Tensor], since: int) -> bool:
-    """Whether a gradient of these could be asked for, other than for what has been tracked `since` a moment."""
+    """Whether a gradient of these could be asked for, other than for what has been tracked `since` a position."""
     return any(
         tensor.requires_grad and (tensor.grad_fn is None or tensor.grad_fn._reaches_before(since, _START))
         for tensor in tensors
@@ -55,7 +55,7 @@ def needs_graph(tensors: Sequence[Tensor], since: int) -> bool:
 
 @operation(aliases="input")
 def untrack(input: Tensor, since: int) -> Tensor:
-    """The input, without its history if that serves only what has been tracked `since` a moment, or gradients are off.
+    """The input, detached if its history serves only what was tracked `since` a position, or if gradients are off.
 
     Unlike `detach` it hides no derivative from anyone, so forward mode must carry tangents through it.
     """

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._ops._modes import Mode
-from rushlight._ops._nested import map_tensors, tensors_in
+from rushlight._ops._nested import map_tensors, tensor_leaves
 from rushlight._transforms.batching.rules import signature_of
-from rushlight._transforms.reverse import now, track
+from rushlight._transforms.reverse import graph_position, track
 from rushlight.autograd import set_grad_enabled
 from rushlight.autograd.function import apply_function
 
@@ -34,7 +34,7 @@ class Tape(Mode):
     _kind = "transform"
 
     def __init__(self, inputs: Sequence[Tensor]) -> None:
-        self.inputs, self._start, self._autocast = inputs, now(), _autocast()
+        self.inputs, self._start, self._autocast = inputs, graph_position(), _autocast()
         self._steps: list[_Step] = []
         self._is_whole = True
         self._dependent = {id(input): input for input in inputs}
@@ -48,7 +48,7 @@ class Tape(Mode):
         if not self._is_whole:
             return call.run()
         record = call.operation
-        given = tensors_in((call.args, call.kwargs))
+        given = tensor_leaves((call.args, call.kwargs))
         depends = record.function is track or any(id(own) in self._dependent for own in given)
         if record.body is not None and record.function is not apply_function:
             # Only the parts say what is drawn, and what a function among the arguments reads.
@@ -61,7 +61,7 @@ class Tape(Mode):
         blank = self._blank(call) if depends and record.writes() else None
         result = call.run()
         written = [own for own, version in zip(given, versions, strict=True) if own._version != version]
-        results = tensors_in(result)
+        results = tensor_leaves(result)
         if blank is not None and given[0].requires_grad:
             self._blanks[id(given[0])], self._dependent[id(given[0])] = blank, given[0]
         new = [own for own in results if not any(own is other for other in given)]
@@ -132,7 +132,7 @@ class Tape(Mode):
                     result = call.operation.function(
                         *map_tensors(current, call.args), **map_tensors(current, call.kwargs)
                     )
-            for old, new in zip(results, tensors_in(result), strict=True):
+            for old, new in zip(results, tensor_leaves(result), strict=True):
                 if id(old) in self._dependent:
                     values[id(old)] = new
         return [*map(current, outputs)]

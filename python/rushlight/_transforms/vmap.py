@@ -8,7 +8,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._transforms.batching.dispatch import handle
 from rushlight._transforms.batching.level import Level
-from rushlight._transforms.batching.loop import rewinder
+from rushlight._transforms.batching.loop import rng_restorer
 from rushlight._transforms.trees import for_each_leaf
 from rushlight.utils._pytree import TreeSpec, tree_flatten, tree_leaves
 
@@ -112,7 +112,7 @@ def _results(level: Level, result: Any, out_dims: Any) -> tuple[list[Any], list[
 
 
 def _in_chunks(run: Callable[..., Any], batches: dict[int, Tensor], size: int, rewinds: bool) -> Any:
-    rewind = rewinder() if rewinds else None
+    rewind = rng_restorer() if rewinds else None
     chunks = []
     for parts in zip(*(batch.split(size) for batch in batches.values()), strict=True):
         if rewind is not None:

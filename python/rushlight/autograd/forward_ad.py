@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._support import missing as _missing
-from rushlight._transforms.forward.calls import is_inexact
+from rushlight._transforms.forward.calls import can_have_tangent
 from rushlight._transforms.forward.level import Level
 
 __all__ = ["UnpackedDualTensor", "dual_level", "enter_dual_level", "exit_dual_level", "make_dual", "unpack_dual"]
@@ -64,7 +64,7 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
     for name, value in (("tensor", tensor), ("tangent", tangent)):
         if not isinstance(value, Tensor):
             raise TypeError(f"make_dual: the {name} must be a tensor, not {type(value).__name__}")
-        if not is_inexact(value):
+        if not can_have_tangent(value):
             raise ValueError(f"make_dual: the {name} must be floating point or complex, not {value.dtype}")
     return found.make_dual(tensor, tangent)
 

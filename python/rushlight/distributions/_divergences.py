@@ -8,7 +8,7 @@ from typing import Any
 
 from rushlight import _C, _ops
 from rushlight._C import Tensor
-from rushlight._ops._common import found
+from rushlight._ops._common import any_invalid
 
 from ._discrete import Binary
 from .bernoulli import Bernoulli
@@ -88,7 +88,7 @@ def _cauchy(p: Cauchy, q: Cauchy) -> Tensor:
 
 @register_kl(Binomial, Binomial)
 def _binomial(p: Binomial, q: Binomial) -> Tensor:
-    if found(p.total_count < q.total_count):
+    if any_invalid(p.total_count < q.total_count):
         raise NotImplementedError("kl_divergence: there is no closed form where the second Binomial has more trials")
     return _C.where(p.total_count > q.total_count, math.inf, _times(p.total_count, _bernoulli(p, q)))
 

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 
 from rushlight import _C, _ops
 from rushlight._C import Tensor
-from rushlight._ops._common import found
+from rushlight._ops._common import any_invalid
 
 from . import constraints
 from ._discrete import Binary
@@ -72,6 +72,6 @@ class Binomial(Binary):
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         count = self.total_count.max()
-        if found(self.total_count != count):
+        if any_invalid(self.total_count != count):
             raise self._lacks("enumerate_support or entropy for a total_count that varies")
         return self._enumerated(_C.arange(int(count) + 1, dtype=self._param.dtype, device=count.device), expand)

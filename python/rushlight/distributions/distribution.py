@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 from rushlight._C import Size, Tensor
-from rushlight._ops._common import found
+from rushlight._ops._common import any_invalid
 from rushlight.autograd import no_grad
 
 from . import constraints
@@ -49,7 +49,7 @@ class Distribution:
         super().__init__()
 
     def _require(self, name: str, value: Tensor, constraint: constraints.Constraint) -> None:
-        if found(~constraint.check(value)):
+        if any_invalid(~constraint.check(value)):
             raise ValueError(f"{type(self).__name__}: {name} must satisfy {constraint}, but is\n{value}")
 
     def _validate_sample(self, value: Tensor) -> None:

@@ -9,7 +9,7 @@ from typing import Self
 
 from rushlight import _C, _ops, linalg
 from rushlight._C import Size, Tensor
-from rushlight._ops._common import found
+from rushlight._ops._common import any_invalid
 
 from . import constraints
 from ._scale_matrix import ScaleMatrix
@@ -95,7 +95,7 @@ class Wishart(ScaleMatrix, ExponentialFamily):
         draws = self._draw(shape := self._extended_shape(sample_shape))
         tries = _MOST_REDRAWS if max_try_correction is None else max_try_correction
         for left in range(tries, -1, -1) if _C.recorder() is None else ():
-            if not found(singular := ~self.support.check(draws.detach())):
+            if not any_invalid(singular := ~self.support.check(draws.detach())):
                 break
             if left:
                 draws = _C.where(singular[..., None, None], self._draw(shape), draws)

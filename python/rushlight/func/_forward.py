@@ -9,7 +9,7 @@ from rushlight._C import Tensor
 from rushlight._transforms.batching.level import BatchingError
 from rushlight._transforms.forward.from_backward import keeps_graph, recording
 from rushlight._transforms.forward.level import Level, RecordingLevel
-from rushlight._transforms.reverse import now, pull_back, track, untrack
+from rushlight._transforms.reverse import graph_position, pull_back, track, untrack
 from rushlight._transforms.vmap import vmap
 from rushlight.func._reverse import Argnums, inexact_leaves, jacrev, of_chosen
 from rushlight.utils._pytree import TreeSpec, tree_flatten, tree_map_only
@@ -155,7 +155,7 @@ def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..
     It keeps the intermediate values that it needs.
     """
     leaves, spec = inexact_leaves("linearize", "the primals", primals)
-    since, is_nested = now(), keeps_graph(leaves)
+    since, is_nested = graph_position(), keeps_graph(leaves)
     with recording():
         # The tangents' graph is linear, so that of its backward pass is a copy that can be run with any tangents.
         seeds = [track(_C.zeros_like(leaf)) for leaf in leaves]

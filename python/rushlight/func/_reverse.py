@@ -8,7 +8,7 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._transforms.jacobian import jacobian_blocks
-from rushlight._transforms.reverse import needs_graph, now, pull_back, track, untrack
+from rushlight._transforms.reverse import graph_position, needs_graph, pull_back, track, untrack
 from rushlight._transforms.tape import Tape
 from rushlight.autograd import enable_grad
 from rushlight.utils._pytree import TreeSpec, tree_flatten, tree_map_only
@@ -53,7 +53,7 @@ class _Pass:
     def __init__(
         self, name: str, func: Callable[..., Any], primals: tuple[Any, ...], has_aux: bool, is_taped: bool = False
     ) -> None:
-        self.since = now()
+        self.since = graph_position()
         leaves, self.input_spec = inexact_leaves(name, "what is differentiated", primals)
         self.inputs = [track(leaf) for leaf in leaves]
         self.tape = Tape(self.inputs)
@@ -75,7 +75,7 @@ class _Pass:
 
     def pull_back(self, cotangents: list[Tensor], create_graph: bool) -> list[Tensor]:
         # A recorded backward pass cannot use fused kernels, so it is recorded only if someone can differentiate it.
-        create_graph = create_graph and (self.is_nested or needs_graph(cotangents, now()))
+        create_graph = create_graph and (self.is_nested or needs_graph(cotangents, graph_position()))
         return pull_back(self.outputs, self.inputs, cotangents, create_graph)
 
 

@@ -103,4 +103,4 @@ def stored_form(recorder: Recorder, kind: str, item: Any) -> Any:
             return None  # wherever the model runs
         case "Generator" if item is _C.default_generator:
             return None
-    raise recorder.refusal(f"an argument that is a {kind}")
+    raise recorder.cannot_record(f"an argument that is a {kind}")

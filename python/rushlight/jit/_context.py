@@ -25,7 +25,7 @@ class Context:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if (recorder := _C.recorder()) is not None:
-            raise recorder.refusal("a call of a jit.Context: call its model instead")
+            raise recorder.cannot_record("a call of a jit.Context: call its model instead")
         outputs = self._native.run(self._model._inputs(args, kwargs))
         return _trees.build(self._model._trace.notes["outputs"], iter(outputs))
 

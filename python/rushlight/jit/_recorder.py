@@ -26,12 +26,12 @@ from rushlight.jit._values import (
     TracerWarning,
     Value,
     Weight,
-    asked_by_the_user,
+    called_by_user,
     dtype_name,
     escaped,
-    lasting_copy,
     paused,
     printable,
+    unscoped_copy,
     user_frame,
 )
 from rushlight.nn import Module
@@ -102,11 +102,11 @@ class Recorder(Mode):
             self._warned.add((message, line))
             warnings.warn(f"{line}: {message}", TracerWarning, stacklevel=level)
 
-    def refusal(self, what: str) -> RuntimeError:
+    def cannot_record(self, what: str) -> RuntimeError:
         return RuntimeError(f"jit.trace cannot record {what} ({self.line()})")
 
     def refuse(self, what: str) -> None:
-        raise self.refusal(what)
+        raise self.cannot_record(what)
 
     # Values
 
@@ -127,12 +127,12 @@ class Recorder(Mode):
 
     def add_weight(self, tensor: Tensor, name: str | None, kind: str) -> Weight:
         if tensor.layout != _C.strided:
-            raise self.refusal("a sparse weight or constant: store its indices and values, or call to_dense()")
+            raise self.cannot_record("a sparse weight or constant: store its indices and values, or call to_dense()")
         name = escaped(name or f"_constant{len(self.weights)}")
         # A parameter stays the module's own, so that training either model trains both.
         is_shared = kind != "constant" or isinstance(tensor, Trained)
         value = self.define(tensor, name, Source.WEIGHTS if is_shared else Source.CONSTANTS)
-        weight = Weight(name, kind, tensor if is_shared else lasting_copy(tensor), value)
+        weight = Weight(name, kind, tensor if is_shared else unscoped_copy(tensor), value)
         assert value.memory is not None
         value.memory.weights.append(weight)
         self.weights.append(weight)
@@ -146,12 +146,12 @@ class Recorder(Mode):
             if value.recorded_writes != value.memory.recorded_writes:
                 self._locate(value)
             elif _C.storage_state(value.tensor)[1] != value.version:
-                raise self.refusal(f"a write to {value.text} by another thread, or outside a tensor operation")
+                raise self.cannot_record(f"a write to {value.text} by another thread, or outside a tensor operation")
             return value
         memory = self._memories.get(_C.storage_state(tensor)[0])
         is_computed = memory is not None and (not memory.weights or any(weight.written for weight in memory.weights))
         if is_computed or self._unrecorded.get(id(tensor)) is tensor:
-            raise self.refusal("a tensor that was created on another thread, or outside a tensor operation")
+            raise self.cannot_record("a tensor that was created on another thread, or outside a tensor operation")
         return None
 
     def value_of(self, tensor: Tensor) -> Value:
@@ -232,7 +232,7 @@ class Recorder(Mode):
         advice = "Call model.eval() before tracing"
         if step.is_random and step.operation.draws_when:
             self.warn(f"dropout is in training mode, so the traced model gives random results. {advice}")
-        elif step.is_random and not asked_by_the_user() and getattr(_running_layer(), "training", False):
+        elif step.is_random and not called_by_user() and getattr(_running_layer(), "training", False):
             self.warn(f"a layer draws random numbers, as dropout does in training mode. {advice}")
         elif step.op == "batch_norm" and step.written:
             self.warn(f"batch norm is in training mode, so a sample's result depends on its batch. {advice}")
@@ -241,11 +241,11 @@ class Recorder(Mode):
         assert value.memory is not None
         if len(value.memory.weights) > 1:
             names = " and ".join(weight.name for weight in value.memory.weights)
-            raise self.refusal(f"a write to memory that {names} share")
+            raise self.cannot_record(f"a write to memory that {names} share")
         for weight in value.memory.weights:
             if not weight.written:
                 weight.written = True
-                weight.before = lasting_copy(weight.tensor).requires_grad_(weight.tensor.requires_grad)
+                weight.before = unscoped_copy(weight.tensor).requires_grad_(weight.tensor.requires_grad)
                 if not weight.is_local and not weight.name.endswith(_STATISTICS):
                     self.warn(
                         f"the model changes {weight.name} in place. The traced model does so too, in Python and in a "
@@ -344,7 +344,7 @@ class Recorder(Mode):
     def assign_data(self, tensor: Tensor, source: Tensor) -> None:
         # `x.data += y` assigns what is there already.
         if len({(side.data_ptr(), side.dtype, side.shape, side.stride()) for side in (tensor, source)}) > 1:
-            raise self.refusal("an assignment to .data: use copy_(), or another variable")
+            raise self.cannot_record("an assignment to .data: use copy_(), or another variable")
 
     # Numbers
 
@@ -361,7 +361,7 @@ class Recorder(Mode):
         if value is None or value.source < (Source.WEIGHTS if what == "item" else Source.INPUTS):
             return found
         if isinstance(found, complex):
-            raise self.refusal("item() of a complex tensor")
+            raise self.cannot_record("item() of a complex tensor")
         if what == "item":
             return self._number(self.step("graph.item", input=value), f"{value.text}.item()", found, True)
         if isinstance(found, tuple):
@@ -403,7 +403,7 @@ class Recorder(Mode):
         if relation == "==" and holds and not isinstance(other, Value) and a._value in self._size_of:
             self.fixed_sizes.add(self._size_of[a._value])
         # The library branches on values only to refuse bad ones, and so does the guard.
-        if warn and (_follows_inputs(a) or _follows_inputs(b)) and asked_by_the_user():
+        if warn and (_follows_inputs(a) or _follows_inputs(b)) and called_by_user():
             self.warn(f"a branch on a tensor's value is fixed in the trace. {_GUARDED} the other branch would be taken")
 
     def fix(self, number: Symbol) -> None:
@@ -444,7 +444,7 @@ class Recorder(Mode):
 
     def read_address(self, tensor: Tensor) -> None:
         value = self._find(tensor)
-        if value is not None and value.source == Source.INPUTS and asked_by_the_user():
+        if value is not None and value.source == Source.INPUTS and called_by_user():
             self.warn("reads and writes through data_ptr() are not recorded in the trace")
 
     def read(self, tensor: Tensor, how: str) -> None:

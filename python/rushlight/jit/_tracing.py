@@ -15,7 +15,7 @@ from rushlight.jit import _graph, _trees
 from rushlight.jit._module import ScriptModule
 from rushlight.jit._recorder import Recorder
 from rushlight.jit._symbols import Symbol, plain
-from rushlight.jit._values import Source, Value, Weight, escaped, lasting_copy, paused, printable
+from rushlight.jit._values import Source, Value, Weight, escaped, paused, printable, unscoped_copy
 from rushlight.nn import Module
 
 
@@ -73,7 +73,7 @@ def _as_tensor(output: Tensor | Symbol) -> Tensor:
 
 
 def _copies(tensors: Iterable[Tensor]) -> list[Tensor]:
-    return [lasting_copy(tensor) for tensor in tensors]
+    return [unscoped_copy(tensor) for tensor in tensors]
 
 
 def record(
@@ -115,7 +115,7 @@ def _record(
     if not tensors:
         raise RuntimeError(f"jit.trace: the model must return a tensor, and returned {result!r}")
     if any(tensor.layout != _C.strided for tensor in tensors):
-        raise recorder.refusal("a sparse output: call to_dense()")
+        raise recorder.cannot_record("a sparse output: call to_dense()")
     outputs = {printable(name): recorder.value_of(tensor) for name, tensor in zip(results, tensors, strict=True)}
     if any(weight.written for weight in recorder.weights):
         tensors = _copies(tensors)  # one may be a view of what is put back
@@ -184,7 +184,7 @@ def trace(
     if example_inputs is None and example_kwarg_inputs is None:
         raise TypeError("jit.trace: pass an example input, as in jit.trace(model, x)")
     if (outer := _C.recorder()) is not None:
-        raise outer.refusal("another call of jit.trace: trace the inner model first")
+        raise outer.cannot_record("another call of jit.trace: trace the inner model first")
     with paused():
         model, results = record(func, _as_arguments(example_inputs), example_kwarg_inputs or {})
         if not check_trace or model._trace.notes["random"]:
@@ -231,7 +231,7 @@ def inline(
         for value, tensor in zip(given, inputs, strict=False):
             if _C.storage_state(tensor)[1] != value.version:
                 if value.memory is not None and value.memory.weights:
-                    raise recorder.refusal(f"a traced model that writes to {value.text}: pass it a clone")
+                    raise recorder.cannot_record(f"a traced model that writes to {value.text}: pass it a clone")
                 recorder.note_write(value, Source.INPUTS)
         recorder.has_custom_backward |= bool(graph["notes"]["custom_backward"])
         rank_varies = any(value.rank_varies for value in given) or any(

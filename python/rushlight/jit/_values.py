@@ -102,7 +102,7 @@ def paused(wanted: bool = True) -> Iterator[None]:
         _C.pause_recorder(before)
 
 
-def asked_by_the_user() -> bool:
+def called_by_user() -> bool:
     """Whether the user's own line called into the recorder. It decides on warnings, and never on what is recorded."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and str(frame.f_globals.get("__name__")).startswith("rushlight.jit."):
@@ -118,7 +118,7 @@ def user_frame() -> tuple[FrameType, int]:
     return frame, level
 
 
-def lasting_copy(tensor: Tensor) -> Tensor:
+def unscoped_copy(tensor: Tensor) -> Tensor:
     """A copy that no scope closes."""
     return _C.own_handle(tensor.detach().clone())
 

@@ -25,7 +25,7 @@ class HoldsState:
         return holder
 
     def _lasting_tensors(self) -> Iterable[Tensor]:
-        return tensors_in(vars(self).values())
+        return reachable_tensors(vars(self).values())
 
 
 def _contents(value: object) -> Iterable[object]:
@@ -42,7 +42,7 @@ def _contents(value: object) -> Iterable[object]:
     return vars(value).values()
 
 
-def tensors_in(values: Iterable[object], within: type = object) -> Iterator[Tensor]:
+def reachable_tensors(values: Iterable[object], within: type = object) -> Iterator[Tensor]:
     """The tensors among `values`, and at any depth in the containers, closures and plain objects of type `within`."""
     pending, seen = list(values), set()
     while pending:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast, overload
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._support import frames as _frames
-from rushlight.memory._lasting import lasting_tensors, tensors_in
+from rushlight.memory._lasting import lasting_tensors, reachable_tensors
 
 _Value = TypeVar("_Value")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -47,7 +47,7 @@ def note_grad(grad: Tensor, owner: Tensor) -> None:
 def disown(value: object, _: None = None) -> None:
     """Take the tensors in `value` out of every scope, because the graph needs them for backward."""
     holder = _current()
-    keys = [id(tensor) for tensor in tensors_in([value])] if holder else []
+    keys = [id(tensor) for tensor in reachable_tensors([value])] if holder else []
     while holder is not None:
         for key in keys:
             holder._tensors.pop(key, None)
@@ -75,7 +75,7 @@ class Scope:
         while inner is not None and inner is not self:
             holders.append(inner)
             inner = inner._outer
-        for tensor in tensors_in([value]):
+        for tensor in reachable_tensors([value]):
             for holder in holders if inner is self else [self]:
                 if holder._tensors.pop(id(tensor), None) is not None and outer is not None:
                     outer._tensors[id(tensor)] = tensor

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rushlight import linalg
 from rushlight._C import Tensor
-from rushlight._ops._common import widened
+from rushlight._ops._common import upcast
 from rushlight._ops.limits import finfo
 
 from ._composed import ComposedOptimizer
@@ -73,10 +73,10 @@ class Adafactor(ComposedOptimizer):
     def _update(self, group: Group, param: Tensor, grad: Tensor, state: State) -> None:
         step, lr, (floor, least_scale) = state["step"].item(), float(group["lr"]), group["eps"]
         floor = finfo(param.dtype).eps if floor is None else floor
-        grad, share = widened(grad), step ** group["beta2_decay"]
+        grad, share = upcast(grad), step ** group["beta2_decay"]
 
         def blended(name: str, squares: Tensor) -> Tensor:
-            mean = widened(state[name]).lerp(squares, share)
+            mean = upcast(state[name]).lerp(squares, share)
             state[name].copy_(mean)
             return mean
 
@@ -90,7 +90,7 @@ class Adafactor(ComposedOptimizer):
             variance = rows / rows.mean(-2, True).clamp_(min=floor) * columns
         # The sizes stay tensors, since reading one would wait for the device.
         update = variance.clamp_(min=floor * floor).rsqrt_().mul_(grad)
-        length = _root_mean_square(widened(param)).clamp_(min=least_scale) * min(lr, step**-0.5)
+        length = _root_mean_square(upcast(param)).clamp_(min=least_scale) * min(lr, step**-0.5)
         update.mul_(length / (_root_mean_square(update) / group["d"]).clamp_(min=1))
         if group["weight_decay"]:
             param.mul_(1 - lr * float(group["weight_decay"]))

@@ -18,9 +18,9 @@ from rushlight.quantization._kernel import QuantizedKernel
 from rushlight.quantization._layers import (
     Candidate,
     Model,
+    cannot_quantize,
     check_layer,
     check_weight,
-    refusal,
     weights_of,
     with_weights,
 )
@@ -76,7 +76,7 @@ class _Statistics:
     def check(self) -> None:
         for name, found in (*self.ranges.items(), *((name, [total]) for name, total in self._squares.items())):
             if not all(part.is_meta or part.isfinite().all() for part in found):
-                raise refusal(name, "the examples give it an input that is not finite")
+                raise cannot_quantize(name, "the examples give it an input that is not finite")
 
     def importance(self, name: str) -> Tensor | None:
         """A weight's error reaches the output times its input, so it counts by that input's mean square."""
@@ -89,7 +89,7 @@ def check_model(function: str, model: Any) -> None:
     if not isinstance(model, Module):
         raise TypeError(f"{function} takes a Module, not a {type(model).__name__}")
     if any(isinstance(layer, ScriptModule) for layer in model.modules()):
-        raise refusal("a traced model", "quantise the original, and then trace that")
+        raise cannot_quantize("a traced model", "quantise the original, and then trace that")
 
 
 def _candidates(model: Module, filter: Callable[[str, Module], bool] | None) -> tuple[list[Candidate], dict[str, str]]:
@@ -153,7 +153,7 @@ def quantize(
         if each.name not in checked:
             check_weight(each.name, each.tensor)
         if roles[each.name] == "convolution" and each.tensor.shape[1:].numel() > _LARGEST_FILTER:
-            raise refusal(
+            raise cannot_quantize(
                 each.name, f"it has over {_LARGEST_FILTER} weights for each output. Exclude it with the filter argument"
             )
     statistics.check()

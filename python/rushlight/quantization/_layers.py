@@ -66,7 +66,7 @@ def _passed_to_linear(forward: Any) -> set[str]:
     return names
 
 
-def refusal(name: str, why: str) -> ValueError:
+def cannot_quantize(name: str, why: str) -> ValueError:
     return ValueError(f"{name} cannot be quantised: {why}")
 
 
@@ -77,25 +77,25 @@ def check_layer(path: str, layer: Module, names: Iterable[str]) -> None:
         if isinstance(layer._modules.get(name), QuantizedWeight):
             continue
         if layer._parameters.get(name) is None:
-            raise refusal(
+            raise cannot_quantize(
                 title,
                 f"its {name} is not a plain parameter. Remove any parametrization or pruning first, or exclude the "
                 "layer with the filter argument",
             )
         if getattr(layer, "max_norm", None) is not None:
-            raise refusal(title, "with max_norm it writes to its weight. Exclude it with the filter argument")
+            raise cannot_quantize(title, "with max_norm it writes to its weight. Exclude it with the filter argument")
 
 
 def check_weight(name: str, weight: Tensor) -> None:
     if is_lazy(weight):
-        raise refusal(name, "it has no shape yet. Call the model on an input first")
+        raise cannot_quantize(name, "it has no shape yet. Call the model on an input first")
     if weight.layout != _C.strided:
-        raise refusal(name, "it is sparse. Exclude its layer with the filter argument")
+        raise cannot_quantize(name, "it is sparse. Exclude its layer with the filter argument")
     if weight.dtype not in FLOAT_TYPES:
-        raise refusal(name, f"it is {weight.dtype}, and must be float32, bfloat16 or float16")
+        raise cannot_quantize(name, f"it is {weight.dtype}, and must be float32, bfloat16 or float16")
     if weight.numel() and not weight.is_meta and not _C.stack([*weight.detach().aminmax()]).isfinite().all():
         bad = (~weight.detach().isfinite()).nonzero()
-        raise refusal(name, f"{len(bad)} of its values are not finite, the first at {bad[0].tolist()}")
+        raise cannot_quantize(name, f"{len(bad)} of its values are not finite, the first at {bad[0].tolist()}")
 
 
 def with_weights(model: Model, replaced: list[tuple[Candidate, QuantizedWeight]], in_place: bool = False) -> Model:

@@ -7,7 +7,7 @@ import numpy as np
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.vision import _pillow, _reading
-from rushlight.vision._pixels import planes
+from rushlight.vision._pixels import channels_first
 
 # libpng's weights for red, green and blue, in units of 2**-15.
 _GREY_WEIGHTS = np.array([9794, 19234, 3740], np.int32)
@@ -53,7 +53,7 @@ def _png(data: bytes, channels: int) -> Tensor:
         if palette is None:
             rows *= 255 // brightest
     if palette is None or channels == 0:
-        return planes(_with_channels(rows.reshape(height, width, own), channels, gamma))
+        return channels_first(_with_channels(rows.reshape(height, width, own), channels, gamma))
     # Colours that the palette leaves out are black and opaque.
     colours = np.frombuffer(palette[0].ljust(768, b"\0"), np.uint8, 768).reshape(1, 256, 3)
     opacities = np.frombuffer(palette[1].ljust(256, b"\xff"), np.uint8, 256)
@@ -73,14 +73,14 @@ def _frame(image: Any, channels: int) -> Tensor:
             pixels = pixels.astype(np.uint16)
         if channels in (2, 4) and pixels.itemsize > 2:
             raise OSError(f"its {pixels.dtype} values have no range, so it cannot be given an alpha channel")
-        return planes(_with_channels(pixels, channels))
+        return channels_first(_with_channels(pixels, channels))
     if image.format == "TIFF" and max(image.tag_v2.get(258, (1,))) > 8:
         raise OSError("it is a colour TIFF image with more than 8 bits a sample, of which Pillow would keep only 8")
     if channels:
-        return planes(image.convert("RGBA").convert(_PILLOW_MODES[channels]))
+        return channels_first(image.convert("RGBA").convert(_PILLOW_MODES[channels]))
     if image.mode in ("1", "YCbCr") or image.format == "GIF":
         image = image.convert("L" if image.mode == "1" else "RGB")
-    return planes(image)
+    return channels_first(image)
 
 
 def _by_pillow(data: bytes, channels: int) -> Tensor:

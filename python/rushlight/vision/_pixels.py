@@ -8,7 +8,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 
 
-def planes(pixels: Any) -> Tensor:
+def channels_first(pixels: Any) -> Tensor:
     """An array by row, column and perhaps channel, copied to a tensor with channels first."""
     array = np.atleast_3d(pixels).transpose(2, 0, 1)
     array = array.astype(array.dtype.newbyteorder("="), copy=False)

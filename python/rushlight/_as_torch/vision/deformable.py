@@ -5,7 +5,7 @@ from typing import Any
 from rushlight import _C, autograd
 from rushlight._as_torch.vision.regions import weighted_rows
 from rushlight._C import Tensor
-from rushlight._ops._common import widened
+from rushlight._ops._common import upcast
 
 _VALUES_AT_ONCE = 1 << 22
 
@@ -80,19 +80,19 @@ def convolve(input: Tensor, weight: Tensor, offset: Tensor, mask: Tensor, bias: 
     _check(input, weight, offset, mask, bias, *settings)
     result = input.new_empty((len(input), len(weight), *offset.shape[2:]))
     for part in _parts(input, weight, offset):
-        result[part] = _convolved(*map(widened, (input[part], weight, offset[part], mask[part], bias)), *settings)
+        result[part] = _convolved(*map(upcast, (input[part], weight, offset[part], mask[part], bias)), *settings)
     return result
 
 
 def backward(grad: Tensor, *arguments: Any) -> list[Tensor]:
     """The gradients of the five tensors. The columns are made again, since keeping them would cost much memory."""
     tensors, settings = arguments[:5], arguments[5:]
-    totals = [widened(_C.zeros_like(tensor)) for tensor in tensors]
+    totals = [upcast(_C.zeros_like(tensor)) for tensor in tensors]
     for part in _parts(*tensors[:3]):
         shares = part, slice(None), part, part, slice(None)
         with autograd.enable_grad():
-            leaves = [widened(own.detach()[share]).requires_grad_() for own, share in zip(tensors, shares, strict=True)]
-            found = autograd.grad(_convolved(*leaves, *settings), leaves, widened(grad[part]), materialize_grads=True)
+            leaves = [upcast(own.detach()[share]).requires_grad_() for own, share in zip(tensors, shares, strict=True)]
+            found = autograd.grad(_convolved(*leaves, *settings), leaves, upcast(grad[part]), materialize_grads=True)
         for total, share, gradient in zip(totals, shares, found, strict=True):
             total[share] += gradient
     return [total.to(grad.dtype) for total in totals]

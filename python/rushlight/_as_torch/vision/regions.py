@@ -13,7 +13,7 @@ import numpy as np
 from rushlight import _C
 from rushlight._as_torch.vision.boxes import on_host
 from rushlight._C import Tensor
-from rushlight._ops._common import widened
+from rushlight._ops._common import upcast
 
 _VALUES_AT_ONCE = 1 << 21
 # A region may have this many taps, or else 64 for each pixel of the image.
@@ -116,7 +116,7 @@ class _Regions:
             )
         count, _, height, width = self.shape
         pixels = input.reshape(count, self.channels, self.planes * height * width).transpose(1, 2)
-        return widened(pixels).flatten(0, 1).contiguous()
+        return upcast(pixels).flatten(0, 1).contiguous()
 
     def by_region(self, rows: Tensor) -> Tensor:
         return rows.view(len(rows) // (self.bins[0] * self.bins[1]), *self.bins, self.channels).permute(0, 3, 1, 2)
@@ -130,11 +130,11 @@ class _Regions:
     def gradient(self, grad: Tensor) -> Tensor:
         """The transpose of `sums`."""
         count, _, height, width = self.shape
-        table = widened(grad[:0]).new_zeros((count * self.planes * height * width, self.channels))
+        table = upcast(grad[:0]).new_zeros((count * self.planes * height * width, self.channels))
         for which, rows, weights in self.chunks(4):
             places, order = rows.flatten().sort(stable=True)
             touched, places = places.unique_consecutive(return_inverse=True)
-            bins = widened(grad[which]).permute(0, 2, 3, 1).flatten(0, 2).contiguous()
+            bins = upcast(grad[which]).permute(0, 2, 3, 1).flatten(0, 2).contiguous()
             sums = _C.sum_rows(bins, order // rows.shape[1], places, len(touched), weights.flatten()[order])
             table.index_add_(0, touched, sums)
         pixels = table.view(count, self.planes * height * width, self.channels).transpose(1, 2)
@@ -199,10 +199,10 @@ def roi_pool(input: Tensor, rois: Tensor, scale: float, height: int, width: int)
 
 def roi_pool_backward(grad: Tensor, rois: Tensor, places: Tensor, *rest: Any) -> Tensor:
     count, channels, height, width = rest[3:]
-    result = widened(grad[:0]).new_zeros(count * channels * height * width)
+    result = upcast(grad[:0]).new_zeros(count * channels * height * width)
     planes = rois[:, :1].long() * channels + _C.arange(channels, device=grad.device)
     step = _VALUES_AT_ONCE // max(grad.shape[1:].numel(), 1) + 1
     for part, own, plane in zip(grad.split(step), places.split(step), planes.split(step), strict=True):
         pixels = plane[..., None, None] * (height * width) + own.clamp(min=0)
-        result.index_add_(0, pixels.flatten(), widened(part).masked_fill(own < 0, 0).flatten())
+        result.index_add_(0, pixels.flatten(), upcast(part).masked_fill(own < 0, 0).flatten())
     return result.view(count, channels, height, width).to(grad.dtype)

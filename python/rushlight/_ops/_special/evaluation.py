@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rushlight import _C
 from rushlight._C import Tensor
 
-from .._common import Operand, accumulation_type, common_type, floating, may_branch, tensors_in
+from .._common import Operand, accumulation_type, as_tensors, can_branch_on_values, common_type, floating
 from .._derivatives import Derivative, Formula, in_blocks, with_derivatives
 from ..creation import tensor
 from ..shapes import broadcast_tensors
@@ -39,7 +39,7 @@ class Piece(NamedTuple):
 
 def piecewise(operands: Sequence[Tensor], *pieces: Piece) -> Tensor:
     """Each formula in its region. The operands are of one shape, and the regions cover it without overlap."""
-    if not may_branch(operands[0]):
+    if not can_branch_on_values(operands[0]):
         # Other elements get a harmless value, so that no infinity reaches the derivative of the steps.
         parts = [
             formula(*(_C.where(region, x, point) for x, point in zip(operands, inside, strict=True)))
@@ -102,7 +102,7 @@ def result_dtype(*operands: Operand) -> _C.dtype:
 def evaluate(function: Formula, *operands: Operand) -> Tensor:
     """The function in float32 or float64, rounded to a 16-bit type only at the end."""
     dtype = result_dtype(*operands)
-    return function(*tensors_in(accumulation_type(dtype), *operands)).to(dtype)
+    return function(*as_tensors(accumulation_type(dtype), *operands)).to(dtype)
 
 
 def in_float64(formula: Callable[..., Tensor]) -> Formula:

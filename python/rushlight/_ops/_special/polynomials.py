@@ -7,7 +7,7 @@ from functools import partial
 from rushlight import _C
 from rushlight._C import Tensor
 
-from .._common import Operand, found, tensors_in
+from .._common import Operand, any_invalid, as_tensors
 from .._sizes import example_size, is_symbol
 from ..creation import tensor
 from .evaluation import result_dtype, without_gradient
@@ -34,7 +34,7 @@ def _is_constant(n: Operand) -> bool:
 def _apply(formula: Family, input: Operand, n: Operand) -> Tensor:
     """Degrees are truncated, and a negative or undefined one gives 0."""
     dtype = result_dtype(input, n)
-    x, wide = (operand.detach() for operand in tensors_in(_C.float64, input, n))
+    x, wide = (operand.detach() for operand in as_tensors(_C.float64, input, n))
     if _is_constant(n):
         return (formula(int(n), x, None) if -1 < n < 2**63 else _C.zeros_like(x)).to(dtype)
     is_valid = (wide > -1) & (wide < 2.0**63)
@@ -49,7 +49,7 @@ def _highest(degrees: Tensor) -> int:
     most: int = example_size(_C.constant_pad_nd(degrees.reshape(-1), (0, 1)).max().item())
     if _C.recorder() is not None:
         most = max(most, _TRACED_DEGREE)
-        found(degrees > most)  # leaves the guard
+        any_invalid(degrees > most)  # leaves the guard
     return most
 
 

@@ -10,7 +10,7 @@ from rushlight._ops._nested import map_tensors, tensor_leaves
 from . import loop as looping
 from .functions import by_own_rule
 from .level import BatchingError, Level, NeedsValues, UnbatchedWrite
-from .randomness import drawing_rule
+from .randomness import random_rule
 from .rules import COMPOSED, Call, Logical, Signature, signature_of
 
 _ORDINARY = (RuntimeError, IndexError, ValueError, TypeError, AssertionError)
@@ -27,7 +27,7 @@ def handle(level: Level, call: _C.Call) -> Any:
     out = call.kwargs.get("out")
     if not (level.has_any(arguments.values()) or (draws and level.randomness == "different")):
         if out is None:
-            return _batched_if_blank(level, signature, call.run()) if level.batches_blanks else call.run()
+            return _batched_if_new(level, signature, call.run()) if level.batches_factories else call.run()
         if not level.has_any([out]):
             return call.run()
     result = _native(Call(level, signature, arguments), draws)
@@ -38,7 +38,7 @@ def handle(level: Level, call: _C.Call) -> Any:
     return result.requires_grad_() if call.kwargs.get("requires_grad") else result
 
 
-def _batched_if_blank(level: Level, signature: Signature, result: Any) -> Any:
+def _batched_if_new(level: Level, signature: Signature, result: Any) -> Any:
     """A tensor for each sample, in place of a new one that is likely to be written to. Indices stay shared."""
     if not isinstance(result, Tensor) or signature.record.aliases or result.layout != _C.strided:
         return result
@@ -68,7 +68,7 @@ def _native(call: Call, draws: bool) -> Any:
     written = [arguments[name] for name in signature.record.writes(arguments)] if signature.may_write else ()
     if written and signature.name != "batch_norm":
         _require_batched(level, signature.name, written)
-    if (rule := drawing_rule(call) if draws else signature.rule) is not None:
+    if (rule := random_rule(call) if draws else signature.rule) is not None:
         try:
             result = rule(call, **arguments)
         except _FINAL:
@@ -94,7 +94,7 @@ def _composed(level: Level, call: _C.Call, record: _C.Operation) -> Any:
         return result
     draws = record.draws() and _draws(level, record, call.arguments)
     differs = draws and level.randomness == "different"
-    if not (level.has_any(args) or level.has_any(kwargs.values()) or differs or level.batches_blanks):
+    if not (level.has_any(args) or level.has_any(kwargs.values()) or differs or level.batches_factories):
         # A function among the arguments may hold stand-ins, and so may a mode that has opened the call.
         is_open = function not in COMPOSED and any(map(callable, (*args, *kwargs.values())))
         return call.open() if is_open or call.is_opened else call.run()
@@ -115,12 +115,12 @@ def _in_parts(level: Level, call: _C.Call, draws: bool) -> Any:
     versions = [tensor._version for tensor in targets]
     for is_second in (False, True):
         try:
-            result = _with_batched_blanks(level, call) if is_second else call.expand()
+            result = _with_batched_factories(level, call) if is_second else call.expand()
         except _ORDINARY as error:
             is_final = isinstance(error, _FINAL) and not isinstance(error, NeedsValues | UnbatchedWrite)
             if is_final or versions != [tensor._version for tensor in targets]:
                 raise
-            if isinstance(error, UnbatchedWrite) and not level.batches_blanks:
+            if isinstance(error, UnbatchedWrite) and not level.batches_factories:
                 continue
             if call.is_opened:  # the mode that opened it would not see the parts of a loop
                 raise
@@ -139,12 +139,12 @@ def _is_meta_expected(call: _C.Call) -> bool:
     )
 
 
-def _with_batched_blanks(level: Level, call: _C.Call) -> Any:
-    level.batches_blanks = True
+def _with_batched_factories(level: Level, call: _C.Call) -> Any:
+    level.batches_factories = True
     try:
         return call.expand()
     finally:
-        level.batches_blanks = False
+        level.batches_factories = False
 
 
 def _loop(level: Level, call: _C.Call, draws: bool) -> Any:

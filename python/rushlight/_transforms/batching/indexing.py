@@ -7,7 +7,7 @@ from rushlight._C import Tensor
 from rushlight._ops import as_tensor
 
 from .level import Batched, Level, padded
-from .rules import Call, decomposition, require, rows, rule, shifted
+from .rules import Call, decomposition, physical_dim, require, rows, rule
 
 _ALL = slice(None)
 
@@ -155,7 +155,7 @@ def _by_index(call: Call, input: Tensor, dim: int, index: Tensor, **arguments: A
         tensors["value"] = padded(tensors["value"], index.ndim).expand(-1, *(index.shape or [1]))
     result = call(
         padded(level.physical(input), 1),
-        dim=shifted(dim, input.ndim),
+        dim=physical_dim(dim, input.ndim),
         index=padded(level.physical(index), 1),
         **tensors,
     )
@@ -164,7 +164,7 @@ def _by_index(call: Call, input: Tensor, dim: int, index: Tensor, **arguments: A
 
 @rule("index_select")
 def _index_select(call: Call, input: Tensor, dim: int, index: Tensor) -> Any:
-    level, place = call.level, shifted(dim, input.ndim)
+    level, place = call.level, physical_dim(dim, input.ndim)
     require(input.ndim and index.ndim <= 1)
     if not level.has(index):
         return call.on_batch(dim=place)

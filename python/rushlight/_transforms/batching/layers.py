@@ -9,7 +9,7 @@ from rushlight._ops._nested import map_tensors
 
 from .level import UnbatchedWrite, padded
 from .pointwise import pointwise
-from .rules import Call, decomposition, require, rows, rule, shifted
+from .rules import Call, decomposition, physical_dim, require, rows, rule
 
 
 def _folded(call: Call, **changes: Any) -> Any:
@@ -29,7 +29,7 @@ def _pool(call: Call, input: Tensor, **_: Any) -> Any:
 def _resample(call: Call, input: Tensor, taps: Any, weights: Any, **arguments: Any) -> Any:
     require(not call.level.has_any((taps, weights)))
     name = "dim" if "dim" in arguments else "dims"
-    return call.on_batch(**{name: shifted(arguments[name], input.ndim)})
+    return call.on_batch(**{name: physical_dim(arguments[name], input.ndim)})
 
 
 @rule("grid_sample distances")

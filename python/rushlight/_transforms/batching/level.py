@@ -47,7 +47,7 @@ class Level:
     def __init__(self, batch_size: int, randomness: str, handler: Callable[[Level, _C.Call], Any]) -> None:
         self.batch_size, self.randomness, self.handler = batch_size, randomness, handler
         # Whether `zeros` and the like make a tensor for each sample.
-        self.batches_blanks = False
+        self.batches_factories = False
         # Forward mode turns these off where only tangents differ among the samples, so that primals stay shared. They
         # say whether `track` and the library's Functions give batched results for arguments that are not.
         self.batches_tracked = self.batches_functions = True

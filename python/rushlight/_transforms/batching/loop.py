@@ -18,7 +18,7 @@ def loop(
 ) -> Any:
     """`function(arguments)` for each sample, with the results stacked. One that is an argument stays that argument."""
     batched = {id(tensor): tensor for tensor in tensor_leaves(arguments) if level.has(tensor)}
-    rewind = rewinder(arguments) if draws and level.randomness == "same" else None
+    rewind = rng_restorer(arguments) if draws and level.randomness == "same" else None
     results, first = [], None
     for samples in _samples(level, batched, writes):
         if rewind is not None:
@@ -43,7 +43,7 @@ def _samples(level: Level, batched: dict[int, Tensor], writes: bool) -> Iterator
         yield {key: column[place] for key, column in columns.items()}
 
 
-def rewinder(arguments: Any = ()) -> Callable[[], None]:
+def rng_restorer(arguments: Any = ()) -> Callable[[], None]:
     """What puts the default generators, and those among the arguments, back to where they are now."""
     generators = [own for own in tree_leaves(arguments) if isinstance(own, _C.Generator)]
     generators += [_C.default_generator, *map(_C.cuda_generator, _C.cuda_started())]

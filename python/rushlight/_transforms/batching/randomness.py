@@ -9,7 +9,7 @@ from .pointwise import pointwise
 from .rules import Call, Logical, Rule, decomposition, require, rule
 
 
-def drawing_rule(call: Call) -> Rule | None:
+def random_rule(call: Call) -> Rule | None:
     """Without one, the operation loops, and for the same numbers the generators are put back each time."""
     signature, is_same = call.signature, call.level.randomness == "same"
     if signature.name.removesuffix("_").endswith("dropout"):

@@ -7,13 +7,13 @@ from rushlight._C import Tensor
 from rushlight._ops._nested import map_tensors
 
 from .pointwise import pointwise
-from .rules import Call, require, rows, rule, shifted
+from .rules import Call, physical_dim, require, rows, rule
 
 
 @rule("scan.rs softmax.rs sort argsort topk flip")
 def _along(call: Call, **arguments: Any) -> Any:
     input, name = call.first, "dims" if "dims" in arguments else "dim"
-    physical, place = call.level.physical(input), {name: shifted(arguments[name], input.ndim)}
+    physical, place = call.level.physical(input), {name: physical_dim(arguments[name], input.ndim)}
     if input.ndim:
         return call(physical, **place)
     return map_tensors(lambda own: own.view(physical.shape), call(physical.unsqueeze(1), **place))
@@ -22,7 +22,7 @@ def _along(call: Call, **arguments: Any) -> Any:
 @rule("fourier.rs")
 def _fourier(call: Call, input: Tensor, dim: int, **_: Any) -> Any:
     require(input.ndim)
-    return call.on_batch(dim=shifted(dim, input.ndim))
+    return call.on_batch(dim=physical_dim(dim, input.ndim))
 
 
 @rule("sum mean amax amin all any std var nansum sum_of_squares")
@@ -32,7 +32,7 @@ def _reduction(call: Call, input: Tensor, **arguments: Any) -> Any:
         require(call.signature.name not in ("all", "any"))  # these then reduce nothing
         dim = None
     physical = call.level.physical(input)
-    dims = list(range(1, max(input.ndim, 1) + 1)) if dim is None else shifted(dim, input.ndim)
+    dims = list(range(1, max(input.ndim, 1) + 1)) if dim is None else physical_dim(dim, input.ndim)
     if "dim" not in arguments:
         return call.signature.function(rows(physical), 1, **arguments)
     return call(physical, dim=dims) if input.ndim else call(physical.unsqueeze(1), dim=dims, keepdim=False)

@@ -1,8 +1,9 @@
 """The tables of batching rules, and what a rule is given.
 
-A rule takes the `Call` and then the operation's arguments by name. It answers physical tensors. A decomposition takes
-the same, but computes with the stand-ins themselves. Either may raise any ordinary error, such as `Unfit`, before it
-writes. The operation then runs once for each sample, which also reports bad input in the user's own shapes.
+A rule takes the `Call` and then the operation's arguments by name, and returns physical tensors. A decomposition takes
+the same arguments, but computes with the stand-ins themselves. Either may raise any ordinary error, such as
+`RuleNotApplicable`, before it writes. The operation then runs once for each sample, which also reports bad input in the
+user's own shapes.
 """
 
 from collections.abc import Callable
@@ -24,13 +25,13 @@ NATIVE: dict[str, Rule] = {}
 COMPOSED: dict[Any, Rule] = {}
 
 
-class Unfit(RuntimeError):
+class RuleNotApplicable(RuntimeError):
     """The rule does not cover these arguments."""
 
 
 def require(condition: object) -> None:
     if not condition:
-        raise Unfit
+        raise RuleNotApplicable
 
 
 class Signature:
@@ -117,7 +118,7 @@ def composed_rule(*operations: Any) -> Callable[[_Rule], _Rule]:
     return register
 
 
-def shifted(dim: Any, rank: int) -> Any:
+def physical_dim(dim: Any, rank: int) -> Any:
     """The physical place of a logical dimension, or of several."""
     if isinstance(dim, (tuple, list)):
         return [wrap_dim(own, rank) + 1 for own in dim]

@@ -7,7 +7,7 @@ from rushlight._C import Tensor
 from rushlight._ops._common import as_tuple, wrap_dim
 
 from .level import padded
-from .rules import Call, decomposition, require, rows, rule, shifted
+from .rules import Call, decomposition, physical_dim, require, rows, rule
 
 _DIMENSIONS = ("dim", "dim0", "dim1", "dim2", "dimension", "start_dim", "end_dim")
 
@@ -16,12 +16,12 @@ _DIMENSIONS = ("dim", "dim0", "dim1", "dim2", "dimension", "start_dim", "end_dim
 def _on_dimensions(call: Call, **arguments: Any) -> Any:
     rank = call.first.ndim
     require(rank)
-    return call.on_batch(**{name: shifted(arguments[name], rank) for name in _DIMENSIONS if name in arguments})
+    return call.on_batch(**{name: physical_dim(arguments[name], rank) for name in _DIMENSIONS if name in arguments})
 
 
 @rule("transpose")
 def _transpose(call: Call, input: Tensor, dim0: int, dim1: int) -> Any:
-    first, second = shifted((dim0, dim1), input.ndim)
+    first, second = physical_dim((dim0, dim1), input.ndim)
     return call.on_batch(dim0=first, dim1=second) if input.ndim else _C.alias(call.level.physical(input))
 
 
@@ -33,18 +33,18 @@ def _t(call: Call, input: Tensor) -> Any:
 
 @rule("permute")
 def _permute(call: Call, input: Tensor, dims: Any) -> Any:
-    return call.on_batch(dims=[0, *shifted(as_tuple(dims), input.ndim)])
+    return call.on_batch(dims=[0, *physical_dim(as_tuple(dims), input.ndim)])
 
 
 @rule("flatten")
 def _flatten(call: Call, input: Tensor, start_dim: int, end_dim: int) -> Any:
-    start, end = shifted((start_dim, end_dim), input.ndim)
+    start, end = physical_dim((start_dim, end_dim), input.ndim)
     return padded(call.level.physical(input), 1).flatten(start, end)
 
 
 @rule("unfold")
 def _unfold(call: Call, input: Tensor, dimension: int, **_: Any) -> Any:
-    windows = call(padded(call.level.physical(input), 1), dimension=shifted(dimension, input.ndim))
+    windows = call(padded(call.level.physical(input), 1), dimension=physical_dim(dimension, input.ndim))
     return windows if input.ndim else windows[:, 0]
 
 
@@ -56,7 +56,7 @@ def _unsqueeze(call: Call, input: Tensor, dim: int) -> Any:
 @rule("squeeze")
 def _squeeze(call: Call, input: Tensor, dim: Any = None) -> Any:
     physical = call.level.physical(input)
-    dims = list(range(1, physical.ndim)) if dim is None else shifted(as_tuple(dim), input.ndim)
+    dims = list(range(1, physical.ndim)) if dim is None else physical_dim(as_tuple(dim), input.ndim)
     return physical.squeeze(dims) if dims and input.ndim else _C.alias(physical)
 
 
@@ -147,9 +147,9 @@ def _cat(call: Call, tensors: Any, dim: int) -> Any:
         else call.level.physical(own)
         for own in tensors
     ]
-    return call(parts, dim=shifted(dim, rank))
+    return call(parts, dim=physical_dim(dim, rank))
 
 
 @rule("stack")
 def _stack(call: Call, tensors: Any, dim: int) -> Any:
-    return call([*map(call.level.physical, tensors)], dim=shifted(dim, tensors[0].ndim + 1))
+    return call([*map(call.level.physical, tensors)], dim=physical_dim(dim, tensors[0].ndim + 1))

@@ -11,7 +11,7 @@ from rushlight._C import Tensor
 from rushlight._transforms.batching.level import Batched
 
 
-def is_inexact(value: object) -> bool:
+def can_have_tangent(value: object) -> bool:
     """Whether it is a tensor that can have a tangent."""
     return isinstance(value, Tensor) and (value.is_floating_point() or value.dtype.is_complex)
 
@@ -98,9 +98,9 @@ def total(terms: Iterable[Tensor | None]) -> Tensor | None:
     return functools.reduce(_C.add, present) if present else None
 
 
-def fitted(tangent: Tensor | None, result: Any, given: Iterable[Tensor | None]) -> Tensor | None:
+def conform_tangent(tangent: Tensor | None, result: Any, given: Iterable[Tensor | None]) -> Tensor | None:
     """A rule's answer in the result's shape, dtype and device, and in other memory than the tangents it was `given`."""
-    if tangent is None or not is_inexact(result):
+    if tangent is None or not can_have_tangent(result):
         return None
     require_dense([result])
     if tangent.dtype != result.dtype or tangent.device != result.device:

@@ -13,14 +13,14 @@ from typing import Any
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._ops._nested import map_tensors, tensors_in
-from rushlight._transforms.forward.calls import DualCall, is_inexact, require_dense, results_of, total
-from rushlight._transforms.reverse import needs_graph, now, pull_back, track, untrack
+from rushlight._transforms.forward.calls import DualCall, can_have_tangent, require_dense, results_of, total
+from rushlight._transforms.reverse import graph_position, needs_graph, pull_back, track, untrack
 from rushlight.autograd.grad_mode import inference_mode, set_grad_enabled
 
 
 def keeps_graph(*values: Any) -> bool:
     """Whether someone may differentiate what is computed from these tensors."""
-    return _C.is_grad_enabled() and needs_graph(list(tensors_in(values)), now())
+    return _C.is_grad_enabled() and needs_graph(list(tensors_in(values)), graph_position())
 
 
 def recording() -> inference_mode:
@@ -32,7 +32,7 @@ def _push_forward(
     outputs: Sequence[Any], inputs: Sequence[Tensor], tangents: Sequence[Tensor], create_graph: bool
 ) -> list[Tensor | None]:
     """The tangents of `outputs`, which were recorded from the tracked `inputs`."""
-    ends = [output for output in outputs if is_inexact(output) and output.requires_grad]
+    ends = [output for output in outputs if can_have_tangent(output) and output.requires_grad]
     require_dense(ends)
     if not ends:
         return [None] * len(outputs)
@@ -67,7 +67,7 @@ def run_tracked(function: Callable[..., Any], values: Sequence[Any], tangents: S
 
 def through_backward(call: DualCall) -> list[Tensor | None]:
     """The rule of any operation."""
-    start, values = now(), list(call.arguments.values())
+    start, values = graph_position(), list(call.arguments.values())
     result, tangents = run_tracked(
         lambda *values: call.again(**dict(zip(call.arguments, values, strict=True))),
         values,
@@ -98,7 +98,7 @@ def _once_for_all_samples(operands: Sequence[Tensor]) -> Iterator[None]:
             level.batches_tracked = True
 
 
-def by_slopes(combine: Callable[[DualCall, Tensor], Tensor] | None = None) -> Callable[[DualCall], Any]:
+def from_partials(combine: Callable[[DualCall, Tensor], Tensor] | None = None) -> Callable[[DualCall], Any]:
     """The rule of a real operation in which an element of an input affects one element of the result.
 
     It is element-wise, or else `combine` adds up the inputs' shares. The backward pass does not involve the tangents,

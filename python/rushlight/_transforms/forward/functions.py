@@ -12,7 +12,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._transforms.batching.functions import Vmapped, _Step
 from rushlight._transforms.batching.level import BatchingError
-from rushlight._transforms.forward.calls import fitted, is_inexact
+from rushlight._transforms.forward.calls import can_have_tangent, conform_tangent
 from rushlight._transforms.forward.from_backward import run_tracked
 from rushlight.autograd.function import WATCHED, Function, FunctionCtx, Outcome, apply_function
 
@@ -47,7 +47,7 @@ def apply(level: Level, call: _C.Call) -> Any:
     for place, (result, tangent) in enumerate(zip(_listed(answer), found, strict=False)):
         if isinstance(result, Tensor):
             give = level.tangents.overwrite if place in dirty else level.tangents.start
-            give(result, fitted(tangent, result, tangents))
+            give(result, conform_tangent(tangent, result, tangents))
     return answer
 
 
@@ -127,7 +127,7 @@ class _Jvp:
                 continue
             if not isinstance(tangent, Tensor):
                 raise TypeError(f"{name} must return tensors or None, not {type(tangent).__name__}")
-            if not is_inexact(result) or place in self.constant:
+            if not can_have_tangent(result) or place in self.constant:
                 raise RuntimeError(f"{name} must return None for output {place}, which is not differentiable")
             if tangent.shape != result.shape:
                 shapes = f"{list(tangent.shape)} for output {place}, whose shape is {list(result.shape)}"

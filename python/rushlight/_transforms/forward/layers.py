@@ -8,7 +8,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._ops._common import as_tuple, widened
+from rushlight._ops._common import as_tuple, upcast
 from rushlight._transforms.forward.calls import DualCall, total
 from rushlight._transforms.forward.from_backward import through_backward
 
@@ -21,12 +21,12 @@ def _softmax_tangent(weights: Tensor, tangent: Tensor, dim: int) -> Tensor:
 
 
 def softmax(call: DualCall) -> Tensor:
-    weights = widened(call.result)
+    weights = upcast(call.result)
     return _softmax_tangent(weights, call.tangents["input"].to(weights.dtype), call["dim"])
 
 
 def log_softmax(call: DualCall) -> Tensor:
-    weights = widened(call.result).exp()
+    weights = upcast(call.result).exp()
     tangent: Tensor = call.tangents["input"].to(weights.dtype)
     return tangent - (weights * tangent).sum(call["dim"], True)
 
@@ -47,7 +47,7 @@ def _standardized(
     x = x * scale
     if tangent is None:
         return x, None
-    tangent = widened(tangent)
+    tangent = upcast(tangent)
     tangent = tangent - tangent.mean(dims, True) if is_centered else tangent
     return x, (tangent - x * (x * tangent).mean(dims, True)) * scale
 
@@ -63,7 +63,7 @@ def _affine(call: DualCall, x: Tensor, tangent: Tensor | None, shape: Sequence[i
 
 
 def row_norm(call: DualCall) -> Tensor | None:
-    x, shape, eps = widened(call["input"]), as_tuple(call["normalized_shape"]), call["eps"]
+    x, shape, eps = upcast(call["input"]), as_tuple(call["normalized_shape"]), call["eps"]
     if eps is None:
         eps = 2.0**-52 if x.dtype == _C.float64 else 2.0**-23
     dims = range(-len(shape), 0)
@@ -75,7 +75,7 @@ def _along_channels(x: Tensor) -> list[int]:
 
 
 def group_norm(call: DualCall) -> Tensor | None:
-    x, tangent, groups = widened(call["input"]), call.tangents.get("input"), call["num_groups"]
+    x, tangent, groups = upcast(call["input"]), call.tangents.get("input"), call["num_groups"]
     rows = (x.shape[0], groups, math.prod(x.shape[1:]) // groups)
     unit, tangent = _standardized(x.reshape(rows), None if tangent is None else tangent.reshape(rows), [2], call["eps"])
     return _affine(call, unit.reshape_as(x), None if tangent is None else tangent.reshape_as(x), _along_channels(x))
@@ -84,11 +84,11 @@ def group_norm(call: DualCall) -> Tensor | None:
 def batch_norm(call: DualCall) -> Tensor | None:
     if "running_mean" in call.tangents or "running_var" in call.tangents:
         raise RuntimeError("batch_norm: the running statistics cannot have a tangent")
-    x, tangent = widened(call["input"]), call.tangents.get("input")
+    x, tangent = upcast(call["input"]), call.tangents.get("input")
     shape = _along_channels(x)
     if call["training"]:
         return _affine(call, *_standardized(x, tangent, [0, *range(2, x.ndim)], call["eps"]), shape)
-    scale = (widened(call["running_var"]) + call["eps"]).rsqrt().reshape(shape)
+    scale = (upcast(call["running_var"]) + call["eps"]).rsqrt().reshape(shape)
     unit = (x - call["running_mean"].reshape(shape)) * scale
     return _affine(call, unit, None if tangent is None else tangent * scale, shape)
 
@@ -99,7 +99,7 @@ def attention(call: DualCall) -> Any:
     found = [call.again(value=call.tangents["value"])] if "value" in call.tangents else []
     if call.tangents.keys() == {"value"}:
         return found[0]
-    query, length = widened(call["query"]), call["query"].shape[-2]
+    query, length = upcast(call["query"]), call["query"].shape[-2]
 
     def prepared(tensor: Tensor | None, is_shared: bool = True) -> Any:
         if tensor is not None and is_shared and call["enable_gqa"]:

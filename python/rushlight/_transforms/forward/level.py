@@ -19,9 +19,9 @@ from rushlight._transforms.batching.level import NeedsValues, UnbatchedWrite
 from rushlight._transforms.forward import functions, passes
 from rushlight._transforms.forward.calls import (
     DualCall,
-    fitted,
+    can_have_tangent,
+    conform_tangent,
     invoke,
-    is_inexact,
     require_dense,
     results_of,
     shares_memory,
@@ -158,7 +158,7 @@ class Level(Mode):
 
     def _apply_rule(self, dual: DualCall) -> list[Tensor | None]:
         """The tangent of each result."""
-        if not dual.tangents or not (dual.draws or any(map(is_inexact, results_of(dual.result)))):
+        if not dual.tangents or not (dual.draws or any(map(can_have_tangent, results_of(dual.result)))):
             return [None] * len(results_of(dual.result))
         return self.differentiate(_tangents_by_rule, dual)
 
@@ -181,7 +181,7 @@ class Level(Mode):
         """Even the views of a plain tensor are noted, since a write can make it dual."""
         result, input = call.run(), next(iter(call.arguments.values()))
         views = results_of(result)
-        if result is input or not views or not is_inexact(input):
+        if result is input or not views or not can_have_tangent(input):
             return result
         if not shares_memory(views[0], input):
             dual = self._dual_call(call)
@@ -201,7 +201,7 @@ class Level(Mode):
 
     def _change_layout(self, call: _C.Call) -> Any:
         name, input = call.operation.name, call.arguments["input"]
-        if not is_inexact(input):
+        if not can_have_tangent(input):
             return call.run()
         alias, tangent = self.tangents.alias(input), self.tangents.get(input) if name == "resize_" else None
         call.run()
@@ -218,7 +218,7 @@ class Level(Mode):
     def _write(self, call: _C.Call) -> Any:
         operation, arguments = call.operation, call.arguments
         name, (first, target) = base_name(operation), next(iter(arguments.items()))
-        if not is_inexact(target):
+        if not can_have_tangent(target):
             return call.run()
         if name == "detach":
             call.run()
@@ -228,7 +228,7 @@ class Level(Mode):
             source = [*arguments.values()][1]
             tangent = self.tangents.get(source) if isinstance(source, Tensor) else None
             result = call.run()
-            self.tangents.overwrite(target, fitted(tangent, target, [tangent]))
+            self.tangents.overwrite(target, conform_tangent(tangent, target, [tangent]))
             return result
         if name in ("__setitem__", "index_put", "scatter", "scatter_add") and linear_parameters(name, arguments):
             return self._write_part(call, first, target)
@@ -268,7 +268,7 @@ class Level(Mode):
     def _fill_outs(self, call: _C.Call, outs: Sequence[Tensor], tangents: Callable[[], Sequence[Any]]) -> Any:
         shapes, result = [out.shape for out in outs], call.run()
         for out, shape, tangent in zip(outs, shapes, tangents(), strict=True):
-            tangent = None if tangent is None else fitted(tangent.reshape_as(out).clone(), out, [])
+            tangent = None if tangent is None else conform_tangent(tangent.reshape_as(out).clone(), out, [])
             (self.tangents.overwrite if out.shape == shape else self.tangents.start)(out, tangent)
         return result
 
@@ -303,19 +303,19 @@ class Level(Mode):
             _, found = self.differentiate(run_tracked, again, values, list(map(self._tangents_in, values)))
             for tangent, own in zip(found, results_of(result), strict=True):
                 if tangent is not None:
-                    self.tangents.start(own, fitted(tangent, own, ()))
+                    self.tangents.start(own, conform_tangent(tangent, own, ()))
         return result
 
     def _convert(self, call: _C.Call) -> Any:
         """`as_tensor` is not opened, since a `vmap` below has a rule that would hide its part."""
         data, result = call.args[0] if call.args else call.kwargs.get("data"), call.run()
         if isinstance(data, Tensor) and result is not data and self.tangents.has(data):
-            self.tangents.start(result, fitted(self.tangents.get(data), result, []))
+            self.tangents.start(result, conform_tangent(self.tangents.get(data), result, []))
         return result
 
     def same(self, view: Tensor, original: Tensor) -> None:
         """`view` is an alias of `original` that no operation made, as `as_subclass` and `Tensor(original)` give."""
-        if is_inexact(original) and shares_memory(view, original):
+        if can_have_tangent(original) and shares_memory(view, original):
             self.tangents.put(view, self.tangents.alias(original).child(_unchanged))
 
     def _track(self, call: _C.Call) -> Any:
@@ -383,7 +383,9 @@ class _SavedHooks(_C.Switch):
 
 def _tangents_by_rule(dual: DualCall) -> list[Tensor | None]:
     found, given = results_of(RULES.get(dual.name, through_backward)(dual)), list(tensors_in(dual.tangents.values()))
-    return [fitted(tangent, result, given) for tangent, result in zip(found, results_of(dual.result), strict=True)]
+    return [
+        conform_tangent(tangent, result, given) for tangent, result in zip(found, results_of(dual.result), strict=True)
+    ]
 
 
 def _bound(call: _C.Call, *names: str) -> list[Any]:

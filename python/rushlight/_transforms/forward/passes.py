@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._transforms.forward.calls import fitted, total
+from rushlight._transforms.forward.calls import conform_tangent, total
 from rushlight._transforms.reverse import pull_back
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def with_tangents(level: Level, gradients: Sequence[Any], tangents: Sequence[Ten
     for place, tangent in enumerate(tangents):
         if tangent is not None and found[place] is not None:
             found[place] = _C.alias(found[place])
-            level.tangents.start(found[place], fitted(tangent, found[place], ()))
+            level.tangents.start(found[place], conform_tangent(tangent, found[place], ()))
     return found
 
 

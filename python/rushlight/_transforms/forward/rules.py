@@ -12,7 +12,7 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._transforms.forward import layers
 from rushlight._transforms.forward.calls import DualCall, total
-from rushlight._transforms.forward.from_backward import by_slopes, through_backward
+from rushlight._transforms.forward.from_backward import from_partials, through_backward
 
 Rule = Callable[[DualCall], Any]
 
@@ -138,7 +138,7 @@ for _name, _formula in dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]](
 ).items():
     _define(_name, _of_one(_formula))
 
-_elementwise = by_slopes()
+_elementwise = from_partials()
 _define(
     """acos acosh asin asinh atan atan2 atanh clamp copysign cosh digamma elu erf erfc erfinv exp2 fmod gelu hardsigmoid
     hardswish hardtanh huber hypot leaky_relu lgamma log10 log2 maximum minimum mish polygamma remainder silu sinh
@@ -165,7 +165,9 @@ def _dropout(call: DualCall) -> Any:
 
 # Reductions and selections
 
-_reduction = by_slopes(lambda call, shares: shares.sum(call.arguments.get("dim"), call.arguments.get("keepdim", False)))
+_reduction = from_partials(
+    lambda call, shares: shares.sum(call.arguments.get("dim"), call.arguments.get("keepdim", False))
+)
 _define("amax amin nansum prod std sum_of_squares var", _reduction)
 
 

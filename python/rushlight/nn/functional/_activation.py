@@ -4,11 +4,11 @@ from math import inf
 
 from rushlight import _C
 from rushlight._C import Tensor, gelu, leaky_relu_, relu_, sigmoid, tanh
-from rushlight._ops._common import require_float, require_inexact, require_same_dtype, widened, wrap_dim
+from rushlight._ops._common import require_float, require_inexact, require_same_dtype, upcast, wrap_dim
 from rushlight._ops._define import in_place_form, operation
 from rushlight._support.frames import warn
 
-from ._shared import along, rounded_like, wide_float
+from ._shared import along, rounded_like, upcast_float
 
 __all__ = [
     "celu",
@@ -101,7 +101,7 @@ def rrelu(
         return leaky_relu(input, (lower + upper) / 2, inplace)
     if inplace:
         return rrelu_(input, lower, upper, True)
-    x = wide_float(input)
+    x = upcast_float(input)
     slopes, drawn = x.new_ones(x.shape), x <= 0
     if x.is_cpu and _C.recorder() is None:
         # PyTorch's numbers: one float64 draw for each element that needs a slope.
@@ -209,14 +209,14 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 @operation()
 def softsign(input: Tensor) -> Tensor:
     """`x / (1 + |x|)`."""
-    x = widened(input)
+    x = upcast(input)
     return rounded_like(x / (x.abs() + 1.0), input)
 
 
 @operation()
 def tanhshrink(input: Tensor) -> Tensor:
     """`x - tanh(x)`."""
-    x = widened(input)
+    x = upcast(input)
     return rounded_like(x - x.tanh(), input)
 
 
@@ -241,7 +241,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     """`a * sigmoid(b)`, where `a` and `b` are the two halves of dimension `dim`."""
     if input.ndim == 0 or input.shape[wrap_dim(dim, input.ndim)] % 2:
         raise RuntimeError(f"dimension {dim} of shape {list(input.shape)} must have an even size")
-    values, gates = wide_float(input).chunk(2, dim)
+    values, gates = upcast_float(input).chunk(2, dim)
     return (values * gates.sigmoid()).to(input.dtype)
 
 
@@ -272,15 +272,15 @@ def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: 
 @operation(autocast="off")
 def _softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: _C.dtype) -> Tensor:
     """The gradient of `softmax`'s input, from its output. Custom functions call it."""
-    incoming, output = widened(grad_output), widened(output)
+    incoming, output = upcast(grad_output), upcast(output)
     return (output * (incoming - (incoming * output).sum(dim, keepdim=True))).to(input_dtype)
 
 
 @operation(autocast="off")
 def _log_softmax_backward_data(grad_output: Tensor, output: Tensor, dim: int, input_dtype: _C.dtype) -> Tensor:
     """The gradient of `log_softmax`'s input, from its output."""
-    incoming = widened(grad_output)
-    return (incoming - widened(output).exp() * incoming.sum(dim, keepdim=True)).to(input_dtype)
+    incoming = upcast(grad_output)
+    return (incoming - upcast(output).exp() * incoming.sum(dim, keepdim=True)).to(input_dtype)
 
 
 @operation(draws=True)
@@ -288,7 +288,7 @@ def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: floa
     """`softmax((logits + Gumbel noise) / tau)`. A `hard` sample is one-hot, with the gradient of the soft one."""
     if eps != 1e-10:
         warn("gumbel_softmax ignores eps")
-    x = wide_float(logits)
+    x = upcast_float(logits)
     waits = _C.empty(x.shape, dtype=x.dtype, device=x.device).exponential_()
     # A draw of exactly 0 would give an infinite score.
     sample = ((x - waits.clamp(min=1e-37).log()) / tau).softmax(dim)

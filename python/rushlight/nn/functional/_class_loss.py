@@ -4,13 +4,13 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import found_now, is_recorded, require_float, require_same_dtype, widened
+from rushlight._ops._common import any_invalid_async, is_recorded, require_float, require_same_dtype, upcast
 from rushlight._ops._define import operation
 from rushlight._support.frames import warn
 from rushlight.autograd import Function
 
 from ._activation import log_one_plus_exp
-from ._shared import older_reduction, reduced, rounded_like, wide_float
+from ._shared import reduced, resolve_reduction, rounded_like, upcast_float
 
 __all__ = [
     "binary_cross_entropy",
@@ -38,7 +38,7 @@ def nll_loss(
     Targets equal to `ignore_index` are left out, and the mean is over the total weight of the others.
     """
     if size_average is not None or reduce is not None:
-        reduction = older_reduction(size_average, reduce, reduction)
+        reduction = resolve_reduction(size_average, reduce, reduction)
     return _C.nll_loss(input, target, weight, ignore_index, reduction)
 
 
@@ -58,7 +58,7 @@ def cross_entropy(
     `label_smoothing` is the weight of the uniform distribution that is mixed into the target.
     """
     if size_average is not None or reduce is not None:
-        reduction = older_reduction(size_average, reduce, reduction)
+        reduction = resolve_reduction(size_average, reduce, reduction)
     return _C.cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
 
 
@@ -115,9 +115,9 @@ def binary_cross_entropy(
     require_same_dtype(input, target)
     for name, chances in (("input", input.detach()), ("target", target.detach())):
         wrong = chances.clamp(0, 1) != chances
-        if found_now(wrong, f"binary_cross_entropy: the {name} must lie from 0 to 1"):
+        if any_invalid_async(wrong, f"binary_cross_entropy: the {name} must lie from 0 to 1"):
             raise RuntimeError(f"the {name} must lie from 0 to 1, but holds {chances[wrong][0].item()}")
-    losses = _BinaryCrossEntropy.apply(wide_float(input), widened(target))
+    losses = _BinaryCrossEntropy.apply(upcast_float(input), upcast(target))
     return reduced(_scaled(losses, "weight", weight), reduction, size_average, reduce).to(input.dtype)
 
 
@@ -144,7 +144,7 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of `sigmoid(input)`, exact for any logit. `pos_weight` scales the positive term."""
     _require_same_shape(input, target)
     require_float(target, RuntimeError)
-    losses = _logistic_losses(wide_float(input), widened(target), pos_weight)
+    losses = _logistic_losses(upcast_float(input), upcast(target), pos_weight)
     return reduced(_scaled(losses, "weight", weight), reduction, size_average, reduce).to(target.dtype)
 
 
@@ -158,7 +158,7 @@ def multilabel_soft_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The mean of `binary_cross_entropy_with_logits` over the classes, which lie along the last dimension."""
-    losses, operands = _logistic_losses(wide_float(input), widened(target), None), [input, target]
+    losses, operands = _logistic_losses(upcast_float(input), upcast(target), None), [input, target]
     if weight is not None:
         losses, operands = losses * weight, [*operands, weight]
     return rounded_like(reduced(losses.mean(-1), reduction, size_average, reduce), *operands)
@@ -169,7 +169,7 @@ def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
     """`log(1 + exp(-target * input))`, where the target is 1 or -1."""
-    losses = log_one_plus_exp(_scaled(-wide_float(input), "target", target))
+    losses = log_one_plus_exp(_scaled(-upcast_float(input), "target", target))
     return reduced(losses, reduction, size_average, reduce).to(input.dtype)
 
 
@@ -188,12 +188,12 @@ def kl_div(
     """
     require_float(input, RuntimeError)
     require_float(target, RuntimeError)
-    reduction = older_reduction(size_average, reduce, reduction)
+    reduction = resolve_reduction(size_average, reduce, reduction)
     if reduction == "mean":
         warn(
             'kl_div with reduction="mean" also divides by the number of classes: use "batchmean" for the KL divergence'
         )
-    x, wanted = widened(input), widened(target)
+    x, wanted = upcast(input), upcast(target)
     if log_target:
         losses = wanted.exp() * (wanted - x)
     elif is_recorded(wanted):

@@ -6,11 +6,11 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import count_to, found
+from rushlight._ops._common import any_invalid, arange_like
 from rushlight._ops._define import operation
 from rushlight.autograd import Function, grad
 
-from ._shared import reduced, wide_float
+from ._shared import reduced, upcast_float
 
 __all__ = ["ctc_loss"]
 
@@ -25,14 +25,14 @@ def _lengths(name: str, given: Lengths, batch: int, most: int, like: Tensor) -> 
     lengths = _C.as_tensor(given, device=like.device).flatten()
     if len(lengths) != batch or lengths.is_floating_point():
         raise RuntimeError(f"{name} must hold {batch} integers, not {len(lengths)} of {lengths.dtype}")
-    if found((lengths < 0) | (lengths > most)):
+    if any_invalid((lengths < 0) | (lengths > most)):
         raise RuntimeError(f"{name} must be from 0 to {most}, not {lengths.tolist()}")
     return lengths.to(_C.int64)
 
 
 def _padded_labels(targets: Tensor, lengths: Tensor, blank: int) -> Tensor:
     """The labels as one row a sample, filled out with blanks."""
-    places = count_to(targets.shape[-1] if lengths.is_meta else int(lengths.max()), lengths)
+    places = arange_like(targets.shape[-1] if lengths.is_meta else int(lengths.max()), lengths)
     targets, real = targets.to(lengths.device, _C.int64), places < lengths.unsqueeze(1)
     if targets.ndim == 2:
         return where(real, targets[:, : len(places)], blank)
@@ -58,11 +58,11 @@ class _Alignments:
         # A path stays, moves on, or skips the blank between two labels that differ.
         self.skips = self.states != _C.constant_pad_nd(self.states, (2, 0), blank)[:, :-2]
         # It ends on the last label or on the blank after it. These are their places, counted from 1.
-        self.ends = 2 * label_counts.unsqueeze(1) + count_to(2, frames)
+        self.ends = 2 * label_counts.unsqueeze(1) + arange_like(2, frames)
 
     def in_use(self, x: Tensor) -> Tensor:
         """Which of the frames of `x` lie within their sample's length."""
-        return (count_to(x.shape[0], x).unsqueeze(1) < self.frames).unsqueeze(2)
+        return (arange_like(x.shape[0], x).unsqueeze(1) < self.frames).unsqueeze(2)
 
     def emissions(self, x: Tensor) -> Tensor:
         chosen = x.gather(2, self.states.expand(x.shape[0], -1, -1))
@@ -79,7 +79,7 @@ class _Alignments:
             yield (paths := _log_sum(arrivals) + emission)
 
     def likelihood(self, history: Tensor) -> Tensor:
-        final = _C.constant_pad_nd(history[self.frames, count_to(history.shape[1], history)], (1, 0), _NEVER)
+        final = _C.constant_pad_nd(history[self.frames, arange_like(history.shape[1], history)], (1, 0), _NEVER)
         return _log_sum(final.gather(1, self.ends).t())
 
     def losses(self, likelihood: Tensor) -> Tensor:
@@ -144,7 +144,7 @@ def ctc_loss(
     """
     if log_probs.ndim not in (2, 3) or log_probs.numel() == 0:
         raise RuntimeError(f"log_probs must be a non-empty (time, [batch,] classes), not {list(log_probs.shape)}")
-    x = wide_float(log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1))
+    x = upcast_float(log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1))
     time, batch, classes = x.shape
     if targets.ndim != 1 and targets.shape[:-1] != (batch,):
         raise RuntimeError(f"targets must be a vector or have {batch} rows, not shape {list(targets.shape)}")
@@ -153,7 +153,7 @@ def ctc_loss(
     frames = _lengths("input_lengths", input_lengths, batch, time, x)
     label_counts = _lengths("target_lengths", target_lengths, batch, targets.shape[-1], x)
     labels = _padded_labels(targets, label_counts, blank)
-    if found(wrong := (labels < 0) | (labels >= classes)):
+    if any_invalid(wrong := (labels < 0) | (labels >= classes)):
         raise RuntimeError(f"target {labels[wrong][0].item()} is out of range for {classes} classes")
 
     alignments = _Alignments(labels, frames.clone(), label_counts.clone(), blank, zero_infinity)

@@ -11,7 +11,7 @@ from rushlight._ops._common import (
     require_float,
     require_inexact,
     require_rank,
-    widened,
+    upcast,
     wrap_dim,
 )
 from rushlight._ops._define import operation
@@ -19,7 +19,7 @@ from rushlight._ops._derivatives import in_blocks
 from rushlight._ops.contraction import contract
 from rushlight._ops.norms import ORDERS_WITH_KERNELS, distances
 
-from ._shared import older_reduction, reduced, rounded_like
+from ._shared import reduced, resolve_reduction, rounded_like
 
 __all__ = [
     "cosine_embedding_loss",
@@ -48,7 +48,7 @@ def normalize(
 ) -> Tensor:
     """`x / max(norm(x), eps)`, with the `p`-norm along `dim`."""
     require_inexact(input, RuntimeError)
-    x = widened(input)
+    x = upcast(input)
     result = (x / linalg.vector_norm(x, p, dim, True).clamp(min=eps)).to(input.dtype)
     if out is None:
         return result
@@ -66,7 +66,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     if shape:
         dim = wrap_dim(dim, len(shape))
     # Each side is broadcast along `dim` alone, so that no vector is normalised more than once.
-    sides = [widened(x.to(dtype)).reshape([1] * (len(shape) - x.ndim) + list(x.shape)) for x in (x1, x2)]
+    sides = [upcast(x.to(dtype)).reshape([1] * (len(shape) - x.ndim) + list(x.shape)) for x in (x1, x2)]
     lengths = [size if other == dim else -1 for other, size in enumerate(shape)]
     first, second = (_unit(side.expand(lengths), eps, dim) for side in sides)
     if _C.recorder() is None and prod(shape) > first.numel() + second.numel():
@@ -84,7 +84,7 @@ def _all_pairs(first: Tensor, second: Tensor, dim: int) -> Tensor:
 @operation()
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
-    return rounded_like(linalg.vector_norm(widened(x1) - widened(x2) + float(eps), p, -1, keepdim), x1.real, x2.real)
+    return rounded_like(linalg.vector_norm(upcast(x1) - upcast(x2) + float(eps), p, -1, keepdim), x1.real, x2.real)
 
 
 @operation()
@@ -95,7 +95,7 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
     if not p >= 0:
         raise RuntimeError(f"p must be at least 0, not {p}")
     if p in ORDERS_WITH_KERNELS:
-        return _C.distances(widened(input).unsqueeze(0), None, p).squeeze(0).to(input.dtype)
+        return _C.distances(upcast(input).unsqueeze(0), None, p).squeeze(0).to(input.dtype)
     count, width = input.shape
 
     def formula(following: Tensor, x: Tensor) -> Tensor:
@@ -106,7 +106,7 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
         return distances(differences, p) if width else differences.sum(1)
 
     following = _C.arange(count * (count - 1) // 2 - 1, -1, -1, device=input.device)
-    return in_blocks(formula, [following], [widened(input)], 0, width + 8).to(input.dtype)
+    return in_blocks(formula, [following], [upcast(input)], 0, width + 8).to(input.dtype)
 
 
 def _require_one_rank(*tensors: Tensor) -> None:
@@ -127,7 +127,7 @@ def margin_ranking_loss(
 ) -> Tensor:
     """`max(0, margin - target * (input1 - input2))`, where the target is 1 or -1."""
     _require_one_rank(input1, input2, target)
-    losses = (float(margin) - widened(target) * (widened(input1) - widened(input2))).clamp(min=0)
+    losses = (float(margin) - upcast(target) * (upcast(input1) - upcast(input2))).clamp(min=0)
     return rounded_like(reduced(losses, reduction, size_average, reduce), input1, input2, target)
 
 
@@ -141,7 +141,7 @@ def hinge_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """`x` where the target is 1, and `max(0, margin - x)` where it is -1."""
-    x = widened(input)
+    x = upcast(input)
     losses = where(target != -1, x, 0) + where(target != 1, (float(margin) - x).clamp(min=0), 0)
     return rounded_like(reduced(losses, reduction, size_average, reduce), input)
 
@@ -163,7 +163,7 @@ def cosine_embedding_loss(
             f"not shapes {list(input1.shape)}, {list(input2.shape)} and {list(target.shape)}"
         )
     dtype = floating(common_type(input1, input2))
-    first, second = (widened(x.to(dtype)) for x in (input1, input2))
+    first, second = (upcast(x.to(dtype)) for x in (input1, input2))
     first_norm, second_norm = ((_C.sum_of_squares(x, -1) + 1e-12).sqrt() for x in (first, second))
     cosine = (first * second).sum(-1) / (first_norm * second_norm)
     losses = where(target == 1, 1 - cosine, where(target == -1, (cosine - margin).clamp(min=0), 0))
@@ -192,7 +192,7 @@ def triplet_margin_with_distance_loss(
     near, far = distance(anchor, positive), distance(anchor, negative)
     if swap:
         far = far.minimum(distance(positive, negative))
-    return rounded_like(reduced((margin + widened(near) - widened(far)).clamp(min=0), reduction), near, far)
+    return rounded_like(reduced((margin + upcast(near) - upcast(far)).clamp(min=0), reduction), near, far)
 
 
 @operation(autocast="up")
@@ -210,12 +210,12 @@ def triplet_margin_loss(
 ) -> Tensor:
     """`triplet_margin_with_distance_loss` with `pairwise_distance` in the `p`-norm."""
     loss = triplet_margin_with_distance_loss(
-        widened(anchor),
-        widened(positive),
-        widened(negative),
+        upcast(anchor),
+        upcast(positive),
+        upcast(negative),
         distance_function=lambda first, second: pairwise_distance(first, second, p, eps),
         margin=margin,
         swap=swap,
-        reduction=older_reduction(size_average, reduce, reduction),
+        reduction=resolve_reduction(size_average, reduce, reduction),
     )
     return rounded_like(loss, anchor.real, positive.real, negative.real)

@@ -2,7 +2,7 @@
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._ops._common import require_float, widened
+from rushlight._ops._common import require_float, upcast
 from rushlight._ops._define import in_place_form, operation
 from rushlight._support.frames import warn
 
@@ -77,7 +77,7 @@ def _saturate(input: Tensor, name: str, by_channel: bool, p: float, training: bo
     draws = [size if dim < 2 or not by_channel else 1 for dim, size in enumerate(input.shape)]
     limit = -SELU_ALPHA * SELU_SCALE
     scale = ((1 - p) * (1 + p * limit**2)) ** -0.5 if p < 1 else 0.0
-    x = widened(input)
+    x = upcast(input)
     kept = (_C.rand(draws, dtype=_C.float64, device=input.device) < 1 - p).to(x.dtype) if p < 1 else x.new_zeros(())
     result = x * (kept * scale) + (1 - p - kept) * (limit * scale)
     return result.to(input.dtype)

@@ -6,13 +6,13 @@ from rushlight import _C, linalg
 from rushlight._C import Tensor, where
 from rushlight._ops._common import (
     HALF_TYPES,
-    count_to,
-    found_now,
+    any_invalid_async,
+    arange_like,
     int_item,
     is_recorded,
-    of_all_samples,
     require_same_dtype,
-    widened,
+    upcast,
+    whole_batch,
 )
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import sym_max, sym_min
@@ -25,7 +25,7 @@ def _outside(values: Tensor, count: int) -> int | None:
     """A value that is not from 0 to `count - 1`, if there is one. On a GPU, the kernel that uses it reports it."""
     if values.is_meta or (values.is_cuda and count):
         return None
-    values = of_all_samples(values)
+    values = whole_batch(values)
     extremes = (int_item(values.min()), int_item(values.max())) if values.numel() else ()
     return next((value for value in extremes if not 0 <= value < count), None)
 
@@ -48,7 +48,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
 def _limit_norms(ids: Tensor, weight: Tensor, max_norm: float, norm_type: float) -> None:
     """Shrinks, in place, those of the listed rows whose norm is above `max_norm`."""
     table, ids = weight.detach(), ids.flatten()
-    rows = widened(_C.embedding(ids, table))
+    rows = upcast(_C.embedding(ids, table))
     norms = linalg.vector_norm(rows, norm_type, 1, True)
     table[ids] = where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows).to(table.dtype)
 
@@ -79,7 +79,7 @@ def embedding(
 def _bag_edges(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> Tensor:
     """Where each bag starts in the flattened input, and where the last one ends."""
     if input.ndim == 2 and offsets is None:
-        return count_to(input.shape[0] + 1, input) * input.shape[1]
+        return arange_like(input.shape[0] + 1, input) * input.shape[1]
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
         given = "no offsets" if offsets is None else f"offsets of shape {list(offsets.shape)}"
         raise ValueError(
@@ -91,10 +91,10 @@ def _bag_edges(input: Tensor, offsets: Tensor | None, include_last_offset: bool)
     if offsets.shape[0] == 0:
         if include_last_offset:
             raise RuntimeError("include_last_offset needs at least one offset")
-        return count_to(1, input)
+        return arange_like(1, input)
     edges = _C.constant_pad_nd(offsets.to(_C.int64), (0, 1), input.shape[0])
     wrong = (edges[:1] != 0) | (edges[1:] < edges[:-1])
-    if found_now(wrong, "embedding_bag: offsets must start at 0, never decrease, and stay within the input"):
+    if any_invalid_async(wrong, "embedding_bag: offsets must start at 0, never decrease, and stay within the input"):
         raise RuntimeError(
             f"offsets must start at 0, never decrease, and stay within the input's length {input.shape[0]}"
         )
@@ -106,7 +106,7 @@ def _winners(rows: Tensor, owners: Tensor, bags: int) -> Tensor:
     owners, count = owners.unsqueeze(1).expand(rows.shape), rows.shape[0]
     lowest = rows.new_full((bags, rows.shape[1]), -inf)
     peaks = _C.scatter_combine(lowest, 0, owners, rows, "amax").gather(0, owners)
-    places = where((rows == peaks) | (rows != rows), count_to(count, rows).unsqueeze(1), count)
+    places = where((rows == peaks) | (rows != rows), arange_like(count, rows).unsqueeze(1), count)
     return _C.scatter_combine(_C.full_like(lowest, count, dtype=_C.int64), 0, owners, places, "amin")
 
 
@@ -114,7 +114,7 @@ def _largest(weight: Tensor, ids: Tensor, starts: Tensor) -> Tensor:
     """The largest value of each column in each bag. Of equal values the first gets the gradient."""
     # ONNX can express only the steps.
     if _C.recorder() is not None or not weight.numel():
-        rows, owners = _C.embedding(ids, weight), _C.searchsorted(starts, count_to(ids.shape[0], ids), True) - 1
+        rows, owners = _C.embedding(ids, weight), _C.searchsorted(starts, arange_like(ids.shape[0], ids), True) - 1
         # An empty bag reads the added row of zeros.
         return _C.constant_pad_nd(rows, (0, 0, 0, 1)).gather(0, _winners(rows.detach(), owners, starts.shape[0]))
     best = _C.bag_winners(weight.detach(), ids, starts)
@@ -166,14 +166,16 @@ def embedding_bag(
         _limit_norms(input, weight, max_norm, norm_type)
     # On a GPU, the kernel reports an index that is too large, with its value. It would wrap a negative one.
     wrong = input < 0 if input.is_cuda and weight.size(0) else (input < 0) | (input >= weight.size(0))
-    if found_now(wrong, "embedding_bag: an index is out of range"):
+    if any_invalid_async(wrong, "embedding_bag: an index is out of range"):
         raise RuntimeError(f"index {_outside(input.cpu(), weight.size(0))} is out of range for {weight.size(0)} rows")
 
     ids, factors = input.flatten(), None if per_sample_weights is None else per_sample_weights.flatten()
     # Which indices are left out changes no shape, so on the meta device all are used.
     ends_early = offsets is not None and (include_last_offset or offsets.shape[0] == 0)
     if not ids.is_meta and (ends_early or padding_idx is not None):
-        used = count_to(sym_min(sym_max(int_item(edges[-1]), 0), ids.shape[0]) if ends_early else ids.shape[0], input)
+        used = arange_like(
+            sym_min(sym_max(int_item(edges[-1]), 0), ids.shape[0]) if ends_early else ids.shape[0], input
+        )
         if padding_idx is not None:
             used = used[ids[: used.shape[0]] != padding_idx % weight.size(0)]
         ids, edges = ids.index_select(0, used), _C.searchsorted(used, edges)
@@ -187,10 +189,10 @@ def embedding_bag(
         sizes = (edges[1:] - starts).clamp(min=1)
         if weight.dtype in HALF_TYPES:
             # A 16-bit sum could overflow where the mean does not.
-            owners = _C.searchsorted(starts[1:], count_to(ids.shape[0], ids), True)
+            owners = _C.searchsorted(starts[1:], arange_like(ids.shape[0], ids), True)
             factors = sizes.to(_C.float32).reciprocal().index_select(0, owners)
     if sparse and is_recorded(weight):
         # A sparse gradient has a row for each index, which the lookup gives it.
-        weight, ids = _C.embedding(ids, weight, None, scale_grad_by_freq, True), count_to(ids.shape[0], ids)
+        weight, ids = _C.embedding(ids, weight, None, scale_grad_by_freq, True), arange_like(ids.shape[0], ids)
     sums = _C.sum_bags(weight, ids, starts, factors, scale_grad_by_freq and not sparse)
     return sums / sizes.unsqueeze(1) if mode == "mean" and factors is None else sums

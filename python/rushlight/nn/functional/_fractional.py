@@ -6,7 +6,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._ops._common import count_to, require_float, require_same_dtype, widened
+from rushlight._ops._common import arange_like, require_float, require_same_dtype, upcast
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import sym_max
 
@@ -35,7 +35,7 @@ def _output_size(sizes: Sequence[int], output_size: Ints | None, output_ratio: R
 
 def _window_starts(offsets: Tensor, last: int, count: int) -> Tensor:
     """For each offset in [0, 1), `count` places from 0 to `last`, whose steps are the two nearest to the even one."""
-    places, step = count_to(count, offsets), last / sym_max(count - 1, 1)
+    places, step = arange_like(count, offsets), last / sym_max(count - 1, 1)
     starts = ((places + offsets) * step).long() - (offsets * step).long()
     return _C.where(places == count - 1, last, starts.clamp(0, last))
 
@@ -59,7 +59,7 @@ def _pooled(
     require_same_dtype(input, samples)
     if samples.ndim != 3 or samples.shape[0] < items or samples.shape[1:] != (channels, rank):
         raise RuntimeError(f"_random_samples must have shape {[items, channels, rank]}, not {list(samples.shape)}")
-    offsets = widened(samples.detach()[:items]).unbind(-1)
+    offsets = upcast(samples.detach()[:items]).unbind(-1)
 
     # Every window is pooled, which needs no more memory than the input, and the drawn ones are picked out.
     pool: Callable[..., Any] = _C.max_pool2d if rank == 2 else _C.max_pool3d

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._ops._common import accumulation_type, require_float, require_rank, require_same_dtype, widened
+from rushlight._ops._common import accumulation_type, require_float, require_rank, require_same_dtype, upcast
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import sym_max
 from rushlight._support.frames import warn
 
-from ._shared import along, wide_float
+from ._shared import along, upcast_float
 
 __all__ = ["affine_grid", "grid_sample"]
 TOP_LEVEL = ["grid_sampler", "grid_sampler_2d", "grid_sampler_3d"]
@@ -43,7 +43,7 @@ def grid_sample(
         raise ValueError(f"padding_mode must be one of {list(_PADDING_MODES)}, not {padding_mode!r}")
     require_same_dtype(input, grid)
     aligned = _aligns_corners(align_corners)
-    return _C.grid_sample(widened(input), wide_float(grid), mode, padding_mode, aligned).to(input.dtype)
+    return _C.grid_sample(upcast(input), upcast_float(grid), mode, padding_mode, aligned).to(input.dtype)
 
 
 @operation()

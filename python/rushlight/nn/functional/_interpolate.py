@@ -7,7 +7,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import count_to, require_float, widened
+from rushlight._ops._common import arange_like, require_float, upcast
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import (
     always_equal,
@@ -73,7 +73,7 @@ def _smoothing_taps(centres: Tensor, step: float, size: int, mode: str) -> tuple
     reach = radius * stretch
     first = (centres - reach + 0.5).floor().clamp(min=0)
     last = (centres + reach - 0.5).floor().clamp(max=size - 1)
-    taps = first + count_to(sym_min(ceil(2 * reach) + 1, size), centres).unsqueeze(1)
+    taps = first + arange_like(sym_min(ceil(2 * reach) + 1, size), centres).unsqueeze(1)
     distances = (taps + 0.5 - centres).abs() / stretch
     weights = where((taps <= last) & (distances < radius), weight_at(distances), 0)
     total = weights.sum(0)
@@ -126,7 +126,7 @@ def _copy_nearest(input: Tensor, changing: list[_Change], lengths: list[int], ex
         dims = [dim for dim, _, _ in changing]
         rows = [_nearest_taps(input, *change, exact, small).unsqueeze(0) for change in changing]
         ones = [_C.ones_like(row, dtype=_C.float32) for row in rows]
-        return _C.resample_dims(widened(input), dims, rows, ones, False).to(input.dtype)
+        return _C.resample_dims(upcast(input), dims, rows, ones, False).to(input.dtype)
     # The last dimension is the dearest to resize, so its turn comes when the tensor is smallest.
     shrinks = example_size(prod(lengths)) < example_size(prod(input.shape[2:]))
     is_last = has_channels_last(input)
@@ -206,7 +206,7 @@ def interpolate(
         return input.clone()
     if mode.startswith("nearest"):
         return _copy_nearest(input, changing, lengths, mode == "nearest-exact")
-    x = widened(input)
+    x = upcast(input)
     taps, weights = zip(
         *(_weighted_taps(x, *change, mode, bool(align_corners), antialias) for change in changing), strict=True
     )

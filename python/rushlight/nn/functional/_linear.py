@@ -3,7 +3,7 @@
 from math import prod
 
 from rushlight._C import Tensor, conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d, linear
-from rushlight._ops._common import require_rank, require_real, require_same_dtype, widened
+from rushlight._ops._common import require_rank, require_real, require_same_dtype, upcast
 from rushlight._ops._define import operation
 from rushlight._ops._derivatives import in_blocks
 
@@ -42,8 +42,8 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
         halfway = linear(right, matrices.flatten(0, 1)).unflatten(-1, (outputs, first))
         return (halfway * left.unsqueeze(-2)).sum(-1)
 
-    rows = [widened(side).reshape(prod(batch), side.shape[-1]) for side in (input1, input2)]
-    result = in_blocks(formula, rows, [widened(weight)], 0, outputs * first).reshape(*batch, outputs)
+    rows = [upcast(side).reshape(prod(batch), side.shape[-1]) for side in (input1, input2)]
+    result = in_blocks(formula, rows, [upcast(weight)], 0, outputs * first).reshape(*batch, outputs)
     return (result if bias is None else result + bias).to(input1.dtype)
 
 

@@ -4,7 +4,14 @@ from math import inf
 
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import count_to, found_now, may_branch, require_float, require_same_dtype, widened
+from rushlight._ops._common import (
+    any_invalid_async,
+    arange_like,
+    can_branch_on_values,
+    require_float,
+    require_same_dtype,
+    upcast,
+)
 from rushlight._ops._define import operation
 
 from ._shared import reduced
@@ -28,7 +35,7 @@ def _scores(input: Tensor, target: Tensor) -> Tensor:
 
 def _check_classes(name: str, target: Tensor, least: int, classes: int) -> None:
     wrong = (target < least) | (target >= classes)
-    if found_now(wrong, f"{name}: a target is out of range"):
+    if any_invalid_async(wrong, f"{name}: a target is out of range"):
         raise RuntimeError(f"the target {target[wrong][0].item()} is out of range for {classes} classes")
 
 
@@ -51,14 +58,14 @@ def multi_margin_loss(
         raise ValueError(f"p must be 1 or 2, not {p}")
     if weight is not None and weight.ndim != 1:
         raise ValueError(f"the weight must be a vector, not of shape {list(weight.shape)}")
-    scores = widened(_scores(input, target))
+    scores = upcast(_scores(input, target))
     samples, classes = scores.shape
     if target.ndim > 1 or target.numel() != samples:
         raise RuntimeError(f"expected a target for each of {samples} samples, not shape {list(target.shape)}")
     _check_classes("multi_margin_loss", target, 0, classes)
     right = target.reshape(samples, 1)
     shortfall = margin - scores.gather(1, right) + scores
-    shortfall = where((shortfall <= 0) | (count_to(classes, input) == right), 0, shortfall)
+    shortfall = where((shortfall <= 0) | (arange_like(classes, input) == right), 0, shortfall)
     losses = (shortfall if p == 1 else shortfall * shortfall).sum(1) / classes
     if weight is not None:
         require_same_dtype(input, weight)
@@ -84,7 +91,7 @@ def multilabel_margin_loss(
     is_listed = (labels < 0).cumsum(1) == 0
     counts = is_listed.sum(1, True)
     # Leaving out the columns that no sample uses changes no bit.
-    width = max(int(counts.max()), 1) if may_branch(counts) and counts.numel() else classes
+    width = max(int(counts.max()), 1) if can_branch_on_values(counts) and counts.numel() else classes
     is_listed, labels = is_listed[:, :width], labels[:, :width].clamp(min=0)
     is_other = _C.zeros_like(scores, dtype=_C.bool).scatter_add(1, labels, is_listed).logical_not()
 

@@ -4,7 +4,7 @@ from math import prod
 
 from rushlight import _C
 from rushlight._C import Tensor, layer_norm, rms_norm
-from rushlight._ops._common import accumulation_type, widened
+from rushlight._ops._common import accumulation_type, upcast
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import needs_empty_case
 
@@ -70,8 +70,7 @@ def instance_norm(
     if prod(plane) == 1:
         raise ValueError(f"each channel of each sample needs more than 1 value, not shape {list(input.shape)}")
     means, variances, scales, shifts = (
-        None if vector is None else widened(vector).repeat(batch)
-        for vector in (running_mean, running_var, weight, bias)
+        None if vector is None else upcast(vector).repeat(batch) for vector in (running_mean, running_var, weight, bias)
     )
     as_channels = input.reshape(1, batch * channels, prod(plane))
     result = _C.batch_norm(as_channels, means, variances, scales, shifts, True, momentum, eps)
@@ -103,7 +102,7 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
         return input.clone()
     if input.ndim > 3:
         input = autocast_up(input)
-    x = widened(input)
+    x = upcast(input)
     squares = _C.constant_pad_nd((x * x).flatten(2), (0, 0, size // 2, (size - 1) // 2))
     means = _C.avg_pool2d(squares.unsqueeze(1), (size, 1), 1).view(input.shape)
     return rounded_like(x / (means * alpha + k).pow(beta), input)

@@ -16,7 +16,7 @@ from rushlight._C import (
     max_pool2d,
     max_pool3d,
 )
-from rushlight._ops._common import widened
+from rushlight._ops._common import upcast
 from rushlight._ops._define import operation
 
 from ._shared import Ints, operation_named, per_dimension, rounded_like
@@ -118,7 +118,7 @@ def _lp_pool(rank: int) -> Callable[..., Tensor]:
             return largest(input.abs() * sign, kernel_size, stride, ceil_mode=ceil_mode) * sign
         average = (avg_pool1d, avg_pool2d, avg_pool3d)[rank - 1]
         taps = prod(per_dimension("kernel_size", kernel_size, rank, 1))
-        sums = average(widened(input).pow(norm_type), kernel_size, stride, 0, ceil_mode) * taps
+        sums = average(upcast(input).pow(norm_type), kernel_size, stride, 0, ceil_mode) * taps
         # The root is infinitely steep at 0, where the gradient is taken to be 0.
         return rounded_like(_C.where(sums == 0, 0, sums).pow(1 / norm_type), input)
 

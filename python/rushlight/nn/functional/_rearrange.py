@@ -5,7 +5,7 @@ from math import prod
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight._ops._common import count_to, widened
+from rushlight._ops._common import arange_like, upcast
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import sym_max, sym_min
 from rushlight._support.tuples import as_integer
@@ -27,7 +27,7 @@ def _padded_positions(input: Tensor, dim: int, before: int, after: int, mode: st
         raise RuntimeError(f"{mode} padding ({before}, {after}) is too wide for a dimension of size {size}")
     if mode != "circular" and size + before + after < 1:
         raise RuntimeError(f"padding ({before}, {after}) leaves nothing of a dimension of size {size}")
-    positions = count_to(size + before + after, input)
+    positions = arange_like(size + before + after, input)
     if mode == "circular":
         return (positions - added) % sym_max(kept, 1) + cropped
     if mode == "replicate":
@@ -63,7 +63,7 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     if mode == "replicate" or (mode == "reflect" and rank < 3):
         input = autocast_up(input)
     # An edge's gradient is a sum over its copies.
-    result = widened(input) if input.requires_grad else input
+    result = upcast(input) if input.requires_grad else input
     is_last = has_channels_last(input) and mode != "circular" and rank == input.ndim - 2
     result = result.movedim(1, -1) if is_last else result
     # One pass copies from the positions in whole planes or volumes.
@@ -107,7 +107,7 @@ def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints =
     _require_images(input, 3)
     top, left = per_dimension("padding", padding, 2, 0)
     # A pixel's gradient is a sum over the blocks that hold it.
-    padded = _C.constant_pad_nd(widened(input) if input.requires_grad else input, (left, left, top, top))
+    padded = _C.constant_pad_nd(upcast(input) if input.requires_grad else input, (left, left, top, top))
     return _blocks(padded, kernel_size, dilation, stride).flatten(-3, -2).to(input.dtype)
 
 
@@ -120,13 +120,13 @@ def fold(
     top, left = per_dimension("padding", padding, 2, 0)
     height, width = per_dimension("output_size", output_size, 2, 0)
     padded = (height + 2 * top, width + 2 * left)
-    pixels = _blocks(count_to(prod(padded), input).view(padded), kernel_size, dilation, stride)
+    pixels = _blocks(arange_like(prod(padded), input).view(padded), kernel_size, dilation, stride)
     (taps, blocks), (*batch, rows, columns) = pixels.shape, input.shape
     if rows % taps or columns != blocks:
         raise RuntimeError(
             f"these settings need a multiple of {taps} rows and {blocks} columns, not shape {list(input.shape)}"
         )
-    values = widened(input).reshape(*batch, rows // taps, taps * blocks)
+    values = upcast(input).reshape(*batch, rows // taps, taps * blocks)
     planes = _C.zeros((*batch, rows // taps, prod(padded)), dtype=values.dtype, device=input.device)
     planes.scatter_add_(-1, pixels.flatten().expand(values.shape), values)
     return _C.constant_pad_nd(planes.unflatten(-1, padded), (-left, -left, -top, -top)).to(input.dtype)

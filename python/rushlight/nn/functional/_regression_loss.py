@@ -4,12 +4,12 @@ from math import log, tau
 
 from rushlight import _C
 from rushlight._C import Tensor, where
-from rushlight._ops._common import floating, found_now, widened
+from rushlight._ops._common import any_invalid_async, floating, upcast
 from rushlight._ops._define import operation
 from rushlight._ops._sizes import shapes_differ
 from rushlight._support.frames import warn
 
-from ._shared import older_reduction, reduced, rounded_like, wide_float
+from ._shared import reduced, resolve_reduction, rounded_like, upcast_float
 
 __all__ = ["gaussian_nll_loss", "huber_loss", "l1_loss", "mse_loss", "poisson_nll_loss", "smooth_l1_loss"]
 
@@ -26,7 +26,7 @@ def _errors(input: Tensor, target: Tensor) -> Tensor:
         # A 0-dim operand counts as if it had been broadcast.
         input = input.to(_C.promote_types(input.dtype, target.dtype))
         target = target.to(input.dtype)
-    errors = widened(input) - widened(target)
+    errors = upcast(input) - upcast(target)
     if shapes_differ(input, target):
         _warn_of_broadcast(input, target)
     return errors
@@ -43,7 +43,7 @@ def _weighted(name: str, losses: Tensor, input: Tensor, weight: Tensor) -> Tenso
 def _weighted_loss(name: str, losses: Tensor, input: Tensor, target: Tensor, weight: Tensor, reduction: str) -> Tensor:
     """Reduces weighted losses. Their mean is over the total weight."""
     losses = _weighted(name, losses, input, weight)
-    loss = losses.sum() / widened(weight).sum() if reduction == "mean" else reduced(losses, reduction)
+    loss = losses.sum() / upcast(weight).sum() if reduction == "mean" else reduced(losses, reduction)
     return rounded_like(loss, input, target, weight)
 
 
@@ -58,7 +58,7 @@ def mse_loss(
 ) -> Tensor:
     """The mean squared error, `(input - target)²`. With a `weight` for each element, the mean is a weighted one."""
     if size_average is not None or reduce is not None:
-        reduction = older_reduction(size_average, reduce, reduction)
+        reduction = resolve_reduction(size_average, reduce, reduction)
     if weight is not None:
         return _weighted_loss("mse_loss", _errors(input, target).pow(2), input, target, weight, reduction)
     loss = _C.mse_loss(input, target, reduction)
@@ -77,7 +77,7 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """The mean absolute error, `|input - target|`. With a `weight` for each element, the mean is a weighted one."""
-    losses, reduction = _errors(input, target).abs(), older_reduction(size_average, reduce, reduction)
+    losses, reduction = _errors(input, target).abs(), resolve_reduction(size_average, reduce, reduction)
     if weight is not None:
         return _weighted_loss("l1_loss", losses, input, target, weight, reduction)
     loss = reduced(losses, reduction)
@@ -97,7 +97,7 @@ def smooth_l1_loss(
     if not beta >= 0:
         raise RuntimeError(f"beta must be at least 0, not {beta}")
     errors = _errors(input, target)
-    losses = _C.huber(wide_float(errors), beta, 1 / beta) if beta else errors.abs()
+    losses = _C.huber(upcast_float(errors), beta, 1 / beta) if beta else errors.abs()
     return reduced(losses, reduction, size_average, reduce).to(floating(_C.promote_types(input.dtype, target.dtype)))
 
 
@@ -108,7 +108,7 @@ def huber_loss(
     """For the error `e`: `e² / 2` where `|e| < delta`, else `delta * (|e| - delta / 2)`; times `weight`."""
     if not delta > 0:
         raise RuntimeError(f"delta must be positive, not {delta}")
-    losses = _C.huber(wide_float(_errors(input, target)), delta, 1)
+    losses = _C.huber(upcast_float(_errors(input, target)), delta, 1)
     if weight is not None:
         losses = _weighted("huber_loss", losses, input, weight)
     return rounded_like(reduced(losses, reduction), input)
@@ -126,7 +126,7 @@ def poisson_nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """`rate - target * log(rate)`, given the rate or its logarithm. `full` adds Stirling's form of `log(target!)`."""
-    x, counts = widened(input), widened(target)
+    x, counts = upcast(input), upcast(target)
     losses = x.exp() - counts * x if log_input else x - counts * (x + float(eps)).log()
     if full:
         losses = losses + ((counts + 0.5) * counts.log() - counts + log(tau) / 2).masked_fill(counts <= 1, 0)
@@ -151,11 +151,11 @@ def gaussian_nll_loss(
 ) -> Tensor:
     """`(log(v) + (input - target)² / v) / 2` with `v = max(var, eps)`. `full` adds the constant `log(2π) / 2`."""
     var = _variance_for(input, var) if isinstance(var, Tensor) else _C.full_like(input, var)
-    variance = widened(var)
+    variance = upcast(var)
     fixed = variance.detach()
-    if found_now(fixed < 0, "gaussian_nll_loss: var cannot be negative"):
+    if any_invalid_async(fixed < 0, "gaussian_nll_loss: var cannot be negative"):
         raise ValueError(f"var cannot be negative, but holds {fixed.min().item()}")
     # The gradient ignores the floor, so that a variance below it can rise again.
     variance = where(fixed < eps, variance - fixed + eps, variance)
-    losses = (variance.log() + (widened(input) - widened(target)).pow(2) / variance) * 0.5
+    losses = (variance.log() + (upcast(input) - upcast(target)).pow(2) / variance) * 0.5
     return rounded_like(reduced(losses + log(tau) / 2 if full else losses, reduction), input, target, var)

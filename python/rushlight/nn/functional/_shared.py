@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from rushlight._C import Tensor, channels_last, channels_last_3d
-from rushlight._ops._common import common_type, floating, require_float, widened
+from rushlight._ops._common import common_type, floating, require_float, upcast
 from rushlight._ops._define import AutocastRule, operation
 from rushlight._support.frames import warn
 from rushlight._support.tuples import as_integer
@@ -29,10 +29,10 @@ def autocast_up(input: Tensor) -> Tensor:
     return input
 
 
-def wide_float(input: Tensor) -> Tensor:
+def upcast_float(input: Tensor) -> Tensor:
     """A floating-point tensor in its accumulation type. Refuses other tensors."""
     require_float(input)
-    return widened(input)
+    return upcast(input)
 
 
 def rounded_like(result: Tensor, *operands: Tensor) -> Tensor:
@@ -55,7 +55,7 @@ def along(values: Tensor, dim: int, rank: int) -> Tensor:
     return values.reshape([values.numel()] + [1] * (rank - dim - 1))
 
 
-def older_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+def resolve_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     """The reduction that a loss's arguments ask for. The two deprecated flags win when either is given."""
     if size_average is None and reduce is None:
         return reduction
@@ -69,7 +69,7 @@ def older_reduction(size_average: bool | None, reduce: bool | None, reduction: s
 
 def reduced(losses: Tensor, reduction: str, size_average: bool | None = None, reduce: bool | None = None) -> Tensor:
     """The losses, their mean or their sum."""
-    reduction = older_reduction(size_average, reduce, reduction)
+    reduction = resolve_reduction(size_average, reduce, reduction)
     if reduction == "mean":
         return losses.mean()
     if reduction == "sum":

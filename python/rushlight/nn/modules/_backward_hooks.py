@@ -55,7 +55,7 @@ def _first_tensor(output: Any) -> Tensor | None:
     return output if isinstance(output, Tensor) and output.requires_grad else None
 
 
-class GradientTaps:
+class BackwardHookCall:
     """The backward hooks of one call. The graph holds this, so it holds the module weakly and no input or output."""
 
     def __init__(self, module: Any, pre_hooks: list[Callable[..., Any]], hooks: list[Callable[..., Any]]) -> None:

@@ -8,7 +8,7 @@ from weakref import WeakMethod, ref
 
 from rushlight._C import is_grad_enabled
 from rushlight.nn.modules import _global_hooks as everywhere
-from rushlight.nn.modules._backward_hooks import GradientTaps
+from rushlight.nn.modules._backward_hooks import BackwardHookCall
 from rushlight.nn.modules._global_hooks import Hook, HookTable, add_hook
 from rushlight.nn.modules._tables import HookKey
 from rushlight.utils.hooks import RemovableHandle
@@ -171,7 +171,7 @@ def call_with_hooks(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         for key, hook in [*everywhere._global_forward_pre_hooks.items(), *module._forward_pre_hooks.items()]:
             args, kwargs = _run_before(module, key, hook, args, kwargs)
         if (before_backward or after_backward) and is_grad_enabled():
-            taps = GradientTaps(module, before_backward, after_backward)
+            taps = BackwardHookCall(module, before_backward, after_backward)
             originals, args = args, taps.on_inputs(args)
         output = module.forward(*args, **kwargs)
         after = hooks_after()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from rushlight._C import Tensor
 from rushlight.nn import functional as F
 from rushlight.nn.common_types import _Device, _DType
-from rushlight.nn.functional._shared import older_reduction
+from rushlight.nn.functional._shared import resolve_reduction
 from rushlight.nn.modules._layer import Layer
 from rushlight.nn.modules.distance import PairwiseDistance
 from rushlight.nn.modules.linear import Linear
@@ -47,7 +47,7 @@ __all__ = [
 class _Loss(Layer):
     def __init__(self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean") -> None:
         super().__init__()
-        self.reduction = older_reduction(size_average, reduce, reduction)
+        self.reduction = resolve_reduction(size_average, reduce, reduction)
 
 
 class _WeightedLoss(_Loss):

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from rushlight import _C
 from rushlight._C import Tensor
-from rushlight.memory._lasting import HoldsState, tensors_in
+from rushlight.memory._lasting import HoldsState, reachable_tensors
 from rushlight.nn.common_types import _Device
 from rushlight.nn.modules import _loading, _tables
 from rushlight.nn.modules._conversion import Conversion, float_cast, with_data
@@ -156,7 +156,7 @@ class Module(Hookable, HoldsState):
         # Other dictionaries and lists are left out, since they are how leaks begin.
         state = self.__dict__
         members = [*state.get("_parameters", {}).values(), *state.get("_buffers", {}).values()]
-        return tensors_in([*members, *state.values()], tuple)
+        return reachable_tensors([*members, *state.values()], tuple)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "_compiled_call_impl"}

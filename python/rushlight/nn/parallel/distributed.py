@@ -16,7 +16,7 @@ from rushlight.distributed._collectives import described
 from rushlight.distributed._objects import gather_objects
 from rushlight.distributed.algorithms.join import Join, Joinable, JoinHook
 from rushlight.futures import Future
-from rushlight.memory._lasting import tensors_in
+from rushlight.memory._lasting import reachable_tensors
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parallel import _uneven
 from rushlight.nn.parallel._buckets import FirstRanksBuffers, copy_from_rank
@@ -286,7 +286,7 @@ class DistributedDataParallel(Module, Joinable):
             # Read again, since a framework may turn it off from within the module.
             if self.require_backward_grad_sync:
                 self.require_forward_param_sync = True
-                reducer.prepare_for_backward(tensors_in([output]))
+                reducer.prepare_for_backward(reachable_tensors([output]))
             else:
                 reducer.is_armed = False
         return output

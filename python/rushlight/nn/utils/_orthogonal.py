@@ -2,7 +2,7 @@
 
 from rushlight import _C, _ops, linalg
 from rushlight._C import Tensor
-from rushlight._ops._common import widened
+from rushlight._ops._common import upcast
 from rushlight.nn import functional as F
 from rushlight.nn.modules.module import Module
 
@@ -68,13 +68,13 @@ class _Orthogonal(Module):
         return matrix.mT if self.shape[-2] < self.shape[-1] else matrix
 
     def forward(self, X: Tensor) -> Tensor:
-        result = MAPS[self.orthogonal_map](widened(self._turned(X))).to(X.dtype)
+        result = MAPS[self.orthogonal_map](upcast(self._turned(X))).to(X.dtype)
         return self._turned(self.base @ result if hasattr(self, "base") else result)
 
     def right_inverse(self, Q: Tensor) -> Tensor:
         if Q.shape != self.shape:
             raise ValueError(f"expected a matrix of shape {list(self.shape)}, not {list(Q.shape)}")
-        tall = widened(self._turned(Q))
+        tall = upcast(self._turned(Q))
         if hasattr(self, "base"):
             self.base = _completed(tall).to(Q.dtype)
             # Every map takes this to the identity.

@@ -6,7 +6,7 @@ import numpy as np
 
 from rushlight import _C, _ops
 from rushlight._C import Tensor, dtype
-from rushlight._ops._common import FLOAT8_TYPES, WIDE_UNSIGNED_TYPES, found
+from rushlight._ops._common import FLOAT8_TYPES, WIDE_UNSIGNED_TYPES, any_invalid
 from rushlight.vision import _pillow, _pixels
 from rushlight.vision.transforms._settings import Picture, Range
 
@@ -53,7 +53,7 @@ def pil_to_tensor(pic: Picture) -> Tensor:
     if array.dtype == np.bool_:
         # Pillow stores true as 255.
         array = array.view(np.uint8) != 0
-    return _pixels.planes(array)
+    return _pixels.channels_first(array)
 
 
 def to_tensor(pic: Picture) -> Tensor:
@@ -61,7 +61,7 @@ def to_tensor(pic: Picture) -> Tensor:
     if isinstance(pic, np.ndarray):
         if pic.ndim not in (2, 3):
             raise ValueError(f"an image must have 2 or 3 dimensions, not shape {list(pic.shape)}")
-        planes = _pixels.planes(pic)
+        planes = _pixels.channels_first(pic)
     elif _pillow.is_image(pic):
         planes = pil_to_tensor(pic.convert("L") if pic.mode == "1" else pic)
     else:
@@ -131,7 +131,7 @@ def normalize(tensor: Tensor, mean: Range, std: Range, inplace: bool = False) ->
         raise ValueError(f"expected a tensor of shape [..., channels, height, width], not {list(tensor.shape)}")
     settings = (_C.as_tensor(values, dtype=tensor.dtype, device=tensor.device) for values in (mean, std))
     shift, scale = (values.reshape(-1, 1, 1) if values.ndim == 1 else values for values in settings)
-    if found(scale == 0):
+    if any_invalid(scale == 0):
         raise ValueError(f"std must not be zero in {tensor.dtype}, but it is {std}")
     for name, values in ("mean", shift), ("std", scale):
         if values.ndim == 3 and len(values) not in (1, tensor.shape[-3]):
