@@ -55,9 +55,11 @@ def load_pictures(folder: Path) -> Dataset:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=SAMPLE, metavar="DIR", help="class folders, or MNIST's files")
-    parser.add_argument("--output", type=Path, default=Path("dcgan.png"), metavar="FILE", help="the picture grid")
+    parser.add_argument(
+        "--output", type=Path, default=Path("dcgan.png"), metavar="FILE", help="the grid of generated images"
+    )
     parser.add_argument("--epochs", type=positive, default=10, metavar="N")
-    parser.add_argument("--steps", type=positive, metavar="N", help="end each epoch after so many batches")
+    parser.add_argument("--steps", type=positive, metavar="N", help="end each epoch after N batches")
     parser.add_argument("--batch-size", type=positive, default=64, metavar="N")
     parser.add_argument("--width", type=positive, default=32, metavar="N", help="channels in the outermost layers")
     parser.add_argument("--workers", type=int, default=1, metavar="N")

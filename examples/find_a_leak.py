@@ -1,4 +1,4 @@
-"""Find a leak in a training loop, and mend it."""
+"""Find a leak in a training loop, and fix it."""
 
 import rushlight as torch
 from rushlight import memory, nn
@@ -24,7 +24,7 @@ def leaky_epoch() -> None:
     history.append(loss_on_new_data())  # a validation loss, with its whole graph
 
 
-def mended_epoch() -> None:
+def fixed_epoch() -> None:
     train_step()
     history.append(loss_on_new_data().item())
 
@@ -43,12 +43,12 @@ def main() -> None:
     except memory.LeakError as error:
         print(error)
 
-    print("\n3. The list holds each loss, and each loss its graph. Keeping the number instead mends that:")
+    print("\n3. The list holds each loss, and each loss its graph. Keeping the number instead fixes that:")
     history.clear()
     before = memory.stats().live_bytes
     with memory.no_leaks():
         for _ in range(100):
-            mended_epoch()
+            fixed_epoch()
     print(f"after 100 more epochs, live memory has grown by {memory.stats().live_bytes - before} bytes")
 
 

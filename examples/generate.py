@@ -25,7 +25,7 @@ USUAL = {
 
 
 def linear(inputs: int, outputs: int) -> nn.Linear:
-    """A layer whose weights are neither drawn nor touched, since the file's take their place."""
+    """A layer with uninitialised weights, since those from the file replace them."""
     return nn.utils.skip_init(nn.Linear, inputs, outputs)
 
 
@@ -88,7 +88,7 @@ def find_files(model: str) -> list[Path]:
         try:
             return [Path(hf_hub_download(model, name)) for name in FILES]
         except Exception as error:  # the client has many kinds, with no common base
-            raise ValueError(f"it is no folder, and the hub did not give it: {error}") from error
+            raise ValueError(f"it is not a folder, and downloading it from the hub failed: {error}") from error
     if absent := [name for name in FILES if not Path(model, name).is_file()]:
         raise ValueError(f"the folder has no {' and no '.join(absent)}")
     return [Path(model, name) for name in FILES]

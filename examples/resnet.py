@@ -107,15 +107,17 @@ def accuracy(model: nn.Module, dataset: Dataset, args: argparse.Namespace) -> fl
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, metavar="PATH", help="class folders, a .tar or .tar.gz, or shards")
-    parser.add_argument("--test-data", type=Path, metavar="PATH", help="likewise, to measure the accuracy on")
-    parser.add_argument("--size", type=positive, default=224, metavar="N", help="of the crops from --data")
-    parser.add_argument("--classes", type=positive, default=1000, metavar="N", help="of shards, which do not say")
+    parser.add_argument("--test-data", type=Path, metavar="PATH", help="test images, in the same formats")
+    parser.add_argument("--size", type=positive, default=224, metavar="N", help="the size of the crops from --data")
+    parser.add_argument("--classes", type=positive, default=1000, metavar="N", help="class count, for RecordIO shards")
     parser.add_argument("--model", choices=models.list_models(), default="resnet18", metavar="NAME")
     parser.add_argument("--epochs", type=positive, default=5, metavar="N")
-    parser.add_argument("--steps", type=positive, metavar="N", help="end each epoch and test after so many batches")
+    parser.add_argument("--steps", type=positive, metavar="N", help="end each epoch and test after N batches")
     parser.add_argument("--batch-size", type=positive, default=64, metavar="N", help="for each rank")
     parser.add_argument("--lr", type=float, default=0.02)
-    parser.add_argument("--decay-every", type=positive, metavar="N", help="epochs (30, or 3 for the digits)")
+    parser.add_argument(
+        "--decay-every", type=positive, metavar="N", help="epochs between lr decays (default: 30, digits: 3)"
+    )
     parser.add_argument("--checkpoint", type=Path, metavar="FILE", help="saved each epoch, and resumed if it exists")
     parser.add_argument("--workers", type=int, default=1, metavar="N")
     parser.add_argument("--device", default="cpu")

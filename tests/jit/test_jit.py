@@ -286,7 +286,7 @@ def test_nested_arguments_and_results():
     result = loaded(*arguments, mask=None, factor=2)
     assert_same_bits(result, function(*arguments, 2))
     assert result["pair"].second[0].shape == (3,)
-    with pytest.raises(RuntimeError, match="fixed the input 'factor' at 2, and it is 3"):
+    with pytest.raises(RuntimeError, match="fixed the input 'factor' at 2, but it is now 3"):
         loaded(*arguments, 3, None)
     with pytest.raises(TypeError, match="takes \\(x, state, options, factor, mask\\)"):
         loaded(x)
