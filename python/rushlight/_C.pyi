@@ -329,6 +329,7 @@ class Operation:
     is_method: _bool
     copies_back: _bool
     body: Callable[..., Any] | None
+    family: str | None
     file: str
     flags: list[str]
     flag_bits: _int

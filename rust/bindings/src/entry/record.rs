@@ -97,6 +97,12 @@ impl PyOperation {
         self.entry?.body.as_ref()
     }
 
+    /// The family of a native operation, such as "elementwise".
+    #[getter]
+    fn family(&self) -> Option<&'static str> {
+        self.operation.family()
+    }
+
     /// The Rust file with the row of a native operation.
     #[getter]
     fn file(&self) -> &'static str {

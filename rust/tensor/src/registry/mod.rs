@@ -123,7 +123,7 @@ pub struct Extras {
 
 /// Every operation.
 pub fn operations() -> impl Iterator<Item = &'static Operation> {
-    crate::ops::FAMILIES.iter().flat_map(|family| family.iter())
+    crate::ops::FAMILIES.iter().flat_map(|(_, rows)| rows.iter())
 }
 
 /// The error for values that a signature does not take.
@@ -138,6 +138,12 @@ impl Operation {
         let parameter = |&name| Parameter { name, kind: Kind::Any, optional: true, default: "", keyword_only: false };
         let parameters = Vec::leak(parameters.iter().map(parameter).collect());
         Operation { name, doc: "", file: "", flags, parameters, declared, run: |_| Err(mismatch()) }
+    }
+
+    /// The name of its family, such as `elementwise`. A composed operation has none.
+    pub fn family(&self) -> Option<&'static str> {
+        let holds_it = |rows: &[Operation]| rows.as_ptr_range().contains(&std::ptr::from_ref(self));
+        crate::ops::FAMILIES.iter().find(|(_, rows)| holds_it(rows)).map(|(name, _)| *name)
     }
 
     /// Whether it has any of these [`flags`].
