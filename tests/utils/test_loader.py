@@ -24,8 +24,17 @@ pytestmark = pytest.mark.usefixtures("nothing_left")
 fork = multiprocessing.get_context("fork")
 
 
+@pytest.fixture(scope="module")
+def helpers_started():
+    """A fork server, which is Python 3.14's default, and its resource tracker each keep one descriptor for good."""
+    process = multiprocessing.Process(target=int)
+    process.start()
+    process.join()
+    process.close()
+
+
 @pytest.fixture
-def nothing_left(no_collector):
+def nothing_left(no_collector, helpers_started):
     rl.ones(1 << 20).sum()
     fork.Value("i")  # whose heap stays open
     before = descriptors(), threading.active_count()
@@ -168,9 +177,13 @@ def test_an_exception_arrives_with_its_traceback_and_index(error, kind):
     assert caught.traceback and not multiprocessing.active_children()
 
 
+def failing_at_one(index):
+    return 1 / 0 if index == 1 else index
+
+
 @pytest.mark.parametrize("workers", [0, 2])
 def test_the_caller_may_skip_a_bad_batch(workers):
-    batches = iter(DataLoader(Made(4, at(1, lambda: 1 / 0)), num_workers=workers))
+    batches = iter(DataLoader(Made(4, failing_at_one), num_workers=workers))
     assert next(batches) == 0
     with pytest.raises(ZeroDivisionError, match="index 1"):
         next(batches)

@@ -51,15 +51,21 @@ def _torchrun() -> tuple[Path, str]:
     return scripts / "torchrun", f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -c {shlex.quote(_TORCHRUN)} "$@"\n'
 
 
+def _path_entry(packages: Path) -> str:
+    """Relative if it can be, and so in ASCII: versions of Python disagree about a `.pth` file's encoding on Windows."""
+    folder = Path(VISION_PATH).resolve()
+    return str(folder.relative_to(packages)) if folder.is_relative_to(packages) else VISION_PATH
+
+
 def _contents(packages: Path) -> dict[Path, bytes]:
     source = next(Path(TORCH_PATH).glob("torch-*.dist-info"))
     info = packages / source.name
     texts = {
-        packages / "torch.py": Path(TORCH_PATH, "torch.py").read_text(),
+        packages / "torch.py": Path(TORCH_PATH, "torch.py").read_text("utf-8"),
         # Python reads these files in the order of their names, so any real torchvision is found first.
-        packages / "zz_rushlight_vision.pth": VISION_PATH + "\n",
+        packages / "zz_rushlight_vision.pth": _path_entry(packages) + "\n",
         **dict([_torchrun()]),
-        **{info / name: (source / name).read_text() for name in ("METADATA", "top_level.txt")},
+        **{info / name: (source / name).read_text("utf-8") for name in ("METADATA", "top_level.txt")},
         info / "WHEEL": "Wheel-Version: 1.0\nGenerator: rushlight\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         info / "INSTALLER": "rushlight\n",
         info / "REQUESTED": "",

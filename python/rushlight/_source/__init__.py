@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import rushlight
@@ -86,8 +87,12 @@ def _is_fused(event: _C.WatchEvent) -> bool:
     return (event.function or "").endswith("Backward") or event.name not in _SMALL_PRIMITIVES
 
 
+def _is_plumbing_module(file: Path) -> bool:
+    return any(part in file.as_posix() for part in _PLUMBING_MODULES)
+
+
 def _callers(role: str, step: Step) -> Iterator[Line]:
-    own = (code for code in step.callers if not any(part in code.co_filename for part in _PLUMBING_MODULES))
+    own = (code for code in step.callers if not _is_plumbing_module(Path(code.co_filename)))
     yield from (Line(role, place.symbol, place) for place in map(_python.place_of, own) if place)
 
 

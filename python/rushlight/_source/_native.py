@@ -14,7 +14,7 @@ RUST = _CHECKOUT / "rust" if (_CHECKOUT / "rust/bindings/build.rs").exists() els
 
 
 def _path(compiled: str) -> Path:
-    return RUST / compiled.rpartition("rust/")[2]
+    return RUST / compiled.replace("\\", "/").rpartition("rust/")[2]
 
 
 def _indent(line: str) -> int:

@@ -6,8 +6,19 @@ import errno
 import os
 import shutil
 import stat
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+from rushlight._support.system import system_module
+
+# Windows renames nothing that is open, and virus scanners open each new file for a moment.
+_WINDOWS_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4)
+_IN_USE = (
+    "Windows cannot replace a file that is mapped or locked, so it is unchanged. Save under another name, or first"
+    " close the file and delete the tensors that were mapped from it"
+)
 
 
 @contextmanager
@@ -40,7 +51,13 @@ def replacing(path: str | bytes | os.PathLike[str]) -> Iterator[str]:
             os.chmod(draft, mode)
         if (old is not None and _is_held(old)) or not _rename(draft, target):
             is_only_copy = True
-            shutil.copyfile(draft, target)
+            try:
+                shutil.copyfile(draft, target)
+            except OSError as error:
+                if sys.platform == "win32" and error.filename == target:  # it could not be opened
+                    is_only_copy = False
+                    raise PermissionError(errno.EACCES, _IN_USE, given) from error
+                raise
             _flush_to_disk(target, os.O_RDWR)
             is_only_copy = False
             os.unlink(draft)
@@ -62,20 +79,25 @@ def _is_held(file: os.stat_result) -> bool:
     """
     if not file.st_size:
         return True
-    if not os.path.isdir("/dev/fd"):
+    if (fcntl := system_module("fcntl")) is None or not os.path.isdir("/dev/fd"):
         return False
-    import fcntl
-
     accesses = set()
     for descriptor in map(int, os.listdir("/dev/fd")):
         with suppress(OSError):  # closed in the meantime
             if os.path.samestat(os.fstat(descriptor), file):
-                accesses.add(fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE)
+                accesses.add(fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_WRONLY | os.O_RDWR))
     return bool(accesses) and os.O_RDONLY not in accesses
 
 
 def _rename(draft: str, target: str) -> bool:
-    """False for a file that is mounted by itself, as into a container."""
+    """False for a file that is mounted by itself, as into a container, or that stays open on Windows."""
+    if sys.platform == "win32":
+        for pause in _WINDOWS_PAUSES:
+            with suppress(PermissionError):
+                os.replace(draft, target)
+                return True
+            time.sleep(pause)
+        return False
     try:
         os.replace(draft, target)
     except OSError as error:

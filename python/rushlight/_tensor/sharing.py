@@ -6,17 +6,16 @@ Importing this module teaches `multiprocessing`'s pickler to send a shared tenso
 from __future__ import annotations
 
 import os
-import resource
 import weakref
 from collections.abc import Iterable
-from contextlib import suppress
 from multiprocessing.context import get_spawning_popen
-from multiprocessing.reduction import DupFd, ForkingPickler
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
 from rushlight._support.memory_files import MemoryFile, received
+from rushlight._support.system import allow_open_files
 
 _ALIGNMENT = 64
 # A storage up to this size that is shared only because it is sent travels with a copy, in case its sender ends first.
@@ -33,11 +32,12 @@ class Segment(_C.SharedMapping):
         self.file = file
         self.spare: bytes | None = None
         _segments[_identity(file)] = self
-        _make_room_above(file.fileno())
+        # The usual soft limit, of 256 or 1,024 open files, is less than a list of results may need.
+        allow_open_files(2 * file.fileno())
 
     def __reduce__(self) -> tuple[Any, ...]:
         spare, self.spare = self.spare, None
-        return _received_segment, (DupFd(self.file.fileno()), spare)
+        return _received_segment, (self.file.duplicate(), spare)
 
 
 _segments: weakref.WeakValueDictionary[tuple[int, int], Segment] = weakref.WeakValueDictionary()
@@ -48,22 +48,10 @@ def _identity(file: MemoryFile) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _make_room_above(descriptor: int) -> None:
-    """The usual soft limit of 1,024 open files is less than a list of results may need."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 < soft < 2 * descriptor:
-        with suppress(OSError, ValueError):
-            wanted = 2 * soft if hard == resource.RLIM_INFINITY else min(2 * soft, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
 def _new_segment(size: int) -> Segment:
     try:
         file = MemoryFile.create()
-        file.truncate(max(size, 1))
-        # Claiming the pages now turns a shortage into an error, where a later write would be killed by SIGBUS.
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(file.fileno(), 0, max(size, 1))
+        file.reserve(max(size, 1))
         return Segment(file)
     except OSError as error:
         raise RuntimeError(f"cannot get {size} bytes of shared memory: {error.strerror}") from error
@@ -79,7 +67,7 @@ def _received_segment(duplicate: Any, spare: bytes | None) -> Segment:
                 " then, or send tensor.numpy(), which is copied"
             ) from error
         segment = _new_segment(len(spare))
-        segment.file.write(spare)
+        segment.file.write_at(0, memoryview(spare))
         return segment
     return _segments.get(_identity(file)) or Segment(file)
 
@@ -128,7 +116,8 @@ def _reduce(tensor: Tensor) -> Any:
     segment = _C.shared_mapping(tensor)
     address, size = _C.storage_extent(tensor)
     if not was_shared and size <= _MOST_BYTES_COPIED and get_spawning_popen() is None:
-        segment.spare = os.pread(segment.file.fileno(), size, 0)
+        segment.file.read_at(0, memoryview(spare := bytearray(size)))
+        segment.spare = bytes(spare)
     layout = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
     parts = type(tensor), segment, (address - segment.address, size), tensor.dtype, layout, tensor.requires_grad
     return _received_tensor, parts, vars(tensor) or None

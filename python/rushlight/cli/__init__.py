@@ -1,6 +1,7 @@
 """The `rushlight` command."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -37,6 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if command is None:
         parser.print_help()
         return 0
+    # Source code and file names may have characters that the output's encoding lacks, as a pipe's does on Windows.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding.lower() != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")
     status: int = import_module(f"rushlight.cli._{command.replace('-', '_')}").main(list(argv[1:]))
     return status
 

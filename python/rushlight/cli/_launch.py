@@ -13,6 +13,7 @@ from typing import Any
 
 import rushlight
 from rushlight._as_torch.importer import alias_in_children
+from rushlight.distributed._errors import DistError, require_system
 from rushlight.distributed._launcher import Plan, launch
 from rushlight.distributed._network import LOOPBACK
 from rushlight.distributed._output import Logs, Streams
@@ -261,6 +262,11 @@ def command_line(args: argparse.Namespace) -> list[str]:
 
 def main(argv: list[str], is_older: bool = False) -> int:
     """Run a script once for each rank of a job. If one rank fails, stop them all."""
+    try:
+        require_system("rushlight launch")
+    except DistError as error:
+        print(error, file=sys.stderr)
+        return 1
     parser = _parser()
     if is_older:
         parser.option("use-env", action="store_true", help="do not give the script --local-rank=N")

@@ -161,7 +161,7 @@ def _write_set(output: Path, samples: Sequence[tuple[str, int]], per_shard: int)
         _refuse_to_overwrite(output)
         # The first goes last, since a set without it is refused.
         try:
-            os.rename(Path(scratch, COUNTS_FILE), output / COUNTS_FILE)
+            os.replace(Path(scratch, COUNTS_FILE), output / COUNTS_FILE)
             for number in reversed(range(len(starts))):
                 os.rename(Path(scratch, str(number)), output / shard_name(number))
         except BaseException:

@@ -1,5 +1,6 @@
 """What goes wrong between processes."""
 
+import sys
 from collections.abc import Iterable
 
 
@@ -31,6 +32,11 @@ class QueueEmptyError(DistStoreError):
     """A store's queue had nothing to take."""
 
     __module__ = "rushlight.distributed"
+
+
+def require_system(what: str) -> None:
+    if sys.platform == "win32":
+        raise DistError(f"{what}: rushlight.distributed does not work on Windows, which has no MPICH. Use Linux or WSL")
 
 
 def named(role: str, numbers: Iterable[int]) -> str:

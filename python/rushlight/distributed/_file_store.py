@@ -12,7 +12,8 @@ from contextlib import contextmanager, suppress
 from operator import index
 from typing import Any, BinaryIO
 
-from rushlight.distributed._errors import DistStoreError
+from rushlight._support.system import system_module
+from rushlight.distributed._errors import DistStoreError, require_system
 from rushlight.distributed._store import WRITES, Store, Table
 
 _HEADER = b"rushlight store "
@@ -31,8 +32,7 @@ class _Log:
     @contextmanager
     def _locked(self) -> Iterator[BinaryIO]:
         """The file, read to its end. Opened each time, since a lock is shared with a forked child."""
-        import fcntl
-
+        fcntl = system_module("fcntl")
         try:
             with self._turn, open(self.path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
@@ -91,6 +91,7 @@ class FileStore(Store):
     __module__ = "rushlight.distributed"
 
     def __init__(self, file_name: str | os.PathLike[str], world_size: int = -1) -> None:
+        require_system("FileStore")
         self.path = os.fspath(file_name)
         self._log = _Log(os.path.abspath(self.path))
         self.check([])

@@ -18,7 +18,7 @@ from rushlight.distributed._output import Logs
 from rushlight.distributed._processes import Rank, Ranks
 from rushlight.distributed._service import KEY_VARIABLE, require_key
 
-_ALWAYS_HANDLED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_ALWAYS_HANDLED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,8 @@ class _Launcher:
         self.signal: signal.Signals | None = None
         # While there are ranks, a signal only asks for them to be stopped. A second Ctrl-C kills them.
         self.has_ranks = False
-        for number in {*_ALWAYS_HANDLED, *plan.signals}:
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+        for number in {*(signal.Signals[name] for name in _ALWAYS_HANDLED), *plan.signals}:
+            if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 stack.callback(signal.signal, number, signal.signal(number, self.on_signal))
 
     def on_signal(self, number: int, _: object) -> None:

@@ -69,6 +69,8 @@ class Rank:
 
     def status(self) -> int | None:
         """The exit status, or minus the signal. The process is not reaped, so that its number stays ours to signal."""
+        if not hasattr(os, "waitid"):  # macOS has it from Python 3.13 on
+            return self.process.poll()
         ended = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         return ended and (ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status)
 

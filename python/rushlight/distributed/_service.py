@@ -14,15 +14,16 @@ from __future__ import annotations
 import hmac
 import json
 import os
-import resource
 import selectors
 import socket
+import sys
 import threading
 import weakref
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from rushlight._support.system import after_fork_in_child, allow_open_files
 from rushlight.distributed import _network
 from rushlight.distributed._errors import DistNetworkError, named
 
@@ -48,7 +49,7 @@ def _close_in_child() -> None:
             os.close(descriptor)
 
 
-os.register_at_fork(after_in_child=_close_in_child)
+after_fork_in_child(_close_in_child)
 
 
 def encode(**message: Any) -> bytes:
@@ -89,13 +90,7 @@ def is_another_users(connection: socket.socket, key: str) -> bool:
     """Without a key, a job on loopback is open to its own user only."""
     if key or not _network.is_loopback(connection.getsockname()[0]):
         return False
-    return _network.user_at_other_end(connection) not in (None, os.geteuid())
-
-
-def allow_open_files(count: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < count:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
+    return sys.platform == "linux" and _network.user_at_other_end(connection) not in (None, os.geteuid())
 
 
 @dataclass(eq=False)

@@ -19,8 +19,9 @@ from datetime import timedelta
 from operator import index
 from typing import Any, BinaryIO
 
+from rushlight._support.system import allow_open_files
 from rushlight.distributed import _network, _service
-from rushlight.distributed._errors import DistNetworkError, DistStoreError
+from rushlight.distributed._errors import DistNetworkError, DistStoreError, require_system
 from rushlight.distributed._service import KEY_VARIABLE, LONGEST_GREETING, decode, encode, kept_from_forks
 from rushlight.distributed._store import DEFAULT_TIMEOUT, LONGEST_REQUEST, Store, Table
 from rushlight.distributed._work import seconds
@@ -151,6 +152,7 @@ class TCPStore(Store):
         master_listen_fd: int | None = None,
         use_libuv: bool = True,
     ) -> None:
+        require_system("TCPStore")
         if not (0 if is_master else 1) <= index(port) < 65536:
             raise ValueError(f"TCPStore: the port must be from 1 to 65535, or 0 for the master to choose, not {port}")
         self.set_timeout(timeout)
@@ -162,7 +164,7 @@ class TCPStore(Store):
             lease = _shared_leases.get((os.getpid(), host_name, port)) if multi_tenant else None
             lease = lease or _Lease(host_name, port, self._key, master_listen_fd)
             self.port = lease.server.port
-            _service.allow_open_files(2 * size + _MOST_STRANGERS + 256)
+            allow_open_files(2 * size + _MOST_STRANGERS + 256)
             if multi_tenant:
                 _shared_leases[os.getpid(), host_name, self.port] = lease
         self._lease, deadline = lease, time.monotonic() + patience

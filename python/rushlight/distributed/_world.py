@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from datetime import timedelta
 from operator import index
@@ -9,6 +10,7 @@ from typing import Any, ClassVar
 
 from rushlight import _C
 from rushlight.distributed import _environment
+from rushlight.distributed._errors import require_system
 from rushlight.distributed._file_store import FileStore
 from rushlight.distributed._group import ProcessGroup
 from rushlight.distributed._store import Store
@@ -52,15 +54,15 @@ _subgroups: list[ProcessGroup] = []
 
 
 def is_available() -> bool:
-    """Always true. Starting a job needs the `distributed` extra."""
-    return True
+    """False on Windows, and true elsewhere. Starting a job also needs the `distributed` extra."""
+    return sys.platform != "win32"
 
 
 def is_mpi_available() -> bool:
     """Whether the `distributed` extra is installed."""
     from importlib.util import find_spec
 
-    return find_spec("mpi4py") is not None
+    return is_available() and find_spec("mpi4py") is not None
 
 
 def is_gloo_available() -> bool:
@@ -141,6 +143,7 @@ def init_process_group(
     from rushlight.distributed import _runtime
     from rushlight.distributed._mpi import MpiEngine
 
+    require_system("init_process_group")
     if is_initialized():
         raise ValueError("init_process_group was called twice: call destroy_process_group in between")
     if store is not None and not isinstance(store, Store):

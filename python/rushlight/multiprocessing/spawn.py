@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 __all__ = [
@@ -27,6 +28,8 @@ __all__ = [
 # How long a process has between SIGTERM and SIGKILL.
 _SECONDS_TO_END = 5.0
 _SECONDS_BETWEEN_LOOKS = 0.5
+# Windows waits for no more things at once. The rest are seen at the next look.
+_MOST_SOURCES = 60 if sys.platform == "win32" else None
 
 
 class ProcessException(Exception):
@@ -98,7 +101,7 @@ class ProcessContext:
             left = deadline - time.monotonic()
             # A sentinel alone is not enough: a grandchild may keep it open.
             sources = [*self._reports.values(), *(process.sentinel for process in running)]
-            wait(sources, max(0, min(left, _SECONDS_BETWEEN_LOOKS)))
+            wait(sources[:_MOST_SOURCES], max(0, min(left, _SECONDS_BETWEEN_LOOKS)))
             if left <= 0:
                 break
         ended = not any(process.is_alive() for process in self.processes)
@@ -113,7 +116,7 @@ class ProcessContext:
     def _failed(self) -> int | None:
         exited = [index for index, process in enumerate(self.processes) if process.exitcode]
         for index, report in list(self._reports.items()):
-            if report.poll():
+            if wait([report], 0):  # on Windows, `poll` raises for a pipe that has closed
                 with self._reports.pop(index), suppress(EOFError, OSError):
                     self._tracebacks[index] = report.recv()
         # A process that died without a word is the cause of any exceptions in its peers.
@@ -131,14 +134,14 @@ class ProcessContext:
         return ProcessExitedException(f"process {index} terminated with signal {name}", index, pid, code, name)
 
     def _stop(self, grace: float) -> None:
-        for seconds, remedy in ((grace, signal.SIGTERM), (_SECONDS_TO_END, signal.SIGKILL)):
+        for seconds, remedy in ((grace, BaseProcess.terminate), (_SECONDS_TO_END, BaseProcess.kill)):
             deadline = time.monotonic() + seconds
             for index, process in enumerate(self.processes):
                 # One that has raised is on its way out, and may still have output to flush.
                 process.join(max(deadline - time.monotonic(), _SECONDS_BETWEEN_LOOKS * (index in self._tracebacks)))
             for process in self.processes:
                 if process.is_alive():
-                    os.kill(process.pid, remedy)
+                    remedy(process)
         for process in self.processes:
             process.join()
         while self._reports:

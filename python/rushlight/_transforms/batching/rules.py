@@ -47,7 +47,9 @@ class Signature:
         self.keywords = [name for name, *_, is_keyword_only in record.parameters if is_keyword_only]
         self.is_in_place = record.copies_back or "IN_PLACE" in self.flags
         self.may_write, self.may_draw = bool(record.writes()), record.draws()
-        names = self.name, self.name.removesuffix("_"), record.file.rpartition("/ops/")[2].partition("/")[0]
+        # The Rust compiler gives paths as the system that it ran on writes them.
+        family = record.file.replace("\\", "/").rpartition("/ops/")[2].partition("/")[0]
+        names = self.name, self.name.removesuffix("_"), family
         self.rule = next((NATIVE[name] for name in names if name in NATIVE), None)
 
     def call(self, arguments: dict[str, Any]) -> Any:

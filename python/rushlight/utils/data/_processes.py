@@ -1,28 +1,38 @@
 """Worker processes, as the loader sees them.
 
-Each has a socket and a nameless file in memory. There are no locks, queues or names, so however a process ends, the
-kernel clears up after it.
+Each has a two-way pipe and a `MemoryFile`. There are no locks or queues, so however a process ends, the operating
+system clears up after it.
 """
 
 from __future__ import annotations
 
 import multiprocessing
-import os
 import pickle
-import select
 import signal
+import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from multiprocessing.connection import wait
 from typing import Any
 
 from rushlight._support.memory_files import MemoryFile
+from rushlight._support.system import after_fork_in_child, signals_blocked
 from rushlight._tensor.sharing import CopyingPickler
 from rushlight.utils.data import _shelf
 from rushlight.utils.data._fetch import Recipe
 from rushlight.utils.data._worker import GRACE_SECONDS, Failure, Worker
+
+if sys.platform == "win32":
+    from rushlight._support.windows_handles import ForChild
+
+_MUST_PICKLE = (
+    "DataLoader workers that are not forked get the dataset, collate_fn and worker_init_fn as a pickle. Define their"
+    " functions and classes at the top level of a module, or pass num_workers=0, or on Linux"
+    ' multiprocessing_context="fork".'
+)
 
 # A worker learns of its loader's end when its line closes, so no forked child may keep a copy of the loader's side.
 _not_for_children: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -36,7 +46,7 @@ def _after_fork_in_child() -> None:
         file.close()
 
 
-os.register_at_fork(after_in_child=_after_fork_in_child)
+after_fork_in_child(_after_fork_in_child)
 
 
 class WorkerLost(RuntimeError):
@@ -55,7 +65,11 @@ class _Launch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with open(self._shelf.fileno(), "wb", closefd=False) as file:
-            CopyingPickler(file, pickle.HIGHEST_PROTOCOL).dump(self._worker)
+            try:
+                CopyingPickler(file, pickle.HIGHEST_PROTOCOL).dump(self._worker)
+            except (pickle.PicklingError, AttributeError, TypeError) as error:
+                error.add_note(_MUST_PICKLE)
+                raise
         return _unpack_launch, (self._shelf,)
 
 
@@ -88,13 +102,8 @@ class Processes:
         # pass the mask on to children that are not ours.
         held_back = [] if context.get_start_method() == "forkserver" else [signal.SIGINT]
         for number in range(count):
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [])
-            try:
-                signal.pthread_sigmask(signal.SIG_BLOCK, held_back)
-                with _starting:
-                    self._start_one(Worker(recipe, number, count, depth, set_up), context)
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            with signals_blocked(held_back), _starting:
+                self._start_one(Worker(recipe, number, count, depth, set_up), context)
 
     def _start_one(self, worker: Worker, context: Any) -> None:
         line, far_end = context.Pipe()
@@ -102,6 +111,8 @@ class Processes:
             _not_for_children.add(line)
             self._lines.append(line)
             self._shelves.append(shelf := MemoryFile.create())
+            if sys.platform == "win32":
+                far_end = ForChild(far_end)
             process = context.Process(target=_Launch(worker, shelf), args=(far_end, shelf), daemon=True)
             process.start()
             self._processes.append(process)
@@ -134,9 +145,7 @@ class Processes:
 
     def wait(self, worker: int, timeout: float) -> tuple[Any] | None:
         """The worker's next answer, unopened."""
-        poller = select.poll()
-        poller.register(self._line(worker), select.POLLIN)
-        if not poller.poll(timeout * 1000):
+        if not wait([self._line(worker)], timeout):
             for number, process in enumerate(self._processes):
                 if not process.is_alive():
                     raise self._lost(number)
@@ -155,7 +164,7 @@ class Processes:
             case (Failure() as failure,):
                 raise failure.exception()
             case (ticket,):
-                return (_shelf.take(self._shelves[worker].fileno(), ticket),)
+                return (_shelf.take(self._shelves[worker], ticket),)
         return None
 
     def _lost(self, worker: int) -> WorkerLost:
@@ -164,7 +173,7 @@ class Processes:
         how = f"with exit code {process.exitcode}; its own output may say why"
         if (process.exitcode or 0) < 0:
             how = f"killed by signal {-process.exitcode} ({signal.strsignal(-process.exitcode)})"
-            if process.exitcode == -signal.SIGKILL:
+            if sys.platform != "win32" and process.exitcode == -signal.SIGKILL:
                 how += ", which often means that memory ran out"
         return WorkerLost(f"DataLoader worker {worker} (pid {process.pid}) exited unexpectedly, {how}")
 

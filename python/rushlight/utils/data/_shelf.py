@@ -7,13 +7,13 @@ made of ordinary tensors, which hold no descriptor or mapping however long they 
 from __future__ import annotations
 
 import io
-import os
 import pickle
 from collections import deque
 from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._support.memory_files import MemoryFile
 
 # Where a parcel starts, and the lengths of its pickle and then of each tensor.
 Ticket = tuple[int, list[int]]
@@ -47,8 +47,8 @@ class _Packer(pickle.Pickler):
 class Shelf:
     """The worker's side. The loader has taken a parcel by the time it asks for the one `depth` later."""
 
-    def __init__(self, descriptor: int, depth: int) -> None:
-        self._descriptor = descriptor
+    def __init__(self, file: MemoryFile, depth: int) -> None:
+        self._file = file
         self._in_use: deque[tuple[int, int]] = deque(maxlen=depth - 1)
 
     def put(self, value: Any) -> Ticket:
@@ -59,9 +59,8 @@ class Shelf:
         lengths = [len(piece) for piece in pieces]
         start = end = self._first_gap(sum(lengths))
         for piece in pieces:
-            while piece:
-                written = os.pwrite(self._descriptor, piece, end)
-                piece, end = piece[written:], end + written
+            self._file.write_at(end, piece)
+            end += len(piece)
         self._in_use.append((start, end))
         return start, lengths
 
@@ -74,15 +73,12 @@ class Shelf:
         return candidate
 
 
-def take(descriptor: int, ticket: Ticket) -> Any:
+def take(file: MemoryFile, ticket: Ticket) -> Any:
     """The loader's side."""
     position, lengths = ticket
     text = bytearray(lengths[0])
     blocks = [_C.empty(length, dtype=_C.uint8, device="cpu") for length in lengths[1:]]
     for room in (memoryview(text), *(block.numpy().data for block in blocks)):
-        while room:
-            count = os.preadv(descriptor, [room], position)
-            if count == 0:
-                raise EOFError("a DataLoader worker's batch is incomplete")
-            room, position = room[count:], position + count
+        file.read_at(position, room)
+        position += len(room)
     return pickle.loads(text, buffers=blocks)

@@ -19,6 +19,8 @@ from typing import TYPE_CHECKING, Any
 import numpy.random
 
 from rushlight import _C
+from rushlight._support.memory_files import MemoryFile
+from rushlight._support.system import unblock_signals
 from rushlight.random import get_rng_state, manual_seed
 from rushlight.utils.data._fetch import Fetcher, Finished, Recipe
 from rushlight.utils.data._shelf import Shelf
@@ -91,19 +93,19 @@ class Worker:
         self._broken: Failure | None = None
         self._fetchers: dict[int, Fetcher] = {}
 
-    def run(self, line: Connection, shelf_file: Any) -> None:
+    def run(self, line: Connection, shelf_file: MemoryFile) -> None:
         # Ctrl-C is for the loader to act on, and a handler that saves a checkpoint is not for a worker to run.
         signal.signal(signal.SIGINT, lambda *_: None)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.set_wakeup_fd(-1)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        unblock_signals([signal.SIGINT])
         # The collector would copy every inherited page that it visits, and finalise the parent's garbage.
         gc.freeze()
         _C.set_num_threads(1)
         messages: SimpleQueue[bytes] = SimpleQueue()
         stopping = threading.Event()
         threading.Thread(target=_listen, args=(line, messages, stopping), daemon=True).start()
-        shelf, fetcher = Shelf(shelf_file.fileno(), self._depth), None
+        shelf, fetcher = Shelf(shelf_file, self._depth), None
         with suppress(ConnectionError):
             while (message := messages.get()) and not stopping.is_set():
                 task = pickle.loads(message)

@@ -62,7 +62,7 @@ def write(
     Path(log_dir, folder).mkdir(parents=True, exist_ok=True)
     if (table := Path(log_dir, folder, "tensors.tsv")).exists():
         warnings.warn(f"the embedding in {table.parent} is replaced: give each a global_step of its own", stacklevel=3)
-    with table.open("w", encoding="ascii") as file:
+    with table.open("w", encoding="ascii", newline="\n") as file:
         for point in points.astype(np.uint8) if points.dtype == bool else points:
             print(*point.tolist(), sep="\t", file=file)
     for name, data in files.items():
