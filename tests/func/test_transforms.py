@@ -94,6 +94,7 @@ def test_meta_tensors():
         ("func.vjp(rl.sin, x)[1](x[0])", RuntimeError, "a cotangent has shape"),
         ("jacrev(rl.sin)(x.cfloat())", RuntimeError, "real"),
         ("func.stack_module_state([nn.ReLU(), nn.Tanh()])", RuntimeError, "the same class"),
+        ("func.functionalize(rl.sin)", NotImplementedError, "functionalize: it is not implemented"),
     ],
 )
 def test_bad_input_is_explained_and_leaves_no_state(x, call, error, message):
