@@ -32,7 +32,7 @@ nav:
       - CUDA: cuda.md
       - Distributed training: distributed.md
   - Deployment:
-      - Traced models: shipping.md
+      - Tracing and exporting a model: shipping.md
       - Optimising for inference: optimizing.md
       - Quantisation: quantization.md
       - Running without Python: runtime.md
