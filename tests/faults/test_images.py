@@ -92,6 +92,13 @@ def test_no_frame_or_page_is_dropped():
         decoded(encoded(first, "TIFF", save_all=True, append_images=rest))
 
 
+@BOTH_WAYS
+def test_postscript_is_never_run(tmp_path, way):
+    files = {"cats/cat.jpg": encoded(Image.new("RGB", (4, 4)), "EPS")}
+    with pytest.raises(OSError, match=r"cat\.jpg.*PostScript"):
+        ImageFolder(write_files(tmp_path, files), way)[0]
+
+
 def test_a_tiff_image_is_turned_upright_once():
     (exif := Image.Exif())[274] = 3
     data = encoded(Image.fromarray(np.uint8([[1, 2]])), "TIFF", exif=exif)

@@ -26,7 +26,11 @@ def opened(data: bytes) -> Iterator[Any]:
                 # An early end is for the decoder to judge: all the pixels may be there.
                 if "checksum" in str(error):
                     raise
-        yield Image.open(io.BytesIO(data))
+        image = Image.open(io.BytesIO(data))
+        # Whatever the file is called, Pillow would have Ghostscript run it as a program.
+        if image.format == "EPS":
+            raise OSError("it is a PostScript program, and not an image")
+        yield image
     except Image.UnidentifiedImageError:
         raise OSError("it is not an image, or its header is damaged" if data else "it is empty") from None
     except MemoryError:
