@@ -8,7 +8,6 @@ use memmap2::MmapRaw;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use rushlight::internal::SharedBlock;
-use std::os::fd::RawFd;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_functions!(module: shared_mapping);
@@ -29,11 +28,23 @@ fn block(mapping: &Bound<'_, SharedMapping>, offset: usize, bytes: usize) -> PyR
     Ok(unsafe { SharedBlock::new(map.as_mut_ptr().add(offset), bytes, owner) })
 }
 
+#[cfg(unix)]
+fn descriptor(file: &Bound<'_, PyAny>) -> PyResult<std::os::fd::RawFd> {
+    file.call_method0("fileno")?.extract()
+}
+
+/// Python's numbers for files belong to its C library, which need not be ours.
+#[cfg(windows)]
+fn descriptor(file: &Bound<'_, PyAny>) -> PyResult<std::os::windows::io::RawHandle> {
+    let handle = file.py().import("msvcrt")?.call_method1("get_osfhandle", (file.call_method0("fileno")?,))?;
+    Ok(std::ptr::without_provenance_mut(handle.extract()?))
+}
+
 #[pymethods]
 impl SharedMapping {
     #[new]
     fn new(file: &Bound<'_, PyAny>) -> PyResult<SharedMapping> {
-        Ok(SharedMapping(MmapRaw::map_raw(file.call_method0("fileno")?.extract::<RawFd>()?)?))
+        Ok(SharedMapping(MmapRaw::map_raw(descriptor(file)?)?))
     }
 
     #[getter]

@@ -7,7 +7,11 @@ use std::ffi::c_void;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-pub(crate) const INSTALL_DRIVER: &str = "install NVIDIA's driver, version 580 or later, and check it with `nvidia-smi`";
+pub(crate) const INSTALL_DRIVER: &str = if cfg!(target_vendor = "apple") {
+    "use the CPU, since NVIDIA makes no CUDA for macOS"
+} else {
+    "install NVIDIA's driver, version 580 or later, and check it with `nvidia-smi`"
+};
 const INSTALL_WHEELS: &str = "run `pip install \".[cuda]\"` in a checkout of rushlight";
 const INSTALL_CUDNN: &str = "run `pip install \".[cudnn]\"` in a checkout of rushlight";
 
@@ -120,7 +124,7 @@ pub static CUDNN: Library = Library {
 pub static NCCL: Library = Library {
     title: "NCCL",
     purpose: "collectives between GPUs",
-    remedy: INSTALL_WHEELS,
+    remedy: if cfg!(windows) { "use Linux, since NVIDIA makes no NCCL for Windows" } else { INSTALL_WHEELS },
     stem: "nccl",
     files: ["libnccl.so.2", "nccl.dll"],
     wheel: Some("nccl"),
@@ -190,13 +194,17 @@ impl Library {
     }
 
     fn candidates(&self) -> Vec<PathBuf> {
+        // There is nothing to find, and a bare name would be sought in the working directory.
+        if cfg!(target_vendor = "apple") {
+            return Vec::new();
+        }
         let file = self.files[usize::from(cfg!(windows))];
         if let Some(folder) = std::env::var_os("RUSHLIGHT_CUDA_LIBRARIES").filter(|folder| !folder.is_empty()) {
             return [file, &self.unversioned()].map(|name| Path::new(&folder).join(name)).into();
         }
         let mut folders = Vec::new();
         if let Some(wheel) = self.wheel {
-            let inner: &[&str] = if cfg!(windows) { &["bin/x86_64", "bin/x64", "bin"] } else { &["lib", "lib64"] };
+            let inner: &[&str] = if cfg!(windows) { &[r"bin\x86_64", r"bin\x64", "bin"] } else { &["lib", "lib64"] };
             let packages = PACKAGE_FOLDERS.lock().clone();
             let wheels = packages.iter().map(|folder| folder.join("nvidia").join(wheel));
             let toolkits = ["CUDA_HOME", "CUDA_PATH"].iter().filter_map(std::env::var_os).map(PathBuf::from);

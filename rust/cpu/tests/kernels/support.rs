@@ -5,6 +5,10 @@ use parking_lot::Mutex;
 use rushlight_base::{Backend, Buffer, Buffers, DType, Element, Layout, Primitive, Result, Scalar};
 use rushlight_cpu::{Cpu, Level, set_num_threads, with_level};
 
+#[allow(dead_code)]
+#[path = "../../src/memory/os.rs"]
+mod os;
+
 /// Evaluates `$body` with `$type` naming a dtype's element. A bool is any byte.
 macro_rules! with_element {
     ($dtype:expr, $type:ident => $body:expr) => {
@@ -159,13 +163,11 @@ impl<'a> Stored<'a> {
         let offsets = array.offsets();
         let bytes = offsets.iter().max().map_or(0, |last| last + 1) * array.dtype.size();
         let open = bytes.next_multiple_of(PAGE);
-        // SAFETY: a fresh mapping, whose last page is closed.
-        let base = unsafe {
-            let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-            let base = libc::mmap(std::ptr::null_mut(), open + PAGE, access, kind, -1, 0);
-            assert_eq!(libc::mprotect(base.add(open), PAGE, libc::PROT_NONE), 0);
-            base.cast::<u8>()
-        };
+        let base = os::reserve(open + PAGE).expect("there are addresses left");
+        // SAFETY: the pages were just reserved. The last stays closed.
+        let is_usable = open == 0 || unsafe { os::commit(base, open) };
+        assert!(is_usable);
+        let base = base as *mut u8;
         let stored =
             Stored { array, offsets, mapping: (base, open + PAGE), start: base.wrapping_add(open - bytes), bytes };
         stored.spoil();
@@ -213,7 +215,7 @@ impl<'a> Stored<'a> {
 impl Drop for Stored<'_> {
     fn drop(&mut self) {
         // SAFETY: the mapping is this array's alone.
-        unsafe { libc::munmap(self.mapping.0.cast(), self.mapping.1) };
+        unsafe { os::unreserve(self.mapping.0 as usize, self.mapping.1) };
     }
 }
 

@@ -29,6 +29,7 @@ fn several_callers_share_the_pool_while_it_is_resized() {
     });
 }
 
+#[cfg(unix)]
 #[test]
 fn a_forked_child_starts_its_own_pool() {
     let _guard = THREAD_COUNT.lock();
