@@ -16,6 +16,7 @@ from importlib.util import module_from_spec
 from pathlib import Path
 from typing import Any
 
+from rushlight._support.memory_files import MemoryFile
 from rushlight.distributed._errors import DistError
 
 # The dynamic loader takes libraries of one name for the same. These have one length, so nothing else in a file moves.
@@ -27,7 +28,8 @@ def _renamed_copy(path: str) -> str:
     if _NAME not in contents:
         raise OSError(f"{path} does not name MPICH's library")
     # It stays open, since the loader would also take another file with this path for the same.
-    descriptor = os.memfd_create("rushlight-mpi")
+    with MemoryFile.create() as memory:
+        descriptor = os.dup(memory.fileno())
     with open(descriptor, "wb", closefd=False) as file:
         file.write(contents.replace(_NAME, _OTHER_NAME))
     return f"/proc/self/fd/{descriptor}"
@@ -37,6 +39,8 @@ def load(first: Any) -> Any:
     """A module like `first`, whose MPI has not started."""
     flags = sys.getdlopenflags()
     try:
+        if sys.platform != "linux":
+            raise OSError("only Linux can do that")
         library = re.search(r"/.*/libmpi\.so[.\d]*$", Path("/proc/self/maps").read_text(), re.MULTILINE)
         if library is None:
             raise OSError("MPICH's library is not among those loaded")
