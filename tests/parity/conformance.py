@@ -30,9 +30,10 @@ import numpy as np
 import torch
 from torch.testing._internal import common_utils
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.opinfo import core
 
 # For each list of samples, PyTorch inspects the whole stack to find the `unittest` method that asks. There is none.
-common_utils.extract_test_fn = lambda: None
+common_utils.extract_test_fn = core.extract_test_fn = lambda: None
 
 NOT_PUBLIC = """
     _[a-z]* torch.* jiterator* native_* masked.* *_backward *.triton_optimized *.without_cudnn *.decomposed slice

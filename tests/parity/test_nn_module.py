@@ -362,6 +362,8 @@ def test_misuse_raises_pytorchs_type(source):
 
 
 def test_module_lacks_no_method():
-    public = {name for name, value in vars(torch.nn.Module).items() if callable(value) and name.islower()}
+    methods = {name: value for name, value in vars(torch.nn.Module).items() if callable(value) and name.islower()}
+    # transformers adds one of its own, once another test has used it.
+    public = {name for name, value in methods.items() if not value.__module__.startswith("transformers")}
     missing = {name for name in public if not name.startswith("_") and not hasattr(rushlight.nn.Module, name)}
     assert missing <= {"ipu", "mtia", "xpu"}
