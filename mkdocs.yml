@@ -25,7 +25,7 @@ nav:
       - Train on several machines: guides/several-machines.md
   - Training:
       - Loading data: data.md
-      - Images: vision.md
+      - Vision: vision.md
       - Checkpoints: checkpoints.md
       - Memory: memory.md
       - Profiling: profiling.md
