@@ -18,7 +18,7 @@ def _folded(call: Call, **changes: Any) -> Any:
     return map_tensors(lambda own: own.unflatten(0, physical.shape[:2]), call(physical.flatten(0, 1), **changes))
 
 
-@rule("pool.rs")
+@rule(family="pool")
 def _pool(call: Call, input: Tensor, **_: Any) -> Any:
     spatial = int(call.signature.name[-2])
     require(input.ndim in (spatial + 1, spatial + 2))
@@ -41,7 +41,7 @@ def _with_second_batch(call: Call, **arguments: Any) -> Any:
     return _folded(call, **{name: call.level.physical(second).flatten(0, 1)})
 
 
-@rule("polynomial.rs")
+@rule(family="polynomial")
 def _polynomial(call: Call, input: Tensor, degrees: Tensor | None = None, **tables: Any) -> Any:
     require(not call.level.has_any(tables.values()) and (degrees is None or degrees.ndim <= input.ndim))
     return call.on_batch() if degrees is None else call.on_batch(degrees=call.level.aligned(degrees, input.ndim))

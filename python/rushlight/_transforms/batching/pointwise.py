@@ -15,8 +15,9 @@ from .rules import Call, composed_rule, decomposition, require, rule
 _SELECTORS = ("condition", "mask")
 
 
-@rule("""unary.rs binary.rs compare.rs activation.rs rectify.rs conj_physical
-    clone contiguous detach alias zero empty_like zeros_like ones_like full_like""")
+@rule(
+    "conj_physical clone contiguous detach alias zero empty_like zeros_like ones_like full_like", family="elementwise"
+)
 def pointwise(call: Call, **arguments: Any) -> Any:
     level, signature = call.level, call.signature
     require(not signature.record.shape_from)

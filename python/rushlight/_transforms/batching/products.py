@@ -82,7 +82,7 @@ def _with_bias_after(call: Call, bias: Tensor, rank: int) -> Tensor:
 _VECTORS = ("pivots", "LU_pivots", "tau")
 
 
-@rule("linalg")
+@rule(family="linalg")
 def _on_matrices(call: Call, **arguments: Any) -> Any:
     level, name = call.level, call.signature.name
     ranks = {key: 1 if key in _VECTORS else 2 for key, own in arguments.items() if isinstance(own, Tensor)}

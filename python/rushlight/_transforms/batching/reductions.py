@@ -10,7 +10,7 @@ from .pointwise import pointwise
 from .rules import Call, physical_dim, require, rows, rule
 
 
-@rule("scan.rs softmax.rs sort argsort topk flip")
+@rule("sort argsort topk flip", family="along_dim")
 def _along(call: Call, **arguments: Any) -> Any:
     input, name = call.first, "dims" if "dims" in arguments else "dim"
     physical, place = call.level.physical(input), {name: physical_dim(arguments[name], input.ndim)}
@@ -19,7 +19,7 @@ def _along(call: Call, **arguments: Any) -> Any:
     return map_tensors(lambda own: own.view(physical.shape), call(physical.unsqueeze(1), **place))
 
 
-@rule("fourier.rs")
+@rule(family="fourier")
 def _fourier(call: Call, input: Tensor, dim: int, **_: Any) -> Any:
     require(input.ndim)
     return call.on_batch(dim=physical_dim(dim, input.ndim))

@@ -19,8 +19,9 @@ from .level import Level
 Rule = Callable[..., Any]
 _Rule = TypeVar("_Rule", bound=Rule)
 
-# For native operations by name, without the underscore of an in-place form, or else by the file that has their row.
+# For native operations by name, without the underscore of an in-place form, or else by family.
 NATIVE: dict[str, Rule] = {}
+FAMILIES: dict[str | None, Rule] = {}
 # For composed operations by function. These take the level and the arguments as given, and answer stand-ins.
 COMPOSED: dict[Any, Rule] = {}
 
@@ -47,10 +48,7 @@ class Signature:
         self.keywords = [name for name, *_, is_keyword_only in record.parameters if is_keyword_only]
         self.is_in_place = record.copies_back or "IN_PLACE" in self.flags
         self.may_write, self.may_draw = bool(record.writes()), record.draws()
-        # The Rust compiler gives paths as the system that it ran on writes them.
-        family = record.file.replace("\\", "/").rpartition("/ops/")[2].partition("/")[0]
-        names = self.name, self.name.removesuffix("_"), family
-        self.rule = next((NATIVE[name] for name in names if name in NATIVE), None)
+        self.rule = NATIVE.get(self.name) or NATIVE.get(self.name.removesuffix("_")) or FAMILIES.get(record.family)
 
     def call(self, arguments: dict[str, Any]) -> Any:
         """It takes the keywords out of `arguments`."""
@@ -88,9 +86,11 @@ class Call:
         return self(self.level.physical(self.first), **changes)
 
 
-def rule(names: str) -> Callable[[_Rule], _Rule]:
+def rule(names: str = "", *, family: str | None = None) -> Callable[[_Rule], _Rule]:
     def register(function: _Rule) -> _Rule:
         NATIVE.update(dict.fromkeys(names.split(), function))
+        if family:
+            FAMILIES[family] = function
         return function
 
     return register
