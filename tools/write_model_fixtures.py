@@ -1,4 +1,7 @@
-"""Store what this version's model files look like, for later versions to open. Run it once for each release."""
+"""Store what this version's model files look like, for later versions to open. Run it for each release.
+
+It only adds: a stored model is never replaced, and the list of operations gains the signatures that it lacks.
+"""
 
 import json
 from pathlib import Path
@@ -34,12 +37,15 @@ class Sample(nn.Module):
         return self.head(joined) * rl.tensor([1.0, 2.0, 3.0, 4.0])
 
 
-def main():
+def write_model(path):
     rl.manual_seed(0)
     model, words = Sample().eval(), rl.randint(10, (3, 5))
-    rl.jit.trace(model, rl.randint(10, (1, 4))).save(FIXTURES / f"model-{VERSION}.rlm")
+    rl.jit.trace(model, rl.randint(10, (1, 4))).save(path)
     stored = {"input": words.tolist(), "output": model(words).tolist()}
-    (FIXTURES / f"model-{VERSION}.json").write_text(json.dumps(stored) + "\n")
+    path.with_suffix(".json").write_text(json.dumps(stored) + "\n")
+
+
+def add_operations(path):
     rows = [
         {
             "name": row.name,
@@ -48,7 +54,15 @@ def main():
         }
         for row in _C.stored_operations()
     ]
-    (FIXTURES / f"operations-{VERSION}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    lines = path.read_text().splitlines() if path.exists() else []
+    lines += [line for line in map(json.dumps, rows) if line not in lines]
+    path.write_text("".join(line + "\n" for line in lines))
+
+
+def main():
+    if not (model := FIXTURES / f"model-{VERSION}.rlm").exists():
+        write_model(model)
+    add_operations(FIXTURES / f"operations-{VERSION}.jsonl")
 
 
 if __name__ == "__main__":
