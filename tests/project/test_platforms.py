@@ -10,7 +10,6 @@ import pytest
 import rushlight as rl
 import rushlight.distributed as dist
 from rushlight._source import _native
-from rushlight._transforms.batching import rules
 from rushlight.cli import main
 
 # As `sitecustomize`, it also reaches the processes that a script starts.
@@ -209,17 +208,33 @@ def test_files_and_commands(run_elsewhere):
 
 
 def test_paths_from_a_compiler_on_windows():
-    class CompiledOnWindows:
-        def __init__(self, record):
-            self.record, self.file = record, record.file.replace("/", "\\")
+    assert _native._path(r"rust\tensor\src\lib.rs") == _native.RUST / "tensor" / "src" / "lib.rs"
 
-        def __getattr__(self, name):
-            return getattr(self.record, name)
 
-    for record in rl._C.operations():
-        if record.body is None:
-            assert _native._path(CompiledOnWindows(record).file).is_file()
-            assert rules.Signature(CompiledOnWindows(record)).rule is rules.Signature(record).rule
+def test_images_in_spawned_workers_and_a_log(run_elsewhere):
+    pytest.importorskip("PIL")
+    pytest.importorskip("tensorboardX")
+    script = """
+        from pathlib import Path
+        import rushlight as rl
+        from rushlight.utils.data import DataLoader
+        from rushlight.utils.tensorboard import SummaryWriter
+        from rushlight.vision import datasets, io, transforms
+
+        if __name__ == "__main__":
+            for number, name in enumerate(["猫", "é"]):
+                Path("images", name).mkdir(parents=True)
+                io.write_jpeg(rl.arange(192, dtype=rl.uint8).view(3, 8, 8) + number, f"images/{name}/{name}.jpg")
+            images = datasets.ImageFolder("images", transforms.ToTensor())
+            (on_threads, _), = DataLoader(images, 2, num_workers=1)
+            (in_process, _), = DataLoader(images, 2, num_workers=1, worker_init_fn=int, multiprocessing_context="spawn")
+            assert rl.equal(on_threads, in_process)
+            with SummaryWriter("猫") as writer:
+                writer.add_embedding(rl.eye(2), images.classes)
+            assert Path("猫/00000/default/metadata.tsv").read_bytes() == "é\\n猫\\n".encode()
+            print(Path("猫/00000/default/tensors.tsv").read_bytes())
+    """
+    assert run_elsewhere(script).strip() == r"b'1.0\t0.0\n0.0\t1.0\n'"
 
 
 def test_windows_has_no_jobs(monkeypatch, tmp_path, capsys):
