@@ -140,10 +140,10 @@ def init_process_group(
     there is a GPU. `timeout` limits the wait for other ranks, here and in each collective. With a `store`, the ranks
     learn from it where to meet.
     """
+    require_system("init_process_group")
     from rushlight.distributed import _runtime
     from rushlight.distributed._mpi import MpiEngine
 
-    require_system("init_process_group")
     if is_initialized():
         raise ValueError("init_process_group was called twice: call destroy_process_group in between")
     if store is not None and not isinstance(store, Store):

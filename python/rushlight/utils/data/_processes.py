@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import multiprocessing
 import pickle
+import select
 import signal
 import sys
 import threading
@@ -47,6 +48,15 @@ def _after_fork_in_child() -> None:
 
 
 after_fork_in_child(_after_fork_in_child)
+
+
+def _is_readable(line: Any, timeout: float) -> bool:
+    """`wait` works everywhere, but takes several times as long, which small batches notice."""
+    if sys.platform == "win32" or not hasattr(select, "poll"):
+        return bool(wait([line], timeout))
+    poller = select.poll()
+    poller.register(line, select.POLLIN)
+    return bool(poller.poll(timeout * 1000))
 
 
 class WorkerLost(RuntimeError):
@@ -145,7 +155,7 @@ class Processes:
 
     def wait(self, worker: int, timeout: float) -> tuple[Any] | None:
         """The worker's next answer, unopened."""
-        if not wait([self._line(worker)], timeout):
+        if not _is_readable(self._line(worker), timeout):
             for number, process in enumerate(self._processes):
                 if not process.is_alive():
                     raise self._lost(number)
