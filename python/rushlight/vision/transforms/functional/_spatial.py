@@ -69,9 +69,9 @@ def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
     return nn.functional.pad(inside, [before, width - columns - before, above, height - rows - above])
 
 
-def _sources(size: int, before: int, after: int, mode: str, like: Tensor) -> Tensor:
+def _sources(size: int, before: int, after: int, mode: str, device: _C.device | str) -> Tensor:
     """The index that each place of a padded dimension copies."""
-    places = _C.arange(-before, size + after, device=like.device)
+    places = _C.arange(-before, size + after, device=device)
     if mode == "edge":
         return places.clamp(0, size - 1)
     period = 2 * size if mode == "symmetric" else sym_max(2 * size - 2, 1)
@@ -99,14 +99,15 @@ def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "const
         result[..., top : top + height, left : left + width] = img
         return result
     if is_tensor(img):
-        img = img.index_select(-2, _sources(height, top, bottom, padding_mode, img))
-        return img.index_select(-1, _sources(width, left, right, padding_mode, img))
+        img = img.index_select(-2, _sources(height, top, bottom, padding_mode, img.device))
+        return img.index_select(-1, _sources(width, left, right, padding_mode, img.device))
     if padding_mode == "constant":
         padded = _pillow.require().new(img.mode, size, pillow_colour(img, fill))
         padded.paste(img, (left, top))
     else:
-        mode: Any = padding_mode
-        rows, columns = np.pad(np.arange(height), (top, bottom), mode), np.pad(np.arange(width), (left, right), mode)
+        # Not `np.pad`: before NumPy 2, it mirrors wrongly where the border is wider than the image.
+        rows = _sources(height, top, bottom, padding_mode, "cpu").numpy()
+        columns = _sources(width, left, right, padding_mode, "cpu").numpy()
         pixels = np.asarray(img)[rows][:, columns].tobytes()
         padded = _pillow.require().frombytes(img.mode, size, pixels, "raw", "1;8" if img.mode == "1" else img.mode)
     if img.mode in ("P", "PA"):
