@@ -22,6 +22,7 @@ def pytest_addoption(parser):
         default="cpu",
         help="with cuda or cuda:N, run tests/cuda, and the tests marked any_device on that device",
     )
+    parser.addoption("--all", action="store_true", help="run every case of the sweeps that otherwise take a sample")
 
 
 def pytest_configure(config):
@@ -54,14 +55,18 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=left)
 
 
+def collect_and_freeze():
+    """The tests, their reports and the libraries are many objects, which every full collection would visit again."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_collection_finish():
     # Every `torch.manual_seed` formats the whole stack for each kind of GPU, which costs more than most tests do.
     for name in ("torch.cuda", "torch.mtia", "torch.xpu"):
         if hasattr(module := sys.modules.get(name), "_lazy_seed_tracker"):
             module.traceback = SimpleNamespace(format_stack=list)
-    # The tests and the libraries are millions of objects, which every full collection would visit again.
-    gc.collect()
-    gc.freeze()
+    collect_and_freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -83,10 +88,16 @@ def device(request):
         rl.cuda.synchronize()
 
 
+@pytest.fixture(scope="session")
+def exhaustive(pytestconfig):
+    """Whether a long sweep runs every case. A GPU is checked seldom, so there it always does."""
+    return pytestconfig.option.all or pytestconfig.option.device != "cpu"
+
+
 @pytest.fixture
 def no_collector():
     """Memory must go by reference counting alone."""
-    gc.collect()
+    collect_and_freeze()
     gc.disable()
     yield
     gc.enable()

@@ -186,6 +186,8 @@ def interrupted_at(step, function):
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
+# Since Python 3.13, `zipfile` complains when it frees a member whose constructor was interrupted.
+@pytest.mark.filterwarnings("ignore:.*_ZipWriteFile:pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("is_open", [False, True])
 def test_ctrl_c_anywhere_in_save_is_raised_and_leaves_a_whole_file(is_open, tmp_path, monkeypatch, no_collector):
     monkeypatch.setattr(_atomic, "_flush_to_disk", lambda path, flags: None)  # too slow to repeat so often

@@ -1,13 +1,14 @@
 """The library leaves no guard on sizes: what is traced or exported on one shape runs on differently ordered ones."""
 
+import random
 import re
 import warnings
 
-import numpy
 import pytest
 
 import rushlight as rl
 import sample_calls
+from arrays import assert_strictly_close
 from onnx_sessions import session_of
 from rushlight import _ops, jit, nn
 from rushlight.nn import functional as F
@@ -17,6 +18,8 @@ from sample_calls import ARGUMENTS, CASES, steps
 # Landscape, portrait, square, smaller, larger than PyTorch's "small" images, and sizes that equal the channels'.
 SHAPES = [(2, 4, 8, 12), (3, 4, 12, 8), (1, 4, 10, 10), (4, 4, 4, 6), (7, 4, 6, 4), (1, 4, 30, 40)]
 EXAMPLES = (0, 2)
+# Without --all, a function or layer is checked with the first arguments that it takes, and with so many others.
+OTHER_CALLS = 2
 
 
 def lengths(x):
@@ -116,31 +119,35 @@ def check(function, inputs, wanted, must_export=False):
         traced = jit.trace(lambda x: leaves(function(x)), inputs[place])
         for x, expected in zip(inputs, wanted, strict=True):
             for ours, theirs in zip(traced(x.clone()), expected, strict=True):
-                numpy.testing.assert_allclose(ours.detach().numpy(), theirs.detach().numpy(), 1e-6, 1e-6, strict=True)
+                assert_strictly_close(ours.detach().numpy(), theirs.detach().numpy(), 1e-6, 1e-6)
     run = onnx_runner(lambda x: leaves(function(x)), inputs[0])
     assert run or not must_export
     for x, expected in zip(inputs, wanted, strict=True) if run else ():
         for ours, theirs in zip(run(x), expected, strict=True):
-            numpy.testing.assert_allclose(ours, theirs.detach().numpy(), 1e-3, 1e-3, strict=True)
+            assert_strictly_close(ours, theirs.detach().numpy(), 1e-3, 1e-3)
 
 
 def compiled(source, **names):
     return eval(f"lambda x: ({source})", {**vars(sample_calls), **globals(), **names})
 
 
-def check_all_that_run(sources, **names):
-    """How many there were."""
-    inputs, count = images(), 0
-    for source in sources:
+def check_those_that_run(name, calls, exhaustive):
+    """Each call is a source and the names in it. It returns how many of them run."""
+    inputs, running = images(), []
+    for source, names in calls:
         function = compiled(source, **names)
         if (wanted := results_of(function, inputs)) is not None:
-            try:
-                check(function, inputs, wanted)
-            except Exception as error:
-                error.add_note(f"in {source} {names or ''}")
-                raise
-            count += 1
-    return count
+            running.append((function, wanted, f"in {source} {names or ''}"))
+    others = running[1:]
+    if not exhaustive:
+        others = random.Random(name).sample(others, min(len(others), OTHER_CALLS))
+    for function, wanted, where in running[:1] + others:
+        try:
+            check(function, inputs, wanted)
+        except Exception as error:
+            error.add_note(where)
+            raise
+    return len(running)
 
 
 def has_a_case(name):
@@ -165,20 +172,21 @@ CLASSES = [name for name in public("nn", dir(nn)) if isinstance(eval(name), type
 
 
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if callable(eval(name))])
-def test_functions_take_other_sizes(name):
-    assert check_all_that_run(f"{name}({arguments})" for arguments in ARGUMENTS) or has_a_case(name)
+def test_functions_take_other_sizes(name, exhaustive):
+    calls = [(f"{name}({arguments})", {}) for arguments in ARGUMENTS]
+    assert check_those_that_run(name, calls, exhaustive) or has_a_case(name)
 
 
 @pytest.mark.parametrize("name", CLASSES)
-def test_layers_take_other_sizes(name):
-    count = 0
+def test_layers_take_other_sizes(name, exhaustive):
+    calls = []
     for arguments in LAYER_ARGUMENTS:
         try:
             layer = eval(f"{name}({arguments})").eval()
         except (RuntimeError, TypeError, ValueError, AttributeError, AssertionError):
             continue
-        count += check_all_that_run((f"layer({inputs})" for inputs in LAYER_INPUTS), layer=layer)
-    assert count or has_a_case(name)
+        calls += [(f"layer({inputs})", {"layer": layer}) for inputs in LAYER_INPUTS]
+    assert check_those_that_run(name, calls, exhaustive) or has_a_case(name)
 
 
 @pytest.mark.parametrize(("layer", "source"), [*(("None", source) for source in CASES), *LAYERS.items()])

@@ -7,6 +7,7 @@ import numpy
 import pytest
 
 import rushlight as rl
+from arrays import assert_strictly_close
 from onnx_sessions import session_of
 from rushlight import jit, nn
 from rushlight.nn import functional as F
@@ -199,7 +200,7 @@ HALF = {
 def test_exported_float16_sums_and_counts_do_not_overflow(name):
     x = rl.randn(1, 2, 256, 256).half()
     model = export(HALF[name], x, input_names=["x"])
-    numpy.testing.assert_allclose(run(model, x=x)[0], HALF[name](x).detach().numpy(), 4e-3, 4e-3, strict=True)
+    assert_strictly_close(run(model, x=x)[0], HALF[name](x).detach().numpy(), 4e-3, 4e-3)
     # Runtimes that have no float16 kernels hide what would overflow elsewhere.
     graph = pytest.importorskip("onnx").shape_inference.infer_shapes(model).graph
     halves = {value.name for value in graph.value_info if value.type.tensor_type.elem_type == 10}
@@ -239,4 +240,4 @@ def test_an_lstm_between_packing_and_unpacking_exports():
     model = export(function, (rl.randn(2, 3, 4), rl.tensor([3, 2])), dynamic_axes={"x": [0, 1], "lengths": [0]})
     x, lengths = rl.randn(3, 6, 4), rl.tensor([5, 5, 1])
     for found, wanted in zip(run(model, x=x, lengths=lengths), function(x, lengths), strict=True):
-        numpy.testing.assert_allclose(found, wanted.detach().numpy(), atol=1e-5, strict=True)
+        assert_strictly_close(found, wanted.detach().numpy(), atol=1e-5)

@@ -2,10 +2,10 @@
 
 import io
 
-import numpy
 import pytest
 
 import rushlight as rl
+from arrays import assert_strictly_close
 from onnx_sessions import exported, session_of
 from rushlight import jit, nn
 from traced_models import NETWORKS, Tagger, as_list, idioms, settled, words
@@ -19,7 +19,7 @@ REFUSED = ("projected lstm", "out", "strides", "sparse inside")
 
 def assert_agree(found, wanted):
     for ours, theirs in zip(found, as_list(wanted), strict=True):
-        numpy.testing.assert_allclose(ours, theirs.detach().numpy(), rtol=1e-5, atol=1e-4, strict=True)
+        assert_strictly_close(ours, theirs.detach().numpy(), rtol=1e-5, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", NETWORKS)

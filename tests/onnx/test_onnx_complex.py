@@ -1,9 +1,9 @@
 """ONNX export of Fourier transforms and of the complex tensors between them, with ONNX Runtime as the oracle."""
 
-import numpy
 import pytest
 
 import rushlight as rl
+from arrays import assert_strictly_close
 from onnx_sessions import exported
 from rushlight import fft, nn
 
@@ -61,7 +61,7 @@ def assert_exports(function, **options):
     run = exported(function, rl.randn(2, 3, 16), [0, 2], **options)
     for x in (rl.randn(2, 3, 16), rl.randn(1, 3, 21), rl.randn(4, 3, 12)):
         wanted = function(x).detach().numpy()
-        numpy.testing.assert_allclose(run(x)[0], wanted, 0, 1e-5 * abs(wanted).max(), strict=True)
+        assert_strictly_close(run(x)[0], wanted, 0, 1e-5 * abs(wanted).max())
 
 
 @pytest.mark.parametrize("source", [*TRANSFORMS, *map(str.strip, OTHERS)])

@@ -148,7 +148,7 @@ def test_a_differentiable_step_refuses_what_it_cannot_record():
     leaf.grad = rl.ones(2)
     with pytest.raises(RuntimeError, match="leaf"):
         rl.optim.Adam([leaf], differentiable=True).step()
-    with pytest.raises(NotImplementedError, match="setting lr"):
+    with pytest.raises(NotImplementedError, match="the option lr"):
         rl.optim.SGD([leaf.clone()], lr=rl.tensor(0.1, requires_grad=True), differentiable=True).step()
     assert leaf.tolist() == [1, 1]
 

@@ -73,6 +73,9 @@ AS_METHODS = {
     "__ror__": "bitwise_or",
     "__rxor__": "bitwise_xor",
 }
+# A run that takes only some samples leaves out inputs with more elements. Only `grid_sampler_3d` has such.
+LARGEST_SAMPLED = 100_000
+DIFFERENTIABLE = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 TOLERANCE = {"float64": 1e-7, "float32": 2e-4, "float16": 1e-2, "bfloat16": 5e-2, "complex128": 1e-7, "complex64": 2e-4}
 # These samples list their arguments in another order than the function takes them, so `check` skips them.
 REORDERED = {
@@ -240,8 +243,10 @@ def in_float64(op, sample):
 
 
 def close(actual, expected, dtype, slack=0.0):
+    if np.array_equal(actual, expected):
+        return True
     if dtype not in TOLERANCE and dtype != "float" and not dtype.startswith("complex"):
-        return np.array_equal(actual, expected)
+        return False
     tolerance = TOLERANCE.get(dtype, TOLERANCE["float32"])
     finite = np.abs(expected[np.isfinite(expected)])
     floor = tolerance * max(1.0, float(np.median(finite)) if finite.size else 0.0)
@@ -268,16 +273,28 @@ def compare(actual, expected, values_of, exact):
             raise Wrong(f"{label} is {array.ravel()[:4]}..., not {wanted.ravel()[:4]}...")
 
 
-def cases(op, dtypes):
+def samples_of(op, dtype, requires_grad, most=None, first=0):
+    """PyTorch's samples, if it has the operator for the dtype: all, or up to `most` that are evenly spaced."""
+    if dtype not in op.supported_dtypes("cpu"):
+        return []
+    torch.manual_seed(0)
+    samples = op.sample_inputs("cpu", dtype, requires_grad=requires_grad and op.supports_autograd)
+    if not most:
+        return samples
+    samples = list(samples)
+    step = len(samples) // most + 1
+    return samples[first % step :: step]
+
+
+def cases(op, dtypes, most=None):
     """Each (sample, strided, PyTorch's results, which labels to compare by value) that PyTorch accepts."""
     function = comparable(torch, op)
-    for dtype in dtypes:
-        if dtype not in op.supported_dtypes("cpu"):
-            continue
-        needs_grad = op.supports_autograd and dtype in (torch.float32, torch.float64, torch.complex64, torch.complex128)
-        torch.manual_seed(0)
-        for sample in op.sample_inputs("cpu", dtype, requires_grad=needs_grad):
+    # Each dtype starts at another sample, so that together they reach more of them.
+    for first, dtype in enumerate(dtypes):
+        for sample in samples_of(op, dtype, dtype in DIFFERENTIABLE, most, first):
             if any(map(callable, sample.kwargs.values())):  # a function of PyTorch's cannot be carried over
+                continue
+            if most and isinstance(sample.input, torch.Tensor) and sample.input.numel() > LARGEST_SAMPLED:
                 continue
             for strided in (False,) if op.name.startswith("as_strided") else (False, True):
                 state = torch.get_rng_state()
@@ -336,10 +353,8 @@ def check_subclass(op, library, dtypes, most=None):
         is_specified = not matches(op.name, UNSPECIFIED_VALUES)
         return [(own.dtype, own.shape, own.requires_grad, is_specified and to_numpy(own).tobytes()) for own in tensors]
 
-    for dtype in (dtype for dtype in dtypes if dtype in op.supported_dtypes("cpu")):
-        torch.manual_seed(0)
-        samples = list(op.sample_inputs("cpu", dtype, requires_grad=op.supports_autograd and dtype.is_floating_point))
-        for sample in samples[:: len(samples) // most + 1 if most else 1]:
+    for dtype in dtypes:
+        for sample in samples_of(op, dtype, dtype.is_floating_point, most):
             try:
                 expected = described(outputs(sample, library.Tensor))
             except Exception:
@@ -366,14 +381,14 @@ def is_method(op):
     return "." not in op.name and (op.name.startswith("__") or not callable(getattr(torch, op.name, None)))
 
 
-def check(op, library, device, dtypes):
+def check(op, library, device, dtypes, most=None):
     """The operator's verdict, how many cases agreed, how many there are, and the first fault."""
     try:
         function = comparable(library, op)
     except AttributeError:
         return "missing", 0, 0, ""
     faults, total, failed = {}, 0, 0
-    for sample, strided, expected, values_of in cases(op, dtypes):
+    for sample, strided, expected, values_of in cases(op, dtypes, most):
         total += 1
         try:
             actual = run(library, function, sample, device, strided)
@@ -420,10 +435,8 @@ def check_meta(op, library, dtypes, most=None, left_out=None):
         function = functools.partial(REORDERED[op.name], library)
     left_out = collections.Counter() if left_out is None else left_out
     faults, total = [], 0
-    for dtype in (dtype for dtype in dtypes if dtype in op.supported_dtypes("cpu")):
-        torch.manual_seed(0)
-        samples = list(op.sample_inputs("cpu", dtype, requires_grad=op.supports_autograd and dtype.is_floating_point))
-        for sample, strided in itertools.product(samples[:: len(samples) // most + 1 if most else 1], (False, True)):
+    for dtype in dtypes:
+        for sample, strided in itertools.product(samples_of(op, dtype, dtype.is_floating_point, most), (False, True)):
             try:
                 expected = layouts(library, function, sample, "cpu", strided)
             except Exception:
@@ -454,6 +467,16 @@ def select(patterns=(), tier="core"):
     return [
         op for op in public if tier == "all" or op.full_name in CORE_ANYWAY or not matches(op.full_name, BEYOND_CORE)
     ]
+
+
+def summarise(counts, agreed):
+    """Prints the last line of a run, from the count of each verdict, and returns the exit status."""
+    judged = counts.total() - counts["no samples"]
+    print(
+        f"{counts['ok']} of {judged} operators ok ({agreed} cases); "
+        f"{counts['WRONG']} wrong, {counts['refused']} refused, {counts['missing']} missing"
+    )
+    return int(not judged or counts["ok"] < judged)
 
 
 def main():
@@ -490,12 +513,7 @@ def main():
             print(f"{verdict:8}{op.full_name} {passed}/{total} {' '.join(fault.split())[:500]}", flush=True)
     if left_out:
         print(f"{left_out.total()} cases need values:", ", ".join(f"{name} {n}" for name, n in left_out.items()))
-    judged = len(selected) - counts["no samples"]
-    print(
-        f"{counts['ok']} of {judged} operators ok ({agreed} cases); "
-        f"{counts['WRONG']} wrong, {counts['refused']} refused, {counts['missing']} missing"
-    )
-    return int(not judged or counts["ok"] < judged)
+    return summarise(counts, agreed)
 
 
 if __name__ == "__main__":

@@ -122,10 +122,8 @@ def compare(actual, expected, has_values=True, labels=("output", "tangent"), pre
 
 
 def samples(op, dtypes, most):
-    for dtype in (dtype for dtype in dtypes if dtype in op.supported_dtypes("cpu") and op.supports_autograd):
-        torch.manual_seed(0)
-        found = list(op.sample_inputs("cpu", dtype, requires_grad=True))
-        for sample in found[:: len(found) // most + 1 if most else 1]:
+    for dtype in dtypes if op.supports_autograd else ():
+        for sample in conformance.samples_of(op, dtype, True, most):
             values = conformance.flatten([sample.input, sample.args, list(sample.kwargs.values())])
             count = sum(isinstance(value, torch.Tensor) and value.requires_grad for value in values)
             if count and not any(map(callable, values)):
@@ -268,12 +266,7 @@ def main():
             print(f"{verdict:8}{op.full_name}{mark} {passed}/{total} {' '.join(fault.split())[:400]}", flush=True)
     if BY_BACKWARD_ONLY:
         print("Agree only with PyTorch's backward:", ", ".join(f"{name} {n}" for name, n in BY_BACKWARD_ONLY.items()))
-    judged = counts.total() - counts["no samples"]
-    print(
-        f"{counts['ok']} of {judged} operators ok ({agreed} cases); "
-        f"{counts['WRONG']} wrong, {counts['refused']} refused, {counts['missing']} missing"
-    )
-    return int(not judged or counts["ok"] < judged)
+    return conformance.summarise(counts, agreed)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import numpy
 import pytest
 
 import rushlight as rl
+from arrays import assert_strictly_close
 from rushlight import linalg
 from rushlight.testing import assert_close
 
@@ -29,7 +30,7 @@ def agree(source, *values, gradients=True, tolerance=1e-8):
             results += library.autograd.grad(sum(own.real.sum() for own in weighted), inputs)
         found.append([own.detach().resolve_conj().numpy() for own in results])
     for ours, theirs in zip(*found, strict=True):
-        numpy.testing.assert_allclose(ours, theirs, tolerance, tolerance, strict=True)
+        assert_strictly_close(ours, theirs, tolerance, tolerance)
 
 
 @each_dtype

@@ -19,6 +19,8 @@ CORE = conformance.select()
 ALL = conformance.select(tier="all")
 DTYPES = [torch.float32, torch.int64, torch.bool, torch.float64, torch.bfloat16, torch.complex64]
 SAMPLES_PER_FORM = 12
+# Without --all. Most operators have fewer, but a few have over a thousand.
+SAMPLES_PER_DTYPE = 64
 
 
 def each(operators):
@@ -31,8 +33,8 @@ def plain(library, op):
 
 @pytest.mark.any_device
 @each(ALL)
-def test_values_and_gradients(op, device):
-    verdict, _, _, fault = conformance.check(op, rl, str(device), DTYPES)
+def test_values_and_gradients(op, device, exhaustive):
+    verdict, _, _, fault = conformance.check(op, rl, str(device), DTYPES, None if exhaustive else SAMPLES_PER_DTYPE)
     assert verdict in ("ok", "no samples"), fault
 
 
@@ -114,11 +116,8 @@ def same(ours, theirs, by_value):
 def test_other_forms_equal_the_plain_one(op):
     by_value = not conformance.matches(op.name, conformance.UNSPECIFIED_VALUES)
     for form, dtype in itertools.product(forms_of(op), (torch.float32, torch.int64)):
-        if dtype not in op.supported_dtypes("cpu"):
-            continue
-        needs_grad = op.supports_autograd and dtype.is_floating_point and form is not with_out
-        samples = list(op.sample_inputs("cpu", dtype, requires_grad=needs_grad))
-        for sample in samples[:: len(samples) // SAMPLES_PER_FORM + 1]:
+        needs_grad = dtype.is_floating_point and form is not with_out
+        for sample in conformance.samples_of(op, dtype, needs_grad, SAMPLES_PER_FORM):
             if form is in_place and sample.broadcasts_input:
                 continue
             try:

@@ -10,6 +10,9 @@ import rushlight as rl
 
 torch = pytest.importorskip("torch")
 
+# Python 3.14 does not fork by default. Then a local class cannot reach a worker, and each one imports PyTorch anew.
+FORK = {"multiprocessing_context": "fork"}
+
 Pair = collections.namedtuple("Pair", "left right")
 
 
@@ -60,7 +63,7 @@ ORDERS = {
     ("order", "workers"),
     [(order, {}) for order in ORDERS]
     + [
-        (order, dict(num_workers=2, persistent_workers=persistent))
+        (order, dict(num_workers=2, persistent_workers=persistent, **FORK))
         for order in ("shuffled", "own generator", "eager batch sampler")
         for persistent in (False, True)
     ],
@@ -84,7 +87,7 @@ def test_workers_draw_the_same_numbers_from_all_three_generators():
                 info = data.get_worker_info()
                 return info.id, info.seed, library.rand(2), random.random(), np.random.rand()
 
-        loader = data.DataLoader(Draws(), batch_size=2, num_workers=2)
+        loader = data.DataLoader(Draws(), batch_size=2, num_workers=2, **FORK)
         return [list(loader), list(loader)]
 
     agree(scenario)
@@ -98,7 +101,7 @@ def test_streams_of_unequal_length_interleave_alike(drop_last):
                 worker = data.get_worker_info().id
                 return iter(range(100 * worker, 100 * worker + [9, 1, 14][worker]))
 
-        return list(data.DataLoader(Stream(), batch_size=2, num_workers=3, drop_last=drop_last))
+        return list(data.DataLoader(Stream(), batch_size=2, num_workers=3, drop_last=drop_last, **FORK))
 
     agree(scenario)
 

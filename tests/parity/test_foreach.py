@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
+from arrays import assert_strictly_close
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
@@ -56,4 +57,4 @@ def test_list_operations(call):
     (our_kind, ours), (their_kind, theirs) = outcome(rl, call), outcome(torch, call)
     assert our_kind is their_kind
     for actual, expected in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6, strict=True)
+        assert_strictly_close(actual, expected, rtol=1e-5, atol=1e-6)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
+from arrays import assert_strictly_close
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
@@ -45,4 +46,4 @@ def test_idiom(idiom):
 
     (our_dtype, ours), (their_dtype, theirs) = evaluate(rl), evaluate(torch)
     assert our_dtype == their_dtype
-    np.testing.assert_allclose(ours, theirs, rtol=1e-5, strict=True)
+    assert_strictly_close(ours, theirs, rtol=1e-5)

@@ -4,6 +4,7 @@ import numpy
 import pytest
 
 import rushlight as rl
+from arrays import assert_strictly_close
 
 torch = pytest.importorskip("torch")
 
@@ -27,4 +28,4 @@ def test_results_and_gradients(source):
         result.square().sum().backward()
         found.append([result.detach().numpy(), x.grad.numpy()])
     for theirs, ours in zip(*found, strict=True):
-        numpy.testing.assert_allclose(ours, theirs, 1e-9, 1e-12, strict=True)
+        assert_strictly_close(ours, theirs, 1e-9, 1e-12)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
+from arrays import assert_strictly_close
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
@@ -89,7 +90,7 @@ def test_chains_of_views_and_writes_give_pytorchs_values_strides_and_gradients()
         compared += 1
         assert our_strides == their_strides, seed
         for found, expected in zip(ours, theirs, strict=True):
-            np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12, err_msg=f"seed {seed}", strict=True)
+            assert_strictly_close(found, expected, rtol=1e-9, atol=1e-12, err_msg=f"seed {seed}")
     assert compared > 1400
 
 
@@ -147,7 +148,7 @@ def test_mixed_subscripts_read_write_and_differentiate_as_in_pytorch():
             continue
         assert (ours is None) == (theirs is None), seed
         for found, expected in zip(ours or [], theirs or [], strict=True):
-            np.testing.assert_allclose(found, expected, rtol=1e-12, err_msg=f"seed {seed}", strict=True)
+            assert_strictly_close(found, expected, rtol=1e-12, err_msg=f"seed {seed}")
         compared += ours is not None
     assert compared > 2000
 

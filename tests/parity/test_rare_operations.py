@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
+from arrays import assert_strictly_close
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
@@ -103,7 +104,7 @@ def test_results(source):
     for ours, theirs in zip(flat(run(source, rl)), flat(run(source, torch)), strict=True):
         if isinstance(theirs, torch.Tensor):
             tolerance = 0 if "frexp" in source else 2e-6
-            np.testing.assert_allclose(ours.numpy(), theirs.numpy(), tolerance, strict=True)
+            assert_strictly_close(ours.numpy(), theirs.numpy(), tolerance)
         else:
             assert (type(ours), ours) == (type(theirs), theirs)
 

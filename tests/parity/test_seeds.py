@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
+from arrays import assert_strictly_close
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 
@@ -26,7 +27,7 @@ def test_seeded_numbers(seed, size):
     rl.manual_seed(seed)
     torch.manual_seed(seed)
     for ours, theirs in zip(draws(rl, size), draws(torch, size), strict=True):
-        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), rtol=1e-5, atol=1e-5, strict=True)
+        assert_strictly_close(ours.numpy(), theirs.numpy(), rtol=1e-5, atol=1e-5)
 
 
 def test_generator_states_cross_both_ways():
@@ -63,4 +64,4 @@ def test_seeded_operations(call):
         lib.manual_seed(3)
         found.append([eval(call, {"T": lib, "F": lib.nn.functional}).numpy(), lib.rand(2).numpy()])
     for ours, theirs in zip(*found, strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5, strict=True)
+        assert_strictly_close(ours, theirs, rtol=1e-5, atol=1e-5)

@@ -6,6 +6,7 @@ import numpy
 import pytest
 
 import rushlight as rl
+from arrays import assert_strictly_close
 
 torch = pytest.importorskip("torch", reason="PyTorch is not installed")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -33,7 +34,7 @@ def assert_agree(name, arrays, **settings):
         assert ours is theirs, settings
         return
     for found, wanted in zip(ours, theirs, strict=True):
-        numpy.testing.assert_allclose(found, wanted, 1e-9, 1e-9, err_msg=str(settings), strict=True)
+        assert_strictly_close(found, wanted, 1e-9, 1e-9, err_msg=str(settings))
 
 
 PADDINGS = [
@@ -76,4 +77,4 @@ def test_windows(name):
             getattr(lib.signal.windows, name)(length, sym=sym, dtype=lib.float64, **settings).numpy()
             for lib in (rl, torch)
         )
-        numpy.testing.assert_allclose(ours, theirs, 1e-7, 1e-12, strict=True)
+        assert_strictly_close(ours, theirs, 1e-7, 1e-12)

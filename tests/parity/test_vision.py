@@ -94,6 +94,8 @@ def shapes(tmp_path_factory):
 
 @pytest.mark.parametrize("source", [source for source in NATIVE if "max_size" not in source])
 def test_native_transforms(shapes, source):
+    if "symmetric" in source and np.lib.NumpyVersion(np.__version__) < "2.0.0":
+        pytest.skip("with this NumPy, torchvision mirrors wrongly where the border is wider than the image")
     compare_folders(shapes, f"Compose([{source}, ToTensor(), Normalize((0.3,), (0.7,))])")
 
 
@@ -172,7 +174,8 @@ def test_a_loader_gives_pytorchs_batches(shapes, workers):
     def run(library, package):
         source = "Compose([RandomResizedCrop(16), RandomHorizontalFlip(), ColorJitter(0.3), ToTensor()])"
         dataset = package.datasets.ImageFolder(shapes, made(package, source))
-        loader = library.utils.data.DataLoader(dataset, 3, shuffle=True, num_workers=workers)
+        context = "fork" if workers else None  # or each worker would import PyTorch anew
+        loader = library.utils.data.DataLoader(dataset, 3, True, num_workers=workers, multiprocessing_context=context)
         return [part for _ in range(2) for batch in loader for part in batch]
 
     for ours, theirs in zip(*each_library(run), strict=True):

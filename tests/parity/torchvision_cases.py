@@ -225,7 +225,9 @@ def loaded(make, transform, is_native):
         dataset, results = Subset(make(root, transform), [5, 0, 1, 3, 2]), []
         for workers in (0, 2) if is_native else (0,):
             torch.manual_seed(1)
-            results += [part for batch in DataLoader(dataset, 2, True, num_workers=workers) for part in batch]
+            context = "fork" if workers else None  # or each worker would import PyTorch anew
+            loader = DataLoader(dataset, 2, True, num_workers=workers, multiprocessing_context=context)
+            results += [part for batch in loader for part in batch]
         assert {type(part) for part in results} == {torch.Tensor}
         if "rushlight" in sys.modules:
             from rushlight.utils.data._workers import Offer

@@ -31,7 +31,6 @@ else:
 BATCH = 3
 # These need their integers in order.
 SORTED = ("bucketize", "searchsorted")
-DIFFERENTIABLE = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
 def batch_of(op, tensor, dim):
@@ -80,17 +79,15 @@ def in_place(library, name):
 
 
 def samples_of(op, dtypes, most):
-    for dtype in (dtype for dtype in dtypes if dtype in op.supported_dtypes("cpu")):
-        torch.manual_seed(0)
-        samples = list(op.sample_inputs("cpu", dtype, requires_grad=op.supports_autograd and dtype in DIFFERENTIABLE))
-        for sample in samples[:: len(samples) // most + 1 if most else 1]:
+    for dtype in dtypes:
+        for sample in conformance.samples_of(op, dtype, dtype in conformance.DIFFERENTIABLE, most):
             if not any(map(callable, sample.kwargs.values())):
                 yield sample
 
 
 def in_float64(function, case):
     def widen(value):
-        if not torch.is_tensor(value) or value.dtype not in DIFFERENTIABLE:
+        if not torch.is_tensor(value) or value.dtype not in conformance.DIFFERENTIABLE:
             return value
         return value.detach().to(torch.promote_types(value.dtype, torch.float64)).requires_grad_(value.requires_grad)
 
@@ -207,12 +204,7 @@ def main():
                 print(f"{verdict:8}{op.full_name} {passed}/{total} {' '.join(fault.split())[:400]}", flush=True)
     if args.loops:
         print("looped:", ", ".join(f"{name} {count}" for name, count in sorted(loops.items())))
-    judged = len(selected) - counts["no samples"]
-    print(
-        f"{counts['ok']} of {judged} operators ok ({agreed} cases); "
-        f"{counts['WRONG']} wrong, {counts['refused']} refused, {counts['missing']} missing"
-    )
-    return int(not judged or counts["ok"] < judged)
+    return conformance.summarise(counts, agreed)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,16 @@ from rushlight.vision.datasets import ImageFolder
 ImageFile.MAXBLOCK = 1 << 20
 
 
+class InPython:
+    """Hides a transform from the loader's native path. Unlike a lambda, it can be sent to a spawned worker."""
+
+    def __init__(self, transform):
+        self.transform = transform
+
+    def __call__(self, image):
+        return self.transform(image)
+
+
 def picture(width, height, seed=0, mode="RGB"):
     """Waves and noise, with both ends of the range reached."""
     random = np.random.default_rng(seed)

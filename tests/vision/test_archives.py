@@ -23,7 +23,7 @@ from rushlight import _C, cli
 from rushlight.utils.data import DataLoader
 from rushlight.vision import transforms as T
 from rushlight.vision.datasets import RecordIO, TarImages
-from vision_files import numbered, numbers, tar_of, write_files
+from vision_files import InPython, numbered, numbers, tar_of, write_files
 
 GO = Path(__file__).parents[1] / "fixtures" / "recordio"
 GO_LABELS = [2] * 4 + [1] * 4 + [0] * 4
@@ -267,7 +267,7 @@ def test_the_order_follows_the_seed_and_changes_each_epoch(stream):
 @pytest.mark.parametrize("drop_last", [False, True])
 def test_threads_and_processes_give_the_same_batches(stream, drop_last):
     transform, results = T.Compose([T.RandomCrop(4, 2), T.ColorJitter(0.5), T.ToTensor()]), []
-    for way in transform, lambda image: transform(image):
+    for way in transform, InPython(transform):
         dataset = stream(way, shuffle=True, buffer_size=5)
         rl.manual_seed(0)
         results.append(

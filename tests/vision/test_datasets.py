@@ -19,7 +19,7 @@ import rushlight as rl
 from rushlight.utils.data import DataLoader, Subset
 from rushlight.vision import datasets
 from rushlight.vision import transforms as T
-from vision_files import encoded, folder_of, numbered, picture, write_files
+from vision_files import InPython, encoded, folder_of, numbered, picture, write_files
 
 SAMPLE = Path(__file__).parents[2] / "examples" / "data" / "mnist-sample"
 
@@ -155,7 +155,7 @@ def test_the_native_path_changes_no_batch(tmp_path, source, workers):
         dataset = datasets.MNIST(SAMPLE, False)
     transform = T.Compose([T.RandomResizedCrop(12), T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(0.5, 0.2)])
     results = []
-    for dataset.transform in transform, lambda image: transform(image):
+    for dataset.transform in transform, InPython(transform):
         rl.manual_seed(3)
         loader = DataLoader(Subset(dataset, range(22, 0, -1)), 4, shuffle=True, num_workers=workers)
         results.append([[(part.dtype, part.tolist()) for part in batch] for _ in range(2) for batch in loader])

@@ -46,7 +46,7 @@ model = model.apply(initialise).to(device)
 criterion = nn.MSELoss()
 optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
 scheduler = torch.optim.lr_scheduler.StepLR(optimizer, step_size=1, gamma=0.5)
-loader = data.DataLoader(dataset=Pairs(), num_workers=2, batch_size=4, shuffle=True)
+loader = data.DataLoader(dataset=Pairs(), num_workers=2, batch_size=4, shuffle=True, multiprocessing_context="fork")
 for _ in range(2):
     for batch in loader:
         small, large = batch[0].to(device), batch[1].to(device)

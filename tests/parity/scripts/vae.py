@@ -14,7 +14,9 @@ device = torch.accelerator.current_accelerator() if torch.accelerator.is_availab
 
 transform = transforms.Compose([transforms.Resize(14), transforms.CenterCrop(12), transforms.ToTensor()])
 pictures = datasets.FakeData(80, (1, 16, 16), transform=transform)
-loader = torch.utils.data.DataLoader(pictures, batch_size=8, shuffle=True, num_workers=1)
+loader = torch.utils.data.DataLoader(
+    pictures, batch_size=8, shuffle=True, num_workers=1, multiprocessing_context="fork"
+)
 
 
 class VAE(nn.Module):
