@@ -285,7 +285,8 @@ if __name__ == "__main__":
     [
         ("fork", 0.01, {}, "list(batches)", signal.SIGINT),
         ("fork", 600, {}, "list(batches)", signal.SIGKILL),
-        ("spawn", 0.01, {"persistent_workers": True}, "time.sleep(600)", signal.SIGINT),
+        # Not one long sleep, which Python would sit out if the signal came just before it began.
+        ("spawn", 0.01, {"persistent_workers": True}, "while True: time.sleep(0.01)", signal.SIGINT),
         ("forkserver", 0.01, {}, "list(batches)", signal.SIGKILL),
         ("fork", 0.01, {"persistent_workers": True}, "pass", None),
     ],
