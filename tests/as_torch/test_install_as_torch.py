@@ -98,3 +98,18 @@ def test_it_refuses_outside_a_virtual_environment(monkeypatch, capsys):
 
     monkeypatch.setattr(sys, "base_prefix", sys.prefix)
     assert main(["install-as-torch"]) == 1 and "not in a virtual environment" in capsys.readouterr().err
+
+
+def test_a_conda_environment_is_taken_but_not_its_base(environment):
+    script = """if True:
+        import sys
+        from rushlight.cli import main
+        sys.base_prefix = sys.prefix
+        sys.exit(main(["install-as-torch"]))
+    """
+    for name in ("conda-meta", "condabin"):
+        (environment.folder / name).mkdir()
+    assert "not in a virtual environment" in environment.run(environment.python, "-c", script).stderr
+    (environment.folder / "condabin").rmdir()
+    assert environment.run(environment.python, "-c", script).returncode == 0
+    assert (environment.packages / "torch.py").exists()

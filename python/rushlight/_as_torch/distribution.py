@@ -46,7 +46,9 @@ def _earlier_files() -> set[Path]:
 def _torchrun() -> tuple[Path, str]:
     scripts = Path(sysconfig.get_path("scripts")).resolve()
     if os.name == "nt":
-        return scripts / "torchrun.cmd", '@"%~dp0python.exe" -m rushlight launch %*\n'
+        # A conda environment has its Python one folder further up.
+        python = os.path.relpath(Path(sys.executable).resolve(), scripts)
+        return scripts / "torchrun.cmd", f'@"%~dp0{python}" -m rushlight launch %*\n'
     # A `#!` line can hold neither a space nor a long path, so the shell starts Python.
     return scripts / "torchrun", f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -c {shlex.quote(_TORCHRUN)} "$@"\n'
 
@@ -79,9 +81,15 @@ def _contents(packages: Path) -> dict[Path, bytes]:
     return {**contents, info / "RECORD": rows.getvalue().encode()}
 
 
+def _is_isolated() -> bool:
+    """Whether this is a virtual environment or a conda environment. Conda's base, which has `condabin`, is not."""
+    prefix = Path(sys.prefix)
+    return sys.prefix != sys.base_prefix or ((prefix / "conda-meta").is_dir() and not (prefix / "condabin").exists())
+
+
 def install() -> Path:
     """Install it, in place of any earlier one of ours, and return the folder of packages."""
-    if sys.prefix == sys.base_prefix:
+    if not _is_isolated():
         raise Refused("this Python is not in a virtual environment. Make one with `python -m venv`, and activate it")
     packages = Path(sysconfig.get_path("purelib")).resolve()
     earlier, contents = _earlier_files(), _contents(packages)
