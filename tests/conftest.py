@@ -61,11 +61,19 @@ def collect_and_freeze():
     gc.freeze()
 
 
-def pytest_collection_finish():
-    # Every `torch.manual_seed` formats the whole stack for each kind of GPU, which costs more than most tests do.
-    for name in ("torch.cuda", "torch.mtia", "torch.xpu"):
-        if hasattr(module := sys.modules.get(name), "_lazy_seed_tracker"):
+def speed_up_pytorch(torch):
+    # The tensors are small, and the other cores have workers of their own.
+    torch.set_num_threads(1)
+    # Every `manual_seed` formats the whole stack for each kind of GPU, which costs more than most tests do.
+    for name in ("cuda", "mtia", "xpu"):
+        if module := getattr(torch, name, None):
             module.traceback = SimpleNamespace(format_stack=list)
+
+
+def pytest_collection_finish():
+    # In tests/libraries, `torch` is rushlight.
+    if (torch := sys.modules.get("torch")) and torch.Tensor is not rl.Tensor:
+        speed_up_pytorch(torch)
     collect_and_freeze()
 
 

@@ -65,7 +65,7 @@ def test_a_prompt_past_the_cache_is_named_and_harms_nothing():
     assert rl.equal(context(TOKENS[:, 5:])["scores"], model(TOKENS[:, 5:])["scores"])
     with pytest.raises(TypeError, match=r"takes \(tokens\)"):
         context()
-    with pytest.raises(RuntimeError, match="cannot record a call of a jit.Context"):
+    with pytest.raises(RuntimeError, match=r"cannot record a call of a jit\.Context"):
         jit.trace(lambda tokens: context(tokens), TOKENS)
 
 
