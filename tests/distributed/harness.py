@@ -80,13 +80,6 @@ def reserved_port():
         yield holder.getsockname()[1]
 
 
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
-    except OSError:
-        return False
-
-
 def eventually(condition):
     deadline = time.monotonic() + PATIENCE / 4
     while not (answer := condition()) and time.monotonic() < deadline:

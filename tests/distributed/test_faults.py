@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 import rushlight.distributed as dist
+from processes import is_running
 from rushlight.cli import main
 from rushlight.distributed._meeting import Meeting
 from rushlight.distributed._pmi import process_mapping
@@ -18,7 +19,6 @@ from tests.distributed.harness import (
     LAUNCH,
     MPIEXEC,
     eventually,
-    is_running,
     launch,
     output_of,
     reserved_port,
