@@ -51,13 +51,9 @@ def replacing(path: str | bytes | os.PathLike[str]) -> Iterator[str]:
             os.chmod(draft, mode)
         if (old is not None and _is_held(old)) or not _rename(draft, target):
             is_only_copy = True
-            try:
-                shutil.copyfile(draft, target)
-            except OSError as error:
-                if sys.platform == "win32" and error.filename == target:  # it could not be opened
-                    is_only_copy = False
-                    raise PermissionError(errno.EACCES, _IN_USE, given) from error
-                raise
+            if not _overwrite(draft, target):
+                is_only_copy = False
+                raise PermissionError(errno.EACCES, _IN_USE, given)
             _flush_to_disk(target, os.O_RDWR)
             is_only_copy = False
             os.unlink(draft)
@@ -102,6 +98,17 @@ def _rename(draft: str, target: str) -> bool:
         os.replace(draft, target)
     except OSError as error:
         if error.errno != errno.EBUSY:
+            raise
+        return False
+    return True
+
+
+def _overwrite(draft: str, target: str) -> bool:
+    """False if Windows would not open the target, which is then unchanged."""
+    try:
+        shutil.copyfile(draft, target)
+    except OSError as error:
+        if sys.platform != "win32" or error.filename != target:
             raise
         return False
     return True
