@@ -84,8 +84,14 @@ def main():
     parser.add_argument("--newest", action="store_true", help="use the libraries' newest versions, on PyTorch too")
     parser.add_argument("--time", type=int, nargs="?", const=3, metavar="RUNS", help="measure beside PyTorch")
     parser.add_argument("--record", action="store_true", help="store PyTorch's results in expected.json")
-    parser.add_argument("--python", help="an interpreter that has the libraries and rushlight, in place of a new one")
-    parser.add_argument("--pytorch-python", help="an interpreter that has the libraries and PyTorch")
+    parser.add_argument(
+        "--python",
+        type=os.path.abspath,
+        help="an interpreter that has the libraries and rushlight, in place of a new one",
+    )
+    parser.add_argument(
+        "--pytorch-python", type=os.path.abspath, help="an interpreter that has the libraries and PyTorch"
+    )
     args = parser.parse_args()
     jobs = [job for job in sorted(FOLDER.glob("*.py")) if any(fnmatch.fnmatch(job.stem, p) for p in args.patterns)]
     if not jobs:
