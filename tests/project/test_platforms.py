@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 import pytest
@@ -35,16 +36,21 @@ sys.addaudithook(refuse_linux_paths)
 
 
 @pytest.fixture
-def run_elsewhere(tmp_path):
+def temporary():
+    """`multiprocessing` makes its sockets here, and `tmp_path` can be too long for a socket's name."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield folder
+
+
+@pytest.fixture
+def run_elsewhere(tmp_path, temporary):
     """Runs a script with no fork and no UTF-8, and checks that it leaves no temporary file. Returns its output."""
-    temporary = tmp_path / "temporary"
-    temporary.mkdir()
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_LINUX)
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")])),
         "PYTHONIOENCODING": "cp1252",
         "PYTHONWARNDEFAULTENCODING": "1",
-        "TMPDIR": str(temporary),
+        "TMPDIR": temporary,
     }
 
     def run(script):
