@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy
 import pytest
 
 import rushlight as rl
@@ -28,12 +29,15 @@ def test_round_trips_of_one_buffer_form_no_chain(run_python, there_and_back):
     assert int(growth) < 4 << 20
 
 
-def test_a_chain_through_another_library_is_freed(run_python):
-    live = run_python("""
+@pytest.mark.parametrize("step", ["rl.from_numpy(numpy.from_dlpack(x))", "rl.from_dlpack(x.numpy())"])
+def test_a_chain_through_another_library_is_freed(step, run_python):
+    if "numpy.from_dlpack" in step and numpy.lib.NumpyVersion(numpy.__version__) < "2.1.0":
+        pytest.skip("this NumPy imports an array as read-only, and its version of DLPack cannot export that again")
+    live = run_python(f"""
         import numpy, rushlight as rl
         x = rl.zeros(4)
         for _ in range(50_000):
-            x = rl.from_numpy(numpy.from_dlpack(x))
+            x = {step}
         del x
         print(rl.memory.stats().live_bytes)
     """)
